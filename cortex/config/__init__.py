@@ -1,0 +1,1 @@
+"""Settings, where they come from, and the folders that they make special."""

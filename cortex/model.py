@@ -1,0 +1,55 @@
+"""The words that all rooms share: an operation, and the verdict on it."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+Action = Literal["pass", "modify", "ask", "deny"]
+Kind = Literal["read", "search", "write", "mkdir", "chmod", "delete", "move", "copy", "link", "shell", "tool"]
+
+STRICTNESS: dict[Action, int] = {"pass": 0, "modify": 1, "ask": 2, "deny": 3}
+
+
+class CortexError(Exception):
+    """Bad usage, bad settings or an unusable store. The message names the cause."""
+
+
+class NobodyToAsk(Exception):
+    """Raised by an `approve` that finds no person to put its question to."""
+
+
+class Operation(Struct, frozen=True, gc=False):
+    """One thing that an agent is about to do.
+
+    `move`, `copy` and `link` (a hard link) have two paths: the source, then the target. `read` may have thousands.
+    `search` names the file or folder searched. `write` also covers making a symbolic link; `chmod` covers times too.
+    """
+
+    kind: Kind
+    paths: tuple[str, ...] = ()  # absolute, with links and `..` resolved
+    spelled: tuple[str, ...] = ()  # the same paths as written, joined to the current folder; empty if no different
+    recursive: bool = False
+    content: bytes | None = None  # what a write puts into the file, or an edit's new text, where that is known
+    replaced: bytes | None = None  # an edit's old text
+    command: str = ""  # bash source; an argument list arrives quoted
+    cwd: str = ""  # empty means the workspace
+    env: Mapping[str, str] | None = None  # the command's variables, where they are known
+    stdin: bytes | None = None
+    unconfined: bool = False
+    tool: str = ""  # the name of an outside tool
+    arguments: Mapping[str, object] | None = None  # ... and what it is called with
+    destructive: bool = False  # ... and whether it declares that it destroys things
+    agent: str = "cortex"
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    action: Action = "pass"
+    rules: tuple[str, ...] = ()  # the deciding rule first
+    reason: str = ""
+    safer: str = ""  # the way forward
+    matched: str = ""  # the path, or the part of the command, that the deciding rule matched
+    operation: Operation | None = None  # what to do instead, if a reflex modified the operation
+
+
+PASS = Verdict()

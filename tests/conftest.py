@@ -1,0 +1,61 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support import run_git
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test gets a home folder and a Cortex home of its own."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(("CORTEX_", "REFLEXKIT_", "XDG_", "GIT_CONFIG", "VIRTUAL_ENV", "CONDA_PREFIX")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("CORTEX_HOME", str(folder / "cortex"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
+    return folder
+
+
+@pytest.fixture
+def root(tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def repo(root):
+    run_git(root, "init", "-q")
+    return root
+
+
+@pytest.fixture
+def outside():
+    """A scratch folder that is neither workspace nor temp, so that the confinement has something to protect."""
+    (build := Path(__file__).resolve().parent.parent / "build").mkdir(exist_ok=True)
+    temp = [Path(name).resolve() for name in ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir())]
+    bases = (build, Path("/srv"), Path("/mnt"), Path("/run/lock"))  # the checkout may itself lie in temp
+    base = next((one for one in bases if os.access(one, os.W_OK) and not any(map(one.is_relative_to, temp))), None)
+    if base is None:
+        pytest.skip("no writable folder outside temp")
+    folder = Path(tempfile.mkdtemp(dir=base)).resolve()
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def session(root):
+    from cortex import Session
+
+    with Session(root) as opened:
+        yield opened

@@ -1,0 +1,73 @@
+"""Helpers that tests of several rooms share."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parent.parent
+CORTEX = [sys.executable, "-I", "-m", "cortex"]
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+
+
+def cases(name):
+    return [json.loads(line) for line in (CHECKOUT / "tests" / "cases" / name).read_text().splitlines()]
+
+
+def run_git(folder, *args):
+    return subprocess.run(["git", *args], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def make_files(folder, files):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def cortex(folder, *args, stdin=""):
+    return subprocess.run([*CORTEX, *args], cwd=folder, input=stdin, capture_output=True, text=True, timeout=120)
+
+
+def value(session, code, **options):
+    result = session.run(code, **options)
+    assert result.ok, result.text
+    return result.value
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def tree_of(folder):
+    """Each path below a folder, but for git's own, with its mode and its content or link text."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(parent, name) for name in folders + files):
+            content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+            found[str(path.relative_to(folder))] = (oct(path.lstat().st_mode), content)
+    return found
