@@ -1,0 +1,55 @@
+"""Messages with descriptors over a unix socket, and what they carry."""
+
+import marshal
+import os
+import socket
+import struct
+import sys
+from typing import Any, NamedTuple
+
+_SIZE = struct.Struct("<I")
+
+
+class Profile(NamedTuple):
+    confined: bool
+    writable: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()  # read-only even where they lie in a writable folder
+    network: bool = False
+
+
+def send(link: socket.socket, message: Any, descriptors: list[int] | None = None) -> None:
+    body = marshal.dumps(message)
+    data = _SIZE.pack(len(body)) + body
+    sent = socket.send_fds(link, [data], descriptors) if descriptors else 0
+    if sent < len(data):
+        link.sendall(data[sent:])
+
+
+def receive(link: socket.socket) -> tuple[Any, list[int]]:
+    """The next message. Raises EOFError when the other side has gone."""
+    try:
+        prefix, descriptors, _, _ = socket.recv_fds(link, _SIZE.size, 4)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        prefix += _exactly(link, _SIZE.size - len(prefix))
+        return marshal.loads(_exactly(link, _SIZE.unpack(prefix)[0])), descriptors
+    except ConnectionError:
+        raise EOFError from None
+
+
+def _exactly(link: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := link.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return data
+
+
+def helper_command(module: str, *arguments: str) -> list[str]:
+    """Run one of our modules with -I, since a folder of the same name in the user's repository would shadow it."""
+    # -I also hides a user-site or PYTHONPATH install, so the places of our own imports are passed on.
+    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec")
+    places = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)
+    code = f"import sys; sys.path += [p for p in {list(places)!r} if p not in sys.path]; import {module} as m; m.main()"
+    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]

@@ -1,0 +1,135 @@
+"""The host's end of a worker's channel. It never blocks, and it trusts nothing that arrives."""
+
+import array
+import collections
+import contextlib
+import functools
+import marshal
+import operator
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cortex_sdk import wire
+
+_decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, wire.Call.__subclasses__())).decode
+_ANCILLARY = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
+_MAX_HELD = 4 * wire.MAX_DESCRIPTORS
+_CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+
+
+class Garbled(Exception):
+    """What arrived is no frame: a crashing worker writes its stack here, and a hostile one anything."""
+
+
+class Frame(NamedTuple):
+    number: int
+    call: wire.Call
+    blob: bytes
+    descriptors: list[int]
+
+
+class Descriptor(NamedTuple):
+    """A reply that hands an open file to the worker. It is closed here once it is sent."""
+
+    number: int
+
+
+class Inbox:
+    def __init__(self, line: socket.socket, max_blob: int) -> None:
+        self._line = line
+        self._max_blob = max_blob
+        self._descriptors: list[int] = []
+        self.unread = bytearray()
+
+    def receive(self) -> bool:
+        """Take what has arrived. Returns False once the worker has gone."""
+        try:
+            data, ancillary, _, _ = self._line.recvmsg(1 << 16, _ANCILLARY, _CLOSE_ON_EXEC)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        for _, kind, packed in ancillary:
+            if kind == socket.SCM_RIGHTS:
+                self._descriptors += array.array("i", packed)
+        self.unread += data
+        return bool(data)
+
+    def frames(self) -> Iterator[Frame]:
+        while len(self.unread) >= wire.PREFIX.size:
+            number, head, blob = wire.PREFIX.unpack_from(self.unread)
+            if head > wire.MAX_HEAD or blob > self._max_blob or len(self._descriptors) > _MAX_HELD:
+                raise Garbled
+            middle = wire.PREFIX.size + head
+            if len(self.unread) < middle + blob:
+                return
+            try:
+                call = _decode(self.unread[wire.PREFIX.size : middle])
+            except (ValueError, RecursionError, msgspec.MsgspecError):
+                raise Garbled from None
+            with memoryview(self.unread) as view:
+                content = bytes(view[middle : middle + blob])
+            del self.unread[: middle + blob]
+            count = wire.MAX_DESCRIPTORS if isinstance(call, wire.Spawn) else 0
+            descriptors, self._descriptors = self._descriptors[:count], self._descriptors[count:]
+            yield Frame(number, call, content, descriptors)
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+
+class Outbox:
+    """Any thread may send. What the worker does not take at once waits here for `flush`."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self._line = line
+        self._lock = threading.Lock()
+        self._queue: collections.deque[tuple[memoryview, list[int]]] = collections.deque()
+        self._closed = False
+        self.backlog = 0
+
+    def send(self, number: int, message: Any, descriptor: Descriptor | None = None) -> None:
+        body = marshal.dumps(message)
+        prefix = wire.PREFIX.pack(number, len(body), 0)
+        parts = [prefix + body] if len(body) < 1 << 16 else [prefix, body]
+        with self._lock:
+            if len(parts) == 1 and not (descriptor or self._queue or self._closed):
+                with contextlib.suppress(OSError):  # `flush` meets it again
+                    parts[0] = parts[0][self._line.send(parts[0]) :]
+                if not parts[0]:
+                    return
+            for part in parts:
+                self._queue.append((memoryview(part), [descriptor.number] if descriptor else []))
+                self.backlog += len(part) + (1 << 20 if descriptor else 0)  # descriptors are scarce too
+                descriptor = None
+        self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            while self._queue:
+                data, descriptors = self._queue[0]
+                try:
+                    if self._closed:
+                        raise BrokenPipeError
+                    sent = socket.send_fds(self._line, [data], descriptors) if descriptors else self._line.send(data)
+                except BlockingIOError:
+                    return
+                except OSError:
+                    sent = len(data)  # nobody is left to read it
+                self.backlog -= sent + (len(descriptors) << 20)
+                for number in descriptors:
+                    os.close(number)
+                self._queue.popleft()
+                if sent < len(data):
+                    self._queue.appendleft((data[sent:], []))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self.flush()

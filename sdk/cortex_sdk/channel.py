@@ -1,0 +1,137 @@
+"""A worker's line to its host. Threads share it: whichever is waiting reads replies for all."""
+
+import itertools
+import marshal
+import os
+import select
+import socket
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from cortex_prompts import say
+from cortex_sdk import errors, wire
+from cortex_sdk.lingering import linger
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+ROOT = ""  # the workspace
+limits: dict[str, float] = {}  # the host's, by their names in the settings
+line: socket.socket | None = None  # None until a worker is forked
+
+_encode = msgspec.msgpack.Encoder().encode
+_numbers = itertools.count(1)
+_sending = threading.Lock()
+_lock = threading.Lock()  # taken directly where nobody waits, which is quicker than through the condition
+_arrival = threading.Condition(_lock)
+_replies: dict[int, tuple[bool, Any]] = {}
+_busy: set[int] = set()  # threads in the middle of a call
+_reading = False
+_poller = select.poll()
+_DESCRIPTOR = struct.Struct("i")
+_ANCILLARY = socket.CMSG_SPACE(_DESCRIPTOR.size)
+
+
+def absolute(path: AnyPath) -> bytes:
+    raw = os.fsencode(path)
+    if b"\0" in raw:
+        raise ValueError("embedded null byte")
+    if not raw.startswith(b"/"):
+        return os.getcwdb() + b"/" + raw if raw else raw
+    # The host opens the file, and must not take "self" to mean itself.
+    return b"/proc/%d/%s" % (os.getpid(), raw[11:]) if raw.startswith(b"/proc/self/") else raw
+
+
+def ask(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> Any:
+    """The host's answer, or its exception."""
+    thread = threading.get_ident()
+    if thread in _busy:
+        raise RuntimeError(say("sdk.reentered"))
+    _busy.add(thread)
+    try:
+        succeeded, value = _await_reply(tell(call, blob, descriptors))
+    finally:
+        _busy.discard(thread)
+    if succeeded:
+        return value
+    raise errors.rebuild(*value)
+
+
+def ask_about(call: wire.Call, path: AnyPath, other: AnyPath | None = None, blob: bytes = b"") -> Any:
+    """As `ask`, but an OSError names the files as the program spelled them."""
+    try:
+        return ask(call, blob)
+    except OSError as error:
+        if error.errno and not isinstance(error, errors.Denied):
+            error.filename = os.fspath(path)
+            if other is not None:
+                error.filename2 = os.fspath(other)
+        raise
+
+
+def check_size(data: bytes, what: str) -> bytes:
+    if len(data) > limits["file_mb"] * (1 << 20):
+        raise ValueError(say("sdk.too_much_to_send", what=what, size=f"{len(data):,}", limit=f"{limits['file_mb']:g}"))
+    return data
+
+
+def tell(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
+    assert line
+    number, head = next(_numbers), _encode(call)
+    if len(head) > wire.MAX_HEAD:
+        raise ValueError(say("sdk.call_too_long"))
+    is_small = len(blob) < 1 << 16
+    start = wire.PREFIX.pack(number, len(head), len(blob)) + head + (blob if is_small else b"")
+    with _sending:
+        sent = socket.send_fds(line, [start], descriptors) if descriptors else 0
+        if sent < len(start):
+            line.sendall(start[sent:])
+        if not is_small:
+            line.sendall(blob)
+    return number
+
+
+def receive() -> tuple[int, Any]:
+    assert line
+    prefix, ancillary, _, _ = line.recvmsg(wire.PREFIX.size, _ANCILLARY, socket.MSG_WAITALL)
+    number, size, _ = wire.PREFIX.unpack(_completed(prefix, wire.PREFIX.size))
+    reply = marshal.loads(_completed(b"", size))
+    return number, (True, _DESCRIPTOR.unpack(ancillary[0][2])[0]) if ancillary else reply
+
+
+def _completed(data: bytes, size: int) -> bytes:
+    assert line
+    while len(data) < size:
+        if not (more := line.recv(size - len(data), socket.MSG_WAITALL)):
+            os._exit(0)  # the host has gone
+        data += more
+    return data
+
+
+def _await_reply(number: int) -> tuple[bool, Any]:
+    global _reading
+    with _lock:
+        while _reading and number not in _replies:
+            _arrival.wait()
+        if number in _replies:
+            return _replies.pop(number)
+        _reading = True
+    try:
+        assert line
+        _poller.register(line, select.POLLIN)
+        linger(_poller)
+        while True:
+            answered, reply = receive()
+            if answered == number:
+                return reply  # type: ignore[no-any-return]
+            with _arrival:
+                _replies[answered] = reply
+                _arrival.notify_all()
+    finally:
+        with _lock:
+            _reading = False
+            if len(_busy) > 1:
+                _arrival.notify_all()

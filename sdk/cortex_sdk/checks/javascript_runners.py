@@ -1,0 +1,116 @@
+"""jest, vitest, mocha, bun and `node --test`."""
+
+from collections.abc import Iterator
+
+from cortex_sdk.checks.results import Tests
+from cortex_sdk.checks.scanning import captured, counts, lines, mentions, outcome
+
+_SCRIPT = r"\S+\.[cm]?[jt]sx?"
+_JEST_COUNTS = r" ++((?:\d+ [a-z]+, )*+\d+ (?:of \d+ )?total)"
+_JEST_LINE = (
+    rf"(?:FAIL| FAIL ) ++(?:\S++ ++)?(?P<file>{_SCRIPT})(?: \([\d.]+ ?m?s.*)?|  \u25cf (?P<test>\S.*)"
+    r"| ++\u2715 (?P<crossed>.+?)(?: \(\d+ ?ms\))?"
+)
+_VITEST_COUNTS = r"  (no tests|\d+ [a-z]++(?: fail)?(?: \| \d+ [a-z]++(?: fail)?)*+ \(\d+\))"
+
+
+def _jest(text: str) -> list[Tests]:
+    if not mentions(text, " total\n", "FAIL "):
+        return []
+    summaries = captured(f"Tests:{_JEST_COUNTS}", text)
+    said, suites = counts(summaries), counts(captured(f"Test Suites:{_JEST_COUNTS}", text))
+    files, names, crossed, unloaded = [], [], [], []
+    for line in lines(_JEST_LINE, text):
+        if line["file"]:
+            files.append(line["file"].removeprefix("./"))
+        elif line["crossed"]:
+            crossed.append(line["crossed"])
+        elif line["test"] == "Test suite failed to run":
+            unloaded += files[-1:]
+        elif line["test"] != "Console":
+            names.append(line["test"].replace(" \u203a ", " > "))
+    failed = max(said["failed"] + len(set(unloaded)), suites["failed"], len(set(files)))
+    failing = (names or crossed) + unloaded if failed else []
+    return outcome("jest", summaries, said["passed"], failed, said["skipped"] + said["todo"], failing)
+
+
+def _vitest(text: str) -> list[Tests]:
+    if not mentions(text, "Tests  ", "FAIL  ", " \u276f "):
+        return []
+    summaries = captured(f"(?: {{6}})?Tests{_VITEST_COUNTS}", text)
+    said, files = counts(summaries), counts(captured(f" ?Test Files{_VITEST_COUNTS}", text))
+    start = r" FAIL  ++(?:\S++ ++)??"
+    names = captured(rf"{start}({_SCRIPT} > .+)", text)
+    unloaded = captured(rf"{start}({_SCRIPT}) \[ \S+ \]", text)
+    suites = sum(map(int, captured(r"\u23af++ Failed Suites (\d+) \u23af+", text))) or len(unloaded)
+    stray = sum(map(int, captured(r" {5}Errors  (\d+) errors?", text))) if summaries else 0
+    stray = stray or sum(map(int, captured(r"Vitest caught (\d+) unhandled .+", text)))
+    by_file = counts(captured(rf" \u276f (?:\S++ ++)??{_SCRIPT} +\((\d+ tests? \| \d+ failed).*", text))
+    failed = max(max(said["failed"], by_file["failed"]) + suites, files["failed"]) + stray
+    if not names and (failed or "\n RUN  v" in text):
+        names = captured(r" ++\u00d7 (.+?)(?: \d+ms)?", text)
+    skipped = said["skipped"] + said["todo"] + said["expected"]
+    return outcome("vitest", summaries, said["passed"], failed, skipped, names + unloaded)
+
+
+def _mocha(text: str) -> list[Tests]:
+    if not mentions(text, " passing (", "\n      at ", "Exception during run: "):
+        return []
+    summaries = captured(r"(?:  )?(\d+ passing \(\d+[a-z]+\)(?:\n  \d+ pending)?(?:\n  \d+ failing)?)", text)
+    said = counts(summaries)
+    # The failures come after the summary, so `tail` leaves only them, and their numbers say how many there are.
+    proof = "" if said["failing"] else r"(?=\n\n? {5,6}\w*Error\b)"
+    reports = list(lines(rf"  (\d+)\) (.+(?:\n {{7}}.+){{0,12}}?):{proof}", text))
+    names = [" > ".join(part.strip() for part in report[2].split("\n")) for report in reports]
+    failed = said["failing"] or max((int(report[1]) for report in reports), default=0)
+    unloaded = text.count("\n Exception during run: ")
+    return outcome("mocha", summaries, said["passing"], failed + unloaded, said["pending"], names)
+
+
+def _bun(text: str) -> list[Tests]:
+    if not mentions(text, " across ", "\nbun test v", "\n(fail) "):
+        return []
+    summaries = captured(r"((?: ?\d+ [a-z].*\n){1,9})Ran \d+ tests? across \d+ files?\..*", text)
+    said = counts(summaries)
+    cross = r"|\u2717" if said["fail"] or "\nbun test v" in text else ""
+    names = captured(rf"(?:\(fail\){cross}) (.+?)(?: \[[\d.]++m?s\])?", text)
+    names += captured(rf"({_SCRIPT}):\n\n# Unhandled error between tests", text)
+    failed = max(said["fail"], said["error"] + said["errors"])  # a file that does not load is counted as both
+    finished = any(" pass\n" in summary for summary in summaries)
+    return outcome("bun", finished, said["pass"], failed, said["skip"] + said["todo"], names)
+
+
+def _node(text: str) -> list[Tests]:
+    if not mentions(text, "\n# cancelled ", "\n\u2139 cancelled ", "\nTAP version ", "\n# Subtest: ", "\u2716 "):
+        return []
+    fields = "".join(rf"[#\u2139] {word} (\d+)\n" for word in ("fail", "cancelled", "skipped"))
+    summaries = list(lines(rf"(?:[#\u2139] pass (\d+)\n)?{fields}[#\u2139] todo (\d+)", text))
+    passed, failed, cancelled, skipped, todo = (sum(int(line[at] or 0) for line in summaries) for at in range(1, 6))
+    finished = any(line[1] for line in summaries)
+    return outcome("node", finished, passed, failed + cancelled, skipped + todo, [*_in_tap(text), *_in_spec(text)])
+
+
+def _in_tap(text: str) -> Iterator[str]:
+    for line in lines(r" *+not ok \d+ - (.+)\n ++---\n ++duration_ms: .+((?:\n ++\w+: .*){0,4})", text):
+        if "'subtestsFailed'" not in line[2] and " # TODO" not in line[1]:
+            yield line[1].replace("\\#", "#")
+
+
+def _in_spec(text: str) -> list[str]:
+    crossed = r"\u2716 (.+) \([\d.]++ms\)"
+    if recapped := captured(rf"test at .+\n{crossed}", text):
+        return recapped
+    groups = set(captured(r" *+\u25b6 (.+)", text))
+    return [name for name in captured(f" *+{crossed}", text) if name not in groups]
+
+
+def _mocha_tap(text: str) -> list[Tests]:
+    if "\n# pass " not in text:
+        return []
+    summaries = list(lines(r"# pass (\d+)\n# fail (\d+)\n1\.\.(\d+)", text))
+    passed, failed, planned = (sum(int(line[at]) for line in summaries) for at in (1, 2, 3))
+    names = captured(r"not ok \d+ (.+)", text) if failed else []
+    return outcome("mocha", summaries, passed, failed, max(0, planned - passed - failed), names)
+
+
+READERS = (_jest, _vitest, _mocha, _mocha_tap, _bun, _node)

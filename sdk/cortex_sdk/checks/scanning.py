@@ -1,0 +1,83 @@
+"""Clean a command's output, and find lines in it in linear time."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from cortex_sdk.checks.results import Tests
+
+_LONGEST_LINE = 2000  # also keeps every number short enough for `int`
+_TALLEST_DISPLAY = 50
+_ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~]|)"
+# What pnpm and turbo put before each line of a package's script. A commit's hash is no package.
+_WORKSPACE_PREFIX = r"\n(?![\da-f]{7,40} )[\w@./-]++[ :](?:test|lint|typecheck)(?::[\w-]++)?: "
+
+
+def plain(output: str) -> str:
+    """Without colour, cursor codes and carriage returns, and without the text that those drew over."""
+    if "\x1b" in output:
+        output = _without_redrawn_lines(output)
+        output = re.sub(_ESCAPE, "", re.sub(r"\x1b\[(?:[01]?G|\d{3,4}D)", "\r", output))
+    if "\r" in output:
+        output = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
+    return output
+
+
+def _without_redrawn_lines(output: str) -> str:
+    first, *moves = re.split(r"\x1b\[(\d{0,3})([ABF])", output)
+    if not moves:
+        return output
+    kept = first.split("\n")
+    for distance, direction, drawn in zip(moves[::3], moves[1::3], moves[2::3], strict=True):
+        if direction == "B":  # down
+            kept += [""] * (min(int(distance or 1), _TALLEST_DISPLAY) - 1)
+        else:
+            del kept[-1 - int(distance or 1) :]
+        kept += drawn.split("\n")
+    return "\n".join(kept)
+
+
+def prepared(output: str) -> str:
+    """Plain text in which every line is short and lies between two line feeds."""
+    text = plain(output)
+    if len(text) > _LONGEST_LINE:
+        text = re.sub(rf"(\n.{{{_LONGEST_LINE}}}).+", r"\1", text)
+    first, _, rest = text.partition("\n")
+    text = f"\n{first[:_LONGEST_LINE]}\n{rest}\n"
+    if mentions(text, "test: ", ":test:", " test:", "lint: ", "typecheck: "):
+        text = re.sub(_WORKSPACE_PREFIX, "\n", text)
+    if "\n```" in text:  # a document that quotes a run is not a run
+        parts = text.split("\n```")
+        text = "\n".join(parts[::2] if len(parts) % 2 else [*parts[::2], parts[-1]])
+    return text
+
+
+def mentions(text: str, *clues: str) -> bool:
+    return any(clue in text for clue in clues)
+
+
+def lines(pattern: str, text: str) -> Iterator[re.Match[str]]:
+    """Matches of whole lines. Starting at a line feed is much faster than `^`, which is tried at every character."""
+    return re.finditer(rf"\n(?:{pattern})(?=\n)", text)
+
+
+def captured(pattern: str, text: str) -> list[str]:
+    return [match[1] for match in lines(pattern, text)]
+
+
+def counts(summaries: Iterable[str]) -> Counter[str]:
+    """Adds up phrases like "2 failed" by their word."""
+    found: Counter[str] = Counter()
+    for summary in summaries:
+        for number, word in re.findall(r"(?<!\d)(\d++) ([a-z]+)", summary):
+            found[word] += int(number)
+    return found
+
+
+def outcome(
+    runner: str, finished: object, passed: int, failed: int, skipped: int, failing: Iterable[str]
+) -> list[Tests]:
+    """Nothing for a run with neither an end nor a failure: the part that is missing may be red."""
+    names = list(dict.fromkeys(failing))
+    failed = max(failed, len(names))
+    return [Tests(runner, passed, failed, skipped, names)] if finished or failed else []

@@ -1,0 +1,40 @@
+"""Exceptions, and how they cross from the host to a program."""
+
+import builtins
+import errno
+from typing import Any
+
+
+class Denied(PermissionError):
+    """A reflex, the confinement or the user refused an operation. `rule` and `reason` say why."""
+
+    def __init__(self, message: str = "", rule: str = "", reason: str = "") -> None:
+        super().__init__(errno.EACCES, message)
+        self.rule = rule
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.strerror or ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Denied, (self.strerror, self.rule, self.reason)
+
+
+Denied.__module__ = "builtins"  # where programs find it, and so that a traceback shows the bare name
+
+
+def flatten(error: Exception) -> tuple[Any, ...]:
+    if isinstance(error, Denied):
+        return "Denied", error.strerror, error.rule, error.reason
+    if isinstance(error, OSError) and error.errno:
+        return "OSError", error.errno, error.strerror, error.filename
+    plain = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins" and "Unicode" not in kind.__name__)
+    name = next(plain).__name__
+    if name in ("Exception", "BaseException", "ExceptionGroup"):
+        return "RuntimeError", f"{type(error).__name__}: {error}"
+    return name, str(error.args[0] if name == "KeyError" else error)
+
+
+def rebuild(name: str, *arguments: Any) -> Exception:
+    kind: type[Exception] = Denied if name == "Denied" else getattr(builtins, name)
+    return kind(*arguments)

@@ -1,0 +1,181 @@
+"""Files. Paths are relative to the workspace."""
+
+import builtins
+import errno
+import os
+import stat as modes
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from cortex_prompts import say
+from cortex_sdk import channel, text, wire
+from cortex_sdk.channel import absolute, ask, ask_about
+
+__all__ = [
+    *("read", "read_bytes", "read_many", "write", "append", "edit"),
+    *("exists", "stat", "list", "mkdir", "remove", "move", "copy"),
+]
+
+Path = str | os.PathLike[str]
+Named = TypeVar("Named", bound=Path)
+
+_BATCH = 4096
+
+
+class Stat(NamedTuple):
+    size: int
+    mtime: float
+    mode: int
+    is_file: bool
+    is_dir: bool
+    is_link: bool
+
+
+def read(
+    path: Path, *, start_line: int | None = None, end_line: int | None = None, max_bytes: int | None = None
+) -> str:
+    """A file's text, in whichever encoding it has. Lines count from 1, and `end_line` is included."""
+    if start_line is end_line is max_bytes is None:
+        return text.decode(read_bytes(path), os.fspath(path))
+    for name, number in (("start_line", start_line), ("end_line", end_line), ("max_bytes", max_bytes)):
+        if number is not None and not (isinstance(number, int) and abs(number) < 1 << 63):
+            raise TypeError(f"{name} must be a whole number, not {number!r}")
+    return str(ask_about(wire.Read(absolute(path), start_line, end_line, max_bytes, text=True), path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's bytes."""
+    return bytes(ask_about(wire.Read(absolute(path)), path))
+
+
+def read_many(paths: Iterable[Path]) -> dict[str, str]:
+    """Each file's text by its path: much quicker than a loop over `read`."""
+    if isinstance(paths, (str, os.PathLike)):
+        raise TypeError(say("sdk.list_of_paths"))
+    texts = {}
+    for path, data in read_batches([os.fspath(path) for path in paths]):
+        # Read alone, a file that failed raises its own error.
+        texts[path] = read(path) if isinstance(data, int) else text.decode(data, path)
+    return texts
+
+
+def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
+    """Each path with its content, or with an errno."""
+    wanted, done = [*paths], 0
+    while batch := wanted[done : done + _BATCH]:
+        joined = os.fsencode("\0".join(map(os.fsdecode, batch)))
+        if joined.count(0) >= len(batch):
+            raise ValueError("embedded null byte")
+        contents = ask(wire.ReadMany(os.getcwdb(), joined))
+        yield from zip(batch, contents, strict=False)
+        done += len(contents)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Replace or make a file in one step. Missing folders are made; the file's mode and encoding stay."""
+    ask_about(wire.Write(absolute(path), isinstance(content, str), append=False), path, blob=_encoded(content))
+
+
+def append(path: Path, content: str | bytes) -> None:
+    """Add to the end of a file, which is made if it is missing."""
+    ask_about(wire.Write(absolute(path), isinstance(content, str), append=True), path, blob=_encoded(content))
+
+
+def edit(path: Path, old: str, new: str, *, all: bool = False) -> int:
+    """Replace the one place that has `old`, or with `all` every place, and return how many there were."""
+    if not (isinstance(old, str) and isinstance(new, str)):
+        raise TypeError(say("sdk.edit_takes_text"))
+    before = _encoded(old)
+    both = channel.check_size(before + _encoded(new), "The edit")
+    return int(ask_about(wire.Edit(absolute(path), len(before), bool(all)), path, blob=both))
+
+
+def exists(path: Path) -> bool:
+    """Whether there is a file or folder at the path."""
+    return os.path.exists(path)
+
+
+def stat(path: Path) -> Stat:
+    """A file's `size`, `mtime`, `mode`, `is_file`, `is_dir` and `is_link`."""
+    found = os.lstat(path)
+    is_link = modes.S_ISLNK(found.st_mode)
+    if is_link and os.path.exists(path):
+        found = os.stat(path)
+    mode = found.st_mode
+    return Stat(found.st_size, found.st_mtime, modes.S_IMODE(mode), modes.S_ISREG(mode), modes.S_ISDIR(mode), is_link)
+
+
+def list(path: Path = ".", *, recursive: bool = False) -> builtins.list[str]:
+    """The names in a folder, sorted and relative to it. `recursive` goes into all folders but `.git`."""
+    names: builtins.list[str] = []
+    folders = [""]
+    while folders:
+        prefix = folders.pop()
+        with os.scandir(os.path.join(path, prefix) if prefix else path) as entries:
+            for entry in entries:
+                names.append(prefix + entry.name)
+                if recursive and entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{prefix}{entry.name}/")
+        if len(names) > channel.limits["listed"]:
+            raise ValueError(say("sdk.too_many_names", path=os.fspath(path), limit=f"{channel.limits['listed']:,}"))
+    return sorted(names)
+
+
+def mkdir(path: Path) -> None:
+    """Make a folder and its parents. One that exists is fine."""
+    if not os.path.isdir(path):
+        ask_about(wire.MakeFolder(absolute(path), 0o777, parents=True), path)
+
+
+def remove(path: Path, *, recursive: bool = False) -> None:
+    """Delete a file, a link or an empty folder; with `recursive`, a folder and all that it holds."""
+    try:
+        ask_about(wire.Remove(absolute(path), files=True, folders=True, recursive=bool(recursive)), path)
+    except OSError as error:
+        if error.errno == errno.ENOTEMPTY and not recursive:
+            error.strerror = say("sdk.not_empty")
+        raise
+
+
+def move(source: Path, target: Path) -> None:
+    """Move or rename a file or folder; into `target`, if that is a folder. Missing folders are made."""
+    placed = _placed(source, target)
+    try:
+        ask_about(wire.Move(absolute(source), absolute(placed), parents=True), source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        import shutil
+
+        shutil.move(source, placed)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copy a file (into `target`, if that is a folder), or a folder's content. Missing folders are made."""
+    if not os.path.isdir(source):
+        ask_about(wire.Copy(absolute(source), absolute(_placed(source, target))), source, target)
+        return
+    for folder, folders, files in [*os.walk(source)]:  # listed first, as the target may lie inside the source
+        place = os.path.normpath(os.path.join(target, os.path.relpath(folder, source)))
+        mkdir(place)
+        for name in folders + files:
+            original, duplicate = os.path.join(folder, name), os.path.join(place, name)
+            if os.path.islink(original):
+                if os.path.lexists(duplicate):
+                    os.unlink(duplicate)
+                os.symlink(os.readlink(original), duplicate)
+            elif os.path.isfile(original):
+                ask_about(wire.Copy(absolute(original), absolute(duplicate)), original, duplicate)
+
+
+def _placed(source: Path, target: Path) -> Path:
+    is_folder = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
+    return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_folder else target
+
+
+def _encoded(content: object) -> bytes:
+    if isinstance(content, str):
+        content = content.encode("utf-8", "surrogateescape")
+    if not isinstance(content, (bytes, bytearray, memoryview)):
+        raise TypeError(say("sdk.content_type", type=type(content).__name__))
+    return channel.check_size(bytes(content), "The content")

@@ -1,0 +1,219 @@
+"""The `git` object. Every call is a command like any other, so it is confined and passes the same reflexes."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct, structs
+
+from cortex_prompts import say
+from cortex_sdk import channel
+from cortex_sdk.shell import Completed, sh
+from cortex_sdk.text import UTF8, decode
+
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
+
+# These overrule whatever in the user's configuration would change the shape of the output.
+_PLAIN = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotepath=false")
+_PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--relative")
+_PLAIN_LOG = ("--no-color", "--no-show-signature", "--encoding=UTF-8")
+_FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1}
+_PATHS_SHOWN = 20
+
+
+class _Record(Struct, frozen=True):
+    def _asdict(self) -> dict[str, Any]:
+        return structs.asdict(self)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._asdict()[key]
+
+
+class Status(_Record, frozen=True):
+    """`branch` is None on a detached head. `modified` has the changes that are not staged, deletions included."""
+
+    branch: str | None
+    staged: list[str]
+    modified: list[str]
+    untracked: list[str]
+    conflicted: list[str]
+    renamed: dict[str, str]  # from the new path to the old
+    is_clean: bool
+
+    def __repr__(self) -> str:
+        parts = [f"branch={self.branch!r}"]
+        for name in ("staged", "modified", "untracked", "conflicted"):
+            if paths := self[name]:
+                more = f" + {len(paths) - _PATHS_SHOWN} more" if len(paths) > _PATHS_SHOWN else ""
+                parts.append(f"{name}={paths[:_PATHS_SHOWN]!r}{more}")
+        return f"Status({', '.join(parts)}, is_clean={self.is_clean})"
+
+
+class Commit(_Record, frozen=True):
+    """`date` is the author's, in ISO 8601. `message` is the whole of it, and `subject` its first line."""
+
+    hash: str
+    author: str
+    email: str
+    date: str
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    def __repr__(self) -> str:
+        return f"Commit({self.hash[:10]!r}, {self.author!r}, {self.date[:10]!r}, {self.subject[:100]!r})"
+
+
+class Git:
+    """The workspace's repository: status, diff, log, branch, branches, show, add, commit, and git("any", "args").
+
+    The methods raise CommandFailed when git fails. Paths in their results are relative to the workspace.
+    """
+
+    def __call__(
+        self,
+        *args: Paths | int,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | bytes | None = None,
+        timeout: float | None = None,
+        check: bool = False,
+    ) -> Completed:
+        """Run any git command, one word for each argument. The result is that of `sh`: stdout, stderr, ok."""
+        words = _words(str(word) if isinstance(word, int) else word for word in args)
+        return sh(["git", *words], cwd=cwd, env=env, input=input, timeout=timeout, check=check)
+
+    def __repr__(self) -> str:
+        return "git"
+
+    def status(self) -> Status:
+        """The branch, and the sorted paths in the workspace that are staged, modified, untracked or conflicted."""
+        output = _git("status", "--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--renames", "--", ".")
+        at_top = os.path.lexists(os.path.join(channel.ROOT, ".git"))
+        prefix = "" if at_top else os.fsdecode(_git("rev-parse", "--show-prefix")).removesuffix("\n")
+        return _read_status(iter(os.fsdecode(output).split("\0")[:-1]), prefix)
+
+    def diff(self, *what: Paths, staged: bool = False, path: Paths = ()) -> str:
+        """The patch of what is not staged; or `staged=True`; or against revisions: diff("HEAD~1", "src")."""
+        words = _words(what)
+        paths = _words([path])
+        if "--" in words:
+            words, paths = words[: words.index("--")], paths + words[words.index("--") + 1 :]
+        paths += [word for word in words if _is_path(word)]
+        others = [word for word in words if word not in paths]
+        return _text(_git("diff", *_PLAIN_DIFF, *["--cached"] * bool(staged), *others, "--", *map(_pathspec, paths)))
+
+    def log(self, n: int | None = 10, path: Paths = (), *, rev: str | None = None) -> list[Commit]:
+        """The last `n` commits (None for all), newest first, each with hash, author, date and message."""
+        if n is not None and (not isinstance(n, int) or n < 0):
+            raise ValueError(say("search.git-count", value=repr(n)))
+        count = [] if n is None else [f"--max-count={min(n, 1 << 30)}"]
+        start = ["--ignore-missing", "HEAD"] if rev is None else [_revision(rev, "log")]
+        form = "--format=tformat:%H%x00%an%x00%ae%x00%aI%x00%B"
+        output = _git("log", *_PLAIN_LOG, "-z", form, *count, *start, "--", *map(_pathspec, _words([path])))
+        fields = [field.rstrip("\n") for field in _text(output).split("\0")[:-1]]
+        return [Commit(*fields[first : first + 5]) for first in range(0, len(fields), 5)]
+
+    def branch(self) -> str | None:
+        """The name of the current branch; None on a detached head."""
+        return _text(_git("branch", "--show-current")).removesuffix("\n") or None
+
+    def branches(self) -> list[str]:
+        """The names of the local branches."""
+        return _text(_git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")).split("\n")[:-1]
+
+    def show(self, rev: str | Commit = "HEAD", path: Path | None = None) -> str:
+        """A commit with its patch; or, given a path, that file's text as of the commit."""
+        name = _revision(rev, "show")
+        if path is not None:
+            name += ":./" + os.path.relpath(os.fsdecode(channel.absolute(path)), channel.ROOT)
+        output = _git("show", *_PLAIN_LOG, *_PLAIN_DIFF, "--format=medium", "--date=iso", "--no-decorate", name, "--")
+        return decode(output, name) if ":" in name else _text(output)
+
+    def add(self, *paths: Paths) -> None:
+        """Stage files, folders or patterns; "." stages everything."""
+        if not paths:
+            raise ValueError(say("search.git-nothing-to-add"))
+        specs = [_pathspec(path) for path in _words(paths)]
+        for first in range(0, len(specs), 2000):  # a command line has a limited length
+            _git("add", "--", *specs[first : first + 2000])
+
+    def commit(self, message: str, *, all: bool = False) -> Commit:
+        """Commit what is staged, or with `all` every change to a tracked file. Returns the new commit."""
+        options = ["--cleanup=whitespace", *["--all"] * bool(all)]
+        sh(["git", "commit", *options, "--file=-"], cwd=channel.ROOT, input=message, check=True)
+        return self.log(1)[0]
+
+
+git = Git()
+
+
+def _git(*words: str) -> bytes:
+    return sh([*_PLAIN, *words], cwd=channel.ROOT, check=True).stdout_bytes
+
+
+def _text(output: bytes) -> str:
+    """One patch may hold files in several encodings."""
+    return UTF8.legible(UTF8.exact(output))
+
+
+def _words(given: Iterable[Paths]) -> list[str]:
+    words: list[str] = []
+    for item in given:
+        words += map(os.fsdecode, [item] if isinstance(item, str | bytes | os.PathLike) else item)
+    return words
+
+
+def _revision(rev: str | Commit, command: str) -> str:
+    name = rev.hash if isinstance(rev, Commit) else rev
+    if not isinstance(name, str) or not name or name.startswith("-"):
+        raise ValueError(say("search.git-revision", value=repr(rev), command=command))
+    return name
+
+
+def _pathspec(path: str) -> str:
+    """A file that exists is meant by its name, whatever wildcards that seems to hold."""
+    if not path or (path.startswith(":") and not os.path.lexists(channel.absolute(path))):
+        return path
+    whole = os.fsdecode(channel.absolute(path))
+    relative = os.path.relpath(whole, channel.ROOT)
+    special = relative.startswith(":") or any(character in relative for character in "*?[\\")
+    return f":(literal){relative}" if special and os.path.lexists(whole) else relative
+
+
+def _is_path(word: str) -> bool:
+    """Anything else goes to git as a revision or an option, so that a misspelling is an error and not an empty diff."""
+    if os.path.lexists(channel.absolute(word)):
+        return True
+    if word.startswith(("-", "HEAD")):
+        return False
+    listings = ([*_PLAIN, "ls-files", *tree, "--", _pathspec(word)] for tree in (["--with-tree=HEAD"], []))
+    return any(sh(argv, cwd=channel.ROOT).stdout_bytes for argv in listings)
+
+
+def _read_status(records: Iterator[str], prefix: str) -> Status:
+    branch = None
+    staged, modified, untracked, conflicted, renamed = [], [], [], [], {}
+    for record in records:
+        if record.startswith("# branch.head ") and record != "# branch.head (detached)":
+            branch = record.removeprefix("# branch.head ")
+        kind = record[0]
+        if kind not in _FIELDS_BEFORE_PATH:
+            continue
+        path = record.split(" ", _FIELDS_BEFORE_PATH[kind])[-1].removeprefix(prefix) or "."
+        if kind == "?":
+            untracked.append(path)
+        elif kind == "u":
+            conflicted.append(path)
+        else:
+            if record[2] != ".":
+                staged.append(path)
+            if record[3] != ".":
+                modified.append(path)
+            if kind == "2":
+                renamed[path] = next(records).removeprefix(prefix)
+    is_clean = not (staged or modified or untracked or conflicted)
+    return Status(branch, sorted(staged), sorted(modified), sorted(untracked), sorted(conflicted), renamed, is_clean)

@@ -1,0 +1,112 @@
+"""Commands in the background."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from cortex_prompts import say
+from cortex_sdk import channel, wire
+from cortex_sdk.shell import CommandLine, Completed, Word, describe, seconds
+
+_KEPT = 1 << 20
+_DECORATION = r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)"
+_OVERLAP = 1 << 14  # how far back a match may start from new output
+
+
+class Waited(Completed):
+    """A job as `wait` left it. It is true if what was waited for has happened."""
+
+    matched: bool | None = None  # None without `until`
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.matched) if self.matched is not None else super().ok
+
+    def __bool__(self) -> bool:
+        return self.matched if self.matched is not None else not self.timed_out
+
+    def __contains__(self, text: str) -> bool:
+        return text in self.stdout
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**super()._asdict(), "matched": self.matched}
+
+
+class Job:
+    """A command that goes on between turns. Its stdout and stderr are one text, of which the last MiB is kept."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def running(self) -> bool:
+        return bool(channel.ask(wire.JobStatus(self.name))[0])
+
+    @property
+    def exit_code(self) -> int | None:
+        exit_code: int | None = channel.ask(wire.JobStatus(self.name))[1]
+        return exit_code
+
+    def read(self, *, new: bool = False) -> str:
+        """The output so far; with `new`, only what has come since the last `read` or `wait`."""
+        data, end, _, _ = channel.ask(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
+        is_cut = len(data) == _KEPT < end
+        return (say("sdk.job_output_cut") + "\n") * is_cut + str(data, "utf-8", "replace")
+
+    def wait(
+        self, until: str | re.Pattern[str] | None = None, timeout: float | None = None, *, new: bool = False
+    ) -> Waited:
+        """Block until the output matches `until`, the command exits, or `timeout` passes, which does not raise.
+
+        Returns `matched`, `timed_out`, `exit_code` (None while it runs) and `stdout`. `new` is as for `read`.
+        """
+        pattern = re.compile(until, re.MULTILINE) if isinstance(until, str) else until
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout and (seconds(timeout) or 0))
+        output, since, matched = b"", None if new else 0, False
+        while True:
+            left = max(0, min(deadline - time.monotonic(), 60))
+            call = wire.JobOutput(self.name, since, left, off_the_clock=timeout is not None)
+            data, since, exit_code, duration = channel.ask(call)
+            output = output[-_KEPT:] + data
+            if pattern:
+                latest = str(output[-len(data) - _OVERLAP :], "utf-8", "replace")
+                matched = bool(pattern.search(latest) or pattern.search(re.sub(_DECORATION, "", latest)))
+            if matched or exit_code is not None or time.monotonic() >= deadline:
+                break
+        waited = Waited(self.name, output[-_KEPT:], b"", exit_code, not matched and exit_code is None, duration)
+        waited.matched = matched if pattern else None
+        return waited
+
+    def stop(self) -> None:
+        """End the command and all that it started: SIGTERM, and SIGKILL two seconds later."""
+        channel.ask(wire.StopJob(self.name))
+
+    def __repr__(self) -> str:
+        return f"Job({self.name!r})"
+
+
+def start(
+    command: CommandLine,
+    *,
+    name: str | None = None,
+    cwd: Word | None = None,
+    env: Mapping[str, object] | None = None,
+    unconfined: bool = False,
+) -> Job:
+    """Start a command that outlives the turn, such as a server. It has `wait`, `read`, `stop` and `running`."""
+    call = wire.StartJob(describe(command, cwd, env), name and _checked(name), bool(unconfined))
+    return Job(channel.ask(call))
+
+
+def job(name: str) -> Job:
+    """The job that an earlier turn started under this name."""
+    channel.ask(wire.JobStatus(_checked(name)))
+    return Job(name)
+
+
+def _checked(name: object) -> str:
+    if not isinstance(name, str) or len(name) > 100 or not name.isprintable():
+        raise ValueError(f"a job's name must be a short string, not {name!r:.120}")
+    return name

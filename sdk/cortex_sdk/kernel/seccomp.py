@@ -1,0 +1,113 @@
+"""Two small seccomp filters, which close what Landlock leaves open.
+
+Landlock does not see `chmod`, `utime` or `fork`, nor UDP and unix sockets on older kernels. The worker's filter
+therefore allows a list of calls and refuses the rest, so a call that a later kernel adds is refused too.
+"""
+
+import ctypes
+import errno
+import os
+import struct
+
+from cortex_sdk.kernel import checked, libc
+from cortex_sdk.kernel.syscalls import HARMLESS, NAMED
+
+_COLUMN, _ARCHITECTURE = (1, 0xC00000B7) if os.uname().machine == "aarch64" else (0, 0xC000003E)
+_NUMBERS = {name: numbers[_COLUMN] for name, numbers in (HARMLESS | NAMED).items()}
+
+_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
+_AF_UNIX, _SOCK_STREAM, _CLONE_THREAD, _X32_CALLS = 1, 1, 0x10000, 0x40000000
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+_HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+_SIGNALLING_FCNTLS = (8, 15, 1024)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE
+_OWN_PID = 0x7A7A7A7A  # stands in until a worker knows its own
+
+Code = list[bytes]
+
+
+def _step(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, yes, no, value)
+
+
+def _fail(code: int) -> bytes:
+    return _step(_RETURN, 0x00050000 | code)
+
+
+_ALLOW, _REFUSE = _step(_RETURN, 0x7FFF0000), _fail(errno.EPERM)
+_START = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), _REFUSE, _step(_LOAD, 0)]
+
+
+def _argument(index: int) -> bytes:
+    return _step(_LOAD, 16 + 8 * index)
+
+
+def _among(values: tuple[int, ...], then: bytes, otherwise: bytes) -> Code:
+    return [*(_step(_IF_EQUAL, value, yes=len(values) - at) for at, value in enumerate(values)), otherwise, then]
+
+
+def _any_bit(bits: int, then: bytes, otherwise: bytes) -> Code:
+    return [_step(_IF_ANY_BIT, bits, yes=1), otherwise, then]
+
+
+def _search(spans: list[tuple[int, Code]]) -> Code:
+    """A binary search over (first number, answer): the kernel runs a new filter once for every call there is."""
+    if len(spans) == 1:
+        return spans[0][1]
+    middle = len(spans) // 2
+    lower = _search(spans[:middle])
+    return [_step(_IF_AT_LEAST, spans[middle][0], yes=len(lower)), *lower, *_search(spans[middle:])]
+
+
+def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
+    by_number = {number: code for name, code in answers.items() if (number := _NUMBERS[name]) is not None}
+    spans: list[tuple[int, Code]] = []
+    for number in range(max(by_number) + 2):
+        code = by_number.get(number, [otherwise])
+        if not spans or spans[-1][1] != code:
+            spans.append((number, code))
+    return b"".join(_START + _search([*spans, (_X32_CALLS, [_REFUSE])]))
+
+
+def worker_filter() -> bytes:
+    only_itself = [_argument(0), *_among((_OWN_PID,), _ALLOW, _REFUSE)]
+    return _assemble(
+        {
+            **{name: [_ALLOW] for name in HARMLESS},
+            "open": [_argument(1), *_any_bit(_WRITING, _fail(errno.EACCES), _ALLOW)],
+            "openat": [_argument(2), *_any_bit(_WRITING, _fail(errno.EACCES), _ALLOW)],
+            "fcntl": [_argument(1), *_among(_SIGNALLING_FCNTLS, _REFUSE, _ALLOW)],
+            "ioctl": [_argument(1), *_among(_HARMLESS_IOCTLS, _ALLOW, _fail(errno.ENOTTY))],
+            "clone": [_argument(0), *_any_bit(_CLONE_THREAD, _ALLOW, _REFUSE)],
+            "clone3": [_fail(errno.ENOSYS)],  # its flags are out of a filter's sight; libc falls back to clone
+            "kill": only_itself,
+            "tgkill": only_itself,
+            "prlimit64": [_argument(0), *_among((0,), _ALLOW, _REFUSE)],
+            # asyncio needs a pair. A datagram socket could be pointed at any address.
+            "socketpair": [_argument(1), _step(_AND, 0xF), *_among((_SOCK_STREAM,), _ALLOW, _REFUSE)],
+        },
+        otherwise=_REFUSE,
+    )
+
+
+def offline_filter() -> bytes:
+    return _assemble(
+        {
+            "socket": [_argument(0), *_among((_AF_UNIX,), _ALLOW, _fail(errno.ENETUNREACH))],
+            "io_uring_setup": [_fail(errno.ENOSYS)],  # it can make sockets too
+        },
+        otherwise=_ALLOW,
+    )
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
+
+
+def install(code: bytes) -> None:
+    """Filter this process and its children for good. It must have no_new_privs set."""
+    code = code.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
+    set_filter, keep_speculation = 1, 4  # older kernels otherwise slow all computation down
+    checked(
+        libc.syscall(_NUMBERS["seccomp"], set_filter, keep_speculation, ctypes.byref(_Program(len(code) // 8, code)))
+    )

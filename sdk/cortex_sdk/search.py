@@ -1,0 +1,138 @@
+"""`glob` and `grep`."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from cortex_prompts import say
+from cortex_sdk import channel, fs, wire
+from cortex_sdk.search_lines import Finder, Match
+from cortex_sdk.search_scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
+from cortex_sdk.search_sieve import loosen
+from cortex_sdk.text import decode
+
+__all__ = ["Match", "glob", "grep"]
+
+_FARTHEST = 1 << 31
+_PASSED_OVER = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM)
+
+
+def glob(
+    pattern: Patterns,
+    path: Path = ".",
+    *,
+    ignore: Patterns = (),
+    include_ignored: bool = False,
+    limit: int | None = None,
+) -> list[str]:
+    """The sorted paths of the files under `path` that match a pattern, or any in a list.
+
+    `*.py` is one level and `**/*.py` any; `{a,b}` and `[abc]` work; `*/` gives folders. Dotfiles count; `.git` and
+    what git ignores do not, unless `path` is itself an ignored folder. `ignore` takes patterns as in a .gitignore.
+    """
+    _check_count("limit", limit)
+    include, exclude = split_patterns(pattern, ignore)
+    groups = starts(path, include)
+    paths: list[str] = []
+    most = 0
+    for folder, patterns in groups.items():
+        prefix = os.path.join(shown(folder), "")
+        where = scope(folder, patterns, at_any_depth(exclude, prefix), include_ignored)
+        most, names = channel.ask(wire.Glob(where, limit and min(limit, _FARTHEST)))
+        if names:
+            paths += (prefix + names.replace("\0", "\0" + prefix) if prefix else names).split("\0")
+    if len(groups) > 1:
+        paths = sorted(set(paths))[:limit]
+    if len(paths) > most:
+        raise ValueError(say("search.too-many-paths", most=f"{most:,}"))
+    return paths
+
+
+def grep(
+    pattern: str | re.Pattern[str],
+    path: Path | Iterable[Path] = ".",
+    *,
+    glob: Patterns | None = None,
+    literal: bool = False,
+    ignore_case: bool = False,
+    context: int = 0,
+    multiline: bool = False,
+    include_ignored: bool = False,
+    limit: int | None = None,
+) -> list[Match]:
+    """The lines that match a Python regular expression, as Match(file, line, text), sorted by file and line.
+
+    `path` is a folder, a file or a list of them. `glob="*.py"` keeps such files at any depth, and `"!*.md"` drops them.
+    `context=2` fills each match's `before` and `after`. With `multiline` a match may span lines; `(?s)` lets `.` do so.
+    Binaries, secret files, links and what git ignores are skipped.
+    """
+    _check_count("limit", limit)
+    _check_count("context", context)
+    context = min(context or 0, _FARTHEST)
+    compiled = _compile(pattern, literal, ignore_case)
+    sieve, clue, multiline, wants_returns = loosen(compiled, bool(multiline))
+    finder = Finder(compiled, context, multiline, wants_returns)
+    include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
+
+    rows: dict[str, str | None] = {}  # None for a file that has to be read
+    most = 0
+    for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
+        named = shown(one)
+        prefix = os.path.join(named, "")
+        where = scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), include_ignored)
+        most, lines, whole = channel.ask(wire.Grep(where, sieve, clue, context, multiline))
+        lines.update(dict.fromkeys(whole))
+        rows.update({prefix + name if name else named: text for name, text in lines.items()})
+
+    wanted = most + 1 if limit is None else min(limit, most + 1)
+    files = sorted(rows)
+    texts = _texts([file for file in files if rows[file] is None])
+    matches: list[Match] = []
+    for file in files:
+        if len(matches) >= wanted:
+            break
+        if (sifted := rows[file]) is None:
+            matches += islice(finder.in_text(file, next(texts)), wanted - len(matches))
+        else:
+            matches += finder.in_rows(file, sifted)
+    del matches[wanted:]
+    if len(matches) > most:
+        raise ValueError(say("search.too-many-matches", most=f"{most:,}"))
+    return matches
+
+
+def _check_count(argument: str, value: object) -> None:
+    if value is not None and (not isinstance(value, int) or value < 0):
+        raise ValueError(say("editing.bad-number", argument=argument, least=0, value=repr(value)))
+
+
+def _compile(pattern: str | re.Pattern[str], literal: bool, ignore_case: bool) -> re.Pattern[str]:
+    source, flags = (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
+    if not isinstance(source, str):
+        raise TypeError(say("search.bad-pattern-type", kind=type(source).__name__))
+    try:
+        return re.compile(re.escape(source) if literal else source, flags | (re.IGNORECASE if ignore_case else 0))
+    except (re.error, OverflowError) as error:
+        raise BadPattern(say("search.bad-pattern", pattern=repr(source[:200]), problem=error)) from None
+
+
+class BadPattern(re.error, ValueError):
+    """Caught as either."""
+
+    __module__ = "builtins"  # so that a traceback shows the bare name
+
+
+def _texts(files: list[str]) -> Iterator[str]:
+    """One text for each file; empty for a file that has gone, may not be read or has become a binary."""
+    for file, (_, data) in zip(files, fs.read_batches(files), strict=True):
+        if not isinstance(data, int):
+            try:
+                yield decode(data, file)
+            except ValueError:
+                yield ""
+        elif data in _PASSED_OVER:
+            yield ""
+        else:
+            raise OSError(data, say("search.unreadable", problem=os.strerror(data)), file)

@@ -1,0 +1,104 @@
+"""Find the matching lines of one file, with Python's `re`. No I/O."""
+
+import re
+from collections.abc import Iterator
+from itertools import compress, count
+from typing import Any
+
+from msgspec import Struct
+
+from cortex_sdk.text import line_end
+
+_SHOWN = 200
+
+
+class Match(Struct, frozen=True, order=True, gc=False):
+    """A matching line: `file`, `line` (from 1) and `text`. With `context`, `before` and `after` hold its neighbours."""
+
+    file: str
+    line: int
+    text: str
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+    @property
+    def context(self) -> str:
+        """The line together with its neighbours."""
+        return "\n".join((*self.before, self.text, *self.after))
+
+    def _asdict(self) -> dict[str, object]:
+        around = {"before": list(self.before), "after": list(self.after)} if self.before or self.after else {}
+        return {"file": self.file, "line": self.line, "text": self.text, **around}
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.file, self.line, self.text))
+
+    def __getitem__(self, key: str | int) -> Any:
+        if not isinstance(key, str):
+            return tuple(self)[key]
+        if key not in self.__struct_fields__:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __repr__(self) -> str:
+        shown = f"{self.file!r}, {self.line}, {_short(self.text)}"
+        for name, lines in (("before", self.before), ("after", self.after)):
+            if lines:
+                shown += f", {name}=[{', '.join(map(_short, lines))}]"
+        return f"Match({shown})"
+
+
+def _short(text: str) -> str:
+    return repr(text) if len(text) <= _SHOWN else f"{text[:_SHOWN]!r}...(+{len(text) - _SHOWN} characters)"
+
+
+class Finder:
+    """The pattern sees lines without their ends, or, if multiline, a file with a line feed for each line end."""
+
+    def __init__(self, pattern: re.Pattern[str], context: int, multiline: bool, wants_returns: bool) -> None:
+        self._pattern = re.compile(pattern.pattern, pattern.flags | re.MULTILINE) if multiline else pattern
+        self._context = context
+        self._multiline = multiline
+        self._wants_returns = wants_returns
+
+    def in_rows(self, file: str, rows: str) -> list[Match]:
+        """Rows are `number:text`, and include the context of every line that matches."""
+        if "\r" in rows and not self._wants_returns:
+            rows = rows.replace("\r\n", "\n").removesuffix("\r")
+        if rows.startswith("1:\ufeff"):
+            rows = "1:" + rows[3:]
+        search = self._pattern.search
+        matches = []
+        if not self._context:
+            for row in rows.split("\n"):
+                number, _, text = row.partition(":")
+                if search(text):
+                    matches.append(Match(file, int(number), text))
+            return matches
+        numbers, _, lines = zip(*(row.partition(":") for row in rows.split("\n")), strict=True)
+        for index in compress(count(), map(search, lines)):
+            matches.append(self._match(file, int(numbers[index]), lines, index, index))
+        return matches
+
+    def in_text(self, file: str, text: str) -> Iterator[Match]:
+        end = line_end(text)
+        if not self._wants_returns:
+            text = text.replace("\r\n", "\n").replace(end, "\n").removesuffix("\r")
+        lines = text.removesuffix("\n").split("\n") if text else []
+        if not self._multiline:
+            for index in compress(count(), map(self._pattern.search, lines)):
+                yield self._match(file, index + 1, lines, index, index)
+            return
+        first, counted, reported = 0, 0, (-1, -1)
+        for found in self._pattern.finditer(text):
+            start, stop = found.span()
+            first, counted = first + text.count("\n", counted, start), start
+            last = first + text.count("\n", start, max(start, stop - 1))
+            if first < len(lines) and (first, last) != reported:
+                reported = (first, last)
+                yield self._match(file, first + 1, lines, first, last)
+
+    def _match(self, file: str, number: int, lines: list[str] | tuple[str, ...], first: int, last: int) -> Match:
+        before = tuple(lines[max(first - self._context, 0) : first])
+        after = tuple(lines[last + 1 : last + 1 + self._context])
+        return Match(file, number, "\n".join(lines[first : last + 1]), before, after)

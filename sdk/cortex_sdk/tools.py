@@ -1,0 +1,61 @@
+"""`tools`: the application's Python callables and the user's MCP servers, as functions."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from cortex_prompts import say
+from cortex_sdk import channel, wire
+
+
+class Tool:
+    """A tool to call, or a server whose tools are its attributes."""
+
+    def __init__(self, *path: str) -> None:
+        self.__path = path
+
+    def __getattr__(self, name: str) -> "Tool":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> "Tool":
+        if not isinstance(name, str):
+            raise TypeError(say("tools.by_name"))
+        return Tool(*self.__path, name)
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        if self.__path == ("search",):
+            return search(*arguments, **options)
+        if self.__path == ("describe",):
+            return describe(*arguments, **options)
+        given = msgspec.msgpack.encode((arguments, options), enc_hook=_as_data)
+        return channel.ask(wire.CallTool(".".join(self.__path)), channel.check_size(given, "The call"))
+
+    def __repr__(self) -> str:
+        return ".".join(("tools", *self.__path))
+
+
+class Tools(Tool):
+    """`tools.name(...)` and `tools.server.name(...)` call one; `.search(words)` and `.describe(name)` find it."""
+
+
+def search(words: str = "", *, limit: int = 10) -> list[dict[str, str]]:
+    """The best matches, each with its `name` and the first line of its `description`."""
+    found: list[dict[str, str]] = channel.ask(wire.SearchTools(str(words), int(limit)))
+    return found
+
+
+def describe(name: str | Tool) -> dict[str, Any]:
+    """A tool's `name`, `description`, `parameters` as JSON Schema, and whether it is `destructive`."""
+    described: dict[str, Any] = channel.ask(wire.DescribeTool(str(name).removeprefix("tools.")))
+    return described
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    raise TypeError(say("tools.not_data", type=type(value).__name__))

@@ -1,0 +1,73 @@
+"""`transaction()`: try changes, and take them back."""
+
+from types import TracebackType
+from typing import Any, Self
+
+from cortex_prompts import say
+from cortex_sdk import channel, state, wire
+
+
+class Transaction:
+    """`diff()` shows what the block has changed so far, and `rollback()` takes that back."""
+
+    def __init__(self) -> None:
+        self._mark: int | None = None
+        self._state: Any = None
+        self._is_open = False
+
+    def __enter__(self) -> Self:
+        if self._is_open:
+            raise RuntimeError(say("history.entered_twice"))
+        _flush()
+        self._state = state.snapshot()
+        self._mark = channel.ask(wire.Mark())
+        self._is_open = True
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is not None and not _ends_well(error):
+                self.rollback()
+        finally:
+            self._is_open = False
+            channel.ask(wire.Release(self._started()))
+
+    def diff(self) -> str:
+        """A unified diff of the files, from the start of the block to now."""
+        mark = self._started()
+        _flush()
+        return str(channel.ask(wire.DiffSince(mark)))
+
+    def rollback(self) -> list[str]:
+        """Put files and `state` back as they were at the start of the block, which goes on. Returns the paths."""
+        mark = self._started()
+        _flush()
+        try:
+            return list(channel.ask(wire.RollBack(mark)))
+        finally:
+            state.restore(self._state)
+
+    def __repr__(self) -> str:
+        return "<transaction>"
+
+    def _started(self) -> int:
+        if self._mark is None:
+            raise RuntimeError(say("history.not_entered"))
+        return self._mark
+
+
+def transaction() -> Transaction:
+    """`with transaction() as t:` rolls files and `state` back on an exception or `t.rollback()`. Blocks nest."""
+    return Transaction()
+
+
+def _ends_well(error: BaseException) -> bool:
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+
+
+def _flush() -> None:
+    from cortex_sdk.worker import files
+
+    files.flush_all()

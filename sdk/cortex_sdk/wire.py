@@ -1,0 +1,315 @@
+"""The messages between a worker and its host.
+
+A frame is three 32-bit numbers (a call's id, the size of its head, the size of its blob), the head and the blob.
+Calls go to the host as MessagePack, checked against the types below, because the host trusts nothing from a worker.
+Replies come back as `marshal`, which is quicker and keeps any file name: the worker does trust its host.
+Paths travel as bytes, since a file name need not be valid text.
+"""
+
+import struct
+from typing import Literal
+
+from msgspec import Struct
+
+PREFIX = struct.Struct("<III")
+PID = struct.Struct("<i")
+MAX_HEAD = 16 << 20
+MAX_VALUE = 8 << 20
+MAX_DESCRIPTORS = 3
+PROGRAM = "<program>"  # its name in tracebacks
+
+Status = Literal["ok", "error", "denied", "memory"]
+
+
+class Call(Struct, tag=True, array_like=True, gc=False):
+    """The host knows every subclass in this module, and no other."""
+
+
+# Files. Paths are absolute, and not normalised.
+
+
+class Read(Call):
+    path: bytes
+    start_line: int | None = None
+    end_line: int | None = None
+    max_bytes: int | None = None
+    text: bool = False
+
+
+class ReadMany(Call):
+    """Replies with a list for the first paths (as many as make a fair batch): each file's bytes, or an errno."""
+
+    folder: bytes
+    paths: bytes  # joined by NUL; relative to the folder, or absolute
+
+
+class Write(Call):
+    """The blob is the content; as UTF-8 if `text`."""
+
+    path: bytes
+    text: bool
+    append: bool
+
+
+class Edit(Call):
+    """The blob is the old text, then the new, as UTF-8."""
+
+    path: bytes
+    split: int
+    everywhere: bool
+
+
+class Open(Call):
+    path: bytes
+    flags: int
+    mode: int
+
+
+class Propose(Call):
+    """The blob is about to be written to a file that is open. It is only judged."""
+
+    path: bytes
+
+
+class MakeFolder(Call):
+    path: bytes
+    mode: int
+    parents: bool
+
+
+class Remove(Call):
+    path: bytes
+    files: bool
+    folders: bool
+    recursive: bool = False
+
+
+class Move(Call):
+    source: bytes
+    target: bytes
+    parents: bool
+
+
+class Copy(Call):
+    source: bytes
+    target: bytes
+
+
+class Link(Call):
+    source: bytes
+    target: bytes
+    symbolic: bool
+
+
+class SetMode(Call):
+    path: bytes
+    mode: int
+
+
+class SetTimes(Call):
+    path: bytes
+    nanoseconds: tuple[int, int] | None
+    follow: bool
+
+
+# Search. Patterns have their braces expanded, and are relative to the path.
+
+
+class Scope(Struct, array_like=True):
+    path: bytes
+    include: list[bytes]
+    exclude: list[bytes]
+    include_ignored: bool
+
+
+class Glob(Call):
+    """Replies with the most paths that a program may hold, and up to one more than that: sorted, joined by NUL."""
+
+    scope: Scope
+    limit: int | None
+
+
+class Grep(Call):
+    """Replies with the most matches that a program may hold, rows of `number:text` by file, and files to read whole.
+
+    The sieve, in ripgrep's syntax, matches at least all that the program's pattern does. None lets everything through.
+    """
+
+    scope: Scope
+    sieve: str | None
+    clue: str | None  # the same, for text in UTF-16 or UTF-32
+    context: int
+    multiline: bool
+
+
+# Commands.
+
+
+class Command(Struct, array_like=True):
+    argv: list[bytes]  # with `shell`, one item: bash source
+    shell: bool
+    cwd: bytes
+    env: dict[bytes, bytes]
+
+
+class Run(Call):
+    """The blob is the standard input."""
+
+    command: Command
+    timeout: float | None
+    unconfined: bool
+
+
+class Spawn(Call):
+    """Comes with three descriptors. The blob is the input that will be written to the first, if that is known."""
+
+    command: Command
+    merged: bool  # stderr goes where stdout does
+
+
+class Wait(Call):
+    pid: int
+    block: bool
+
+
+class Allow(Call):
+    """The program waits for this process under a timeout of its own, so the turn's clock stops for that long."""
+
+    pid: int
+    seconds: float
+
+
+class Signal(Call):
+    pid: int
+    number: int
+
+
+# The session.
+
+
+class StateKeys(Call):
+    pass
+
+
+class StateGet(Call):
+    key: str
+
+
+class StatePut(Call):
+    """The blob is the value, opaque to the host. An empty blob deletes the key."""
+
+    key: str
+
+
+class Output(Call):
+    turn: int
+
+
+class Finish(Call):
+    """The last call of a turn. The blob is the value as the model reads it."""
+
+    status: Status
+    error: str
+    value_json: bytes | None  # None if it is too long
+    notes: list[str]
+    assigned: str  # the name, if the program ends in an assignment
+
+
+# Transactions.
+
+
+class Mark(Call):
+    """Replies with a number for this moment of the turn."""
+
+
+class Release(Call):
+    """The block has ended, so a turn that is killed no longer rolls it back."""
+
+    mark: int
+
+
+class DiffSince(Call):
+    mark: int
+
+
+class RollBack(Call):
+    mark: int
+
+
+# Jobs.
+
+
+class StartJob(Call):
+    command: Command
+    name: str | None
+    unconfined: bool
+
+
+class JobOutput(Call):
+    name: str
+    since: int | None  # None is as far as programs have looked
+    patience: float
+    off_the_clock: bool
+
+
+class JobStatus(Call):
+    name: str
+
+
+class StopJob(Call):
+    name: str
+
+
+# Outside tools.
+
+
+class CallTool(Call):
+    """The blob is the positional and the named arguments, as MessagePack."""
+
+    name: str
+
+
+class SearchTools(Call):
+    words: str
+    limit: int
+
+
+class DescribeTool(Call):
+    name: str
+
+
+# Learned reflexes, whose features and responses travel as JSON, and saved programs.
+
+
+class LookUp(Call):
+    kind: str
+    features: str
+
+
+class Observe(Call):
+    kind: str
+    features: str
+    response: str
+    success: bool
+
+
+class SaveProgram(Call):
+    """The blob is the code."""
+
+    name: str
+    description: str
+
+
+class ListPrograms(Call):
+    pass
+
+
+class BeginProgram(Call):
+    """Replies with a number for this run, the code, and the inputs that it names."""
+
+    name: str
+
+
+class EndProgram(Call):
+    run: int
+    success: bool | None  # None is not counted

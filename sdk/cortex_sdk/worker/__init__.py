@@ -1,0 +1,1 @@
+"""The process that runs a program: forked beforehand, confined, used for one turn."""

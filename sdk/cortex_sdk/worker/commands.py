@@ -1,0 +1,97 @@
+"""`subprocess` and its kin, with the host starting each process through the gate."""
+
+import contextlib
+import errno
+import os
+import subprocess
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from cortex_prompts import say
+from cortex_sdk import channel, wire
+
+_children: set[int] = set()
+_upcoming = threading.local()  # the input that `subprocess.run` is about to send
+
+
+def stand_ins() -> dict[Any, Callable[..., Any]]:
+    real_kill, real_run = os.kill, subprocess.run
+
+    def kill(pid: int, number: int) -> None:
+        if pid == os.getpid():
+            real_kill(pid, number)
+        else:
+            channel.ask(wire.Signal(abs(pid), number))
+
+    @wraps(real_run)
+    def run(*arguments: Any, input: Any = None, **options: Any) -> Any:
+        _upcoming.input = os.fsencode(input) if isinstance(input, (str, bytes)) else b""
+        try:
+            return real_run(*arguments, input=input, **options)
+        finally:
+            _upcoming.input = b""
+
+    return {os.system: system, os.waitpid: waitpid, os.kill: kill, os.killpg: kill, subprocess.run: run}
+
+
+def adapt_popen() -> None:
+    popen: Any = subprocess.Popen
+    popen._execute_child = _execute_child
+    popen._internal_poll = _internal_poll
+    popen.__del__ = lambda self: None  # the host ends what is left
+    popen.wait = _off_the_clock(popen.wait, position=0)
+    popen.communicate = _off_the_clock(popen.communicate, position=1)
+
+
+def system(command: str) -> int:
+    return _wait_status(subprocess.call(command, shell=True))
+
+
+def waitpid(pid: int, options: int) -> tuple[int, int]:
+    if pid not in _children:
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    exit_code = channel.ask(wire.Wait(pid, block=not options & os.WNOHANG))
+    return (0, 0) if exit_code is None else (pid, _wait_status(exit_code))
+
+
+def _wait_status(exit_code: int) -> int:
+    return exit_code << 8 if exit_code >= 0 else -exit_code
+
+
+def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _close_fds: bool, *rest: Any) -> None:
+    pass_fds, cwd, env, _startupinfo, _creationflags, shell, *pipes = rest[:12]
+    if pass_fds or preexec_fn not in (None, os.setsid, os.setpgrp):  # each command has a session of its own anyway
+        raise PermissionError(say("sdk.popen_option"))
+    argv = [os.fsencode(word) for word in ([args] if isinstance(args, (str, bytes, os.PathLike)) else args)]
+    if shell and len(argv) > 1:
+        argv, shell = [b"bash", b"-c", *argv], False
+    elif executable and not shell:
+        argv[0] = os.fsencode(executable)
+    variables = dict(os.environb) if env is None else {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
+    command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables)
+    streams = [given if given != -1 else number for number, given in enumerate((pipes[0], pipes[3], pipes[5]))]
+    stdin = channel.check_size(getattr(_upcoming, "input", b""), "The input")
+    self.pid = channel.ask(wire.Spawn(command, merged=streams[1] == streams[2]), stdin, streams)
+    self._child_created = True
+    _children.add(self.pid)
+    self._close_pipe_fds(*pipes)
+
+
+def _internal_poll(self: Any, _deadstate: int | None = None) -> Any:
+    if self.returncode is None and _deadstate is None:
+        self.returncode = channel.ask(wire.Wait(self.pid, block=False))
+    return self.returncode
+
+
+def _off_the_clock(method: Callable[..., Any], position: int) -> Callable[..., Any]:
+    @wraps(method)
+    def waiting(self: Any, *arguments: Any, **options: Any) -> Any:
+        timeout = arguments[position] if len(arguments) > position else options.get("timeout")
+        if timeout and self.returncode is None:
+            with contextlib.suppress(TypeError):  # the method itself says what is wrong with it
+                channel.ask(wire.Allow(self.pid, timeout + 0.0))
+        return method(self, *arguments, **options)
+
+    return waiting

@@ -1,0 +1,99 @@
+"""A program's value and its error, as the host and the model get them."""
+
+import json
+import linecache
+import math
+import os
+import sys
+import traceback
+from typing import Any
+
+from cortex_prompts import say
+from cortex_sdk import channel, wire
+from cortex_sdk.shell import Completed
+from cortex_sdk.worker.files import is_library
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + "/"
+_MAX_ERROR = 1 << 20
+
+
+def value(given: object) -> tuple[bytes | None, bytes]:
+    """As JSON, where it is that and not too long; and as text."""
+    if given is None:
+        return b"null", b""
+    try:
+        text = given if isinstance(given, str) else str(given) if isinstance(given, Completed) else repr(given)
+    except MemoryError:
+        raise
+    except Exception as error:
+        text = f"<{type(given).__name__} whose repr raised {type(error).__name__}: {error}>"
+    data = None
+    if len(text) <= wire.MAX_VALUE:
+        try:
+            data = json.dumps(_plain(given)).encode()
+        except (TypeError, ValueError, RecursionError):
+            data = json.dumps(text).encode()
+    shown = _shortened(text or "''", wire.MAX_VALUE).encode("utf-8", "backslashreplace")
+    return data if data and len(data) <= wire.MAX_VALUE else None, shown
+
+
+def teach_json() -> None:
+    """`json.dumps` takes the SDK's results as the plain data that they are."""
+    refuse = json.JSONEncoder.default
+
+    def default(self: json.JSONEncoder, o: Any) -> Any:
+        return o._asdict() if _is_ours(o) else refuse(self, o)
+
+    json.JSONEncoder.default = default  # type: ignore[method-assign]
+
+
+def _is_ours(given: object) -> bool:
+    return type(given).__module__.startswith("cortex_sdk.") and hasattr(given, "_asdict")
+
+
+def _plain(given: Any) -> Any:
+    """Raises TypeError for anything that JSON would change or cannot hold."""
+    if given is None or isinstance(given, (str, int)) or (isinstance(given, float) and math.isfinite(given)):
+        return given
+    if _is_ours(given):
+        given = given._asdict()
+    if isinstance(given, (list, tuple)):
+        return [_plain(item) for item in given]
+    if isinstance(given, dict) and all(isinstance(key, str) for key in given):
+        return {key: _plain(item) for key, item in given.items()}
+    raise TypeError
+
+
+def error(raised: BaseException, names: dict[str, Any]) -> str:
+    """A traceback with the program's and the workspace's lines, and no others."""
+    if isinstance(raised, SyntaxError) and raised.filename == wire.PROGRAM and raised.lineno:
+        raised.text = linecache.getline(wire.PROGRAM, raised.lineno) if not raised.text else raised.text
+    report = traceback.TracebackException.from_exception(raised, lookup_lines=False, compact=True)
+    waiting = [report]
+    while waiting:
+        part = waiting.pop()
+        part.stack[:] = [_own(frame) for frame in part.stack if _is_own(frame.filename)]
+        waiting += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    text = _shortened("".join(report.format()).rstrip(), _MAX_ERROR)
+    if isinstance(raised, ModuleNotFoundError):
+        text += "\n" + say("sdk.no_import_needed" if raised.name in names else "sdk.no_packages", name=raised.name)
+    if isinstance(raised, NameError) and raised.name:
+        text += "\n" + say(
+            "sdk.import_it" if raised.name in sys.stdlib_module_names else "sdk.no_name", name=raised.name
+        )
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _is_own(filename: str) -> bool:
+    return not (filename.startswith((_OURS, "<frozen ")) or is_library(filename))
+
+
+def _own(frame: traceback.FrameSummary) -> traceback.FrameSummary:
+    line = _shortened(frame.line or "", 400)
+    return traceback.FrameSummary(frame.filename.removeprefix(channel.ROOT + "/"), frame.lineno, frame.name, line=line)
+
+
+def _shortened(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    return text[: length // 2] + say("sdk.dropped", count=f"{len(text) - length:,}") + text[-length // 2 :]

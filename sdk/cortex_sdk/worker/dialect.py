@@ -1,0 +1,157 @@
+"""From what a model sent to a code object. It stays real Python: a few slips are forgiven, a few tricks refused."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterator
+from inspect import CO_GENERATOR
+from types import CodeType
+from typing import Any
+
+from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
+
+from cortex_prompts import say
+from cortex_sdk.wire import PROGRAM
+
+VALUE, MAIN, AWAITED = "<value>", "<module>", "<awaited>"  # names that a program cannot write
+
+_TRICKS = (INSPECT_ATTRIBUTES - {"tb_next"}) | {
+    *("__globals__", "__subclasses__", "__builtins__", "__code__", "__closure__", "_getframe", "currentframe"),
+}
+_MAY_HAVE_TRICK = re.compile("|".join(_TRICKS))
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w +-]*\s*")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_SDK = {"fs", "read", "write", "edit", "exists", "glob", "grep", "search", "sh", "bash", "git", "output", "tools"}
+_SDK |= {"programs", "fabric"}
+_SCHEDULERS = {"gather", "create_task", "ensure_future", "wait_for"}
+
+
+class Policy(RestrictingNodeTransformer):
+    """A deny list that rewrites nothing. The stock policy refuses much ordinary code, and slows the rest."""
+
+    def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
+        if name in _TRICKS:
+            place = (PROGRAM, node.lineno, None, None)
+            raise SyntaxError(say("sdk.introspection", name=name), place)
+
+    def check(self, tree: ast.AST) -> None:
+        for node in ast.walk(tree):  # not recursive, so a long chain of operators is fine
+            if isinstance(node, ast.Attribute):
+                self.check_name(node, node.attr)
+            elif isinstance(node, ast.alias):
+                self.check_name(node, node.name)
+            elif isinstance(node, ast.Name) and node.id.startswith("__"):
+                self.check_name(node, node.id)
+
+
+def unfenced(source: str) -> str:
+    """Without a Markdown fence around it. Lines keep their numbers."""
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n")
+    if not source.lstrip().startswith(("```", "~~~")):
+        return source
+    lines = source.split("\n")
+    first = next(at for at, line in enumerate(lines) if line.strip())
+    if not (opening := _FENCE.fullmatch(lines[first])):
+        return source.strip().strip("`").removeprefix("python ")
+    lines[first] = ""
+    closings = [at for at, line in enumerate(lines) if line.strip() == opening[1]]
+    return "\n".join(lines[: closings[-1]]) if closings else "\n".join(lines).rstrip().removesuffix(opening[1])
+
+
+def parse(source: str) -> ast.Module:
+    try:
+        return ast.parse(source, PROGRAM)
+    except IndentationError:
+        lines = [line for line in source.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+        if not lines or not lines[0][0].isspace():
+            raise
+    try:
+        return ast.parse(textwrap.dedent(source), PROGRAM)
+    except IndentationError as error:
+        # A string or a comment has less indent than the code around it.
+        try:
+            tree = ast.increment_lineno(ast.parse(f"if True:\n{source}", PROGRAM), -1)
+        except SyntaxError:
+            raise error from None
+        block = tree.body[0]
+        assert isinstance(block, ast.If)
+        tree.body[:1] = block.body
+        return tree
+
+
+def build(tree: ast.Module, source: str) -> CodeType:
+    """Code that leaves its value in VALUE; or, for a top-level `return`, that defines MAIN to give it."""
+    if _MAY_HAVE_TRICK.search(source) or not source.isascii():
+        Policy().check(tree)
+    if "await" in source or "async" in source:
+        _forgive_awaits(tree)
+    last = tree.body[-1] if tree.body else None
+    if "return" in source and any(isinstance(node, ast.Return) for node in _top_level(tree)):
+        if isinstance(last, ast.Expr):
+            tree.body[-1] = ast.copy_location(ast.Return(last.value), last)
+        return _as_function(tree)
+    if isinstance(last, ast.Expr):
+        target = ast.copy_location(ast.Name(VALUE, ast.Store()), last)
+        tree.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
+    return _compile(tree)
+
+
+def _compile(tree: ast.Module) -> CodeType:
+    code: CodeType = compile(tree, PROGRAM, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    return code
+
+
+def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
+    waiting = [tree]
+    while waiting:
+        yield (node := waiting.pop())
+        if not isinstance(node, _SCOPES):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _forgive_awaits(tree: ast.Module) -> None:
+    """`await sh(x)` becomes `await AWAITED(sh, x)`, and so does a call that is handed to asyncio."""
+    for node in ast.walk(tree):
+        for call in [given for given in _awaited_in(node) if isinstance(given, ast.Call)]:
+            root = call.func
+            while isinstance(root, (ast.Attribute, ast.Call)):
+                root = root.value if isinstance(root, ast.Attribute) else root.func
+            if isinstance(root, ast.Name) and (root.id in _SDK or getattr(call.func, "attr", "") == "wait"):
+                call.args.insert(0, call.func)
+                call.func = ast.copy_location(ast.Name(AWAITED, ast.Load()), call)
+
+
+def _awaited_in(node: ast.AST) -> Iterator[ast.expr]:
+    if isinstance(node, ast.Await):
+        yield node.value
+    elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _SCHEDULERS:
+        for argument in node.args:
+            given = argument.value if isinstance(argument, ast.Starred) else argument
+            yield from getattr(given, "elts", [getattr(given, "elt", given)])
+
+
+def _as_function(tree: ast.Module) -> CodeType:
+    """The program as the body of a function whose names are all global, as they would be in a module."""
+    futures = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    body = [node for node in tree.body if node not in futures]
+    is_async = False
+    for node in _top_level(tree):
+        is_async |= isinstance(node, (ast.Await, ast.AsyncFor, ast.AsyncWith)) or bool(getattr(node, "is_async", 0))
+        if isinstance(node, ast.AnnAssign):
+            node.simple = 0  # a plain annotated name cannot be declared global
+    function: Any = ast.parse("async def main(): pass" if is_async else "def main(): pass").body[0]
+    function.name, function.body = MAIN, [_without_star(node) for node in body]
+    module = ast.Module([*futures, function], [])
+    draft = next(code for code in _compile(module).co_consts if isinstance(code, CodeType))
+    if draft.co_flags & CO_GENERATOR:
+        raise SyntaxError("'yield' outside function")
+    if names := [*dict.fromkeys(draft.co_varnames + draft.co_cellvars)]:
+        function.body.insert(0, ast.copy_location(ast.Global(names), function))
+    return _compile(module)
+
+
+def _without_star(node: ast.stmt) -> ast.stmt:
+    """A function cannot hold `import *`."""
+    if not (isinstance(node, ast.ImportFrom) and node.names[0].name == "*"):
+        return node
+    return ast.increment_lineno(ast.parse(f"exec({ast.unparse(node)!r}, globals())").body[0], node.lineno - 1)

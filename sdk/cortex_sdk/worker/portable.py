@@ -1,0 +1,54 @@
+"""Where the kernel cannot confine, refuse the ways around the gate that Python lets us see.
+
+This stops accidents, not a program that is written to get out: audit hooks are no security boundary.
+"""
+
+import os
+import socket
+import sys
+from typing import Any
+
+from cortex_prompts import say
+from cortex_sdk.worker import files
+from cortex_sdk.worker.refusals import is_in_memory, refuse
+
+_MODULES = {"ctypes", "_ctypes", "_posixsubprocess", "_posixshmem", "_dbm", "_gdbm", "_tkinter", "readline"}
+_MODULES |= {"_xxsubinterpreters", "_interpreters", "_testcapi", "_testinternalcapi"}
+# The stand-ins never make these calls, so whatever does has gone around them.
+_EVENTS = {
+    *("os.chmod", "os.chown", "os.chflags", "os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink"),
+    *("os.utime", "os.setxattr", "os.removexattr", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"),
+    *("os.killpg", "socket.bind", "socket.connect", "socket.sendto", "resource.prlimit", "sqlite3.load_extension"),
+}
+
+
+def restrict() -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] in _MODULES]:
+        del sys.modules[name]
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, details: tuple[Any, ...]) -> None:
+    if event in _EVENTS or event.startswith("ctypes."):
+        refuse(f"use {event}")
+    elif event == "open":
+        _check_open(*details)
+    elif event == "import":
+        if details[0].partition(".")[0] in _MODULES or (details[1] and not files.is_library(details[1])):
+            raise ImportError(say("sdk.cannot", what=f"import {details[0]}"), name=details[0])
+    elif (event == "socket.__new__" and details[1] != socket.AF_UNIX) or (
+        event == "socket.sendmsg" and details[1] is not None
+    ):
+        refuse(say("sdk.network"))
+    elif event == "sqlite3.connect" and not is_in_memory(details[0]):
+        refuse(say("sdk.sqlite"))
+    elif event == "os.kill" and details[0] != os.getpid():
+        refuse("signal other processes")
+
+
+def _check_open(path: Any, _mode: object, flags: int) -> None:
+    caller = sys._getframe(2).f_code.co_filename
+    if isinstance(path, int) or caller == files.__file__:
+        return
+    if flags & files.WRITING or not files.is_library(os.fsdecode(path)):
+        refuse("open a file that way")

@@ -1,0 +1,177 @@
+"""Run one program, and tell the host how it ended."""
+
+import ast
+import atexit
+import linecache
+import mmap
+import os
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
+from types import ModuleType
+from typing import Any
+
+from cortex_prompts import say
+from cortex_sdk import channel, state, wire
+from cortex_sdk.errors import Denied
+from cortex_sdk.worker import describing, dialect, files
+
+_THREAD_STACK = 8 << 20
+_RESERVE = 64 << 20  # to describe a MemoryError and save the state
+
+
+def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int) -> None:
+    """`memory` is the size that this process may grow to."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    namespace = vars(main)
+    namespace.update(names, inputs=inputs, __file__=os.path.join(channel.ROOT, wire.PROGRAM))
+    namespace[dialect.AWAITED] = _awaited
+    status: wire.Status = "ok"
+    error = ""
+    value: tuple[bytes | None, bytes] = b"null", b""
+    assigned = ""
+    reserve = mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE)
+    _limit_memory(memory + _RESERVE)
+    try:
+        os.chdir(channel.ROOT)
+        source = dialect.unfenced(source)
+        linecache.cache[wire.PROGRAM] = (len(source), None, [f"{line}\n" for line in source.split("\n")], wire.PROGRAM)
+        tree = dialect.parse(source)
+        if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
+            assigned = last.targets[0].id
+        value = describing.value(_evaluate(dialect.build(tree, source), namespace, _complete))
+    except BaseException as raised:
+        reserve.close()  # first, as it needs no memory
+        if isinstance(raised, MemoryError):
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # the watchdog may be about to ask what we are about to say
+        if not (isinstance(raised, SystemExit) and raised.code in (0, None)):
+            status, error = _status(raised), describing.error(raised, names)
+    if status == "ok" and threading.active_count() > 1:
+        threading._shutdown()  # type: ignore[attr-defined]
+    _grow_memory(memory)  # a pickle is a second copy; the host still watches what is really used
+    notes = state.save()
+    try:
+        _close_down(namespace)
+    except OSError as failure:
+        notes.append(say("sdk.not_flushed", why=failure))
+    channel.tell(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
+
+
+def rehearse() -> None:
+    """Python adapts code to its first runs. Done in a worker, that would copy some fifty pages in every turn."""
+    for _ in range(20):
+        source = dialect.unfenced("x = [1]; len(x) + 1")
+        describing.value(_evaluate(dialect.build(dialect.parse(source), source), {}, _complete))
+
+
+def evaluate_within(code: Any, namespace: dict[str, Any]) -> Any:
+    """The value of a program that another has called, from any thread or coroutine."""
+    namespace[dialect.AWAITED] = _awaited
+    return _evaluate(code, namespace, _complete_aside)
+
+
+def _complete_aside(coroutine: Any) -> Any:
+    """The caller may have a loop running in this thread."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
+def _evaluate(code: Any, namespace: dict[str, Any], complete: Callable[[Any], Any]) -> Any:
+    pending = eval(code, namespace)
+    if pending is not None:
+        complete(pending)
+    value = namespace.pop(dialect.MAIN)() if dialect.MAIN in namespace else namespace.pop(dialect.VALUE, None)
+    while iscoroutine(value):
+        value = complete(value)
+    return value
+
+
+def _complete(coroutine: Any) -> Any:
+    import asyncio
+
+    def tell_line(*_: object) -> None:
+        """A coroutine that waits is on no stack, so the dump that the host asked for does not have it."""
+        if channel.line and coroutine.cr_frame:
+            channel.line.sendall(f'Thread\n  File "{wire.PROGRAM}", line {coroutine.cr_frame.f_lineno} in\n'.encode())
+        os._exit(1)
+
+    assert channel.line
+    dump_on_signal(channel.line.fileno(), tell_line)
+    return asyncio.run(coroutine)
+
+
+def dump_on_signal(descriptor: int, then: Any = signal.SIG_DFL) -> None:
+    """On the host's signal, write each thread's stack to it, even from inside C code. The default then kills us."""
+    import faulthandler
+
+    faulthandler.unregister(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, then)
+    faulthandler.register(signal.SIGUSR1, descriptor, chain=True)
+
+
+async def _awaited(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """An SDK call gets a thread, so that awaited commands overlap. The program's own functions run as they are."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    if iscoroutinefunction(function) or not str(getattr(function, "__module__", "")).startswith("cortex_sdk."):
+        value = function(*arguments, **options)
+    else:
+        pool = ThreadPoolExecutor(1)
+        running = pool.submit(function, *arguments, **options)
+        pool.shutdown(wait=False)
+        value = await asyncio.wrap_future(running)
+    return await value if isawaitable(value) else value
+
+
+def _status(raised: BaseException) -> wire.Status:
+    while isinstance(raised, BaseExceptionGroup):
+        raised = raised.exceptions[0]
+    return "denied" if isinstance(raised, Denied) else "memory" if isinstance(raised, MemoryError) else "error"
+
+
+def _close_down(namespace: dict[str, Any]) -> None:
+    """What the interpreter would do on its way out, so that files left open are complete."""
+    atexit._run_exitfuncs()
+    if files.unflushed:
+        if threading.active_count() == 1:
+            for name in reversed(list(namespace)):
+                namespace[name] = None
+        files.flush_all()
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not sys.__stdout__ and stream is not sys.__stderr__ and not getattr(stream, "closed", True):
+            stream.flush()
+
+
+def _limit_memory(size: int) -> None:
+    """A soft limit gives a clean MemoryError on the right line. The host's watchdog is what enforces it."""
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (size if hard == resource.RLIM_INFINITY else min(size, hard), hard))
+
+
+def _grow_memory(extra: int) -> None:
+    if (soft := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        _limit_memory(soft + extra)
+
+
+def spare_thread_stacks() -> None:
+    """A thread's stack is address space that is hardly used, so it does not count against the limit."""
+    start = threading.Thread.start
+    most = 1
+
+    def start_thread(self: threading.Thread) -> None:
+        nonlocal most
+        while most <= threading.active_count():
+            most += 1
+            _grow_memory(_THREAD_STACK + (1 << 16))
+        start(self)
+
+    threading.stack_size(_THREAD_STACK)
+    threading.Thread.start = start_thread  # type: ignore[method-assign]

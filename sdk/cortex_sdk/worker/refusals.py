@@ -1,0 +1,101 @@
+"""What a worker cannot do fails with a pointer to `sh`, and not with the kernel's bare "not permitted"."""
+
+import _socket
+import importlib.machinery
+import os
+import socket
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NoReturn
+
+from cortex_prompts import say
+
+_PROCESS_CALLS = ("fork", "forkpty", "execv", "execve", "posix_spawn", "posix_spawnp")
+_OTHER_CALLS = ("mkfifo", "mknod", "chroot", "openpty")
+_LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo")
+# The standard library does without these where they are missing.
+_ABSENT = ("pidfd_open", "listxattr", "getxattr", "setxattr", "removexattr", "chflags", "lchflags", "lchmod")
+
+
+def refuse(what: str) -> NoReturn:
+    raise PermissionError(say("sdk.cannot", what=what))
+
+
+def stand_ins() -> dict[Any, Callable[..., Any]]:
+    return {
+        **{getattr(os, name): _refusing(say("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
+        **{getattr(os, name): _refusing(f"call os.{name}") for name in _OTHER_CALLS if hasattr(os, name)},
+        **dict.fromkeys((os.chown, os.lchown, os.fchown), _keep_owner),
+        **{getattr(_socket, name): _refusing(say("sdk.network")) for name in _LOOKUPS},
+    }
+
+
+def install() -> None:
+    for name in _ABSENT:
+        vars(os).pop(name, None)
+    wrap_descriptor = socket.socket.__init__
+
+    def make_socket(self: socket.socket, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None) -> None:
+        if fileno is None:
+            refuse(say("sdk.network"))
+        wrap_descriptor(self, family, type, proto, fileno)
+
+    socket.socket.__init__ = make_socket  # type: ignore[method-assign]
+    sys.meta_path.insert(0, OnImport())
+
+
+def is_in_memory(database: Any) -> bool:
+    name = os.fsdecode(database)
+    return name in (":memory:", "") or (name.startswith("file:") and (":memory:" in name or "mode=memory" in name))
+
+
+def _keep_owner(path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
+    """Unpacking an archive as root sets each owner, mostly to the one that the file has."""
+    found = os.stat(path) if isinstance(path, int) else os.lstat(path, dir_fd=dir_fd)
+    if uid not in (-1, found.st_uid) or gid not in (-1, found.st_gid):
+        refuse("change a file's owner")
+
+
+def _refusing(what: str) -> Callable[..., Any]:
+    return lambda *_, **__: refuse(what)
+
+
+def _adapt_sqlite(module: Any) -> None:
+    real_connect = module.connect
+
+    def connect(database: Any, *arguments: Any, **options: Any) -> Any:
+        if not is_in_memory(database):
+            refuse(say("sdk.sqlite"))
+        connection = real_connect(database, *arguments, **options)
+        connection.execute("PRAGMA temp_store = MEMORY")
+        # ATTACH and VACUUM INTO would open a file behind the gate's back.
+        connection.set_authorizer(
+            lambda action, name, *_: int(action == module.SQLITE_ATTACH and (name is None or not is_in_memory(name)))
+        )
+        return connection
+
+    module.connect = connect
+
+
+def _adapt_multiprocessing(module: Any) -> None:
+    module.SemLock.__init__ = _refusing(say("sdk.fork"))
+
+
+class OnImport:
+    """Adapts modules that are too heavy to load into every worker."""
+
+    adapters = (("sqlite3.dbapi2", _adapt_sqlite), ("multiprocessing.synchronize", _adapt_multiprocessing))
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        adapt = dict(self.adapters).get(name)
+        spec: Any = adapt and importlib.machinery.PathFinder.find_spec(name, path)
+        if adapt and spec:
+            load = spec.loader.exec_module
+
+            def load_and_adapt(module: ModuleType) -> None:
+                load(module)
+                adapt(module)
+
+            spec.loader.exec_module = load_and_adapt
+        return spec

@@ -1,0 +1,108 @@
+"""The process that forks workers. It has the modules loaded, has never seen a program, and ends with its host.
+
+The host sends process ids. Each asks for a new worker, and unless it is 0 names one that has been used up. A worker
+is handed over as its id, with its channel and the pipe of its output.
+"""
+
+import faulthandler
+import gc
+import io
+import marshal
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from cortex_sdk import channel, kernel, wire
+from cortex_sdk.worker import confinement, files, library, portable, program
+
+_ARENA_MAX = -8
+
+
+def main() -> None:
+    control, host = socket.socket(fileno=int(sys.argv[1])), os.getppid()
+    with open(0, "rb", closefd=False) as given:
+        channel.ROOT, environ, confined = marshal.load(given)
+    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+    faulthandler.enable(null)  # each worker puts its channel in this descriptor's place
+    program.dump_on_signal(null)
+    os.environb.clear()
+    os.environb.update(environ)
+    time.tzset()
+    kernel.prctl(kernel.SET_NAME, b"cortex-worker")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if hasattr(kernel.libc, "mallopt"):
+        kernel.libc.mallopt(_ARENA_MAX, 1)  # each further arena takes 64 MiB of the memory limit
+    confine = confinement.prepare() if confined else portable.restrict
+    fork, kill, reap = os.fork, os.kill, os.waitpid  # about to be replaced
+    workers: set[int] = set()
+    size = _own_size()
+    names = library.prepare(channel.ROOT)
+    program.spare_thread_stacks()
+    sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
+    sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
+    program.rehearse()
+    gc.collect()
+    gc.freeze()
+    try:
+        # A fork of the host may hold our socket open, so its end is not the only sign of the host's.
+        while os.getppid() == host:
+            if not select.select([control], [], [], 1)[0]:
+                continue
+            if not (message := control.recv(wire.PID.size, socket.MSG_WAITALL)):
+                break
+            (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
+            if (pid := fork()) == 0:
+                for descriptor in (control.detach(), theirs.detach(), output):
+                    os.close(descriptor)
+                os.dup2(ours.fileno(), null, inheritable=False)
+                _work(ours, printed, confine, names, size)
+            workers.add(pid)
+            socket.send_fds(control, [wire.PID.pack(pid)], [theirs.fileno(), output])
+            for descriptor in (ours.detach(), theirs.detach(), output, printed):
+                os.close(descriptor)
+            if (used := wire.PID.unpack(message)[0]) in workers:
+                workers.remove(used)
+                reap(used, 0)  # only now may its id go to another process
+    except ConnectionError:
+        pass
+    finally:
+        for pid in workers:
+            kill(pid, signal.SIGKILL)
+        for pid in workers:
+            reap(pid, 0)
+    os._exit(0)
+
+
+def _work(line: socket.socket, printed: int, confine: Callable[[], None], names: dict[str, Any], size: int) -> NoReturn:
+    try:
+        channel.line = line
+        os.dup2(printed, 1)
+        os.dup2(printed, 2)
+        os.close(printed)
+        kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
+        confine()
+        source, inputs, channel.limits, files.check_content = channel.receive()[1]
+        program.run(names, source, inputs, size + int(channel.limits["memory_mb"] * (1 << 20)))
+    except BaseException as error:
+        line.sendall(f"Fatal Python error: {error!r}\n".encode())
+    finally:
+        os._exit(0)
+
+
+def _own_size() -> int:
+    if sys.platform != "linux":
+        return 0
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[0]) * resource.getpagesize()
+
+
+def _unbuffered(descriptor: int) -> io.TextIOWrapper:
+    raw = files.open(descriptor, "wb", buffering=0, closefd=False)
+    files.unflushed.discard(raw)
+    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)

@@ -1,0 +1,165 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from cortex import Session
+from support import eventually, value
+
+DETACH = "setsid env -i /bin/bash -c 'echo $$ > pid; exec sleep 600' >/dev/null 2>&1 & until [ -s pid ]; do :; done"
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def written_pid(root):
+    return int(eventually(lambda: (root / "pid").exists() and (root / "pid").read_text()))
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    [
+        "while True: pass",
+        "re.match('(a+)+$', 'a' * 99 + 'b')",
+        "import time; time.sleep(600)",
+        "sh('sleep 600')",
+        "import subprocess; subprocess.run(['sleep', '600'])",
+        "import asyncio; await asyncio.sleep(600)",
+        "while True: read('a.txt')",
+    ],
+)
+def test_a_timeout_keeps_the_line_the_output_and_the_changes(session, stuck):
+    result = session.run(f"print('so far', end='')\nwrite('a.txt', 'x')\n{stuck}", timeout=1.5)
+    assert (result.status, result.output, result.changed) == ("timeout", "so far", ["a.txt"])
+    assert f"line 3: {stuck}" in result.error and "a.txt" in result.text
+    assert value(session, "1") == 1
+
+
+def test_a_program_cannot_put_off_its_timeout(session):
+    code = "import signal\nsignal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\nwhile True: pass"
+    assert session.run(code, timeout=0.3).status == "timeout"
+
+
+def test_a_call_with_its_own_timeout_is_off_the_clock(session):
+    assert value(session, "sh('sleep 2', timeout=60).ok", timeout=1.5)
+    assert value(session, "import subprocess; subprocess.run(['sleep', '2'], timeout=60).returncode", timeout=1.5) == 0
+    code = "r = sh('echo early; sleep 600', timeout=1); r.timed_out, r.ok, r.stdout"
+    assert value(session, code) == [True, False, "early\n"]
+
+
+def test_memory(root, monkeypatch):
+    monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "100")
+    monkeypatch.setenv("CORTEX_LIMITS_COMMAND_MEMORY_MB", "100")
+    with Session(root) as session:
+        for grow in ["while True: a.append(bytes(10**6) + b'x')", "while True: a.append([len(a)])", "'x' * 10**10"]:
+            result = session.run(f"a = []; print('so far')\n{grow}")
+            assert (result.status, result.output) == ("memory", "so far\n"), result.text
+            assert "line 2" in result.error and "limits.memory_mb" in result.error
+        lifted = "import resource, time\nresource.setrlimit(resource.RLIMIT_AS, (-1, -1))\na = b'x' * 4 * 10**8\n"
+        assert session.run(lifted + "time.sleep(60)").status == "memory"
+        threads = "from concurrent.futures import ThreadPoolExecutor as P; import time\n"
+        assert value(session, threads + "len(list(P(64).map(time.sleep, [0.2] * 64)))") == 64
+        hog = [sys.executable, "-c", "import time; a = b'x' * 3 * 10**8; time.sleep(60)"]
+        ok, stderr = value(session, f"r = sh({hog}); r.ok, r.stderr")
+        assert not ok and "limits.command_memory_mb" in stderr
+
+
+def test_a_crash_leaves_the_session_and_its_state(session):
+    session.run("state.n = 1")
+    for code in ["os._exit(0)", "os.kill(os.getpid(), 9)", "os.abort()", "import ctypes; ctypes.string_at(0)"]:
+        result = session.run(f"state.n = 2; print('so far')\n{code}")
+        assert (result.status, result.output) == ("crashed", "so far\n")
+        assert value(session, "state.n") == 1
+    assert "Segmentation fault" in result.error and "line 2" in result.error
+    assert "RecursionError" in session.run("def f(): f()\nf()").error
+
+
+def test_a_session_outlives_all_of_its_processes(root):
+    before = set(psutil.Process().children(recursive=True))
+    with Session(root) as session:
+        value(session, "sh('true').ok")
+        for process in set(psutil.Process().children(recursive=True)) - before:
+            if not is_gone(process.pid):
+                process.kill()
+                eventually(lambda: is_gone(process.pid))  # noqa: B023
+        assert value(session, "sh('echo back').stdout") == "back\n"
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_rubbish_on_the_channel_ends_only_that_turn(session):
+    generator = random.Random(1)
+    for _ in range(20):
+        head = generator.randbytes(generator.randrange(1, 40))
+        frame = (1).to_bytes(4, "little") + len(head).to_bytes(4, "little") + bytes(4) + head
+        data = generator.choice([frame, b"\xff" * 12])
+        code = f"from cortex_sdk import channel\nchannel.line.sendall({data!r})\nos._exit(0)"
+        assert session.run(code).status == "crashed"
+    assert value(session, "1") == 1
+
+
+def test_a_program_that_never_reads_its_replies_still_times_out(session, root):
+    (root / "big").write_bytes(bytes(1 << 20))
+    code = "from cortex_sdk import channel, wire\nwhile True: channel.tell(wire.Read(channel.absolute('big')))"
+    assert session.run(code, timeout=1).status == "timeout"
+
+
+@pytest.mark.parametrize("then", ["", "1 / 0", "os._exit(1)", "sh('sleep 600')"])
+def test_no_process_outlives_its_turn(session, root, then):
+    session.run(f"sh({DETACH!r}, timeout=60)\n{then}", timeout=1)
+    assert is_gone(written_pid(root))
+
+
+def test_cancelling(session, root):
+    threading.Thread(target=lambda: (written_pid(root), session.cancel())).start()
+    assert session.run(f"sh({DETACH + '; sleep 600'!r})").status == "cancelled"
+    assert is_gone(written_pid(root))
+    session.cancel()  # with no turn running, it does not touch the next one
+    assert value(session, "1") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_nothing_outlives_a_killed_host(root, number):
+    program = f"sh({DETACH!r})\nwhile True: pass"
+    code = f"import cortex; cortex.Session({str(root)!r}).run({program!r})"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as host:
+        pids = [written_pid(root), *(child.pid for child in psutil.Process(host.pid).children(recursive=True))]
+        host.send_signal(number)
+    eventually(lambda: all(map(is_gone, pids)))
+
+
+def test_commands_cannot_hang_a_turn_by_accident(session):
+    assert value(session, "sh('cat; read x; echo done').stdout") == "done\n"
+    assert value(session, "sh('sleep 600 & echo started').stdout") == "started\n"
+    assert value(session, "import subprocess; subprocess.getoutput('sleep 600 & echo started')") == "started"
+    assert value(session, "sh('true', input='x' * 10**7).ok")
+    assert "EOFError" in session.run("input()").error
+    assert "pipes" in session.run("sh('mkfifo pipe'); read('pipe')").error
+
+
+def test_turns_leak_nothing(session):
+    code = "write('a', 'x'); open('a').read(); sh('true'); os.system('true'); grep('x'); state.n = 1"
+    value(session, code)
+    before = len(os.listdir("/dev/fd"))
+    for _ in range(15):
+        value(session, code)
+    assert len(os.listdir("/dev/fd")) <= before + 4
+
+
+def test_what_a_killed_keeper_was_holding_ends_with_the_turn(session, root):
+    def kill_keeper():
+        eventually((root / "ran").exists)
+        psutil.Process(written_pid(root)).parent().kill()
+        (root / "go").touch()
+
+    threading.Thread(target=kill_keeper).start()
+    value(session, f"sh({DETACH!r}); write('ran', '')\nwhile not exists('go'): pass")
+    assert is_gone(written_pid(root))
