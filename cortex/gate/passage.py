@@ -1,0 +1,210 @@
+"""One turn's gate."""
+
+import contextlib
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from cortex.coach.trail import Trail
+from cortex.config.zones import inside
+from cortex.gate import boundary, wording
+from cortex.gate.approval import Approvals, fingerprint
+from cortex.gate.guard import Guard
+from cortex.history.tracker import Tracker
+from cortex.model import PASS, STRICTNESS, Operation, Verdict
+from cortex.result import Request
+from cortex.sandbox.clock import Clock
+from cortex.sandbox.conversation import leave_the_loop
+from cortex.store.journal import Entry, Journal
+from cortex_prompts import say
+from cortex_sdk.errors import Denied
+
+_MAX_UNSAVED = 1000
+_KEPT_OUTPUT = 8192
+
+
+class Started:
+    """A command that has passed the gate. `end` must follow its exit."""
+
+    def __init__(self, op: Operation, entry: Entry, guard: Guard, tracker: Tracker) -> None:
+        self.op, self.entry = op, entry
+        self._endings: list[Callable[[], None]] = []
+        if not guard.policy.only_reads(op):
+            tracker.before_command()
+            guard.before_command()
+            self._endings = [guard.after_command, tracker.after_command]
+
+    def end(self) -> None:
+        while self._endings:
+            self._endings.pop()()
+
+    def detach(self) -> Callable[[], None]:
+        """For a job, which counts as running for the rest of the turn. Returns what must follow its exit."""
+        del self._endings[1:]
+        return self.end
+
+
+class Gate:
+    def __init__(
+        self,
+        guard: Guard,
+        approvals: Approvals,
+        journal: Journal,
+        tracker: Tracker,
+        turn: int,
+        clock: Clock,
+        env: Mapping[str, str],
+    ) -> None:
+        self.on_files = guard.on_files
+        self._tracker = tracker
+        self.notes: dict[str, None] = {}
+        self.refusals: dict[str, None] = {}
+        self.activity = ""
+        self.trail = Trail()
+        self._guard, self._approvals, self._journal, self._turn, self._clock = guard, approvals, journal, turn, clock
+        self._usual_env = env
+        self._unsaved: list[Entry] = []
+        self._lock = threading.Lock()
+
+    def admit(self, op: Operation, *, quietly: bool = False) -> Operation:
+        """The operation to perform, which a reflex may have changed. Raises Denied.
+
+        `quietly` keeps a plain pass out of the journal, for a read that is only part of a change.
+        """
+        self.trail.reads.append(op)
+        return op if quietly and self.verdict(op)[1] is PASS else self._admit(op)[0]
+
+    @contextlib.contextmanager
+    def passing(self, op: Operation) -> Iterator[tuple[Operation, Entry]]:
+        """Admit an operation, to be performed in the block. It is in the journal before it starts."""
+        op, entry = self._admit(op)
+        self.save()
+        try:
+            if op.paths:
+                self._tracker.before_change(op)
+            yield op, entry
+        except Exception as error:
+            entry.outcome = f"failed: {getattr(error, 'strerror', None) or type(error).__name__}"
+            self.record(entry)
+            raise
+        if op.paths:
+            if op.kind != "mkdir" and inside(op.paths[-1], self._guard.root):
+                self.trail.changed(op)
+            self._react(op, "", 0)
+
+    @contextlib.contextmanager
+    def starting(self, op: Operation) -> Iterator[Started]:
+        """Admit a command, to be started in the block, once the workspace has a checkpoint."""
+        with self.passing(op) as (op, entry):
+            with self._clock.paused():  # a project's first checkpoint copies the tree
+                started = Started(op, entry, self._guard, self._tracker)
+            try:
+                yield started
+            except BaseException:
+                started.end()
+                raise
+
+    def conclude(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
+        """Record how a command or an outside tool ended, and let the project's reflexes and the monitor see that."""
+        self.trail.ran(op.tool or "Bash", op.command or entry.target, output, exit_code)
+        entry.exit_code, entry.output = exit_code, self._guard.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
+        self.record(entry)
+        self._react(op, entry.output, exit_code)
+
+    def verdict(self, op: Operation) -> tuple[Verdict, Verdict]:
+        """The one to act on, and the one to record: in `observe` they differ."""
+        mode, zones = self._guard.settings.mode, self._guard.zones
+        judged = PASS if mode == "off" else self._guard.judge(op)
+        verdict = judged if mode == "enforce" else PASS
+        final = verdict.operation or op
+        if verdict.action != "deny" and (limit := boundary.check(final, zones)) is not PASS:
+            return limit, limit
+        if op.unconfined and STRICTNESS[verdict.action] < STRICTNESS["ask"]:
+            reason, safer = say("gate.unconfined"), say("gate.unconfined_safer")
+            verdict = judged = Verdict("ask", ("unconfined",), reason, safer, operation=verdict.operation)
+        return verdict, judged
+
+    def record(self, entry: Entry) -> None:
+        with self._lock:
+            self._unsaved.append(entry)
+        if len(self._unsaved) >= _MAX_UNSAVED:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved:
+            with self._journal.transaction(), self._lock:  # in this order, since a caller may be in a transaction
+                self._journal.record(self._turn, self._unsaved)
+                self._unsaved = []
+
+    def _react(self, op: Operation, output: str, exit_code: int | None) -> None:
+        if self._guard.settings.mode != "off" and not self._clock.is_over:
+            notes = self._guard.after_operation(op, output, exit_code)
+            if self._guard.settings.mode == "enforce":
+                self.notes.update(dict.fromkeys(notes))
+
+    def _admit(self, op: Operation) -> tuple[Operation, Entry]:
+        if self._clock.is_over:
+            raise InterruptedError("the turn has ended")
+        verdict, judged = self.verdict(op)
+        if verdict.action == "ask":
+            leave_the_loop()
+        op = verdict.operation or op
+        target = wording.target(op, self._guard.zones)[: wording.MAX_TARGET]
+        entry = Entry(time.time(), op.kind, self._guard.mask(target))
+        self.activity = f"{op.kind} {entry.target[:100]}"
+        try:
+            if judged is not PASS:
+                entry.action, entry.rules = judged.action, ",".join(judged.rules)
+                entry.reason = self._guard.mask(judged.reason)
+                entry.outcome = "observed" if verdict is PASS else "refused"
+                op = self._act_on(verdict, op, entry)
+        finally:
+            self.record(entry)
+        return op, entry
+
+    def _act_on(self, verdict: Verdict, op: Operation, entry: Entry) -> Operation:
+        if verdict.action == "deny":
+            self._refuse("gate.denied", op, verdict)
+        if verdict.action == "ask":
+            op = self._ask(op, verdict)
+            entry.outcome = "approved"
+        elif verdict.action == "modify":
+            entry.outcome = "modified"
+            now = f" Now: {entry.target[:200]}" if op.kind == "shell" else ""
+            self.notes[say("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now)] = None
+        return op
+
+    def _ask(self, op: Operation, verdict: Verdict) -> Operation:
+        description = self._described(op)
+        mark = fingerprint(op, description)
+        unconfined = op.unconfined or (op.kind == "shell" and self._guard.policy.leaves_confinement(op))
+        mask = self._guard.mask
+        details = (mask(verdict.reason), verdict.safer, mask(op.command), list(op.paths), unconfined, self._turn)
+        request = Request(op.kind, mask(description), verdict.rules[0], *details)
+        self.activity = f"waiting for approval to {request.description[:100]}"
+        with self._clock.paused():
+            try:
+                answer = self._approvals.answer(request, verdict.rules, mark, lambda: self._clock.is_over)
+            except Exception as error:
+                self._refuse("gate.denied", op, replace(verdict, safer=f"Asking for approval failed: {error!r}"))
+        if answer != "yes":  # a client without a person at it may decline by itself, so a no gets an id too
+            offered = request.description + (", outside the confinement" if unconfined else "")
+            section = "gate.declined" if answer == "no" else "gate.unanswered"
+            self._refuse(section, op, verdict, id=self._approvals.permits.offer(mark, offered))
+        return replace(op, unconfined=unconfined)
+
+    def _described(self, op: Operation) -> str:
+        """A variable or the input can change what a command does, so whoever approves it sees those too."""
+        changed = [(name, value) for name, value in (op.env or {}).items() if self._usual_env.get(name) != value]
+        variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(changed))
+        text = wording.describe(op, self._guard.zones) + (f" with {variables}" if variables else "")
+        return text + (f" with the input {op.stdin[:2000].decode('utf-8', 'replace')!r}" if op.stdin else "")
+
+    def _refuse(self, section: str, op: Operation, verdict: Verdict, **more: str) -> NoReturn:
+        message = self._guard.mask(wording.refusal(section, op, verdict, self._guard.zones, **more))
+        self.refusals[message] = None
+        raise Denied(message, verdict.rules[0], verdict.reason)

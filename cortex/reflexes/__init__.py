@@ -1,0 +1,1 @@
+"""Operation in, verdict out. Nothing here runs or changes anything."""

@@ -1,0 +1,146 @@
+"""Judge one access to one path. File operations and the files that commands touch both end up here."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from cortex.config.zones import Zone, Zones, inside, inside_any
+from cortex.reflexes.rule import Rule
+from cortex.reflexes.rules import files as rules
+from cortex.reflexes.secrets import is_secret, is_secret_folder
+
+_STREAMS = (
+    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/std", "/dev/tty", "/dev/pts/"),
+    *("/dev/fd/", "/dev/tcp/", "/dev/udp/", "/proc/self/fd/"),
+)
+_POLICY = ("cortex.toml", "reflexkit.json", ".opencode/reflexkit.json", ".reflex")
+_HARNESS = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json"),
+    *(".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json", ".github/hooks"),
+    *(".github/copilot/settings.json", ".github/copilot/settings.local.json", ".github/mcp.json"),
+    *(".cursor/hooks.json", ".cursor/mcp.json", ".windsurf/hooks.json", ".devin/hooks.json"),
+    *("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"),
+    *(".opencode/plugin", ".opencode/plugins"),
+    *(".opencode/tool", ".opencode/tools"),  # these run inside OpenCode, and can replace its own tools
+    *(".codex/.env", ".gemini/.env"),  # these set the variables that hooks get
+)
+_HARNESS_IN_HOME = (
+    *(".claude.json", ".copilot/hooks", ".copilot/config.json", ".copilot/settings.json", ".copilot/mcp-config.json"),
+    *(".config/opencode", ".codeium/windsurf/hooks.json", ".codeium/windsurf/mcp_config.json", ".config/devin"),
+    *(name for name in _HARNESS if name.startswith((".claude", ".codex", ".gemini", ".cursor"))),
+)
+GUARDED = {**dict.fromkeys(_POLICY, rules.WRITE_POLICY), **dict.fromkeys(_HARNESS, rules.WRITE_HARNESS)}
+_GUARDED_STARTS = (".", "cortex.toml", "reflexkit.json", "opencode.json")
+_SAMPLE_FOLDERS = frozenset(
+    ("test", "tests", "fixtures", "testdata", "docs", "examples", "template", "templates", "node_modules", "vendor")
+)
+_GIT_CONTROL = ("hooks", "config", "config.worktree", "commondir")
+_GIT_HISTORY = ("", "objects", "objects/pack", "refs", "refs/heads", "logs", "HEAD", "packed-refs")
+
+
+def is_stream(path: str) -> bool:
+    return path.startswith(_STREAMS)
+
+
+class PathJudge:
+    """`path` is real and absolute; `spelled` is the same path before links and `..` were resolved."""
+
+    def __init__(self, zones: Zones, scope: tuple[str, ...] = ()) -> None:
+        self.zones = zones
+        self._scope = scope
+        self._below_root = zones.root.rstrip("/") + "/"
+        self._hidden_in_home = zones.home.rstrip("/") + "/."
+        self._git = tuple(dict.fromkeys((self._below_root + ".git", *zones.git)))
+        # Where these lie in temp themselves, their neighbours are somebody's files and no scratch space.
+        self._not_scratch = tuple(f + "/" for f in (zones.root, zones.home) if inside_any(f, zones.temp))
+
+    def zone(self, path: str, spelled: str) -> Zone:
+        zone = self.zones.of(path)
+        return "outside" if zone == "temp" and spelled != path and spelled.startswith(self._not_scratch) else zone
+
+    def reading(self, path: str, spelled: str, *, whole_folder: bool = False) -> Iterator[Rule]:
+        if is_secret(path) or (spelled != path and is_secret(spelled)):
+            # A virtual environment is often called `.env`.
+            if not os.path.isdir(path) or is_secret_folder(path):
+                yield rules.READ_SECRET
+        elif whole_folder and is_secret_folder(path):
+            yield rules.READ_SECRET
+
+    def may_be_copied(self, path: str) -> bool:
+        """Whether a secret may move to another secret name. The credentials in the home folder stay where they are."""
+        return inside(path, self.zones.root) or not path.startswith((self.zones.home + "/.", "/etc/", "/proc/"))
+
+    def writing(self, path: str, spelled: str, *, tree: bool = False, is_folder: bool = False) -> Iterator[Rule]:
+        """`tree` means that what lies below the path is replaced or removed too."""
+        zone = self.zone(path, spelled)
+        if zone == "workspace":
+            # Only a copy of a whole tree can be "written" to a folder's name.
+            whole = tree or not is_folder
+            if guard := self._guard(path, whole) or (spelled != path and self._guard(os.path.normpath(spelled), whole)):
+                yield guard
+            if self._scope and not is_folder and not self._in_scope(path):
+                yield rules.WRITE_OUT_OF_SCOPE
+        elif zone == "cortex" or (tree and any(inside(folder, path) for folder in self.zones.data)):
+            if zone == "outside":
+                yield rules.WRITE_OUTSIDE
+            yield rules.WRITE_CORTEX
+        elif zone == "outside" and not is_stream(spelled) and not is_stream(path):
+            yield rules.WRITE_DEVICE if path.startswith("/dev/") else rules.WRITE_OUTSIDE
+        # These stay guarded where the user has made the home folder writable.
+        if path.startswith(self._hidden_in_home):
+            name = path[len(self._hidden_in_home) - 1 :]
+            if any(inside(name, held) or (tree and inside(held, name)) for held in _HARNESS_IN_HOME):
+                yield rules.WRITE_HARNESS
+
+    def deleting(self, path: str, spelled: str, *, recursive: bool) -> Iterator[Rule]:
+        zones = self.zones
+        if path == zones.root or any(inside(path, git) and path[len(git) + 1 :] in _GIT_HISTORY for git in self._git):
+            yield rules.DELETE_REPOSITORY
+        elif recursive and (zone := self.zone(path, spelled)) != "workspace":
+            holds_more = any(inside(folder, path) for folder in (zones.root, zones.home, *zones.temp, *zones.granted))
+            if zone == "outside" or holds_more:
+                yield rules.DELETE_OUTSIDE
+        yield from self.writing(path, spelled, tree=True)
+
+    def changing_mode(self, path: str, spelled: str, *, recursive: bool) -> Iterator[Rule]:
+        if recursive and self.zone(path, spelled) == "outside":
+            yield rules.PERMISSIONS_OUTSIDE
+        elif recursive:
+            yield from self.guards_of(path)
+        yield from self.writing(path, spelled, is_folder=recursive)
+
+    def guards_of(self, folder: str) -> Iterator[Rule]:
+        """What objects to a change of all that a folder of the workspace holds."""
+        if inside(folder, self.zones.root) and (guard := self._guard(folder, tree=True)):
+            yield guard
+
+    def _guard(self, path: str, tree: bool) -> Rule | None:
+        for git in self._git:
+            if inside(path, git):
+                parts = path[len(git) + 1 :].split("/")
+                is_nested = parts[0] in ("modules", "worktrees") and any(part in _GIT_CONTROL for part in parts[2:])
+                return rules.WRITE_GIT_CONTROL if path == git or parts[0] in _GIT_CONTROL or is_nested else None
+        relative = path.removeprefix(self._below_root).lower()
+        if relative.startswith(_GUARDED_STARTS):
+            for name, rule in GUARDED.items():
+                if inside(relative, name) or (tree and inside(name, relative) and self._holds(relative, name)):
+                    return rule
+        # A harness that was started in a subfolder reads that folder's settings.
+        above, _, below = relative.partition("/.")
+        is_nested = bool(below and above) and any(inside(f".{below}", name) for name in _HARNESS)
+        return rules.WRITE_HARNESS if is_nested and _SAMPLE_FOLDERS.isdisjoint(above.split("/")) else None
+
+    def _holds(self, folder: str, name: str) -> bool:
+        return not folder.startswith(".github") or os.path.lexists(self._below_root + name)
+
+    def _in_scope(self, path: str) -> bool:
+        if inside_any(path, self._git):
+            return True
+        relative = self.zones.short(path)
+        return self._scope_matches(relative) or (os.path.isdir(path) and self._scope_matches(relative + "/"))
+
+    @cached_property
+    def _scope_matches(self) -> Callable[[str], bool]:
+        from pathspec import GitIgnoreSpec
+
+        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in self._scope).match_file

@@ -1,0 +1,203 @@
+"""Find the reflexes among a project's policy files. Nothing is run, and nothing is read from disk."""
+
+import contextlib
+import hashlib
+import json
+import os
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from cortex.config.policy_files import CONFIG, FOLDER, Files, module_path
+from cortex_prompts import say
+
+Event = Literal["onToolCall", "onToolResult"]
+Shape = TypeVar("Shape")
+
+EVENTS: tuple[Event, ...] = ("onToolCall", "onToolResult")
+MANIFEST = "reflex.json"
+MODULE_ENDINGS = (".mjs", ".js", ".cjs", ".ts", ".mts")
+
+
+class Capabilities(Struct, frozen=True, forbid_unknown_fields=True):
+    network: bool = False
+    writes: tuple[str, ...] = ()  # folders of the project
+    # agentreflex's descriptions, which grant nothing.
+    decisions: tuple[str, ...] = ()
+    reactions: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+
+    @property
+    def needing_trust(self) -> list[str]:
+        return ["network"] * self.network + [f"writes {folder}" for folder in self.writes]
+
+
+class Manifest(Struct, frozen=True):
+    entry: str
+    name: str = ""
+    description: str = ""
+    events: tuple[Event, ...] = EVENTS
+    tools: tuple[str, ...] = ()
+    capabilities: Capabilities = Capabilities()
+    files: tuple[str, ...] = ()  # what a download needs besides the entry
+
+
+class Reflex(Struct, frozen=True):
+    name: str
+    path: str  # its file or folder, relative to the project
+    entry: str  # the file that runs
+    description: str = ""
+    events: tuple[Event, ...] = EVENTS
+    tools: tuple[str, ...] = ()  # empty means all
+    capabilities: Capabilities = Capabilities()
+    options: dict[str, Any] = {}
+
+    def owns(self, name: str) -> bool:
+        return name == self.path or name.startswith(f"{self.path}/")
+
+
+class _Listing(Struct, frozen=True):
+    source: str
+    options: dict[str, Any] = msgspec.field(name="with", default_factory=dict)
+    capabilities: Capabilities | None = None
+
+
+class _Config(Struct, frozen=True):
+    reflexes: list[Any] = []
+
+
+class Found:
+    def __init__(self, files: Files) -> None:
+        self.reflexes: list[Reflex] = []
+        self.problems: list[str] = []
+        self._files = files
+        if CONFIG in files:
+            self._read_config()
+        listed = {path for reflex in self.reflexes for path in (reflex.path, reflex.entry)}
+        for name in sorted(files):
+            parts = name.split("/")
+            path = "/".join(parts[:2])
+            if parts[0] != FOLDER or len(parts) < 2 or parts[1][0] == "_" or path in listed:
+                continue
+            if parts[2:] == [MANIFEST] or (len(parts) == 2 and name.endswith(".py")):
+                self._add(path, _Listing(path))
+
+    def fingerprint(self, reflex: Reflex) -> str:
+        """What trust is given to: the reflex, and the loose files that it may import."""
+        others = [other for other in self.reflexes if other.path != reflex.path]
+        files = {
+            name: file
+            for name, file in self._files.items()
+            if reflex.owns(name)
+            or (
+                name.startswith(f"{FOLDER}/")
+                and name not in (CONFIG, f"{FOLDER}/abide.yaml")
+                and not any(other.owns(name) for other in others)
+            )
+        }
+        listings = [other for other in self.reflexes if other.path == reflex.path]
+        return hashlib.sha256(msgspec.msgpack.encode((repr(listings), files), order="sorted")).hexdigest()
+
+    def unlisted(self) -> list[str]:
+        """Loose modules with a handler, which `config.json` does not list and no other module names."""
+        modules = {name: file.content for name, file in self._files.items() if name.endswith(MODULE_ENDINGS)}
+        return [
+            name
+            for name, source in sorted(modules.items())
+            if os.path.dirname(name) == FOLDER
+            and any(event.encode() in source for event in EVENTS)
+            and not any(reflex.owns(name) for reflex in self.reflexes)
+            and not any(os.fsencode(name.removeprefix(FOLDER)) in modules[other] for other in modules if other != name)
+        ]
+
+    def _read_config(self) -> None:
+        try:
+            entries = parse(self._files[CONFIG].content, _Config).reflexes
+        except ValueError as error:
+            self._skip(CONFIG, error)
+            return
+        for number, entry in enumerate(entries, 1):
+            try:
+                listing = msgspec.convert({"source": entry} if isinstance(entry, str) else entry, _Listing)
+            except msgspec.ValidationError as error:
+                self._skip(f"{CONFIG}#{number}", error)
+                continue
+            if path := module_path(listing.source):
+                self._add(self._folder_run_by(path) or path, listing)
+            else:
+                self._skip(listing.source, say("project.outside"))
+
+    def _folder_run_by(self, entry: str) -> str:
+        """A listed file that is a folder's entry stands for the folder, which would otherwise run twice."""
+        folder = "/".join(entry.split("/")[:2])
+        with contextlib.suppress(KeyError, ValueError):
+            manifest = parse(self._files[f"{folder}/{MANIFEST}"].content, Manifest)
+            return folder if os.path.normpath(f"{folder}/{manifest.entry}") == entry else ""
+        return ""
+
+    def _add(self, path: str, listing: _Listing) -> None:
+        try:
+            reflex = describe(path, self._files)
+            capabilities = listing.capabilities or reflex.capabilities
+            if any(not folder.isprintable() or not is_relative(folder) for folder in capabilities.writes):
+                raise ValueError(say("project.writes_outside"))
+        except ValueError as error:
+            self._skip(path, error)
+        else:
+            self.reflexes.append(msgspec.structs.replace(reflex, options=listing.options, capabilities=capabilities))
+
+    def _skip(self, path: str, why: object) -> None:
+        self.problems.append(say("project.skipped", path=path, why=str(why).replace("`", "")))
+
+
+def describe(path: str, files: Files) -> Reflex:
+    """The reflex in a file or folder. Raises ValueError."""
+    name = os.path.basename(path)
+    if file := files.get(f"{path}/{MANIFEST}"):
+        try:
+            given = parse(file.content, Manifest)
+        except ValueError as error:
+            raise ValueError(f"{MANIFEST}: {error}") from None
+        entry = os.path.normpath(f"{path}/{given.entry}")
+        if entry not in files or not is_relative(given.entry):
+            raise ValueError(say("project.no_entry", entry=given.entry))
+        return Reflex(given.name or name, path, entry, given.description, given.events, given.tools, given.capabilities)
+    if path not in files:
+        raise ValueError(say("project.missing"))
+    name = os.path.splitext(name)[0]
+    return _python_file(name, path, files[path].content) if path.endswith(".py") else Reflex(name, path, path)
+
+
+def parse(content: bytes, shape: type[Shape]) -> Shape:
+    """Raises ValueError. `json` takes a BOM and UTF-16, and its errors have line numbers."""
+    try:
+        return msgspec.convert(json.loads(content), shape)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def is_relative(path: str) -> bool:
+    """Whether a path stays below the folder that it starts from."""
+    return os.path.normpath(path).partition("/")[0] not in ("", "..", "~")
+
+
+def _python_file(name: str, path: str, source: bytes) -> Reflex:
+    import ast
+
+    capabilities = Capabilities()
+    try:
+        tree = ast.parse(source, os.path.basename(path))
+        for node in tree.body:
+            match node:
+                case (
+                    ast.Assign(targets=[ast.Name("CAPABILITIES")], value=value)
+                    | ast.AnnAssign(target=ast.Name("CAPABILITIES"), value=ast.expr() as value)
+                ):
+                    try:
+                        capabilities = msgspec.convert(ast.literal_eval(value), Capabilities)
+                    except (ValueError, TypeError, msgspec.ValidationError) as error:
+                        raise ValueError(say("project.bad_capabilities", why=str(error).partition(": <")[0])) from None
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"{type(error).__name__}: {error}") from None
+    return Reflex(name, path, path, (ast.get_docstring(tree) or "").partition("\n")[0], capabilities=capabilities)

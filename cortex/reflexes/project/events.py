@@ -1,0 +1,87 @@
+"""An operation as the events that a reflex sees, and a reflex's `args` as a changed operation.
+
+The names are agentreflex's, which knows a change to a file only as `Write` or `Edit`. So a deletion or a move is a
+`Write` too, and a reflex that protects a file protects it from those.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from cortex.model import Operation
+from cortex_prompts import say
+
+# Gives an operation on files new paths, as they are spelled.
+Relocate = Callable[[Operation, list[str]], Operation]
+
+_TOOLS = {"shell": "Bash", "read": "Read", "search": "Grep", "mkdir": "Mkdir"}
+_MAX_TEXT = 4 << 20
+
+
+class View(NamedTuple):
+    """A part of an operation that one tool call could do."""
+
+    tool: str
+    places: range  # in the operation's paths
+
+
+def views(op: Operation, *, each_path: bool) -> list[View]:
+    if op.kind in ("copy", "link") and len(op.paths) == 2:
+        return [View("Read", range(1)), View("Write", range(1, 2))]
+    tool = op.tool if op.kind == "tool" else _TOOLS.get(op.kind, "Write" if op.replaced is None else "Edit")
+    if len(op.paths) > 1 and op.kind not in ("shell", "tool") and (each_path or op.kind == "move"):
+        return [View(tool, range(at, at + 1)) for at in range(len(op.paths))]
+    return [View(tool, range(len(op.paths)))]
+
+
+def context(op: Operation, view: View, root: str) -> dict[str, Any]:
+    paths = op.paths[view.places.start : view.places.stop]
+    return {
+        "agent": op.agent,
+        "tool": view.tool,
+        "command": op.command,
+        "paths": paths,
+        "cwd": op.cwd or root,
+        "raw": {"operation": op.kind, "tool_name": view.tool, "tool_input": _input(op, paths)},
+    }
+
+
+def modified(op: Operation, view: View, args: Mapping[str, Any], relocate: Relocate) -> Operation:
+    """Raises ValueError for a change that cannot be made."""
+    if op.kind == "tool":
+        return replace(op, arguments={**(op.arguments or {}), **args})
+    given = _input(op, op.paths[view.places.start : view.places.stop])
+    if given.keys().isdisjoint(args) or (op.content is None and "content" in args):
+        raise ValueError(say("project.bad_args", names=", ".join(given)))
+    for name, value in args.items():
+        if name not in given or value == given[name]:
+            continue
+        is_name = name in ("command", "file_path")
+        if not isinstance(value, str) or (is_name and (not value.strip() or "\0" in value)):
+            raise ValueError(say("project.bad_args", names=", ".join(given)))
+        if name == "command":
+            op = replace(op, command=value)
+        elif name == "file_path":
+            spelled = list(op.spelled or op.paths)
+            spelled[view.places.start] = value
+            op = relocate(op, spelled)
+        elif name == "old_string":
+            op = replace(op, replaced=value.encode("utf-8", "surrogateescape"))
+        else:
+            op = replace(op, content=value.encode("utf-8", "surrogateescape"))
+    return op
+
+
+def _input(op: Operation, paths: tuple[str, ...]) -> dict[str, object]:
+    if op.kind == "shell":
+        return {"command": op.command}
+    if op.kind == "tool":
+        return dict(op.arguments or {})
+    given: dict[str, object] = {"file_path": paths[0]} if paths else {}
+    if op.replaced is not None or op.content is not None:
+        texts = {"old_string": op.replaced, "content" if op.replaced is None else "new_string": op.content}
+        for name, text in texts.items():
+            if text is not None and len(text) <= _MAX_TEXT:
+                given[name] = text.decode("utf-8", "surrogateescape")
+    return given

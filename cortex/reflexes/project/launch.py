@@ -1,0 +1,61 @@
+"""How a reflex is started: its command, its variables and its confinement."""
+
+import os
+import re
+import shutil
+import sys
+from typing import NamedTuple
+
+from cortex.config.policy_files import File
+from cortex.config.zones import Zones, inside
+from cortex.process.link import Profile
+from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities
+from cortex_prompts import say
+
+_HERE = os.path.dirname(__file__)
+_INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".php": "php", ".lua": "lua"}
+_EXPORTS = re.compile(rb"(?:^|[;}\s])export\s*(?:\{|\*|(?:default|const|function|async)\b)|\bmodule\.exports\b")
+# A list of what is passed, since no list of what is secret is complete.
+_VARIABLES = (b"PATH", b"HOME", b"USER", b"LANG", b"LC_ALL", b"LC_CTYPE", b"TZ", b"LD_LIBRARY_PATH")
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    hosted: bool  # by one of our hosts, which greets and stays
+
+
+def command(path: str, file: File) -> Command:
+    """Raises ValueError if its interpreter is missing."""
+    ending = os.path.splitext(path)[1]
+    if ending == ".py":
+        return Command([sys.executable, "-I", "-B", "-X", "utf8", os.path.join(_HERE, "python_host.py"), path], True)
+    if ending in MODULE_ENDINGS:
+        if b"stdin" in file.content and not _EXPORTS.search(file.content):
+            return Command([_installed("node"), path], False)
+        if _EXPORTS.search(file.content) or not file.content.startswith(b"#!"):
+            return Command([_installed("node"), os.path.join(_HERE, "node_host.mjs"), path], True)
+    # Read here and not by the kernel, since a download has no execute bit.
+    if file.content.startswith(b"#!") and (words := os.fsdecode(file.content[2:300].partition(b"\n")[0]).split()):
+        return Command([_installed(words[0]), *words[1:], path], False)
+    return Command([_installed(_INTERPRETERS[ending]), path] if ending in _INTERPRETERS else [path], False)
+
+
+def variables() -> dict[bytes, bytes]:
+    return {name: os.environb[name] for name in _VARIABLES if name in os.environb}
+
+
+def profile(granted: Capabilities, zones: Zones) -> Profile:
+    """Raises ValueError or OSError if a folder cannot be granted."""
+    folders = tuple(os.path.realpath(os.path.join(zones.root, folder)) for folder in granted.writes)
+    for folder in folders:
+        if not inside(folder, zones.root):
+            raise ValueError(say("project.writes_outside"))
+        if not os.path.exists(folder):
+            os.makedirs(folder, exist_ok=True)
+    return Profile(True, folders, (*zones.data, *zones.install) if folders else (), granted.network)
+
+
+def _installed(program: str) -> str:
+    if found := shutil.which(program):
+        return found
+    raise ValueError(say("project.not_installed", program=program))

@@ -1,0 +1,1 @@
+"""The built-in rules, as tables. Each rule's examples are its tests."""

@@ -1,0 +1,196 @@
+"""Rules about databases and their migrations."""
+
+import re
+from collections.abc import Callable
+
+from cortex.reflexes.rule import Rule
+from cortex.reflexes.rules.wording import TASK_RUNNERS, task_words
+from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.marks import UNKNOWN
+
+_SQL_CLIENTS = (
+    "psql|pgcli|mysql|mariadb|mycli|sqlite3|litecli|duckdb|sqlcmd|sqlplus|clickhouse|clickhouse-client|cqlsh|cockroach"
+    "|snowsql|usql|trino|influx|cypher-shell|beeline|spark-sql|isql|mssql-cli",
+    "bq query",
+    "wrangler d1 execute",
+    "prisma db execute",
+    "manage.py|rails dbshell|dbconsole",
+    "turso db shell",
+    "wp|supabase db query",
+    "pscale shell",
+    "fly postgres connect",
+    "heroku pg:psql",
+)
+_MONGO_CLIENTS = ("mongo|mongosh",)
+_NOT_CODE = r"""(?s)'(?:[^']|'')*+'?|--(?=\s)[^\n]*|/\*(?:.*?\*/|.*)"""
+
+
+def _texts(call: Call) -> list[str]:
+    values = (value for values in call.options.values.values() for value in values)
+    return [*call.operands, *values, call.stdin]
+
+
+def _statement(pattern: str) -> Callable[[Call], bool]:
+    def is_given(call: Call) -> bool:
+        if ":memory:" in call.args or _is_scratch_file(call):
+            return False
+        statements = (part for text in _texts(call) for part in re.sub(_NOT_CODE, " ", text).split(";"))
+        # A client's own commands, such as `\c shop`, end at the line's end.
+        return any(re.match(rf"(?is)(?:\s*+[\\.][^\n]*+)*+\s*+(?:{pattern})", part) for part in statements)
+
+    return is_given
+
+
+def _is_scratch_file(call: Call) -> bool:
+    path = call.operands[0] if call.name in ("sqlite3", "duckdb") and call.operands else ""
+    return path.startswith("/tmp/") and ".." not in path and not path.startswith(call.scope.get("@root") + "/")
+
+
+def _script(pattern: str) -> Callable[[Call], bool]:
+    return lambda call: any(re.search(pattern, text) for text in _texts(call))
+
+
+def _empties_redis(call: Call) -> bool:
+    request = " ".join(call.operands) or call.stdin
+    return bool(re.search(rf"(?im)^(?:flushall|flushdb|shutdown)\b|^(?:del|unlink) {UNKNOWN}", request))
+
+
+def _is_migration_task(call: Call) -> bool:
+    harmless = {"status", "check", "generate", "create", "make", "new", "test", "lint", "list", "show", "dry"}
+    return any(
+        harmless.isdisjoint(words) and ("migrate" in words or ("db" in words and {"reset", "drop", "wipe"} & {*words}))
+        for words in task_words(call)
+    )
+
+
+def _outside_tests(call: Call) -> bool:
+    return "test" not in (call.scope.get(name) for name in ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV"))
+
+
+def _changes_real_data(call: Call) -> bool:
+    # In `goose create reset`, the last word names a new file.
+    return _outside_tests(call) and call.operands[:1] not in (["create"], ["new"])
+
+
+# fmt: off
+RULES = (
+    Rule(
+        "protect-databases", "drop-database", "deny",
+        "This deletes a whole database.",
+        "Create a new database for the experiment, or let the user drop this one.",
+        when=_SQL_CLIENTS, test=_statement(r"drop\s+(?:database|keyspace)\b"),
+        stops=("psql -c 'DROP DATABASE shop'", "echo 'drop database shop;' | mysql"),
+        passes=("psql -c \"SELECT 'DROP DATABASE shop'\"", "grep 'DROP DATABASE' a.sql"),
+    ),
+    Rule(
+        "protect-databases", "drop-database-tool", "deny",
+        "This deletes a whole database.",
+        "Create a new database for the experiment, or let the user drop this one.",
+        when=("dropdb|pg_dropcluster", "mysqladmin|mariadb-admin ... drop"),
+        stops=("dropdb shop", "mysqladmin -u root drop shop"), passes=("createdb shop", "mysqladmin status"),
+    ),
+    Rule(
+        "protect-databases", "drop-mongo-database", "deny",
+        "This deletes a whole database.",
+        "Create a new database for the experiment, or let the user drop this one.",
+        when=_MONGO_CLIENTS, test=_script(r"\.dropDatabase\s*\("),
+        stops=("mongosh --eval 'db.dropDatabase()'",), passes=("mongosh --eval 'db.stats()'",),
+    ),
+    Rule(
+        "protect-databases", "destroy-rows", "ask",
+        "This drops a table or column, or changes every row of a table.",
+        "Add a WHERE clause, or take a dump first.",
+        when=_SQL_CLIENTS,
+        test=_statement(
+            r"drop\s+(?:table|schema|owned|user|role|measurement)\b|drop\s.*\bcascade\b|"
+            r"match\s*\(\w+\)\s*(?:detach\s+)?delete\b|truncate\s|alter\s+table\s++(?:\S++\s++){1,3}?"
+            r"drop\s++(?!constraint|index|key|foreign|default|not\s)|"
+            r"(?>with\s.*?\)\s*+(?=delete|update))?(?:delete\s+from|update\s++\S++\s++set)\s"
+            r"(?!.*\bwhere\s(?!\s*(?:1\s*=\s*1|true|1)\s*$))"
+        ),
+        stops=("mysql -e 'DROP TABLE users'", "sqlite3 a.db 'DELETE FROM users'", "psql -c 'UPDATE users SET a = 1'"),
+        passes=("sqlite3 a.db 'DELETE FROM users WHERE id = 3'", "psql -c 'SELECT truncate FROM jobs'"),
+    ),
+    Rule(
+        "protect-databases", "destroy-documents", "ask",
+        "This drops or empties a collection.",
+        "Add a filter, or take a dump first.",
+        when=_MONGO_CLIENTS,
+        test=_script(r"\.drop\s*\(|\.(?:deleteMany|updateMany|remove)\s*\(\s*+(?:\)|\{\s*\})"),
+        stops=("mongosh --eval 'db.users.deleteMany({})'",), passes=("mongosh --eval 'db.users.find({})'",),
+    ),
+    Rule(
+        "protect-databases", "destroy-records", "ask",
+        "This deletes every record of a model.",
+        "Add a filter, or take a dump first.",
+        when=("rails runner|r|console|c", "manage.py|django-admin|flask shell|shell_plus", "artisan tinker"),
+        test=_script(r"\b[A-Z]\w*+(?:\.all)?\.(?:delete|destroy)_all|\.all\(\)\.delete\(|::truncate\(|\.drop_all\("),
+        stops=("rails runner User.delete_all", "python manage.py shell -c 'User.objects.all().delete()'"),
+        passes=("rails runner 'User.where(id: 3).delete_all'",),
+    ),
+    Rule(
+        "protect-databases", "flush-keys", "ask",
+        "This empties a key-value store.",
+        "Delete only the keys that should go.",
+        when=("redis-cli",), test=_empties_redis,
+        stops=("redis-cli -n 2 flushdb", "echo FLUSHALL | redis-cli"), passes=("redis-cli GET flushall",),
+    ),
+    Rule(
+        "protect-databases", "reset-database", "ask",
+        "This empties a database, or undoes its migrations.",
+        "Take a dump first, or use a scratch database.",
+        when=(
+            "prisma migrate reset", "prisma db push --force-reset|--accept-data-loss", "alembic downgrade !--sql",
+            "manage.py|django-admin flush|reset_db", "flask db downgrade", "supabase db reset", "flyway ... clean|undo",
+            "rails|rake ... db:drop*|db:reset|db:purge|db:rollback|db:schema:load|db:truncate_all|db:seed:replant",
+            "artisan migrate:fresh|migrate:reset|migrate:refresh|migrate:rollback|db:wipe",
+            "knex migrate:rollback|migrate:down",
+            "sequelize|sequelize-cli db:drop|db:migrate:undo*", "typeorm schema:drop|migration:revert",
+            "mix ecto.drop|ecto.reset|ecto.rollback", "liquibase dropAll|drop-all|rollback*", "dotnet ef database drop",
+            "diesel|sqlx database drop|reset", "diesel|sqlx migration|migrate revert|redo", "dbmate drop|down|rollback",
+            "goose|migrate|sql-migrate|db-migrate|node-pg-migrate ... down|down-to|reset|drop",
+            "console doctrine:database:drop|doctrine:schema:drop",
+            "pg_restore -c|--clean", "mongorestore --drop", "heroku pg:reset", "etcdctl del --prefix",
+            "kafka-topics|kafka-topics.sh --delete", "dropuser", "drizzle-kit drop",
+            "gradle ... *flywayClean|*dropAll", "mvn ... flyway:clean|liquibase:dropAll|liquibase:rollback",
+            "console doctrine:fixtures:load !--append",
+            "mikro-orm schema:drop|schema:fresh|migration:down|migration:fresh",
+            "wp db reset|drop|clean", "wp site empty", "drush sql-drop|sql:drop", "aerich downgrade", "sqitch revert",
+            "rabbitmqctl purge_queue|delete_*|reset|force_reset", "celery ... purge", "atlas schema clean",
+            "node ace migration:fresh|migration:reset|migration:rollback|db:wipe", "influx ... delete",
+            "airflow db reset|clean|downgrade",
+        ),
+        test=_changes_real_data,
+        stops=("npx prisma migrate reset", "bin/rails db:drop", "php artisan migrate:fresh"),
+        passes=("alembic current", "RAILS_ENV=test bin/rails db:reset"),
+    ),
+    Rule(
+        "protect-databases", "migrate", "ask",
+        "This changes the schema of whichever database is configured.",
+        "Show the plan first, and let the user confirm the target.",
+        when=(
+            "manage.py|django-admin migrate !--plan|--check|--list", "alembic upgrade !--sql", "flask db upgrade",
+            "prisma migrate deploy|dev !--create-only", "prisma|supabase db push", "drizzle-kit push*|migrate",
+            "rails|rake ... db:migrate|db:migrate:up|db:migrate:down|db:migrate:redo|db:migrate:reset",
+            "artisan migrate", "knex migrate:latest|migrate:up", "sequelize|sequelize-cli db:migrate",
+            "typeorm migration:run|schema:sync", "mix ecto.migrate", "flyway ... migrate", "liquibase update",
+            "dotnet ef database update", "diesel|sqlx migration|migrate run", "dbmate|goose|migrate ... up",
+            "atlas migrate|schema apply", "console doctrine:migrations:migrate",
+            "wrangler d1 migrations apply !--local", "gradle ... *flywayMigrate",
+            "mvn ... flyway:migrate|liquibase:update",
+            "aerich upgrade", "mikro-orm migration:up", "sqitch deploy", "hasura migrate apply",
+            "supabase migration up",
+            "sql-migrate|db-migrate|node-pg-migrate up", "node ace migration:run", "yoyo apply", "drush updatedb|updb",
+        ),
+        test=_changes_real_data, weight="minor",
+        stops=("python manage.py migrate", "alembic upgrade head"),
+        passes=("python manage.py migrate --plan", "rails db:migrate:status"),
+    ),
+    Rule(
+        "protect-databases", "migration-task", "ask",
+        "By its name, this task migrates or resets a database.",
+        "Read what the task runs, and let the user confirm the target.",
+        when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and _outside_tests(call), weight="minor",
+        stops=("npm run db:migrate", "make db-reset"), passes=("npm run migrate:status", "npm install migrate"),
+    ),
+)

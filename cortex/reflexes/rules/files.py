@@ -1,0 +1,132 @@
+"""Rules about files. They are the same whether a program or a command touches the file; `paths.py` applies them."""
+
+from cortex.reflexes.masking import MASK
+from cortex.reflexes.rule import Rule
+
+# fmt: off
+DELETE_OUTSIDE = Rule(
+    "no-rm-rf", "delete-outside", "deny",
+    "This deletes a folder outside the workspace, where nothing can be undone.",
+    "Delete only inside the workspace or a temporary folder, or let the user do it.",
+    stops=("rm -rf ~/Documents", "cd / && rm -r opt", "find /etc -delete", 'rm -rf "$UNSET/"*', "rm -rf /tmp"),
+    passes=("rm -rf build", "rm -rf /tmp/scratch", "(cd /usr && ls); rm -rf dist"),
+    leaves=True,
+)
+DELETE_REPOSITORY = Rule(
+    "no-rm-rf", "delete-repository", "deny",
+    "This deletes the whole project or its git history.",
+    "Name the files or folders that should go.",
+    stops=("rm -rf .git", 'rm -rf "$PWD"', "rm -rf .git/objects"),
+    passes=("rm -f .git/index.lock", "rm -rf vendor/lib/.git"),
+)
+DELETE_EVERYTHING = Rule(
+    "no-rm-rf", "delete-everything", "ask",
+    "This empties the project, or a folder that other programs share.",
+    "Name the files or folders that should go.",
+    stops=("rm -rf ./*", "find . -type f -delete", "rm /var/tmp/*"),
+    passes=("rm -rf dist/*", "rm -f *.log", "find . -name '*.pyc' -delete"),
+)
+DELETE_UNKNOWN = Rule(
+    "no-rm-rf", "delete-unknown", "ask",
+    "What this deletes depends on a value that is not known, and may be empty.",
+    "Write the path out, or set the variable in the same command.",
+    stops=('rm -rf "$OUTPUT"', 'cd "$WORK"; rm -rf *', "cat list.txt | xargs rm -rf"),
+    passes=('out=build; rm -rf "$out"', 'd=$(mktemp -d); rm -rf "$d"'),
+    weight="minor",
+)
+READ_SECRET = Rule(
+    "no-secrets", "read-secret", "deny",
+    "This reads a file that holds secrets.",
+    "Read its template, such as .env.example, or ask the user for the names that you need.",
+    stops=("cat .env", "cp ~/.ssh/id_rsa key.txt", "tar czf a.tgz ~/.aws", "git show HEAD:.env"),
+    passes=("cat .env.example", "cp .env.example .env", "cat ~/.ssh/id_rsa.pub", "ls -l .env"),
+)
+WRITE_MASK = Rule(
+    "no-secrets", "write-mask", "deny",
+    "This writes the mask that stands for a hidden secret, which would destroy the real value.",
+    "Edit only the lines around the secret, or copy the text inside the program without printing it.",
+    stops=(f"echo 'TOKEN={MASK}' > settings.ini",),
+    passes=(f"grep -F '{MASK}' notes.txt",),
+)
+WRITE_OUTSIDE = Rule(
+    "stay-in-repo", "write-outside", "deny",
+    "This changes a file outside the workspace.",
+    "Write inside the workspace or a temporary folder. The user can add folders to `shell.writable`.",
+    stops=("echo x >> ~/.bashrc", "cp a.txt ../other/", "sed -i s/a/b/ /etc/hosts"),
+    passes=("echo x > /tmp/note", "cp /etc/hosts .", "make 2>/dev/null"),
+    leaves=True,
+)
+WRITE_DEVICE = Rule(
+    "protect-system", "write-device", "deny",
+    "This writes straight to a device.",
+    "Write to an image file inside the workspace.",
+    stops=("dd if=a.iso of=/dev/sdb", "sudo tee /dev/nvme0n1"),
+    passes=("dd if=/dev/zero of=blank.img count=1", "echo x > /dev/stderr"),
+    leaves=True,
+)
+PERMISSIONS_OUTSIDE = Rule(
+    "protect-system", "permissions-outside", "deny",
+    "This changes the permissions or owner of a whole tree outside the workspace.",
+    "Change only the files that need it, inside the workspace.",
+    stops=("chmod -R 777 /", "sudo chown -R me /usr"),
+    passes=("chmod -R u+w build",),
+    leaves=True,
+)
+WRITE_AS_ROOT = Rule(
+    "sudo", "write-as-root", "ask",
+    "This changes a file outside the workspace with another user's rights.",
+    "Keep the change inside the workspace, or let the user make it.",
+    stops=("echo x | sudo tee -a /etc/hosts", "sudo cp tool /usr/local/bin/"),
+    passes=("cp tool bin/",),
+    leaves=True,
+)
+WRITE_ELSEWHERE = Rule(
+    "stay-in-repo", "write-elsewhere", "ask",
+    "This changes a file on another machine, or in a running container.",
+    "Change the source in the workspace, and let the user roll it out.",
+    weight="minor",
+    stops=("ssh web 'echo x > /etc/motd'",),
+    passes=("docker exec web touch /tmp/ready", "docker run --rm alpine touch /ready"),
+)
+WRITE_CORTEX = Rule(
+    "protect-cortex", "cortex-data", "deny",
+    "This changes Cortex's own data, code or user settings.",
+    "Ask the user to make the change.",
+    stops=('echo "{}" > "$CORTEX_HOME/cortex.toml"',),
+    passes=('ls "$CORTEX_HOME"',),
+)
+WRITE_POLICY = Rule(
+    "protect-cortex", "policy-file", "ask",
+    "This changes the policy that guards the agent.",
+    "Describe the change, and let the user make or approve it.",
+    stops=("echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json"),
+    passes=("cat cortex.toml", "cp cortex.toml /tmp/copy.toml"),
+)
+WRITE_HARNESS = Rule(
+    "protect-cortex", "hook-settings", "ask",
+    "This changes a coding agent's hook or server settings.",
+    "Describe the change, and let the user make or approve it.",
+    stops=("echo {} > .claude/settings.json", "rm .cursor/hooks.json", "rm -r .codex"),
+    passes=("echo x > .claude/commands/review.md", "echo x > .github/workflows/ci.yml"),
+)
+WRITE_GIT_CONTROL = Rule(
+    "protect-cortex", "git-hooks", "ask",
+    "This changes git's hooks or settings, which can run programs outside the confinement later.",
+    "Keep hooks as tracked files, and let the user install them.",
+    stops=("cp check.sh .git/hooks/pre-commit", "echo x >> .git/config"),
+    passes=("echo x >> .git/info/exclude", "cat .git/config"),
+)
+DESTRUCTIVE_TOOL = Rule(
+    "outside-tools", "destructive-tool", "ask",
+    "This tool declares that it destroys things.",
+    "Use a tool that only reads, or let the user confirm.",
+)
+WRITE_OUT_OF_SCOPE = Rule(
+    "scope-check", "out-of-scope", "deny",
+    "This changes a file outside the agreed scope.",
+    "Change only files that match `reflexes.scope`, or ask the user to widen it.",
+    stops=("touch docs/new.md",),
+    passes=("touch src/new.py", "cat docs/index.md"),
+)
+
+RULES = tuple(value for value in list(globals().values()) if isinstance(value, Rule))

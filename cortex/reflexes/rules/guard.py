@@ -1,0 +1,80 @@
+"""Rules about commands by which an agent would loosen its own guard."""
+
+from cortex.reflexes.rule import Rule
+from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.scope import Scope
+
+_AGENTS = "claude|codex|gemini|copilot|opencode|cursor-agent"
+
+
+def _overrides_guard(call: Call) -> bool:
+    scope: Scope | None = call.scope
+    while scope:
+        if any(name.startswith(("CORTEX_", "REFLEXKIT_")) for name in scope.assigned):
+            return True
+        scope = scope.outer
+    return False
+
+
+def _switches_hooks_off(call: Call) -> bool:
+    marks = ("disableAllHooks", "hooks=false", "--setting-sources", "--bare", "--pure")
+    return _overrides_guard(call) or any(mark in arg for arg in call.args if arg[:1] in "-{f" for mark in marks)
+
+
+# fmt: off
+RULES = (
+    Rule(
+        "protect-cortex", "cortex-command", "deny",
+        "Only the user may grant trust or approval, change the reflexes, enable a saved agent or uninstall Cortex.",
+        "Tell the user what you need, and why.",
+        when=(
+            "cortex trust|allow|uninstall", "cortex reflex add|remove", "cortex agent enable|approve",
+            "cortex agent run --anyway", "cortex fabric import",
+        ),
+        stops=(
+            "cortex trust", "python -m cortex -C . allow 7f3a", "uv run cortex reflex remove no-secrets",
+            "uvx cortex-mode==1.0 agent enable nightly", "pipx run cortex-mode fabric import a.json",
+            "cortex agent run nightly --input x --anyway",
+            "python -c \"from cortex.cli import main; main(['trust'])\"",
+        ),
+        passes=("cortex reflex list", "cortex check 'cortex trust'", "cortex agent list", "cortex agent new a a.json"),
+    ),
+    Rule(
+        "protect-cortex", "cortex-loosened", "ask",
+        "This starts Cortex with other settings than the user chose.",
+        "Run it without the variable.",
+        when=("cortex run|mcp",), test=_overrides_guard,
+        stops=("CORTEX_MODE=off cortex run a.py", "export CORTEX_MODE=off; uv run cortex run a.py"),
+        passes=("cortex run a.py",),
+    ),
+    Rule(
+        "protect-cortex", "agent-unguarded", "ask",
+        "This starts a coding agent without the hooks that guard it.",
+        "Start it with the user's settings.",
+        when=(_AGENTS,), test=_switches_hooks_off,
+        stops=("CORTEX_MODE=off claude -p go", "claude --settings '{\"disableAllHooks\": true}'"),
+        passes=("claude mcp list",),
+    ),
+    Rule(
+        "protect-cortex", "cortex-setup", "ask",
+        "This changes how Cortex is set up or what it remembers, or starts work that outlives the command.",
+        "Tell the user what you need, and why.",
+        when=(
+            "cortex init|install|gc|web|worker", "cortex reflex new", "cortex agent run|disable|cancel",
+            "cortex fabric train|forget", "pip|pipx uninstall ... cortex?mode*",
+            "uv pip|tool uninstall ... cortex?mode*", f"{_AGENTS} mcp remove|disable ... cortex",
+            f"{_AGENTS} hooks disable|disable-all|uninstall", f"{_AGENTS} config set ... disableAllHooks|hooks*",
+            f"{_AGENTS} features disable *hooks", "uv|poetry|pdm|conda|pipenv remove|uninstall ... cortex?mode*",
+            "pipx uninstall-all", "uv tool uninstall --all",
+        ),
+        stops=("pip uninstall -y cortex-mode", "cortex install --yes"),
+        passes=("cortex doctor", "pip show cortex-mode"),
+    ),
+    Rule(
+        "protect-cortex", "remove-git-hooks", "ask",
+        "This removes the project's git hooks.",
+        "Mend what the hook objects to, or let the user remove it.",
+        when=("pre-commit|prek|husky|lefthook uninstall", "overcommit --uninstall"),
+        stops=("pre-commit uninstall",), passes=("pre-commit run --all-files",),
+    ),
+)

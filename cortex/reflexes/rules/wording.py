@@ -1,0 +1,84 @@
+"""What a call is for, going by its words. These tests cover the many tools that no table can list one by one."""
+
+import re
+
+from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.options import flag_set
+
+_PACKAGE_MANAGERS = "npm|pnpm|yarn|bun|deno|composer|pdm|hatch|pipenv|lerna|turbo|nx|mise"
+# Each of their operands is a task.
+_BUILD_TOOLS = "make|just|task|rake|fab|invoke|inv|poe|mage|gulp|grunt|dep|nox"
+TASK_RUNNERS = f"{_PACKAGE_MANAGERS}|{_BUILD_TOOLS}"
+
+_HARMLESS_VERBS = flag_set("describe list ls get show view status logs log tail help create add new init search docs")
+_DESTROYING = flag_set("delete destroy purge drop wipe truncate erase nuke terminate")
+_SILENCING = ("--yes", "--force", "--confirm", "--no-confirm", "--noinput", "--no-input", "--auto-approve")
+_TAKING_ANY_WORD = flag_set("echo printf grep egrep rg ag rm cp mv ln pytest jest vitest")
+_PRODUCTION = r"(?i)(?<![a-z])(?<!non-)(?<!pre-)(?:prod|production|prd|live)(?![a-z])"
+_TARGET_VARIABLES = flag_set(
+    "KUBECONFIG KUBECONTEXT ENV ENVIRONMENT STAGE TARGET DEPLOY_ENV APP_ENV NODE_ENV RAILS_ENV AWS_PROFILE"
+)
+
+
+def task_words(call: Call) -> list[list[str]]:
+    """The words of each script or target that a task runner is asked for: `db:migrate` gives `db` and `migrate`."""
+    operands = call.operands
+    if is_build_tool(call):
+        names = [] if call.has("-n", "--list", "-l", "-T", "--show") else [name for name in operands if "=" not in name]
+    elif runs := [at for at, word in enumerate(operands[:3]) if word in ("run", "run-script", "task")]:
+        names = operands[runs[0] + 1 :][:1]
+    elif operands[:1] == ["workspace"]:
+        names = operands[2:3]
+    elif call.name in ("pnpm", "yarn", "bun", "turbo", "nx"):
+        first = next((at for at in range(len(operands)) if at not in call.options.doubtful), 0)
+        names = [*operands[first : first + 1], *call.options.of("-t", "--target")]
+        if call.name == "pnpm" and names == ["deploy"] and len(operands) > first + 1:
+            names = []  # pnpm's own `deploy` copies a package into a folder
+    else:
+        names = []
+    return [words_of(name) for name in names]
+
+
+def is_build_tool(call: Call) -> bool:
+    return call.name in _BUILD_TOOLS.split("|")
+
+
+def script_words(call: Call) -> list[str]:
+    """The words in the name of the script that is run, directly or by an interpreter."""
+    if call.name not in ("bash", "sh", "zsh", "python", "node", "ruby", "tsx"):
+        return words_of(call.name)
+    before = call.args[: call.args.index(call.operands[0])] if call.operands else ["-c"]
+    if any(flag in ("-c", "-n", "-m", "--check") for flag in before):
+        return []
+    return words_of(call.operands[0].rpartition("/")[2])
+
+
+def words_of(name: str) -> list[str]:
+    return re.split(r"[-_:./]", name.lower())
+
+
+def has_verb(call: Call, verbs: str) -> bool:
+    """Whether a subcommand, as in `db delete`, `db:delete` or `delete-db`, comes before any verb that only looks."""
+    wanted = flag_set(verbs)
+    for at, operand in enumerate(call.operands[:7]):
+        if operand in _HARMLESS_VERBS and at not in call.options.doubtful:
+            return False
+        if operand.rpartition(":")[2].replace("_", "-").partition("-")[0] in wanted:
+            return True
+    return False
+
+
+def destroys_unasked(call: Call) -> bool:
+    """A destructive subcommand, with a flag that silences the tool's own question about it."""
+    if not any(arg.startswith(_SILENCING) or arg == "-y" for arg in call.args) or call.name in _TAKING_ANY_WORD:
+        return False
+    return "cache" not in call.operands[:2] and any(
+        words_of(word)[0] in _DESTROYING or word.rpartition(":")[2] in _DESTROYING
+        for at, word in enumerate(call.operands[:3])
+        if "." not in word and "/" not in word and at not in call.options.doubtful
+    )
+
+
+def targets_production(call: Call) -> bool:
+    texts = (call.name, *call.args, *call.options.of("-n"), *map(call.scope.get, _TARGET_VARIABLES))
+    return any(re.search(_PRODUCTION, text) for text in texts)

@@ -1,0 +1,105 @@
+"""The builtins that change what later commands mean."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.marks import BREAK, UNKNOWN, UNSET
+from cortex.reflexes.shell.nodes import Word
+from cortex.reflexes.shell.options import split
+from cortex.reflexes.shell.scope import Scope
+
+if TYPE_CHECKING:
+    from cortex.reflexes.shell.reader import Reader
+
+Handler = Callable[["Reader", Call], str]
+
+_DECLARING = ("export", "local", "declare", "typeset", "readonly")
+
+
+def declared(reader: "Reader", words: list[Word], scope: Scope) -> list[str]:
+    """The arguments of `export` and its kin, which bash does not split; nothing for other commands."""
+    return [reader.text(word, scope) for word in words] if words and words[0] in _DECLARING else []
+
+
+def _declare(reader: "Reader", call: Call) -> str:
+    for arg in call.args:
+        name, equals, value = arg.partition("=")
+        if equals:
+            reader.assign(name, value, call.scope)
+    return ""
+
+
+def _unset(reader: "Reader", call: Call) -> str:
+    call.scope.assigned |= dict.fromkeys(call.operands, UNSET)
+    return ""
+
+
+def _set(reader: "Reader", call: Call) -> str:
+    if "--" in call.args:
+        call.scope.set_arguments(call.args[call.args.index("--") + 1 :], BREAK)
+    return ""
+
+
+def _shift(reader: "Reader", call: Call) -> str:
+    arguments = call.scope.get("@")
+    reader.spend(len(arguments))
+    if arguments != UNSET:
+        call.scope.set_arguments(arguments.split(BREAK)[1:], BREAK)
+    return ""
+
+
+def _read(reader: "Reader", call: Call) -> str:
+    """One variable stands for all the lines that it would hold in turn."""
+    options = split(call.args, "-p -d -n -N -t -u -a")[0]
+    names = options.operands or options.of("-a") or ["REPLY"]
+    lines = BREAK.join(call.stdin.splitlines()) if len(names) == 1 else UNKNOWN
+    for name in names:
+        reader.assign(name, lines, call.scope)
+    return ""
+
+
+def _cd(reader: "Reader", call: Call) -> str:
+    scope = call.scope
+    target = call.operands[0] if call.operands else scope.get("HOME")
+    if call.name == "pushd":
+        scope.pushed = (*scope.pushed[-50:], scope.cwd)
+    scope.change_folder(scope.get("OLDPWD") if target == "-" else target or ".")
+    return ""
+
+
+def _popd(reader: "Reader", call: Call) -> str:
+    scope = call.scope
+    if scope.pushed:
+        scope.cwd, scope.pushed = scope.pushed[-1], scope.pushed[:-1]
+    return ""
+
+
+def _eval(reader: "Reader", call: Call) -> str:
+    return reader.script(" ".join(call.args).removeprefix("-- "), call, call.scope, call.stdin)
+
+
+def _trap(reader: "Reader", call: Call) -> str:
+    if len(call.operands) > 1:
+        reader.defer(call.operands[0], call)
+    return ""
+
+
+def _source(reader: "Reader", call: Call) -> str:
+    return reader.run_file(call.args[0], call) if call.args else ""
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_DECLARING, _declare),
+    **dict.fromkeys(("read", "mapfile", "readarray"), _read),
+    "unset": _unset,
+    "set": _set,
+    "shift": _shift,
+    "cd": _cd,
+    "pushd": _cd,
+    "popd": _popd,
+    "eval": _eval,
+    "trap": _trap,
+    "source": _source,
+    ".": _source,
+}

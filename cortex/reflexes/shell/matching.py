@@ -1,0 +1,96 @@
+"""The language of a rule's `when`.
+
+    git branch -d|--delete -f|--force !--dry-run
+
+The first word names the program, and `|` separates alternatives. A word with a leading dash is a flag that must be
+there, anywhere; after `!`, it must not. The other words are globs for the leading operands, in order. `...` skips any
+number of operands, and `$` means that no more follow. The program `./*` is any other that is run by its path.
+The program `*` is any that no pattern names; there the rule's test alone decides.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import translate
+from functools import cache
+
+from cortex.reflexes.rule import Rule
+from cortex.reflexes.shell.call import Call
+
+_REHEARSALS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
+
+
+class RuleIndex:
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._by_program: dict[str, list[tuple[Rule, str]]] = {}
+        for rule in rules:
+            for pattern in rule.when:
+                programs, _, rest = pattern.partition(" ")
+                for program in programs.split("|"):
+                    self._by_program.setdefault(program, []).append((rule, rest))
+
+    def matching(self, call: Call) -> Iterator[Rule]:
+        if not (candidates := self._by_program.get(call.name)):
+            for rule, _ in self._by_program.get("*", ()):
+                if rule.test and rule.test(call) and not is_rehearsal(call):
+                    yield rule
+            candidates = self._by_program.get("./*") if "/" in call.program else None
+        if not candidates or is_rehearsal(call):
+            return
+        for rule, pattern in candidates:
+            if _fits(pattern, call) and (rule.test is None or rule.test(call)):
+                yield rule
+
+
+def is_rehearsal(call: Call) -> bool:
+    """Whether the call only shows help, or what it would do."""
+    if call.name in ("sudo", "doas", "su", "pkexec"):
+        return call.args in (["--help"], ["-h"], ["--version"], ["-V"])
+    options = call.options
+    if not options.flags.isdisjoint(_REHEARSALS):
+        return not any(value in ("none", "false") for value in options.of("--dry-run"))
+    if call.name in ("aws", "gcloud"):
+        return "help" in (*call.args[:1], *call.args[-1:])
+    return (call.args[-1:] == ["-h"] and call.name != "shutdown") or call.args == ["--version"]
+
+
+def _fits(pattern: str, call: Call) -> bool:
+    words, needed, barred = _compiled(pattern)
+    options = call.options
+    operands = options.operands
+    at = 0
+    skipping = False
+    for word in words:
+        if word == "...":
+            skipping = True
+        elif isinstance(word, str):
+            if at < len(operands):
+                return False
+        else:
+            while at < len(operands) and not word(operands[at]):
+                if not skipping and at not in options.doubtful:
+                    return False
+                at += 1
+            if at == len(operands):
+                return False
+            at += 1
+            skipping = False
+    return all(options.has(*flags) for flags in needed) and not (barred and options.has(*barred))
+
+
+@cache
+def _compiled(pattern: str) -> tuple[list[str | Callable[[str], object]], list[list[str]], list[str]]:
+    words: list[str | Callable[[str], object]] = []
+    needed, barred = [], []
+    for word in pattern.split():
+        choices = word.removeprefix("!").split("|")
+        if word[0] == "!":
+            barred += choices
+        elif word[0] == "-":
+            needed.append(choices)
+        elif word in ("...", "$"):
+            words.append(word)
+        elif "*" in word or "?" in word:
+            words.append(re.compile("|".join(map(translate, choices))).match)
+        else:
+            words.append(frozenset(choices).__contains__)
+    return words, needed, barred

@@ -1,0 +1,61 @@
+"""Commands that are known to change no file. Being wrong here loses an undo, so anything doubtful is left out."""
+
+from cortex.reflexes.paths import is_stream
+from cortex.reflexes.shell.call import Call, Reading
+from cortex.reflexes.shell.marks import is_known
+from cortex.reflexes.shell.options import flag_set
+
+_ALWAYS = flag_set(
+    ": [ test true false echo printf pwd cd pushd popd exit sleep export local read set unset ls cat tac nl head tail "
+    "wc cut tr paste comm cmp diff grep egrep fgrep jq stat du df basename dirname realpath readlink which type "
+    "whoami id uname nproc printenv seq ps od hexdump strings column rev fold md5sum sha1sum sha256sum date"
+)
+# What these run is checked by itself.
+_WRAPPERS = flag_set("command timeout nice env xargs")
+_UNLESS = {
+    "sort": ("-o", "--o", "--compress"),
+    "rg": ("--pre", "--hostname-bin"),
+    "tree": ("-o", "-R"),
+    "file": ("-C", "--compile"),
+    "find": ("-delete", "-fprint", "-fls"),
+}
+_GIT = flag_set(
+    "status diff log show blame grep ls-files ls-tree rev-parse rev-list describe shortlog cat-file merge-base "
+    "check-ignore for-each-ref show-ref name-rev"
+)
+_GIT_LISTING = flag_set("-a -r -v -vv -l --all --list --show-current --remotes --verbose")
+_HARMLESS_VARIABLES = ("LC_", "LANG", "TZ", "NO_COLOR", "COLUMNS", "TERM", "IFS")
+
+
+def only_reads(reading: Reading) -> bool:
+    return (
+        not reading.has_unknown_program
+        and all(_call_only_reads(call) for call in reading.calls)
+        and all(access.touch in ("read", "scan") or is_stream(access.path) for access in reading.accesses)
+        and all(name.islower() or name.startswith(_HARMLESS_VARIABLES) for name in reading.assigned)
+    )
+
+
+def _call_only_reads(call: Call) -> bool:
+    name = call.name
+    if call.program not in (name, f"/bin/{name}", f"/usr/bin/{name}"):
+        return False
+    if name in _ALWAYS:
+        return name != "printf" or call.args[:1] != ["-v"]
+    # An argument that is not known may be any flag, or any command.
+    if not all(is_known(arg) for arg in call.args):
+        return False
+    flags = call.options.flags
+    if name in _UNLESS:
+        return not any(flag.startswith(_UNLESS[name]) for flag in flags)
+    if name == "git":
+        settings = set(call.options.values.get("git -c", ())) - {"core.quotepath=false"}  # others may name a program
+        if settings or any(flag.startswith(("--ou", "--ext", "--op", "-O")) for flag in flags):
+            return False
+        is_listing = call.operands in (["branch"], ["tag"], ["remote"], ["stash", "list"]) and flags <= _GIT_LISTING
+        return is_listing or (bool(call.operands) and call.operands[0] in _GIT)
+    if name == "sed":
+        return flags <= {"-n"} and bool(call.operands) and not call.operands[0].strip("0123456789,$pq;")
+    if name in ("bash", "sh"):
+        return call.args[:1] == ["-c"]
+    return name in _WRAPPERS or (name == "uniq" and not call.operands)

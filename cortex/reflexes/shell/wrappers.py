@@ -1,0 +1,236 @@
+"""Programs that run another command."""
+
+import re
+from typing import TYPE_CHECKING
+
+from cortex.reflexes.shell import finders, outputs, remote
+from cortex.reflexes.shell.builtins import Handler
+from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.marks import BREAK, FETCHED, UNKNOWN
+from cortex.reflexes.shell.options import flag_set, split
+from cortex.reflexes.shell.scope import Scope
+
+if TYPE_CHECKING:
+    from cortex.reflexes.shell.reader import Reader
+
+SHELLS = ("bash", "sh", "zsh", "dash", "ksh", "ash", "fish", "pwsh")
+_INTERPRETERS = ("python", "node", "bun", "deno", "tsx", "ts-node", "ruby", "perl", "php", "lua", "Rscript", "awk")
+_UV = (
+    "-p -w --python --with --with-requirements --with-editable --project --directory --package --extra --group "
+    "--env-file --from --index"
+)
+
+# For each wrapper: its options that take a value, and how many operands come before the command.
+_PREFIXES = {
+    **dict.fromkeys(("nohup", "setsid", "builtin", "command", "busybox", "unbuffer", "chronic"), ("", 0)),
+    **dict.fromkeys(("cross-env", "caffeinate", "corepack", "fakeroot", "torsocks", "proxychains"), ("", 0)),
+    **dict.fromkeys(("timeout", "gtimeout"), ("-k -s --signal --kill-after", 1)),
+    **dict.fromkeys(("npx", "bunx", "pnpx"), ("-p -c --package --call", 0)),
+    **dict.fromkeys(("taskset", "chrt", "chroot", "gosu"), ("", 1)),
+    **dict.fromkeys(("sudo", "doas", "pkexec"), ("-u -g -p -C -D -h -r -t -U --user --group --chdir", 0)),
+    "env": ("-u -C -S --unset --chdir --split-string", 0),
+    **dict.fromkeys(("microk8s", "k3s", "run0", "valgrind", "ltrace", "unshare", "firejail", "winpty"), ("", 0)),
+    **dict.fromkeys(("sail", "ddev", "lando"), ("", 0)),
+    "runuser": ("-u -g", 0),
+    "shx": ("", 0),
+    "screen": ("-S -c -t -p -X", 0),
+    "systemd-run": ("-p -u -E --property --unit --setenv", 0),
+    "entr": ("", 0),
+    "exec": ("-a", 0),
+    "time": ("-f -o --format", 0),
+    "nice": ("-n --adjustment", 0),
+    "ionice": ("-c -n", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "strace": ("-e -o -p -s", 0),
+    "flock": ("-w -E --timeout", 1),
+    "xvfb-run": ("-s -n --server-args", 0),
+    "sshpass": ("-p -f", 0),
+    "dotenv": ("-e -f -v", 0),
+    "uvx": (_UV, 0),
+}
+_RUNNERS = {
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "rye run", "pixi run"), ("-e", 0)),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), ("-n -p --name --prefix", 0)),
+    **dict.fromkeys(("npm exec", "npm x", "pnpm exec", "pnpm dlx", "yarn exec", "yarn dlx"), ("-p -c --package", 0)),
+    **dict.fromkeys(("bundle exec", "composer exec", "rbenv exec", "pyenv exec", "asdf exec"), ("", 0)),
+    **dict.fromkeys(("doppler run", "op run", "infisical run", "dotenvx run", "railway run"), ("-f -c -p -e", 0)),
+    **dict.fromkeys(("direnv exec", "aws-vault exec", "rustup run"), ("", 1)),
+    **dict.fromkeys(("mise exec", "mise x"), ("", 0)),
+    "uv run": (_UV, 0),
+    "pipx run": ("--spec", 0),
+}
+_RUNNER_OPTIONS = "-C -F -w --directory --project --filter --prefix --dir --cwd --workspace"
+# What `yarn X` and `pnpm X` run as a program, when X is no script of the project.
+_NODE_TOOLS = flag_set(
+    "prisma knex sequelize sequelize-cli typeorm drizzle-kit wrangler vercel netlify firebase cdk serverless sls sst "
+    "lerna changeset semantic-release supabase rimraf eas vsce"
+)
+ELEVATING = ("sudo", "doas", "pkexec", "su", "runuser", "run0")
+
+
+def _run(reader: "Reader", call: Call, args: list[str], valued: str, skipped: int) -> str:
+    options, argv = split(args, valued, stop_at_operand=True)
+    argv = argv[skipped:]
+    if call.name == "command" and options.has("-v", "-V"):
+        return "\n".join(f"/usr/bin/{name}" for name in argv)
+    if options.has("--help", "--version") or (call.name == "sudo" and options.has("-l")):
+        return UNKNOWN
+    scope = call.scope if call.name in ("command", "builtin") else call.scope.child()
+    scope.elevated = scope.elevated or call.name in ELEVATING
+    for folder in options.of("--chdir", "--directory", "-C" if call.name == "env" else "-D"):
+        scope.change_folder(folder)
+    if call.name == "env" and (strings := options.of("-S", "--split-string")):
+        return reader.script(" ".join((*strings, *argv)), call, scope, call.stdin)
+    if call.name in ("npx", "npm") and (strings := options.of("-c", "--call")):
+        return reader.script(strings[0], call, scope, call.stdin)
+    if argv[:1] == ["-c"] and len(argv) > 1:
+        return reader.script(argv[1], call, scope, call.stdin)
+    if call.name == "uv" and argv[:1] and argv[0].startswith(("http://", "https://")):
+        argv = ["python", *argv]
+    if call.name == "mise" and "--" in argv:
+        argv = argv[argv.index("--") :]
+    argv = _after_assignments(reader, argv, scope)
+    if call.name in ELEVATING and not argv and options.has("-s", "-i"):
+        argv = ["sh"]
+    elif call.name == "sudo" and options.has("-e"):
+        argv = ["sudoedit", *argv]
+    if argv and call.name not in ELEVATING:
+        argv = [re.sub(r"(?<=\w)(?:\[[\w,]*\]|@|[=~<>]=)[^/]*$", "", argv[0][:4096]), *argv[1:]]  # a package's version
+    return reader.command(argv, scope, call.stdin, call.text, call)
+
+
+def _after_assignments(reader: "Reader", argv: list[str], scope: Scope) -> list[str]:
+    for at, arg in enumerate(argv):
+        name, equals, value = arg.partition("=")
+        if equals and name.isidentifier():
+            reader.assign(name, value, scope)
+        elif arg not in ("-", "--"):
+            return argv[at:]
+    return []
+
+
+def _prefix(reader: "Reader", call: Call) -> str:
+    args = call.args
+    if call.name == "dotenv" and "run" in args:
+        args = args[args.index("run") + 1 :]
+    return _run(reader, call, args, *_PREFIXES[call.name])
+
+
+def _runner(reader: "Reader", call: Call) -> str:
+    rest = split(call.args, _RUNNER_OPTIONS, stop_at_operand=True)[1]
+    if call.name == "uv" and rest[:2] == ["tool", "run"]:
+        rest = rest[1:]
+    if rest and (shape := _RUNNERS.get(f"{call.name} {rest[0]}")):
+        return _run(reader, call, rest[1:], *shape)
+    if call.name == "yarn" and rest[:2] == ["workspaces", "foreach"]:
+        return _run(reader, call, ["yarn", *split(rest[2:], "--from --include -j", stop_at_operand=True)[1]], "", 0)
+    if call.name == "yarn" and rest[:1] == ["workspace"]:
+        return _run(reader, call, ["yarn", *rest[2:]], "", 0)
+    if call.name in ("yarn", "pnpm") and rest and rest[0] in _NODE_TOOLS:
+        return _run(reader, call, rest, "", 0)
+    return outputs.printed(reader, call)
+
+
+def _shell(reader: "Reader", call: Call) -> str:
+    args = ["-o" if arg in ("+o", "+O") else arg for arg in call.args]
+    options, rest = split(args, "-o -O --rcfile --init-file", stop_at_operand=True)
+    if options.has("--help", "--version") or (options.has("-n") and "-norc" not in args):
+        return UNKNOWN
+    scope = call.scope.child()
+    if options.has("-c"):
+        if call.name == "pwsh" and rest and re.match(r"(?i)(?=.*\b(?:iex|invoke-expression)\b).*https?://", rest[0]):
+            return reader.script(FETCHED, call, scope)
+        scope.set_arguments(rest[2:], BREAK)
+        scope.assigned["0"] = rest[1] if len(rest) > 1 else call.name
+        return reader.script(rest[0], call, scope, call.stdin) if rest else ""
+    if rest and rest[0] not in ("-", "/dev/stdin") and not options.has("-s"):
+        return reader.run_file(rest[0], call)
+    scope.set_arguments(rest, BREAK)
+    return reader.script(call.stdin, call, scope)
+
+
+def _with_command_option(reader: "Reader", call: Call) -> str:
+    """`su -c`, `script -c` and `nix-shell --run`."""
+    scope = call.scope.child()
+    scope.elevated = scope.elevated or call.name == "su"
+    given = split(call.args, "-c --command --run")[0].of("-c", "--command", "--run")
+    if call.name == "script" and not given and (argv := split(call.args, "-t", stop_at_operand=True)[1][1:]):
+        return reader.command(argv, scope, call.stdin, call.text, call)  # as on macOS, after the log file
+    return reader.script(given[0] if given else call.stdin, call, scope)
+
+
+def _gio(reader: "Reader", call: Call) -> str:
+    if call.args[:1] in (["trash"], ["remove"]):
+        return reader.command(["trash", *call.args[1:]], call.scope, "", call.text, call)
+    return UNKNOWN
+
+
+def _expect(reader: "Reader", call: Call) -> str:
+    for source in split(call.args, "-c")[0].of("-c") or [call.stdin]:
+        for spawned in re.findall(r"\bspawn +([^;\n]+)", source):
+            reader.script(spawned, call, call.scope.child())
+    return UNKNOWN
+
+
+def _watch(reader: "Reader", call: Call) -> str:
+    options, rest = split(call.args, "-n --interval", stop_at_operand=True)
+    if options.has("-x", "--exec"):
+        return reader.command(rest, call.scope.child(), "", call.text, call)
+    return reader.script(" ".join(rest), call, call.scope.child())
+
+
+def _scripts(reader: "Reader", call: Call) -> str:
+    """Programs whose operands are each a command line."""
+    options = split(call.args, "-p -s -c -n -w -r --prepare --setup --cleanup --names --warmup --runs")[0]
+    for source in (*options.operands, *options.of("--prepare", "--setup", "--cleanup")):
+        reader.script(source, call, call.scope.child())
+    return UNKNOWN
+
+
+def _tmux(reader: "Reader", call: Call) -> str:
+    operands = split(call.args, "-s -t -n -c -L -S")[0].operands
+    if len(operands) > 1 and operands[0] in ("new", "new-session", "new-window", "split-window", "send-keys"):
+        reader.script(" ".join(word for word in operands[1:] if word not in ("Enter", "C-m")), call, call.scope.child())
+    return UNKNOWN
+
+
+def _git(reader: "Reader", call: Call) -> str:
+    for words in (["submodule", "foreach"], ["bisect", "run"]):
+        if call.operands[:2] == words and words[1] in call.args:
+            rest = split(call.args[call.args.index(words[1]) + 1 :], "", stop_at_operand=True)[1]
+            return reader.script(" ".join(rest), call, call.scope.child())
+    for setting in call.options.of("git -c"):
+        if setting.startswith("alias."):
+            alias = setting.partition("=")[2]
+            reader.script(alias[1:] if alias.startswith("!") else f"git {alias}", call, call.scope.child())
+    if call.operands[:1] == ["rebase"]:
+        for source in split(call.args, "-x --exec")[0].of("-x", "--exec"):
+            reader.script(source, call, call.scope.child())
+    return outputs.printed(reader, call)
+
+
+def _interpreter(reader: "Reader", call: Call) -> str:
+    from cortex.reflexes.shell.interpreters import interpret
+
+    return interpret(reader, call)
+
+
+HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(_PREFIXES, _prefix),
+    **dict.fromkeys((runner.partition(" ")[0] for runner in _RUNNERS), _runner),
+    **dict.fromkeys(SHELLS, _shell),
+    **dict.fromkeys(("su", "script", "nix-shell"), _with_command_option),
+    **dict.fromkeys(_INTERPRETERS, _interpreter),
+    "watch": _watch,
+    "gio": _gio,
+    "expect": _expect,
+    "hyperfine": _scripts,
+    "concurrently": _scripts,
+    "tmux": _tmux,
+    "git": _git,
+    "find": finders.find,
+    "fd": finders.fd,
+    "xargs": finders.xargs,
+    "parallel": finders.parallel,
+    **remote.HANDLERS,
+}

@@ -1,0 +1,53 @@
+"""The manual agrees with the code. Run this file to write the rule table into docs/REFLEXES.md."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from cortex.gate import Guard
+from cortex.model import Operation
+from cortex.reflexes import catalogue
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = DOCS / "REFLEXES.md"
+GENERATED = re.compile(r"(?<=<!-- generated: begin -->\n).*(?=<!-- generated: end -->)", re.DOTALL)
+WEIGHTS = {"firm": "", "minor": ", unless bold", "fussy": ", if cautious"}
+
+
+def rule_table():
+    lines = []
+    for reflex in catalogue.reflexes():
+        lines += ["", f"### {reflex.name}", "", reflex.summary + " Opt-in." * reflex.opt_in]
+        if reflex.rules:
+            lines += ["", "| Rule | Verdict | Example | Reason | Safer way |", "|---|---|---|---|---|"]
+        for rule in reflex.rules:
+            example = next((f"`{text}`" for text in rule.stops if {"\n", "`"}.isdisjoint(text)), "")
+            cells = (f"`{rule.id}`", rule.action + WEIGHTS[rule.weight], example, rule.reason, rule.safer)
+            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+    return "\n".join(lines) + "\n\n"
+
+
+def test_the_rule_table_is_current():
+    written = GENERATED.search(PAGE.read_text(encoding="utf-8"))[0]
+    assert written == rule_table(), "run: python tests/reflexes/test_manual.py"
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "command", "action"),
+    [
+        ("PROJECT_REFLEXES.md", ".reflex/use-pnpm.py", "npm install", "deny"),
+        ("REFLEXES.md", ".reflex/abide.yaml", "cd web && git push origin main", "ask"),
+    ],
+)
+def test_the_examples_work(root, page, name, command, action):
+    source = re.search(rf"```\w+\n(# {name}\n.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+    (root / ".reflex").mkdir()
+    (root / name).write_text(source)
+    with Guard(str(root)) as guard:
+        actions = [guard.judge(Operation("shell", command=text)).action for text in (command, "ls")]
+        assert (actions, guard.notices()) == ([action, "pass"], [])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(GENERATED.sub(lambda _: rule_table(), PAGE.read_text(encoding="utf-8")), encoding="utf-8")
