@@ -1,0 +1,182 @@
+"""Follow one turn's changes, so that they can be listed, shown and taken back."""
+
+import contextlib
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from cortex.config.zones import inside
+from cortex.history.outcomes import limits_of, worth_undoing
+from cortex.history.span import Base, Outcome, Pauses, Span
+from cortex.history.vault import Vault
+from cortex.history.versions import LARGEST, Sighting
+from cortex.model import Operation
+from cortex.store.database import StoreError
+from cortex.store.journal import this_host
+from cortex_prompts import say
+
+BEAT = 0.1  # seconds between signs of life, which tell how long a killed turn's commands ran
+
+
+class Tracker:
+    """Safe to share between threads. It costs nothing until the turn is about to change something."""
+
+    def __init__(self, vault: Vault, turn: int, *, reverses: int | None = None, host: str | None = None) -> None:
+        self.vault, self.turn = vault, turn
+        self.lock = threading.RLock()
+        self._reverses, self._host = reverses, this_host() if host is None else host
+        self._pauses = Pauses()
+        self._span = Span(vault.keeper, self._pauses)
+        self._events: list[tuple[str, Sighting] | Base] = []  # from which the span of any mark can be rebuilt
+        self._seen: set[str] = set()  # since the newest mark
+        self.open_marks: list[int] = []  # of the transactions that have not ended
+        self._needs_base = True
+        self._running = 0
+        self._next_beat = 0.0
+        self._held: contextlib.ExitStack | None = None
+        self._is_over = False
+
+    def before_change(self, op: Operation) -> None:
+        """Raises OSError, before any harm is done, if the old content cannot be saved."""
+        with self.lock, _saving():
+            if paths := list(self._affected(op)):
+                statuses = [seen.status for seen in self.announce(paths).values() if seen.status]
+                # Whatever happens to one name of a file shows under its other names, which only a scan finds.
+                if op.kind == "link" or any(stat.S_ISREG(one.st_mode) and one.st_nlink > 1 for one in statuses):
+                    self.before_command()
+
+    def announce(self, paths: Iterable[str], largest: float = LARGEST) -> dict[str, Sighting]:
+        """Save what these paths hold. Returns the ones that were new since the last mark."""
+        with self.lock:
+            self._open()
+            paths, room = list(paths), max(self.vault.room, largest)
+            fresh = {}
+            for path in paths:
+                if path not in self._seen and path not in fresh:
+                    seen = fresh[path] = self.vault.keeper.sight(path, min(largest, max(room, 64 << 10)))
+                    room -= seen.status.st_size if seen.status and seen.status.st_size <= largest else 0
+                    self._span.add(path, seen)
+            with self.vault.database.transaction():
+                self.vault.contents.flush()
+                self.vault.log.announce(self.turn, {path: self._span.olds[path][0] for path in paths})
+            self._seen.update(fresh)
+            self._events += fresh.items()
+            return fresh
+
+    def before_command(self) -> None:
+        with self.lock, _saving():
+            self._take_base()
+            self._pauses.end(time.time())
+            self._running += 1
+
+    def after_command(self) -> None:
+        with self.lock:
+            self._running -= 1
+
+    def watch(self, has_processes: bool) -> None:
+        """Called often while the turn runs. It never waits."""
+        if self._held and self.lock.acquire(blocking=False):
+            try:
+                if not (self._running or has_processes or self._pauses.is_on):
+                    self._pauses.start(time.time())
+                if time.monotonic() > self._next_beat:
+                    self._next_beat = time.monotonic() + BEAT
+                    with contextlib.suppress(StoreError):
+                        self.vault.log.set_alive(self.turn)
+            finally:
+                self.lock.release()
+
+    def mark(self) -> int:
+        """A number for this moment."""
+        with self.lock, _saving():
+            self._seen.clear()
+            self._needs_base, mark = True, len(self._events)
+            if not self._pauses.is_on:
+                self._take_base()
+            self.open_marks.append(mark)
+            return mark
+
+    def since(self, mark: int) -> Outcome:
+        with self.lock, _saving():
+            span = Span(self.vault.keeper, self._pauses)
+            for event in self._events[max(mark, 0) :]:
+                if isinstance(event, Base):
+                    span.base = span.base or event
+                else:
+                    span.add(*event)
+            return outcome_of(self.vault, self.turn, span)
+
+    def finish(self) -> Outcome:
+        """Work out and store what the turn changed. Its processes have ended."""
+        with self.lock:
+            self._is_over = True
+            if self._held is None:
+                return Outcome([], [])
+            return settle(self.vault, self.turn, self._span, time.time())
+
+    def close(self) -> None:
+        with self.lock:
+            self._is_over = True
+            if self._held:
+                self._held.close()
+
+    def __enter__(self) -> "Tracker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> None:
+        if self._is_over:
+            raise InterruptedError("the turn has ended")
+        if self._held is None:
+            with contextlib.ExitStack() as held:
+                held.enter_context(self.vault.in_use())
+                self.vault.log.open(self.turn, self._host, self._reverses)
+                self._held, self._next_beat = held.pop_all(), time.monotonic() + BEAT
+
+    def _take_base(self) -> None:
+        self._open()
+        if self._needs_base:
+            started = time.time()
+            base = Base(self.vault.scanner.scan(), started)
+            if self._span.base is None:
+                self.vault.log.set_snapshot(self.turn, base.top.digest, started)
+                self._span.base = base
+            self._events.append(base)
+            self._needs_base = False
+
+    def _affected(self, op: Operation) -> Iterator[str]:
+        root = self.vault.zones.root
+        reals = op.paths[op.kind == "copy" :]
+        if op.kind == "move" or op.recursive:
+            is_tree = os.path.isdir(reals[0]) and not os.path.islink(reals[0])
+            below = [path[len(reals[0]) :] for path in self.vault.keeper.below(reals[0])] if is_tree else []
+            reals += tuple(real + rest for real in reals for rest in below)
+        parent = os.path.dirname(op.paths[-1])
+        while op.kind != "delete" and not os.path.lexists(parent):
+            reals, parent = (*reals, parent), os.path.dirname(parent)
+        return (self.vault.zones.short(real) for real in reals if inside(real, root) and real != root)
+
+
+def outcome_of(vault: Vault, turn: int, span: Span) -> Outcome:
+    return span.outcome(vault.scanner.scan() if span.base else None, vault.log.of_others(turn, span.since))
+
+
+def settle(vault: Vault, turn: int, span: Span, ended: float, outcome: Outcome | None = None) -> Outcome:
+    outcome = outcome or outcome_of(vault, turn, span)
+    limits = limits_of(outcome, span.base)
+    with vault.database.transaction():
+        vault.contents.flush()
+        vault.log.end(turn, outcome.changes, worth_undoing(outcome), limits, ended)
+    return outcome
+
+
+@contextlib.contextmanager
+def _saving() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise OSError(say("history.cannot_save", why=error)) from None

@@ -1,0 +1,1 @@
+"""One SQLite database for each project: the journal of turns, and each session's `state`."""

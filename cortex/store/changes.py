@@ -1,0 +1,125 @@
+"""The record of what each turn did to files."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from cortex.store.database import Database, as_list, storable
+
+
+class Version(NamedTuple):
+    """What a path holds at one moment."""
+
+    mode: int = 0  # with the file's type; 0 where there is nothing
+    content: bytes = b""  # the digest of a file or of a link's text
+
+
+class Change(NamedTuple):
+    path: str  # relative to the workspace
+    old: Version
+    new: Version
+    shared: bool = False  # another session changed it too, while the turn ran
+
+
+class Checkpoint(NamedTuple):
+    turn: int
+    host: str  # the process that will end it; empty where that is one yet to come
+    started: float
+    ended: float | None
+    snapshot: bytes | None
+    scanned: float | None
+    alive: float | None
+    limits: list[str]
+
+
+_CHECKPOINT = "SELECT turn, host, started, ended, snapshot, scanned, alive, limits FROM checkpoints"
+
+
+class ChangeLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def open(self, turn: int, host: str, reverses: int | None) -> None:
+        statement = "INSERT OR IGNORE INTO checkpoints (turn, host, started, reverses) VALUES (?, ?, ?, ?)"
+        self._database.execute(statement, (turn, host, time.time(), reverses))
+
+    def announce(self, turn: int, olds: Mapping[str, Version]) -> None:
+        """Paths that are about to change. The first old version of each is the one that stays."""
+        with self._database.transaction() as connection:
+            now = time.time()
+            connection.executemany(
+                "INSERT INTO changes (turn, path, at, old_mode, old_content) VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET at = excluded.at",
+                [(turn, os.fsencode(path), now, *old) for path, old in olds.items()],
+            )
+
+    def announced(self, turn: int) -> dict[str, tuple[Version, float]]:
+        rows = self._database.execute("SELECT path, old_mode, old_content, at FROM changes WHERE turn = ?", (turn,))
+        return {os.fsdecode(path): (Version(mode, content), at) for path, mode, content, at in rows}
+
+    def set_snapshot(self, turn: int, snapshot: bytes, scanned: float) -> None:
+        statement = "UPDATE checkpoints SET snapshot = ?, scanned = ?, alive = ? WHERE turn = ?"
+        self._database.execute(statement, (snapshot, scanned, time.time(), turn))
+
+    def set_alive(self, turn: int) -> None:
+        self._database.execute("UPDATE checkpoints SET alive = ? WHERE turn = ?", (time.time(), turn))
+
+    def end(self, turn: int, changes: Iterable[Change], listed: int, limits: list[str], ended: float) -> None:
+        with self._database.transaction() as connection:
+            times = dict(connection.execute("SELECT path, at FROM changes WHERE turn = ?", (turn,)))
+            connection.execute("DELETE FROM changes WHERE turn = ?", (turn,))
+            rows = [(os.fsencode(path), old, new, shared) for path, old, new, shared in changes]
+            connection.executemany(
+                "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                [(turn, path, times.get(path, ended), *old, *new, shared) for path, old, new, shared in rows],
+            )
+            connection.execute(
+                "UPDATE checkpoints SET ended = ?, snapshot = NULL, listed = ?, limits = ? WHERE turn = ?",
+                (ended, listed, json.dumps(limits), turn),
+            )
+
+    def set_whole(self, turn: int) -> None:
+        self._database.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
+
+    def checkpoint(self, turn: int) -> Checkpoint | None:
+        return next(iter(self._checkpoints("turn = ?", turn)), None)
+
+    def unended(self) -> list[Checkpoint]:
+        return self._checkpoints("ended IS NULL")
+
+    def changes(self, turn: int) -> list[Change]:
+        rows = self._database.execute(
+            "SELECT path, old_mode, old_content, new_mode, new_content, shared FROM changes "
+            "WHERE turn = ? AND new_mode IS NOT NULL",
+            (turn,),
+        )
+        return sorted(Change(os.fsdecode(row[0]), Version(*row[1:3]), Version(*row[3:5]), bool(row[5])) for row in rows)
+
+    def of_others(self, turn: int, since: float) -> list[tuple[str, float, float | None, str]]:
+        """What turns that overlap this one have journalled: the path, when, when that turn ended, and its host."""
+        rows = self._database.execute(
+            "SELECT path, at, ended, host FROM checkpoints CROSS JOIN changes USING (turn) "
+            "WHERE (ended IS NULL OR ended >= ?2) AND turn != ?1 AND reverses IS NOT ?1 "
+            "AND turn IS NOT (SELECT reverses FROM checkpoints WHERE turn = ?1)",
+            (turn, since),
+        )
+        return [(os.fsdecode(path), at, ended, host) for path, at, ended, host in rows]
+
+    def undone_by(self, turn: int) -> int | None:
+        """The undo that holds, if there is one: an undo that has itself been undone does not."""
+        undos = self._database.execute("SELECT turn FROM checkpoints WHERE reverses = ? AND whole", (turn,))
+        return next((undo for (undo,) in reversed(undos) if self.undone_by(undo) is None), None)
+
+    def newest_to_undo(self, session: str | None) -> int | None:
+        rows = self._database.execute(
+            "SELECT turn FROM checkpoints JOIN turns ON id = turn "
+            "WHERE listed AND reverses IS NULL AND (?1 IS NULL OR session = ?1) ORDER BY turn DESC",
+            (session and storable(session),),
+        )
+        return next((turn for (turn,) in rows if self.undone_by(turn) is None), None)
+
+    def _checkpoints(self, condition: str, *values: object) -> list[Checkpoint]:
+        rows = self._database.execute(f"{_CHECKPOINT} WHERE {condition}", values)
+        return [Checkpoint._make((*row[:-1], as_list(row[-1]))) for row in rows]

@@ -1,0 +1,101 @@
+"""Old file contents, each stored once under its digest."""
+
+import contextlib
+import hashlib
+import io
+import os
+import zlib
+from typing import BinaryIO
+
+from cortex.store.database import Database, StoreError
+
+DIGEST_SIZE = 20
+_LARGEST_ROW = 1 << 20
+_BATCH_BYTES = 4 << 20
+_PLAIN, _ZLIB, _OWN_FILE = range(3)
+
+
+class Contents:
+    """Not thread-safe. What was added is stored by the next `flush` at the latest."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._folder = os.path.join(database.folder, "contents")
+        self._pending: dict[bytes, bytes] = {}
+        self._pending_size = 0
+
+    def add(self, data: bytes) -> bytes:
+        digest = hashlib.sha256(data).digest()[:DIGEST_SIZE]
+        self._pending[digest] = data
+        self._pending_size += len(data) + 1000
+        if self._pending_size > _BATCH_BYTES:
+            self.flush()
+        return digest
+
+    def add_file(self, file: BinaryIO) -> bytes:
+        if len(start := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
+            return self.add(start)
+        draft, hasher = os.path.join(self._folder, f"{os.urandom(8).hex()}.tmp"), hashlib.sha256()
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            with open(draft, "wb") as copy:
+                while start:
+                    hasher.update(start)
+                    copy.write(start)
+                    start = file.read(_LARGEST_ROW)
+                size = copy.tell()
+            digest = hasher.digest()[:DIGEST_SIZE]
+            os.replace(draft, self._path(digest))
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+            raise StoreError(f"{self._folder}: {error.strerror}") from None
+        self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, x'')", (digest, size, _OWN_FILE))
+        return digest
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        query = f"SELECT digest FROM contents WHERE digest IN ({','.join('?' * len(self._pending))})"
+        known = {digest for (digest,) in self._database.execute(query, list(self._pending))}
+        new = sorted(item for item in self._pending.items() if item[0] not in known)
+        if rows := [(digest, *_packed(data)) for digest, data in new]:
+            with self._database.transaction() as connection:
+                connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", rows)
+        self._pending, self._pending_size = {}, 0
+
+    def open(self, digest: bytes) -> BinaryIO:
+        if digest in self._pending:
+            return io.BytesIO(self._pending[digest])
+        rows = self._database.execute("SELECT packing, data FROM contents WHERE digest = ?", (digest,))
+        with contextlib.suppress(FileNotFoundError, zlib.error):
+            for packing, data in rows:
+                if packing == _OWN_FILE:
+                    return open(self._path(digest), "rb")
+                return io.BytesIO(zlib.decompress(data) if packing == _ZLIB else data)
+        raise StoreError(f"a saved content is missing from {self._database.folder}, or damaged")
+
+    def read(self, digest: bytes, limit: int = -1) -> bytes:
+        with self.open(digest) as file:
+            return file.read(limit)
+
+    def sizes(self) -> dict[bytes, int]:
+        return dict(self._database.execute("SELECT digest, size FROM contents"))
+
+    def keep_only(self, wanted: set[bytes]) -> None:
+        with self._database.transaction() as connection:
+            connection.executemany(
+                "DELETE FROM contents WHERE digest = ?", [(d,) for d in self.sizes().keys() - wanted]
+            )
+        with contextlib.suppress(FileNotFoundError):
+            for name in set(os.listdir(self._folder)) - {digest.hex() for digest in wanted}:
+                os.unlink(os.path.join(self._folder, name))
+
+    def _path(self, digest: bytes) -> str:
+        return os.path.join(self._folder, digest.hex())
+
+
+def _packed(data: bytes) -> tuple[int, int, bytes]:
+    if len(data) > 256 and len(packed := zlib.compress(data, 1)) < len(data):
+        return len(packed), _ZLIB, packed
+    return len(data), _PLAIN, data

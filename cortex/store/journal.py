@@ -1,0 +1,168 @@
+"""The one record of what happened: turns, and the operations in each. Callers mask secrets first."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from cortex.model import CortexError
+from cortex.store.database import Database, as_list, storable
+
+
+class Entry(Struct, gc=False):
+    """One operation, and what became of it."""
+
+    at: float
+    kind: str
+    target: str  # a command, or paths
+    action: str = "pass"
+    rules: str = ""  # joined by commas
+    reason: str = ""
+    outcome: str = ""  # for a verdict other than pass: refused, approved, modified or observed; or how it failed
+    exit_code: int | None = None
+    output: str = ""  # the end of a command's output
+    id: int | None = None  # once it is stored
+
+
+class TurnRecord(Struct):
+    turn: int
+    session: str
+    started: float
+    status: str  # a Result's, or `running`, or `interrupted` where the host died
+    duration: float
+    code: str
+    text: str
+    changed: list[str]
+
+
+_TURN = "SELECT id, session, started, status, duration, code, text, changed, host FROM turns"
+_ENTRY = "at, kind, target, action, rules, reason, outcome, exit_code, output"
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.transaction = database.transaction
+
+    def begin(self, session: str, code: str) -> int:
+        with self._database.transaction() as connection:
+            values = (storable(session), time.time(), this_host(), storable(code))
+            cursor = connection.execute("INSERT INTO turns (session, started, host, code) VALUES (?, ?, ?, ?)", values)
+            return cursor.lastrowid or 0
+
+    def record(self, turn: int, entries: Sequence[Entry]) -> None:
+        """Store new entries, and bring stored ones up to date."""
+        with self._database.transaction() as connection:
+            newest = connection.execute("SELECT coalesce(max(id), 0) FROM operations").fetchone()[0]
+            ids = dict(zip((id(entry) for entry in entries if entry.id is None), count(newest + 1), strict=False))
+            rows = [(entry.id or ids[id(entry)], turn, *astuple(entry)[:-1]) for entry in entries]
+            statement = f"REPLACE INTO operations (id, turn, {_ENTRY}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            try:
+                connection.executemany(statement, rows)
+            except UnicodeEncodeError:
+                connection.executemany(statement, [[storable(v) if type(v) is str else v for v in row] for row in rows])
+        for entry, row in zip(entries, rows, strict=True):
+            entry.id = row[0]
+
+    def finish(
+        self, turn: int, status: str, duration: float, text: str, changed: list[str], output: bytes | None, printed: int
+    ) -> None:
+        self._database.execute(
+            "UPDATE turns SET status = ?, duration = ?, text = ?, changed = ?, output = ?, printed = ? WHERE id = ?",
+            (status, duration, storable(text), json.dumps(changed) if changed else "[]", output, printed, turn),
+        )
+
+    def set_handled(self, turn: int, size: int) -> None:
+        self._database.execute("UPDATE turns SET handled = ? WHERE id = ?", (size, turn))
+
+    def set_changed(self, turn: int, changed: list[str]) -> None:
+        self._database.execute("UPDATE turns SET changed = ? WHERE id = ?", (json.dumps(changed), turn))
+
+    def close_interrupted(self) -> list[TurnRecord]:
+        """The turns whose host has died. Each is returned only once."""
+        running = [_turn_record(*row) for row in self._database.execute(f"{_TURN} WHERE status = 'running'")]
+        if not (dead := [turn for turn in running if turn.status == "interrupted"]):
+            return []
+        with self._database.transaction() as connection:
+            statement = "UPDATE turns SET status = 'interrupted' WHERE id = ? AND status = 'running'"
+            return [turn for turn in dead if connection.execute(statement, (turn.turn,)).rowcount]
+
+    def turns(self, limit: int, session: str | None = None, skip: int = 0) -> list[TurnRecord]:
+        """The newest first."""
+        query = f"{_TURN} WHERE ?1 IS NULL OR session = ?1 ORDER BY id DESC LIMIT ?2 OFFSET ?3"
+        rows = self._database.execute(query, (session and storable(session), limit, skip))
+        return [_turn_record(*row) for row in rows]
+
+    def turn(self, number: int) -> TurnRecord:
+        rows = self._database.execute(f"{_TURN} WHERE id = ?", (number,)) if abs(number) < 1 << 63 else []
+        if not rows:
+            newest = self.turns(1)
+            known = f"the newest is {newest[0].turn}" if newest else "it has none yet"
+            known += ", and older turns are pruned" * bool(newest and 0 < number < newest[0].turn)
+            raise CortexError(f"this project has no turn {number}; {known}")
+        return _turn_record(*rows[0])
+
+    def entries(self, turn: int) -> list[Entry]:
+        rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
+        return [Entry(*row) for row in rows]
+
+    def verdict_counts(self, turn: int | None = None) -> dict[str, int]:
+        """How many operations had each action, in one turn or in all."""
+        where, values = ("", ()) if turn is None else ("WHERE turn = ?", (turn,))
+        return dict(self._database.execute(f"SELECT action, count(*) FROM operations {where} GROUP BY action", values))
+
+    def rule_counts(self) -> list[tuple[list[str], int]]:
+        """Each set of rules that spoke together, and about how many operations."""
+        rows = self._database.execute("SELECT rules, count(*) FROM operations WHERE rules != '' GROUP BY rules")
+        return [(rules.split(","), count) for rules, count in rows]
+
+    def output_path(self, turn: int) -> str:
+        return os.path.join(self._database.folder, "output", str(turn))
+
+    def output(self, turn: int) -> bytes:
+        self.turn(turn)
+        kept: bytes | None = self._database.execute("SELECT output FROM turns WHERE id = ?", (turn,))[0][0]
+        if kept is not None:
+            return kept
+        try:
+            with open(self.output_path(turn), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            raise CortexError(f"no output is kept for turn {turn}") from None
+
+
+def _turn_record(
+    turn: int, session: str, started: float, status: str, duration: float, code: str, text: str, changed: str, host: str
+) -> TurnRecord:
+    if status == "running" and not is_alive(host):
+        status = "interrupted"
+    return TurnRecord(turn, session, started, status, duration, code, text, as_list(changed))
+
+
+def this_host() -> str:
+    return _identity(os.getpid())
+
+
+def is_alive(host: str) -> bool:
+    return bool(host) and _identity.__wrapped__(int(host.partition(":")[0])) == host
+
+
+@cache
+def _identity(pid: int) -> str:
+    """A process id is used again, but not with the same start time."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        return "" if fields[0] == b"Z" else f"{pid}:{int(fields[19])}"
+    except OSError:
+        import psutil
+
+        try:
+            return f"{pid}:{psutil.Process(pid).create_time():.0f}"
+        except psutil.Error:
+            return ""

@@ -1,0 +1,66 @@
+"""What the monitor saw and found, as part of the journal. The contents are opaque here."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cortex.store.database import Database, storable
+
+_CLAIM_SECONDS = 3600
+
+
+class Row(NamedTuple):
+    id: int
+    session: str
+    turn: int
+    at: float
+    data: bytes
+
+
+class Observations:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def memory(self, session: str) -> bytes | None:
+        rows = self._database.execute("SELECT memory FROM monitors WHERE session = ?", (storable(session),))
+        return rows[0][0] if rows else None
+
+    def claim(self, session: str, code: str) -> None:
+        """A harness is about to send this program. Only its hook knows which conversation that is part of."""
+        with self._database.transaction() as connection:
+            connection.execute("DELETE FROM claims WHERE at < ?", (time.time() - _CLAIM_SECONDS,))
+            connection.execute("REPLACE INTO claims VALUES (?, ?, ?)", (_digest(code), storable(session), time.time()))
+
+    def claimant(self, code: str) -> str | None:
+        rows = self._database.execute("SELECT session FROM claims WHERE digest = ?", (_digest(code),))
+        if rows:
+            self._database.execute("DELETE FROM claims WHERE digest = ?", (_digest(code),))
+        return rows[0][0] if rows else None
+
+    def add(self, session: str, turn: int, records: Sequence[bytes], memory: bytes) -> None:
+        with self._database.transaction() as connection:
+            name, now = storable(session), time.time()
+            statement = "INSERT INTO observations (session, turn, at, data) VALUES (?, ?, ?, ?)"
+            connection.executemany(statement, [(name, turn, now, data) for data in records])
+            connection.execute(
+                "INSERT INTO monitors VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET at = ?2, memory = ?3",
+                (name, now, memory),
+            )
+
+    def after(self, cursor: int, limit: int = -1, session: str | None = None) -> list[Row]:
+        query = "SELECT * FROM observations WHERE id > ?1 AND (?3 IS NULL OR session = ?3) ORDER BY id LIMIT ?2"
+        return list(map(Row._make, self._database.execute(query, (cursor, limit, session and storable(session)))))
+
+    def newest(self, count: int, session: str | None = None) -> list[Row]:
+        query = "SELECT * FROM observations WHERE ?2 IS NULL OR session = ?2 ORDER BY id DESC LIMIT ?1"
+        return list(map(Row._make, reversed(self._database.execute(query, (count, session and storable(session))))))
+
+    def sessions(self, limit: int) -> list[str]:
+        """The latest first; but one observation makes no timeline, so those sessions come last."""
+        query = "SELECT session FROM observations GROUP BY session ORDER BY count(*) > 1 DESC, max(id) DESC LIMIT ?"
+        return [name for (name,) in self._database.execute(query, (limit,))]
+
+
+def _digest(code: str) -> bytes:
+    return hashlib.sha256(code.encode("utf-8", "replace")).digest()

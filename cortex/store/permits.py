@@ -1,0 +1,53 @@
+"""Refused operations that the user can allow, each for one retry, with `cortex allow`."""
+
+import os
+import time
+from typing import NamedTuple
+
+from cortex.model import CortexError
+from cortex.store.database import Database, storable
+
+_LIFETIME = 24 * 3600
+
+
+class Permit(NamedTuple):
+    id: str
+    description: str
+    expires: float
+    granted: bool
+
+
+class Permits:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def offer(self, fingerprint: str, description: str) -> str:
+        """The id for this operation; the same one as long as it is unused."""
+        with self._database.transaction() as connection:
+            connection.execute("DELETE FROM permits WHERE expires < ?", (time.time(),))
+            values = (os.urandom(4).hex(), fingerprint, storable(description), time.time() + _LIFETIME)
+            connection.execute("INSERT OR IGNORE INTO permits VALUES (?, ?, ?, ?, 0)", values)
+            return str(connection.execute("SELECT id FROM permits WHERE fingerprint = ?", (fingerprint,)).fetchone()[0])
+
+    def grant(self, permit: str) -> str:
+        """Returns what is now allowed."""
+        with self._database.transaction() as connection:
+            values = (storable(permit), time.time())
+            connection.execute("UPDATE permits SET granted = 1 WHERE id = ? AND expires > ?", values)
+            row = connection.execute("SELECT description FROM permits WHERE id = ? AND expires > ?", values).fetchone()
+        if row is None:
+            raise CortexError(f"nothing waits under the id {permit!r} in this project; an id lasts a day, for one use")
+        return str(row[0])
+
+    def waiting(self) -> list[Permit]:
+        """Those that are not used yet, the newest first."""
+        query = "SELECT id, description, expires, granted FROM permits WHERE expires > ? ORDER BY expires DESC"
+        return list(map(Permit._make, self._database.execute(query, (time.time(),))))
+
+    def withdraw(self, permit: str) -> None:
+        self._database.execute("DELETE FROM permits WHERE id = ?", (storable(permit),))
+
+    def use(self, fingerprint: str) -> bool:
+        with self._database.transaction() as connection:
+            statement = "DELETE FROM permits WHERE fingerprint = ? AND granted AND expires > ?"
+            return connection.execute(statement, (fingerprint, time.time())).rowcount > 0

@@ -1,0 +1,112 @@
+"""The store's format. Step n takes a database from version n to n + 1; a released step never changes."""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE turns (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL,
+            started REAL NOT NULL,
+            host TEXT NOT NULL,  -- the process that ran it, as "id:start time"
+            code TEXT NOT NULL,
+            status TEXT NOT NULL DEFAULT 'running',
+            duration REAL NOT NULL DEFAULT 0,
+            text TEXT NOT NULL DEFAULT '',
+            output BLOB,  -- NULL where it was long enough to get a file of its own
+            printed INTEGER NOT NULL DEFAULT 0,
+            handled INTEGER NOT NULL DEFAULT 0,  -- bytes of files and output that the program was given
+            changed TEXT NOT NULL DEFAULT '[]'
+        )""",
+        "CREATE INDEX running_turns ON turns (id) WHERE status = 'running'",
+        """CREATE TABLE operations (
+            id INTEGER PRIMARY KEY,
+            turn INTEGER NOT NULL,
+            at REAL NOT NULL,
+            kind TEXT NOT NULL,
+            target TEXT NOT NULL,
+            action TEXT NOT NULL,
+            rules TEXT NOT NULL,
+            reason TEXT NOT NULL,
+            outcome TEXT NOT NULL,
+            exit_code INTEGER,
+            output TEXT NOT NULL
+        )""",
+        "CREATE INDEX operations_by_turn ON operations (turn)",
+        """CREATE TABLE calls (
+            turn INTEGER PRIMARY KEY,  -- one that stands for a call of a harness's own tool
+            session TEXT NOT NULL,
+            id TEXT NOT NULL,  -- the harness's, if it has one
+            digest TEXT NOT NULL,  -- of its operations
+            final_digest TEXT NOT NULL,  -- the same, after reflexes have modified them
+            stage TEXT NOT NULL,
+            deliveries TEXT NOT NULL,  -- each time that a hook reported it
+            note TEXT NOT NULL,  -- for the model, with the result
+            stopped REAL,  -- when the agent next stopped, if that was before its next call
+            prompted REAL  -- and when the user next wrote to it
+        )""",
+        "CREATE INDEX calls_by_session ON calls (session)",
+        "CREATE INDEX open_calls ON calls (session) WHERE stage = 'open'",
+        "CREATE TRIGGER forget_call AFTER DELETE ON turns BEGIN DELETE FROM calls WHERE turn = old.id; END",
+        """CREATE TABLE state (
+            session TEXT NOT NULL,
+            key TEXT NOT NULL,
+            size INTEGER NOT NULL,
+            value BLOB NOT NULL,
+            PRIMARY KEY (session, key)
+        )""",
+        """CREATE TABLE permits (
+            id TEXT PRIMARY KEY,
+            fingerprint TEXT NOT NULL UNIQUE,
+            description TEXT NOT NULL,
+            expires REAL NOT NULL,
+            granted INTEGER NOT NULL DEFAULT 0
+        )""",
+        """CREATE TABLE checkpoints (
+            turn INTEGER PRIMARY KEY,
+            host TEXT NOT NULL,  -- the process that will end it; empty where that is one yet to come
+            started REAL NOT NULL,
+            ended REAL,  -- NULL until the turn's changes have been worked out
+            snapshot BLOB,  -- the workspace before its first command, for as long as `ended` is NULL
+            scanned REAL,  -- when that was
+            alive REAL,  -- the last sign of life since
+            listed INTEGER NOT NULL DEFAULT 0,  -- how many of its changes are worth undoing
+            limits TEXT NOT NULL DEFAULT '[]',  -- what an undo must say that it cannot restore
+            reverses INTEGER,  -- for an undo or a rollback, the turn that it takes back
+            whole INTEGER NOT NULL DEFAULT 0  -- and whether it took back all of that
+        )""",
+        "CREATE INDEX checkpoints_by_end ON checkpoints (ended)",
+        "CREATE INDEX reversals ON checkpoints (reverses) WHERE reverses IS NOT NULL",
+        """CREATE TABLE changes (
+            turn INTEGER NOT NULL,
+            path BLOB NOT NULL,
+            at REAL NOT NULL,
+            old_mode INTEGER NOT NULL,  -- with the file's type; 0 where there was nothing
+            old_content BLOB NOT NULL,  -- a digest
+            new_mode INTEGER,  -- NULL while the turn runs
+            new_content BLOB,
+            shared INTEGER NOT NULL DEFAULT 0,  -- another session changed it at the same time
+            PRIMARY KEY (turn, path)
+        ) WITHOUT ROWID""",
+        """CREATE TABLE contents (
+            digest BLOB NOT NULL UNIQUE,
+            size INTEGER NOT NULL,  -- as stored
+            packing INTEGER NOT NULL,  -- 0 as it is, 1 zlib, 2 in a file of its own
+            data BLOB NOT NULL
+        )""",
+        """CREATE TABLE workspace (
+            snapshot BLOB,  -- the newest
+            sweeps INTEGER NOT NULL,  -- how often unused contents have been deleted
+            floor INTEGER NOT NULL  -- the bytes that pruning could not free, at the last sweep
+        )""",
+        "INSERT INTO workspace VALUES (NULL, 0, 0)",
+        """CREATE TABLE observations (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL,
+            turn INTEGER NOT NULL,  -- 0 for a user's message
+            at REAL NOT NULL,
+            data BLOB NOT NULL
+        )""",
+        "CREATE TABLE monitors (session TEXT PRIMARY KEY, at REAL NOT NULL, memory BLOB NOT NULL)",
+        "CREATE TABLE claims (digest BLOB PRIMARY KEY, session TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID",
+    ),
+)

@@ -1,0 +1,169 @@
+"""Use each feature that stores something, and keep what it left: `python tests/formats/remake.py NAME`.
+
+After a format changes, add a folder under a new name. One that was released is never made again.
+"""
+
+import contextlib
+import gzip
+import json
+import os
+import shutil
+import socket
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent))
+
+from cortex import Session  # noqa: E402
+from cortex.agents.engine.face import Engine  # noqa: E402
+from cortex.config.folders import project_folder  # noqa: E402
+from cortex.config.ledger import Ledger  # noqa: E402
+from saved_agents import HOLD, ended, held, save, shell, worker  # noqa: E402
+from support import CHECKOUT, cortex, make_files, run_git, value  # noqa: E402
+
+LARGEST_PLAIN = 20_000
+SETTINGS = '[reflexes]\ndisable = ["sudo"]\ndeny = ["make deploy"]\n'
+REFLEX = """\
+CAPABILITIES = {"writes": ["audit"]}
+
+
+def on_tool_call(ctx):
+    if ctx.command == "make audit":
+        with open("audit/seen", "w") as file:
+            file.write("yes")
+"""
+STATE = r"""
+import collections, dataclasses, datetime, enum
+
+Point = collections.namedtuple("Point", "x y")
+Colour = enum.Enum("Colour", "RED")
+Box = dataclasses.make_dataclass("Box", ["size"], slots=True, namespace={"__module__": "__main__"})
+Box.__module__ = "__main__"
+state.plain = {"list": [1, 2.5, None], "set": {"a"}, "bytes": b"\xff", "date": datetime.date(2020, 1, 2)}
+state.path, state.counter = Path("a.txt"), collections.Counter("aab")
+state.own = Point(1, 2), Colour.RED, Box(3), collections.defaultdict(lambda: [0])
+state.stat, state.match = fs.stat("a.txt"), grep("two", "a.txt", context=1)[0]
+state.completed = sh("echo '2 passed in 0.1s'; echo note >&2")
+state.tests, state.commit, state.status = state.completed.tests, git.log(1)[0], git.status()
+state.job = sh.start("echo ready", name="server")
+state.waited = state.job.wait(until="ready")
+state.record = [fabric.observe("R", {"lang": "en"}, "coder") for _ in range(9)][-1]
+for name, fail in (("denied", lambda: sh("make deploy")), ("failed", lambda: sh("exit 3", check=True))):
+    try:
+        fail()
+    except Exception as error:
+        state[name] = error
+"""
+EDIT = """
+edit("a.txt", "two", "2")
+sh("rm large.txt; mv docs notes; chmod 755 a.txt; echo new > new.txt")
+print("line\\n" * 100_000 + "the end")
+"""
+CHECK = "test -e built || { echo 'error: the bundle is missing' >&2; exit 1; }"
+
+
+def run(root, *arguments, stdin=""):
+    done = cortex(root, *arguments, stdin=stdin)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def use_a_session(root):
+    make_files(root, {"a.txt": "one\ntwo\n", "large.txt": "x" * (2 << 20), "docs/b.txt": "packed\n" * 100})
+    make_files(root, {"check.sh": CHECK + "\n", "cortex.toml": SETTINGS, ".reflex/audit.py": REFLEX})
+    for command in (["init", "-q", "-b", "main"], ["add", "."], ["commit", "-qm", "First"]):
+        run_git(root, "-c", "user.name=Ada", "-c", "user.email=ada@example.com", *command)
+    run(root, "trust", "--yes")
+    with Session(root, id="chat") as session:
+        value(session, STATE)
+        value(session, EDIT)
+        for command in ("sh check.sh", "touch built", "sh check.sh"):
+            value(session, f"print(sh({command!r}))")
+        session.undo()
+        for name in ("double", "shared"):
+            value(session, f"programs.save({name!r}, 'print(inputs[\"word\"] * 2)  # noqa: F821', 'Say it twice')")
+    with Session(root, id="looping") as session:
+        for _ in range(3):
+            value(session, "print(sh('echo error: no luck; exit 1'))")
+    run(root, "fabric", "export", "--program", "shared")
+    run(root, "fabric", "forget", "shared")
+    run(root, "fabric", "export", "export.json")
+    run(root, "install", "--agent", "claude", "--agent", "opencode", "--yes")
+
+
+def use_a_harness(root):
+    call = {"session_id": "native", "tool_use_id": "1", "cwd": str(root), "tool_name": "Write"}
+    call["tool_input"] = {"file_path": str(root / "native.txt"), "content": "native\n"}
+    run(root, "hook", "--agent", "claude", stdin=json.dumps(call | {"hook_event_name": "PreToolUse"}))
+    (root / "native.txt").write_text("native\n")
+    run(root, "hook", "--agent", "claude", stdin=json.dumps(call | {"hook_event_name": "PostToolUse"}))
+
+
+def leave_a_change_waiting(root):
+    ledger = Ledger(str(root))
+    ledger.commands_start()
+    (root / "cortex.toml").write_text(SETTINGS.replace("make deploy", "make clean"))
+    ledger.commands_end()
+
+
+def leave_a_run_unfinished(root):
+    done = {"id": "done", "type": "end", "output": "{{input}} {{first.stdout}}"}
+    call = {"id": "other", "type": "call", "agentId": "inner"}
+    triggers = [{"type": "webhook", "secret": "a-secret-for-the-webhook"}, {"type": "file", "paths": ["*.never"]}]
+    save("~/project", "last", shell("last", "echo last >> trail"), triggers=triggers)
+    save("~/project", "inner", shell("second", "echo second >> trail"), shell("wait", HOLD))
+    first = shell("first", "echo first >> trail; printf kept")
+    save("~/project", "job", first, call, done, chain=[{"agentId": "last"}], format=1)
+    with Engine() as engine, worker() as process:
+        assert ended(engine.start("last", idempotency_key="once")).status == "succeeded"
+        engine.start("job", "given")
+        step = held(root)
+        process.kill()
+        step.wait(30)
+    (root / "pid").unlink()
+
+
+def keep(source, target, forbidden):
+    """Without locks, which hold nothing. Large files are packed."""
+    for path in sorted(source.rglob("*.db")):
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.execute("VACUUM")
+    for path in sorted(source.rglob("*")):
+        name = path.relative_to(source)
+        if path.is_file() and not path.is_symlink() and path.stat().st_size and ".git" not in name.parts:
+            content = path.read_bytes()
+            assert not (found := [text for text in forbidden if text.encode() in content]), f"{name} holds {found}"
+            is_large = len(content) > LARGEST_PLAIN
+            make_files(target, {f"{name}.gz": gzip.compress(content, mtime=0)} if is_large else {name: content})
+
+
+def record_of_wiring(home):
+    """Of an install over an empty settings file. `$HOME` stands for the folder."""
+    make_files(home, {"wired/.mcp.json": "{}\n", "wired/cortex.toml": ""})
+    (record := Path(os.environ["CORTEX_HOME"], "wiring.json")).unlink(missing_ok=True)
+    assert cortex(home / "wired", "install", "--agent", "claude", "--yes").returncode == 0
+    return record.read_text().replace(str(home), "$HOME")
+
+
+def main(name):
+    assert not (HERE / name).exists(), f"{name} exists already"
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch).resolve()
+        root, data, kept = home / "project", home / "data", home / "kept"
+        os.environ.clear()
+        os.environ.update(HOME=str(home), CORTEX_HOME=str(data), PATH=os.defpath, TZ="UTC")
+        for step in (use_a_session, use_a_harness, leave_a_change_waiting, leave_a_run_unfinished):
+            step(root)
+        forbidden = [str(home), str(CHECKOUT), sys.prefix, sys.base_prefix + "/lib", f'"{socket.gethostname()}']
+        folders = {"project": root, "records": Path(project_folder(str(root))), "agents": data / "agents"}
+        for part, folder in folders.items():
+            keep(folder, kept / part, forbidden)
+        (kept / "wiring.json").write_text(record_of_wiring(home))
+        shutil.copytree(kept, HERE / name)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

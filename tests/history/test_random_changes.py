@@ -1,0 +1,75 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cortex.history.matching import Matcher
+from support import make_files, tree_of
+
+NAMES = ["a", "b", "c d", "d", "d/a", "d/e", "d/e/f", "g", "g/é"]
+STEPS = [
+    "write({p!r}, {t!r})",
+    "fs.append({p!r}, {t!r})",
+    "fs.remove({p!r}, recursive=True)",
+    "fs.move({p!r}, {q!r})",
+    "fs.copy({p!r}, {q!r})",
+    "fs.mkdir({p!r})",
+    "Path({p!r}).write_bytes({t!r}.encode())",
+    "os.chmod({p!r}, 0o{m})",
+    "os.symlink({q!r}, {p!r})",
+    "os.link({q!r}, {p!r})",
+    "os.rename({p!r}, {q!r})",
+    "shutil.rmtree({p!r})",
+    "shutil.move({p!r}, {q!r})",
+    "sh(\"echo {m} >> '{p}'\")",
+    "sh(['rm', '-r', {p!r}])",
+    "sh(['mv', {p!r}, {q!r}])",
+    "sh(['cp', '-a', {p!r}, {q!r}])",
+    "sh(['mkdir', '-p', {p!r}])",
+    "sh(['chmod', '{m}', {p!r}])",
+    "sh(['ln', '-sfn', {q!r}, {p!r}])",
+]
+
+
+def program(chance):
+    def step():
+        values = {"p": chance.choice(NAMES), "q": chance.choice(NAMES), "m": chance.choice(["700", "755", "711"])}
+        code = chance.choice(STEPS).format(t=chance.choice(["", "x\r\n", "y\n" * 50]), **values)
+        return f"with contextlib.suppress(OSError): {code}"
+
+    lines = [step() for _ in range(chance.randint(1, 10))]
+    if chance.random() < 0.4:
+        block = ["with transaction() as t:", *(f"    {step()}" for _ in range(4)), "    t.rollback()"]
+        lines.insert(chance.randrange(len(lines)), "\n".join(block))
+    return "import contextlib, shutil\n" + "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_turns_can_be_undone_and_redone(session, root, seed):
+    chance = random.Random(seed)
+    make_files(root, {"a": "1\n", "d/a": "2\r\n", "d/e/f": "3", "c d": "4"})
+    trees, turns = [tree_of(root)], []
+    for _ in range(6):
+        result = session.run(program(chance))
+        assert result.ok, result.text
+        if tree_of(root) != trees[-1]:
+            trees.append(tree_of(root))
+            turns.append(result.turn)
+    undos = []
+    for turn, tree in zip(reversed(turns), reversed(trees[:-1]), strict=True):
+        undos.append(session.undo(turn))
+        assert tree_of(root) == tree, undos[-1].text
+    for undone, tree in zip(reversed(undos), trees[1:], strict=True):
+        session.undo(undone.turn)
+        assert tree_of(root) == tree
+
+
+LINES = st.lists(st.sampled_from([bytes([letter]) for letter in b"abcdefghijkl"]), max_size=30)
+
+
+@given(LINES, LINES)
+def test_matched_lines_turn_the_old_text_into_the_new(old, new):
+    steps = Matcher(old, new).get_opcodes()
+    assert [line for tag, a, x, b, y in steps for line in (old[a:x] if tag == "equal" else new[b:y])] == new
+    assert [line for _, a, x, _, _ in steps for line in old[a:x]] == old
