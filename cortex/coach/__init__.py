@@ -1,0 +1,1 @@
+"""Feed the monitor from turns and hooks, journal what it finds, and say so to the model."""

@@ -1,0 +1,85 @@
+"""Tell that two outputs are the same but for times, addresses, temp paths and shifted line numbers."""
+
+import re
+from functools import cache
+from hashlib import blake2b
+from itertools import pairwise
+
+_ENDS = 16_000  # characters at each end that are read closely
+
+# No pattern may look further than a few hundred characters from where it starts: that keeps the time linear.
+_NOISE = r"""
+    (?:/private)?/(?:var/)?(?:tmp|folders)/[^\s'"():,]{1,300}
+  | \b(?:
+        0x[0-9a-fA-F]{4,}
+      | \d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)?
+      | \d\d?:\d\d:\d\d(?:[.,]\d+)?
+      | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
+      | \d{10,}(?:\.\d+)?
+      | (?:\d{1,4}m[ ]?)?\d{1,9}(?:[.,]\d{1,9})?[ ]?(?:[nuµm]?s|secs?|seconds?|minutes?|min)\b
+      | (?i:lines?|pid|process|thread|port|seed|duration_ms|goroutine)[ :=\#]{1,3}\d+(?:\.\d+)?
+      | tmp[a-z0-9_]{8}\b
+    )
+  | (?<=[A-Za-z\]])(?<!\berror)(?::\d+){1,2}\b
+  | (?<=\w)@[0-9a-f]{6,8}\b | \+0x[0-9a-f]+\b
+  | (?<=127\.0\.0\.1):\d+
+  | (?<=\w)\(\d+,\d+\)(?=:)
+  | (?<=')[ ]\(\d+\)(?=[ ]panicked)
+  | ^[ ]{0,12}>?[ ]{0,6}\d+(?:(?=[ ]{0,3}\||\t)|:\d+(?=[ ]+(?:error|warning)))
+"""
+_ERROR = r"""^[ \t]{0,16}(?:
+      (?:[\w.]{0,100}(?:Error|Exception|NotReady|NotExist|Configured|Interrupt))(?:[ ]\[\w+\])?(?::|$)
+    | (?:[\w./-]{1,200}(?::\d+){0,2}:[ ])?(?:fatal[ ])?(?i:error|fatal|panic)(?:\[\w+\]|[ ]TS\d+)?:
+    | E[ ]{2,}\S | FAIL(?:ED)?\b | \[?ERROR\b | Failures?[:/] | npm[ ](?:ERR!|error) | make(?:\[\d+\])?:[ ]\*\*\*
+    | thread[ ]'.{0,200}panicked | Segmentation[ ]fault | Traceback[ ]\(most
+    | [\w./-]{1,100}:[ ](?:.{0,200}:[ ])?(?:command[ ]not[ ]found|No[ ]such[ ]file|Permission[ ]denied|cannot[ ])
+)"""
+_DETAIL = r"^[ \t]{0,16}(?:[-+][ ]|Expected|Received|expected|actual|left:|right:|\w{1,100}_test\.go:|assertion)"
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.MULTILINE | re.VERBOSE)
+
+
+def digest(*parts: str) -> str:
+    return blake2b("\0".join(parts).encode("utf-8", "replace"), digest_size=6).hexdigest()
+
+
+def ends(text: str) -> str:
+    return text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]}\n{text[-_ENDS:]}"
+
+
+def of_output(text: str) -> str:
+    """Of a long one, the middle counts without its digits."""
+    if len(text) <= 2 * _ENDS:
+        return digest(calm(text)) if text.strip() else ""
+    head, tail = (part.split("\n") for part in (text[:_ENDS], text[-_ENDS:]))
+    whole = text.encode("utf-8", "replace").translate(None, b"0123456789")
+    # A fixed number of lines, since a longer time or number would move a cut made by length.
+    return digest(calm("\n".join([*head[:40], *tail[-40:]])), blake2b(whole).hexdigest())
+
+
+def calm(text: str) -> str:
+    """Without what differs from one run to the next."""
+    return " ".join(re.sub(r"([=_-])\1{3,}", r"\1", _compiled(_NOISE).sub("#", text)).split())
+
+
+def error_lines(text: str) -> list[str]:
+    """The lines that state an error, with a traceback's last line whatever it is called."""
+    lines, found = ends(text).split("\n"), []
+    is_error, in_traceback = _compiled(_ERROR).match, False
+    for line in lines:
+        if line.startswith("Traceback (most"):
+            in_traceback = True
+        elif (in_traceback and line[:1].strip()) or is_error(line):
+            in_traceback = False
+            found.append(line.strip()[:300])
+    return found
+
+
+def of_error(text: str, errors: list[str]) -> str:
+    lines = ends(text).split("\n")
+    details = [line[:300] for line in lines if _compiled(_DETAIL).match(line)]
+    details += [line[:300] for line, below in pairwise(lines) if below.strip() and not below.strip(" ^~")][-1:]
+    return digest(calm("\n".join([*errors, *details])))

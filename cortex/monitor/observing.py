@@ -1,0 +1,131 @@
+"""Digest an event."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from cortex.monitor import commands, fingerprints
+from cortex.monitor.events import CHECKS, PROGRAM, USER, Event, Observation, Role
+from cortex.monitor.fingerprints import digest
+from cortex_sdk import checks
+
+_LABEL = 120
+_NAMES = 20
+_COMMAND = 2000
+_DIAGNOSED: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
+_WAITING_TOOL = r"(?i)wait|poll|sleep|status|output|monitor|todo|plan"
+_UNDER_WAY = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
+_ALL_WELL = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
+_REFUSED = r"\s*(?:ERROR\b|Error\b|<tool_use_error>|Failed\b|error:)"
+
+
+def observe(event: Event, mask: Callable[[str], str]) -> Observation:
+    """`mask` hides secrets in the few texts that are kept."""
+
+    def kept(text: str) -> str:
+        return mask(text) if text.isascii() else mask(text).encode("utf-8", "backslashreplace").decode()
+
+    seen = _observed(event, kept)
+    seen.label, seen.error_line = _short(kept(seen.label)), seen.error_line and _short(kept(seen.error_line))
+    seen.failing, seen.paths = list(map(kept, seen.failing)), list(map(kept, seen.paths))
+    if event.tool == "Bash" and event.command and len(event.command) <= _COMMAND:
+        seen.command = kept(event.command.strip())
+    return seen
+
+
+def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
+    output = event.output or ""
+    if event.tool == USER:
+        return Observation("user", "", "a message from the user", words=sorted(words_of(mask(output[:2000])))[:60])
+    if event.tool == "Bash":
+        return _of_command(event.command or "", checks.plain(output), event.exit_code)
+    paths = (event.paths or [])[:5]
+    subject = " ".join(paths) or event.command or ""
+    key = digest(event.tool, event.command or "", *(event.paths or ()), str(event.lines))
+    found = Observation("look", key, f"{event.tool} {subject[:1000]}", fingerprints.of_output(output), paths=paths)
+    found.failed = bool(event.exit_code) or (event.exit_code is None and bool(re.match(_REFUSED, output[:200])))
+    if event.tool == PROGRAM:
+        found.label = f"{PROGRAM} {(event.command or '')[:1000].strip()}"
+        found.program = digest(event.command or "")
+    if event.tool == PROGRAM and found.failed:
+        found.role = "run"
+        _add_error(found, output, fingerprints.error_lines(output) or output.strip().split("\n")[:1])
+    elif found.failed:
+        found.error_line = output[:1000]
+    if event.tool in ("Write", "Edit"):
+        found.role, found.changes = "edit", not found.failed
+        found.before, found.after = ("" if text is None else digest(text) for text in (event.old, event.new))
+        found.gist = _gist(event.old, event.new) if event.old and event.new else found.after
+        found.result = found.result if found.failed else digest(found.before, found.after)
+    else:
+        is_polled = any(path.endswith((".log", ".out", ".output")) for path in paths)
+        found.waits = is_polled or bool(re.search(_WAITING_TOOL, event.tool)) or (not paths and _is_under_way(output))
+    return found
+
+
+def _gist(old: str, new: str) -> str:
+    before, after = (Counter(re.findall(r"\w+|\S", text[:4000])) for text in (old, new))
+    return digest(*sorted(before - after), "\n", *sorted(after - before))
+
+
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]{3,40}", text.lower()))
+
+
+def _of_command(command: str, output: str, exit_code: int | None) -> Observation:
+    reading = commands.read(command)
+    label = re.sub(r"^cd \S+ && ", "", command[:1000])
+    found = Observation(reading.role, digest(reading.essence), label, fingerprints.of_output(output))
+    found.changes, found.waits = reading.changes, reading.waits
+    found.paths = re.findall(r"(?<!\S)[\w./-]{1,200}\.[a-z]{1,4}\b", command[:1000])[:5]
+    exit_code = None if reading.hides_exit and not exit_code else exit_code
+    found.is_sure, found.failed = exit_code is not None, bool(exit_code)
+    if reading.role in ("look", "wait"):  # what `cat` shows is not what happened to it
+        found.waits |= _is_under_way(output)
+        found.waits |= any(path.endswith((".log", ".out")) for path in found.paths)
+        found.failed &= bool(output.strip())  # `grep` found nothing
+        found.is_probe = reading.role == "wait" and "curl " in command and not _is_well(output)
+        return found
+    _add_counts(found, output)
+    errors = fingerprints.error_lines(output) if found.failed or not found.is_sure else []
+    if found.failed or errors:
+        _add_error(found, output, errors)
+    elif found.role == "run":
+        found.waits |= len(output) < 300 and _is_under_way(output)
+        found.is_probe = not _is_well(output)
+    return found
+
+
+def _is_under_way(output: str) -> bool:
+    return len(output) < 2000 and bool(re.search(_UNDER_WAY, output))
+
+
+def _is_well(output: str) -> bool:
+    return bool(re.search(_ALL_WELL, output.rstrip()[-300:].rpartition("\n")[2]))
+
+
+def _add_counts(found: Observation, output: str) -> None:
+    if tests := checks.read_tests(output):
+        found.role, found.problems, found.total = "tests", tests.failed, tests.total
+        found.failing = sorted(name[:200] for name in tests.failing)[:_NAMES]
+    elif diagnostics := checks.read_diagnostics(output):
+        worst = max(diagnostics, key=lambda one: one.errors)
+        found.role, found.problems = _DIAGNOSED.get(worst.tool, "lint"), sum(one.errors for one in diagnostics)
+        found.failing = sorted({f"{item.file}: {item.code or item.message}"[:200] for item in worst.items})[:_NAMES]
+    if found.problems is not None:
+        found.is_sure, found.failed = True, found.failed or found.problems > 0
+    elif found.role in CHECKS and found.role != "tests" and not output.strip():
+        found.is_sure = True  # these say nothing when all is well
+
+
+def _add_error(found: Observation, output: str, errors: list[str]) -> None:
+    found.failed = True
+    stated = errors or ([] if found.failing else fingerprints.ends(output).strip().split("\n")[-3:])
+    found.error = digest(fingerprints.of_error(output, stated), *found.failing, str(found.problems))
+    named = [line for line in stated if not line.startswith(("FAIL", "npm", "make"))] or stated
+    found.error_line = named[-1][:1000] if named else ""
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _LABEL else text[: _LABEL - 1] + "…"

@@ -1,0 +1,116 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from cortex import Session
+from cortex.coach import records
+from happenings import edit, pytest_run, rounds
+from support import cortex, make_files
+
+TOKEN = "ghp_" + "a1B2" * 9
+TRY = "write('a.py', '{}'); sh('sh t.sh " + TOKEN + "').ok"
+
+
+@pytest.fixture(autouse=True)
+def failing(root):
+    make_files(root, {"t.sh": f"echo 'FAILED t.py::test_x - {TOKEN}'; echo '1 failed, 2 passed in 0.1s'; exit 1"})
+
+
+def said(texts):
+    return [("stop" if "Stop and report" in text else "nudge" if "in a loop" in text else "") for text in texts]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("mode", "actions"), [("enforce", ["nudge", "stop"]), ("observe", ["would-nudge", "would-stop"])]
+)
+def test_a_loop_across_turns_and_processes(root, home, monkeypatch, mode, actions):
+    monkeypatch.setenv("CORTEX_MODE", mode)
+    with Session(root, id="s") as one, Session(root, id="s") as other:
+        results = [(one, other)[n % 2].run(TRY.format(n)) for n in range(9)]
+    assert all(result.ok for result in results)
+    expected = ["", "", "", "", "nudge", "", "", "", "stop"] if mode == "enforce" else [""] * 9
+    assert said(result.text for result in results) == expected
+    stats = json.loads(cortex(root, "stats", "--json").stdout)
+    assert (stats["turns"], stats["operations"]) == ({"ok": 9}, {"shell": 9, "write": 9})
+    assert stats["interventions"] == dict.fromkeys(actions, 1)
+    trace = lines(next(home.rglob("trace.jsonl")))
+    assert [line["action"] for line in trace if line["action"] != "none"] == actions
+    assert trace[0].keys() >= {"reflex", "mode", "action", "confidence", "value", "signals", "latencyMs", "source"}
+    assert {line["label"] for line in lines(next(home.rglob("dataset.jsonl")))} == {"stuck", "not-stuck"}
+    assert json.loads(next(home.rglob("metrics.json")).read_text())["evaluations"] == 27
+    assert not any(TOKEN.encode() in path.read_bytes() for path in home.rglob("*.json*"))
+    timeline = cortex(root, "replay", "--session", "s").stdout
+    assert ("Stop and report" in timeline, TOKEN in timeline) == (True, False)
+
+
+def test_off_records_nothing(root, home, monkeypatch):
+    monkeypatch.setenv("CORTEX_MODE", "off")
+    with Session(root) as session:
+        assert not any(said(session.run(TRY.format(n)).text for n in range(9)))
+    assert not list(home.rglob("trace.jsonl"))
+
+
+def test_a_loop_inside_one_program_is_one_step(session):
+    program = "for n in range(15):\n    write('a.py', str(n % 2)); sh('sh t.sh')"
+    assert said(session.run(program).text for _ in range(2)) == ["", ""]
+
+
+def test_a_program_that_keeps_failing_is_a_loop_and_one_that_waits_is_not(session):
+    assert "nudge" in said(session.run("{}['key']").text for _ in range(6))
+    assert not any(said(session.run("import time; time.sleep(0.01); sh('sh t.sh').ok").text for _ in range(10)))
+
+
+def test_stats_count_the_bytes_kept_out(session, root):
+    make_files(root, {"big.txt": "x" * 100_000})
+    session.run("len(read('big.txt')) + len(sh('cat big.txt').stdout)")
+    assert "199,994" in cortex(root, "stats").stdout
+
+
+def test_trace_files_move_stay_bounded_and_take_several_writers(root, monkeypatch):
+    monkeypatch.setattr(records, "LARGEST", 20_000)
+    make_files(root, {"reflexkit.json": '{"dataDir": ".reflexkit", "dataset": false}'})
+
+    def work(_):
+        with Session(root) as session:
+            for n in range(10):
+                session.run(f"read('t.sh')[{n}]")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, range(4)))
+    assert sorted(path.name for path in (root / ".reflexkit").iterdir()) == ["metrics.json", "trace.jsonl"]
+    assert lines(root / ".reflexkit/trace.jsonl")
+    assert (root / ".reflexkit/trace.jsonl").stat().st_size <= 20_000
+    assert json.loads((root / ".reflexkit/metrics.json").read_text())["evaluations"] == 40
+
+
+def test_a_project_cannot_send_the_trace_through_a_link(root, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (root / "out").symlink_to(tmp_path / "elsewhere")
+    make_files(root, {"reflexkit.json": '{"dataDir": "out"}'})
+    assert cortex(root, "run", "-c", "read('t.sh')").returncode == 0
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_replay_writes_a_line_for_each_event_and_names_a_bad_one(root):
+    events = msgspec.json.Encoder().encode_lines(rounds(9, lambda n: [edit(n), pytest_run("test_x")]))
+    make_files(
+        root, {"run.jsonl": b"\xef\xbb\xbf" + events.replace(b"\n", b"\r\n"), "bad.jsonl": events + b'\n{"tool": 3}'}
+    )
+    judged = [
+        json.loads(line) for line in cortex(root, "replay", "run.jsonl", "--json", "--context").stdout.splitlines()
+    ]
+    assert [(one["index"], one["action"]) for one in judged if one["action"] != "none"] == [(9, "nudge"), (17, "stop")]
+    assert judged[0].keys() >= {"stuck", "progress", "completion", "signals", "context"}
+    bad = cortex(root, "replay", "bad.jsonl")
+    assert (bad.returncode, "bad.jsonl, line 20" in bad.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("check", ["import app; print(app.x * 0)", "sh.start('sh t.sh').wait().ok"])
+def test_an_import_and_a_job_count_as_runs(session, check):
+    assert "nudge" in said(session.run(f"write('app.py', 'x = {n}')\n{check}").text for n in range(6))
