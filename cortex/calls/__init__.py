@@ -1,0 +1,5 @@
+"""The host's answer to each call of the SDK. Importing a module here registers its handlers."""
+
+from cortex.calls import commands, fabric, files, jobs, programs, search, session, tools, transactions
+
+__all__ = ["commands", "fabric", "files", "jobs", "programs", "search", "session", "tools", "transactions"]

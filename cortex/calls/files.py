@@ -1,0 +1,166 @@
+"""`fs`, and the standard library's file calls."""
+
+import contextlib
+import errno
+import os
+import time
+
+from cortex.calls.turn import Turn, handles
+from cortex.effects import editing, reading, writing
+from cortex.effects.places import failure
+from cortex.history import undoing
+from cortex.model import Operation
+from cortex.sandbox.conversation import leave_the_loop
+from cortex.sandbox.frames import Descriptor
+from cortex_sdk import text, wire
+
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_ENCODING_SAMPLE = 1 << 16
+
+
+@handles(wire.Read)
+def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
+    path = turn.gate.admit(turn.gate.on_files("read", call.path)).paths[0]
+    if not call.text:
+        turn.handled += len(data := reading.read(path, turn.max_file))
+        return data
+    data, is_cut = b"", True
+    if call.max_bytes is not None and (call.start_line or 1) == 1:
+        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + _ENCODING_SAMPLE))
+    elif call.end_line is not None:
+        data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
+    if is_cut and len(data) in (0, turn.max_file):
+        data, is_cut = reading.read(path, turn.max_file), False
+    excerpt = text.excerpt(data, turn.zones.short(path), call.start_line, call.end_line, call.max_bytes, cut=is_cut)
+    turn.handled += len(excerpt)
+    return excerpt
+
+
+@handles(wire.ReadMany)
+def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]:
+    names = os.fsdecode(call.paths).split("\0")[:8192]
+    batch = reading.Batch(os.path.join(turn.zones.root, os.fsdecode(call.folder)), names)
+    op = Operation("read", tuple(batch.real), () if batch.real == batch.spelled else tuple(batch.spelled))
+    if (admitted := turn.gate.admit(op)).paths != op.paths:
+        batch = reading.Batch("/", list(admitted.paths))
+    contents = batch.read(turn.max_file)
+    for at, content in enumerate(contents):
+        if content == errno.ELOOP:  # a link, whose target is judged by itself
+            linked = turn.gate.admit(turn.gate.on_files("read", batch.spelled[at])).paths[0]
+            try:
+                contents[at] = reading.read(linked, turn.max_file)
+            except OSError as error:
+                contents[at] = error.errno or errno.EIO
+    turn.handled += sum(len(content) for content in contents if isinstance(content, bytes))
+    return contents
+
+
+@handles(wire.Write)
+def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
+    if call.path.endswith(b"/"):
+        raise failure(errno.EISDIR)
+    if call.path == b"/dev/null":
+        return
+    with turn.gate.passing(turn.gate.on_files("write", call.path, content=blob)) as (op, _):
+        path, data = op.paths[0], op.content or b""
+        if call.text:
+            existing = b""
+            with contextlib.suppress(OSError):  # the write says what is wrong
+                existing = reading.read_start(path, _ENCODING_SAMPLE)[0]
+            data = editing.encode_like(existing, data.decode("utf-8", "surrogateescape"), appending=call.append)
+        (writing.append if call.append else writing.write)(path, data)
+
+
+@handles(wire.Edit)
+def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
+    # A failed edit shows the nearest lines, and one that succeeds tells what was there.
+    turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
+    op = turn.gate.on_files("write", call.path, replaced=blob[: call.split], content=blob[call.split :])
+    patience = time.monotonic() + 5
+    with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
+        old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
+        path = op.paths[0]
+        data, count = editing.edit(reading.read(path, turn.max_file), old, new, call.everywhere, turn.zones.short(path))
+        writing.write(path, data)
+        return count
+
+
+@handles(wire.Open)
+def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor:
+    if os.fsdecode(call.path) in reading.DEVICES:
+        return Descriptor(reading.open_file(os.fsdecode(call.path), call.flags & (os.O_WRONLY | os.O_RDWR)))
+    follow = not call.flags & (os.O_NOFOLLOW | os.O_EXCL)
+    op = turn.gate.on_files("read", call.path, follow=follow)
+    if call.path.endswith(b"/") and not os.path.isdir(op.paths[0]):
+        raise failure(errno.ENOTDIR if os.path.exists(op.paths[0]) else errno.ENOENT)
+    if not call.flags & _CHANGING:
+        return Descriptor(reading.open_file(turn.gate.admit(op).paths[0], call.flags))
+    if os.path.isdir(op.paths[0]):  # also how `tempfile` learns that files without a name are not offered
+        raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
+    if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+        turn.gate.admit(op, quietly=True)
+    with turn.gate.passing(turn.gate.on_files("write", call.path, follow=follow)) as (op, _):
+        return Descriptor(reading.open_file(op.paths[0], call.flags, call.mode))
+
+
+@handles(wire.Propose)
+def propose(turn: Turn, call: wire.Propose, blob: bytes) -> None:
+    op = turn.gate.on_files("write", call.path, content=blob)
+    if turn.gate.verdict(op)[0].action == "deny":
+        leave_the_loop()
+        with turn.tracker.lock:  # opening the file has emptied it
+            path = turn.zones.short(op.paths[0])
+            undoing.roll_back(turn.tracker, [one for one in turn.tracker.since(0).changes if one.path == path], False)
+        turn.gate.admit(op)
+
+
+@handles(wire.MakeFolder)
+def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("mkdir", call.path)) as (op, _):
+        if os.path.lexists(op.paths[0]) and not os.path.isdir(op.paths[0]):
+            raise failure(errno.EEXIST)
+        writing.make_folder(op.paths[0], call.mode, parents=call.parents)
+
+
+@handles(wire.Remove)
+def remove(turn: Turn, call: wire.Remove, blob: bytes) -> None:
+    if call.recursive:
+        leave_the_loop()
+    with turn.gate.passing(turn.gate.on_files("delete", call.path, recursive=call.recursive)) as (op, _):
+        writing.remove(op.paths[0], files=call.files, folders=call.folders, recursive=op.recursive)
+
+
+@handles(wire.Move)
+def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
+    if os.path.isdir(call.source):  # its checkpoint may be large
+        leave_the_loop()
+    with turn.gate.passing(turn.gate.on_files("move", call.source, call.target)) as (op, _):
+        writing.move(op.paths[0], op.paths[1], parents=call.parents)
+
+
+@handles(wire.Copy, slow=True)
+def copy(turn: Turn, call: wire.Copy, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("copy", call.source, call.target)) as (op, _):
+        writing.copy(op.paths[0], op.paths[1])
+
+
+@handles(wire.Link)
+def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
+    if call.symbolic:
+        with turn.gate.passing(turn.gate.on_files("write", call.target, follow=False)) as (op, _):
+            writing.symbolic_link(call.source, op.paths[0])
+    else:
+        with turn.gate.passing(turn.gate.on_files("link", call.source, call.target)) as (op, _):
+            writing.hard_link(op.paths[0], op.paths[1])
+
+
+@handles(wire.SetMode)
+def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path)) as (op, _):
+        writing.set_mode(op.paths[0], call.mode)
+
+
+@handles(wire.SetTimes)
+def set_times(turn: Turn, call: wire.SetTimes, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path, follow=call.follow)) as (op, _):
+        writing.set_times(op.paths[0], call.nanoseconds)

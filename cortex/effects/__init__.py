@@ -1,0 +1,1 @@
+"""What is done once the gate has let an operation through."""

@@ -1,0 +1,204 @@
+"""The commands of one turn: run them, watch their memory, and end them with the turn."""
+
+import contextlib
+import os
+import select
+import signal
+import stat
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from cortex.effects.shell import Shell
+from cortex.process.child import Child, Sink, drain
+from cortex.process.supervisor import Bounded
+from cortex_prompts import say
+
+_TAIL = 4096
+
+
+class Launch(NamedTuple):
+    argv: list[bytes]
+    cwd: str
+    env: Mapping[bytes, bytes]
+    unconfined: bool
+
+
+class Outcome(NamedTuple):
+    stdout: bytes
+    stderr: bytes
+    exit_code: int
+    timed_out: bool
+    duration: float
+    stop_reason: str = ""
+    overflowed: bool = False
+
+
+class Spawned(NamedTuple):
+    child: Child
+    settled: threading.Event  # it has exited, and what it wrote to files or to the turn's output is there
+
+
+class Commands:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._lock = threading.Lock()
+        self._children: set[Child] = set()
+        self._threads: list[threading.Thread] = []
+        self._ended = False
+        self.spawned: dict[int, Spawned] = {}
+        self.left_running = 0  # commands that the end of the turn cut short
+
+    def run(self, launch: Launch, stdin: bytes, timeout: float | None, max_bytes: int) -> Outcome:
+        started = time.monotonic()
+        profile = self._shell.profile(launch.unconfined)
+        child, out, err = self._shell.supervisor.start_piped(profile, launch.argv, launch.cwd, launch.env, stdin)
+        self._adopt(child)
+        stdout, stderr = Bounded(child, max_bytes), Bounded(child, max_bytes)
+        sinks: dict[int, Sink] = {out: stdout.add, err: stderr.add}
+        exit_code = child.collect(sinks, timeout)
+        if timed_out := exit_code is None:
+            child.signal(signal.SIGTERM)
+            child.collect(sinks, 0.3)
+            child.stop()
+            exit_code = child.collect(sinks)
+        assert exit_code is not None
+        self._discard_rest(sinks)
+        overflowed = stdout.overflowed or stderr.overflowed
+        duration = time.monotonic() - started
+        return Outcome(stdout.data(), stderr.data(), exit_code, timed_out, duration, child.stop_reason, overflowed)
+
+    def spawn(
+        self, launch: Launch, streams: list[int], merged: bool, printed: int, on_exit: Callable[[Outcome], None]
+    ) -> int:
+        """Start a process for `subprocess`. `printed` is the pipe with the turn's output.
+
+        Its output passes through here, so that the program sees the end of it when the process exits, even if a
+        child that it left behind holds on.
+        """
+        started = time.monotonic()
+        with contextlib.ExitStack() as undo, contextlib.ExitStack() as handed_over:
+            relays = []
+            ends = []
+            for stream in streams[1:2] if merged else streams[1:]:
+                pipe, end = os.pipe()
+                handed_over.callback(os.close, end)
+                undo.callback(os.close, pipe)
+                relays.append(_Relay(pipe, os.dup(stream)))
+                undo.callback(relays[-1].close)
+                ends.append(end)
+            profile = self._shell.profile(launch.unconfined)
+            given = [streams[0], ends[0], ends[-1]]
+            child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, launch.env, given)
+            undo.pop_all()
+        settled = threading.Event()
+        if any(relay.is_read_by_program(printed) for relay in relays):
+            settled.set()  # it may wait for the exit first, and read afterwards
+        self.spawned[child.pid] = Spawned(child, settled)
+
+        def relay_all() -> None:
+            sinks: dict[int, Sink] = {}
+            sinks.update({relay.pipe: relay.sink(sinks) for relay in relays})
+            try:
+                exit_code = child.collect(sinks)
+                assert exit_code is not None
+                if child.stop_reason:
+                    relays[-1].write(f"\n{child.stop_reason}\n".encode())
+                tails = relays[0].tail, b"" if merged else relays[1].tail
+                on_exit(Outcome(*tails, exit_code, False, time.monotonic() - started, child.stop_reason))
+            finally:
+                for relay in relays:
+                    relay.close()
+                settled.set()
+                self._discard_rest(sinks)
+
+        self._adopt(child)
+        self.in_background(relay_all)
+        return child.pid
+
+    def watch_memory(self) -> None:
+        """Stop the largest command when they are too large together."""
+        limit = self._shell.max_memory
+        with self._lock:
+            self._children = {child for child in self._children if not child.gone}
+            children = set(self._children)
+        if sum(child.memory() for child in children) > limit:
+            sizes = {child: child.memory(exact=True) for child in children}
+            if sum(sizes.values()) > limit:
+                reason = say("effects.command_memory", limit=f"{limit / (1 << 20):g}")
+                max(sizes, key=sizes.__getitem__).stop(reason)
+
+    @property
+    def has_processes(self) -> bool:
+        with self._lock:
+            return any(child.has_processes for child in self._children)
+
+    def stop_all(self) -> None:
+        with self._lock:
+            self._ended = True
+            children = self._children | self._shell.helpers
+        for child in children:
+            self.left_running += child not in self._shell.helpers and child.has_processes
+            child.stop()
+
+    def join(self) -> None:
+        deadline = time.monotonic() + 2  # a process that runs as another user cannot be killed
+        while self._threads:
+            self._threads.pop().join(max(0, deadline - time.monotonic()))
+
+    def _adopt(self, child: Child) -> None:
+        with self._lock:
+            self._children.add(child)
+            too_late = self._ended
+        if too_late:
+            child.stop()
+
+    def _discard_rest(self, sinks: dict[int, Sink]) -> None:
+        """What a command left running lives until the turn ends, and must not block on a full pipe until then."""
+        if sinks:
+            self.in_background(lambda: drain(dict.fromkeys(sinks, lambda _: None)))
+
+    def in_background(self, job: Callable[[], None]) -> None:
+        thread = threading.Thread(target=job, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+
+class _Relay:
+    """Passes a command's output on to a descriptor of the program's, and keeps the end of it."""
+
+    def __init__(self, pipe: int, target: int) -> None:
+        self.pipe = pipe
+        self.tail = b""
+        self._target = target
+
+    def is_read_by_program(self, printed: int) -> bool:
+        found = os.fstat(self._target)
+        is_stream = stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode)
+        return is_stream and not os.path.samestat(found, os.fstat(printed))
+
+    def sink(self, sinks: dict[int, Sink]) -> Sink:
+        def pass_on(data: bytes) -> None:
+            self.tail = (self.tail + data[-_TAIL:])[-_TAIL:]
+            if not self.write(data):  # the reader has gone, and the command should learn that as it would directly
+                del sinks[self.pipe]
+                os.close(self.pipe)
+
+        return pass_on
+
+    def write(self, data: bytes) -> bool:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self._target, rest) :]
+            except BlockingIOError:
+                poller = select.poll()
+                poller.register(self._target, select.POLLOUT)
+                poller.poll()
+            except OSError:
+                return False
+        return True
+
+    def close(self) -> None:
+        os.close(self._target)

@@ -1,0 +1,182 @@
+"""Change a file's text, and keep everything else about its bytes. No I/O."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import islice
+
+from cortex_prompts import say
+from cortex_sdk.text import UTF8, Encoding, declared, decode, detect, line_end
+
+_LINE_END = re.compile(r"\r?\n")
+_START = 64 << 10  # how much of a file `encode_like` is shown
+_PLACES_SHOWN = 12
+_LINES_SHOWN = 12
+_LINE_WIDTH = 200
+
+
+def edit(data: bytes, old: str, new: str, everywhere: bool, name: str) -> tuple[bytes, int]:
+    """The new content, and the number of replacements."""
+    if not old:
+        raise ValueError(say("editing.empty", name=name))
+    encoding = detect(data)
+    if encoding is None:
+        raise ValueError(say("editing.binary", name=name))
+    try:
+        exact = encoding.exact(data)
+    except UnicodeDecodeError:
+        raise ValueError(say("editing.damaged", name=name, codec=encoding.codec)) from None
+    if encoding.codec[:3] != "utf" and encoding.encode(exact) != data:
+        raise ValueError(say("editing.damaged", name=name, codec=encoding.codec))
+    text = encoding.legible(exact)
+    end = line_end(text)
+    # An edit that is about carriage returns themselves is taken literally.
+    literal = (old != new and _plain(old, end) == _plain(new, end)) or (old.endswith("\r") and end == "\n")
+    plain = text
+    if not literal:
+        plain, old, new = _plain(text, end), _plain(old, end), _plain(new, end)
+    first = plain.find(old)
+    if first < 0:
+        raise ValueError(_missing(_plain(text, end), _plain(old, end), name))
+    if not everywhere and plain.find(old, first + 1) >= 0:
+        raise ValueError(_ambiguous(plain, old, name))
+
+    if exact == plain:
+        changed = plain.replace(old, new)
+    elif exact == text and end == "\n" and len(text) - len(plain) == plain.count("\n"):
+        changed = plain.replace(old, new).replace("\n", "\r\n")
+    else:
+        changed = "".join(_spliced(exact, plain, old, new, None if literal else end))
+    return encoding.mark + _encode(encoding, changed, name), plain.count(old)
+
+
+def encode_like(existing: bytes, text: str, *, appending: bool) -> bytes:
+    """The bytes that write or append the text to a file that starts with `existing`."""
+    encoding = detect(existing, cut=len(existing) >= _START) or UTF8
+    if encoding == UTF8:
+        return UTF8.encode(text)
+    if appending:
+        return _encode(encoding, text.removeprefix("\ufeff"), "the file")
+    if encoding.mark:
+        return encoding.mark + encoding.encode(text.removeprefix("\ufeff"))
+    if encoding.unit == 1:
+        encoding = declared(text[:1024].encode("ascii", "replace")) or encoding
+    try:
+        data = encoding.encode(text)
+        if decode(data, "") == text:
+            return data
+    except ValueError:
+        pass  # the old encoding cannot hold this text
+    return UTF8.encode(text)
+
+
+def _encode(encoding: Encoding, text: str, name: str) -> bytes:
+    try:
+        return encoding.encode(text)
+    except UnicodeEncodeError as error:
+        character = repr(error.object[error.start])
+        raise ValueError(say("editing.unencodable", name=name, codec=encoding.codec, character=character)) from None
+
+
+def _plain(text: str, end: str) -> str:
+    """With a line feed for every line end."""
+    return text.replace("\r\n", "\n").replace(end, "\n")
+
+
+def _places(text: str, part: str, step: int) -> Iterator[int]:
+    place = text.find(part)
+    while place >= 0:
+        yield place
+        place = text.find(part, place + step)
+
+
+def _spliced(exact: str, plain: str, old: str, new: str, end: str | None) -> Iterator[str]:
+    """The pieces of the edited text. New lines end as those that they replace, or as the line that they are in."""
+    shrunk = len(exact) != len(plain)
+    lines = new.split("\n")
+    done = done_plain = 0
+    following = -1
+    for place in _places(plain, old, len(old)):
+        start = _advance(exact, done, place - done_plain) if shrunk else place
+        stop = _advance(exact, start, len(old)) if shrunk else start + len(old)
+        yield exact[done:start]
+        if end is None or len(lines) == 1:
+            yield new
+        elif end == "\r":
+            yield end.join(lines)
+        else:
+            if following < stop and (following := exact.find("\n", stop)) < 0:
+                following = len(exact)
+            near = following if following < len(exact) else exact.rfind("\n")
+            ends = _LINE_END.findall(exact, start, stop) or ["\r\n" if exact[near - 1 : near] == "\r" else "\n"]
+            for number, line in enumerate(lines[:-1]):
+                yield line + ends[min(number, len(ends) - 1)]
+            yield lines[-1]
+        done, done_plain = stop, place + len(old)
+    yield exact[done:]
+
+
+def _advance(text: str, position: int, characters: int) -> int:
+    """The position so many characters on, where CRLF counts as one."""
+    while characters:
+        position, characters = position + characters, text.count("\r\n", position, position + characters + 1)
+    return position
+
+
+def _ambiguous(text: str, old: str, name: str) -> str:
+    numbers, line, counted = [], 1, 0
+    for place in islice(_places(text, old, 1), _PLACES_SHOWN):
+        line, counted = line + text.count("\n", counted, place), place
+        numbers.append(str(line))
+    count = max(text.count(old), len(numbers))
+    lines = ", ".join(dict.fromkeys(numbers)) + (", ..." if count > len(numbers) else "")
+    return say("editing.ambiguous", name=name, count=count, lines=lines)
+
+
+def _missing(text: str, old: str, name: str) -> str:
+    wanted = [line.strip()[:_LINE_WIDTH] for line in old.split("\n", _LINES_SHOWN)[:_LINES_SHOWN]]
+    start = _nearest(text, wanted)
+    if start is None:
+        return say("editing.missing", name=name)
+    start = _lines_back(text, start, 1)
+    first = text.count("\n", 0, start) + 1
+    lines = _lines_from(text, start, len(wanted) + 2)
+    shown = "\n".join(f"{number:>6} | {line}" for number, line in enumerate(lines, first))
+    return say("editing.missing-near", name=name, lines=shown)
+
+
+def _nearest(text: str, wanted: list[str]) -> int | None:
+    """Where the most similar lines start. Only the surroundings of shared words are compared, to stay quick."""
+    clues: dict[str, int] = {}  # a piece of text, and the wanted line that it is in
+    for number, line in enumerate(wanted):
+        for clue in (line, *re.findall(r"\w{3,}", line), line[:4], line[-4:]):
+            clues.setdefault(clue, number)
+    clues.pop("", None)
+    starts: dict[int, None] = {}
+    for clue in sorted(clues, key=len, reverse=True)[:16]:
+        for place in islice(_places(text, clue, len(clue)), 12):
+            starts[_lines_back(text, place, clues[clue])] = None
+
+    def likeness(start: int) -> float:
+        pairs = zip(wanted, _lines_from(text, start, len(wanted)), strict=False)
+        return sum(SequenceMatcher(None, ours, theirs.strip()).ratio() * len(ours) for ours, theirs in pairs)
+
+    score, start = max(((likeness(start), -start) for start in starts), default=(0, 0))
+    return -start if score > 0.3 * sum(map(len, wanted)) else None
+
+
+def _lines_back(text: str, place: int, lines: int) -> int:
+    start = text.rfind("\n", 0, place) + 1
+    for _ in range(lines):
+        start = text.rfind("\n", 0, max(start - 1, 0)) + 1
+    return start
+
+
+def _lines_from(text: str, start: int, count: int) -> list[str]:
+    lines: list[str] = []
+    while len(lines) < count and start < len(text):
+        if (stop := text.find("\n", start)) < 0:
+            stop = len(text)
+        lines.append(text[start : min(stop, start + _LINE_WIDTH)])
+        start = stop + 1
+    return lines

@@ -1,0 +1,28 @@
+"""When a command may have failed because of the sandbox, name the setting. These are guesses, and only ever notes."""
+
+import re
+from collections.abc import Iterator
+
+from cortex.config.settings import Settings
+from cortex_prompts import say
+
+_REFUSED_WRITE = re.compile(
+    r"Permission denied(?! \(publickey)|Read-only file system|EACCES|EROFS|Operation not permitted|not writ[ae]", re.I
+)
+_NETWORK = re.compile(
+    r"network|connect|resol[vu]|unreachable|socket|getaddrinfo|ENETUNREACH|EAI_AGAIN|ENOTFOUND|https?://|/dev/(tcp|udp)"
+    r"|\b(curl|wget|ssh|nc|ping|fetch|pull|push|clone|install)\b",
+    re.I,
+)
+
+
+def for_command(command: str, output: str, failed: bool, settings: Settings, confined: bool) -> Iterator[str]:
+    if confined and _REFUSED_WRITE.search(output) and failed:
+        yield say("effects.hint_writable")
+    if confined and not settings.shell.network and _NETWORK.search(output + command if failed else ""):
+        yield say("effects.hint_network")
+
+
+def for_variables(text: str, withheld: list[str]) -> Iterator[str]:
+    if named := [name for name in withheld if name in text and re.search(rf"\b{re.escape(name)}\b", text)]:
+        yield say("effects.hint_variables", names=", ".join(named))

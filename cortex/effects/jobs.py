@@ -1,0 +1,152 @@
+"""Named commands that go on running between turns, until they are stopped or the host ends."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from cortex.effects.commands import Launch
+from cortex.effects.shell import Shell
+from cortex.process.child import Child, Sink
+from cortex_prompts import say
+
+KEPT = 1 << 20  # the end of each job's output
+_MAX_RUNNING = 32
+_MAX_ENDED = 32
+
+
+class Job:
+    def __init__(self, name: str, command: str, turn: int, child: Child) -> None:
+        self.name, self.command, self.turn = name, command, turn
+        self.exit_code: int | None = None
+        self.seen = 0  # how far a program has looked
+        self.is_end_known = False
+        self._child = child
+        self._started = time.monotonic()
+        self._ended: float | None = None
+        self._changed = threading.Condition()
+        self._tail = bytearray()
+        self._size = 0
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None or self._child.has_processes
+
+    @property
+    def duration(self) -> float:
+        return (self._ended or time.monotonic()) - self._started
+
+    def output(self, since: int, patience: float) -> tuple[bytes, int, int | None]:
+        """What came after `since`, as far as it is kept; where it ends; and the exit code as of then."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._size > since or self.exit_code is not None, patience)
+            count = min(self._size - since, KEPT)
+            return bytes(self._tail[-count:]) if count > 0 else b"", self._size, self.exit_code
+
+    def stop(self, grace: float) -> None:
+        self._child.signal(signal.SIGTERM)
+        self._child.wait(grace)
+        self._child.stop()
+        with self._changed:
+            self._changed.wait_for(lambda: self.exit_code is not None, 5)
+        self.is_end_known = True
+
+    def follow(self, pipe: int, max_memory: int, on_end: Callable[[], None]) -> None:
+        sinks: dict[int, Sink] = {pipe: self._add}
+        try:
+            while (exit_code := self._child.collect(sinks, 0.25)) is None:
+                self._watch(max_memory)
+            if self._child.stop_reason:
+                self._add(f"\n{self._child.stop_reason}\n".encode())
+            with self._changed:
+                self.exit_code, self._ended = exit_code, time.monotonic()
+                self._changed.notify_all()
+            while self._child.outlast(sinks, 0.25):  # a server that put itself into the background
+                self._watch(max_memory)
+        finally:
+            for left in sinks:
+                os.close(left)
+            on_end()
+
+    def _watch(self, limit: int) -> None:
+        if self._child.memory() > limit and self._child.memory(exact=True) > limit:
+            self._child.stop(say("effects.command_memory", limit=f"{limit / (1 << 20):g}"))
+
+    def _add(self, data: bytes) -> None:
+        with self._changed:
+            self._tail += data
+            self._size += len(data)
+            if len(self._tail) > 2 * KEPT:
+                del self._tail[:-KEPT]
+            self._changed.notify_all()
+
+
+class Jobs:
+    """A session's."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Job] = {}
+        self._lock = threading.RLock()
+        self._count = 0
+
+    def check_room(self, name: str | None) -> None:
+        if name in self._jobs and self._jobs[name].running:
+            raise ValueError(say("effects.job_running", name=repr(name)))
+        if len(self.running()) >= _MAX_RUNNING:
+            raise RuntimeError(say("effects.too_many_jobs", limit=_MAX_RUNNING))
+
+    def start(
+        self, shell: Shell, launch: Launch, name: str | None, command: str, turn: int, on_end: Callable[[], None]
+    ) -> Job:
+        env = {b"PYTHONUNBUFFERED": b"1", **launch.env}  # or a Python server says that it is ready only as it exits
+        with self._lock, contextlib.ExitStack() as handed_over, contextlib.ExitStack() as undo:
+            self.check_room(name)
+            pipe, end = os.pipe()
+            undo.callback(os.close, pipe)
+            handed_over.callback(os.close, end)
+            handed_over.callback(os.close, null := os.open(os.devnull, os.O_RDONLY))
+            profile = shell.profile(launch.unconfined)
+            child = shell.supervisor.start(profile, launch.argv, launch.cwd, env, [null, end, end])
+            undo.pop_all()
+            while not name:
+                self._count += 1
+                name = "" if f"job{self._count}" in self._jobs else f"job{self._count}"
+            for old in [job for job in self._jobs.values() if not job.running][:-_MAX_ENDED]:
+                del self._jobs[old.name]
+            job = self._jobs[name] = Job(name, command, turn, child)
+        threading.Thread(target=job.follow, args=(pipe, shell.max_memory, on_end), daemon=True).start()
+        return job
+
+    def get(self, name: str) -> Job:
+        if (job := self._jobs.get(name)) is None:
+            raise KeyError(say("effects.no_job", name=name, names=", ".join(self._jobs) or "none"))
+        return job
+
+    def running(self) -> list[Job]:
+        return [job for job in list(self._jobs.values()) if job.running]
+
+    def notes(self) -> list[str]:
+        """The running ones in every result, and each ended one once."""
+        notes = []
+        if running := self.running():
+            notes.append(
+                say(
+                    "effects.jobs",
+                    jobs=", ".join(
+                        f"{job.name} ({job.command[:60]}{'…' * (len(job.command) > 60)})" for job in running
+                    ),
+                )
+            )
+        for job in list(self._jobs.values()):
+            if not (job.is_end_known or job in running):
+                job.is_end_known = True
+                notes.append(say("effects.job_ended", name=repr(job.name), code=job.exit_code))
+        return notes
+
+    def stop(self, turn: int | None = None) -> None:
+        """All, or those that one turn started."""
+        for job in self.running():
+            if turn in (None, job.turn):
+                job.stop(0.2)

@@ -1,0 +1,81 @@
+"""From a path as it is spelled to the real file, and back to exactly that file when the time comes to act.
+
+The gate judges a real path. A command may swap a folder for a link in the meantime, so an effect holds the folder
+open, checks that it is still the judged one, and follows no link from there.
+"""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+
+_HAS_PROC = hasattr(os, "O_PATH") and os.path.isdir("/proc/self/fd")
+_HANDLE = getattr(os, "O_PATH", os.O_RDONLY)
+
+
+def failure(code: int, detail: str = "") -> OSError:
+    return OSError(code, detail or os.strerror(code))
+
+
+def resolve(path: str, *, follow: bool = True) -> str:
+    """Without `follow`, a link at the end stays, for operations that act on the link itself."""
+    if not path:
+        raise failure(errno.ENOENT)
+    if not follow:
+        folder, name = os.path.split(path.rstrip("/"))
+        if name not in ("", ".", ".."):
+            return os.path.join(resolve(folder), name)
+    if _HAS_PROC:
+        try:
+            handle = os.open(path, _HANDLE)
+        except OSError:
+            return os.path.realpath(path)
+        try:
+            if (real := _path_of(handle)).startswith("/") and not real.endswith(" (deleted)"):
+                return real
+        finally:
+            os.close(handle)
+    return os.path.realpath(path)
+
+
+def open_folder(real: str, *, make: bool = False) -> int:
+    if _HAS_PROC:
+        try:
+            handle = os.open(real, _HANDLE | os.O_DIRECTORY)
+        except FileNotFoundError:
+            if not make:
+                raise
+        else:
+            if _path_of(handle) == real:
+                return handle
+            os.close(handle)
+    return _walk(real, make)
+
+
+@contextlib.contextmanager
+def pinned(real: str, *, make_folders: bool = False) -> Iterator[tuple[int, str]]:
+    """The path's folder, held open, and its last name."""
+    folder, name = os.path.split(real)
+    handle = open_folder(folder, make=make_folders)
+    try:
+        yield handle, name or "."
+    finally:
+        os.close(handle)
+
+
+def _walk(real: str, make: bool) -> int:
+    handle = os.open("/", _HANDLE)
+    for name in filter(None, real.split("/")):
+        try:
+            if make and not os.access(name, os.F_OK, dir_fd=handle):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=handle)
+            deeper = os.open(name, _HANDLE | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=handle)
+        finally:
+            os.close(handle)
+        handle = deeper
+    return handle
+
+
+def _path_of(handle: int) -> str:
+    return os.readlink(f"/proc/self/fd/{handle}")

@@ -1,0 +1,150 @@
+"""Open and read files by their real paths."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+from cortex.effects.places import failure, open_folder, pinned, resolve
+from cortex_prompts import say
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+
+_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_CHOICES = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_DIRECTORY
+_BATCH_BYTES = 8 << 20
+
+
+def open_file(real: str, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
+    """Only a plain file: a pipe or a terminal could keep the host waiting for ever."""
+    descriptor, _ = _open_plain(real, flags, mode)
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def read(real: str, limit: int) -> bytes:
+    descriptor, size = _open_plain(real, os.O_RDONLY, 0)
+    try:
+        if size > limit or len(data := _whole(descriptor, size, limit + 1)) > limit:
+            raise failure(errno.EFBIG, say("effects.file_too_large", limit=f"{limit / (1 << 20):g}"))
+        return data
+    finally:
+        os.close(descriptor)
+
+
+def read_start(real: str, count: int, lines: int | None = None) -> tuple[bytes, bool]:
+    """Up to `count` bytes, or fewer once they hold more than so many lines; and whether the file goes on."""
+    with _opened(real) as descriptor:
+        parts: list[bytes] = []
+        size = seen = 0
+        while size <= count and (lines is None or seen <= lines):
+            if not (part := os.read(descriptor, min(1 << 20, count + 1 - size))):
+                return b"".join(parts), False
+            parts.append(part)
+            size += len(part)
+            seen += 0 if lines is None else part.count(b"\n") - part.count(b"\0")  # wide text has false line feeds
+        return b"".join(parts)[:count], True
+
+
+class Batch:
+    """Many files, at the cost of resolving each folder once."""
+
+    def __init__(self, base: str, names: list[str]) -> None:
+        folders: dict[str, tuple[str, str]] = {}
+        self.spelled, self.real = [], []
+        self._places: list[tuple[str, str]] = []
+        for given in names:
+            head, slash, name = given.rpartition("/")
+            if (folder := folders.get(head + slash)) is None:
+                spelled = os.path.join(base, head + slash, "")
+                folder = folders[head + slash] = spelled, os.path.join(resolve(spelled), "")
+            self.spelled.append(folder[0] + name)
+            self.real.append(folder[1] + name)
+            self._places.append((folder[1], name))
+
+    def read(self, limit: int) -> list[bytes | int]:
+        """The first files' contents, or errnos. A link at the end of a path is an error: it has not been judged."""
+        contents: list[bytes | int] = []
+        current, handle, room = "", -1, _BATCH_BYTES
+        try:
+            for folder, name in self._places:
+                try:
+                    if folder != current:
+                        opened = open_folder(folder[:-1] or "/")
+                        if handle >= 0:
+                            os.close(handle)
+                        current, handle = folder, opened
+                    descriptor = os.open(name, _SAFELY, dir_fd=handle)
+                    try:
+                        found = os.fstat(descriptor)
+                        if not stat.S_ISREG(found.st_mode) or found.st_size > limit:
+                            raise failure(errno.EFBIG if stat.S_ISREG(found.st_mode) else errno.EISDIR)
+                        data = _whole(descriptor, found.st_size, limit)
+                    finally:
+                        os.close(descriptor)
+                except OSError as error:
+                    contents.append(error.errno or errno.EIO)
+                    continue
+                contents.append(data)
+                if (room := room - len(data)) < 0:
+                    break
+        finally:
+            if handle >= 0:
+                os.close(handle)
+        return contents
+
+
+@contextlib.contextmanager
+def _opened(real: str) -> Iterator[int]:
+    descriptor = open_file(real)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _open_plain(real: str, flags: int, mode: int) -> tuple[int, int]:
+    """The descriptor, and the file's size."""
+    descriptor = -1
+    # A hook opens one file, and would pay more for loading ctypes than this way saves.
+    if (
+        flags == os.O_RDONLY
+        and (kernel := sys.modules.get("cortex_sdk.kernel"))
+        and stat.S_ISREG(os.lstat(real).st_mode)
+    ):
+        descriptor = kernel.open_without_links(real, _SAFELY | os.O_CLOEXEC)
+    if descriptor < 0:
+        with pinned(real) as (folder, name):
+            with contextlib.suppress(FileNotFoundError):
+                _require_plain(real, os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode, flags)
+            descriptor = os.open(name, flags & _CHOICES | _SAFELY, mode & 0o777, dir_fd=folder)
+    try:
+        found = os.fstat(descriptor)
+        _require_plain(real, found.st_mode, 0)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor, found.st_size
+
+
+def _whole(descriptor: int, size: int, most: int) -> bytes:
+    """A file that grows, or one in /proc, does not have the size that it reports."""
+    parts = [os.read(descriptor, size + 1)]
+    left = most - len(parts[0]) if len(parts[0]) != size else 0
+    while left > 0 and (part := os.read(descriptor, min(left, 1 << 16))):
+        parts.append(part)
+        left -= len(part)
+    return b"".join(parts)
+
+
+def _require_plain(real: str, mode: int, flags: int) -> None:
+    if flags & os.O_EXCL:
+        raise failure(errno.EEXIST)
+    if stat.S_ISDIR(mode):
+        raise failure(errno.EISDIR)
+    if stat.S_ISLNK(mode):
+        raise failure(errno.ELOOP)
+    if not (stat.S_ISREG(mode) or real in DEVICES):
+        raise failure(errno.EINVAL, say("effects.not_a_file"))

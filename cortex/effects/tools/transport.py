@@ -1,0 +1,87 @@
+"""The ways to an MCP server. One on stdio runs under the supervisor, so that it cannot outlive a killed host."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+from collections.abc import AsyncIterator
+from typing import Any, BinaryIO
+
+import anyio
+import httpx2
+import mcp_types
+from mcp.client.stdio import get_default_environment
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from cortex.config.settings import Server
+from cortex.effects.shell import UNCONFINED
+from cortex.process.supervisor import Supervisor
+
+_MAX_MESSAGE = 256 << 20
+
+
+@contextlib.asynccontextmanager
+async def over_http(server: Server) -> AsyncIterator[Any]:
+    headers = {name: _expanded(text) for name, text in server.headers.items()}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
+        streamable_http_client(_expanded(server.url), http_client=client) as streams,
+    ):
+        yield streams
+
+
+@contextlib.asynccontextmanager
+async def over_stdio(server: Server, supervisor: Supervisor, root: str, complaints: BinaryIO) -> AsyncIterator[Any]:
+    variables = get_default_environment() | {name: _expanded(text) for name, text in server.env.items()}
+    env = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
+    argv = [os.path.expanduser(_expanded(server.command)), *map(_expanded, server.args)]
+    cwd = os.path.join(root, os.path.expanduser(_expanded(server.cwd)))
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            child = supervisor.start(
+                UNCONFINED, argv, cwd, env, [theirs.fileno(), theirs.fileno(), complaints.fileno()]
+            )
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_MAX_MESSAGE)
+            arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+            outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
+            with contextlib.closing(writer), arrived, incoming, outgoing, to_send:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(_read, reader, arrived)
+                    group.start_soon(_write, writer, to_send)
+                    yield incoming, outgoing
+                    group.cancel_scope.cancel()
+                    with contextlib.suppress(OSError):
+                        ours.shutdown(socket.SHUT_WR)
+                    child.wait(0.5)  # its chance to end by itself
+        finally:
+            child.stop()
+
+
+async def _read(reader: asyncio.StreamReader, arrived: Any) -> None:
+    with arrived, contextlib.suppress(ConnectionError, ValueError, anyio.BrokenResourceError):
+        while line := await reader.readline():
+            with contextlib.suppress(ValueError):  # servers print banners
+                message = mcp_types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+                await arrived.send(SessionMessage(message))
+
+
+async def _write(writer: asyncio.StreamWriter, to_send: Any) -> None:
+    with contextlib.suppress(ConnectionError):
+        async for sent in to_send:
+            writer.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            await writer.drain()
+
+
+def _expanded(text: str) -> str:
+    """`${NAME}` and `${NAME:-default}`, so that a token need not stand in a file."""
+
+    def value(found: re.Match[str]) -> str:
+        if (given := os.environ.get(found[1]) or found[2]) is None:
+            raise ValueError(f"the variable {found[1]} is not set")
+        return given
+
+    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)

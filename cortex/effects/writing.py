@@ -1,0 +1,142 @@
+"""Change files by their real paths."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from cortex.effects.places import failure, open_folder, pinned
+from cortex.effects.reading import open_file
+from cortex_prompts import say
+
+
+@contextlib.contextmanager
+def replacing(real: str, mode: int | None = None, *, even_read_only: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the path's place in one step, once it is complete. It keeps the old one's owner and mode."""
+    with pinned(real, make_folders=True) as (folder, name):
+        old = _replaceable(folder, name)
+        if old and not (even_read_only or os.access(name, os.W_OK, dir_fd=folder)):
+            raise failure(errno.EACCES)
+        draft = f".cortex-{os.urandom(6).hex()}.tmp"
+        descriptor, is_named = _open_draft(folder, draft)
+        try:
+            with open(descriptor, "wb") as file:
+                if old and (old.st_uid, old.st_gid) != (os.geteuid(), os.getegid()):
+                    with contextlib.suppress(OSError):
+                        os.fchown(descriptor, old.st_uid, old.st_gid)
+                if (mode := stat.S_IMODE(old.st_mode) if old and mode is None else mode) is not None:
+                    os.fchmod(descriptor, mode)
+                yield file
+                file.flush()
+                if not is_named:
+                    os.link(f"/proc/self/fd/{descriptor}", draft, dst_dir_fd=folder)
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.unlink(draft, dir_fd=folder)
+            raise
+
+
+def write(real: str, data: bytes) -> None:
+    with replacing(real) as file:
+        file.write(data)
+
+
+def append(real: str, data: bytes) -> None:
+    make_folder(os.path.dirname(real), 0o777, parents=True)
+    descriptor = open_file(real, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    size, rest = os.fstat(descriptor).st_size, memoryview(data)
+    try:
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    except OSError:
+        os.ftruncate(descriptor, size)  # a full disk leaves no half line
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def copy(source: str, target: str) -> None:
+    with open(open_file(source), "rb") as original:
+        found = os.fstat(original.fileno())
+        if not stat.S_ISREG(found.st_mode):
+            raise failure(errno.EINVAL, say("effects.not_a_file"))
+        with replacing(target, found.st_mode & 0o777) as file:
+            shutil.copyfileobj(original, file, 1 << 20)
+
+
+def make_folder(real: str, mode: int, *, parents: bool) -> None:
+    if parents:
+        os.close(open_folder(real, make=True))
+        return
+    with pinned(real) as (folder, name):
+        os.mkdir(name, mode & 0o1777, dir_fd=folder)
+
+
+def remove(real: str, *, files: bool, folders: bool, recursive: bool) -> None:
+    with pinned(real) as (folder, name):
+        is_folder = stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
+        if is_folder and folders and recursive:
+            shutil.rmtree(name, dir_fd=folder)
+        elif folders and (is_folder or not files):
+            os.rmdir(name, dir_fd=folder)
+        else:
+            os.unlink(name, dir_fd=folder)
+
+
+def move(source: str, target: str, *, parents: bool) -> None:
+    with pinned(source) as (old_folder, old_name):
+        os.stat(old_name, dir_fd=old_folder, follow_symlinks=False)  # no folders are made for a missing source
+        with pinned(target, make_folders=parents) as (new_folder, new_name):
+            os.replace(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+
+
+def hard_link(source: str, target: str) -> None:
+    with pinned(source) as (old_folder, old_name), pinned(target) as (new_folder, new_name):
+        os.link(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
+
+
+def symbolic_link(text: bytes, real: str) -> None:
+    with pinned(real) as (folder, name):
+        os.symlink(text, name, dir_fd=folder)
+
+
+def set_mode(real: str, mode: int) -> None:
+    with pinned(real) as (folder, name):
+        try:
+            os.chmod(name, mode & 0o3777, dir_fd=folder, follow_symlinks=False)
+        except (NotImplementedError, ValueError):  # how Python reports a link, and an old libc
+            if stat.S_ISLNK(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                raise failure(errno.ELOOP) from None
+            os.chmod(name, mode & 0o3777, dir_fd=folder)
+
+
+def set_times(real: str, nanoseconds: tuple[int, int] | None) -> None:
+    with pinned(real) as (folder, name):
+        if nanoseconds is None:
+            os.utime(name, dir_fd=folder, follow_symlinks=False)
+        else:
+            os.utime(name, ns=nanoseconds, dir_fd=folder, follow_symlinks=False)
+
+
+def _replaceable(folder: int, name: str) -> os.stat_result | None:
+    try:
+        old = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(old.st_mode):
+        raise failure(errno.EISDIR)
+    if not stat.S_ISREG(old.st_mode):
+        raise failure(errno.EINVAL, say("effects.not_a_file"))
+    return old
+
+
+def _open_draft(folder: int, name: str) -> tuple[int, bool]:
+    """Where the system allows, it has no name until it is complete, so a killed host leaves nothing behind."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder), False
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), True

@@ -1,0 +1,85 @@
+"""The definition of the `code_mode` tool."""
+
+import ast
+import importlib.util
+from functools import cache
+from string import Template
+from typing import Any, Literal
+
+from cortex_prompts import page, say
+
+NAME = "code_mode"
+# The guide is sent with every request, so these are left to `help`.
+_RARE = {
+    "ignore",
+    "include_ignored",
+    "limit",
+    "literal",
+    "multiline",
+    "max_bytes",
+    "env",
+    "input",
+    "check",
+    "unconfined",
+}
+
+
+def tool_schema(provider: Literal["openai", "anthropic"]) -> dict[str, Any]:
+    """The tool as that provider's API takes it: OpenAI's chat completions, or Anthropic's messages."""
+    parameters = {
+        "type": "object",
+        "properties": {
+            "code": {"type": "string", "description": say("tool.code")},
+            "timeout": {"type": "number", "description": say("tool.timeout")},
+            "atomic": {"type": "boolean", "description": say("tool.atomic")},
+            "inputs": {"type": "object", "additionalProperties": {"type": "string"}, "description": say("tool.inputs")},
+        },
+        "required": ["code"],
+    }
+    if provider == "anthropic":
+        return {"name": NAME, "description": guide(), "input_schema": parameters}
+    if provider == "openai":
+        return {"type": "function", "function": {"name": NAME, "description": guide(), "parameters": parameters}}
+    raise ValueError(f"unknown provider {provider!r}; it must be 'openai' or 'anthropic'")
+
+
+class _Guide(Template):
+    braceidpattern = r"[a-z_.]+"
+
+
+class _Signatures(dict[str, str]):
+    """`module.function` gives that function's everyday parameters, from the SDK's source."""
+
+    def __missing__(self, key: str) -> str:
+        module, _, name = key.partition(".")
+        function = next(
+            node for node in ast.walk(_source(module)) if getattr(node, "name", "") == name and _is_def(node)
+        )
+        assert isinstance(function, ast.FunctionDef)
+        given = function.args
+        defaults = [None] * (len(given.args) - len(given.defaults)) + list(given.defaults)
+        positional = [
+            argument.arg + (f"={ast.unparse(default)}" if default else "")
+            for argument, default in zip(given.args, defaults, strict=True)
+            if argument.arg != "self"
+        ]
+        rest = [f"*{given.vararg.arg}"] if given.vararg else []
+        named = [f"{argument.arg}=" for argument in given.kwonlyargs if argument.arg not in _RARE]
+        return f"({', '.join([*positional, *rest, *named])})"
+
+
+def _is_def(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef)
+
+
+@cache
+def _source(module: str) -> ast.Module:
+    spec = importlib.util.find_spec(f"cortex_sdk.{module}")
+    assert spec and spec.origin
+    with open(spec.origin, encoding="utf-8") as file:
+        return ast.parse(file.read())
+
+
+@cache
+def guide() -> str:
+    return _Guide(page("guide")).substitute(_Signatures()).strip()

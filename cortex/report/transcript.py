@@ -1,0 +1,83 @@
+"""A turn's output, in bounded memory: both ends for the model, and as much as the limit allows on disk."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import BinaryIO
+
+from cortex.report.budget import Passage
+from cortex_prompts import say
+
+_END = 1 << 16  # more than any result shows
+_PIECE = 1 << 20
+
+
+class Transcript:
+    def __init__(self, path: str, limit: int, mask: Callable[[str], str]) -> None:
+        self._path, self._limit, self._mask = path, limit, mask
+        self._head = b""  # only once it is too long to hold
+        self._tail = bytearray()
+        self._unsaved = bytearray()
+        self._file: BinaryIO | None = None
+        self._room = limit
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self._tail += data
+        if len(self._tail) > 4 * _END:
+            self._head = self._head or bytes(self._tail[:_END])
+            del self._tail[:-_END]
+        self._keep(data)
+
+    def passage(self) -> Passage:
+        if not self._head:
+            return Passage(self._masked(self._tail))
+        tail = self._tail[-_END:]
+        return Passage(self._masked(self._head), self.size - _END - len(tail), self._masked(tail))
+
+    @property
+    def is_capped(self) -> bool:
+        return self.size > self._limit
+
+    def cap_note(self) -> str:
+        return say("report.output_capped", size=f"{self.size:,}", limit=f"{self._limit / (1 << 20):g}")
+
+    def close(self, extra: str = "") -> bytes | None:
+        """Returns what is kept, or None where that is in the file. `extra` is kept after the output."""
+        if self.is_capped:
+            extra = f"\n[{self.cap_note()}]\n{extra}"
+        self._unsaved += extra.encode("utf-8", "backslashreplace")
+        if self._file is None and len(self._unsaved) <= _END:
+            return self._masked(self._unsaved).encode()
+        self._save(len(self._unsaved))
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+        return None
+
+    def _keep(self, data: bytes) -> None:
+        if self._room > 0:
+            self._unsaved += data[: self._room]
+            self._room -= len(data)
+            if len(self._unsaved) > _PIECE:
+                # Cut between words, so that neither a secret nor a character is split.
+                cut = self._unsaved.rfind(b"\n", _PIECE // 2) + 1 or self._unsaved.rfind(b" ", _PIECE // 2) + 1
+                self._save(cut or _character_start(self._unsaved))
+
+    def _save(self, count: int) -> None:
+        piece, self._unsaved = self._unsaved[:count], self._unsaved[count:]
+        try:
+            if self._file is None:
+                os.makedirs(os.path.dirname(self._path), exist_ok=True)
+                self._file = open(self._path, "wb")  # noqa: SIM115 - it stays open until `close`
+            self._file.write(self._masked(piece).encode())
+        except OSError:
+            self._room = 0  # a full disk costs the kept output, not the turn
+
+    def _masked(self, data: bytes | bytearray) -> str:
+        return self._mask(data.decode("utf-8", "replace"))
+
+
+def _character_start(data: bytearray) -> int:
+    return next((at for at in range(len(data) - 1, len(data) - 5, -1) if data[at] & 0xC0 != 0x80), len(data))
