@@ -1,0 +1,1 @@
+"""Register Cortex with each coding agent, take it out again, and check that it works. No hook imports this."""

@@ -1,0 +1,96 @@
+"""The `code_mode` tool on the MCP SDK."""
+
+import asyncio
+import time
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from cortex.model import CortexError
+from cortex.report.schema import tool_schema
+from cortex.server import arguments, clients, elicitation
+from cortex.server.turns import Turn, Turns
+from cortex.server.wording import one_line
+from cortex_prompts import say
+
+Reply = types.CallToolResult | types.InputRequiredResult
+
+_NAMES = ("code_mode", "dsh_exec")
+_PROGRESS_EVERY = 1.0
+
+
+async def serve_stdio(turns: Turns) -> None:
+    server = Server(
+        "cortex",
+        version=version("cortex-mode"),
+        instructions=say("server.instructions"),
+        on_list_tools=_list_tools,
+        on_call_tool=partial(_call_tool, turns),
+    )
+    try:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+    except* ConnectionError:
+        pass  # the client has gone
+
+
+async def _list_tools(context: ServerRequestContext, _: object) -> types.ListToolsResult:
+    # Without `alwaysLoad`, Claude Code shows the model only the tool's name.
+    tool = types.Tool(**tool_schema("anthropic"), _meta={"anthropic/alwaysLoad": True})
+    return types.ListToolsResult(tools=[tool])
+
+
+async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.CallToolRequestParams) -> Reply:
+    try:
+        if call.name not in _NAMES:
+            raise CortexError(say("server.unknown-tool", name=repr(call.name[:80])))
+        if call.request_state is None:
+            await turns.settle(partial(clients.open_folder, context))
+            turn = turns.start(arguments.parse(call.arguments or {}), clients.is_read_only(context))
+        else:
+            turn = turns.resume(call.request_state, elicitation.answer_in(call))
+        return await _follow(turns, turn, context)
+    except CortexError as error:
+        return _text(str(error), failed=True)
+
+
+async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Reply:
+    """Stay with a turn until it ends or is parked. If this call is cancelled, so is the turn."""
+    asking: list[asyncio.Task[None]] = []
+    try:
+        while not turn.task.done():
+            events: list[asyncio.Future[Any]] = [turn.task, turn.asked]
+            await asyncio.wait(events, timeout=_PROGRESS_EVERY, return_when=asyncio.FIRST_COMPLETED)
+            if turn.asked.done():
+                question = turn.take_question()
+                if not elicitation.is_offered(context):
+                    question.answer("nobody")
+                elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    return elicitation.input_required(question, turns.park(turn))
+                else:
+                    asking.append(asyncio.create_task(elicitation.ask_now(context, question)))
+            elif not turn.task.done():
+                turns.make_way(turn)
+                seconds = round(time.monotonic() - turn.arrived, 1)
+                await context.session.report_progress(seconds, message=one_line(turns.activity(turn)))
+    except BaseException:
+        turn.task.cancel()
+        raise
+    finally:
+        for task in asking:
+            task.cancel()
+    result = turn.task.result()
+    text = say("server.too-late", result=result.text) if turn.abandoned else result.text
+    return _text(clients.fitted(context, text), failed=not result.ok)
+
+
+def _text(text: str, *, failed: bool) -> types.CallToolResult:
+    """No `structuredContent`: given both, some clients hide the text from the model."""
+    valid = text.encode("utf-8", "backslashreplace").decode()
+    return types.CallToolResult(content=[types.TextContent(text=valid)], is_error=failed)

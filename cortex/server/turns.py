@@ -1,0 +1,168 @@
+"""The server's live turns. Each is a task of its own, because a question can make it outlast the call that began it."""
+
+import asyncio
+import contextlib
+import os
+import queue
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from cortex.config.folders import find_project
+from cortex.model import CortexError, NobodyToAsk
+from cortex.result import Request, Result
+from cortex.server.arguments import Arguments
+from cortex.session import Session
+from cortex_prompts import say
+
+Answer = Literal["once", "session", "no", "nobody"]
+
+# A client may never come back with its answer, and nothing tells the server so. Meanwhile other calls wait this long.
+PATIENCE = 15.0
+_MOST_PARKED = 32
+
+
+class Question:
+    """A request for approval, on its way from the session's thread to the client and back."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+
+    def answer(self, answer: Answer) -> None:
+        """Only the first answer counts."""
+        self._answers.put(answer)
+
+    def wait(self) -> bool:
+        answer = self._answers.get()
+        if answer == "nobody":
+            raise NobodyToAsk
+        if answer == "session":
+            self.request.remember()
+        return answer != "no"
+
+
+class Turn:
+    task: asyncio.Task[Result]
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.arrived = time.monotonic()
+        self.parked: float | None = None  # since when it has waited for the client to call again
+        self.abandoned = False
+        self.question: Question | None = None  # the latest
+        self.asked: asyncio.Future[Question] = self.loop.create_future()  # the next
+
+    def ask(self, question: Question) -> None:
+        if self.task.done() or self.asked.done():
+            question.answer("nobody")
+        else:
+            self.question = question
+            self.asked.set_result(question)
+
+    def take_question(self) -> Question:
+        asked, self.asked = self.asked, self.loop.create_future()
+        return asked.result()
+
+
+class Turns:
+    def __init__(self, root: str, session_id: str | None) -> None:
+        self._root = root
+        # Editors start their servers here, whichever project is open.
+        self._is_adrift = root in (os.sep, os.path.realpath(os.path.expanduser("~")))
+        self._settling = asyncio.Lock()
+        self._session_id = session_id
+        self._session: Session | None = None
+        self._order = asyncio.Lock()  # the session keeps order too, but does not say whose turn is asking
+        self._running: Turn | None = None
+        self._tasks: set[asyncio.Task[Result]] = set()
+        self._parked: dict[str, Turn] = {}
+
+    def warm_up(self) -> None:
+        if not self._is_adrift:
+            with contextlib.suppress(CortexError):  # each call tries again, and reports the cause
+                self._opened()._warm_up()
+
+    async def settle(self, open_folder: Callable[[], Awaitable[str | None]]) -> None:
+        """Before the first turn, a server that was started in no project takes the client's."""
+        async with self._settling:
+            if self._is_adrift and (folder := await open_folder()):
+                self._root = find_project(folder)
+            self._is_adrift = False
+
+    def start(self, arguments: Arguments, read_only: bool) -> Turn:
+        turn = Turn()
+        turn.task = asyncio.create_task(self._run(turn, arguments, read_only))
+        self._tasks.add(turn.task)
+        turn.task.add_done_callback(self._tasks.discard)
+        return turn
+
+    def activity(self, turn: Turn) -> str:
+        if self._session and self._running is turn:
+            return self._session._activity
+        return say("server.queued")
+
+    def park(self, turn: Turn) -> str:
+        """Returns the ticket that resumes the turn, once."""
+        if len(self._parked) >= _MOST_PARKED:
+            del self._parked[next(iter(self._parked))]
+        ticket = secrets.token_urlsafe(24)
+        self._parked[ticket], turn.parked = turn, time.monotonic()
+        return ticket
+
+    def resume(self, ticket: str, answer: Answer) -> Turn:
+        turn = self._parked.pop(ticket, None)
+        if turn is None or turn.question is None:
+            raise CortexError(say("server.unknown-ticket"))
+        turn.parked = None
+        if not turn.abandoned:
+            turn.question.answer(answer)
+        return turn
+
+    def make_way(self, waiting: Turn) -> None:
+        """Cancel a parked turn that has held up another for too long. Its result is kept for a late answer."""
+        blocking = self._running
+        if blocking is None or blocking.parked is None or self._session is None:
+            return
+        if time.monotonic() - max(blocking.parked, waiting.arrived) >= PATIENCE:
+            blocking.abandoned = True
+            self._session.cancel()
+
+    async def cancel_all(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+
+    def _opened(self) -> Session:
+        if self._session is None:
+            try:
+                self._session = Session(self._root, id=self._session_id, approve=self._approve)
+            except CortexError as error:
+                raise CortexError(say("server.cannot-start", cause=error)) from None
+        return self._session
+
+    async def _run(self, turn: Turn, given: Arguments, read_only: bool) -> Result:
+        async with self._order:
+            self._running = turn
+            try:
+                session = self._opened()
+                session._set_read_only(read_only)
+                return await session.arun(given.code, timeout=given.timeout, atomic=given.atomic, inputs=given.inputs)
+            finally:
+                self._running = None
+                if turn.question:
+                    turn.question.answer("nobody")  # frees the thread that waits for it
+
+    def _approve(self, request: Request) -> bool:
+        """Called in one of the session's threads."""
+        if (turn := self._running) is None:
+            raise NobodyToAsk
+        question = Question(request)
+        turn.loop.call_soon_threadsafe(turn.ask, question)
+        return question.wait()

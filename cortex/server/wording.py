@@ -1,0 +1,32 @@
+"""Show a person text that a program wrote. It must not move the cursor, hide or reorder what they read."""
+
+import re
+
+from cortex.result import Request
+
+_HIDDEN = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_IN_TEXT = re.compile(f"[{_HIDDEN}]")
+_IN_LINE = re.compile(f"[\t\n{_HIDDEN}]")
+
+
+def printable(text: str) -> str:
+    """Control characters become their escapes; tabs and line ends stay."""
+    return _IN_TEXT.sub(_escape, text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return _IN_LINE.sub(_escape, text)
+
+
+def question(request: Request) -> str:
+    """All that someone needs to approve a request, the whole command included."""
+    lines = [f"A program asks for approval: {printable(str(request))}"]
+    if request.command not in request.description:
+        lines += ["The whole command:", *(f"  | {line}" for line in printable(request.command).split("\n"))]
+    if request.safer:
+        lines.append(f"Safer: {one_line(request.safer)}")
+    return "\n".join(lines)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
