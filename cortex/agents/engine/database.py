@@ -1,0 +1,100 @@
+"""DBOS's database: a SQLite file in the data folder, or the PostgreSQL server that CORTEX_DATABASE_URL names."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+import dbos
+import sqlalchemy as sa
+from dbos import DBOS, DBOSClient, Serializer
+
+from cortex.agents import shelf
+from cortex.agents.engine.records import FORMAT
+from cortex.model import CortexError
+from cortex.store.locks import FileLock
+
+VARIABLE = "CORTEX_DATABASE_URL"
+APPLICATION = "cortex"
+# By default DBOS derives this from the source code, and an upgrade would strand every unfinished run.
+VERSION = f"format-{FORMAT}"
+
+
+class DatabaseError(CortexError):
+    pass
+
+
+class Json(Serializer):
+    """In place of pickle, with which a write to the database would be code run by every worker."""
+
+    def name(self) -> str:
+        return "cortex_json"
+
+    def serialize(self, data: Any) -> str:
+        return json.dumps({"error": str(data)} if isinstance(data, Exception) else {"data": data}, default=str)
+
+    def deserialize(self, serialized_data: str) -> Any:
+        found = json.loads(serialized_data)
+        return found["data"] if "data" in found else CortexError(found["error"])
+
+
+def folder() -> str:
+    return str(shelf.root() / ".engine")
+
+
+def lock(name: str) -> FileLock:
+    return FileLock(folder(), name)
+
+
+class Database:
+    def __init__(self) -> None:
+        self.url = _url()
+        self.is_local = self.url.get_backend_name() == "sqlite"
+        self.address = self.url.render_as_string(hide_password=False)
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with self.explained(), lock("migrating").held(lambda: False):
+            self._prepare()
+            DBOS.migrate(self.address)
+            self.client = DBOSClient(
+                system_database_url=self.address,
+                serializer=Json(),
+                application_name=APPLICATION,
+                retry_connection_errors=False,
+            )
+            versions = {found["version_name"] for found in self.client.list_application_versions()}
+        if others := versions - {VERSION}:
+            self.close()
+            raise DatabaseError(f"{self.name} holds runs in {min(others)}, which needs a newer Cortex")
+
+    @property
+    def name(self) -> str:
+        """Without the password, which may also be in the query."""
+        return str(self.url.database if self.is_local else self.url.set(drivername="postgresql", query={}))
+
+    def close(self) -> None:
+        self.client.destroy()
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.SQLAlchemyError, sqlite3.Error, dbos.error.DBOSException) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise DatabaseError(f"cannot use the agents' database {self.name}: {cause}") from None
+
+    def _prepare(self) -> None:
+        if self.is_local:
+            with contextlib.closing(sqlite3.connect(self.name, timeout=30)) as connection:
+                connection.execute("PRAGMA journal_mode=WAL")
+
+
+def _url() -> sa.URL:
+    if not (text := os.environ.get(VARIABLE, "").strip()):
+        return sa.URL.create("sqlite", database=os.path.join(folder(), "runs.db"))
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(text)
+        if url.get_backend_name() in ("postgres", "postgresql") and url.database:
+            return url.set(drivername="postgresql+psycopg", query={"connect_timeout": "5", **url.query})
+    raise DatabaseError(f"{VARIABLE} must look like postgresql://USER:PASSWORD@HOST/DATABASE, or be unset for SQLite")

@@ -1,0 +1,74 @@
+"""A run's event log: `agents/<id>/runs/<run>.events.jsonl`."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from cortex.agents.engine import records
+from cortex.config.settings import MIB
+from cortex.model import CortexError
+
+Event = dict[str, Any]
+
+MOST_BYTES = 8 * MIB
+_MOST_CHARACTERS = 20_000
+_MOST_LINE = MIB // 4
+_ENDING = ".events.jsonl"
+# A full log still tells which steps ran and how the run ended; the limit on steps bounds these.
+_OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
+
+
+def append(run_id: str, event: Mapping[str, Any]) -> None:
+    event = {**event, "time": time.time(), "format": records.FORMAT}
+    try:
+        descriptor = os.open(records.path(run_id, _ENDING), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        return  # the agent was deleted in mid-run
+    try:
+        size = os.fstat(descriptor).st_size
+        if size > MOST_BYTES and event.get("type") not in _OUTLINE:
+            return
+        line = _line(_shortened(event, _MOST_CHARACTERS))
+        if size > MOST_BYTES or len(line) > _MOST_LINE:
+            flat = {key: value for key, value in event.items() if not isinstance(value, dict | list | tuple)}
+            line = _line({**_shortened(flat, 500), "cut": True})
+        if size <= MOST_BYTES < size + len(line):
+            line += _line({"type": "log_full", "time": event["time"], "format": records.FORMAT})
+        if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a crash cut the last line short
+            line = b"\n" + line
+        os.write(descriptor, line)
+    finally:
+        os.close(descriptor)
+
+
+def read(run_id: str, after: int = 0) -> list[Event]:
+    """Each event gets a rising `seq`. Give the last one as `after` to get only what is new."""
+    found = []
+    with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _ENDING), "rb") as file:
+        position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
+        for line in file:
+            position += len(line)
+            with contextlib.suppress(ValueError):
+                event = json.loads(line)
+                if line.endswith(b"\n") and isinstance(event, dict) and event.keys() >= {"type", "time"}:
+                    if isinstance(version := event.get("format"), int) and version > records.FORMAT:
+                        raise CortexError(f"the log of {run_id} has format {version}, which needs a newer Cortex")
+                    found.append(event | {"seq": position})
+    return found
+
+
+def _line(event: Event) -> bytes:
+    return records.storable(json.dumps(event, default=str, ensure_ascii=False)).encode() + b"\n"
+
+
+def _shortened(value: Any, most: int) -> Any:
+    if isinstance(value, str):
+        return records.excerpt(value, most)
+    if isinstance(value, dict):
+        return {key: _shortened(inner, most) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shortened(inner, most) for inner in value]
+    return value

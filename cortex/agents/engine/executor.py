@@ -1,0 +1,195 @@
+"""This process as a DBOS executor: it runs workflows, stops those that are cancelled, and adopts orphans."""
+
+import contextlib
+import contextvars
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from dbos import DBOS, WorkflowStatus
+
+from cortex.agents import steps
+from cortex.agents.engine import database, tickets
+from cortex.agents.engine.presence import Presence
+from cortex.agents.engine.workflow import Conductor, Interrupted, Post
+from cortex.model import CortexError
+
+SERVER = "worker-"  # an executor of every run
+SOLO = "solo-"  # an executor of one run and its chain, from a queue of the same name
+TICKS = "ticks"
+JOBS = 8
+
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 2  # for steps to end by themselves at a shutdown, so that they need not run again
+_STOP_SECONDS = 10
+_MOST_RESUMES = 20
+
+Report = Callable[[str], None]
+Tick = Callable[[Any, Any], None]
+
+
+class Executor:
+    def __init__(self, store: database.Database, presence: Presence, kind: str, report: Report, jobs: int) -> None:
+        self.id = kind + secrets.token_hex(6)
+        self.queue = tickets.QUEUE if kind == SERVER else self.id
+        self._store, self._presence, self._report, self._jobs = store, presence, report, jobs
+        self._posts: list[tuple[str, Post]] = []
+        self._count = threading.Condition()
+        self._leaving, self._gone = threading.Event(), threading.Event()
+
+    @contextlib.contextmanager
+    def running(self, tick: Tick) -> Iterator[Tick]:
+        """Yields `tick` as a workflow. No id is ever used twice: two launches with one would repeat a running step."""
+        queues = {self.queue: self._jobs} | ({TICKS: None} if self.queue == tickets.QUEUE else {})
+        with contextlib.ExitStack() as stack:
+            with self._store.explained():
+                stack.enter_context(self._presence.announced(self.id))
+                for name, jobs in queues.items():
+                    self._store.client.register_queue(name, worker_concurrency=jobs, polling_interval_sec=_POLL_SECONDS)
+                stack.callback(self._leave)
+                tick = self._launch(tick, list(queues))
+            stack.enter_context(repeating(self._notice_losses, _POLL_SECONDS, self._report))
+            yield tick
+
+    def enqueue(self, ticket: tickets.Ticket) -> str:
+        run_id = tickets.enqueue(self._store.client, ticket, self.queue)
+        if not self._leaving.is_set():
+            DBOS.wake_queue(self.queue)
+        return run_id
+
+    def adopt_orphans(self) -> None:
+        client = self._store.client
+        # Executors are listed after their work, or one that has just started would be taken for dead.
+        owners = {found.executor_id or "" for found in self.listed(status="PENDING")}
+        solos = {queue.name for queue in client.list_queues() if queue.name.startswith(SOLO)}
+        alive = self._presence.alive() | {self.id}
+        if not self._presence.can_judge():
+            return
+        if dead := owners - alive:
+            for handle in DBOS.recover_workflows(sorted(dead)):
+                self._report(f"resuming {handle.get_workflow_id()}, whose worker is gone")
+        for queue in solos - alive:
+            with database.lock("adopting").held(lambda: True) as held:
+                if held:
+                    self.take([found.workflow_id for found in self.listed(queue_name=queue, queues_only=True)])
+                    client.delete_queue(queue)
+
+    def take(self, workflow_ids: list[str]) -> None:
+        if workflow_ids:
+            self._store.client.resume_workflows(workflow_ids, queue_name=self.queue)
+
+    def listed(self, **filters: Any) -> list[WorkflowStatus]:
+        return self._store.client.list_workflows(load_input=False, load_output=False, **filters)
+
+    def _launch(self, tick: Tick, queues: list[str]) -> Tick:
+        def run(ticket: Any) -> None:
+            self._execute(msgspec.convert(ticket, tickets.Ticket))
+
+        DBOS(
+            config={
+                "name": database.APPLICATION,
+                "system_database_url": self._store.address,
+                "application_version": database.VERSION,
+                "executor_id": self.id,
+                "serializer": database.Json(),
+                "log_level": "ERROR",
+                "sys_db_pool_size": min(self._jobs, 16) + 6,
+                "scheduler_polling_interval_sec": 1,
+            }
+        )
+        DBOS.workflow(name=tickets.WORKFLOW, max_recovery_attempts=_MOST_RESUMES)(run)
+        tick = DBOS.workflow(name="cortex.tick")(tick)
+        DBOS.listen_queues(queues)
+        DBOS.launch()
+        return tick
+
+    def _execute(self, ticket: tickets.Ticket) -> None:
+        post = Post(self.enqueue, self._leaving)
+        try:
+            with self._attending(ticket.run.id, post):
+                Conductor(ticket, post).conduct()
+        except Interrupted:
+            if self._leaving.is_set():
+                self._gone.wait()  # a freed place in the queue would be given to the next run
+            raise
+
+    @contextlib.contextmanager
+    def _attending(self, workflow_id: str, post: Post) -> Iterator[None]:
+        with self._count:
+            self._posts.append((workflow_id, post))
+        try:
+            yield
+        except Exception as error:
+            for run_id in reversed(post.open_runs or [workflow_id]):
+                tickets.settle(run_id, "failed", str(error))
+            raise
+        except BaseException:
+            # Outside the workflow's context, in which DBOS would checkpoint the query.
+            contextvars.Context().run(self._settle_if_cancelled, workflow_id, post)
+            raise
+        finally:
+            with self._count:
+                self._posts = [entry for entry in self._posts if entry[1] is not post]
+                self._count.notify_all()
+
+    def _settle_if_cancelled(self, workflow_id: str, post: Post) -> None:
+        with contextlib.suppress(CortexError), self._store.explained():
+            if self.listed(workflow_ids=[workflow_id], status="CANCELLED"):
+                for run_id in reversed(post.open_runs):
+                    tickets.settle(run_id, "cancelled", "cancelled")
+
+    def _notice_losses(self) -> None:
+        """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""
+        if posts := list(self._posts):
+            found = self.listed(workflow_ids=[name for name, _ in posts], status="PENDING", executor_id=self.id)
+            ours = {workflow.workflow_id for workflow in found}
+            for name, post in posts:
+                if name not in ours:
+                    post.halted.set()
+
+    def _leave(self) -> None:
+        """What is unfinished stays pending, for the next executor."""
+        self._leaving.set()
+        try:
+            self._wait_for_posts(_GRACE_SECONDS)
+        finally:
+            for _, post in list(self._posts):
+                post.halted.set()
+            self._wait_for_posts(_STOP_SECONDS)
+            DBOS.destroy(destroy_registry=True)
+            self._gone.set()
+            steps.close()
+            with contextlib.suppress(CortexError), self._store.explained():
+                if self.queue != tickets.QUEUE and not self.listed(queue_name=self.queue, queues_only=True):
+                    self._store.client.delete_queue(self.queue)
+
+    def _wait_for_posts(self, seconds: float) -> None:
+        with self._count:
+            self._count.wait_for(lambda: not self._posts, seconds)
+
+
+@contextlib.contextmanager
+def repeating(job: Callable[[], None], seconds: float, report: Report) -> Iterator[None]:
+    """Do a chore now and then. One that fails is reported once, and tried again."""
+    over = threading.Event()
+
+    def loop() -> None:
+        last = ""
+        while not over.is_set():
+            try:
+                job()
+                last = ""
+            except Exception as error:
+                if (message := str(getattr(error, "orig", error)).partition("\n")[0]) != last:
+                    report(last := message)
+            over.wait(seconds)
+
+    thread = threading.Thread(target=loop, name=f"cortex-{job.__name__}", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join(_STOP_SECONDS)

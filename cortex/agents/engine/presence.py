@@ -1,0 +1,125 @@
+"""Which of the processes that execute runs are alive. DBOS leaves that question to its user."""
+
+import contextlib
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+import sqlalchemy as sa
+
+from cortex.agents.engine import database
+
+BEAT_SECONDS = 1
+SILENCE_SECONDS = 10
+
+
+class Presence(Protocol):
+    def announced(self, executor: str) -> contextlib.AbstractContextManager[None]: ...
+
+    def alive(self) -> set[str]: ...
+
+    def can_judge(self) -> bool:
+        """Whether an executor that is missing from `alive` may be taken for dead."""
+
+    def close(self) -> None: ...
+
+
+def presence_in(store: database.Database) -> Presence:
+    return _Locks() if store.is_local else _Heartbeats(store)
+
+
+class _Locks:
+    """On one machine the kernel knows at once, and is not fooled by a laptop's sleep."""
+
+    def __init__(self) -> None:
+        self._folder = os.path.join(database.folder(), "executors")
+        os.makedirs(self._folder, exist_ok=True)
+
+    @contextlib.contextmanager
+    def announced(self, executor: str) -> Iterator[None]:
+        draft, path = (os.path.join(self._folder, name) for name in (f".{executor}", executor))
+        with open(draft, "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.rename(draft, path)  # so that nobody finds it before it is locked
+            try:
+                yield
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+
+    def alive(self) -> set[str]:
+        return {name for name in os.listdir(self._folder) if not name.startswith(".") and self._is_held(name)}
+
+    def can_judge(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        pass
+
+    def _is_held(self, name: str) -> bool:
+        try:
+            with open(os.path.join(self._folder, name), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                os.unlink(file.name)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+
+class _Heartbeats:
+    """Only the database's clock is read, so the machines' clocks need not agree."""
+
+    def __init__(self, store: database.Database) -> None:
+        self._engine = sa.create_engine(store.url, pool_size=2, pool_pre_ping=True, isolation_level="AUTOCOMMIT")
+        self._steady_from = self._last_beat = 0.0
+        with database.lock("migrating").held(lambda: False):
+            self._execute("CREATE TABLE IF NOT EXISTS dbos.cortex_workers (id text PRIMARY KEY, seen timestamptz)")
+
+    @contextlib.contextmanager
+    def announced(self, executor: str) -> Iterator[None]:
+        over = threading.Event()
+
+        def keep_beating() -> None:
+            while not over.wait(BEAT_SECONDS):
+                with contextlib.suppress(sa.exc.SQLAlchemyError):
+                    self._beat(executor)
+
+        self._execute("DELETE FROM dbos.cortex_workers WHERE seen < now() - interval '1 day'")
+        self._beat(executor)
+        thread = threading.Thread(target=keep_beating, name="cortex-heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join(SILENCE_SECONDS)
+            with contextlib.suppress(sa.exc.SQLAlchemyError):
+                self._execute("DELETE FROM dbos.cortex_workers WHERE id = :id", id=executor)
+
+    def alive(self) -> set[str]:
+        query = "SELECT id FROM dbos.cortex_workers WHERE seen > now() - make_interval(secs => :seconds)"
+        return set(self._execute(query, seconds=SILENCE_SECONDS))
+
+    def can_judge(self) -> bool:
+        # After an outage of the database everyone looks dead, until each has had the time for a beat.
+        return self._steady_from + 3 * BEAT_SECONDS <= time.monotonic() <= self._last_beat + 3 * BEAT_SECONDS
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _beat(self, executor: str) -> None:
+        query = "INSERT INTO dbos.cortex_workers VALUES (:id, now()) ON CONFLICT (id) DO UPDATE SET seen = now()"
+        self._execute(query, id=executor)
+        if (now := time.monotonic()) - self._last_beat > 3 * BEAT_SECONDS:
+            self._steady_from = now
+        self._last_beat = now
+
+    def _execute(self, query: str, **values: object) -> list[str]:
+        with self._engine.connect() as connection:
+            result = connection.execute(sa.text(query), values)
+            return list(result.scalars()) if result.returns_rows else []

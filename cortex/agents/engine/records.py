@@ -1,0 +1,157 @@
+"""A run's record: `agents/<id>/runs/<run>.json`."""
+
+import contextlib
+import hashlib
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from cortex.agents import shelf
+from cortex.model import CortexError
+
+FORMAT = 1
+KEPT = 2000  # finished runs of one agent
+
+Status = Literal["queued", "running", "succeeded", "failed", "timeout", "cancelled"]
+
+_RUN_ID = re.compile(r"([a-z0-9][a-z0-9_-]{0,99})-[0-9a-f]{16}")
+
+
+class UnknownRun(CortexError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"there is no run {run_id[:120]!r}")
+
+
+class Link(msgspec.Struct, frozen=True, rename="camel"):
+    """What came of one entry of `chain`: a run, or the reason for none."""
+
+    agent_id: str
+    run_id: str = ""
+    error: str = ""
+    skipped: bool = False  # the agent is disabled, which is no failure
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    format: int = FORMAT
+    id: str
+    agent_id: str
+    status: Status = "queued"
+    trigger: str  # manual, cron, webhook, file, call or chain
+    input: str = ""
+    output: str = ""
+    error: str = ""
+    created_at: float  # seconds since 1970
+    started_at: float | None = None
+    finished_at: float | None = None
+    steps: int = 0
+    tool_calls: int = 0
+    reflex_blocks: int = 0
+    parent: str = ""  # the run that called or chained this one
+    origin: str  # the first run of that line
+    depth: int = 0
+    workflow: str  # a called run is part of its caller's workflow
+    chain: tuple[Link, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def new_id(agent_id: str, key: str | None = None) -> str:
+    """The same key gives the same id, and DBOS runs an id once."""
+    if key is None:
+        return f"{agent_id}-{secrets.token_hex(8)}"
+    return f"{agent_id}-{hashlib.sha256(key.encode('utf-8', 'surrogatepass')).hexdigest()[:16]}"
+
+
+def agent_of(run_id: str) -> str:
+    if not (found := _RUN_ID.fullmatch(run_id)):
+        raise UnknownRun(run_id)
+    return found[1]
+
+
+def path(run_id: str, ending: str = ".json") -> str:
+    try:
+        return os.path.join(_folder(agent_of(run_id)), run_id + ending)
+    except CortexError:
+        raise UnknownRun(run_id) from None
+
+
+def read(run_id: str) -> Run:
+    try:
+        with open(path(run_id), "rb") as file:
+            content = file.read()
+        if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
+            raise CortexError(f"the record of {run_id} has format {version}, which needs a newer Cortex")
+        return msgspec.json.decode(content, type=Run)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UnknownRun(run_id) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise CortexError(f"the record of {run_id} is damaged: {error}") from None
+
+
+def write(run: Run, *, replace: bool = True) -> None:
+    target = path(run.id)
+    os.makedirs(os.path.dirname(target), mode=0o700, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+        os.utime(draft, (run.created_at, run.created_at))  # so that a listing sorts runs without opening them
+        with contextlib.suppress(FileExistsError):
+            (os.replace if replace else os.link)(draft, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def remove(run_id: str) -> None:
+    for ending in (".events.jsonl", ".json"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path(run_id, ending))
+
+
+def ids(agent_id: str) -> list[str]:
+    """Newest first."""
+    found = []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(_folder(agent_id)) as entries:
+        for entry in entries:
+            if entry.name.endswith(".json") and _RUN_ID.fullmatch(run_id := entry.name.removesuffix(".json")):
+                with contextlib.suppress(FileNotFoundError):
+                    found.append((entry.stat().st_mtime_ns, run_id))
+    return [run_id for _, run_id in sorted(found, reverse=True)]
+
+
+def each(run_ids: list[str]) -> Iterator[Run]:
+    """One damaged record must not hide the others."""
+    for run_id in run_ids:
+        with contextlib.suppress(CortexError):
+            yield read(run_id)
+
+
+def latest(agent_id: str, limit: int) -> list[Run]:
+    return list(each(ids(agent_id)[: max(limit, 0)]))
+
+
+def storable(text: str) -> str:
+    """Without the lone surrogates that a file name or a JSON escape can bring, which UTF-8 cannot hold."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def excerpt(text: str, most: int = 100_000) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
+
+
+def _folder(agent_id: str) -> str:
+    return os.path.join(shelf.folder(agent_id), "runs")

@@ -1,0 +1,117 @@
+"""Keep DBOS's schedules and the file watches in step with the saved definitions."""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from dbos import DBOS
+
+from cortex.agents import doubts, shelf, steps
+from cortex.agents.engine import cron, database, tickets
+from cortex.agents.engine.executor import TICKS, Report, Tick
+from cortex.agents.engine.watching import Watch
+from cortex.agents.format import Agent, CronTrigger, FileTrigger
+from cortex.agents.schedules import expression
+from cortex.model import CortexError
+
+# DBOS makes up for every tick that a sleeping laptop missed. Cron does not.
+LATE_SECONDS = 300
+
+Enqueue = Callable[[tickets.Ticket], str]
+
+
+def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
+    tick = datetime.fromisoformat(when)
+    if time.time() - tick.timestamp() > LATE_SECONDS:
+        return
+    try:
+        agent = shelf.load(context["agent"])
+    except CortexError:
+        return  # deleted or broken, which `Triggers` reports
+    for trigger in agent.triggers:
+        if agent.enabled and isinstance(trigger, CronTrigger) and _name(agent, trigger) == context["name"]:
+            key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
+            enqueue(tickets.issue(agent.id, "", "cron", template=trigger.input, key=key))
+
+
+class Triggers:
+    """Of the servers on one data folder, one keeps the triggers, so that a changed file starts one run."""
+
+    def __init__(self, tick: Tick, enqueue: Enqueue, report: Report) -> None:
+        self.problems: dict[str, str] = {}
+        self._tick, self._enqueue, self._report = tick, enqueue, report
+        self._lead = contextlib.ExitStack()
+        self._is_leader = False
+        self._warnings: list[str] = []
+        self._schedules: dict[str, Any] | None = None
+        self._watches: dict[tuple[str, str, str], Watch] = {}
+
+    def refresh(self) -> None:
+        self._try_to_lead()
+        problems = dict.fromkeys(shelf.misnamed(), shelf.MISNAMED.message)
+        warnings: list[str] = []
+        schedules: dict[str, Any] = {}
+        watched = set()
+        for agent_id in shelf.ids():
+            try:
+                warnings += doubts.log_lines(agent := shelf.load(agent_id))
+                if agent.enabled:
+                    schedules |= self._schedules_of(agent)
+                    for trigger in agent.triggers:
+                        if isinstance(trigger, FileTrigger) and self._is_leader:
+                            watched.add(self._watch(agent, trigger))
+            except Exception as error:  # whatever it is, it must not reach the other agents
+                problems[agent_id] = str(error)
+        for key in self._watches.keys() - watched:
+            self._watches.pop(key).stop()
+        for agent_id, problem in problems.items():
+            if self.problems.get(agent_id) != problem:
+                self._report(f"{agent_id}: {problem}")
+        for warning in warnings:
+            if warning not in self._warnings:
+                self._report(warning)
+        self.problems, self._warnings = problems, warnings
+        if self._is_leader and schedules != self._schedules:
+            DBOS.apply_schedules(list(schedules.values()))
+            for name in {found["schedule_name"] for found in DBOS.list_schedules()} - schedules.keys():
+                DBOS.delete_schedule(name)
+            self._schedules = schedules
+
+    def close(self) -> None:
+        while self._watches:
+            self._watches.popitem()[1].stop()
+        self._lead.close()
+
+    def _try_to_lead(self) -> None:
+        if not self._is_leader:
+            self._lead.close()
+            self._is_leader = self._lead.enter_context(database.lock("triggers").held(lambda: True))
+
+    def _schedules_of(self, agent: Agent) -> dict[str, Any]:
+        return {
+            _name(agent, trigger): {
+                "schedule_name": _name(agent, trigger),
+                "workflow_fn": self._tick,
+                "schedule": expression(trigger.schedule),
+                "cron_timezone": cron.local_zone().key,
+                "context": {"agent": agent.id, "name": _name(agent, trigger)},
+                "queue_name": TICKS,
+            }
+            for trigger in agent.triggers
+            if isinstance(trigger, CronTrigger)
+        }
+
+    def _watch(self, agent: Agent, trigger: FileTrigger) -> tuple[str, str, str]:
+        key = (agent.id, folder := steps.workspace(agent), trigger.model_dump_json())
+        if key in self._watches and not self._watches[key].is_sound:
+            self._watches.pop(key).stop()
+        if key not in self._watches:
+            self._watches[key] = Watch(agent.id, folder, trigger, self._enqueue, self._report)
+        return key
+
+
+def _name(agent: Agent, trigger: CronTrigger) -> str:
+    return f"{agent.id}-{hashlib.sha256(trigger.model_dump_json().encode()).hexdigest()[:12]}"

@@ -1,0 +1,226 @@
+"""One run, as the body of a DBOS workflow.
+
+DBOS resumes a run by calling this code again and answering each `_once` from its checkpoint. So whatever touches
+the world, or could come out otherwise a second time, happens inside one. A called agent runs within its caller's
+workflow: it needs no free place in the queue, and shares the caller's cancelling and deadline.
+"""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from dbos import DBOS
+from msgspec.structs import replace
+
+from cortex.agents import flow, steps
+from cortex.agents.engine import events, records, tickets
+from cortex.agents.engine.records import Link, Run, Status
+from cortex.agents.engine.tickets import Ticket
+from cortex.agents.format import CallStep, EndStep, Step, Variables
+from cortex.agents.steps import StepResult
+from cortex.agents.templates import now, render
+from cortex.model import CortexError
+
+Kept = TypeVar("Kept")
+
+
+class Interrupted(BaseException):
+    """Not an Exception, which DBOS would record as the step's result."""
+
+
+@dataclasses.dataclass
+class Post:
+    """A workflow's place in the process that executes it."""
+
+    enqueue: Callable[[Ticket], str]
+    leaving: threading.Event  # the process is shutting down: start nothing
+    halted: threading.Event = dataclasses.field(default_factory=threading.Event)  # stop the commands
+    open_runs: list[str] = dataclasses.field(default_factory=list)
+    calls: int = 0
+
+
+class _Done(msgspec.Struct):
+    result: StepResult
+    seconds: float
+    next: str | None = None
+    status: Status = "running"  # anything else ends the run
+    error: str = ""
+
+
+class _Call(msgspec.Struct):
+    ticket: Ticket | None
+    error: str = ""
+
+
+class _Ending(msgspec.Struct):
+    run: Run
+    output: str  # whole, unlike the record's
+    seconds: float
+
+
+class Conductor:
+    def __init__(self, ticket: Ticket, post: Post, seconds: float = float("inf")) -> None:
+        self._ticket, self._post, self._agent = ticket, post, ticket.agent
+        self._id, self._mask = ticket.run.id, steps.mask_for(self._agent)
+        # Only time spent in steps counts, so a run that waited for a restart still has its own.
+        self._allowed = min(seconds, self._agent.timeout_minutes * 60)
+        self._spent = 0.0
+        self._variables: Variables = {"input": ticket.input, "agent": self._agent.id, "run": self._id}
+
+    def conduct(self) -> _Ending:
+        self._post.open_runs.append(self._id)
+        run, self._variables["now"] = self._once("begin", tuple[Run, str], self._begin)
+        step, output = flow.first(self._agent), ""
+        while True:
+            done = self._call(step) if isinstance(step, CallStep) else self._once("step", _Done, self._work, step)
+            self._variables[step.variable] = done.result.value
+            self._spent += done.seconds
+            if not (isinstance(step, EndStep) and step.output is None):
+                output = done.result.output
+            run = replace(
+                run,
+                status=done.status,
+                error=done.error,
+                steps=run.steps + 1,
+                tool_calls=run.tool_calls + done.result.tool_calls,
+                reflex_blocks=run.reflex_blocks + len(done.result.refusals),
+            )
+            if done.next is None:
+                break
+            if run.steps >= flow.MAX_STEPS:
+                run = replace(run, status="failed", error=f"a run may take {flow.MAX_STEPS} steps; its routes loop")
+                break
+            step = self._agent.step(done.next)
+        run = self._once("finish", Run, self._finish, run, output)
+        self._post.open_runs.pop()
+        return _Ending(run, output, self._spent)
+
+    def _once(self, name: str, kind: type[Kept], job: Callable[..., Kept], *arguments: Any) -> Kept:
+        def checkpointed() -> Any:
+            if self._post.leaving.is_set() or self._post.halted.is_set():
+                raise Interrupted
+            return msgspec.to_builtins(job(*arguments))
+
+        return msgspec.convert(DBOS.run_step({"name": name}, checkpointed), kind)
+
+    def _begin(self) -> tuple[Run, str]:
+        records.write(run := replace(self._ticket.run, status="running", started_at=time.time()))
+        self._emit(type="run_started", trigger=run.trigger, worker=DBOS.executor_id)
+        return run, now()
+
+    def _work(self, step: Step) -> _Done:
+        self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        started = time.time()
+        try:
+            result = self._perform(step, started + self._allowed - self._spent)
+        except Exception as error:
+            cause = str(error) if isinstance(error, CortexError) else f"{type(error).__name__}: {error}"
+            result = _failure(self._mask(cause))
+        if not result.ok and (self._post.leaving.is_set() or self._post.halted.is_set()):
+            raise Interrupted  # the failure may be our own doing
+        return self._conclude(step, result, time.time() - started)
+
+    def _perform(self, step: Step, deadline: float) -> StepResult:
+        assert not isinstance(step, CallStep)
+        if isinstance(step, EndStep):
+            output = self._mask(render(step.output or "", self._variables))
+            ok = step.status == "succeeded"
+            return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
+        context = steps.Context(
+            self._id, deadline, self._post.halted.is_set, lambda event: self._emit(**{"step": step.id, **event})
+        )
+        return steps.perform(self._agent, step, self._variables, context)
+
+    def _call(self, step: CallStep) -> _Done:
+        self._post.calls += 1
+        call = self._once("call", _Call, self._prepare_call, step)
+        if call.ticket is None:
+            return self._once("return", _Done, self._conclude, step, _failure(call.error), 0.0)
+        seconds = min(self._allowed - self._spent, (step.timeout_minutes or float("inf")) * 60)
+        ending = Conductor(call.ticket, self._post, seconds).conduct()
+        run, ok = ending.run, ending.run.status == "succeeded"
+        error = "" if ok else f"{run.agent_id}: {run.error}"
+        value = {"status": run.status, "ok": ok, "output": ending.output, "runId": run.id}
+        result = StepResult(value, ok, error, ending.output, run.tool_calls)
+        return self._once("return", _Done, self._conclude, step, result, ending.seconds)
+
+    def _prepare_call(self, step: CallStep) -> _Call:
+        self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        calls = self._post.calls
+        try:
+            ticket = tickets.issue(
+                step.agent_id,
+                render(step.input, self._variables),
+                "call",
+                key=f"call {self._id} {calls}",
+                parent=self._ticket.run,
+                # Shares for the called runs' chains, whose sum stays below the whole however many calls follow.
+                allowance=max(self._ticket.allowance // (calls + 1) ** 2, 1) if calls <= tickets.MAX_RUNS else 0,
+            )
+        except CortexError as error:
+            return _Call(None, str(error))
+        self._emit(type="run_linked", step=step.id, run=ticket.run.id, agent=step.agent_id, trigger="call")
+        return _Call(ticket)
+
+    def _conclude(self, step: Step, result: StepResult, seconds: float) -> _Done:
+        self._emit(
+            type="step_finished",
+            step=step.id,
+            kind=step.type,
+            ok=result.ok,
+            error=result.error,
+            refusals=steps.masked(result.refusals, self._mask),
+            value=steps.masked(result.value, self._mask),
+            seconds=round(seconds, 3),
+        )
+        is_late = self._spent + seconds >= self._allowed
+        timed_out = _Done(result, seconds, None, "timeout", f"{step.id}: timed out after {self._allowed:.4g} s")
+        if is_late and not result.ok:
+            return timed_out
+        if flow.fails_run(step, result.ok):
+            return _Done(result, seconds, None, "failed", f"{step.id}: {result.error}")
+        try:
+            following = flow.after(self._agent, step, {**self._variables, step.variable: result.value})
+        except CortexError as error:
+            return _Done(result, seconds, None, "failed", f"{step.id}: {self._mask(str(error))}")
+        if following is None:
+            return _Done(result, seconds, None, "succeeded")
+        return timed_out if is_late else _Done(result, seconds, following.id)
+
+    def _finish(self, run: Run, output: str) -> Run:
+        # The chain is queued first: whoever sees a finished run also sees what follows it.
+        chain = self._start_chain(output) if run.status == "succeeded" else ()
+        output, error = (records.excerpt(records.storable(text)) for text in (output, run.error))
+        run = replace(run, output=output, error=error, chain=chain, finished_at=time.time())
+        self._emit(type="run_finished", status=run.status, error=run.error)
+        records.write(run)
+        return run
+
+    def _start_chain(self, output: str) -> tuple[Link, ...]:
+        links = []
+        for index, link in enumerate(self._agent.chain):
+            try:
+                ticket = tickets.issue(
+                    link.agent_id,
+                    render(link.input, {**self._variables, "output": output}),
+                    "chain",
+                    key=f"chain {self._id} {index}",  # a replay finds the run that it had queued
+                    parent=self._ticket.run,
+                    allowance=(self._ticket.allowance - 1) // len(self._agent.chain),
+                )
+            except CortexError as error:
+                links.append(Link(link.agent_id, error=str(error), skipped=isinstance(error, tickets.Disabled)))
+            else:
+                links.append(Link(link.agent_id, self._post.enqueue(ticket)))
+                self._emit(type="run_linked", run=ticket.run.id, agent=link.agent_id, trigger="chain")
+        return tuple(links)
+
+    def _emit(self, **event: Any) -> None:
+        events.append(self._id, event)
+
+
+def _failure(error: str) -> StepResult:
+    return StepResult({"status": "failed", "ok": False, "output": "", "runId": ""}, ok=False, error=error)

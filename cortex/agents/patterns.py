@@ -1,0 +1,68 @@
+"""A file trigger's `paths`: the patterns of .gitignore, and also `./`, whole paths and `{a,b}`, as in a shell."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from pathspec import GitIgnoreSpec
+
+from cortex.model import CortexError
+from cortex_sdk.search_scope import split_patterns
+
+
+class PatternError(CortexError):
+    pass
+
+
+def matcher(patterns: Iterable[str], folder: str) -> GitIgnoreSpec:
+    """For paths relative to `folder`, which is a real path."""
+    lines = [
+        "!" * pattern.startswith("!") + _within(choice, folder)
+        for pattern in patterns
+        for choice in _choices(pattern.removeprefix("!"))
+    ]
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except (ValueError, re.error) as error:
+        raise PatternError(str(error)) from None
+
+
+def leaves(pattern: str, folder: str) -> bool:
+    """Whether it seems to name files outside `folder`. A leading slash may also just anchor it there."""
+    for choice in _choices(pattern):
+        if not (whole := _whole(choice, folder)) or _below(whole, folder) is not None:
+            continue
+        top = whole.split("/")[1]
+        if choice[0] != "/" or (os.path.isdir(f"/{top}") and not os.path.lexists(os.path.join(folder, top))):
+            return True
+    return False
+
+
+def _choices(pattern: str) -> list[str]:
+    """With braces expanded, as `glob()` does it."""
+    try:
+        return split_patterns((), ignore=pattern)[1]
+    except ValueError:
+        raise PatternError("is too long, or its braces make too many patterns") from None
+
+
+def _within(pattern: str, folder: str) -> str:
+    if not (whole := _whole(pattern, folder)) or (below := _below(whole, folder)) is None:
+        return pattern
+    return f"/{below}{'/' * pattern.endswith('/')}" if below else "**"
+
+
+def _whole(pattern: str, folder: str) -> str:
+    """The absolute form of a pattern that is written as a path; nothing for another."""
+    if pattern.startswith(("/", "~/")) or {".", ".."} & set(pattern.split("/")):
+        return os.path.normpath(os.path.join(folder, os.path.expanduser(pattern)))
+    return ""
+
+
+def _below(whole: str, folder: str) -> str | None:
+    """What follows `folder`, which the pattern may reach through a link."""
+    parts = whole.split("/")
+    for depth in range(1, len(parts) + 1):
+        if os.path.realpath("/".join(parts[:depth]) or "/") == folder:
+            return "/".join(parts[depth:])
+    return None

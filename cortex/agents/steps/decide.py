@@ -1,0 +1,98 @@
+"""A `decide` step: typed questions about a state, answered with probabilities. Never a guess."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from cortex.agents.format import Agent, DecideStep, Question, Variables
+from cortex.agents.steps import judges
+from cortex.agents.steps.context import Context, StepError, StepResult
+from cortex.agents.steps.judges import Answers
+from cortex.agents.steps.learned import digest
+from cortex.agents.steps.sessions import mask_for, masked, workspace
+from cortex.agents.templates import as_text, render, render_data
+from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
+
+_NOISE = 0.05  # answers whose numbers differ by no more than this count as the same one
+
+
+class Decision(NamedTuple):
+    answers: Answers
+    source: str  # typesafe, model or fabric
+
+
+def perform(agent: Agent, step: DecideStep, variables: Variables, context: Context) -> StepResult:
+    questions = {name: _filled(question, variables) for name, question in step.questions.items()}
+    state, model = render_data(step.state, variables), step.model or agent.model
+    decision = decide(workspace(agent), state, questions, model, agent.base_url, mask_for(agent), context)
+    context.emit({"type": "decision", **decision._asdict()})
+    return StepResult(decision.answers, output=as_text(decision.answers))
+
+
+def has_typesafe() -> bool:
+    return any(os.environ.get(f"TYPESAFE_{name}", "").strip() for name in ("API_KEY", "BASE_URL"))
+
+
+def decide(
+    root: str,
+    state: Any,
+    questions: Mapping[str, Question],
+    model: str | None,
+    base_url: str | None,
+    mask: Callable[[str], str],
+    context: Context,
+) -> Decision:
+    source = "typesafe" if has_typesafe() else "model"
+    if source == "model" and not model:
+        raise StepError("nothing can decide: set TYPESAFE_API_KEY or TYPESAFE_BASE_URL, or name a model")
+    state = masked(state if isinstance(state, (dict, list)) else as_text(state), mask)
+    asked = {name: _as_sent(question, mask) for name, question in questions.items()}
+
+    def ask() -> Answers:
+        if model and source == "model":
+            return context.wait(judges.ask_model(model, base_url, state, asked, questions))
+        return context.wait(judges.ask_typesafe(state, asked, questions))
+
+    features = {"decide": digest(state, asked), "by": model if source == "model" else source}
+    try:
+        with project_fabric(root) as fabric:
+            return _routed(fabric, features, ask, source, questions)
+    except FabricError:
+        return Decision(ask(), source)
+
+
+def _routed(
+    fabric: Fabric, features: dict[str, Any], ask: Callable[[], Answers], source: str, questions: Mapping[str, Question]
+) -> Decision:
+    known = [reflex.response for reflex in fabric.reflexes("R", features)]
+    fresh: list[Answers] = []
+
+    def to_record(_: object) -> Answers:
+        fresh.append(ask())
+        return next((earlier for earlier in known if _alike(earlier, fresh[0])), fresh[0])
+
+    try:
+        served = fabric.route("R", features, to_record)
+    except NoAnswer as error:
+        raise error.__cause__ or error from None
+    return Decision(fresh[0], source) if fresh else Decision(judges.checked(served, questions, "the fabric"), "fabric")
+
+
+def _alike(one: object, other: object) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
+    if isinstance(one, (int, float)) and isinstance(other, (int, float)):
+        return abs(one - other) <= _NOISE
+    return one == other
+
+
+def _filled(question: Question, variables: Variables) -> Question:
+    criteria = masked(question.criteria, lambda text: render(text, variables))
+    return question.model_copy(update={"instructions": render(question.instructions, variables), "criteria": criteria})
+
+
+def _as_sent(question: Question, mask: Callable[[str], str]) -> dict[str, Any]:
+    sent = question.model_dump(exclude_none=True)
+    if question.type == "choice" and isinstance(question.criteria, list):
+        sent["criteria"] = dict.fromkeys(question.labels)
+    return dict(masked(sent, mask))

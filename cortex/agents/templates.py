@@ -1,0 +1,82 @@
+"""`{{path.to.value}}` in text. What a value holds is never read as a template."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from cortex.agents.format import NAME_PATTERN, Variables
+
+PATH = rf"{NAME_PATTERN}(?:\.[\w-]+|\[\d+\])*"
+# Other braces, such as docker's `{{.Name}}`, are plain text. `{{"{{"}}` writes two braces.
+PLACEHOLDER = re.compile(rf'\{{\{{\s*(?:({PATH})|"\{{\{{")\s*\}}\}}')
+BROKEN = re.compile(rf"\{{\{{\s*({NAME_PATTERN})[^{{}}\n]*\}}*")
+MISSING: Any = object()
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def parts(path: str) -> list[str]:
+    return re.findall(r"[\w-]+", path)
+
+
+def paths(template: str) -> list[str]:
+    return [path for path in PLACEHOLDER.findall(template) if path]
+
+
+def lookup(path: str, variables: Variables) -> Any:
+    """The value, or MISSING. A path goes on into text that holds JSON, such as a webhook's body."""
+    value: Any = variables
+    for part in parts(path):
+        if isinstance(value, str):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                return MISSING
+        if isinstance(value, dict) and part in value:
+            value = value[part]
+        elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", part) and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            return MISSING
+    return value
+
+
+def as_text(value: object) -> str:
+    if value is MISSING or value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode("utf-8", "replace").decode()
+
+
+def render(template: str, variables: Variables) -> str:
+    """A value that is not there, such as that of a step which the run went past, is empty."""
+    return PLACEHOLDER.sub(lambda found: as_text(lookup(found[1], variables)) if found[1] else "{{", template)
+
+
+def render_data(data: Any, variables: Variables) -> Any:
+    """Every string in JSON data. One that is a single placeholder keeps its value's type."""
+    if isinstance(data, dict):
+        return {key: render_data(value, variables) for key, value in data.items()}
+    if isinstance(data, list):
+        return [render_data(value, variables) for value in data]
+    if not isinstance(data, str):
+        return data
+    whole = PLACEHOLDER.fullmatch(data)
+    value = lookup(whole[1], variables) if whole and whole[1] else MISSING
+    return render(data, variables) if value is MISSING or isinstance(value, str) else value
+
+
+def strings(data: Any, place: str) -> Iterator[tuple[str, str]]:
+    """The place and the text of every string in JSON data."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from strings(value, f"{place}.{key}")
+    elif isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from strings(value, f"{place}[{index}]")
+    elif isinstance(data, str):
+        yield place, data

@@ -1,0 +1,1 @@
+"""`cortex web`: the pages, the API and the webhooks."""

@@ -1,0 +1,176 @@
+"""The Agents pages: the list, one agent, its editor, and one run."""
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Request
+from starlette.responses import Response
+
+from cortex.agents import diagram, doubts, shelf, steps
+from cortex.agents.definition import Agent, DefinitionError, Problem, parse
+from cortex.agents.engine.events import Event
+from cortex.agents.engine.face import Disabled
+from cortex.model import CortexError
+from cortex.web import saving
+from cortex.web.api import hook_path
+from cortex.web.drawing import Drawing, draw
+from cortex.web.projects import key_of
+from cortex.web.rendering import page
+from cortex.web.site import Body, Here
+
+router = APIRouter()
+
+
+@dataclass
+class Reading:
+    """A definition, or what is wrong with it."""
+
+    id: str
+    agent: Agent | None = None
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.agent.name if self.agent else self.id
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return doubts.warnings(self.agent) if self.agent else []
+
+    @property
+    def drawing(self) -> Drawing | None:
+        return draw(diagram.graph(self.agent)) if self.agent else None
+
+    @property
+    def project(self) -> str:
+        with contextlib.suppress(CortexError):
+            return key_of(steps.workspace(self.agent)) if self.agent else ""
+        return ""
+
+
+@dataclass
+class Attempt:
+    """One time that a step ran."""
+
+    started: Event
+    events: list[Event] = field(default_factory=list)
+    finished: Event | None = None
+
+
+@router.get("/")
+@router.get("/agents")
+def list_agents(site: Here) -> Response:
+    cards = []
+    for id in shelf.ids():
+        with contextlib.suppress(CortexError):  # deleted since
+            found = _read(id, shelf.source(id))
+            cards.append((found, site.engine.runs(id, 14), _next_times(site, found)))
+    cards.sort(key=lambda card: card[0].name.casefold())
+    misnamed = dict.fromkeys(shelf.misnamed(), shelf.MISNAMED.message)
+    return page("agents.html", cards=cards, faults=site.engine.problems(), misnamed=misnamed)
+
+
+@router.get("/agents/{id}")
+def show_agent(site: Here, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
+    found, fault = _read(id, shelf.source(id)), site.engine.problems().get(id)
+    values = {"times": _next_times(site, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
+    return page("agent.html", found=found, runs=site.engine.runs(id, runs + 1), most=runs, fault=fault, **values)
+
+
+@router.get("/new")
+def new_agent(site: Here) -> Response:
+    starter = {
+        "name": "Uncommitted work",
+        "cwd": site.root,
+        "triggers": [{"type": "cron", "schedule": "@weekdays"}],
+        "steps": [
+            {"id": "status", "type": "shell", "run": "git status --short"},
+            {"id": "report", "type": "end", "output": "Not committed:\n{{status.stdout}}"},
+        ],
+        "enabled": False,
+    }
+    text = json.dumps(starter, indent=2, ensure_ascii=False)
+    return page("editor.html", id="", source=text, version="", found=_read("", text.encode("utf-8", "replace")))
+
+
+@router.get("/agents/{id}/edit")
+def edit_agent(id: str) -> Response:
+    data = shelf.source(id)
+    text = data.decode(json.detect_encoding(data), "replace")
+    if "\n" not in text.strip():  # as a program posted it
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            text = msgspec.json.format(text)
+    return page("editor.html", id=id, source=text, version=saving.version_of(data), found=_read(id, data))
+
+
+@router.get("/runs/{run_id}")
+def show_run(site: Here, run_id: str) -> Response:
+    run = site.engine.run(run_id)
+    attempts: list[Attempt] = []
+    for event in site.engine.events(run_id):
+        if event.get("type") == "step_started":
+            attempts.append(Attempt(event))
+        elif attempts and event.get("type") == "step_finished":
+            attempts[-1].finished = event
+        elif attempts and not attempts[-1].finished and event.get("type") != "run_finished":
+            attempts[-1].events.append(event)
+    unfinished = "running" if not run.finished else "interrupted" if run.status == "succeeded" else run.status
+    statuses = [
+        ("ok" if one.finished["ok"] else "failed")
+        if one.finished
+        else unfinished
+        if one is attempts[-1]
+        else "interrupted"
+        for one in attempts
+    ]
+    reached = {one.started["step"]: status for one, status in zip(attempts, statuses, strict=True)}
+    found = _read(run.agent_id, shelf.source(run.agent_id))
+    return page("run.html", run=run, found=found, attempts=list(zip(attempts, statuses, strict=True)), reached=reached)
+
+
+@router.post("/ui/preview")
+def preview(data: Body, id: str = "") -> Response:
+    return page("preview.html", found=_read(id, data))
+
+
+@router.post("/ui/save")
+def save(data: Body, id: str = "", version: str = "", force: bool = False) -> dict[str, str]:
+    id = id or saving.id_for(data)
+    parse(data, id)
+    with saving.LOCK:
+        if not force and id in shelf.ids() and saving.version_of(shelf.source(id)) != version:
+            raise HTTPException(409, f"{id} has changed since you opened it." if version else f"{id} exists already.")
+        shelf.save(id, data)
+    return {"location": f"/agents/{id}", "message": "Saved."}
+
+
+@router.post("/ui/run")
+def start(site: Here, data: Body, id: str, force: bool = False) -> dict[str, str]:
+    try:
+        return {"location": f"/runs/{site.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
+    except Disabled:
+        raise HTTPException(409, f"{id} is disabled. Have you read its steps?") from None
+
+
+@router.post("/ui/delete")
+def delete(site: Here, id: str) -> dict[str, str]:
+    saving.delete(site.engine, id)
+    return {"location": "/agents", "message": f"Deleted {id}."}
+
+
+def _read(id: str, data: bytes) -> Reading:
+    try:
+        id = id or saving.id_for(data)
+        return Reading(id, parse(data, id))
+    except DefinitionError as error:
+        return Reading(id, problems=error.problems)
+
+
+def _next_times(site: Here, found: Reading) -> list[float]:
+    if found.agent and found.agent.enabled:
+        with contextlib.suppress(CortexError):  # the engine's problems say why
+            return [moment.timestamp() for moment in site.engine.next_times(found.agent)]
+    return []

@@ -1,0 +1,122 @@
+"""The JSON API for agents and their runs."""
+
+import contextlib
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import msgspec
+from fastapi import APIRouter, Query, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+
+from cortex.agents import diagram, doubts, shelf
+from cortex.agents.definition import DefinitionError, document
+from cortex.agents.format import WebhookTrigger
+from cortex.model import CortexError
+from cortex.web import saving
+from cortex.web.hooks import idempotency_key, input_of
+from cortex.web.site import Body, Here
+
+router = APIRouter(prefix="/api")
+
+
+def hook_path(id: str, trigger: WebhookTrigger) -> str:
+    return f"/hooks/{id}/{quote(trigger.secret, safe='')}"
+
+
+@router.get("/agents")
+def list_agents(request: Request) -> Response:
+    found = []
+    for id in shelf.ids():
+        with contextlib.suppress(CortexError):  # deleted since
+            found.append(_described(request, id))
+    return JSONResponse(found + [{"id": name, "problems": [shelf.MISNAMED._asdict()]} for name in shelf.misnamed()])
+
+
+@router.post("/agents")
+def create(request: Request, data: Body) -> Response:
+    with saving.LOCK:
+        saving.refuse_namesake(id := saving.id_for(data), data)
+        return _saved(request, id, data)
+
+
+@router.get("/agents/{id}")
+def read(request: Request, id: str) -> Response:
+    return JSONResponse(_described(request, id))
+
+
+@router.put("/agents/{id}")
+def replace(request: Request, id: str, data: Body) -> Response:
+    with saving.LOCK:
+        return _saved(request, id, saving.unwrapped(id, data))
+
+
+@router.delete("/agents/{id}")
+def delete(site: Here, id: str) -> dict[str, str]:
+    saving.delete(site.engine, id)
+    return {"id": id}
+
+
+@router.post("/agents/{id}/enable")
+def enable(id: str) -> dict[str, object]:
+    return _switched(id, on=True)
+
+
+@router.post("/agents/{id}/disable")
+def disable(id: str) -> dict[str, object]:
+    return _switched(id, on=False)
+
+
+@router.get("/agents/{id}/diagram")
+def mermaid(id: str) -> Response:
+    return PlainTextResponse(diagram.mermaid(diagram.graph(shelf.load(id))))
+
+
+@router.post("/agents/{id}/run", status_code=202)
+def start(site: Here, request: Request, id: str, data: Body) -> dict[str, str]:
+    return {"runId": site.engine.start(id, input_of(request, data), "manual", idempotency_key(request))}
+
+
+@router.get("/agents/{id}/runs")
+def list_runs(site: Here, id: str, limit: Annotated[int, Query(ge=1)] = 50) -> Response:
+    shelf.source(id)
+    return JSONResponse(msgspec.to_builtins(site.engine.runs(id, limit)))
+
+
+@router.get("/runs/{run_id}")
+def read_run(site: Here, run_id: str) -> Response:
+    return JSONResponse(msgspec.to_builtins(site.engine.run(run_id)))
+
+
+@router.get("/runs/{run_id}/events")
+def read_events(site: Here, run_id: str, after: Annotated[int, Query(ge=0)] = 0) -> Response:
+    events = site.engine.events(site.engine.run(run_id).id, after)
+    return Response(msgspec.json.encode(events), media_type="application/json")
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel(site: Here, run_id: str) -> dict[str, bool]:
+    return {"cancelled": site.engine.cancel(run_id)}
+
+
+def _switched(id: str, on: bool) -> dict[str, object]:
+    with saving.LOCK:
+        shelf.set_enabled(id, on)
+    return {"id": id, "enabled": on}
+
+
+def _saved(request: Request, id: str, data: bytes) -> Response:
+    is_new = not shelf.has(id)
+    saving.save(id, data)
+    return JSONResponse(_described(request, id), 201 if is_new else 200)
+
+
+def _described(request: Request, id: str) -> dict[str, Any]:
+    try:
+        agent = shelf.load(id)
+    except DefinitionError as error:
+        return {"id": id, "problems": [problem._asdict() for problem in error.problems]}
+    hooks = [one for one in agent.triggers if isinstance(one, WebhookTrigger) and one.has_secret]
+    addresses = [str(request.base_url).rstrip("/") + hook_path(id, hook) for hook in hooks]
+    summary = {"id": id, "name": agent.name, "enabled": agent.enabled, "webhooks": addresses, "problems": []}
+    warnings = [warning._asdict() for warning in doubts.warnings(agent)]
+    return summary | {"warnings": warnings, "definition": document(shelf.source(id), id)}

@@ -1,0 +1,73 @@
+"""The Reflexes page: the rules, the monitor's timeline, and the strengths in the fabric."""
+
+import contextlib
+from collections import Counter
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from cortex.coach.records import decoded
+from cortex.config.settings import Settings
+from cortex.fabric import FabricError, Reflex
+from cortex.fabric.project import LazyFabric
+from cortex.gate import Guard
+from cortex.reflexes import catalogue, listing
+from cortex.store.journal import Journal
+from cortex.store.observations import Observations
+from cortex.web.projects import Chosen
+from cortex.web.rendering import page
+from cortex.web.site import Here
+
+_MOST_EVENTS = 120
+_MOST_SESSIONS = 30
+_MOST_LEARNED = 50
+
+router = APIRouter()
+
+
+@router.get("/reflexes")
+def show_reflexes(site: Here, project: Chosen, session: str = "") -> Response:
+    with Guard(project.root) as guard:
+        settings, notices, mask = guard.settings, guard.notices(), guard.mask
+    with project.database() as database:
+        observations, journal = Observations(database), Journal(database)
+        sessions = observations.sessions(_MOST_SESSIONS)
+        session = session or next(iter(sessions), "")
+        events = list(decoded(observations.newest(_MOST_EVENTS, session)))
+        verdicts, hits = journal.verdict_counts(), _hits(journal)
+    try:
+        learned = _learned(project.root, settings, notices)
+    except FabricError as error:
+        learned, notices = [], [*notices, str(error)]
+    return page(
+        "reflexes.html",
+        project=project,
+        settings=settings,
+        notices=notices,
+        mask=mask,
+        reflexes=[*listing.project_rows(settings, project.root), *listing.built_in_rows(settings, project.root)],
+        rules={reflex.name: reflex.rules for reflex in catalogue.reflexes()},
+        hits=hits,
+        verdicts=verdicts,
+        sessions=sessions,
+        session=session,
+        events=events,
+        learned=learned[:_MOST_LEARNED],
+        learned_count=len(learned),
+    )
+
+
+def _hits(journal: Journal) -> Counter[str]:
+    """How many operations each rule, and each reflex, had something to say about."""
+    owners = {rule.id: rule.reflex for rule in catalogue.rules()}
+    hits: Counter[str] = Counter()
+    for rules, count in journal.rule_counts():
+        hits.update({name: count for rule in rules for name in (rule, owners.get(rule, rule))})
+    return hits
+
+
+def _learned(root: str, settings: Settings, notices: list[str]) -> list[Reflex]:
+    with contextlib.closing(LazyFabric(root, settings)) as fabric:
+        found = fabric.open().reflexes() if fabric.exists() else []
+        notices += fabric.notices()
+    return found

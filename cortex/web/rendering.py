@@ -1,0 +1,137 @@
+"""Fill the templates. Every value is escaped, and characters that would hide or reorder text are spelled out."""
+
+import json
+import os
+import time
+from datetime import datetime
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+from starlette.responses import HTMLResponse
+
+from cortex.server.wording import printable
+
+_MOST_SHOWN = 200_000  # characters of one text
+_MOST_HIGHLIGHTED = 50_000
+_TONES = {
+    "good": ("ok", "succeeded", "success", "pass", "on", "approved", "hardened", "served"),
+    "bad": ("error", "failed", "denied", "deny", "timeout", "memory", "crashed", "refused", "stop", "invalid"),
+    "warn": ("ask", "nudge", "interrupted", "untrusted", "changed", "waiting", "observe"),
+    "busy": ("running", "queued"),
+}
+_DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk", " ": "same"}
+
+
+class FileDiff(NamedTuple):
+    name: str
+    lines: list[tuple[str, str]]  # each with its kind
+
+    def count_of(self, kind: str) -> int:
+        return sum(found == kind for found, _ in self.lines)
+
+
+def page(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
+
+
+def _visible(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _bounded(text: str) -> str:
+    if (extra := len(text) - _MOST_SHOWN) <= 0:
+        return text
+    return f"{text[: _MOST_SHOWN // 2]}\n… {extra:,} characters left out …\n{text[-_MOST_SHOWN // 2 :]}"
+
+
+def _highlighted(code: str, language: str) -> str:
+    if len(code) > _MOST_HIGHLIGHTED:
+        return _bounded(code)
+    return Markup(highlight(printable(code), get_lexer_by_name(language), HtmlFormatter(nowrap=True)))
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_brief(inner)}" for name, inner in value.items())
+    return "; ".join(map(_brief, value)) if isinstance(value, list) else _as_text(value)
+
+
+def _prose(text: str) -> Markup:
+    """What stands between backticks is set as code."""
+    parts = enumerate(printable(text).split("`") if text.count("`") % 2 == 0 else [printable(text)])
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
+
+
+def _files_of(diff: str) -> list[FileDiff]:
+    files: list[FileDiff] = []
+    in_hunk = False
+    for line in _bounded(diff).removesuffix("\n").split("\n") if diff else ():
+        if line.startswith("diff --git "):
+            names = line.removeprefix("diff --git ")  # the same name twice
+            files.append(FileDiff(names[: len(names) // 2].strip('"').removeprefix("a/"), []))
+            in_hunk = False
+        elif (in_hunk := in_hunk or line.startswith("@@")) or not line.startswith(("--- ", "+++ ")):
+            files[-1].lines.append((_DIFF_LINES.get(line[:1], "remark"), line.removesuffix("\r")))
+    return files
+
+
+def _tone(word: str) -> str:
+    return next((tone for tone, words in _TONES.items() if word in words), "plain")
+
+
+def _span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
+
+
+def _when(at: float) -> Markup:
+    moment, gap = datetime.fromtimestamp(at).astimezone(), time.time() - at
+    if abs(gap) >= 86400:
+        words = f"{moment:%a} {moment.day} {moment:%b, %H:%M}"
+    elif -1 < gap < 60:
+        words = "just now"
+    else:
+        amount = f"{abs(gap) / 3600:.0f} h" if abs(gap) >= 3600 else f"{max(abs(gap) // 60, 1):.0f} min"
+        words = f"{amount} ago" if gap > 0 else f"in {amount}"
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(moment.isoformat(" ", "seconds"), words)
+
+
+def _from_home(path: str) -> str:
+    home = os.path.realpath(os.path.expanduser("~"))
+    return "~" + path.removeprefix(home) if f"{path}/".startswith(f"{home}/") else path
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("cortex.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    bounded=_bounded,
+    highlighted=_highlighted,
+    as_text=_as_text,
+    brief=_brief,
+    prose=_prose,
+    files_of=_files_of,
+    tone=_tone,
+    span=_span,
+    when=_when,
+    from_home=_from_home,
+    counted=_counted,
+)

@@ -1,0 +1,88 @@
+"""Save and delete definitions for the API and the editor."""
+
+import contextlib
+import hashlib
+import re
+import threading
+import unicodedata
+
+from fastapi import HTTPException
+
+from cortex.agents import shelf
+from cortex.agents.definition import Agent, DefinitionError, Problem, document, parse
+from cortex.agents.engine import records
+from cortex.agents.engine.face import Engine
+from cortex.agents.format import ID_PATTERN, ID_RULE, WebhookTrigger
+from cortex.model import CortexError
+
+LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it
+_DESCRIPTION = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
+
+
+def id_for(data: bytes) -> str:
+    """Its `id`, or else its `name` as a slug."""
+    found = document(data, "that was sent")
+    if isinstance(id := found.get("id"), str):
+        if not re.fullmatch(ID_PATTERN, id):
+            raise DefinitionError("that was sent", [Problem("id", f"must be {ID_RULE}")])
+        return id
+    if not (isinstance(name := found.get("name"), str) and name.strip()):
+        raise DefinitionError("that was sent", [Problem("name", "is missing, and there is no id either")])
+    letters = "".join(char for char in unicodedata.normalize("NFKD", name.lower()) if not unicodedata.combining(char))
+    return "-".join(re.findall("[a-z0-9]+", letters))[:64].rstrip("-") or f"agent-{version_of(ascii(name).encode())}"
+
+
+def unwrapped(id: str, data: bytes) -> bytes:
+    """The definition itself, if this is what a GET answered."""
+    found = document(data, id)
+    if not (isinstance(found.get("definition"), dict) and found.keys() <= _DESCRIPTION):
+        return data
+    data = shelf.encoded(found["definition"])
+    sent, saved = parse(data, id), None
+    with contextlib.suppress(CortexError):
+        saved = shelf.load(id)
+    for key in ("name", "enabled"):
+        # An edit of the copy beside the definition must not be dropped without a word.
+        if saved and key in found and found[key] not in (getattr(sent, key), getattr(saved, key)):
+            raise DefinitionError(id, [Problem(key, f"differs from definition.{key}, which is the one that is saved")])
+    return data
+
+
+def version_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def refuse_namesake(id: str, data: bytes) -> None:
+    """Two names can make one slug, and then the second must not replace the first."""
+    found = document(data, id)
+    if "id" not in found and id in shelf.ids():
+        with contextlib.suppress(CortexError):
+            if document(shelf.source(id), id).get("name") == found.get("name"):
+                return
+        raise HTTPException(409, f'another agent has the id {id}; add an "id" to replace it, or to save beside it')
+
+
+def save(id: str, data: bytes) -> Agent:
+    """A webhook that is sent again without its secret keeps its address."""
+    sent, kept = _webhooks(parse(data, id)), []
+    with contextlib.suppress(CortexError):
+        given = [hook.secret for hook in sent.values()]
+        kept = [old.secret for old in _webhooks(shelf.load(id)).values() if old.has_secret and old.secret not in given]
+    if kept and (bare := [at for at, hook in sent.items() if not hook.has_secret]):
+        found = document(data, id)
+        for at, secret in zip(bare, kept, strict=False):
+            found["triggers"][at]["secret"] = secret
+        data = shelf.encoded(found)
+    return shelf.save(id, data)
+
+
+def delete(engine: Engine, id: str) -> None:
+    shelf.source(id)
+    for run in records.each(records.ids(id)):
+        if not run.finished:
+            engine.cancel(run.id)
+    shelf.delete(id)
+
+
+def _webhooks(agent: Agent) -> dict[int, WebhookTrigger]:
+    return {at: one for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger)}

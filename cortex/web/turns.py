@@ -1,0 +1,80 @@
+"""The Turns page: the journal, diffs and undo, and the operations that wait for approval."""
+
+import dataclasses
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+from starlette.responses import Response
+
+from cortex.history.undoing import Refused
+from cortex.model import CortexError
+from cortex.session.workshop import open_history
+from cortex.store.changes import ChangeLog
+from cortex.store.journal import Journal, TurnRecord
+from cortex.store.permits import Permits
+from cortex.web.projects import Chosen
+from cortex.web.rendering import page
+
+_PER_PAGE = 50
+_MOST_OPERATIONS = 500
+
+router = APIRouter()
+
+
+@router.get("/turns")
+def list_turns(project: Chosen, skip: Annotated[int, Query(ge=0, le=1 << 32)] = 0) -> Response:
+    with project.database() as database:
+        journal = Journal(database)
+        found = journal.turns(_PER_PAGE + 1, skip=skip)
+        turns = [(turn, journal.verdict_counts(turn.turn)) for turn in found[:_PER_PAGE]]
+        permits = Permits(database).waiting()
+    older = skip + _PER_PAGE if len(found) > _PER_PAGE else None
+    return page("turns.html", project=project, turns=turns, older=older, is_first=not skip, permits=permits)
+
+
+@router.get("/turns/{number}")
+def show_turn(project: Chosen, number: int) -> Response:
+    with project.database() as database:
+        journal, log = Journal(database), ChangeLog(database)
+        diff = ""
+        if _turn(journal, number).status != "running" and log.checkpoint(number):
+            with open_history(project.root) as (history, mask):
+                diff = history.diff(number, mask)
+        turn, entries, undone_by = journal.turn(number), journal.entries(number), log.undone_by(number)
+        can_undo = turn.status != "running" and not undone_by and bool(log.changes(number))
+    # However many operations a loop made, no verdict is left out.
+    shown = [entry for at, entry in enumerate(entries) if at < _MOST_OPERATIONS or entry.action != "pass"]
+    values = {"entries": shown, "left_out": len(entries) - len(shown), "undone_by": undone_by, "can_undo": can_undo}
+    return page("turn.html", project=project, turn=turn, diff=diff, **values)
+
+
+@router.post("/ui/turns/{number}/undo")
+def undo(project: Chosen, number: int, force: bool = False) -> dict[str, object]:
+    with project.database() as database:
+        _turn(Journal(database), number)
+    with open_history(project.root) as (history, _):
+        try:
+            undone = history.undo(number, session=None, force=force)
+        except Refused as refusal:
+            raise HTTPException(409, str(refusal)) from None
+    return dataclasses.asdict(undone) | {"location": f"/turns/{undone.turn}?project={project.key}"}
+
+
+@router.post("/ui/permits/{permit}")
+def allow(project: Chosen, permit: str) -> dict[str, str]:
+    with project.database() as database:
+        return {"message": f"Allowed once: {Permits(database).grant(permit)}"}
+
+
+@router.delete("/ui/permits/{permit}")
+def dismiss(project: Chosen, permit: str) -> dict[str, str]:
+    with project.database() as database:
+        Permits(database).withdraw(permit)
+    return {"message": "It stays refused."}
+
+
+def _turn(journal: Journal, number: int) -> TurnRecord:
+    try:
+        return journal.turn(number)
+    except CortexError as error:
+        raise HTTPException(404, str(error)) from None

@@ -1,0 +1,100 @@
+"""What the tests of the agents' engine share: definitions, workers as real processes, and a real PostgreSQL."""
+
+import contextlib
+import glob
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from cortex.agents import shelf
+from cortex.agents.engine import events, records
+from support import CORTEX, eventually, free_port
+
+# Waits until the test makes the file `go`, and leaves its process id in `pid`.
+HOLD = "echo $$ > pid; echo held >> trail; while [ ! -e go ]; do sleep 0.05; done"
+
+
+def shell(id, run, **more):
+    return {"id": id, "type": "shell", "run": run, **more}
+
+
+def save(root, id, *steps, **more):
+    shelf.save(id, json.dumps({"cwd": str(root), "steps": steps, **more}).encode())
+
+
+def trail(root):
+    return Path(root, "trail").read_text().split() if Path(root, "trail").exists() else []
+
+
+def held(root, times=1):
+    """The process of a step that runs HOLD, once it has got there."""
+    eventually(lambda: trail(root).count("held") == times, 60)
+    return psutil.Process(int(Path(root, "pid").read_text()))
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def ended(run_id):
+    eventually(lambda: records.read(run_id).finished, 60)
+    return records.read(run_id)
+
+
+def started_steps(run_id):
+    return [event["step"] for event in events.read(run_id) if event["type"] == "step_started"]
+
+
+@contextlib.contextmanager
+def running(*arguments):
+    """A `cortex` command in a process group of its own, as a shell would start it."""
+    process = subprocess.Popen(
+        [*CORTEX, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+
+
+@contextlib.contextmanager
+def worker():
+    with running("worker") as process:
+        assert "Cortex is running" in (line := process.stdout.readline()), line
+        yield process
+
+
+@contextlib.contextmanager
+def postgresql():
+    """A server of our own on loopback. Yields the address of a database that does not exist yet."""
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    assert found, "PostgreSQL's server is not installed"
+    programs = Path(found).resolve().parent
+    # It refuses to run as root. In a user namespace it is not.
+    prefix = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        data, port = f"{folder}/data", str(free_port())
+        create = [programs / "initdb", "-D", data, "-U", "cortex", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+        subprocess.run([*prefix, *create], check=True, capture_output=True, cwd=folder)
+        serve = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        with subprocess.Popen([*prefix, *serve], stdout=log, stderr=log, cwd=folder) as server:
+            try:
+                ask = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port, "-U", "cortex", "-d", "postgres"]
+                eventually(lambda: subprocess.run(ask).returncode == 0, 60)
+                yield f"postgresql://cortex@127.0.0.1:{port}/agents"
+            finally:
+                server.send_signal(signal.SIGINT)

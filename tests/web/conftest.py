@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from cortex.agents import shelf
+from web_server import serving
+
+
+@pytest.fixture(scope="package")
+def shared_server(tmp_path_factory):
+    """A start takes seconds, so most tests share one server and use agents of their own."""
+    home, root = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("project")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("CORTEX_", "REFLEX", "XDG_"))]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        patch.setenv("CORTEX_HOME", str(home / "cortex"))
+        with serving(root, "--hook-rate", "20", "--hook-kb", "8", "--hook-host", "tunnel.example") as server:
+            patch.undo()
+            server.data = home / "cortex"
+            yield server
+
+
+@pytest.fixture
+def server(shared_server, home, monkeypatch):
+    monkeypatch.setenv("CORTEX_HOME", str(shared_server.data))
+    yield shared_server
+    for id in shelf.ids():
+        shared_server.user.delete(f"/api/agents/{id}")
