@@ -1,0 +1,18 @@
+"""The `cortex` command."""
+
+import sys
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["hook"] and not {"-h", "--help"}.intersection(sys.argv):
+        from cortex.harnesses.entry import run_and_exit
+
+        run_and_exit(sys.argv[2:])  # around click, since this runs twice for every call of a tool
+
+    from cortex.cli import dispatch
+
+    sys.exit(dispatch(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

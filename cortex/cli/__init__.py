@@ -1,0 +1,81 @@
+"""The command line. A command parses its arguments, calls one function, prints, and returns its exit code."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from cortex.cli.options import folder_option
+from cortex.model import CortexError
+from cortex.server.wording import one_line
+
+# Each command's module, loaded only when it is needed: some of them are slow to import.
+_MODULES = {
+    "run": "running",
+    "mcp": "serving",
+    "log": "history",
+    "show": "history",
+    "undo": "undoing",
+    "gc": "undoing",
+    "check": "checking",
+    "reflex": "reflex",
+    "trust": "policy",
+    "allow": "policy",
+    "hook": "hooking",
+    "replay": "monitoring",
+    "stats": "monitoring",
+    "fabric": "fabric",
+    "init": "wiring",
+    "install": "wiring",
+    "uninstall": "wiring",
+    "doctor": "doctor",
+    "agent": "agent",
+    "worker": "worker",
+    "web": "web",
+    "bridge": "bridge",
+    "decide": "deciding",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"cortex.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@folder_option
+@click.version_option(package_name="cortex-mode", message="cortex %(version)s")
+def _cortex() -> None:
+    """Run a coding agent's Python programs on a project, confined and guarded."""
+
+
+def dispatch(arguments: list[str]) -> int:
+    _prepare_streams()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _cortex.main(arguments, prog_name="cortex", standalone_mode=False) or 0
+    except click.UsageError as error:
+        error.show()
+    except (CortexError, OSError) as error:
+        click.echo(f"cortex: {one_line(str(error))}", err=True)
+    except (click.Abort, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    return 2
+
+
+def _prepare_streams() -> None:
+    # A standard stream that was closed would lend its number to the next file or socket.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,129 @@
+"""`cortex check`: the verdict on a command or a file operation, running nothing."""
+
+import codecs
+import io
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import coloured, print_json
+from cortex.model import CortexError, Kind, Operation, Verdict
+from cortex.server.wording import one_line
+
+if TYPE_CHECKING:
+    from cortex.gate import Guard
+
+_KINDS: dict[str, Kind] = {
+    "Bash": "shell",
+    "Read": "read",
+    "Write": "write",
+    "Edit": "write",
+    "Grep": "search",
+    "Delete": "delete",
+}
+
+
+@click.command()
+@click.argument("words", metavar="[COMMAND]", nargs=-1)
+@click.option("--tool", metavar="NAME", help=f"One of {', '.join(_KINDS)} [Bash].")
+@click.option("--paths", metavar="PATH...", multiple=True, help="The files that the tool is used on.")
+@click.option("--batch", is_flag=True, help='Answer each {"command": ...} line on standard input with a JSON line.')
+@json_option
+@folder_option
+def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batch: bool, as_json: bool) -> int:
+    """Explain the verdict on a command, running nothing.
+
+    Quote the command, or put it after --. The exit code is 0 for pass and modify, and 1 for ask and deny.
+    """
+    from cortex.gate import Guard
+
+    if batch and (words or tool or paths):
+        raise CortexError("--batch reads standard input, and takes no COMMAND, --tool or --paths")
+    with Guard(project_root()) as guard:
+        if batch:
+            for number, line in enumerate(_input_lines(), 1):
+                if line.strip():
+                    print_json(_brief(_judge_line(guard, number, line)))
+            _print_notices(guard)
+            return 0
+        kind = _kind(tool or "Bash")
+        if kind == "shell":
+            command = shlex.join(words) if len(words) > 1 else next(iter(words), None)
+            verdict = guard.judge(_operation(guard, kind, command, paths))
+        else:
+            verdict = guard.judge(_operation(guard, kind, None, paths + words))
+        _print_notices(guard)
+        if guard.settings.mode != "enforce" and verdict.action != "pass":
+            click.echo(f"cortex: the mode is {guard.settings.mode}, so this verdict is not enforced", err=True)
+    _explain(verdict, as_json)
+    return 0 if verdict.action in ("pass", "modify") else 1
+
+
+def _kind(tool: str) -> Kind:
+    if tool.capitalize() not in _KINDS:
+        raise CortexError(f"unknown tool {tool!r}; it must be one of {', '.join(_KINDS)}")
+    return _KINDS[tool.capitalize()]
+
+
+def _operation(guard: "Guard", kind: Kind, command: str | None, paths: Sequence[str]) -> Operation:
+    if kind == "shell":
+        if paths:
+            raise CortexError("paths go with a file tool, as in: cortex check --tool Read --paths .env")
+        if command is None:
+            raise CortexError("give a command, as in: cortex check 'git push --force'")
+        return Operation("shell", command=command, cwd=start_folder())
+    if not paths or not all(paths):
+        raise CortexError("give the files, as in: cortex check --tool Read --paths .env")
+    return guard.on_files(kind, *(os.path.join(start_folder(), os.path.expanduser(path)) for path in paths))
+
+
+def _input_lines() -> Iterator[str]:
+    stream = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+    is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def _judge_line(guard: "Guard", number: int, line: str) -> Verdict:
+    """A bad line gets an answer too, so that answers and lines stay in step."""
+    try:
+        match json.loads(line):
+            case {"tool": str(tool), "paths": list(paths)} if _kind(tool) != "shell":
+                if not all(isinstance(path, str) for path in paths):
+                    raise CortexError('"paths" must be a list of strings')
+                operation = _operation(guard, _kind(tool), None, paths)
+            case {"command": str(command)}:
+                operation = _operation(guard, "shell", command, ())
+            case _:
+                raise CortexError('expected {"command": "..."} or {"tool": "Read", "paths": ["..."]}')
+    except json.JSONDecodeError as error:
+        return Verdict("deny", ("bad-input",), f"line {number}: not JSON: {error.msg} at column {error.colno}")
+    except (CortexError, ValueError, OSError, RecursionError) as error:
+        return Verdict("deny", ("bad-input",), f"line {number}: {error}")
+    return guard.judge(operation)
+
+
+def _brief(verdict: Verdict) -> dict[str, object]:
+    return {"action": verdict.action, "rules": verdict.rules, "reason": verdict.reason}
+
+
+def _explain(verdict: Verdict, as_json: bool) -> None:
+    instead = verdict.operation.command or " ".join(verdict.operation.paths) if verdict.operation else ""
+    details = {"matched": verdict.matched, "safer": verdict.safer, "instead": instead}
+    if as_json:
+        print_json(_brief(verdict) | details)
+        return
+    click.echo(coloured(verdict.action))
+    for label, text in ({"rule": ", ".join(verdict.rules), "reason": verdict.reason} | details).items():
+        if text:
+            click.echo(f"  {label + ':':9}{one_line(text)}")
+
+
+def _print_notices(guard: "Guard") -> None:
+    for notice in guard.notices():
+        click.echo(f"cortex: {one_line(notice)}", err=True)

@@ -1,0 +1,70 @@
+"""`cortex doctor`: what is in force, and what is amiss."""
+
+import json
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import print_json
+from cortex.cli.wiring import agent_option
+from cortex.harnesses import NAMES, adapter_for
+from cortex.harnesses.wiring.agents import shown
+from cortex.harnesses.wiring.doctor import Agent, Report, examine
+from cortex.harnesses.wiring.findings import Finding
+from cortex.server.wording import one_line
+
+
+@click.command()
+@agent_option
+@json_option
+@folder_option
+def doctor(agents: Sequence[str], as_json: bool) -> int:
+    """Show the confinement, the settings and each agent's wiring, and try them."""
+    report = examine(project_root(), start_folder(), list(dict.fromkeys(agents)) or NAMES)
+    if as_json:
+        print_json(msgspec.to_builtins(report))
+    else:
+        _print(report)
+    return 0 if report.ok else 1
+
+
+def _print(report: Report) -> None:
+    _row("Project", report.project)
+    _row("Confinement", report.confinement)
+    _row("Search", report.search)
+    _row("Server", "started, and ran a program" if report.server else "failed")
+    _row("Hook", "started, and refused a force-push" if report.hook else "failed")
+    _findings(report.findings)
+    click.echo("\nSettings")
+    for key, setting in report.settings.items():
+        assignment = f"{key} = {json.dumps(setting.value, ensure_ascii=False)}"
+        click.echo(one_line(f"  {assignment:<40} {shown(setting.source, report.project)}"))
+    click.echo("\nAgents")
+    for agent in report.agents:
+        can = ", ".join(name.replace("_", " ") for name, is_able in agent.can.items() if is_able)
+        _row(f"  {adapter_for(agent.name).title}", f"{_status(agent):<24} can: {can}")
+        _findings(agent.findings)
+    if not report.ok:
+        click.echo("\nThere are problems; each has its fix above.")
+    elif any(agent.wired for agent in report.agents):
+        click.echo("\nNo problems.")
+    else:
+        click.echo("\nCortex works, but none of these agents is wired to it. Run `cortex init`.")
+
+
+def _status(agent: Agent) -> str:
+    return f"wired ({', '.join(agent.scopes)})" if agent.wired else "not wired" if agent.detected else "not found"
+
+
+def _row(label: str, text: str) -> None:
+    click.echo(one_line(f"{label:<14} {text}"))
+
+
+def _findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        level = click.style(finding.level, fg="red" if finding.level == "problem" else "yellow")
+        click.echo(f"    {level}: {one_line(finding.message)}")
+        if finding.fix:
+            click.echo(f"      {one_line(finding.fix)}")

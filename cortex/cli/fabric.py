@@ -1,0 +1,210 @@
+"""`cortex fabric`."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable
+
+import click
+from msgspec.structs import asdict
+
+from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import print_json
+from cortex.coach import lessons_training
+from cortex.coach.replaying import events_in
+from cortex.effects import writing
+from cortex.fabric import Fabric, Reflex, exchange, keys, project_fabric, shelf
+from cortex.fabric.face import table_of
+from cortex.model import CortexError
+from cortex.reflexes.masking import Masker
+from cortex.server.wording import one_line
+from cortex.store.database import Database
+
+_SHOWN = 70  # characters of features, and of a response
+_type_option = click.option(
+    "--type", "kind", type=click.Choice(list(keys.TYPES), case_sensitive=False), help="Only reflexes of this type."
+)
+
+
+@click.group()
+@folder_option
+def fabric() -> None:
+    """See and manage what this project has learned."""
+
+
+@fabric.command("list")
+@_type_option
+@json_option
+@folder_option
+def list_(kind: str | None, as_json: bool) -> None:
+    """List learned reflexes and saved programs, the strongest first."""
+    with _open() as store:
+        _print(store.reflexes(kind), as_json, "Nothing has been learned yet.")
+
+
+@fabric.command()
+@json_option
+@folder_option
+def stats(as_json: bool) -> None:
+    """Count the reflexes of each type."""
+    with _open() as store:
+        reflexes, path = store.reflexes(), table_of(store).database.path
+    types = {kind: _totals([reflex for reflex in reflexes if reflex.type == kind]) for kind in keys.TYPES}
+    if as_json:
+        print_json({**_totals(reflexes), "types": types, "path": path})
+        return
+    click.secho(f"{'TYPE':26}" + "".join(f"{title.upper():>10}" for title in _totals([])), bold=True)
+    for kind, totals in types.items():
+        click.echo(f"{kind}  {keys.TYPES[kind]:23}" + "".join(f"{count:10,}" for count in totals.values()))
+    click.echo(f"\nStore: {one_line(path)}")
+
+
+@fabric.command()
+@click.argument("files", nargs=-1)
+@json_option
+@folder_option
+def train(files: tuple[str, ...], as_json: bool) -> None:
+    """Learn what fixed errors, from the journal or from FILES of events. Nothing counts twice."""
+    steps = [step for file in files for step in lessons_training.from_events(events_in(_read(file), file), _mask())]
+    if not files:
+        with contextlib.closing(Database(project_root())) as database:
+            steps = list(lessons_training.from_journal(database))
+    with _open() as store:
+        done = lessons_training.train(store, steps)
+    told = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."
+    click.echo(json.dumps(done._asdict()) if as_json else told)
+
+
+@fabric.command()
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@json_option
+@folder_option
+def maintain(dry_run: bool, as_json: bool) -> None:
+    """Remove the reflexes and saved programs whose strength is under 0.25."""
+    with _open() as store:
+        weak = table_of(store).weak() if dry_run else store.maintain()
+    if weak and not as_json:
+        click.echo(f"{'Would remove' if dry_run else 'Removed'} {len(weak):,}:")
+    _print(weak, as_json, "Nothing is weak enough to remove.")
+
+
+@fabric.command()
+@click.argument("targets", metavar="[ID or NAME]...", nargs=-1)
+@_type_option
+@click.option("--all", "everything", is_flag=True, help="Forget everything.")
+@json_option
+@folder_option
+def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json: bool) -> None:
+    """Remove reflexes by their ID, or saved programs by their NAME."""
+    if bool(targets) == bool(kind or everything):
+        raise click.UsageError("give either IDs and names, or --type, or --all")
+
+    def choose() -> list[Reflex]:
+        if not targets:
+            return store.reflexes(kind)
+        return list({reflex.id: reflex for target in targets for reflex in _named(store, target)}.values())
+
+    with _open() as store:
+        gone = table_of(store).remove(choose)
+    click.echo(json.dumps({"forgotten": len(gone)}) if as_json else f"Forgot {len(gone):,}.")
+
+
+@fabric.command()
+@click.argument("file", required=False)
+@click.option("--program", "name", metavar="NAME", help=f"Write this saved program to {shelf.FOLDER}/ instead.")
+@json_option
+@folder_option
+def export(file: str | None, name: str | None, as_json: bool) -> None:
+    """Write all reflexes as JSON to FILE or standard output, with secrets masked."""
+    if name is not None and file:
+        raise click.UsageError("give either a FILE or --program NAME")
+    root = project_root()
+    with _open() as store:
+        if name is not None:
+            path, content = os.path.join(root, shelf.FOLDER, f"{name}.py"), _program_file(store, root, name)
+        else:
+            content = json.dumps(exchange.exported(store, root, _mask()), indent=1) + "\n"
+            if not file or file == "-":
+                click.echo(content, nl=False)
+                return
+            path = os.path.realpath(os.path.join(start_folder(), file))
+    writing.write(path, content.encode())
+    click.echo(json.dumps({"path": path}) if as_json else f"Wrote {one_line(path)}")
+
+
+@fabric.command("import")
+@click.argument("file")
+@json_option
+@folder_option
+def import_(file: str, as_json: bool) -> None:
+    """Add the reflexes in FILE (or - for standard input). They must earn their strength here."""
+    entries = exchange.entries_in(_read(file), file)
+    with _open() as store:
+        done = exchange.take_in(store, project_root(), entries)
+    told = f"Added, with no record yet: {done.added:,}. Here already: {done.known:,}."
+    click.echo(json.dumps(done._asdict()) if as_json else told)
+
+
+def _open() -> Fabric:
+    return project_fabric(project_root(), on_notice=_warn)
+
+
+def _warn(notice: str) -> None:
+    click.echo(f"cortex: {one_line(notice)}", err=True)
+
+
+def _mask() -> Callable[[str], str]:
+    return Masker(os.environ).mask
+
+
+def _read(file: str) -> bytes:
+    if file == "-":
+        return sys.stdin.buffer.read()
+    try:
+        with open(os.path.join(start_folder(), file), "rb") as opened:
+            return opened.read()
+    except OSError as error:
+        raise CortexError(f"{file}: {error.strerror}") from None
+
+
+def _named(store: Fabric, target: str) -> list[Reflex]:
+    is_id = target.isascii() and target.isdigit() and len(target) < 19
+    found = table_of(store).select("id = ?", (int(target),)) if is_id else []
+    if not (found := found or store.reflexes("C", {"program": target})):
+        raise CortexError(f"no reflex or saved program is called {target!r}; see `cortex fabric list`")
+    return found
+
+
+def _program_file(store: Fabric, root: str, name: str) -> str:
+    if not (shelf.is_name(name) and (program := shelf.Shelf(store, root).find(name))):
+        raise CortexError(f"no program is saved as {name!r}; see `cortex fabric list --type C`")
+    if (masked := _mask()(plain := shelf.as_file(program))) != plain:
+        _warn("a secret in the program was masked; make it an input before you run the file")
+    return masked
+
+
+def _totals(reflexes: list[Reflex]) -> dict[str, int]:
+    summed = {name: sum(getattr(one, name) for one in reflexes) for name in ("served", "hardened", "hits", "misses")}
+    return {"reflexes": len(reflexes), **summed}
+
+
+def _print(reflexes: list[Reflex], as_json: bool, if_none: str) -> None:
+    mask = _mask()
+    if reflexes and not as_json:
+        click.secho(f"{'ID':>5}  TYPE  STRENGTH  HITS  MISSES  {'STATE':8}  WHEN -> RESPONSE", bold=True)
+    elif not as_json:
+        click.echo(if_none)
+    for reflex in reflexes:
+        shown = {name: exchange.redacted(getattr(reflex, name), mask) for name in ("features", "response")}
+        if as_json:
+            print_json(asdict(reflex) | shown)
+            continue
+        state = "hardened" if reflex.hardened else "served" if reflex.served else "learning"
+        what = " -> ".join(_short(keys.dump(value)) for value in shown.values())
+        record = f"{reflex.strength:8.2f}  {reflex.hits:4}  {reflex.misses:6}"
+        click.echo(f"{reflex.id:5}  {reflex.type:4}  {record}  {state:8}  {what}")
+
+
+def _short(text: str) -> str:
+    return one_line(text if len(text) <= _SHOWN else text[: _SHOWN - 1] + "…")

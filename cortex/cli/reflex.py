@@ -1,0 +1,131 @@
+"""`cortex reflex`: list, start, add and remove reflexes."""
+
+import os
+
+import click
+
+from cortex.cli import terminal
+from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import print_json
+from cortex.cli.policy import agrees, show_file, yes_option
+from cortex.config import loading
+from cortex.model import CortexError, NobodyToAsk
+from cortex.reflexes import catalogue, listing
+from cortex.reflexes.project import fetching, standing, starters
+from cortex.reflexes.project.editing import Editor
+from cortex.server.wording import one_line
+
+
+@click.group()
+@folder_option
+def reflex() -> None:
+    """List, start, add and remove reflexes."""
+
+
+@reflex.command("list")
+@json_option
+@folder_option
+def list_reflexes(as_json: bool) -> None:
+    """List the built-in reflexes and the project's own. Runs none."""
+    from cortex.gate import Guard
+
+    with Guard(root := project_root()) as guard:
+        rows = [*listing.built_in_rows(guard.settings, root), *listing.project_rows(guard.settings, root)]
+        notices = [*guard.notices(), *listing.unlisted(root)]
+    if as_json:
+        print_json(rows)
+    else:
+        widths = {key: max(len(row[key]) for row in rows) for key in ("name", "status", "source")}
+        for row in rows:
+            cells = [*(row[key].ljust(width) for key, width in widths.items()), row["description"]]
+            click.echo(one_line("  ".join(cells).rstrip()))
+    for notice in notices:
+        click.echo(f"cortex: {one_line(notice)}", err=True)
+
+
+@reflex.command()
+@click.argument("name")
+@click.option("--lang", type=click.Choice(["python", "javascript", "shell"]), default="python", show_default=True)
+@folder_option
+def new(name: str, lang: str) -> None:
+    """Start a reflex in .reflex/, with one rule to replace."""
+    stem, ending = os.path.splitext(fetching.checked_name(name))
+    if ending in (".py", ".mjs"):
+        name, lang = stem, "python" if ending == ".py" else "javascript"
+    editor = Editor(project_root())
+    made, changes = editor.plan(*starters.starter(name, lang))
+    editor.add(changes)
+    click.echo(f"Wrote {made.entry}. Try it: cortex check 'echo {name}-example'")
+
+
+@reflex.command()
+@click.argument("source")
+@yes_option
+@folder_option
+def add(source: str, yes: bool) -> int:
+    """Turn on a built-in reflex, or copy one into .reflex/.
+
+    SOURCE is a built-in's name, a path, a URL or github:owner/repo/path.
+    """
+    editor = Editor(root := project_root())
+    if (nearest := catalogue.nearest(source)) == source:
+        return _turn_on(editor, root, source)
+    if not {"/", ":"} & set(source) and not os.path.lexists(os.path.join(start_folder(), source)):
+        raise CortexError(f"{source!r} is no file and no built-in reflex; the nearest built-in is {nearest!r}")
+    path, files = fetching.fetch(source, start_folder())
+    added, changes = editor.plan(path, files)
+    for name, file in files.items():
+        show_file(name, file)
+    declared = added.capabilities
+    described = {"decisions": declared.decisions, "reactions": declared.reactions, "reads": declared.reads}
+    words = [*declared.needing_trust, *(f"{key} {' '.join(items)}" for key, items in described.items() if items)]
+    click.echo(one_line(f"Declared capabilities: {', '.join(words) or 'none'}"))
+    if not agrees(yes, f"Add it as {path}?", "nothing was added"):
+        click.echo("Nothing was added.")
+        return 1
+    editor.add(changes)
+    click.echo(f"Added {path}.")
+    if needs := standing.needs(added, loading.load(root, os.environ).settings):
+        click.echo(one_line(f"It needs `cortex trust` for: {', '.join(needs)}."))
+    return 0
+
+
+@reflex.command()
+@click.argument("name")
+@yes_option
+@folder_option
+def remove(name: str, yes: bool) -> int:
+    """Delete one of the project's reflexes, or turn off a built-in."""
+    editor = Editor(root := project_root())
+    path = editor.find(name)
+    try:
+        agreed: bool | None = yes or terminal.confirm(f"Remove {one_line(path)}?" if path else f"Turn off {name}?")
+    except NobodyToAsk:
+        agreed = None
+    if agreed is False:
+        click.echo("Nothing was removed.")
+        return 1
+    if path:
+        editor.remove(path)
+        click.echo(f"Removed {one_line(path)}.")
+        return 0
+    editor.switch(name, enabled=False, disabled=not listing.is_opt_in(name))
+    if listing.is_on(name, loading.load(root, os.environ).settings, root):
+        editor.switch(name, enabled=False, disabled=True)
+        if agreed:
+            editor.trust_disabling(name)
+    is_on = listing.is_on(name, loading.load(root, os.environ).settings, root)
+    click.echo(f"cortex.toml turns off {name}, once you run `cortex trust`." if is_on else f"{name} is off.")
+    return 0
+
+
+def _turn_on(editor: Editor, root: str, name: str) -> int:
+    for rule in catalogue.rules():
+        if name in (rule.reflex, rule.id):
+            click.echo(f"  {rule.id} ({rule.action}): {rule.reason}")
+    has_changed = editor.switch(name, enabled=listing.is_opt_in(name), disabled=False)
+    if name in loading.load(root, os.environ).settings.reflexes.disable:
+        click.echo(f"{name} is still off: your own settings or a variable disable it.")
+        return 1
+    click.echo(f"{name} is built in, and is {'now on, in cortex.toml' if has_changed else 'on already'}.")
+    return 0

@@ -1,0 +1,68 @@
+"""Put questions to the person at the terminal, if there is one."""
+
+import os
+import termios
+from collections.abc import Mapping
+from typing import TypeVar
+
+from cortex.model import NobodyToAsk
+from cortex.result import Request
+from cortex.server.wording import question
+
+Choice = TypeVar("Choice")
+
+_ONCE_OR_NO = {"y": "once", "yes": "once", "o": "once", "once": "once", "n": "no", "no": "no", "": "no"}
+_SESSION = {"s": "session", "session": "session"}
+
+
+def approve(request: Request) -> bool:
+    if request.unconfined:
+        answer = choose(question(request), "Allow it? [y] once, [N] no: ", _ONCE_OR_NO)
+    else:
+        prompt = "Allow it? [y] once, [s] this rule for the session, [N] no: "
+        answer = choose(question(request), prompt, _ONCE_OR_NO | _SESSION)
+    if answer == "session":
+        request.remember()
+    return answer != "no"
+
+
+def confirm(prompt: str) -> bool:
+    return choose("", f"{prompt} [y/N] ", {"y": True, "yes": True, "n": False, "no": False, "": False})
+
+
+def choose(introduction: str, prompt: str, choices: Mapping[str, Choice]) -> Choice:
+    """Ask until the answer is one of the choices. Raises NobodyToAsk."""
+    try:
+        with open(_open_terminal(), "r+b", buffering=0) as terminal:
+            if _in_background(terminal.fileno()):
+                raise NobodyToAsk
+            # What was typed before the question appeared is no answer to it.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            terminal.write(f"{introduction}\n".encode())
+            while True:
+                terminal.write(prompt.encode())
+                if not (line := terminal.readline()):
+                    terminal.write(b"\n")
+                    raise NobodyToAsk
+                if (answer := line.decode(errors="replace").strip().lower()) in choices:
+                    return choices[answer]
+    except (OSError, termios.error):
+        raise NobodyToAsk from None
+
+
+def _open_terminal() -> int:
+    """Having a terminal is not enough: when another program captures our output, nobody is watching for a question."""
+    if not (os.isatty(2) or (os.isatty(0) and os.isatty(1))):
+        raise NobodyToAsk
+    try:
+        return os.open(os.ttyname(2 if os.isatty(2) else 0), os.O_RDWR | os.O_NOCTTY)
+    except OSError:  # after `su`, the device still belongs to the first user
+        return os.open("/dev/tty", os.O_RDWR)
+
+
+def _in_background(terminal: int) -> bool:
+    """A background job that reads from its terminal is stopped, and would seem to hang."""
+    try:
+        return os.tcgetpgrp(terminal) != os.getpgrp()
+    except OSError:
+        return False

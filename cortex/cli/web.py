@@ -1,0 +1,59 @@
+"""`cortex web`: the pages, the API and the webhooks, with the engine that runs saved agents."""
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from cortex.cli.extras import needs_agents
+from cortex.cli.options import folder_option, project_root
+from cortex.cli.worker import enter_project, report
+
+if TYPE_CHECKING:
+    from cortex.web.keys import Keys
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=7331, metavar="PORT", help="0 takes a free one [7331].")
+@click.option(
+    "--hook-rate",
+    type=click.IntRange(0, 10**9),
+    default=300,
+    metavar="COUNT",
+    help="Webhook calls a minute for each agent; 0 for no limit [300].",
+)
+@click.option(
+    "--hook-kb", type=click.IntRange(1, 1024), default=1024, metavar="KIB", help="The largest webhook body [1024]."
+)
+@click.option("--hook-host", multiple=True, metavar="NAME", help="Another Host that webhooks may have, as a tunnel's.")
+@folder_option
+def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> None:
+    """Serve the pages, the API and the webhooks on 127.0.0.1, and run saved agents."""
+    from cortex.web.keys import Keys
+
+    keys, root = Keys(os.environ), project_root()
+    with needs_agents():
+        from cortex.agents.engine.face import Engine
+        from cortex.web import serving
+        from cortex.web.limits import Rate
+        from cortex.web.site import Site
+    enter_project()
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        serving.listen(port) as listener,
+        Engine() as engine,
+        engine.serve(report),
+    ):
+        site = Site(root, engine, keys, Rate(hook_rate), hook_kb << 10, hook_host)
+        serving.serve(site, listener, lambda: _announce(f"http://{serving.HOST}:{listener.getsockname()[1]}", keys))
+
+
+def _announce(address: str, keys: "Keys") -> None:
+    click.echo(f"Cortex is serving {address}")
+    # Only a terminal gets the link: a pipe or a file may be a log, which an agent's commands can read.
+    if terminal := next((stream for stream in (sys.stdout, sys.stderr) if stream.isatty()), None):
+        click.echo(f"Sign in at {address}/#token={keys.session}", terminal)
+    elif not keys.has_token:
+        click.echo("The pages and the API stay locked: set CORTEX_WEB_TOKEN, or start it in a terminal.", err=True)

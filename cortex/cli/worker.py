@@ -1,0 +1,42 @@
+"""`cortex worker`: execute saved agents' runs and keep their triggers live, with no web page."""
+
+import contextlib
+import os
+import time
+
+import click
+
+from cortex.cli.extras import needs_agents
+from cortex.cli.options import folder_option, project_root
+from cortex.config.folders import data_folder
+from cortex.server.wording import printable
+
+
+@click.command()
+@click.option("--jobs", type=click.IntRange(1, 256), default=8, metavar="N", help="How many runs at a time [8].")
+@folder_option
+def worker(jobs: int) -> int:
+    """Run saved agents and their cron and file triggers.
+
+    Several workers share the runs. CORTEX_DATABASE_URL names a PostgreSQL server in place of SQLite.
+    """
+    with needs_agents():
+        from cortex.agents.engine.face import Engine
+
+    enter_project()
+    with contextlib.suppress(KeyboardInterrupt), Engine() as engine, engine.serve(report, jobs):
+        click.echo(f"Cortex is running saved agents from {printable(engine.database)}")
+        while True:
+            time.sleep(3600)
+    return 0
+
+
+def enter_project() -> None:
+    """Agents that name no folder work in the current project."""
+    if os.environ.get("CORTEX_HOME"):
+        os.environ["CORTEX_HOME"] = data_folder()  # it may be relative
+    os.chdir(project_root())
+
+
+def report(line: str) -> None:
+    click.echo(f"cortex: {printable(line)}", err=True)

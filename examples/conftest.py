@@ -1,0 +1,1 @@
+collect_ignore = ["shop"]  # the demo runs those tests, in a copy

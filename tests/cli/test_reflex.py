@@ -1,0 +1,176 @@
+import json
+import shutil
+import threading
+import tomllib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from cortex.config.ledger import Ledger
+from cortex.model import CortexError
+from cortex.reflexes.project import fetching, switches
+from cortex_sdk.kernel import landlock_version
+from entry_points import at_terminal
+from support import cortex, make_files
+
+pytestmark = pytest.mark.skipif(not landlock_version(), reason="reflexes need trust without Landlock")
+
+PYTHON = "def on_tool_call(ctx):\n    return {'action': 'deny', 'reason': 'No.'}\n"
+MANIFEST = {"name": "pack", "entry": "bin/main.sh", "files": ["answer"], "capabilities": {"network": True}}
+SHARED = {
+    "one.py": PYTHON,
+    "two.mjs": "export default { name: 'two' }",
+    "pack/reflex.json": json.dumps(MANIFEST),
+    "pack/bin/main.sh": 'cat "$(dirname "$0")/../answer"',
+    "pack/answer": '{"action": "deny", "reason": "No."}',
+    "escape/reflex.json": json.dumps({"entry": "../one.py"}),
+    "misnamed/reflex.json": json.dumps({"name": "../out", "entry": "reflex.json"}),
+    "page.py": "<!DOCTYPE html>",
+    "broken.py": "def (",
+    "me/rules/HEAD/pack/one.py": PYTHON,
+    "me/rules/v2/one.py": "# v2",
+}
+
+
+@pytest.fixture
+def shared(tmp_path):
+    make_files(tmp_path / "shared", SHARED)
+    return tmp_path / "shared"
+
+
+@pytest.fixture
+def url(shared, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=shared)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def action(root, command):
+    return json.loads(cortex(root, "check", "--json", command).stdout)["action"]
+
+
+def statuses(root):
+    return {row["name"]: row["status"] for row in json.loads(cortex(root, "reflex", "list", "--json").stdout)}
+
+
+@pytest.mark.parametrize("language", ["python", "shell", "javascript"])
+def test_a_new_reflex_works_is_listed_and_can_be_removed(root, language):
+    if language == "javascript" and not shutil.which("node"):
+        pytest.skip("needs node")
+    assert cortex(root, "reflex", "new", "mine", "--lang", language).returncode == 0
+    assert (action(root, "echo mine-example"), action(root, "ls"), statuses(root)["mine"]) == ("deny", "pass", "on")
+    assert "exists already" in cortex(root, "reflex", "new", "mine", "--lang", language).stderr
+    assert cortex(root, "reflex", "remove", "mine").returncode == 0
+    listed = cortex(root, "reflex", "list")
+    assert "no-secrets" in listed.stdout and "mine" not in listed.stdout + listed.stderr
+
+
+@pytest.mark.parametrize(
+    ("base", "source"),
+    [("shared", "one.py"), ("shared", "pack"), ("url", "one.py"), ("url", "pack"), ("url", "pack/reflex.json")],
+)
+def test_add_shows_first_and_writes_only_with_consent(root, request, base, source):
+    source, is_pack = f"{request.getfixturevalue(base)}/{source}", "pack" in source
+    refused = cortex(root, "reflex", "add", source)
+    assert (refused.returncode, list(root.iterdir())) == (2, [])
+    assert "No." in refused.stdout and f"Declared capabilities: {'network' if is_pack else 'none'}" in refused.stdout
+    assert cortex(root, "reflex", "add", source, "--yes").returncode == 0
+    assert action(root, "ls") == "deny"
+    assert statuses(root)["pack" if is_pack else "one"] == ("untrusted" if is_pack else "on")
+
+
+@pytest.mark.parametrize(("keys", "code"), [("y\n", 0), ("\n", 1)])
+def test_add_asks_at_a_terminal(root, shared, keys, code):
+    with at_terminal(root, "reflex", "add", str(shared / "one.py")) as terminal:
+        terminal.expect("def on_tool_call")
+        terminal.expect("[y/N] ")
+        terminal.type(keys)
+        assert (terminal.finish(), (root / ".reflex/one.py").exists()) == (code, not code)
+
+
+def test_a_module_is_listed_and_unlisted_beside_what_was_there(root, shared):
+    config = {"reflexes": [{"source": "./a.mjs", "with": {"n": 1}}], "other": True}
+    make_files(root, {".reflex/config.json": json.dumps(config), ".reflex/a.mjs": ""})
+    cortex(root, "reflex", "add", str(shared / "two.mjs"), "-y")
+    assert json.loads((root / ".reflex/config.json").read_text())["reflexes"] == [*config["reflexes"], "./two.mjs"]
+    cortex(root, "reflex", "remove", "two")
+    assert json.loads((root / ".reflex/config.json").read_text()) == config and not (root / ".reflex/two.mjs").exists()
+
+
+def test_github_names_a_raw_file(url, monkeypatch):
+    monkeypatch.setattr(fetching, "_GITHUB", url)
+    for source, content in (("github:me/rules/pack/one.py", PYTHON), ("github:me/rules/one.py@v2", "# v2")):
+        path, files = fetching.fetch(source, ".")
+        assert (path, files[path].content.decode()) == (".reflex/one.py", content)
+    for source in ("github:me", "github:me/rules/../x.py"):
+        with pytest.raises(CortexError, match="expected github:owner/repo/path"):
+            fetching.fetch(source, ".")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("add URL/gone.py", "HTTP 404"),
+        ("add URL/page.py", "web page"),
+        ("add URL/broken.py", "SyntaxError"),
+        ("add URL/escape", "not a plain file"),
+        ("add URL/misnamed", "cannot name a reflex"),
+        ("add ./gone.py", "not a file or a folder"),
+        ("add file:///gone.py", "must start with https://"),
+        ("add prefer-gr", "'prefer-rg'"),
+        ("remove no-secret", "'no-secrets'"),
+        ("remove ..", "there is no reflex"),
+    ],
+)
+def test_bad_input_is_named_and_writes_nothing(root, url, arguments, message):
+    done = cortex(root, "reflex", *arguments.replace("URL", url).split(), "--yes")
+    assert (done.returncode, list(root.iterdir())) == (2, [])
+    assert message in done.stderr
+
+
+def test_built_ins_are_switched_in_the_settings(root):
+    make_files(root, {"cortex.toml": "# ours\n"})
+    cortex(root, "reflex", "add", "conventional-commits")
+    assert action(root, "git commit -m stuff") != "pass" and statuses(root)["conventional-commits"] == "on"
+    assert "is off" in cortex(root, "reflex", "remove", "conventional-commits").stdout
+    assert action(root, "git commit -m stuff") == "pass"
+    assert "cortex trust" in cortex(root, "reflex", "remove", "no-secrets").stdout
+    assert action(root, "cat .env") == "deny"
+    cortex(root, "reflex", "remove", "no-secrets", "--yes")
+    assert action(root, "cat .env") == "pass"
+    cortex(root, "reflex", "add", "no-secrets")
+    assert action(root, "cat .env") == "deny" and (root / "cortex.toml").read_text().startswith("# ours\n")
+
+
+def test_removing_one_built_in_trusts_no_other_entry(root):
+    make_files(root, {"cortex.toml": 'reflexes.disable = ["no-secrets"]'})
+    assert "cortex trust" in cortex(root, "reflex", "remove", "sudo", "--yes").stdout
+    assert action(root, "cat .env") == "deny"
+
+
+def test_while_a_command_runs_the_users_change_holds_and_the_agents_stays_waiting(root):
+    Ledger(str(root)).commands_start("s/1")
+    make_files(root, {"cortex.toml": "# planted", ".reflex/planted.py": PYTHON})
+    cortex(root, "reflex", "new", "mine")
+    assert statuses(root).items() >= {"mine": "on", "planted": "waiting"}.items()
+    assert "is waiting" in cortex(root, "reflex", "add", "prefer-rg").stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        'mode = "enforce" # note',
+        "[reflexes] # note\r\ndeny = []\r\n[limits]\r\ntimeout = 3\r\n",
+        '# enable = ["x"] # note\n[reflexes]\nenable = [\n  "a]",\n]\n',
+        'reflexes.deny = ["x"]\n[limits]\n',
+        'reflexes = { deny = ["x"] }',
+    ],
+)
+def test_any_spelling_of_the_settings_can_be_edited(text):
+    edited, wanted = switches.with_list(text, "enable", ["b"]), tomllib.loads(text)
+    wanted.setdefault("reflexes", {})["enable"] = ["b"]
+    assert tomllib.loads(edited) == wanted and ("# note" in edited) == ("# note" in text)

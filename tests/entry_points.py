@@ -1,0 +1,82 @@
+"""Helpers for the tests of the command line and of the MCP server."""
+
+import contextlib
+import os
+import pty
+import select
+import subprocess
+import sys
+
+import psutil
+
+from support import CORTEX, eventually
+
+# Harmless, and asked about because the project's settings say so.
+ASK_SETTINGS = {"cortex.toml": 'reflexes.ask = ["touch *"]'}
+SLEEPER = "write('before.txt', 'x'); sh('echo $$ > pid; exec sleep 600')"
+
+_TAKE_TERMINAL = (
+    "import fcntl, os, sys, termios; fcntl.ioctl(2, termios.TIOCSCTTY); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+
+
+def sleeper(root):
+    """The command that SLEEPER starts, once it runs."""
+    return psutil.Process(int(eventually(lambda: (root / "pid").exists() and (root / "pid").read_text())))
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Terminal:
+    """A person's view of a command: it runs in the foreground of a real pseudo-terminal."""
+
+    def __init__(self, process, device):
+        self.process = process
+        self.screen = ""
+        self._device = device
+        self._seen = 0
+
+    def expect(self, text):
+        while (found := self.screen.find(text, self._seen)) < 0:
+            assert self._read(), f"{text!r} never appeared:\n{self.screen}"
+        self._seen = found + len(text)
+
+    def type(self, keys):
+        os.write(self._device, keys.encode())
+
+    def finish(self):
+        while self._read():
+            pass
+        return self.process.wait(60)
+
+    def _read(self):
+        assert select.select([self._device], [], [], 60)[0], f"the command hangs:\n{self.screen}"
+        try:
+            data = os.read(self._device, 1 << 16)
+        except OSError:
+            return False
+        self.screen += data.decode(errors="replace")
+        return bool(data)
+
+
+@contextlib.contextmanager
+def at_terminal(folder, *arguments, command=CORTEX, **streams):
+    device, far_end = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-I", "-c", _TAKE_TERMINAL, *command, *arguments],
+        cwd=folder,
+        start_new_session=True,
+        **{"stdin": far_end, "stdout": far_end, "stderr": far_end} | streams,
+    )
+    os.close(far_end)
+    with process:
+        try:
+            yield Terminal(process, device)
+        finally:
+            process.kill()
+            os.close(device)
