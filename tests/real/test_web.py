@@ -1,0 +1,148 @@
+"""The pages in headless Chromium, against a real `cortex web`."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from cortex import Session
+from cortex.agents import shelf
+from web_server import MARKUP, SECRET, TOKEN, serving, shell
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "these tests need Chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def server(repo):
+    with serving(repo) as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser, server):
+    """Signed in. A script's error, a breach of the content policy or a request to another host fails the test."""
+    faults = []
+    with browser.new_context(base_url=server.url, permissions=["clipboard-read", "clipboard-write"]) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
+        page.goto(f"/#token={TOKEN}")
+        expect(page.get_by_text("No agents yet")).to_be_visible()
+        yield page
+    assert faults == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def test_signing_in_leaves_the_token_nowhere_and_a_lost_server_shows(page, server):
+    assert TOKEN not in page.url + json.dumps(page.context.storage_state()) and page.context.cookies() == []
+    page.evaluate("localStorage.setItem('cortex-key', 'from an earlier server')")
+    page.goto("/turns")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("That token is not right.")).to_be_visible()
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No turns yet")).to_be_visible()
+    server.process.terminate()
+    expect(page.get_by_text("No connection")).to_be_visible()
+
+
+def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, server, repo):
+    page.get_by_role("link", name="New agent").click()
+    wait = shell("wait", "until test -e {{input}}; do sleep 0.1; done; echo released", next="nowhere")
+    definition = {"name": "Patient", "cwd": str(repo), "enabled": False, "steps": [wait]}
+    definition["triggers"] = [{"type": "webhook", "secret": SECRET}]
+    page.get_by_label("agent.json").fill(json.dumps(definition))
+    expect(page.locator("#verdict")).to_contain_text("steps[0].next")
+    page.get_by_role("link", name="Turns").click()
+    expect(page.get_by_role("dialog")).to_contain_text("not saved")
+    page.keyboard.press("Escape")
+    del wait["next"]
+    page.get_by_label("agent.json").fill(json.dumps(definition))
+    expect(page.locator(".diagram .kind-shell .title")).to_have_text("wait")
+    page.keyboard.press("Control+s")
+
+    page.get_by_label("Input for the run").fill("go")
+    press(page, "Run now")
+    press(page, "Run it once")
+    expect(page.locator(".diagram .mark.busy")).to_be_visible()
+    page.locator(".fold summary").click()
+    (repo / "go").touch()
+    expect(page.locator("#output")).to_contain_text("released")
+    expect(page.locator(".fold")).to_have_attribute("open", "")
+
+    page.go_back()
+    page.get_by_role("switch").click()
+    expect(page.get_by_role("switch")).to_be_checked()
+    press(page, "Copy URL")
+    expect(page.get_by_text("Copied.")).to_be_visible()
+    server.stranger.post(page.evaluate("navigator.clipboard.readText()"), content="never")
+    page.get_by_role("link", name="running").click()
+    press(page, "Cancel run")
+    expect(page.locator("h1")).to_contain_text("cancelled")
+
+    page.get_by_role("link", name="Patient").click()
+    press(page, "Delete")
+    press(page, "Delete")
+    expect(page.get_by_text("No agents yet")).to_be_visible()
+    assert shelf.ids() == []
+
+
+def test_approving_and_undoing_by_keyboard(page, repo, session):
+    def tab_to(selector):
+        page.wait_for_selector(selector)
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.locator(f"{selector}:focus").count():
+                return page.keyboard.press("Enter")
+        return pytest.fail(f"Tab never reaches {selector}")
+
+    program = "sh('echo made > made.txt', unconfined=True)"
+    tab_to("nav a[href='/turns']")
+    assert session.run(program).status == "denied"
+    tab_to("[id^=allow-]")
+    expect(page.locator(".permit .badge")).to_have_text("allowed once")
+    tab_to(f"#turn-{session.run(program).turn}")
+    expect(page.locator(".diff .added")).to_have_text("+made")
+    tab_to("#undo")
+    tab_to("dialog[open] .primary")
+    expect(page.locator(".diff .removed")).to_have_text("-made")
+    assert not (repo / "made.txt").exists()
+
+
+def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, server, repo):
+    words = MARKUP + "w" * 200
+    server.save("marked", shell("say", "echo {{input}}"), name=words, description=words)
+    run = server.run("marked", words)
+    with Session(repo, id=words) as session:
+        turn = session.run(f"m = {words!r}; write(m, m); sh(['echo', m], unconfined=True)").turn
+    page.set_viewport_size({"width": 340, "height": 700})
+    agents = ("/agents", "/agents/marked", "/agents/marked/edit", f"/runs/{run['id']}")
+    for path in (*agents, "/turns", f"/turns/{turn}", "/reflexes"):
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("#planted").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") <= 340, path
+
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    light = background()
+    page.emulate_media(color_scheme="dark")
+    assert background() != light
+    press(page, "Switch between light and dark")
+    page.reload()
+    assert background() == light

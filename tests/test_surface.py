@@ -1,0 +1,216 @@
+"""What users may rely on, one line each in surface.txt. A line may be added, and never lost or changed.
+
+Run this file to add the lines of what has become public.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import os
+import re
+import tempfile
+import typing
+from pathlib import Path
+
+import click
+import pytest
+
+import cortex
+from cortex import cli, harnesses
+from cortex.agents import format as agent_format
+from cortex.config import loading, sources
+from cortex.reflexes import catalogue
+from cortex.result import Status
+from cortex.server import protocol
+from cortex.web import api, hooks
+from support import value
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+# Annotations are left out: they name private aliases, and each Python prints them in its own way.
+DESCRIBE = """
+import inspect, types
+
+def called(name, function):
+    given = inspect.signature(function).parameters.values()
+    plain = [one.replace(annotation=one.empty) for one in given if one.name != "self"]
+    return f"{name}{inspect.Signature(plain)}"
+
+def members(prefix, thing, hidden=()):
+    for name in dir(thing):
+        if not name.startswith("_") and name not in hidden:
+            member = getattr(thing, name)
+            yield called(f"{prefix}.{name}", member) if callable(member) else f"{prefix}.{name}"
+"""
+
+# It runs as a real program, and gets each result type by a real call.
+IN_A_PROGRAM = """
+given = {name: thing for name, thing in given.items() if name.isidentifier() and not name.startswith("_")}
+import glob as glob_module  # its own names are the standard library's
+
+lines = []
+for name, thing in given.items():
+    is_ours = name not in ("json", "os", "re", "sys", "Path", "inputs", "state", "tools")
+    lines.append(called(name, thing) if is_ours and callable(thing) else name)
+    if isinstance(thing, types.ModuleType) and is_ours:
+        own = [one for one, found in inspect.getmembers(thing, callable) if found.__module__ == thing.__name__]
+        own = getattr(thing, "__all__", [one for one in own if one.islower()])
+        lines += members(name, thing, set(dir(thing)) - set(own))
+    elif is_ours:
+        lines += members(name, thing, glob_module.__all__ if name == "glob" else ())
+lines += [called(f"tools.{name}", getattr(tools, name)) for name in ("search", "describe")]
+
+write("a.txt", "needle")
+git.add("a.txt")
+job = sh.start("echo ready", name="job")
+with transaction() as open_transaction:
+    results = [open_transaction, fs.stat("a.txt"), grep("needle")[0], git.commit("First"), git.status(), job]
+results += [job.wait(), sh("true"), sh("echo '1 passed in 0.1s'").tests]
+for result in results:
+    lines += members(type(result).__name__, result, dir(tuple) if isinstance(result, tuple) else ())
+
+for kind, fail in ((Denied, lambda: read(".env")), (CommandFailed, lambda: sh("false", check=True))):
+    try:
+        fail()
+    except kind as error:
+        lines.append(f"{kind.__name__} is {kind.__base__.__name__}")
+        lines += members(kind.__name__, error, dir(kind.__base__))
+
+programs.save("one", "1", "One")
+records = {"fabric.observe()": [fabric.observe("R", {}, 1) for _ in range(9)][0]}
+records |= {"fabric.lookup()": fabric.lookup("R", {}), "programs.list()": programs.list()[0]}
+lines + [f"{call}.{key}" for call, record in records.items() for key in record]
+"""
+
+
+def library():
+    exec(DESCRIBE, helpers := {})
+    for module in map(importlib.import_module, ("cortex", "cortex.fabric")):
+        for short in module.__all__:
+            name, thing = f"{module.__name__}.{short}", getattr(module, short)
+            if not isinstance(thing, type):
+                yield helpers["called"](name, thing)
+            elif issubclass(thing, Exception):
+                yield f"{name} is {thing.__base__.__name__}"
+            else:
+                yield from _class(name, thing, helpers)
+    yield from (f"cortex.Result.status = {status}" for status in typing.get_args(Status))
+
+
+def _class(name, kind, helpers):
+    """Users make a Session or a Fabric. The other types are only handed to them, so those may gain fields anywhere."""
+    fields = [one.name for one in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields = fields or getattr(kind, "_fields", getattr(kind, "__struct_fields__", ()))
+    yield name if fields else helpers["called"](name, kind)
+    yield from (f"{name}.{field}" for field in fields)
+    yield from helpers["members"](name, kind, dir(tuple) if issubclass(kind, tuple) else ())
+    yield from (f"{name}.{method}" for method in ("__enter__", "__aenter__") if hasattr(kind, method))
+    if not fields:
+        assigned = re.findall(r"\bself\.([a-z]\w*)\b(?![.(])", inspect.getsource(kind))
+        yield from (f"{name}.{attribute}" for attribute in assigned if not hasattr(kind, attribute))
+
+
+def program():
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, ".env").write_text("A=1")
+        with cortex.Session(root) as session:
+            value(session, "git('init', '-q'); git('config', 'user.name', 'A'); git('config', 'user.email', 'a@b.c')")
+            return value(session, f"given = dict(globals())\n{DESCRIBE}{IN_A_PROGRAM}")
+
+
+def tool():
+    yield from protocol._NAMES
+    definition = cortex.tool_schema("anthropic")
+    schema = definition["input_schema"]
+    for name, argument in schema["properties"].items():
+        yield f"{definition['name']} {name}: {argument['type']}" + ", required" * (name in schema["required"])
+
+
+def command(found=cli._cortex, name="cortex"):
+    """Hidden ones too, since the wiring in users' repositories calls them."""
+    yield name
+    arguments = [one for one in found.params if isinstance(one, click.Argument)]
+    for one in found.params:
+        if one in arguments:
+            words = [f"argument {arguments.index(one) + 1}" + "..." * (one.nargs < 0)]
+        else:
+            words = [flag + " VALUE" * one.nargs * (not one.is_flag) for flag in (*one.opts, *one.secondary_opts)]
+        for word in words:
+            yield f"{name} {word}" + ", required" * one.required + ", repeatable" * one.multiple
+            yield from (f"{name} {word} = {choice}" for choice in getattr(one.type, "choices", ()))
+    if isinstance(found, click.Group):
+        context = click.Context(found)
+        for inner in found.list_commands(context):
+            yield from command(found.get_command(context, inner), f"{name} {inner}")
+
+
+def hook():
+    return (f"{name} {one.event}" for name in harnesses.NAMES for one in harnesses.adapter_for(name).hooks)
+
+
+def setting():
+    for key, kind in sources.TYPES.items():
+        yield f"{key}, by default {json.dumps(loading._default(key))}"
+        yield from (f"{key} = {choice}" for choice in _choices(kind))
+    yield from (f"mcpServers.NAME.{key}" for key in typing.get_args(sources.TYPES["mcpServers"])[1].__struct_fields__)
+    yield from (f"reflexkit.json {key}" for key in sources._REFLEXKIT_KEYS)
+
+
+def rule():
+    for reflex in catalogue.reflexes():
+        yield reflex.name
+        yield from (f"{reflex.name} {one.id}" for one in reflex.rules)
+
+
+def agent(part=agent_format.Agent, place=""):
+    fields = part.model_fields
+    if len(tags := _choices(fields["type"].annotation) if "type" in fields else []) == 1:
+        place = f"{place.removesuffix('.')}[{tags[0]}]."
+    for name, field in fields.items():
+        key = place + (field.alias or name)
+        yield key + ", required" * (field.is_required() and key != "id")  # the folder's name gives an id
+        yield from (f"{key} = {choice}" for choice in _choices(field.annotation))
+        for inner in _within(field.annotation):
+            if typing.get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, agent_format.Part):
+                yield from agent(inner, f"{key}.")
+
+
+def route():
+    """The pages' own addresses may change."""
+    return (f"{method} {one.path}" for module in (api, hooks) for one in module.router.routes for method in one.methods)
+
+
+def _within(kind):
+    return [kind, *(found for inner in typing.get_args(kind) for found in _within(inner))]
+
+
+def _choices(kind):
+    return [choice for one in _within(kind) if typing.get_origin(one) is typing.Literal for choice in one.__args__]
+
+
+PARTS = (agent, command, hook, library, program, route, rule, setting, tool)
+
+
+def lines_of(part):
+    return {f"{part.__name__}: {line}" for line in part()}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_surface_is_as_pinned(part):
+    pinned = {line for line in PINNED.read_text().splitlines() if line.startswith(f"{part.__name__}: ")}
+    found = lines_of(part)
+    assert sorted(pinned - found) == [], "these were public, and must stay as they were"
+    assert sorted(found - pinned) == [], "make these private, or pin them for good: python tests/test_surface.py"
+
+
+def test_every_pinned_line_is_checked_and_in_order():
+    lines = PINNED.read_text().splitlines()
+    assert lines == sorted(set(lines))
+    assert {line.partition(": ")[0] for line in lines} == {part.__name__ for part in PARTS}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["CORTEX_HOME"]:
+        every = set(PINNED.read_text().splitlines()).union(*map(lines_of, PARTS))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(every)))
