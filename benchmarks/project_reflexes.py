@@ -1,0 +1,29 @@
+"""A project's own reflexes
+
+A loop that reads 5,000 files, each of which is put to one resident reflex.
+"""
+
+from functools import partial
+
+from benchmarks.harness import Row, compare, scratch_session, succeed
+from cortex.reflexes.project.editing import Editor
+from cortex.reflexes.project.starters import starter
+
+_FILES = 5000
+_LOOP = f"for number in range({_FILES}): read(f'{{number}}.txt')"
+
+
+def measure() -> list[Row]:
+    rows = []
+    for language in ("python", "javascript"):
+        with scratch_session() as (plain, plain_root), scratch_session() as (guarded, root):
+            for folder in (plain_root, root):
+                for number in range(_FILES):
+                    (folder / f"{number}.txt").write_text("text")
+            editor = Editor(str(root))
+            editor.add(editor.plan(*starter("sample", language))[1])
+            if guarded.run("sh('echo sample-example')").status != "denied":
+                raise RuntimeError(f"the {language} reflex does not run")
+            ours, baseline = compare(partial(succeed, guarded, _LOOP), partial(succeed, plain, _LOOP), rounds=5)
+        rows.append(Row(f"Read {_FILES:,} files past a {language} reflex", ours, baseline, "s", "no reflex", 3))
+    return rows

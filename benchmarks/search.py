@@ -1,0 +1,78 @@
+"""Search
+
+`grep` and `glob`, each as a whole turn, on a repository of 5,000 files of Python source. The baseline for `grep` runs
+`rg --json` and decodes its output. A turn's fixed cost, and checking that the list of files still holds, come on top of
+ripgrep's time, and so weigh less in a larger tree.
+"""
+
+import random
+import subprocess
+import sysconfig
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.harness import Row, compare, scratch_session, succeed
+from cortex.effects.search.ripgrep import locate
+
+FILES = 5000
+PATTERNS = {"a rare word": "NotADirectoryError", "a common word": "ValueError", "a regex": r"def \w+_file\("}
+
+
+class Text(msgspec.Struct):
+    text: str
+
+
+class Data(msgspec.Struct):
+    path: Text | None = None
+    lines: Text | None = None
+    line_number: int | None = None
+
+
+class Event(msgspec.Struct):
+    type: str
+    data: Data
+
+
+def populate(root: Path) -> None:
+    """Each file is 200 lines from the standard library; there are ten to a folder."""
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    lines = [line for module in modules for line in module.read_text("utf-8").splitlines(keepends=True)]
+    chance = random.Random(0)
+    for number in range(FILES):
+        path = root / f"package{number // 200}" / f"module{number // 10}" / f"file{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        start = chance.randrange(len(lines) - 200)
+        path.write_text("".join(lines[start : start + 200]), "utf-8")
+    (root / ".gitignore").write_text("__pycache__/\n*.py[cod]\nbuild/\n")
+    for words in (["init", "-q"], ["add", "."]):
+        subprocess.run(["git", *words], cwd=root, check=True)
+
+
+def ripgrep(root: Path, *words: str) -> bytes:
+    argv = [locate() or "rg", *words]
+    return subprocess.run(argv, cwd=root, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True).stdout
+
+
+def decoded_matches(root: Path, pattern: str) -> list[Data]:
+    events = msgspec.json.Decoder(Event).decode_lines(ripgrep(root, "--json", pattern))
+    return [event.data for event in events if event.type == "match"]
+
+
+def measure() -> list[Row]:
+    rows = []
+    with scratch_session() as (session, root):
+        populate(root)
+        for name, pattern in PATTERNS.items():
+            turn = partial(succeed, session, f"len(grep({pattern!r}))")
+            count = len(decoded_matches(root, pattern))
+            if turn().value != count:
+                raise RuntimeError(f"grep and ripgrep disagree about {pattern}")
+            ours, theirs = compare(turn, partial(decoded_matches, root, pattern), 21)
+            title = f"`grep` for {name} ({count:,} matches in {FILES:,} files)"
+            rows.append(Row(title, ours * 1e3, theirs * 1e3, "ms", "`rg --json`, decoded with msgspec", 1.3))
+        turn = partial(succeed, session, f"assert len(glob('**/*.py')) == {FILES}")
+        ours, theirs = compare(turn, partial(ripgrep, root, "--files"), 41)
+        rows.append(Row(f"A repeated `glob` of {FILES:,} files", ours * 1e3, theirs * 1e3, "ms", "`rg --files`", 0.5))
+    return rows
