@@ -19,7 +19,8 @@ import msgspec
 
 from cortex.config import sources
 from cortex.config.folders import project_folder
-from cortex.config.policy_files import SETTINGS, File, Files, Scan, stamp
+from cortex.config.policy_files import SETTINGS, File, Files, Scan
+from cortex.config.stamps import stamp
 from cortex.model import CortexError
 
 FORMAT = 1

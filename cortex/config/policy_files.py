@@ -3,9 +3,10 @@
 import json
 import os
 import stat
-import time
 
 from msgspec import Struct
+
+from cortex.config.stamps import stamp
 
 FOLDER = ".reflex"
 CONFIG = f"{FOLDER}/config.json"
@@ -14,8 +15,6 @@ MAX_FILES = 1000
 MAX_BYTES = 32 << 20
 
 _NOT_POLICY = ("node_modules", "__pycache__")
-_SECOND = 1_000_000_000
-_TICK = _SECOND // 50  # more than a tick of the clock that dates files
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -84,21 +83,6 @@ def module_path(source: str) -> str:
     """The file that a `source` in config.json names, relative to the project; empty if it lies outside."""
     path = os.path.normpath(os.path.join(FOLDER, source))
     return path if path.partition("/")[0] not in ("", "..") and path.isprintable() else ""
-
-
-def stamp(path: str) -> object:
-    """None for what is absent. A second change within a tick would leave no trace, so a fresh stamp equals no other."""
-    if not os.access(path, os.F_OK):  # cheaper than a failing `stat`
-        return None
-    now = time.time_ns()
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    changed = status.st_ctime_ns
-    if abs(now - changed) < (_TICK if changed % _SECOND else 2 * _SECOND):
-        return object()
-    return status.st_ino, status.st_size, changed
 
 
 def _listed_modules(config: bytes) -> list[str]:

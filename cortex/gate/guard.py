@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from cortex.config import loading, policy_files, trust
 from cortex.config.ledger import Ledger
-from cortex.config.policy_files import FOLDER, SETTINGS, Files, stamp
+from cortex.config.policy_files import FOLDER, SETTINGS, Files
 from cortex.config.settings import Settings
+from cortex.config.stamps import stamp
 from cortex.config.survey import survey
 from cortex.effects.places import resolve
 from cortex.model import CortexError, Kind, Operation, Verdict

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from cortex.effects.stamps import essence, is_fresh
+from cortex.config.stamps import essence, is_fresh
 from cortex.history import snapshots
 from cortex.history.snapshots import Folder, Listing
 from cortex.history.versions import CACHES, LARGEST, NOTHING, Keeper, is_kept

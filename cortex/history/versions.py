@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cortex.config.stamps import essence
 from cortex.effects.places import pinned
 from cortex.effects.reading import open_file, read
-from cortex.effects.stamps import essence
 from cortex.store.changes import Version
 from cortex.store.contents import DIGEST_SIZE, Contents
 

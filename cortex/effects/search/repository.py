@@ -4,8 +4,8 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
+from cortex.config.stamps import peek, stamp
 from cortex.effects.search.ignores import Rules
-from cortex.effects.stamps import read_start, stamp
 from cortex.process.supervisor import Captured
 
 Run = Callable[[Sequence[str], str, int], Captured]  # argv, cwd, the most output
@@ -66,7 +66,7 @@ class Repository:
         files.append(self._excludes_file)
         stamps = (files, [stamp(path) for path in files], self._index_stamp, self._fold_case)
         if stamps != self._stamps:
-            source = (tuple(read_start(path) for path in files), self._index, self._fold_case)
+            source = (tuple(peek(path) for path in files), self._index, self._fold_case)
             if source != self._facts.source:
                 self._facts = Facts(self._top, *source)
             self._stamps = stamps
@@ -109,4 +109,4 @@ class Repository:
 
 
 def _line(path: str) -> str:
-    return os.fsdecode(read_start(path, 8192).partition(b"\0")[0].rstrip(b"\r\n"))
+    return os.fsdecode(peek(path, 8192).partition(b"\0")[0].rstrip(b"\r\n"))

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
+from cortex.config.stamps import peek, stamp
 from cortex.effects.search import ripgrep
 from cortex.effects.search.repository import Run
 from cortex.effects.search.ripgrep import Sieve, Sifted, Targets
 from cortex.effects.search.selection import Query, Selected, Selection
 from cortex.effects.search.tree import Tree
-from cortex.effects.stamps import read_start, stamp
 from cortex_sdk.text import PROBE, detect
 
 Check = Callable[[], None]  # raises when the work is no longer wanted
@@ -112,7 +112,7 @@ class Searcher:
         known = self._kinds.get(path)
         if known and known[0] == now:
             return known[1]
-        encoding = detect(read_start(path, PROBE), cut=True)
+        encoding = detect(peek(path, PROBE), cut=True)
         kind: Kind = "binary" if encoding is None else "wide" if encoding.unit > 1 else "narrow"
         if len(self._kinds) > _MOST_KINDS:
             self._kinds.clear()

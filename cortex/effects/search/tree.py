@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cortex.config.stamps import all_hold, peek, stamp
 from cortex.effects.search.ignores import Rules, bytewise
 from cortex.effects.search.repository import Facts, Repository, Run, git_folder
-from cortex.effects.stamps import all_hold, read_start, stamp
 
 _MOST_FOLDERS = 100_000
 
@@ -160,7 +160,7 @@ class Tree:
             return scope
         known = self._rules.get(folder)
         if known is None or known[0] != now or known[1][1] != fold_case:
-            source = (read_start(path), fold_case)
+            source = (peek(path), fold_case)
             known = self._rules[folder] = (now, source, known[2] if known and known[1] == source else Rules(*source))
         return _Scope(scope.facts, ((len(bytewise(folder)), known[2]), *scope.layers))
 

@@ -13,10 +13,12 @@ essence = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
 
 
 def stamp(path: str) -> object:
-    """Take it before reading. Equal stamps mean equal content.
+    """Take it before reading. Equal stamps mean equal content, and what is absent has None.
 
     A second change within the same tick would leave the times as they are, so a stamp that fresh equals no other.
     """
+    if not os.access(path, os.F_OK):  # cheaper than a failing `stat`
+        return None
     now = time.time_ns()
     try:
         status = os.stat(path)
@@ -39,8 +41,8 @@ def all_hold(stamps: dict[str, object]) -> bool:
         return False
 
 
-def read_start(path: str, size: int = _LARGEST) -> bytes:
-    """Empty for whatever is not a readable, regular file."""
+def peek(path: str, size: int = _LARGEST) -> bytes:
+    """A file's start. Empty for whatever is not a readable, regular file."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:
