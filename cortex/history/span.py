@@ -23,26 +23,24 @@ class Pauses:
     """The times between a turn's commands, when none of its processes could write."""
 
     def __init__(self) -> None:
-        self._times: list[list[float]] = []
-
-    @property
-    def is_on(self) -> bool:
-        return not self._times or self._times[-1][1] == math.inf
+        self._past: list[tuple[float, float]] = []
+        self.is_on = True
+        self._since = math.inf  # no file is dated to the pause before the first command
 
     def start(self, at: float) -> None:
-        self._times.append([at, math.inf])
+        self.is_on, self._since = True, at
 
     def end(self, at: float) -> None:
-        if not self._times:
-            self._times.append([at, at])
-        elif self.is_on:
-            self._times[-1][1] = at
+        if self.is_on:
+            self._past.append((self._since, at))
+        self.is_on, self._since = False, math.inf
 
     def hold(self, status: os.stat_result | None) -> bool:
         """Whether a file was last changed in one of them. A file system that keeps whole seconds cannot tell."""
         if status is None or not status.st_ctime_ns % 1_000_000_000:
             return False
-        return any(start + _SLACK < status.st_ctime < end - _SLACK for start, end in self._times)
+        times = (*self._past, (self._since, math.inf))
+        return any(start + _SLACK < status.st_ctime < end - _SLACK for start, end in times)
 
 
 class Outcome(NamedTuple):
