@@ -30,7 +30,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 # Annotations are left out: they name private aliases, and each Python prints them in its own way.
 DESCRIBE = """
-import inspect, types
+import inspect
 
 def called(name, function):
     given = inspect.signature(function).parameters.values()
@@ -53,11 +53,7 @@ lines = []
 for name, thing in given.items():
     is_ours = name not in ("json", "os", "re", "sys", "Path", "inputs", "state", "tools")
     lines.append(called(name, thing) if is_ours and callable(thing) else name)
-    if isinstance(thing, types.ModuleType) and is_ours:
-        own = [one for one, found in inspect.getmembers(thing, callable) if found.__module__ == thing.__name__]
-        own = getattr(thing, "__all__", [one for one in own if one.islower()])
-        lines += members(name, thing, set(dir(thing)) - set(own))
-    elif is_ours:
+    if is_ours:
         lines += members(name, thing, glob_module.__all__ if name == "glob" else ())
 lines += [called(f"tools.{name}", getattr(tools, name)) for name in ("search", "describe")]
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from cortex_sdk import channel, wire
 
+__all__ = ["lookup", "observe"]
+
 
 class Record(dict[str, Any]):
     """A dict whose keys are also attributes."""

@@ -110,4 +110,6 @@ def test_workspace_modules_are_imported_afresh(session, root):
 def test_inputs_and_help(session):
     assert value(session, "inputs['body']", inputs={"body": "a\\n'''\"\n"}) == "a\\n'''\"\n"
     assert "timeout" in session.run("help(sh)").text
+    assert "read_many(" in session.run("help(fs)").text
+    assert value(session, "dir(fabric)") == ["lookup", "observe"]
     assert "needs no import" in session.run("import fs").text

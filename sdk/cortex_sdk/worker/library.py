@@ -51,6 +51,8 @@ def prepare(root: str) -> dict[str, Any]:
 
 def _names() -> dict[str, Any]:
     vars(shell.sh).update(map=shell.map, start=jobs.start, job=jobs.job)
+    for module in (fs, fabric):  # so that `dir` shows a program the calls, and not our imports
+        vars(module)["__dir__"] = module.__all__.copy
     names: dict[str, Any] = {
         **{name: importlib.import_module(name) for name in ("json", "os", "re", "sys")},
         "Path": importlib.import_module("pathlib").Path,
