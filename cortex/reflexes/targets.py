@@ -92,12 +92,20 @@ class TargetJudge:
         is_sweeping = touch in ("wipe", "chmod-tree") or (touch == "delete" and path.endswith("/*"))
         if path[0] == "/":
             yield from self._changing_known(touch, path.translate(_AS_NAME))
-            if is_sweeping and UNSET in path and any(self._changing_known(touch, _emptied(path))):
+            harms_if_empty = is_sweeping and UNSET in path and any(self._changing_known(touch, _emptied(path)))
+            if harms_if_empty or (touch == "wipe" and self._may_be_history(path)):
                 yield rules.DELETE_UNKNOWN
         elif is_sweeping and path.startswith(UNSET + "/"):
             yield from self._changing_known(touch, _emptied(path))
         elif is_sweeping and touch != "chmod-tree" and not _is_named_within(path):
             yield rules.DELETE_UNKNOWN
+
+    def _may_be_history(self, path: str) -> bool:
+        """Whether an unknown name lies straight in a git directory, or in one of its folders of history."""
+        folder, _, name = path.rstrip("/").rpartition("/")
+        folder = folder.translate(_AS_NAME)
+        is_anything = name.translate(_AS_NAME) == NAME and self._resolve(folder, follow=True) != self._root
+        return is_anything and rules.DELETE_REPOSITORY in self._changing_one("wipe", folder + "/")
 
     def _changing_known(self, touch: Touch, path: str) -> Iterator[Rule]:
         if is_stream(path):

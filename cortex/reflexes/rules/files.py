@@ -30,8 +30,8 @@ DELETE_UNKNOWN = Rule(
     "no-rm-rf", "delete-unknown", "ask",
     "What this deletes depends on a value that is not known, and may be empty.",
     "Write the path out, or set the variable in the same command.",
-    stops=('rm -rf "$OUTPUT"', 'cd "$WORK"; rm -rf *', "cat list.txt | xargs rm -rf"),
-    passes=('out=build; rm -rf "$out"', 'd=$(mktemp -d); rm -rf "$d"'),
+    stops=('rm -rf "$OUTPUT"', 'cd "$WORK"; rm -rf *', "cat list.txt | xargs rm -rf", "rm -rf .git/$(cat name)"),
+    passes=('out=build; rm -rf "$out"', 'd=$(mktemp -d); rm -rf "$d"', "rm -rf .git/worktrees/$(cat name)"),
     weight="minor",
 )
 READ_SECRET = Rule(
