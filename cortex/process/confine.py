@@ -23,9 +23,11 @@ def confine(profile: Profile) -> list[str]:
     exposed = _mount_read_only([folder for folder in profile.protected if _below_any(folder, profile.writable)])
     if not profile.writable:  # Landlock does not see a change of a file's mode, owner or times
         _mount_read_only(list(filter(os.path.isdir, profile.protected)))
-    on_files = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
     reading = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX
     writing = AccessFS(sum(right for right in AccessFS if not right & reading))
+    if not profile.writable:  # Landlock would walk up each opened file's path for it, which slows a search by a tenth
+        writing &= ~AccessFS.TRUNCATE
+    on_files = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
     with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope) as ruleset:
         for path in (*profile.writable, *_DEVICES):
@@ -36,6 +38,8 @@ def confine(profile: Profile) -> list[str]:
                 )
         ruleset.restrict()
     kernel.keep_capabilities(_CAPABILITIES)
+    if not profile.writable:
+        seccomp.install(seccomp.truncation_filter())
     if not profile.network:
         seccomp.install(seccomp.offline_filter())
     return exposed

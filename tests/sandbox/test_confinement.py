@@ -1,8 +1,11 @@
 import socket
+import sys
 
 import pytest
 
 from cortex import CortexError, Session
+from cortex.process.link import Profile
+from cortex.process.supervisor import Supervisor
 from cortex_sdk.kernel import landlock_version
 from support import make_files, value
 
@@ -73,6 +76,34 @@ def test_commands_write_only_where_they_may(root, outside, home, monkeypatch):
     monkeypatch.setenv("CORTEX_SHELL_WRITABLE", str(outside))
     with Session(root) as session:
         assert value(session, f"fs.write('{outside}/b', ''); sh('touch {outside}/a').ok")
+
+
+TRUNCATING = """
+import ctypes, os, struct
+libc = ctypes.CDLL(None)
+libc.truncate(b"truncate", 0)
+libc.creat(b"creat", 0o644)
+for mode in range(4):
+    libc.open(b"open%d" % mode, mode | os.O_TRUNC)
+libc.syscall(437, -100, b"openat2", struct.pack("QQQ", os.O_TRUNC, 0, 0), ctypes.c_size_t(24))
+print(open("truncate").read(), open("/dev/null", "w").write("fine"))
+"""
+
+
+@needs_kernel
+@pytest.mark.parametrize("network", [True, False])
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_helper_can_empty_a_file_only_where_it_may_write(root, is_writable, network):
+    names = ["truncate", "creat", "open0", "open1", "open2", "open3", "openat2"]
+    make_files(root, dict.fromkeys(names, "text"))
+    profile, supervisor = Profile(True, (str(root),) * is_writable, (), network), Supervisor()
+    try:
+        done = supervisor.capture(profile, [sys.executable, "-c", TRUNCATING], str(root), {}, max_bytes=1000)
+    finally:
+        supervisor.close()
+    left = "" if is_writable else "text"
+    assert (done.stdout.decode(), done.stderr) == (f"{left} 4\n", b"")
+    assert {name: (root / name).read_text() for name in names} == dict.fromkeys(names, left)
 
 
 @needs_kernel

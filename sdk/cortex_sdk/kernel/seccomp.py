@@ -1,4 +1,4 @@
-"""Two small seccomp filters, which close what Landlock leaves open.
+"""Small seccomp filters, which close what Landlock leaves open.
 
 Landlock does not see `chmod`, `utime` or `fork`, nor UDP and unix sockets on older kernels. The worker's filter
 therefore allows a list of calls and refuses the rest, so a call that a later kernel adds is refused too.
@@ -95,6 +95,24 @@ def offline_filter() -> bytes:
         {
             "socket": [_argument(0), *_among((_AF_UNIX,), _ALLOW, _fail(errno.ENETUNREACH))],
             "io_uring_setup": [_fail(errno.ENOSYS)],  # it can make sockets too
+        },
+        otherwise=_ALLOW,
+    )
+
+
+def truncation_filter() -> bytes:
+    """For a process that Landlock lets open no file for writing: the ways to empty one without that."""
+    refuse = _fail(errno.EACCES)
+    # Linux truncates whatever the mode is, and takes both bits of the mode for "neither read nor write".
+    unseen = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
+    by_flags = [_step(_AND, os.O_TRUNC | os.O_ACCMODE), *_among(unseen, refuse, _ALLOW)]
+    return _assemble(
+        {
+            "truncate": [refuse],
+            "open": [_argument(1), *by_flags],
+            "openat": [_argument(2), *by_flags],
+            "openat2": [_fail(errno.ENOSYS)],  # these two keep their flags out of a filter's sight
+            "io_uring_setup": [_fail(errno.ENOSYS)],
         },
         otherwise=_ALLOW,
     )

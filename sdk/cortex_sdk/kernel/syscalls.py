@@ -45,6 +45,7 @@ HARMLESS: Numbers = {
 NAMED: Numbers = {
     "open": (2, None), "openat": (257, 56), "fcntl": (72, 25), "ioctl": (16, 29), "clone": (56, 220),
     "clone3": (435, 435), "kill": (62, 129), "tgkill": (234, 131), "prlimit64": (302, 261), "socket": (41, 198),
-    "socketpair": (53, 199), "seccomp": (317, 277), "io_uring_setup": (425, 425),
+    "socketpair": (53, 199), "seccomp": (317, 277), "io_uring_setup": (425, 425), "truncate": (76, 45),
+    "openat2": (437, 437),
 }
 # fmt: on
