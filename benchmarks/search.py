@@ -1,8 +1,8 @@
 """Search
 
 `grep` and `glob`, each as a whole turn, on a repository of 5,000 files of Python source. The baseline for `grep` runs
-`rg --json` and decodes its output. A turn's fixed cost, and checking that the list of files still holds, come on top of
-ripgrep's time, and so weigh less in a larger tree.
+`rg --json` and decodes its output. On top of ripgrep's time come a turn's fixed cost, the start of a confined process,
+and a `stat` of each folder to check that the list of files still holds. They weigh most where the search is quickest.
 """
 
 import random
