@@ -65,22 +65,23 @@ def load(id: str) -> Agent:
 def save(id: str, data: bytes) -> Agent:
     """Nothing is written unless the definition is valid. A webhook without a secret gets one."""
     folder(id)
-    triggers = parse(data, id).triggers
-    if bare := [at for at, one in enumerate(triggers) if isinstance(one, WebhookTrigger) and not one.has_secret]:
+    agent = parse(data, id)
+    if bare := [at for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger) and not one.has_secret]:
         found = document(data, id)
         for at in bare:
             found["triggers"][at]["secret"] = secrets.token_urlsafe(24)
         data = encoded(found)
-    agent = parse(data, id)
+        agent = parse(data, id)
     _write(id, data)
     return agent
 
 
 def set_enabled(id: str, on: bool) -> None:
     """A definition with mistakes can still be turned off."""
-    data = encoded({**document(source(id), id), "enabled": on})
+    present = source(id)
+    data = encoded({**document(present, id), "enabled": on})
     if on:
-        parse(source(id), id)
+        parse(present, id)
         save(id, data)
     else:
         _write(id, data)

@@ -7,6 +7,7 @@ import time
 
 from cortex.calls.turn import Turn, handles
 from cortex.effects import editing, reading, writing
+from cortex.effects.editing import ENCODING_SAMPLE
 from cortex.effects.places import failure
 from cortex.history import undoing
 from cortex.model import Operation
@@ -15,7 +16,6 @@ from cortex.sandbox.frames import Descriptor
 from cortex_sdk import text, wire
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_ENCODING_SAMPLE = 1 << 16
 
 
 @handles(wire.Read)
@@ -26,7 +26,7 @@ def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
         return data
     data, is_cut = b"", True
     if call.max_bytes is not None and (call.start_line or 1) == 1:
-        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + _ENCODING_SAMPLE))
+        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + ENCODING_SAMPLE))
     elif call.end_line is not None:
         data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
     if is_cut and len(data) in (0, turn.max_file):
@@ -66,7 +66,7 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
         if call.text:
             existing = b""
             with contextlib.suppress(OSError):  # the write says what is wrong
-                existing = reading.read_start(path, _ENCODING_SAMPLE)[0]
+                existing = reading.read_start(path, ENCODING_SAMPLE)[0]
             data = editing.encode_like(existing, data.decode("utf-8", "surrogateescape"), appending=call.append)
         (writing.append if call.append else writing.write)(path, data)
 

@@ -40,7 +40,7 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
     paths = [query.folder + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
-        turn.gate.notes[say("search.guarded")] = None
+        turn.note(say("search.guarded"))
     if skipped := {path[len(query.folder) :] for path in (*secrets, *guarded)}:
         lines = {name: rows for name, rows in lines.items() if name not in skipped}
         whole = [name for name in whole if name not in skipped]

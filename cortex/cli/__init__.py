@@ -9,8 +9,8 @@ from importlib import import_module
 import click
 
 from cortex.cli.options import folder_option
+from cortex.cli.output import warn
 from cortex.model import CortexError
-from cortex.server.wording import one_line
 
 # Each command's module, loaded only when it is needed: some of them are slow to import.
 _MODULES = {
@@ -66,7 +66,7 @@ def dispatch(arguments: list[str]) -> int:
     except click.UsageError as error:
         error.show()
     except (CortexError, OSError) as error:
-        click.echo(f"cortex: {one_line(str(error))}", err=True)
+        warn(str(error))
     except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
     return 2

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cortex.cli.options import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import coloured, print_json
+from cortex.cli.output import coloured, print_json, warn
 from cortex.model import CortexError, Kind, Operation, Verdict
 from cortex.server.wording import one_line
 
@@ -126,4 +126,4 @@ def _explain(verdict: Verdict, as_json: bool) -> None:
 
 def _print_notices(guard: "Guard") -> None:
     for notice in guard.notices():
-        click.echo(f"cortex: {one_line(notice)}", err=True)
+        warn(notice)

@@ -13,7 +13,7 @@ import click
 
 from cortex.cli.extras import needs_agents
 from cortex.cli.options import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json
+from cortex.cli.output import print_json, warn
 from cortex.model import CortexError
 from cortex.reflexes.masking import Masker
 from cortex.server.wording import one_line
@@ -73,7 +73,7 @@ def decide(
             project_root(), _state(state), questions, model, base_url, Masker(os.environ).mask, context
         )
     except StepError as error:
-        click.echo(f"cortex: {one_line(str(error))}", err=True)
+        warn(str(error))
         return 1
     if as_json:
         print_json(found._asdict())

@@ -10,7 +10,7 @@ import click
 from msgspec.structs import asdict
 
 from cortex.cli.options import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json
+from cortex.cli.output import print_json, warn
 from cortex.coach import lessons_training
 from cortex.coach.replaying import events_in
 from cortex.effects import writing
@@ -147,11 +147,7 @@ def import_(file: str, as_json: bool) -> None:
 
 
 def _open() -> Fabric:
-    return project_fabric(project_root(), on_notice=_warn)
-
-
-def _warn(notice: str) -> None:
-    click.echo(f"cortex: {one_line(notice)}", err=True)
+    return project_fabric(project_root(), on_notice=warn)
 
 
 def _mask() -> Callable[[str], str]:
@@ -180,7 +176,7 @@ def _program_file(store: Fabric, root: str, name: str) -> str:
     if not (shelf.is_name(name) and (program := shelf.Shelf(store, root).find(name))):
         raise CortexError(f"no program is saved as {name!r}; see `cortex fabric list --type C`")
     if (masked := _mask()(plain := shelf.as_file(program))) != plain:
-        _warn("a secret in the program was masked; make it an input before you run the file")
+        warn("a secret in the program was masked; make it an input before you run the file")
     return masked
 
 

@@ -4,12 +4,18 @@ import json
 
 import click
 
+from cortex.server.wording import one_line
+
 _COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
 
 
 def print_json(data: object) -> None:
     """One line of ASCII, so that no locale can spoil it and nothing in it can drive a terminal."""
     click.echo(json.dumps(data))
+
+
+def warn(text: str) -> None:
+    click.echo(f"cortex: {one_line(text)}", err=True)
 
 
 def coloured(word: str, width: int = 0) -> str:

@@ -6,7 +6,7 @@ import click
 
 from cortex.cli import terminal
 from cortex.cli.options import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json
+from cortex.cli.output import print_json, warn
 from cortex.cli.policy import agrees, show_file, yes_option
 from cortex.config import loading
 from cortex.model import CortexError, NobodyToAsk
@@ -40,7 +40,7 @@ def list_reflexes(as_json: bool) -> None:
             cells = [*(row[key].ljust(width) for key, width in widths.items()), row["description"]]
             click.echo(one_line("  ".join(cells).rstrip()))
     for notice in notices:
-        click.echo(f"cortex: {one_line(notice)}", err=True)
+        warn(notice)
 
 
 @reflex.command()

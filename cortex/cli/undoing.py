@@ -5,9 +5,9 @@ import dataclasses
 import click
 
 from cortex.cli.options import folder_option, json_option, project_root
-from cortex.cli.output import print_json
+from cortex.cli.output import print_json, warn
 from cortex.history.undoing import Refused
-from cortex.server.wording import one_line, printable
+from cortex.server.wording import printable
 from cortex.session.workshop import open_history
 
 
@@ -23,7 +23,7 @@ def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> i
         try:
             undone = history.undo(turn, session=session, force=force)
         except Refused as refusal:
-            click.echo(f"cortex: {one_line(str(refusal))}", err=True)
+            warn(str(refusal))
             return 1
     if as_json:
         print_json(dataclasses.asdict(undone))

@@ -9,7 +9,7 @@ from cortex.coach.records import decoded
 from cortex.config.settings import Settings
 from cortex.fabric.face import Fabric, table_of
 from cortex.fabric.project import LazyFabric
-from cortex.fabric.strength import PRUNED, SOFTENING, Reflex, earned
+from cortex.fabric.strength import Reflex, is_failing
 from cortex.model import CortexError
 from cortex.monitor import commands
 from cortex.monitor.events import Observation
@@ -114,7 +114,7 @@ def _hints(fabric: Fabric, errors: Iterable[str]) -> Iterator[str]:
 
 
 def _is_worth_offering(fix: Reflex) -> bool:
-    return fix.hits > 0 and fix.misses_in_a_row < SOFTENING and earned(fix.hits, fix.misses) >= PRUNED
+    return fix.hits > 0 and not is_failing(fix)
 
 
 def _times(count: int) -> str:

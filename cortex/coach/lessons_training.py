@@ -9,12 +9,11 @@ import msgspec
 
 from cortex.coach.lessons import learn, mark_of
 from cortex.coach.lessons_reading import Attempt, Reader
-from cortex.coach.records import decoded
+from cortex.coach.records import all_records
 from cortex.fabric import Fabric
 from cortex.monitor.events import Event
 from cortex.monitor.observing import observe
 from cortex.store.database import Database
-from cortex.store.observations import Observations
 
 Step = tuple[bytes, list[Attempt], float | None]  # its mark, what it decides, and when
 
@@ -27,11 +26,8 @@ class Trained(NamedTuple):
 
 def from_journal(database: Database) -> Iterator[Step]:
     readers: defaultdict[str, Reader] = defaultdict(Reader)
-    cursor = 0
-    while rows := Observations(database).after(cursor, 5000):
-        cursor = rows[-1].id
-        for row, record in decoded(rows):
-            yield mark_of(row), readers[row.session].see(record.seen), row.at
+    for row, record in all_records(database):
+        yield mark_of(row), readers[row.session].see(record.seen), row.at
 
 
 def from_events(events: Iterable[Event], mask: Callable[[str], str]) -> Iterator[Step]:

@@ -34,6 +34,14 @@ def decoded(rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
     return ((row, msgspec.msgpack.decode(row.data, type=Record)) for row in rows)
 
 
+def all_records(database: Database) -> Iterator[tuple[Row, Record]]:
+    """The oldest first, read in batches."""
+    cursor = 0
+    while rows := Observations(database).after(cursor, _BATCH):
+        cursor = rows[-1].id
+        yield from decoded(rows)
+
+
 def folder_of(database: Database, root: str, settings: Monitor) -> str:
     """No link is followed inside the project, where a clone could have put one."""
     if not settings.folder:

@@ -3,10 +3,9 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from cortex.coach.records import decoded, export, folder_of
+from cortex.coach.records import all_records, export, folder_of
 from cortex.config.settings import Monitor
 from cortex.store.database import Database
-from cortex.store.observations import Observations
 
 
 class Stats(NamedTuple):
@@ -25,12 +24,9 @@ def gather(database: Database, root: str, settings: Monitor) -> Stats:
         return dict(database.execute(f"SELECT {column}, count(*) FROM {table} GROUP BY 1 ORDER BY 2 DESC"))
 
     interventions: Counter[str] = Counter()
-    cursor = 0
-    while rows := Observations(database).after(cursor, 5000):
-        cursor = rows[-1].id
-        for _, record in decoded(rows):
-            if record.found.action != "none":
-                interventions["would-" * (record.mode != "enforce") + record.found.action] += 1
+    for _, record in all_records(database):
+        if record.found.action != "none":
+            interventions["would-" * (record.mode != "enforce") + record.found.action] += 1
     shown, kept_out = database.execute(
         "SELECT total(shown), total(max(max(handled, printed) - shown, 0)) "
         "FROM (SELECT length(CAST(text AS BLOB)) AS shown, handled, printed FROM turns)"

@@ -20,20 +20,13 @@ import msgspec
 from cortex.config import sources
 from cortex.config.folders import project_folder
 from cortex.config.policy_files import SETTINGS, File, Files, Scan
+from cortex.config.settings import ONLY_TIGHTEN, SCALES
 from cortex.config.stamps import stamp
 from cortex.model import CortexError
 
 FORMAT = 1
 _HELD, _NAMED, _LAPSED = "running-", "token-", "lapsed-"
 _TOKEN_LIFE = 15 * 60  # seconds; longer than harnesses let a command run
-_GUARDS = ("reflexes.deny", "reflexes.ask", "reflexes.enable")
-_TIGHTEST = {
-    "mode": "enforce",
-    "appetite": "cautious",
-    "confinement": "on",
-    "require_confinement": True,
-    "shell.network": False,
-}
 
 
 class Record(msgspec.Struct):
@@ -278,8 +271,8 @@ def _only_tightens(name: str, old: File | None, new: File | None) -> bool:
         return False
 
     def is_tighter(key: str) -> bool:
-        if key not in _GUARDS:
-            return key in _TIGHTEST and after.get(key) == _TIGHTEST[key]
+        if key not in ONLY_TIGHTEN:
+            return key in SCALES and after.get(key) == SCALES[key][-1]
         had, has = set(before.get(key, ())), set(after.get(key, ()))
         return had <= has and not any(item.startswith("re:") for item in has - had)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
@@ -10,19 +10,9 @@ from cortex.config import sources, trust
 from cortex.config.folders import settings_folder
 from cortex.config.ledger import Ledger
 from cortex.config.policy_files import SETTINGS, Files
-from cortex.config.settings import Appetite, Mode, Settings
+from cortex.config.settings import ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values
 from cortex.model import CortexError
-
-# From the loosest value to the tightest.
-_SCALES: dict[str, tuple[object, ...]] = {
-    "mode": get_args(Mode),
-    "appetite": get_args(Appetite)[::-1],
-    "confinement": ("off", "on"),
-    "require_confinement": (False, True),
-    "shell.network": (True, False),
-}
-_ONLY_TIGHTEN = ("reflexes.enable", "reflexes.ask", "reflexes.deny")
 
 
 class Withheld(msgspec.Struct, frozen=True):
@@ -138,15 +128,15 @@ def _merged(current: Any, value: Any) -> Any:
 
 
 def _loosens(key: str, current: Any, value: Any) -> bool:
-    if key in _SCALES:
-        return _SCALES[key].index(value) < _SCALES[key].index(current)
+    if key in SCALES:
+        return SCALES[key].index(value) < SCALES[key].index(current)
     if key.startswith("limits."):
         return bool(value > current)
     if key == "monitor.folder":
         return bool(value != current and (value.startswith(("/", "~")) or {"..", ".git"} & set(value.split("/"))))
     if key.startswith(("monitor.", "fabric.")):  # advice, not a guard
         return False
-    if key in _ONLY_TIGHTEN or (key == "reflexes.scope" and not current):
+    if key in ONLY_TIGHTEN or (key == "reflexes.scope" and not current):
         return False
     return bool(_merged(current, value) != current)
 

@@ -1,6 +1,6 @@
 """Every setting and its default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,16 @@ Mode = Literal["off", "observe", "enforce"]
 Appetite = Literal["cautious", "balanced", "bold"]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
+
+# From the loosest value to the tightest.
+SCALES: dict[str, tuple[object, ...]] = {
+    "mode": get_args(Mode),
+    "appetite": get_args(Appetite)[::-1],
+    "confinement": ("off", "on"),
+    "require_confinement": (False, True),
+    "shell.network": (True, False),
+}
+ONLY_TIGHTEN = ("reflexes.enable", "reflexes.ask", "reflexes.deny")
 
 
 class Limits(Struct, frozen=True):

@@ -9,7 +9,7 @@ from cortex_prompts import say
 from cortex_sdk.text import UTF8, Encoding, declared, decode, detect, line_end
 
 _LINE_END = re.compile(r"\r?\n")
-_START = 64 << 10  # how much of a file `encode_like` is shown
+ENCODING_SAMPLE = 64 << 10  # how much of a file `encode_like` is shown
 _PLACES_SHOWN = 12
 _LINES_SHOWN = 12
 _LINE_WIDTH = 200
@@ -52,7 +52,7 @@ def edit(data: bytes, old: str, new: str, everywhere: bool, name: str) -> tuple[
 
 def encode_like(existing: bytes, text: str, *, appending: bool) -> bytes:
     """The bytes that write or append the text to a file that starts with `existing`."""
-    encoding = detect(existing, cut=len(existing) >= _START) or UTF8
+    encoding = detect(existing, cut=len(existing) >= ENCODING_SAMPLE) or UTF8
     if encoding == UTF8:
         return UTF8.encode(text)
     if appending:

@@ -1,7 +1,6 @@
 """The fabric's file: open it, share it between threads, and set it aside if it is damaged."""
 
 import contextlib
-import fcntl
 import json
 import os
 import sqlite3
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 from cortex.fabric import schema
 from cortex.model import CortexError
+from cortex.store.locks import locking
 from cortex_prompts import say
 
 T = TypeVar("T")
@@ -127,13 +127,11 @@ class Database:
         os.makedirs(folder := os.path.dirname(self.path), mode=0o700, exist_ok=True)
         descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + self._timeout
         try:
-            while not _try_lock(descriptor):
-                if time.monotonic() > deadline:
+            with locking(descriptor, lambda: time.monotonic() > deadline) as taken:
+                if not taken:
                     raise FabricError(f"{self.path}: another process keeps its folder locked")
-                time.sleep(0.002)
-            yield
+                yield
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may share the descriptor
             os.close(descriptor)
 
     def _current_inode(self) -> int | None:
@@ -141,14 +139,6 @@ class Database:
             return os.stat(self.path).st_ino
         except OSError:
             return None
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _is_damage(error: Exception) -> bool:

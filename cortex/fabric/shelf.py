@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cortex.fabric import keys
 from cortex.fabric.face import Fabric, table_of
-from cortex.fabric.strength import PRUNED, SOFTENING, UNTRIED, Reflex, earned
+from cortex.fabric.strength import UNTRIED, Reflex, is_failing
 from cortex_prompts import say
 
 FOLDER = os.path.join(".reflex", "programs")
@@ -151,8 +151,7 @@ def _is_worth_offering(program: Program) -> bool:
     """One that came from elsewhere is recommended only once it has worked here."""
     if not (record := program.record):
         return False
-    is_failing = record.misses_in_a_row >= SOFTENING or earned(record.hits, record.misses) < PRUNED
-    return not is_failing and (program.origin == "saved" or record.hits > 0)
+    return not is_failing(record) and (program.origin == "saved" or record.hits > 0)
 
 
 def _one_line(text: str) -> str:

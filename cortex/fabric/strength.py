@@ -51,3 +51,8 @@ def is_hardened(was_hardened: bool, hits: int, misses: int, misses_in_a_row: int
 
 def is_served(strength: float, observations: int, misses_in_a_row: int) -> bool:
     return strength >= SERVED and observations >= ENOUGH and misses_in_a_row < SOFTENING
+
+
+def is_failing(reflex: Reflex) -> bool:
+    """By its outcomes alone, however long it has gone unused."""
+    return reflex.misses_in_a_row >= SOFTENING or earned(reflex.hits, reflex.misses) < PRUNED

@@ -17,7 +17,6 @@ class Hook(Struct, frozen=True):
 
     event: str  # the harness's name for it
     moment: Moment
-    matcher: str = ""  # empty means every tool: leave the key out
 
 
 class Capabilities(Struct, frozen=True):

@@ -91,8 +91,8 @@ class Ruling:
             text = say("hooks.with_content", what=text, content=os.fsdecode(new.content or b""))
         return self._guard.mask(text)[:_LONGEST_SUGGESTION]
 
-    def _worded(self, section: str, op: Operation, verdict: Verdict, **more: str) -> str:
-        return self._guard.mask(wording.refusal(section, op, verdict, self._guard.zones, **more))
+    def _worded(self, section: str, op: Operation, verdict: Verdict) -> str:
+        return self._guard.mask(wording.refusal(section, op, verdict, self._guard.zones))
 
 
 def entry_for(op: Operation, guard: Guard) -> Entry:

@@ -4,7 +4,6 @@ import marshal
 import os
 import socket
 import struct
-import sys
 from typing import Any, NamedTuple
 
 _SIZE = struct.Struct("<I")
@@ -44,12 +43,3 @@ def _exactly(link: socket.socket, size: int) -> bytes:
             raise EOFError
         data += more
     return data
-
-
-def helper_command(module: str, *arguments: str) -> list[str]:
-    """Run one of our modules with -I, since a folder of the same name in the user's repository would shadow it."""
-    # -I also hides a user-site or PYTHONPATH install, so the places of our own imports are passed on.
-    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec")
-    places = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)
-    code = f"import sys; sys.path += [p for p in {list(places)!r} if p not in sys.path]; import {module} as m; m.main()"
-    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]

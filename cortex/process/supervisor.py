@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from cortex.process import link
 from cortex.process.child import Child
+from cortex.process.helpers import start_helper
 from cortex.process.link import Profile
 
 Text = str | bytes
@@ -156,15 +157,7 @@ class Supervisor:
         if self._control is None:
             self._control, theirs = socket.socketpair()
             with theirs:
-                self._process = subprocess.Popen(
-                    link.helper_command("cortex.process.daemon", str(theirs.fileno())),
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    cwd="/",
-                    env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                    start_new_session=True,
-                )
+                self._process = start_helper("cortex.process.daemon", theirs, stdin=subprocess.DEVNULL)
         return self._control
 
     def _sweep(self) -> None:

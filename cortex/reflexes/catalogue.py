@@ -56,6 +56,9 @@ def nearest(name: str) -> str:
     """The name of a reflex or the id of a rule that is most like `name`."""
     if name in SUMMARIES:
         return name
+    names = [*SUMMARIES, *(rule.id for rule in rules())]
+    if name in names:
+        return name
     from difflib import get_close_matches
 
-    return get_close_matches(name, [*SUMMARIES, *(rule.id for rule in rules())], n=1, cutoff=0)[0]
+    return get_close_matches(name, names, n=1, cutoff=0)[0]

@@ -1,8 +1,8 @@
 """Judge the operations that are not commands."""
 
-import os
 from collections.abc import Iterator
 
+from cortex.config.stamps import peek
 from cortex.model import Operation
 from cortex.reflexes.masking import has_mask
 from cortex.reflexes.paths import PathJudge
@@ -56,10 +56,4 @@ def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_sourc
 
 def _present_content(op: Operation, path: str) -> bytes:
     """A file that already quotes the mask, as documentation may, can still be rewritten whole."""
-    if op.replaced is not None or not os.path.isfile(path):
-        return b""
-    try:
-        with open(path, "rb") as file:
-            return file.read(_LARGEST_COMPARED)
-    except OSError:
-        return b""
+    return peek(path, _LARGEST_COMPARED) if op.replaced is None else b""

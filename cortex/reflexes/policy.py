@@ -101,7 +101,9 @@ class Policy:
         """The gate asks several questions about one command, which is read only once."""
         latest = self._latest
         try:
-            return latest if latest and latest.op is op else self._commands.study(op)
+            if not (latest and latest.op is op):
+                latest = self._latest = self._commands.study(op)
+            return latest
         except Exception:
             return None
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cortex.process import family
 from cortex.process.child import readable
-from cortex.process.link import helper_command
+from cortex.process.helpers import start_helper
 from cortex.process.supervisor import SandboxError
 from cortex_sdk import wire
 
@@ -34,15 +34,8 @@ class Pool:
         if self._zygote is None:
             control, theirs = socket.socketpair()
             with theirs:
-                process = subprocess.Popen(
-                    helper_command("cortex_sdk.worker.zygote", str(theirs.fileno())),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.PIPE,
-                    pass_fds=[theirs.fileno()],
-                    cwd="/",
-                    env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                    start_new_session=True,
+                process = start_helper(
+                    "cortex_sdk.worker.zygote", theirs, stdin=subprocess.PIPE, stderr=subprocess.PIPE
                 )
             assert process.stdin
             self._zygote = process, control

@@ -22,12 +22,20 @@ class FileLock:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            while not (taken := _try(descriptor, shared)) and not give_up():
-                time.sleep(0.003)
-            yield taken
+            with locking(descriptor, give_up, shared=shared) as taken:
+                yield taken
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may share the descriptor
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locking(descriptor: int, give_up: Callable[[], bool], *, shared: bool = False) -> Iterator[bool]:
+    try:
+        while not (taken := _try(descriptor, shared)) and not give_up():
+            time.sleep(0.003)
+        yield taken
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may share the descriptor
 
 
 def _try(descriptor: int, shared: bool) -> bool:

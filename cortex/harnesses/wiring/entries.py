@@ -45,7 +45,9 @@ def note_empty(document: Document, name: str, origin: Origin) -> None:
 def add_hooks(document: Document, name: str, scope: Scope) -> None:
     """An entry that is there already keeps its place, and whatever the user has tuned in it."""
     layout, wanted = LAYOUTS[name], adapter_for(name).hooks
-    _put_missing(document, (), layout.header)
+    for key, value in layout.header.items():
+        if key not in document.data:
+            document.put((key,), value)
     if document.data.get("hooks") is None:
         document.put(("hooks",), {})
     if not isinstance(document.data["hooks"], dict):
@@ -59,7 +61,6 @@ def add_hooks(document: Document, name: str, scope: Scope) -> None:
             continue
         entry: dict[str, Any] = {**layout.hook_options, layout.command_key: command}
         entry = {"hooks": [entry]} if layout.is_grouped else entry
-        entry = {"matcher": hook.matcher, **entry} if hook.matcher else entry
         if (listed := document.data["hooks"].get(hook.event)) is None:
             document.put(("hooks", hook.event), [entry])
         elif isinstance(listed, list):
@@ -151,22 +152,9 @@ def _tables(listed: object) -> list[tuple[int, dict[str, Any]]]:
     return [(at, item) for at, item in enumerate(listed) if isinstance(item, dict)] if isinstance(listed, list) else []
 
 
-def _value(document: Document, keys: Keys) -> Any:
-    value = document.data
-    for key in keys:
-        value = value[key]
-    return value
-
-
 def _update(document: Document, keys: Keys, entry: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     for key, value in wanted.items():
         if entry.get(key) != value:
-            document.put((*keys, key), value)
-
-
-def _put_missing(document: Document, keys: Keys, wanted: Mapping[str, Any]) -> None:
-    for key, value in wanted.items():
-        if key not in _value(document, keys):
             document.put((*keys, key), value)
 
 

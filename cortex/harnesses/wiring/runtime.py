@@ -54,7 +54,8 @@ def examine(root: str) -> Runtime:
 
 def awaits_trust(root: str) -> bool:
     try:
-        ledger, loaded = Ledger(root), loading.load(root, os.environ)
+        ledger = Ledger(root)
+        loaded = loading.load(root, os.environ, loading.in_force(ledger))
     except CortexError:
         return False
     found = Found(ledger.record.accepted)

@@ -2,6 +2,7 @@
 
 import os
 
+from cortex.config.stamps import peek
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.secrets import is_secret
 from cortex.reflexes.shell.call import Call
@@ -67,10 +68,7 @@ def _is_ref(folder: str, name: str) -> bool:
 
 
 def _content(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return ""
-    with open(path, "rb") as file:
-        return os.fsdecode(file.read(_MOST_READ))
+    return os.fsdecode(peek(path, _MOST_READ))
 
 
 def _replaces_hooks(call: Call) -> bool:

@@ -37,7 +37,7 @@ def _unset(reader: "Reader", call: Call) -> str:
 
 def _set(reader: "Reader", call: Call) -> str:
     if "--" in call.args:
-        call.scope.set_arguments(call.args[call.args.index("--") + 1 :], BREAK)
+        call.scope.set_arguments(call.args[call.args.index("--") + 1 :])
     return ""
 
 
@@ -45,7 +45,7 @@ def _shift(reader: "Reader", call: Call) -> str:
     arguments = call.scope.get("@")
     reader.spend(len(arguments))
     if arguments != UNSET:
-        call.scope.set_arguments(arguments.split(BREAK)[1:], BREAK)
+        call.scope.set_arguments(arguments.split(BREAK)[1:])
     return ""
 
 

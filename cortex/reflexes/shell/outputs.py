@@ -17,7 +17,7 @@ _SILENT = flag_set(": true false test [ mkdir rm cp mv touch chmod sleep exit re
 _FILTERS = flag_set("grep egrep fgrep rg head tail")
 _REORDERING = flag_set("sort uniq tac tr envsubst dos2unix pv")
 _NAMING = flag_set("date whoami id hostname uname uuidgen nproc seq wc basename sha256sum sha1sum md5sum shasum")
-_EDITING = flag_set("cut sed awk gawk mawk")
+_EDITING = flag_set("cut sed awk")
 _GIT_PRINTS = {
     **dict.fromkeys(("rev-parse", "describe", "branch"), NAME),
     **dict.fromkeys(("ls-files", "diff", "grep"), FILE),

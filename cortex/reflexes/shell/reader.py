@@ -144,7 +144,7 @@ class Reader(Expander):
             self.reading.alarms.append((RUN_REMOTE_CODE if path.startswith("/dev/") else RUN_DOWNLOAD, call))
         elif code != UNKNOWN and (not code.startswith("#!") or code.partition("\n")[0].endswith("sh")):
             scope = call.scope if call.name in ("source", ".") else call.scope.child()
-            scope.set_arguments(call.args[call.args.index(path) + 1 :] if path in call.args else call.args, BREAK)
+            scope.set_arguments(call.args[call.args.index(path) + 1 :] if path in call.args else call.args)
             return self.script(code, call, scope)
         return UNKNOWN
 
@@ -224,7 +224,7 @@ class Reader(Expander):
             return UNKNOWN
         scope = call.scope
         callers = {name: scope.get(name) for name in "@*123456789"}
-        scope.set_arguments(call.args, BREAK)
+        scope.set_arguments(call.args)
         self._running.append(call.name)
         output = self.run(body, scope, call.stdin)
         self._running.pop()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cortex.reflexes.shell.marks import NAME, OPAQUE, UNKNOWN, UNSET
+from cortex.reflexes.shell.marks import BREAK, NAME, OPAQUE, UNKNOWN, UNSET
 
 # A `container` is made for this command, so only the folders mounted into it matter.
 Place = Literal["local", "remote", "container"]
@@ -38,8 +38,8 @@ class Scope(Struct):
             return self.environ.get(name) or NAME
         return self.environ.get(name) or UNSET
 
-    def set_arguments(self, arguments: list[str], separator: str) -> None:
-        self.assigned["@"] = self.assigned["*"] = separator.join(arguments)
+    def set_arguments(self, arguments: list[str]) -> None:
+        self.assigned["@"] = self.assigned["*"] = BREAK.join(arguments)
         for number in range(1, 10):
             self.assigned[str(number)] = arguments[number - 1] if number <= len(arguments) else UNSET
 

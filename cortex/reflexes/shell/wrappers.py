@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cortex.reflexes.shell import finders, outputs, remote
 from cortex.reflexes.shell.builtins import Handler
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import BREAK, FETCHED, UNKNOWN
+from cortex.reflexes.shell.marks import FETCHED, UNKNOWN
 from cortex.reflexes.shell.options import flag_set, split
 from cortex.reflexes.shell.scope import Scope
 
@@ -140,12 +140,12 @@ def _shell(reader: "Reader", call: Call) -> str:
     if options.has("-c"):
         if call.name == "pwsh" and rest and re.match(r"(?i)(?=.*\b(?:iex|invoke-expression)\b).*https?://", rest[0]):
             return reader.script(FETCHED, call, scope)
-        scope.set_arguments(rest[2:], BREAK)
+        scope.set_arguments(rest[2:])
         scope.assigned["0"] = rest[1] if len(rest) > 1 else call.name
         return reader.script(rest[0], call, scope, call.stdin) if rest else ""
     if rest and rest[0] not in ("-", "/dev/stdin") and not options.has("-s"):
         return reader.run_file(rest[0], call)
-    scope.set_arguments(rest, BREAK)
+    scope.set_arguments(rest)
     return reader.script(call.stdin, call, scope)
 
 
