@@ -1,14 +1,15 @@
-"""`cortex hook`, for the help texts and for `cortex -C DIR hook`. A harness's call goes around click."""
+"""`cortex hook`, for the help texts and for `-C DIR`. A harness's call goes around click."""
 
 import click
 
-from cortex.cli.options import project_root
+from cortex.cli.options import folder_option, project_root
 from cortex.harnesses import NAMES
 
 
 @click.command()
 @click.option("--agent", required=True, type=click.Choice(NAMES), help="The harness that calls.")
 @click.option("--event", default="", metavar="EVENT", help="The event, where the payload does not name it.")
+@folder_option
 def hook(agent: str, event: str) -> int:
     """Judge and record a call of a coding agent's own tool, given on stdin."""
     from cortex.harnesses.entry import run

@@ -52,7 +52,7 @@ def load(root: str, environ: Mapping[str, str], project: Files | None = None) ->
     values: Values = {key: _default(key) for key in sources.TYPES}
     origins: dict[str, str] = {}
     withheld: list[Withheld] = []
-    record = trust.read(root)
+    record = trust.Record() if project == {} else trust.read(root)  # the user's own settings need no trust
 
     def apply(source: str, given: Values, trusted: bool) -> None:
         for key, value in _pieces(given):

@@ -61,7 +61,7 @@ class Guard:
         self._supervisor = supervisor
         self._environ = dict(os.environ)
         self._lock = threading.RLock()
-        self._ledger = Ledger(root)
+        self._ledger = self._open_ledger()
         self._watched = [*(path for path, is_users in loading.files(root) if is_users), trust.path(root)]
         self._settings_problem = self._ledger_problem = ""
         self._residents: Residents | None = None
@@ -173,6 +173,9 @@ class Guard:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _open_ledger(self) -> Ledger:
+        return Ledger(self.root)
 
     def _load(self) -> None:
         loaded = loading.load(self.root, self._environ, loading.in_force(self._ledger))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cortex.config import loading
 from cortex.config.folders import find_project, is_project
+from cortex.config.ledger import Ledger
 from cortex.config.settings import Settings
 from cortex.config.survey import survey
 from cortex.config.zones import inside
@@ -17,7 +18,7 @@ from cortex.harnesses.adapter import Adapter, Event, Payload
 from cortex.harnesses.payloads import table
 from cortex.model import CortexError, Operation, Verdict
 from cortex.reflexes.policy import Policy
-from cortex_prompts import say
+from cortex_prompts import few, say
 
 
 def project_of(event: Event) -> str:
@@ -32,6 +33,23 @@ def project_of(event: Event) -> str:
         return launched
     # Started above several projects, or only guessed to have been started elsewhere.
     return here if is_project(here) or event.launched_in == "." else launched
+
+
+class _UnreadLedger(Ledger):
+    """In place of one that cannot be read: it accepts none of the project's files, and leaves the disk alone."""
+
+    def __init__(self, root: str, cause: CortexError) -> None:
+        super().__init__(root)
+        self.cause = cause
+
+    def update(self) -> None:
+        pass
+
+    def commands_start(self, token: str = "") -> None:
+        pass
+
+    def commands_end(self, token: str = "") -> None:
+        pass
 
 
 class HookGuard(Guard):
@@ -55,7 +73,7 @@ class HookGuard(Guard):
     def waiting(self) -> str:
         """What to tell the user of a change to the policy that is not in force."""
         names = self._ledger.record.waiting
-        return say("project.waiting", files=", ".join(names[:5])) if names else ""
+        return say("project.waiting", files=few(names, 5)) if names else ""
 
     def _filled_in(self, op: Operation, payload: Payload) -> Payload:
         """A reflex finds what is written under the same names of `tool_input` as in a program, whatever the harness."""
@@ -67,8 +85,16 @@ class HookGuard(Guard):
         tool_input = usual["tool_input"] | table(payload.get("tool_input"))
         return {"tool_name": usual["tool_name"], **payload, "tool_input": tool_input}
 
+    def _open_ledger(self) -> Ledger:
+        try:
+            return super()._open_ledger()
+        except CortexError as error:
+            return _UnreadLedger(self.root, error)
+
     def _load(self) -> None:
         try:
+            if isinstance(self._ledger, _UnreadLedger):
+                raise self._ledger.cause
             super()._load()
         except CortexError as error:
             faults.log(self._agent, "the settings were left out", error)

@@ -5,10 +5,11 @@ import json
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from cortex.config.folders import project_folder
+from cortex.config.folders import project_folder, settings_folder
 from cortex.harnesses import NAMES
 from hook_payloads import Harness, journal_of, run_hook
 from support import CORTEX, cortex, make_files, tree_of
@@ -175,3 +176,25 @@ def test_the_hook_loads_no_slow_module(claude, repo):
         "cortex.history",
         "cortex.coach",
     }
+
+
+@pytest.mark.parametrize("content", ["{", '{"format": 999}'])
+@pytest.mark.parametrize("name", ["policy/ledger.json", "trust.json"])
+def test_an_unreadable_record_leaves_the_built_in_rules_and_the_users_own(claude, repo, home, name, content):
+    record = Path(project_folder(str(repo)), name)
+    make_files(repo, {str(record): content, f"{settings_folder()}/cortex.toml": 'reflexes.deny = ["echo boo"]'})
+    make_files(repo, {"cortex.toml": 'mode = "off"'})
+    calls = [claude.shell(text) for text in ("git push -f", "echo boo", "make")]
+    assert [claude.send(call).action for call in calls] == ["deny", "deny", "pass"]
+    assert record.name in claude.send(claude.ended(calls[-1])).note
+    between_turns(claude, "Stop")
+    log = (home / "cortex" / "hook.log").read_text()
+    assert record.name in log and "let through" not in log
+    assert record.read_text() == content
+
+
+def test_the_hook_takes_a_folder_like_every_command(claude, repo, tmp_path):
+    make_files(repo, {"cortex.toml": 'reflexes.deny = ["echo boo"]'})
+    payload = claude.shell("echo boo") | {"cwd": str(tmp_path)}
+    assert b'"deny"' not in run_hook(tmp_path, "claude", payload).stdout
+    assert b'"deny"' in run_hook(tmp_path, "claude", payload, "-C", str(repo)).stdout
