@@ -188,7 +188,7 @@ class Ledger:
         waiting = [
             name
             for name in changed
-            if not _only_tightens(name, stored.accepted.get(name), disk.get(name))
+            if not _only_tightens(self.root, name, stored.accepted.get(name), disk.get(name))
             and (name in stored.waiting or not _came_after(f"{self.root}/{name}", markers))
         ]
         accepted = {name: file for name, file in disk.items() if name not in waiting}
@@ -261,12 +261,12 @@ def _name(token: str) -> str:
     return _NAMED + "-".join(hashlib.sha256(part).hexdigest()[:16] for part in parts)
 
 
-def _only_tightens(name: str, old: File | None, new: File | None) -> bool:
+def _only_tightens(root: str, name: str, old: File | None, new: File | None) -> bool:
     """A new regular expression or a flood of patterns does not count: a hook that is slow lets the call through."""
     if name not in SETTINGS or new is None or len(new.content) > 1 << 14:
         return False
     try:
-        before, after = (sources.from_file(name, file.content) if file else {} for file in (old, new))
+        before, after = (sources.from_file(f"{root}/{name}", file.content) if file else {} for file in (old, new))
     except CortexError:
         return False
 

@@ -91,3 +91,12 @@ def test_the_command_cannot_take_a_tightening_back(repo):
     assert is_banned(claude)
     (repo / "cortex.toml").unlink()
     assert is_banned(claude)
+
+
+def test_a_tightening_applies_from_any_folder(repo, tmp_path, monkeypatch):
+    servers = 'mcpServers = ".mcp.json"\n'
+    make_files(repo, {"cortex.toml": servers, ".mcp.json": '{"mcpServers": {}}'})
+    monkeypatch.chdir(tmp_path)
+    Ledger(str(repo)).commands_start("s/1")
+    make_files(repo, {"cortex.toml": servers + BAN})
+    assert Ledger(str(repo)).record.waiting == []
