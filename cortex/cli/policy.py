@@ -10,7 +10,7 @@ import msgspec
 
 from cortex.cli import terminal
 from cortex.cli.options import folder_option, project_root
-from cortex.config import loading
+from cortex.config import loading, sources
 from cortex.config.ledger import Ledger
 from cortex.config.policy_files import SETTINGS, File
 from cortex.model import CortexError, NobodyToAsk
@@ -76,12 +76,12 @@ def show_file(name: str, file: File | None, earlier: File | None = None) -> None
     click.echo(
         click.style(one_line(f"{name} ({'changed' if file and earlier else 'new' if file else 'deleted'})"), bold=True)
     )
-    if file and b"\0" in file.content and not file.content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        click.echo(f"  {len(file.content):,} bytes that are not text")
+    lines = _lines(name, file) if file else []
+    if lines is None:
+        click.echo(f"  {len(file.content if file else b''):,} bytes that are not text")
         return
-    lines = _lines(file)
     if earlier:
-        lines = [line.rstrip("\n") for line in difflib.unified_diff(_lines(earlier), lines)][2:]
+        lines = [line.rstrip("\n") for line in difflib.unified_diff(_lines(name, earlier) or [], lines)][2:]
     for line in lines:
         click.echo(f"  | {printable(_masked(line) if name in SETTINGS else line)}")
 
@@ -90,11 +90,20 @@ def _masked(settings: str) -> str:
     return Masker(os.environ).mask(mask_settings(settings))
 
 
-def _lines(file: File | None) -> list[str]:
-    if file is None:
-        return []
-    encoding = "utf-16" if file.content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return file.content.decode(encoding, "replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+def _lines(name: str, file: File) -> list[str] | None:
+    """None for what is not text. Settings are shown as they are read; for code, no encoding is guessed."""
+    if name in SETTINGS:
+        try:
+            text = sources.decoded(file.content)
+        except ValueError:
+            return None
+    elif file.content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        text = file.content.decode("utf-16", "replace")
+    elif b"\0" in file.content:
+        return None
+    else:
+        text = file.content.decode("utf-8-sig", "replace")
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
 @click.command()

@@ -47,7 +47,7 @@ _REFLEXKIT_KEYS = (
 
 def from_file(path: str, content: bytes) -> Values:
     try:
-        text = _decoded(content)
+        text = decoded(content)
         is_json = path.endswith(".json")
         document = json.loads(text if text.strip() else "{}") if is_json else _from_toml(text)
     except (ValueError, RecursionError) as error:
@@ -79,7 +79,7 @@ def _from_toml(text: str) -> Values:
     return tomllib.loads(text)
 
 
-def _decoded(content: bytes) -> str:
+def decoded(content: bytes) -> str:
     if content.isascii() and b"\0" not in content:
         text = content.decode()
     else:

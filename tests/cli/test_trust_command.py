@@ -60,3 +60,12 @@ def test_a_servers_secrets_are_masked_and_the_rest_is_shown(root, during_a_comma
     assert "hidden" not in shown
     assert all(text in shown for text in ("a.txt", "3000", "--require x.js", "${GH_TOKEN}", "team=shop"))
     assert loading.load(str(root), {}).settings.mcpServers["local"].env["API_KEY"] == "hiddenfour"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_waiting_change_is_shown_in_any_encoding_that_settings_are_read_in(root, encoding):
+    with Guard(str(root)) as guard:
+        guard.before_command()
+        (root / "cortex.toml").write_bytes('# a comment\nappetite = "bold"\n'.encode(encoding))
+        guard.refresh()
+    assert '| +appetite = "bold"' in cortex(root, "trust", "--yes").stdout
