@@ -123,7 +123,8 @@ def _turn_on(editor: Editor, root: str, name: str) -> int:
     for rule in catalogue.rules():
         if name in (rule.reflex, rule.id):
             click.echo(f"  {rule.id} ({rule.action}): {rule.reason}")
-    has_changed = editor.switch(name, enabled=listing.is_opt_in(name), disabled=False)
+    needs_enabling = listing.needs_enabling(name, loading.load(root, os.environ).settings)
+    has_changed = editor.switch(name, enabled=needs_enabling, disabled=False)
     if name in loading.load(root, os.environ).settings.reflexes.disable:
         click.echo(f"{name} is still off: your own settings or a variable disable it.")
         return 1

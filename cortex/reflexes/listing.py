@@ -7,6 +7,7 @@ from cortex.config.ledger import Ledger
 from cortex.config.policy_files import CONFIG
 from cortex.config.settings import Settings
 from cortex.reflexes import abide, catalogue
+from cortex.reflexes.policy import is_left_out
 from cortex.reflexes.project import standing
 from cortex.reflexes.project.discovery import Found
 
@@ -17,6 +18,13 @@ def _owner(name: str) -> str:
 
 def is_opt_in(name: str) -> bool:
     return _owner(name) in catalogue.OPT_IN
+
+
+def needs_enabling(name: str, settings: Settings) -> bool:
+    """Whether a reflex or a rule is off unless `reflexes.enable` names it."""
+    disabled = set(settings.reflexes.disable) - {name}
+    named = (rule for rule in catalogue.rules() if rule.id == name)
+    return is_opt_in(name) or any(is_left_out(rule, disabled, settings.appetite) for rule in named)
 
 
 def is_on(name: str, settings: Settings, root: str) -> bool:

@@ -1,7 +1,7 @@
 """The verdict on an operation: gather what the rules find, drop what is switched off, and let the strictest decide."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +20,18 @@ _DROPPED = {"cautious": (), "balanced": ("fussy",), "bold": ("fussy", "minor")}
 _LONGEST_MATCH = 300
 
 
+def is_left_out(rule: Rule, disabled: Container[str], appetite: str) -> bool:
+    """Whether its reflex or the appetite turns a rule off. Enabling the rule by its own name overrides both."""
+    return rule.reflex in disabled or rule.weight in _DROPPED[appetite]
+
+
 class Policy:
     """Safe to share between threads. The mode is the gate's business, and is not looked at here."""
 
     def __init__(self, zones: Zones, settings: Settings, policy_root: str = "") -> None:
         """`policy_root` holds the accepted copy of the policy files, where that is not the workspace itself."""
         self._settings = settings.reflexes
-        self._dropped = _DROPPED[settings.appetite]
+        self._appetite = settings.appetite
         self._enabled = frozenset(settings.reflexes.enable)
         self._disabled = frozenset(settings.reflexes.disable)
         self._paths = PathJudge(zones, settings.reflexes.scope)
@@ -85,7 +90,7 @@ class Policy:
             return False
         if rule.id in self._enabled:
             return True
-        if rule.reflex in self._disabled or rule.weight in self._dropped:
+        if is_left_out(rule, self._disabled, self._appetite):
             return False
         # Listing a scope is opting in.
         return rule.reflex not in catalogue.OPT_IN or rule.reflex in self._enabled or rule.reflex == "scope-check"

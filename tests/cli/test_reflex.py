@@ -174,3 +174,13 @@ def test_any_spelling_of_the_settings_can_be_edited(text):
     edited, wanted = switches.with_list(text, "enable", ["b"]), tomllib.loads(text)
     wanted.setdefault("reflexes", {})["enable"] = ["b"]
     assert tomllib.loads(edited) == wanted and ("# note" in edited) == ("# note" in text)
+
+
+@pytest.mark.parametrize("settings", ['appetite = "bold"', 'reflexes.disable = ["keep-work"]'])
+def test_adding_a_rule_turns_it_on_whatever_had_it_off(root, settings):
+    make_files(root, {"cortex.toml": settings})
+    cortex(root, "trust", "--yes")
+    assert cortex(root, "check", "git reset --hard").returncode == 0
+    assert "now on" in cortex(root, "reflex", "add", "reset-hard").stdout
+    assert "on already" in cortex(root, "reflex", "add", "reset-hard").stdout
+    assert cortex(root, "check", "git reset --hard").returncode == 1
