@@ -34,11 +34,10 @@ class Agreement(msgspec.Struct, frozen=True):
 
     def findings(self, op: Operation, commands: list[str], outside: list[str]) -> Iterator[Finding]:
         """`commands` are the simple commands in the operation; `outside` are its paths outside the project."""
-        for number, clause in enumerate(self.clauses, 1):
+        for clause in self.clauses:
             if (matched := _matched(clause, op, commands, outside)) is not None and clause.action in ("deny", "ask"):
                 action: Literal["deny", "ask"] = "deny" if clause.action == "deny" else "ask"
-                name = clause.id or clause.name or f"abide-{number}"
-                yield Finding(Rule("abide", name, action, clause.description, f"Keep to {FILE}."), matched)
+                yield Finding(Rule("abide", clause.id, action, clause.description, f"Keep to {FILE}."), matched)
 
 
 NONE = Agreement()
@@ -87,6 +86,7 @@ def _parse(content: bytes, stamp: tuple[int, ...]) -> Agreement:
             clause = msgspec.convert(given, Clause)
             if clause.command is None and clause.tool is None and clause.path_outside_project is None:
                 raise msgspec.ValidationError("it needs `command`, `tool` or `pathOutsideProject`")
+            clause.id = clause.id or clause.name or f"abide-{number}"
             clauses.append(clause)
         except msgspec.ValidationError as error:
             problems.append(f"{FILE}: rule {number} is skipped: {error}")

@@ -77,3 +77,8 @@ def test_it_can_be_disabled(agree, check, policy_with):
 def test_a_typo_gets_the_nearest_name(agree, policy, text, hint):
     agree(text)
     assert hint in policy.notices()[0]
+
+
+def test_a_rule_keeps_its_number_when_an_earlier_one_is_skipped(agree, check):
+    agree("rules:\n  - action: deny\n  - action: deny\n    command: make")
+    assert check("make").rules == ("abide", "abide-2")
