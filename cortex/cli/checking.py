@@ -80,7 +80,8 @@ def _operation(guard: "Guard", kind: Kind, command: str | None, paths: Sequence[
         return Operation("shell", command=command, cwd=start_folder())
     if not paths or not all(paths):
         raise CortexError("give the files, as in: cortex check --tool Read --paths .env")
-    return guard.on_files(kind, *(os.path.join(start_folder(), os.path.expanduser(path)) for path in paths))
+    located = [os.path.join(start_folder(), os.path.expanduser(path)) for path in paths]
+    return guard.on_files(kind, *located, recursive=kind == "delete" and any(map(os.path.isdir, located)))
 
 
 def _input_lines() -> Iterator[str]:

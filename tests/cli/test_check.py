@@ -113,3 +113,8 @@ def test_a_batch_saved_on_windows(root, encoding):
     lines = '{"command": "ls café"}\r\n{"command": "git push -f"}\r\n'.encode(encoding)
     done = subprocess.run([*CORTEX, "check", "--batch"], cwd=root, input=lines, capture_output=True)
     assert [json.loads(line)["action"] for line in done.stdout.splitlines()] == ["pass", "deny"]
+
+
+def test_deleting_a_folder_is_judged_with_all_that_it_holds(root):
+    assert "no-rm-rf" not in verdict(root, "--tool", "Delete", "--paths", "/etc/hosts")["rules"]
+    assert "no-rm-rf" in verdict(root, "--tool", "Delete", "--paths", "/usr/share")["rules"]
