@@ -96,7 +96,7 @@ def _state(given: str) -> Any:
         data = (
             sys.stdin.buffer.read()
             if given in ("-", "@-")
-            else Path(start_folder(), given[1:]).expanduser().read_bytes()
+            else Path(start_folder(), os.path.expanduser(given[1:])).read_bytes()
         )
         given = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     with contextlib.suppress(ValueError, RecursionError):

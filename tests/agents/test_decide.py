@@ -75,3 +75,10 @@ def test_cortex_decide(root, monkeypatch):
         {"a": None, "b": None},
         ["x: 1", "y", "z"],
     ]
+
+
+def test_a_state_may_lie_in_the_home_folder(root, home, monkeypatch):
+    (home / "state.json").write_text('{"a": 1}')
+    with typesafe(monkeypatch, {"noul": noul(0.9)}) as requests:
+        assert cortex(root, "decide", "--state", "@~/state.json", "--noul", "Bad?").returncode == 0
+    assert requests[0]["state"] == {"a": 1}
