@@ -24,15 +24,29 @@ Denied.__module__ = "builtins"  # where programs find it, and so that a tracebac
 
 
 def flatten(error: Exception) -> tuple[Any, ...]:
+    try:
+        return _parts(error)
+    except Exception:  # its `__str__` failed, and the program still waits for an answer
+        return "RuntimeError", type(error).__name__
+
+
+def _parts(error: Exception) -> tuple[Any, ...]:
     if isinstance(error, Denied):
         return "Denied", error.strerror, error.rule, error.reason
     if isinstance(error, OSError) and error.errno:
-        return "OSError", error.errno, error.strerror, error.filename
+        return "OSError", *map(_plain, (error.errno, error.strerror, error.filename))
     plain = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins" and "Unicode" not in kind.__name__)
     name = next(plain).__name__
     if name in ("Exception", "BaseException", "ExceptionGroup"):
         return "RuntimeError", f"{type(error).__name__}: {error}"
-    return name, str(error.args[0] if name == "KeyError" else error)
+    return name, str(error.args[0] if name == "KeyError" and error.args else error)
+
+
+def _plain(part: object) -> object:
+    """An application's own exception may hold any object, and only plain values can be sent."""
+    if isinstance(part, int):
+        return int(part)
+    return part if part is None or type(part) is bytes else str(part)
 
 
 def rebuild(name: str, *arguments: Any) -> Exception:

@@ -1,5 +1,6 @@
 import dataclasses
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -76,3 +77,21 @@ def test_calls_overlap_and_one_that_hangs_does_not_hold_the_turn(root):
 def test_bad_tools_are_refused_at_once(root, tools):
     with pytest.raises(CortexError, match="tools"):
         Session(root, tools=tools)
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        (KeyError(), "KeyError"),
+        (FileNotFoundError(2, "No such file", Path("a.txt")), "No such file: 'a.txt'"),
+        (OSError(5, ValueError("bad block"), range(3)), "bad block: 'range(0, 3)'"),
+        (OSError(Path("a.txt"), "is odd"), "is odd"),
+        (type("Mute", (Exception,), {"__str__": lambda _: 1 / 0})(), "RuntimeError: Mute"),
+    ],
+)
+def test_an_exception_reaches_the_program_whatever_it_holds(root, error, shown):
+    def fail():
+        raise error
+
+    with Session(root, tools={"fail": fail}) as session:
+        assert shown in session.run("tools.fail()", timeout=10).error
