@@ -64,7 +64,7 @@ def transaction() -> Transaction:
 
 
 def _ends_well(error: BaseException) -> bool:
-    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (0, None))
 
 
 def _flush() -> None:

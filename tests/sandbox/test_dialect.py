@@ -113,3 +113,13 @@ def test_inputs_and_help(session):
     assert "read_many(" in session.run("help(fs)").text
     assert value(session, "dir(fabric)") == ["lookup", "observe"]
     assert "needs no import" in session.run("import fs").text
+
+
+def test_a_programs_own_gather_gets_plain_values(session):
+    code = "def gather(*texts):\n    return ''.join(texts)\nawait write('a', 'xy')\ngather(read('a'), read('a'))"
+    assert value(session, code) == "xyxy"
+
+
+def test_an_exit_that_fails_the_turn_rolls_a_transaction_back(session, root):
+    assert not session.run("with transaction():\n    write('a', '')\n    sys.exit('')").ok
+    assert not (root / "a").exists()
