@@ -156,7 +156,9 @@ def _notes(shop: Workshop, turn: Turn, ending: Ending, error: str, rolls_back: b
             notes.append(say("effects.left_running"))
     if turn.state_sizes is not None and (rolls_back or not ending.finish):
         notes.append(say("report.state_kept"))
-    return [*dict.fromkeys(notes), *shop.jobs.notes(), *shop.news()]
+    # These are given only once, and nobody reads the result of a cancelled turn.
+    once = [] if ending.status == "cancelled" else [*shop.jobs.notes(), *shop.news()]
+    return [*dict.fromkeys(notes), *once]
 
 
 def _value(ending: Ending, text: str) -> Any:

@@ -79,3 +79,17 @@ def test_a_newer_or_damaged_store_is_named_and_left_alone(root, home):
 def test_nothing_of_cortex_lands_in_the_workspace(session, root):
     value(session, "state.a = 1; print('x' * 10**6); sh('true'); glob('*')")
     assert list(root.iterdir()) == []
+
+
+def test_a_notice_outlasts_a_cancelled_turn(root):
+    (root / "cortex.toml").write_text('mode = "off"')
+
+    async def main(session):
+        turn = asyncio.create_task(session.arun("write('started', '')\nwhile True: pass"))
+        while not (root / "started").exists():
+            await asyncio.sleep(0.01)
+        turn.cancel()
+        return await session.arun("1")
+
+    with Session(root) as session:
+        assert "cortex trust" in asyncio.run(main(session)).text
