@@ -143,7 +143,7 @@ class Conductor:
         ending = Conductor(call.ticket, self._post, seconds).conduct()
         run, ok = ending.run, ending.run.status == "succeeded"
         error = "" if ok else f"{run.agent_id}: {run.error}"
-        value = {"status": run.status, "ok": ok, "output": ending.output, "runId": run.id}
+        value = {"status": run.status, "ok": ok, "output": ending.output, "error": run.error, "runId": run.id}
         result = StepResult(value, ok, error, ending.output, run.tool_calls)
         return self._once("return", _Done, self._conclude, step, result, ending.seconds)
 
@@ -153,7 +153,7 @@ class Conductor:
         try:
             ticket = tickets.issue(
                 step.agent_id,
-                render(step.input, self._variables),
+                self._handed_on(step.input, self._variables),
                 "call",
                 key=f"call {self._id} {calls}",
                 parent=self._ticket.run,
@@ -177,7 +177,7 @@ class Conductor:
             seconds=round(seconds, 3),
         )
         is_late = self._spent + seconds >= self._allowed
-        timed_out = _Done(result, seconds, None, "timeout", f"{step.id}: timed out after {self._allowed:.4g} s")
+        timed_out = _Done(result, seconds, None, "timeout", f"{step.id}: timed out after {self._allowed:.6g} s")
         if is_late and not result.ok:
             return timed_out
         if flow.fails_run(step, result.ok):
@@ -205,7 +205,7 @@ class Conductor:
             try:
                 ticket = tickets.issue(
                     link.agent_id,
-                    render(link.input, {**self._variables, "output": output}),
+                    self._handed_on(link.input, {**self._variables, "output": output}),
                     "chain",
                     key=f"chain {self._id} {index}",  # a replay finds the run that it had queued
                     parent=self._ticket.run,
@@ -218,9 +218,14 @@ class Conductor:
                 self._emit(type="run_linked", run=ticket.run.id, agent=link.agent_id, trigger="chain")
         return tuple(links)
 
+    def _handed_on(self, template: str, variables: Variables) -> str:
+        """Another agent does not know this one's secrets, and would record them."""
+        return steps.terms_of(self._agent).hide(render(template, variables))
+
     def _emit(self, **event: Any) -> None:
         events.append(self._id, event)
 
 
 def _failure(error: str) -> StepResult:
-    return StepResult({"status": "failed", "ok": False, "output": "", "runId": ""}, ok=False, error=error)
+    value = {"status": "failed", "ok": False, "output": "", "error": error, "runId": ""}
+    return StepResult(value, ok=False, error=error)

@@ -2,6 +2,6 @@
 
 from cortex.agents.steps.context import Context, StepResult
 from cortex.agents.steps.face import perform
-from cortex.agents.steps.sessions import close, mask_for, masked, workspace
+from cortex.agents.steps.sessions import close, mask_for, masked, terms_of, workspace
 
-__all__ = ["Context", "StepResult", "close", "mask_for", "masked", "perform", "workspace"]
+__all__ = ["Context", "StepResult", "close", "mask_for", "masked", "perform", "terms_of", "workspace"]

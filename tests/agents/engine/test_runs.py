@@ -8,6 +8,7 @@ from cortex.agents import shelf
 from cortex.agents.engine import face, records, tickets
 from cortex.agents.engine.face import Disabled
 from cortex.model import CortexError
+from cortex.reflexes.masking import MASK
 from saved_agents import HOLD, ended, held, is_gone, save, shell, started_steps, trail
 from support import eventually
 
@@ -206,3 +207,18 @@ def test_old_runs_are_forgotten(client, root, monkeypatch):
     assert [run.id for run in client.runs("job")] == [ids[3], ids[2]]
     assert len(list((shelf.folder("job") / "runs").iterdir())) == 4
     assert {one.workflow_id for one in client._client.list_workflows()} == set(ids[2:])
+
+
+def test_a_caller_can_read_why_a_call_failed(engine, root):
+    save(root, "red", end("it is red", status="failed"))
+    save(root, "job", call("red", allowFailure=True), end("{{other.error}}"))
+    assert "it is red" in ended(engine.start("job")).output
+
+
+def test_a_secret_is_not_handed_to_another_agent(engine, root, monkeypatch):
+    monkeypatch.setenv("HOOK", named := "plain-looking-words")
+    save(root, "echo", end("got {{input}}"))
+    passing = {"agentId": "echo", "input": "{{input}}"}
+    save(root, "job", call("echo", input="{{input}}"), secrets=["HOOK"], chain=[passing])
+    ended(ended(engine.start("job", named)).chain[0].run_id)
+    assert [run.output for run in engine.runs("echo")] == [f"got {MASK}"] * 2
