@@ -10,6 +10,9 @@ turns. A host call is the mean of 900 reads of a small file in one turn, less an
 A host call's time has no one cause: two switches between Python processes, eight system calls to find and open the real
 file, the verdict and the journal's row. The read alone is RestrictedPython's row. `fs.read_many` pays those once for
 thousands of files. A warm turn is mostly the fork, the confinement and the end of a fresh process.
+
+The host call's ratio to pydantic-monty is the least steady figure here: on virtual machines of the same size it lies
+between 0.4 and 1.5, so do not count on its target.
 """
 
 import contextlib
