@@ -120,6 +120,11 @@ def test_a_programs_own_gather_gets_plain_values(session):
     assert value(session, code) == "xyxy"
 
 
+def test_a_programs_own_gather_that_is_awaited_gets_awaitables(session):
+    wrapper = "import asyncio\ndef gather(*calls):\n    return asyncio.gather(*calls)\n"
+    assert value(session, wrapper + "write('a', 'xy')\nawait gather(read('a'), read('a'))") == ["xy", "xy"]
+
+
 def test_an_exit_that_fails_the_turn_rolls_a_transaction_back(session, root):
     assert not session.run("with transaction():\n    write('a', '')\n    sys.exit('')").ok
     assert not (root / "a").exists()

@@ -111,10 +111,12 @@ def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
 
 def _forgive_awaits(tree: ast.Module) -> None:
     """`await sh(x)` becomes `await AWAITED(sh, x)`, and so does a call that is handed to asyncio."""
-    own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in own:
-            continue  # the program's own `gather` is not asyncio's
+    nodes = list(ast.walk(tree))
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    awaited = {node.value for node in nodes if isinstance(node, ast.Await)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in own and node not in awaited:
+            continue  # the program's own `gather` wants values, unless it only wraps asyncio's
         for call in [given for given in _awaited_in(node) if isinstance(given, ast.Call)]:
             root = call.func
             while isinstance(root, (ast.Attribute, ast.Call)):
