@@ -23,6 +23,10 @@ class Denied(PermissionError):
 Denied.__module__ = "builtins"  # where programs find it, and so that a traceback shows the bare name
 
 
+def is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code in (0, None)
+
+
 def flatten(error: Exception) -> tuple[Any, ...]:
     try:
         return _parts(error)

@@ -10,6 +10,7 @@ from typing import Any
 
 from cortex_prompts import say
 from cortex_sdk import channel, wire
+from cortex_sdk.errors import is_clean_exit
 from cortex_sdk.fabric import Record
 from cortex_sdk.worker import dialect, program
 
@@ -68,7 +69,7 @@ def _clean_exit() -> Iterator[None]:
     try:
         yield
     except SystemExit as leaving:
-        if leaving.code not in (0, None):
+        if not is_clean_exit(leaving):
             raise
 
 

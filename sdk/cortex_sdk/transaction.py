@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from cortex_prompts import say
 from cortex_sdk import channel, state, wire
+from cortex_sdk.errors import is_clean_exit
 
 
 class Transaction:
@@ -64,7 +65,7 @@ def transaction() -> Transaction:
 
 
 def _ends_well(error: BaseException) -> bool:
-    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (0, None))
+    return isinstance(error, GeneratorExit) or is_clean_exit(error)
 
 
 def _flush() -> None:

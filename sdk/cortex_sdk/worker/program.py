@@ -16,7 +16,7 @@ from typing import Any
 
 from cortex_prompts import say
 from cortex_sdk import channel, state, wire
-from cortex_sdk.errors import Denied
+from cortex_sdk.errors import Denied, is_clean_exit
 from cortex_sdk.worker import describing, dialect, files
 
 _THREAD_STACK = 8 << 20
@@ -47,7 +47,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         reserve.close()  # first, as it needs no memory
         if isinstance(raised, MemoryError):
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # the watchdog may be about to ask what we are about to say
-        if not (isinstance(raised, SystemExit) and raised.code in (0, None)):
+        if not is_clean_exit(raised):
             status, error = _status(raised), describing.error(raised, names)
     if status == "ok" and threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
