@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real stress lint bench clean
+MICROMAMBA ?= $(or $(shell command -v micromamba),build/micromamba/bin/micromamba)
+CONDA_PYTHONS := $(foreach version,3.11 3.12 3.13 3.14,build/python-$(version)/bin/python)
+CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history harnesses formats server/test_tool.py cli/test_run.py)
+
+.PHONY: demo test test-pythons test-real stress lint bench clean
 
 demo: .venv/core
 	@$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest -q -n auto $(PYTEST_FLAGS)
+
+# conda-forge's builds lack functions that others have. The newest runs the core tests, and each runs a built wheel.
+test-pythons: $(CONDA_PYTHONS) build/venv-3.14/ready
+	TEST_PYTHONS="$(abspath $(CONDA_PYTHONS))" \
+		build/venv-3.14/bin/pytest -q -n auto $(PYTEST_FLAGS) $(CORE_TESTS) tests/test_install.py
 
 # The clients see only loopback, and whatever they leave running ends with the namespace.
 test-real: .venv/ready build/clients/ready
@@ -38,6 +47,18 @@ clean:
 .venv/ready: .venv/core
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	touch $@
+
+build/python-%/bin/python: | $(MICROMAMBA)
+	$(MICROMAMBA) create --yes --quiet --prefix $(abspath build/python-$*) --override-channels -c conda-forge python=$*
+
+build/venv-3.14/ready: build/python-3.14/bin/python pyproject.toml
+	$< -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+build/micromamba/bin/micromamba: | .venv/core
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target build/rattler "py-rattler>=0.30,<1"
+	PYTHONPATH=build/rattler $(BIN)/python .ci/install_micromamba.py build/micromamba
 
 build/clients/ready: tests/real/package.json
 	mkdir -p $(@D)

@@ -1,7 +1,10 @@
 """Cortex as a user gets it: a wheel in an environment of its own, away from the checkout."""
 
+import functools
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -10,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CHECKOUT, make_files
+from support import CHECKOUT, make_files, tree_of
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -54,12 +57,27 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory, wheel):
-    """The core alone, without the extra."""
-    folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    pip("--python", folder / "bin" / "python", "install", "--no-compile", wheel)
-    return folder
+def install(tmp_path_factory, wheel):
+    """Makes an environment of a Python that holds the core alone, without the extra."""
+
+    @functools.cache
+    def made(python):
+        folder = tmp_path_factory.mktemp("environment")
+        subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+        pip("--python", folder / "bin" / "python", "install", "--no-compile", wheel)
+        return folder
+
+    return lambda python: made(os.path.realpath(python))
+
+
+@pytest.fixture
+def python():
+    return sys.executable
+
+
+@pytest.fixture
+def environment(install, python):
+    return install(python)
 
 
 @pytest.fixture
@@ -74,6 +92,32 @@ def installed(environment, repo):
         return done.stderr if code else done.stdout
 
     return run
+
+
+MAIN_JOB = """
+command = [sys.executable, "-B", "-m", "unittest"]
+before = sh(command).tests
+(match,) = grep("41", glob="shop/*.py")
+edit(match.file, "41", "42")
+after = sh(command).tests
+before.failed, after.ok, after.passed > 1, glob("shop/a*.py"), git.status().modified, sh("exit 3").exit_code
+"""
+
+
+@pytest.mark.parametrize("python", os.environ.get("TEST_PYTHONS", sys.executable).split())
+def test_the_main_job_runs_on_each_python(installed, repo):
+    shutil.copytree(CHECKOUT / "examples/shop", repo, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    test = "import unittest, shop.answer\nclass T(unittest.TestCase):\n    def test(s): assert shop.answer.X == 42\n"
+    make_files(repo, {"shop/answer.py": "X = 41\n", "tests/test_answer.py": test})
+    subprocess.run("git add -A && git commit -qm start", shell=True, cwd=repo, check=True)
+    before = tree_of(repo)
+
+    result = json.loads(installed("cortex", "run", "--json", "-c", MAIN_JOB))
+    assert result["value"] == [1, True, True, ["shop/answer.py"], ["shop/answer.py"], 3]
+    assert result["changed"] == ["shop/answer.py"]
+    installed("cortex", "undo")
+    assert tree_of(repo) == before
+    assert json.loads(installed("cortex", "doctor", "--json"))["ok"]
 
 
 def test_a_wheel_runs_programs_even_beside_a_folder_named_cortex(installed, repo):

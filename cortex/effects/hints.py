@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from cortex.config.settings import Settings
 from cortex_prompts import say
+from cortex_sdk.kernel import landlock_version
 
 _REFUSED_WRITE = re.compile(
     r"Permission denied(?! \(publickey)|Read-only file system|EACCES|EROFS|Operation not permitted|not writ[ae]", re.I
 )
+_CROSS_DEVICE = re.compile(r"cross-device|EXDEV", re.I)
 _NETWORK = re.compile(
     r"network|connect|resol[vu]|unreachable|socket|getaddrinfo|ENETUNREACH|EAI_AGAIN|ENOTFOUND|https?://|/dev/(tcp|udp)"
     r"|\b(curl|wget|ssh|nc|ping|fetch|pull|push|clone|install)\b",
@@ -19,6 +21,8 @@ _NETWORK = re.compile(
 def for_command(command: str, output: str, failed: bool, settings: Settings, confined: bool) -> Iterator[str]:
     if confined and _REFUSED_WRITE.search(output) and failed:
         yield say("effects.hint_writable")
+    if confined and failed and _CROSS_DEVICE.search(output) and landlock_version() == 1:
+        yield say("effects.hint_rename")
     if confined and not settings.shell.network and _NETWORK.search(output + command if failed else ""):
         yield say("effects.hint_network")
 

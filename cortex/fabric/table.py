@@ -33,12 +33,14 @@ class Table:
         key, now = keys.key_of(trigger, response), self.clock()
 
         def work(connection: sqlite3.Connection) -> int:
-            found = self.rows("SELECT id FROM reflexes WHERE key_hash = ?", (key,)) or self.rows(
+            if found := self.rows("SELECT id FROM reflexes WHERE key_hash = ?", (key,)):
+                return int(found[0][0])
+            cursor = connection.execute(
                 "INSERT INTO reflexes (type, key_hash, trigger_hash, features, response, imported, created_at, "
-                "last_used) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                "last_used) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (kind, key, trigger, spelled, keys.dump(response), imported, now, now),
             )
-            return int(found[0][0])
+            return cursor.lastrowid or 0
 
         return self.database.run(work, write=True)
 
@@ -72,7 +74,8 @@ class Table:
 
     def is_uncounted(self, mark: bytes) -> bool:
         """True once for each mark. Ask in the write that does the counting."""
-        return bool(self.rows("INSERT OR IGNORE INTO counted VALUES (?) RETURNING 1", (mark,)))
+        statement = "INSERT OR IGNORE INTO counted VALUES (?)"
+        return self.database.run(lambda connection: connection.execute(statement, (mark,)).rowcount > 0, write=True)
 
     def _reflex(self, now: float, number: int, kind: str, features: str, response: str, *record: Any) -> Reflex:
         hits, misses, in_a_row, hardened, created_at, last_used = record

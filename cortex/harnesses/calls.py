@@ -106,7 +106,7 @@ class Calls:
         texts = (storable(call.id), call.digest, call.final_digest, call.stage, storable(call.note))
         self._database.execute(
             f"INSERT INTO calls ({_COLUMNS}, session) VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT DO UPDATE SET stage = excluded.stage, deliveries = excluded.deliveries",
+            "ON CONFLICT (turn) DO UPDATE SET stage = excluded.stage, deliveries = excluded.deliveries",
             (call.turn, *texts, msgspec.json.encode(call.deliveries).decode(), self._session),
         )
 

@@ -19,25 +19,34 @@ _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev, noexec: a remount must repeat them
 def confine(profile: Profile) -> list[str]:
     """Returns the protected folders that stay writable, because this system offers no private mounts."""
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
+    from landlockpy.flags import fs_for_abi, scope_for_abi
 
+    abi = kernel.landlock_version()
     exposed = _mount_read_only([folder for folder in profile.protected if _below_any(folder, profile.writable)])
     if not profile.writable:  # Landlock does not see a change of a file's mode, owner or times
         _mount_read_only(list(filter(os.path.isdir, profile.protected)))
     reading = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX
-    writing = AccessFS(sum(right for right in AccessFS if not right & reading))
+    writing = AccessFS(sum(right for right in fs_for_abi(abi) if not right & reading))
     if not profile.writable:  # Landlock would walk up each opened file's path for it, which slows a search by a tenth
         writing &= ~AccessFS.TRUNCATE
     on_files = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
-    with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope) as ruleset:
+    with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope & scope_for_abi(abi)) as ruleset:
         for path in (*profile.writable, *_DEVICES):
             is_folder = os.path.isdir(path) and path not in _DEVICES
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 ruleset.allow_path(
                     path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_folder else on_files
                 )
-        ruleset.restrict()
-    kernel.keep_capabilities(_CAPABILITIES)
+        kernel.keep_capabilities(_CAPABILITIES)
+        if profile.writable and not ruleset.handled_fs & AccessFS.REFER:
+            from cortex.process.rename_broker import RenameBroker
+
+            broker = RenameBroker(profile)
+            ruleset.restrict()
+            broker.take_over()
+        else:
+            ruleset.restrict()
     if not profile.writable:
         seccomp.install(seccomp.truncation_filter())
     if not profile.network:

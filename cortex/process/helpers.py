@@ -5,6 +5,11 @@ import socket
 import subprocess
 import sys
 
+from cortex_sdk.kernel import ABI_LIMIT
+
+# Python reads the time zone as it starts, and not every build has `time.tzset` to read it again.
+_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", ABI_LIMIT)
+
 
 def start_helper(
     module: str, channel: socket.socket, *, stdin: int, stderr: int | None = None
@@ -17,7 +22,7 @@ def start_helper(
         stderr=stderr,
         pass_fds=[channel.fileno()],
         cwd="/",
-        env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+        env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
         start_new_session=True,
     )
 

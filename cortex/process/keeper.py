@@ -47,8 +47,10 @@ def keep(argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], streams: list[i
 def _spawn(argv: list[bytes], env: dict[bytes, bytes], streams: list[int]) -> int:
     os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # the search uses our own PATH
     actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
-    # A session of its own has no terminal, so nothing can prompt for a password.
-    return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_RESET_SIGNALS)
+    # A new session has no terminal, so nothing can prompt for a password. The keeper makes it, since not every
+    # build of Python has `posix_spawn(setsid=True)`.
+    os.setsid()
+    return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_RESET_SIGNALS)
 
 
 def _reap(pid: int, line: socket.socket) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import BinaryIO, NamedTuple
@@ -13,6 +12,7 @@ from cortex.process import link
 from cortex.process.child import Child
 from cortex.process.helpers import start_helper
 from cortex.process.link import Profile
+from cortex_sdk import kernel
 
 Text = str | bytes
 
@@ -192,8 +192,8 @@ class Bounded:
 
 
 def _scratch() -> BinaryIO:
-    if sys.platform == "linux":
-        return open(os.memfd_create("cortex"), "w+b")
+    if (descriptor := kernel.memory_file(b"cortex")) >= 0:
+        return open(descriptor, "w+b")
     import tempfile
 
     return tempfile.TemporaryFile()

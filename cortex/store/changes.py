@@ -51,7 +51,7 @@ class ChangeLog:
             now = time.time()
             connection.executemany(
                 "INSERT INTO changes (turn, path, at, old_mode, old_content) VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET at = excluded.at",
+                "ON CONFLICT (turn, path) DO UPDATE SET at = excluded.at",
                 [(turn, os.fsencode(path), now, *old) for path, old in olds.items()],
             )
 

@@ -12,6 +12,7 @@ from cortex.store.database import Database, StoreError
 DIGEST_SIZE = 20
 _LARGEST_ROW = 1 << 20
 _BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 999  # the most parameters that a statement may have before SQLite 3.32
 _PLAIN, _ZLIB, _OWN_FILE = range(3)
 
 
@@ -28,7 +29,7 @@ class Contents:
         digest = hashlib.sha256(data).digest()[:DIGEST_SIZE]
         self._pending[digest] = data
         self._pending_size += len(data) + 1000
-        if self._pending_size > _BATCH_BYTES:
+        if self._pending_size > _BATCH_BYTES or len(self._pending) >= _BATCH_ROWS:
             self.flush()
         return digest
 

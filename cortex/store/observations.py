@@ -44,7 +44,7 @@ class Observations:
             statement = "INSERT INTO observations (session, turn, at, data) VALUES (?, ?, ?, ?)"
             connection.executemany(statement, [(name, turn, now, data) for data in records])
             connection.execute(
-                "INSERT INTO monitors VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET at = ?2, memory = ?3",
+                "INSERT INTO monitors VALUES (?1, ?2, ?3) ON CONFLICT (session) DO UPDATE SET at = ?2, memory = ?3",
                 (name, now, memory),
             )
 

@@ -6,12 +6,16 @@ import struct
 import sys
 from functools import cache
 
+from cortex_sdk.kernel.syscalls import NUMBERS
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 SET_PDEATHSIG, SET_DUMPABLE, SET_NAME, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 4, 15, 36, 38
 _OPENAT2, _CURRENT_FOLDER, _HOW_SIZE = map(ctypes.c_long, (437, -100, 24))
 _RESTRICT_SELF = ctypes.c_long(446)
-_NO_SYMLINKS = 4
+_NO_MAGIC_LINKS, _NO_SYMLINKS = 2, 4
+_CLOSE_ON_EXEC = 1
+ABI_LIMIT = "CORTEX_LANDLOCK_ABI"  # a variable that makes Cortex act as on an older kernel, for tests
 
 
 def checked(result: int) -> int:
@@ -44,15 +48,41 @@ def keep_capabilities(numbers: tuple[int, ...]) -> None:
 
 def open_without_links(path: str, flags: int) -> int:
     """In one call, and with no race. Negative if that fails, or on a system without `openat2`."""
-    if not landlock_version():
+    if not _kernel_abi():
         return -1
     how = struct.pack("QQQ", flags, 0, _NO_SYMLINKS)
     return int(libc.syscall(_OPENAT2, _CURRENT_FOLDER, os.fsencode(path), how, _HOW_SIZE))
 
 
-@cache
+def open_directory(base: int, path: bytes) -> int:
+    """A handle on a directory. Links in /proc are refused, since they depend on who follows them."""
+    how = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_MAGIC_LINKS)
+    return checked(libc.syscall(_OPENAT2, ctypes.c_long(base), path, how, _HOW_SIZE))
+
+
+def rename(source_directory: int, source: bytes, target_directory: int, target: bytes, flags: int) -> None:
+    checked(libc.syscall(NUMBERS["renameat2"], source_directory, source, target_directory, target, flags))
+
+
+def memory_file(name: bytes) -> int:
+    """A file that lives only in memory, or -1. Pythons that were built against an old libc lack `os.memfd_create`."""
+    return int(libc.syscall(NUMBERS["memfd_create"], name, _CLOSE_ON_EXEC)) if _is_known_system() else -1
+
+
 def landlock_version() -> int:
     """0 where this system cannot confine: no Landlock, or a processor for which there is no seccomp filter."""
-    if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64") or sys.maxsize < 1 << 32:
+    limit = os.environ.get(ABI_LIMIT, "")
+    return min(_kernel_abi(), int(limit)) if limit.isdecimal() and int(limit) else _kernel_abi()
+
+
+@cache
+def _kernel_abi() -> int:
+    if not _is_known_system():
         return 0
     return max(0, int(libc.syscall(ctypes.c_long(444), None, ctypes.c_long(0), ctypes.c_long(1))))
+
+
+@cache
+def _is_known_system() -> bool:
+    """Whether `syscalls.py` has this system's numbers."""
+    return sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64") and sys.maxsize > 1 << 32

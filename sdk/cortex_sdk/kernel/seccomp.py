@@ -10,16 +10,16 @@ import os
 import struct
 
 from cortex_sdk.kernel import checked, libc
-from cortex_sdk.kernel.syscalls import HARMLESS, NAMED
+from cortex_sdk.kernel.syscalls import HARMLESS, IS_ARM, NUMBERS
 
-_COLUMN, _ARCHITECTURE = (1, 0xC00000B7) if os.uname().machine == "aarch64" else (0, 0xC000003E)
-_NUMBERS = {name: numbers[_COLUMN] for name, numbers in (HARMLESS | NAMED).items()}
+_ARCHITECTURE = 0xC00000B7 if IS_ARM else 0xC000003E
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _AF_UNIX, _SOCK_STREAM, _CLONE_THREAD, _X32_CALLS = 1, 1, 0x10000, 0x40000000
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+_CLONE_FILE = 0x40049409  # FICLONE, which `Path.copy` tries first, and does without only after certain errors
 _SIGNALLING_FCNTLS = (8, 15, 1024)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE
 _OWN_PID = 0x7A7A7A7A  # stands in until a worker knows its own
 
@@ -60,7 +60,7 @@ def _search(spans: list[tuple[int, Code]]) -> Code:
 
 
 def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
-    by_number = {number: code for name, code in answers.items() if (number := _NUMBERS[name]) is not None}
+    by_number = {number: code for name, code in answers.items() if (number := NUMBERS[name]) is not None}
     spans: list[tuple[int, Code]] = []
     for number in range(max(by_number) + 2):
         code = by_number.get(number, [otherwise])
@@ -70,6 +70,7 @@ def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
 
 
 def worker_filter() -> bytes:
+    no_cloning = [_step(_IF_EQUAL, _CLONE_FILE, no=1), _fail(errno.EOPNOTSUPP)]
     only_itself = [_argument(0), *_among((_OWN_PID,), _ALLOW, _REFUSE)]
     return _assemble(
         {
@@ -77,7 +78,7 @@ def worker_filter() -> bytes:
             "open": [_argument(1), *_any_bit(_WRITING, _fail(errno.EACCES), _ALLOW)],
             "openat": [_argument(2), *_any_bit(_WRITING, _fail(errno.EACCES), _ALLOW)],
             "fcntl": [_argument(1), *_among(_SIGNALLING_FCNTLS, _REFUSE, _ALLOW)],
-            "ioctl": [_argument(1), *_among(_HARMLESS_IOCTLS, _ALLOW, _fail(errno.ENOTTY))],
+            "ioctl": [_argument(1), *no_cloning, *_among(_HARMLESS_IOCTLS, _ALLOW, _fail(errno.ENOTTY))],
             "clone": [_argument(0), *_any_bit(_CLONE_THREAD, _ALLOW, _REFUSE)],
             "clone3": [_fail(errno.ENOSYS)],  # its flags are out of a filter's sight; libc falls back to clone
             "kill": only_itself,
@@ -118,14 +119,24 @@ def truncation_filter() -> bytes:
     )
 
 
+def rename_filter() -> bytes:
+    """Hands each rename and hard link to the filter's listener. Unlike the other filters, it refuses nothing."""
+    numbers = tuple(filter(None, (NUMBERS[name] for name in ("rename", "renameat", "renameat2", "link", "linkat"))))
+    native_only = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), _ALLOW, _step(_LOAD, 0)]
+    return b"".join([*native_only, *_among(numbers, _step(_RETURN, 0x7FC00000), _ALLOW)])
+
+
+def name_of(number: int) -> str:
+    return next(name for name, known in NUMBERS.items() if known == number)
+
+
 class _Program(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
 
 
-def install(code: bytes) -> None:
-    """Filter this process and its children for good. It must have no_new_privs set."""
+def install(code: bytes, *, listen: bool = False) -> int:
+    """Filter this thread and its children for good. It must have no_new_privs set. Returns the listener, if any."""
     code = code.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
-    set_filter, keep_speculation = 1, 4  # older kernels otherwise slow all computation down
-    checked(
-        libc.syscall(_NUMBERS["seccomp"], set_filter, keep_speculation, ctypes.byref(_Program(len(code) // 8, code)))
-    )
+    set_filter, keep_speculation, new_listener = 1, 4, 8  # without the second, older kernels slow all computation down
+    flags = keep_speculation | (new_listener if listen else 0)
+    return checked(libc.syscall(NUMBERS["seccomp"], set_filter, flags, ctypes.byref(_Program(len(code) // 8, code))))

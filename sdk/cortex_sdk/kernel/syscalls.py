@@ -1,12 +1,15 @@
 """System call numbers, as (x86-64, arm64); None where arm64 has no such call."""
 
+import os
+
 Numbers = dict[str, tuple[int, int | None]]
 
 # fmt: off
 # What CPython needs in order to compute, and to use descriptors that it already holds.
 HARMLESS: Numbers = {
     "read": (0, 63), "write": (1, 64), "readv": (19, 65), "writev": (20, 66), "pread64": (17, 67),
-    "pwrite64": (18, 68), "preadv2": (327, 286), "pwritev2": (328, 287), "close": (3, 57), "close_range": (436, 436),
+    "pwrite64": (18, 68), "preadv": (295, 69), "pwritev": (296, 70), "preadv2": (327, 286), "pwritev2": (328, 287),
+    "close": (3, 57), "close_range": (436, 436),
     "lseek": (8, 62), "dup": (32, 23), "dup2": (33, None), "dup3": (292, 24), "pipe": (22, None), "pipe2": (293, 59),
     "flock": (73, 32), "fsync": (74, 82), "fdatasync": (75, 83), "ftruncate": (77, 46), "fallocate": (285, 47),
     "fadvise64": (221, 223), "sendfile": (40, 71), "copy_file_range": (326, 285),
@@ -32,7 +35,7 @@ HARMLESS: Numbers = {
 
     "getpid": (39, 172), "getppid": (110, 173), "gettid": (186, 178), "getuid": (102, 174), "geteuid": (107, 175),
     "getgid": (104, 176), "getegid": (108, 177), "getgroups": (115, 158), "getpgid": (121, 155),
-    "getpgrp": (111, None),
+    "getpgrp": (111, None), "getsid": (124, 156), "wait4": (61, 260), "waitid": (247, 95),
 
     "poll": (7, None), "ppoll": (271, 73), "select": (23, None), "pselect6": (270, 72), "epoll_create1": (291, 20),
     "epoll_ctl": (233, 21), "epoll_wait": (232, None), "epoll_pwait": (281, 22), "eventfd2": (290, 19),
@@ -46,6 +49,10 @@ NAMED: Numbers = {
     "open": (2, None), "openat": (257, 56), "fcntl": (72, 25), "ioctl": (16, 29), "clone": (56, 220),
     "clone3": (435, 435), "kill": (62, 129), "tgkill": (234, 131), "prlimit64": (302, 261), "socket": (41, 198),
     "socketpair": (53, 199), "seccomp": (317, 277), "io_uring_setup": (425, 425), "truncate": (76, 45),
-    "openat2": (437, 437),
+    "openat2": (437, 437), "rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276), "link": (86, None),
+    "linkat": (265, 37), "memfd_create": (319, 279),
 }
 # fmt: on
+
+IS_ARM = os.uname().machine == "aarch64"
+NUMBERS = {name: numbers[IS_ARM] for name, numbers in (HARMLESS | NAMED).items()}

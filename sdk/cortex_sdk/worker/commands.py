@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable
@@ -33,7 +34,8 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
         finally:
             _upcoming.input = b""
 
-    return {os.system: system, os.waitpid: waitpid, os.kill: kill, os.killpg: kill, subprocess.run: run}
+    waiting: dict[Any, Any] = {os.waitid: waitid} if hasattr(os, "waitid") else {}  # macOS has it from 3.13 on
+    return {os.system: system, os.waitpid: waitpid, **waiting, os.kill: kill, os.killpg: kill, subprocess.run: run}
 
 
 def adapt_popen() -> None:
@@ -50,10 +52,23 @@ def system(command: str) -> int:
 
 
 def waitpid(pid: int, options: int) -> tuple[int, int]:
+    exit_code = _exit_code(pid, options)
+    return (0, 0) if exit_code is None else (pid, _wait_status(exit_code))
+
+
+def waitid(idtype: int, pid: int, options: int) -> Any:
+    """From 3.14 on, asyncio waits with this in a thread. If it failed, the event loop itself would wait."""
+    if (exit_code := _exit_code(pid if idtype == os.P_PID else 0, options)) is None:
+        return None
+    how = os.CLD_EXITED if exit_code >= 0 else os.CLD_KILLED
+    return os.waitid_result((pid, os.getuid(), signal.SIGCHLD, abs(exit_code), how))
+
+
+def _exit_code(pid: int, options: int) -> int | None:
     if pid not in _children:
         raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
-    exit_code = channel.ask(wire.Wait(pid, block=not options & os.WNOHANG))
-    return (0, 0) if exit_code is None else (pid, _wait_status(exit_code))
+    exit_code: int | None = channel.ask(wire.Wait(pid, block=not options & os.WNOHANG))
+    return exit_code
 
 
 def _wait_status(exit_code: int) -> int:

@@ -10,7 +10,9 @@ from cortex_sdk.kernel import seccomp
 from cortex_sdk.worker.files import LIBRARY
 
 _SYSTEM = (
-    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store", "/etc/ld.so.cache"),
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/lib64", "/etc/ld.so.cache"),
+    # The Pythons of Nix, Guix and Homebrew load libraries such as OpenSSL from other packages.
+    *("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew/Cellar"),
     *("/usr/share/zoneinfo", "/etc/localtime", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"),
     "/sys/devices/system/cpu",
 )
@@ -19,10 +21,14 @@ _SYSTEM = (
 def prepare() -> Callable[[], None]:
     """Do the slow part once, in the zygote. Each worker then calls what this returns."""
     from landlockpy import AccessFS, Ruleset, Scope
+    from landlockpy.flags import fs_for_abi, net_for_abi, scope_for_abi
 
-    ruleset = Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+    abi = kernel.landlock_version()
+    scope = (Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) & scope_for_abi(abi)
+    ruleset = Ruleset(handled_fs=fs_for_abi(abi), handled_net=net_for_abi(abi), scoped=scope)
     ruleset.allow_path("/", AccessFS.READ_DIR)
-    for path in (*LIBRARY, os.path.join(sys.base_prefix, "lib"), *_SYSTEM):
+    own_libraries = [os.path.join(sys.base_prefix, name) for name in ("lib", sys.platlibdir)]
+    for path in (*LIBRARY, *own_libraries, *_SYSTEM):
         with contextlib.suppress(OSError):
             ruleset.allow_path(path, AccessFS.READ_FILE)
     code = seccomp.worker_filter()

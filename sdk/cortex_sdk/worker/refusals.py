@@ -82,10 +82,23 @@ def _adapt_multiprocessing(module: Any) -> None:
     module.SemLock.__init__ = _refusing(say("sdk.fork"))
 
 
+def _adapt_interpreters(module: Any) -> None:
+    module.create = _refusing(say("sdk.interpreters"))
+
+
+def _adapt_interpreter_pool(module: Any) -> None:
+    module.InterpreterPoolExecutor.__init__ = _refusing(say("sdk.interpreters"))
+
+
 class OnImport:
     """Adapts modules that are too heavy to load into every worker."""
 
-    adapters = (("sqlite3.dbapi2", _adapt_sqlite), ("multiprocessing.synchronize", _adapt_multiprocessing))
+    adapters = (
+        ("sqlite3.dbapi2", _adapt_sqlite),
+        ("multiprocessing.synchronize", _adapt_multiprocessing),
+        ("concurrent.interpreters", _adapt_interpreters),
+        ("concurrent.futures.interpreter", _adapt_interpreter_pool),
+    )
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         adapt = dict(self.adapters).get(name)

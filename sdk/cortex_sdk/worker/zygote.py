@@ -14,7 +14,6 @@ import select
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -33,7 +32,6 @@ def main() -> None:
     program.dump_on_signal(null)
     os.environb.clear()
     os.environb.update(environ)
-    time.tzset()
     kernel.prctl(kernel.SET_NAME, b"cortex-worker")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if hasattr(kernel.libc, "mallopt"):
