@@ -32,6 +32,8 @@ class Operation(Struct, frozen=True, gc=False):
     recursive: bool = False
     content: bytes | None = None  # what a write puts into the file, or an edit's new text, where that is known
     replaced: bytes | None = None  # an edit's old text
+    previous: bytes | None = None  # what the file held, if opening it has emptied it
+    detail: str = ""  # what else tells it from a like operation, in words for whoever approves it: "appending"
     command: str = ""  # bash source; an argument list arrives quoted
     cwd: str = ""  # empty means the workspace
     env: Mapping[str, str] | None = None  # the command's variables, where they are known

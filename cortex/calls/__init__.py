@@ -1,5 +1,16 @@
 """The host's answer to each call of the SDK. Importing a module here registers its handlers."""
 
-from cortex.calls import commands, fabric, files, jobs, programs, search, session, tools, transactions
+from cortex.calls import commands, fabric, files, jobs, open_files, programs, search, session, tools, transactions
 
-__all__ = ["commands", "fabric", "files", "jobs", "programs", "search", "session", "tools", "transactions"]
+__all__ = [
+    "commands",
+    "fabric",
+    "files",
+    "jobs",
+    "open_files",
+    "programs",
+    "search",
+    "session",
+    "tools",
+    "transactions",
+]

@@ -5,17 +5,17 @@ import errno
 import os
 import time
 
+from msgspec.structs import replace
+
 from cortex.calls.turn import Turn, handles
 from cortex.effects import editing, reading, writing
 from cortex.effects.editing import ENCODING_SAMPLE
 from cortex.effects.places import failure
-from cortex.history import undoing
 from cortex.model import Operation
 from cortex.sandbox.conversation import leave_the_loop
-from cortex.sandbox.frames import Descriptor
 from cortex_sdk import text, wire
 
-_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_LARGEST_SHOWN = 4 << 20  # project reflexes are shown no more content than this
 
 
 @handles(wire.Read)
@@ -61,7 +61,8 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
         raise failure(errno.EISDIR)
     if call.path == b"/dev/null":
         return
-    with turn.gate.passing(turn.gate.on_files("write", call.path, content=blob)) as (op, _):
+    op = turn.gate.on_files("write", call.path, content=blob, detail="appending" if call.append else "")
+    with turn.gate.passing(op) as (op, _):
         path, data = op.paths[0], op.content or b""
         if call.text:
             existing = b""
@@ -69,13 +70,16 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
                 existing = reading.read_start(path, ENCODING_SAMPLE)[0]
             data = editing.encode_like(existing, data.decode("utf-8", "surrogateescape"), appending=call.append)
         (writing.append if call.append else writing.write)(path, data)
+        if not call.append:
+            turn.open_files.authored.add(path)
 
 
 @handles(wire.Edit)
 def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
     # A failed edit shows the nearest lines, and one that succeeds tells what was there.
     turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
-    op = turn.gate.on_files("write", call.path, replaced=blob[: call.split], content=blob[call.split :])
+    texts = {"replaced": blob[: call.split], "content": blob[call.split :]}
+    op = turn.gate.on_files("write", call.path, follow=True, detail="everywhere" if call.everywhere else "", **texts)
     patience = time.monotonic() + 5
     with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
@@ -83,35 +87,6 @@ def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
         data, count = editing.edit(reading.read(path, turn.max_file), old, new, call.everywhere, turn.zones.short(path))
         writing.write(path, data)
         return count
-
-
-@handles(wire.Open)
-def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor:
-    if os.fsdecode(call.path) in reading.DEVICES:
-        return Descriptor(reading.open_file(os.fsdecode(call.path), call.flags & (os.O_WRONLY | os.O_RDWR)))
-    follow = not call.flags & (os.O_NOFOLLOW | os.O_EXCL)
-    op = turn.gate.on_files("read", call.path, follow=follow)
-    if call.path.endswith(b"/") and not os.path.isdir(op.paths[0]):
-        raise failure(errno.ENOTDIR if os.path.exists(op.paths[0]) else errno.ENOENT)
-    if not call.flags & _CHANGING:
-        return Descriptor(reading.open_file(turn.gate.admit(op).paths[0], call.flags))
-    if os.path.isdir(op.paths[0]):  # also how `tempfile` learns that files without a name are not offered
-        raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
-    if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-        turn.gate.admit(op, quietly=True)
-    with turn.gate.passing(turn.gate.on_files("write", call.path, follow=follow)) as (op, _):
-        return Descriptor(reading.open_file(op.paths[0], call.flags, call.mode))
-
-
-@handles(wire.Propose)
-def propose(turn: Turn, call: wire.Propose, blob: bytes) -> None:
-    op = turn.gate.on_files("write", call.path, content=blob)
-    if turn.gate.verdict(op)[0].action == "deny":
-        leave_the_loop()
-        with turn.tracker.lock:  # opening the file has emptied it
-            path = turn.zones.short(op.paths[0])
-            undoing.roll_back(turn.tracker, [one for one in turn.tracker.since(0).changes if one.path == path], False)
-        turn.gate.admit(op)
 
 
 @handles(wire.MakeFolder)
@@ -134,8 +109,18 @@ def remove(turn: Turn, call: wire.Remove, blob: bytes) -> None:
 def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
     if os.path.isdir(call.source):  # its checkpoint may be large
         leave_the_loop()
-    with turn.gate.passing(turn.gate.on_files("move", call.source, call.target)) as (op, _):
+    asked = turn.gate.on_files("move", call.source, call.target)
+    if asked.paths[0] in turn.open_files.authored:
+        # Writing a temporary file and renaming it is one more way to write the target.
+        with contextlib.suppress(OSError):
+            content = reading.read(asked.paths[0], _LARGEST_SHOWN)
+            asked = replace(asked, content=content, previous=content)
+    with turn.gate.passing(asked) as (op, _):
         writing.move(op.paths[0], op.paths[1], parents=call.parents)
+        if op.content is not None:
+            turn.open_files.authored.add(op.paths[1])
+            if op.content != asked.content:
+                writing.write(op.paths[1], op.content)
 
 
 @handles(wire.Copy, slow=True)
@@ -147,7 +132,8 @@ def copy(turn: Turn, call: wire.Copy, blob: bytes) -> None:
 @handles(wire.Link)
 def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
     if call.symbolic:
-        with turn.gate.passing(turn.gate.on_files("write", call.target, follow=False)) as (op, _):
+        op = turn.gate.on_files("write", call.target, follow=False, detail=f"as a link to {os.fsdecode(call.source)}")
+        with turn.gate.passing(op) as (op, _):
             writing.symbolic_link(call.source, op.paths[0])
     else:
         with turn.gate.passing(turn.gate.on_files("link", call.source, call.target)) as (op, _):
@@ -156,11 +142,11 @@ def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
 
 @handles(wire.SetMode)
 def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("chmod", call.path)) as (op, _):
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")) as (op, _):
         writing.set_mode(op.paths[0], call.mode)
 
 
 @handles(wire.SetTimes)
 def set_times(turn: Turn, call: wire.SetTimes, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("chmod", call.path, follow=call.follow)) as (op, _):
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path, follow=call.follow, detail="times only")) as (op, _):
         writing.set_times(op.paths[0], call.nanoseconds)

@@ -8,16 +8,17 @@ from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
+from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import Toolbox
 from cortex.fabric.project import LazyFabric
 from cortex.fabric.shelf import Program
-from cortex.gate.passage import Gate
+from cortex.gate.passage import Decision, Gate
 from cortex.history.tracker import Tracker
 from cortex.report.transcript import Transcript
 from cortex.sandbox.clock import Clock
-from cortex.sandbox.conversation import leave_the_loop
+from cortex.sandbox.conversation import TooSlowForTheLoop, leave_the_loop
 from cortex.sandbox.frames import Frame
 from cortex.store.journal import Journal
 from cortex.store.locks import FileLock
@@ -59,12 +60,14 @@ class Turn:
     transcript: Transcript
     mask: Callable[[str], str]
     fabric: LazyFabric
+    open_files: OpenFiles
     running_programs: dict[int, Program] = field(default_factory=dict)
     output_pipe: int = -1
     state_changes: dict[str, bytes] = field(default_factory=dict)
     state_sizes: dict[str, int] | None = None
     state_size: int = 0
     handled: int = 0  # bytes of files and output that the program was given
+    _restarted: dict[int, list[Decision]] = field(default_factory=dict)  # by frame, on its way to a thread
 
     @property
     def over(self) -> bool:
@@ -81,7 +84,12 @@ class Turn:
         handler, slow = _HANDLERS[type(frame.call)]
         if slow:
             leave_the_loop()
-        return handler(self, frame.call, frame.blob, *frame.descriptors)
+        decisions = self.gate.begin_call(self._restarted.pop(id(frame), None))
+        try:
+            return handler(self, frame.call, frame.blob, *frame.descriptors)
+        except TooSlowForTheLoop:
+            self._restarted[id(frame)] = decisions
+            raise
 
     def print(self, data: bytes) -> None:
         self.transcript.add(data)

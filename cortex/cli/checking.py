@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from cortex.cli.options import folder_option, json_option, project_root, start_folder
 from cortex.cli.output import coloured, print_json, warn
-from cortex.model import CortexError, Kind, Operation, Verdict
+from cortex.model import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
 from cortex.server.wording import one_line
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
 
     Quote the command, or put it after --. The exit code is 0 for pass and modify, and 1 for ask and deny.
     """
-    from cortex.gate import Guard
+    from cortex.gate import Guard, boundary
 
     if batch and (words or tool or paths):
         raise CortexError("--batch reads standard input, and takes no COMMAND, --tool or --paths")
@@ -55,14 +56,29 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
         kind = _kind(tool or "Bash")
         if kind == "shell":
             command = shlex.join(words) if len(words) > 1 else next(iter(words), None)
-            verdict = guard.judge(_operation(guard, kind, command, paths))
+            verdict = _judge(guard, _operation(guard, kind, command, paths))
         else:
-            verdict = guard.judge(_operation(guard, kind, None, paths + words))
+            verdict = _judge(guard, _operation(guard, kind, None, paths + words), tool)
         _print_notices(guard)
-        if guard.settings.mode != "enforce" and verdict.action != "pass":
+        if guard.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (boundary.RULE,):
             click.echo(f"cortex: the mode is {guard.settings.mode}, so this verdict is not enforced", err=True)
     _explain(verdict, as_json)
     return 0 if verdict.action in ("pass", "modify") else 1
+
+
+def _judge(guard: "Guard", op: Operation, tool: str | None = None) -> Verdict:
+    """As for a program: the reflexes, and the boundary that holds in every mode."""
+    from cortex.gate import boundary
+
+    if op.kind == "write" and op.paths == (os.devnull,):
+        return PASS
+    is_edit = (tool or "").capitalize() == "Edit"  # which reads its file first
+    verdicts = [guard.judge(form) for form in ([replace(op, kind="read"), op] if is_edit else [op])]
+    verdict = max(reversed(verdicts), key=lambda one: STRICTNESS[one.action])
+    if verdict.action == "deny" and guard.settings.mode == "enforce":
+        return verdict
+    limit = boundary.check(verdict.operation or op, guard.zones)
+    return verdict if limit is PASS else limit
 
 
 def _kind(tool: str) -> Kind:
@@ -97,16 +113,15 @@ def _judge_line(guard: "Guard", number: int, line: str) -> Verdict:
             case {"tool": str(tool), "paths": list(paths)} if _kind(tool) != "shell":
                 if not all(isinstance(path, str) for path in paths):
                     raise CortexError('"paths" must be a list of strings')
-                operation = _operation(guard, _kind(tool), None, paths)
+                return _judge(guard, _operation(guard, _kind(tool), None, paths), tool)
             case {"command": str(command)}:
-                operation = _operation(guard, "shell", command, ())
+                return _judge(guard, _operation(guard, "shell", command, ()))
             case _:
                 raise CortexError('expected {"command": "..."} or {"tool": "Read", "paths": ["..."]}')
     except json.JSONDecodeError as error:
         return Verdict("deny", ("bad-input",), f"line {number}: not JSON: {error.msg} at column {error.colno}")
     except (CortexError, ValueError, OSError, RecursionError) as error:
         return Verdict("deny", ("bad-input",), f"line {number}: {error}")
-    return guard.judge(operation)
 
 
 def _brief(verdict: Verdict) -> dict[str, object]:

@@ -48,15 +48,20 @@ def write(real: str, data: bytes) -> None:
 def append(real: str, data: bytes) -> None:
     make_folder(os.path.dirname(real), 0o777, parents=True)
     descriptor = open_file(real, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    size, rest = os.fstat(descriptor).st_size, memoryview(data)
+    size = os.fstat(descriptor).st_size
     try:
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
+        write_all(descriptor, data)
     except OSError:
         os.ftruncate(descriptor, size)  # a full disk leaves no half line
         raise
     finally:
         os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def copy(source: str, target: str) -> None:

@@ -18,8 +18,9 @@ Answer = Literal["yes", "no", "nobody"]
 class Approvals:
     """One for each session."""
 
-    def __init__(self, permits: Permits, approve: Approve | None) -> None:
+    def __init__(self, permits: Permits, approve: Approve | None, session: str) -> None:
         self.permits = permits
+        self.holder = f"session {session}"  # who alone can use the permits that are offered
         self._approve = approve
         self._remembered: set[tuple[str, ...]] = set()
         self._one_at_a_time = threading.Lock()
@@ -40,7 +41,7 @@ class Approvals:
             return "yes" if approved else "no"
 
 
-def fingerprint(op: Operation, description: str) -> str:
-    """The same for a retry, whichever agent or tool makes it."""
-    parts = (op.kind, description, op.paths, op.content, op.stdin or b"", op.unconfined)
+def fingerprint(op: Operation, description: str, holder: str) -> str:
+    """The same only for a retry by the same session. It has in full what the description may shorten."""
+    parts = (holder, op.kind, description, op.paths, op.content, op.replaced, op.detail, op.stdin or b"", op.unconfined)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -112,6 +112,10 @@ class Guard:
                     )
         return self.policy.judge(op)
 
+    def is_project_reflex(self, name: str) -> bool:
+        with self._lock:
+            return bool(self._files and (panel := self._panel()) and panel.has(name))
+
     def before_command(self, token: str = "") -> None:
         """One of the agent's commands is about to start. Raises CortexError if that cannot be recorded."""
         with self._lock:

@@ -4,9 +4,11 @@ import contextlib
 import shlex
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import NoReturn
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cortex.coach.trail import Trail
@@ -20,7 +22,7 @@ from cortex.result import Request
 from cortex.sandbox.clock import Clock
 from cortex.sandbox.conversation import leave_the_loop
 from cortex.store.journal import Entry, Journal
-from cortex_prompts import say
+from cortex_prompts import few, say
 from cortex_sdk.errors import Denied
 
 _MAX_UNSAVED = 1000
@@ -48,6 +50,23 @@ class Started:
         return self.end
 
 
+class Decision(Struct, gc=False):
+    """The verdict on one operation. Passing it back to the gate spares judging the operation again."""
+
+    op: Operation
+    enforced: Verdict
+    observed: Verdict  # the one to record; in `observe` it differs
+    admitted: tuple[Operation, Entry] | None = None
+
+
+class _Call(threading.local):
+    """The decisions of the SDK call that this thread answers."""
+
+    def __init__(self) -> None:
+        self.made: list[Decision] = []
+        self.earlier: deque[Decision] = deque()
+
+
 class Gate:
     def __init__(
         self,
@@ -69,19 +88,49 @@ class Gate:
         self._usual_env = env
         self._unsaved: list[Entry] = []
         self._lock = threading.Lock()
+        self._call = _Call()
+        self._approved: dict[str, None] = {}  # what this turn has done with approval
 
-    def admit(self, op: Operation, *, quietly: bool = False) -> Operation:
+    def begin_call(self, earlier: list[Decision] | None) -> list[Decision]:
+        """Returns the list that will hold the call's decisions.
+
+        A handler that has to wait starts again in a thread. Given its first run's list, nothing is judged or recorded
+        a second time.
+        """
+        call = self._call
+        call.made = []
+        call.earlier.clear()
+        if earlier:
+            call.earlier += earlier
+        return call.made
+
+    def decide(self, op: Operation) -> Decision:
+        call = self._call
+        is_repeat = call.earlier and call.earlier[0].op == op
+        call.made.append(decision := call.earlier.popleft() if is_repeat else Decision(op, *self.verdict(op)))
+        return decision
+
+    def may_depend_on_content(self, decision: Decision) -> bool:
+        """Whether a write is better judged once its content is known: by the user, or by a project reflex."""
+        verdict = decision.enforced
+        return verdict.action == "ask" or (verdict.action == "deny" and self._guard.is_project_reflex(verdict.rules[0]))
+
+    def admit(self, op: Operation | Decision, *, quietly: bool = False) -> Operation:
         """The operation to perform, which a reflex may have changed. Raises Denied.
 
         `quietly` keeps a plain pass out of the journal, for a read that is only part of a change.
         """
-        self.trail.reads.append(op)
-        return op if quietly and self.verdict(op)[1] is PASS else self._admit(op)[0]
+        decision = op if isinstance(op, Decision) else self.decide(op)
+        self.trail.reads.append(decision.op)
+        return decision.op if quietly and decision.observed is PASS else self._admit(decision)[0]
 
     @contextlib.contextmanager
-    def passing(self, op: Operation) -> Iterator[tuple[Operation, Entry]]:
-        """Admit an operation, to be performed in the block. It is in the journal before it starts."""
-        op, entry = self._admit(op)
+    def passing(self, asked: Operation | Decision, *, is_complete: bool = True) -> Iterator[tuple[Operation, Entry]]:
+        """Admit an operation, to be performed in the block. It is in the journal before it starts.
+
+        If it goes on after the block, as writing to an open file does, the caller calls `complete`.
+        """
+        op, entry = self._admit(asked if isinstance(asked, Decision) else self.decide(asked))
         self.save()
         try:
             if op.paths:
@@ -91,10 +140,14 @@ class Gate:
             entry.outcome = f"failed: {getattr(error, 'strerror', None) or type(error).__name__}"
             self.record(entry)
             raise
-        if op.paths:
-            if op.kind != "mkdir" and inside(op.paths[-1], self._guard.root):
-                self.trail.changed(op)
-            self._react(op, "", 0)
+        if op.paths and is_complete:
+            self.complete(op)
+
+    def complete(self, op: Operation) -> None:
+        """Let the project's reflexes and the monitor see that an operation on files is done."""
+        if op.kind != "mkdir" and inside(op.paths[-1], self._guard.root):
+            self.trail.changed(op)
+        self._react(op, "", 0)
 
     @contextlib.contextmanager
     def starting(self, op: Operation) -> Iterator[Started]:
@@ -146,10 +199,12 @@ class Gate:
             if self._guard.settings.mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
 
-    def _admit(self, op: Operation) -> tuple[Operation, Entry]:
+    def _admit(self, decision: Decision) -> tuple[Operation, Entry]:
         if self._clock.is_over:
             raise InterruptedError("the turn has ended")
-        verdict, judged = self.verdict(op)
+        if decision.admitted:
+            return decision.admitted
+        op, verdict, judged = decision.op, decision.enforced, decision.observed
         if verdict.action == "ask":
             leave_the_loop()
         op = verdict.operation or op
@@ -164,23 +219,28 @@ class Gate:
                 op = self._act_on(verdict, op, entry)
         finally:
             self.record(entry)
+        decision.admitted = op, entry
         return op, entry
 
     def _act_on(self, verdict: Verdict, op: Operation, entry: Entry) -> Operation:
         if verdict.action == "deny":
             self._refuse("gate.denied", op, verdict)
         if verdict.action == "ask":
-            op = self._ask(op, verdict)
+            op = self._ask(op, verdict, entry)
             entry.outcome = "approved"
+            self._approved[wording.refused(op, PASS, self._guard.zones)] = None
         elif verdict.action == "modify":
             entry.outcome = "modified"
             now = f" Now: {entry.target[:200]}" if op.kind == "shell" else ""
             self.notes[say("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now)] = None
         return op
 
-    def _ask(self, op: Operation, verdict: Verdict) -> Operation:
-        description = self._described(op)
-        mark = fingerprint(op, description)
+    def _ask(self, op: Operation, verdict: Verdict, entry: Entry) -> Operation:
+        description, holder = self._described(op), self._approvals.holder
+        mark = fingerprint(op, description, holder)
+        self.save()
+        earlier = self._journal.approved_before(self._journal.turn(self._turn).session, entry)
+        description += f" {say('gate.again', turn=earlier)}" if earlier else ""
         unconfined = op.unconfined or (op.kind == "shell" and self._guard.policy.leaves_confinement(op))
         mask = self._guard.mask
         details = (mask(verdict.reason), verdict.safer, mask(op.command), list(op.paths), unconfined, self._turn)
@@ -194,8 +254,15 @@ class Gate:
         if answer != "yes":  # a client without a person at it may decline by itself, so a no gets an id too
             offered = request.description + (", outside the confinement" if unconfined else "")
             section = "gate.declined" if answer == "no" else "gate.unanswered"
-            self._refuse(section, op, verdict, id=self._approvals.permits.offer(mark, offered))
+            permit = self._approvals.permits.offer(mark, holder, offered)
+            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(earlier))
         return replace(op, unconfined=unconfined)
+
+    def _retry_advice(self, earlier: int | None) -> str:
+        """Sending a whole program again would repeat what it has done with approval."""
+        if done := list(self._approved):
+            return say("gate.retry_rest", done=few(done, 5))
+        return say("gate.retry_repeat", turn=earlier) if earlier else say("gate.retry")
 
     def _described(self, op: Operation) -> str:
         """A variable or the input can change what a command does, so whoever approves it sees those too."""

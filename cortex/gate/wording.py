@@ -4,10 +4,12 @@ import json
 
 from cortex.config.zones import Zones
 from cortex.model import Operation, Verdict
+from cortex.reflexes.secrets import is_secret
 from cortex_prompts import say
 
 MAX_TARGET = 20_000
 _PATHS_SHOWN = 20
+_TEXT_SHOWN = 2000
 _VERBS = {"mkdir": "make the folder", "chmod": "change the mode or times of", "shell": "run", "tool": "call"}
 
 
@@ -23,10 +25,25 @@ def target(op: Operation, zones: Zones) -> str:
 
 
 def describe(op: Operation, zones: Zones) -> str:
-    """Whole, since a person may approve it."""
+    """For a person who may approve it. Only a long text or list of paths is shortened, and says so."""
     place = f" (in {zones.short(op.cwd)})" if op.cwd not in ("", zones.root) else ""
     whole_tree = " with all that it holds" if op.recursive else ""
-    return f"{_VERBS.get(op.kind, op.kind)} {target(op, zones)}{place}{whole_tree}"
+    detail = f" ({op.detail})" if op.detail else ""
+    return f"{_VERBS.get(op.kind, op.kind)} {target(op, zones)}{place}{whole_tree}{detail}{_change(op)}"
+
+
+def _change(op: Operation) -> str:
+    """What a write puts into its file. The text of a secret file is never shown or stored."""
+    if op.kind != "write" or op.content is None or any(map(is_secret, op.paths)):
+        return ""
+    if op.replaced is None:
+        return f", with the text {_quoted(op.content)}"
+    return f", replacing {_quoted(op.replaced)} with {_quoted(op.content)}"
+
+
+def _quoted(text: bytes) -> str:
+    more = f" and {len(text) - _TEXT_SHOWN:,} more bytes" if len(text) > _TEXT_SHOWN else ""
+    return repr(text[:_TEXT_SHOWN].decode("utf-8", "replace")) + more
 
 
 def refusal(section: str, op: Operation, verdict: Verdict, zones: Zones, **more: str) -> str:

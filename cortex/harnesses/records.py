@@ -12,6 +12,7 @@ from cortex.model import Operation
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal
 from cortex.store.permits import Permits
+from cortex_prompts import say
 
 if TYPE_CHECKING:
     from cortex.harnesses.checkpoints import Checkpoints
@@ -107,12 +108,15 @@ class Records:
 
     def _with_permits(self, ruling: Ruling, echoed: Call | None) -> Answer:
         """A permit is good for one call, however many hooks hear of it. What may be a repeat is taken for one."""
-        permits, (mark, description) = Permits(self._database), ruling.permit()
+        holder = f"session {self._session}"
+        permits, (mark, description) = Permits(self._database), ruling.permit(holder)
         is_same = echoed and (echoed.is_named_by(self._event) or echoed.is_new_route(self._event))
         is_approved = echoed and is_same and echoed.stage == "open" and self._has(echoed, "approved")
         if is_approved or permits.use(mark):
             return ruling.answer(approved=True)
-        return ruling.answer(permit_id=permits.offer(mark, description))
+        earlier = max(self._journal.approved_before(self._session, entry) or 0 for entry in ruling.asked_entries())
+        again = f" {say('gate.again', turn=earlier)}" if earlier else ""
+        return ruling.answer(permit_id=permits.offer(mark, holder, description + again), again=again)
 
     def _is_answered_anew(self, call: Call, answer: Answer) -> bool:
         """Whether a permit has been granted or spent since, which makes this a retry and no echo."""

@@ -3,6 +3,8 @@
 import os
 import time
 
+from msgspec.structs import replace
+
 from cortex.gate import Guard, wording
 from cortex.harnesses.adapter import Answer, Capabilities, Payload
 from cortex.harnesses.translation import Translator
@@ -36,14 +38,18 @@ class Ruling:
     def needs_approval(self) -> bool:
         return self._verdict.action == "ask" and not self._is_stuck
 
-    def permit(self) -> tuple[str, str]:
+    def permit(self, holder: str) -> tuple[str, str]:
         """The fingerprint and the description of all that needs approval, so that one permit covers the call."""
         from cortex.gate.approval import fingerprint
 
         texts = [wording.describe(op, self._guard.zones) for op in self._asked]
-        return "".join(map(fingerprint, self._asked, texts)), self._guard.mask("; ".join(dict.fromkeys(texts)))
+        marks = (fingerprint(op, text, holder) for op, text in zip(self._asked, texts, strict=True))
+        return "".join(marks), self._guard.mask("; ".join(dict.fromkeys(texts)))
 
-    def answer(self, *, approved: bool = False, permit_id: str = "") -> Answer:
+    def asked_entries(self) -> list[Entry]:
+        return [entry_for(op, self._guard) for op in self._asked]
+
+    def answer(self, *, approved: bool = False, permit_id: str = "", again: str = "") -> Answer:
         if self._verdict.action == "deny":
             return Answer("deny", self._worded("gate.denied", self._op, self._verdict))
         if self._change and self._is_stuck:
@@ -52,6 +58,7 @@ class Ruling:
             )
         if self.needs_approval and not approved:
             reason = self._worded("hooks.question" if self._can.ask else "hooks.cannot_ask", self._op, self._verdict)
+            reason += again
             reason += f" {say('hooks.offer', id=permit_id)}" if permit_id else ""  # without a user, a question refuses
             return Answer("ask", reason, self._args) if self._can.ask else Answer("deny", reason)
         return Answer("modify", self.note(), self._args) if self._change else Answer()
@@ -86,7 +93,7 @@ class Ruling:
 
     def _instead(self, op: Operation, verdict: Verdict) -> str:
         new = verdict.operation or op
-        text = wording.describe(new, self._guard.zones)
+        text = wording.describe(replace(new, content=None), self._guard.zones)
         if new.content != op.content:
             text = say("hooks.with_content", what=text, content=os.fsdecode(new.content or b""))
         return self._guard.mask(text)[:_LONGEST_SUGGESTION]

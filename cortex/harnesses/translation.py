@@ -22,6 +22,8 @@ _PATHS = ("paths", "include")
 _GLOB = ("glob", "include", "include_pattern")
 _NEW = ("content", "contents", "file_text", "new_string", "newString", "new_str", "new_source")
 _OLD = ("old_string", "oldString", "old_str")
+# What makes two edits with the same texts differ.
+_EDIT_OPTIONS = ("replace_all", "replaceAll", "allow_multiple", "expected_replacements", "cell_id", "edit_mode")
 _PATCH = ("patchText", "patch", "input", "command")
 
 
@@ -102,7 +104,8 @@ class Translator:
 
     def _written(self, edit: Payload) -> Operation:
         old = _encoded(_text(edit, _OLD)) if _key(edit, _OLD) or self._use == "edit" else None
-        return self._on("write", self._needed(_PATH), content=_encoded(_text(edit, _NEW)), replaced=old)
+        detail = ", ".join(f"{name}={edit[name]!r}" for name in _EDIT_OPTIONS if edit.get(name) not in (None, False))
+        return self._on("write", self._needed(_PATH), content=_encoded(_text(edit, _NEW)), replaced=old, detail=detail)
 
     def _patched_by(self, op: Operation) -> Iterator[Operation]:
         if "apply_patch" in op.command or "applypatch" in op.command:
@@ -121,7 +124,7 @@ class Translator:
         if file.moved_to:
             yield self._on("move", path, target)
         old = _encoded("".join(file.removed)) if file.verb == "update" else None
-        yield self._on("write", target, content=_encoded("".join(file.added)), replaced=old)
+        yield self._on("write", target, content=_encoded("".join(file.added)), replaced=old, detail=_place(file))
 
     def _on(self, kind: Kind, *paths: str, **details: Any) -> Operation:
         return self._guard.on_files(kind, *map(self._located, paths), agent=self._agent, **details)
@@ -133,6 +136,15 @@ class Translator:
         if not (text := _text(self._event.args, names)):
             raise ValueError(f"the call of {self._event.tool} has no {names[0]}")
         return text
+
+
+def _place(file: "FilePatch") -> str:
+    """The same lines may be changed at another place in the file, which only the patch's other lines tell."""
+    if file.verb != "update":
+        return ""
+    import hashlib
+
+    return f"patch {hashlib.sha256(_encoded(file.text)).hexdigest()[:12]}"
 
 
 def _key(args: Payload, names: tuple[str, ...]) -> str:

@@ -56,4 +56,4 @@ def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_sourc
 
 def _present_content(op: Operation, path: str) -> bytes:
     """A file that already quotes the mask, as documentation may, can still be rewritten whole."""
-    return peek(path, _LARGEST_COMPARED) if op.replaced is None else b""
+    return op.previous or (peek(path, _LARGEST_COMPARED) if op.replaced is None else b"")

@@ -36,14 +36,14 @@ _FATAL = re.compile(rb"Fatal Python error: (.{1,300})")
 _here = threading.local()
 
 
-class _TooSlowForTheLoop(BaseException):
+class TooSlowForTheLoop(BaseException):
     pass
 
 
 def leave_the_loop() -> None:
     """In the loop, start the current call again in a thread. It must not have had any effect yet."""
     if getattr(_here, "is_loop", False):
-        raise _TooSlowForTheLoop
+        raise TooSlowForTheLoop
 
 
 class Host(Protocol):
@@ -143,7 +143,7 @@ class Conversation:
                 return Ending(frame.call.status, frame.call, frame.blob)
             try:
                 self._answer(frame)
-            except _TooSlowForTheLoop:
+            except TooSlowForTheLoop:
                 self.pending.add(future := self._threads.submit(self._answer_in_thread, frame))
                 future.add_done_callback(self.pending.discard)
             if self._inbox.unread and (is_cancelled() or self._host.clock.left() <= 0):

@@ -53,9 +53,9 @@ class Headless:
         self.blocker = ""  # what the monitor said, if it stopped the newest program's author
         self._changing: list[int] = []  # the turns that changed files, since `begin`
 
-    def begin(self, session: str) -> None:
-        """Go on as another session, with its `state` and its monitor."""
-        self._shop.become(session)
+    def begin(self, session: str, agent: str) -> None:
+        """Go on as another session, with its `state` and monitor. A retry is a new run, so permits are the agent's."""
+        self._shop.become(session, f"agent {agent}")
         self.refusals, self._changing = [], []
 
     def end(self) -> None:

@@ -11,7 +11,6 @@ from cortex.coach import trail
 from cortex.config.settings import MIB
 from cortex.effects import hints
 from cortex.process.supervisor import SandboxError
-from cortex.reflexes.masking import has_mask
 from cortex.report.text import compose
 from cortex.result import Result
 from cortex.sandbox.conversation import Bell, Conversation, Ending
@@ -60,11 +59,10 @@ def _execute(shop: Workshop, turn: Turn, order: Order, ticket: Ticket, bell: Bel
     limits = shop.limits
     max_blob = int(max(limits["file_mb"], limits["state_mb"]) * MIB) + 8 * wire.MAX_VALUE
     conversation = Conversation(worker, turn, shop.threads, bell, max_blob)
-    holds_mask = any(has_mask(text.encode("utf-8", "replace")) for text in (order.code, *order.inputs.values()))
     shop.turn, turn.output_pipe = turn, worker.output
     try:
         turn.clock.start()
-        start = (order.code, order.inputs, limits, holds_mask)
+        start = (order.code, order.inputs, limits)
         return conversation.run(start, int(limits["memory_mb"] * MIB) + _MEMORY_SLACK, ticket.is_cancelled)
     finally:
         turn.clock.is_over = True

@@ -12,6 +12,7 @@ from cortex.coach.face import Coach
 from cortex.config.settings import MIB, Settings
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
+from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import Toolbox
@@ -59,7 +60,7 @@ class Workshop:
         self._equip(self.guard.settings)
         self.journal = Journal(self.database)
         self.state = SavedState(self.database, session)
-        self.approvals = Approvals(Permits(self.database), approve)
+        self.approvals = Approvals(Permits(self.database), approve, session)
         self.lock = FileLock(self.database.folder, f"session {session}")
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
@@ -81,8 +82,9 @@ class Workshop:
             fabric.close()
             self.supervisor.retire()
 
-    def become(self, session: str) -> None:
-        """Keep the processes, and take up another session's state and monitor."""
+    def become(self, session: str, permit_holder: str) -> None:
+        """Keep the processes, and take up another session's state, monitor and permits."""
+        self.approvals.holder = permit_holder
         if session != self.session:
             self.coach.export()
             self.session, self.state = session, SavedState(self.database, session)
@@ -122,6 +124,7 @@ class Workshop:
             transcript=Transcript(self.journal.output_path(number), int(self.limits["output_mb"] * MIB), guard.mask),
             mask=guard.mask,
             fabric=self.fabric,
+            open_files=OpenFiles(int(self.limits["file_mb"] * MIB)),
         )
 
     def news(self) -> list[str]:

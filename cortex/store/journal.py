@@ -111,6 +111,17 @@ class Journal:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
         return [Entry(*row) for row in rows]
 
+    def approved_before(self, session: str, like: Entry) -> int | None:
+        """The newest of the session's recent turns in which a like operation was approved, and started."""
+        rows = self._database.execute(
+            "SELECT max(turn) FROM operations JOIN turns ON turns.id = turn "
+            "WHERE turn > (SELECT max(id) - 1000 FROM turns) AND session = ? AND kind = ? AND target = ? AND at > ? "
+            "AND action = 'ask' AND outcome NOT IN ('refused', 'observed', 'asked') AND outcome NOT LIKE 'failed:%'",
+            (storable(session), like.kind, storable(like.target), time.time() - 24 * 3600),
+        )
+        turn: int | None = rows[0][0]
+        return turn
+
     def verdict_counts(self, turn: int | None = None) -> dict[str, int]:
         """How many operations had each action, in one turn or in all."""
         where, values = ("", ()) if turn is None else ("WHERE turn = ?", (turn,))

@@ -21,8 +21,9 @@ class Permits:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def offer(self, fingerprint: str, description: str) -> str:
-        """The id for this operation; the same one as long as it is unused."""
+    def offer(self, fingerprint: str, holder: str, description: str) -> str:
+        """The id for this operation; the same one as long as it is unused. The fingerprint covers the holder."""
+        description += f" (for {holder})"
         with self._database.transaction() as connection:
             connection.execute("DELETE FROM permits WHERE expires < ?", (time.time(),))
             values = (os.urandom(4).hex(), fingerprint, storable(description), time.time() + _LIFETIME)

@@ -7,7 +7,7 @@ import select
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 ROOT = ""  # the workspace
 limits: dict[str, float] = {}  # the host's, by their names in the settings
 line: socket.socket | None = None  # None until a worker is forked
+is_program_running = True
 
 _encode = msgspec.msgpack.Encoder().encode
 _numbers = itertools.count(1)
@@ -29,6 +30,10 @@ _lock = threading.Lock()  # taken directly where nobody waits, which is quicker 
 _arrival = threading.Condition(_lock)
 _replies: dict[int, tuple[bool, Any]] = {}
 _busy: set[int] = set()  # threads in the middle of a call
+# An error that was raised late must not keep these from happening.
+_CLEANING_UP = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
+_postponed: list[Callable[[], object]] = []
+_ignored: list[OSError] = []
 _reading = False
 _poller = select.poll()
 _DESCRIPTOR = struct.Struct("i")
@@ -50,6 +55,8 @@ def ask(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> 
     thread = threading.get_ident()
     if thread in _busy:
         raise RuntimeError(say("sdk.reentered"))
+    if (_postponed or _ignored) and is_program_running and not isinstance(call, _CLEANING_UP):
+        catch_up()
     _busy.add(thread)
     try:
         succeeded, value = _await_reply(tell(call, blob, descriptors))
@@ -58,6 +65,33 @@ def ask(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> 
     if succeeded:
         return value
     raise errors.rebuild(*value)
+
+
+def when_free(work: Callable[[], object], *, raise_later: bool = False) -> None:
+    """Do work that calls the host. A finalizer or signal handler that interrupts a call has to wait for the next.
+
+    `raise_later` is for work whose error Python would ignore. The program's next call, or its end, raises it.
+    """
+    if threading.get_ident() in _busy:
+        _postponed.append(work)
+        return
+    try:
+        work()
+    except OSError as error:
+        if not raise_later:
+            raise
+        _ignored.append(error.with_traceback(None))
+
+
+def catch_up() -> None:
+    """Do the work that had to wait, and raise the first error that the program has not seen."""
+    work = [*_postponed]
+    del _postponed[: len(work)]
+    for one in work:
+        when_free(one, raise_later=True)
+    if _ignored:
+        first, _ignored[:] = _ignored[0], []
+        raise first
 
 
 def ask_about(call: wire.Call, path: AnyPath, other: AnyPath | None = None, blob: bytes = b"") -> Any:

@@ -31,6 +31,8 @@ class Transaction:
         try:
             if error is not None and not _ends_well(error):
                 self.rollback()
+            else:
+                self._check_dropped_files()
         finally:
             self._is_open = False
             channel.ask(wire.Release(self._started()))
@@ -53,6 +55,14 @@ class Transaction:
     def __repr__(self) -> str:
         return "<transaction>"
 
+    def _check_dropped_files(self) -> None:
+        """A refused write to a file that nobody closed raises late, and is still an error of this block."""
+        try:
+            channel.catch_up()
+        except OSError:
+            self.rollback()
+            raise
+
     def _started(self) -> int:
         if self._mark is None:
             raise RuntimeError(say("history.not_entered"))
@@ -69,6 +79,6 @@ def _ends_well(error: BaseException) -> bool:
 
 
 def _flush() -> None:
-    from cortex_sdk.worker import files
+    from cortex_sdk.worker import open_files
 
-    files.flush_all()
+    open_files.flush_all()

@@ -60,15 +60,25 @@ class Edit(Call):
 
 
 class Open(Call):
+    """Replies with a descriptor. For `later` it may reply False instead, and wait for `given` or `unknown`."""
+
     path: bytes
     flags: int
     mode: int
+    handle: int = 0  # the worker's number for a file that it will write to
+    content: Literal["unknown", "later", "given"] = "unknown"  # if given, it is the blob, and the host writes it
+    encoding: str = ""  # of text that is not UTF-8
 
 
-class Propose(Call):
-    """The blob is about to be written to a file that is open. It is only judged."""
+class CheckWrite(Call):
+    """The blob is about to be written to an open file. Replies with None, or with what to write instead."""
 
-    path: bytes
+    handle: int
+    encoding: str
+
+
+class Close(Call):
+    handle: int
 
 
 class MakeFolder(Call):

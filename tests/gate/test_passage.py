@@ -101,7 +101,7 @@ def test_a_mask_cannot_be_written_into_a_file(session, root):
     masked = session.run(f"print('{TOKEN}')").text
     for code in ["write('a', inputs['t'])", "open('b', 'w').write(inputs['t'])", "Path('c').write_text(inputs['t'])"]:
         assert session.run(code, inputs={"t": masked}).status == "denied", code
-    assert all(path.read_text() == "" for path in root.iterdir())
+    assert list(root.iterdir()) == []
 
 
 def test_an_ask_pauses_the_program_and_its_clock(root, asking):

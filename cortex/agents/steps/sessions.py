@@ -56,7 +56,7 @@ def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
         session = None if at is None else _idle.pop(at)[1]
     session = session or Headless(root, terms)
     try:
-        session.begin(context.run_id)
+        session.begin(context.run_id, agent.id)
         yield session
         session.end()
     except BaseException:

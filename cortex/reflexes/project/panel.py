@@ -83,6 +83,9 @@ class Panel:
             if answer.action != "none" and (text := answer.context or answer.reason)
         ]
 
+    def has(self, name: str) -> bool:
+        return any(runner.name == name for runner in self._runners)
+
     def warm_up(self) -> None:
         for runner in self._runners:
             runner.warm_up()

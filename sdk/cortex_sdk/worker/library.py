@@ -11,7 +11,7 @@ from typing import Any
 import cortex_prompts
 from cortex_sdk import channel, fabric, fs, git, jobs, programs, search, shell, state, tools, transaction, wire
 from cortex_sdk.errors import Denied
-from cortex_sdk.worker import commands, describing, files, refusals
+from cortex_sdk.worker import commands, describing, files, open_files, refusals
 
 # Every module here makes each fork a little slower, so they are only those that most programs use.
 _COMMON = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
@@ -29,11 +29,11 @@ def prepare(root: str) -> dict[str, Any]:
     cortex_prompts.load_all()
     for name in ("shutil", "tempfile"):  # they keep what they found in `os` in places that we cannot reach
         sys.modules.pop(name, None)
-    _replace({**files.stand_ins(), **commands.stand_ins(), **refusals.stand_ins()})
+    _replace({**files.stand_ins(), **open_files.stand_ins(), **commands.stand_ins(), **refusals.stand_ins()})
     commands.adapt_popen()
     refusals.install()
     describing.teach_json()
-    vars(io)["FileIO"] = files.FileIO
+    vars(io)["FileIO"] = open_files.FileIO
     shutil: Any = importlib.import_module("shutil")
     shutil.rmtree = files.whole_trees(shutil.rmtree)
     for name in _COMMON:

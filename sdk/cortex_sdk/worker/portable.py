@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from cortex_prompts import say
-from cortex_sdk.worker import files
+from cortex_sdk.worker import files, open_files
 from cortex_sdk.worker.refusals import is_in_memory, refuse
 
 _MODULES = {"ctypes", "_ctypes", "_posixsubprocess", "_posixshmem", "_dbm", "_gdbm", "_tkinter", "readline"}
@@ -48,7 +48,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 
 def _check_open(path: Any, _mode: object, flags: int) -> None:
     caller = sys._getframe(2).f_code.co_filename
-    if isinstance(path, int) or caller == files.__file__:
+    if isinstance(path, int) or caller == open_files.__file__:
         return
     if flags & files.WRITING or not files.is_library(os.fsdecode(path)):
         refuse("open a file that way")

@@ -17,7 +17,7 @@ from typing import Any
 from cortex_prompts import say
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
-from cortex_sdk.worker import describing, dialect, files
+from cortex_sdk.worker import describing, dialect, open_files
 
 _THREAD_STACK = 8 << 20
 _RESERVE = 64 << 20  # to describe a MemoryError and save the state
@@ -43,6 +43,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
             assigned = last.targets[0].id
         value = describing.value(_evaluate(dialect.build(tree, source), namespace, _complete))
+        channel.catch_up()
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
         if isinstance(raised, MemoryError):
@@ -52,11 +53,15 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     if status == "ok" and threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
     _grow_memory(memory)  # a pickle is a second copy; the host still watches what is really used
+    channel.is_program_running = False
     notes = state.save()
     try:
         _close_down(namespace)
     except OSError as failure:
-        notes.append(say("sdk.not_flushed", why=failure))
+        if status == "ok" and isinstance(failure, Denied):
+            status, error = "denied", describing.error(failure, names)
+        else:
+            notes.append(say("sdk.not_flushed", why=failure))
     channel.tell(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
 
 
@@ -139,14 +144,14 @@ def _status(raised: BaseException) -> wire.Status:
 def _close_down(namespace: dict[str, Any]) -> None:
     """What the interpreter would do on its way out, so that files left open are complete."""
     atexit._run_exitfuncs()
-    if files.unflushed:
-        if threading.active_count() == 1:
-            for name in reversed(list(namespace)):
-                namespace[name] = None
-        files.flush_all()
+    if open_files.unflushed and threading.active_count() == 1:
+        for name in reversed(list(namespace)):
+            namespace[name] = None
     for stream in (sys.stdout, sys.stderr):
         if stream is not sys.__stdout__ and stream is not sys.__stderr__ and not getattr(stream, "closed", True):
-            stream.flush()
+            channel.when_free(stream.flush, raise_later=True)
+    open_files.close_all()
+    channel.catch_up()
 
 
 def _limit_memory(size: int) -> None:

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cortex_sdk import channel, kernel, wire
-from cortex_sdk.worker import confinement, files, library, portable, program
+from cortex_sdk.worker import confinement, library, portable, program
 
 _ARENA_MAX = -8
 
@@ -85,7 +85,7 @@ def _work(line: socket.socket, printed: int, confine: Callable[[], None], names:
         os.close(printed)
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
         confine()
-        source, inputs, channel.limits, files.check_content = channel.receive()[1]
+        source, inputs, channel.limits = channel.receive()[1]
         program.run(names, source, inputs, size + int(channel.limits["memory_mb"] * (1 << 20)))
     except BaseException as error:
         line.sendall(f"Fatal Python error: {error!r}\n".encode())
@@ -101,6 +101,5 @@ def _own_size() -> int:
 
 
 def _unbuffered(descriptor: int) -> io.TextIOWrapper:
-    raw = files.open(descriptor, "wb", buffering=0, closefd=False)
-    files.unflushed.discard(raw)
+    raw = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
