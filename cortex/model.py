@@ -23,7 +23,7 @@ class Operation(Struct, frozen=True, gc=False):
     """One thing that an agent is about to do.
 
     `move`, `copy` and `link` (a hard link) have two paths: the source, then the target. `read` may have thousands.
-    `search` names the file or folder searched. `write` also covers making a symbolic link; `chmod` covers times too.
+    `search` names the file or folder searched. `write` covers making a symbolic link; `chmod`, owners and times.
     """
 
     kind: Kind

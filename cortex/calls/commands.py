@@ -115,7 +115,8 @@ def operation_of(turn: Turn, command: wire.Command, stdin: bytes, unconfined: bo
 
 def launch_of(turn: Turn, command: wire.Command, asked: Operation, op: Operation) -> Launch:
     as_it_is = not command.shell and op.command == asked.command
-    return Launch(command.argv if as_it_is else turn.shell.in_bash(op.command), op.cwd, command.env, op.unconfined)
+    argv = command.argv if as_it_is else turn.shell.in_bash(op.command)
+    return Launch(argv, op.cwd, command.env, op.unconfined, turn.umask if command.umask is None else command.umask)
 
 
 def _conclude(turn: Turn, started: Started, outcome: Outcome, is_relayed: bool = False) -> None:

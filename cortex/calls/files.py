@@ -69,7 +69,8 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
             with contextlib.suppress(OSError):  # the write says what is wrong
                 existing = reading.read_start(path, ENCODING_SAMPLE)[0]
             data = editing.encode_like(existing, data.decode("utf-8", "surrogateescape"), appending=call.append)
-        (writing.append if call.append else writing.write)(path, data)
+        with writing.creating(path, 0o666, turn.umask):
+            (writing.append if call.append else writing.write)(path, data)
         if not call.append:
             turn.open_files.authored.add(path)
 
@@ -94,7 +95,20 @@ def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
     with turn.gate.passing(turn.gate.on_files("mkdir", call.path)) as (op, _):
         if os.path.lexists(op.paths[0]) and not os.path.isdir(op.paths[0]):
             raise failure(errno.EEXIST)
-        writing.make_folder(op.paths[0], call.mode, parents=call.parents)
+        with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+            writing.make_folder(op.paths[0], mode, parents=call.parents)
+
+
+@handles(wire.MakePipe)
+def make_pipe(turn: Turn, call: wire.MakePipe, blob: bytes) -> None:
+    asked = turn.gate.on_files("write", call.path, follow=False, detail="as a named pipe")
+    with turn.gate.passing(asked) as (op, _), writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+        writing.make_pipe(op.paths[0], mode)
+
+
+@handles(wire.SetUmask)
+def set_umask(turn: Turn, call: wire.SetUmask, blob: bytes) -> None:
+    turn.umask = call.mask & 0o777
 
 
 @handles(wire.Remove)
@@ -144,6 +158,13 @@ def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
 def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
     with turn.gate.passing(turn.gate.on_files("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")) as (op, _):
         writing.set_mode(op.paths[0], call.mode)
+
+
+@handles(wire.SetOwner)
+def set_owner(turn: Turn, call: wire.SetOwner, blob: bytes) -> None:
+    asked = turn.gate.on_files("chmod", call.path, follow=call.follow, detail=f"to owner {call.user}:{call.group}")
+    with turn.gate.passing(asked) as (op, _):
+        writing.set_owner(op.paths[0], call.user, call.group)
 
 
 @handles(wire.SetTimes)

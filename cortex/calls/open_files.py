@@ -11,7 +11,7 @@ import os
 from msgspec.structs import replace
 
 from cortex.calls.turn import Turn, handles
-from cortex.effects import reading
+from cortex.effects import reading, writing
 from cortex.effects.open_files import OpenFile
 from cortex.effects.places import failure
 from cortex.gate.passage import Decision
@@ -35,7 +35,9 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
     if call.path.endswith(b"/") and not os.path.isdir(op.paths[0]):
         raise failure(errno.ENOTDIR if os.path.exists(op.paths[0]) else errno.ENOENT)
     if not call.flags & _CHANGING:
-        return Descriptor(reading.open_file(turn.gate.admit(op).paths[0], call.flags))
+        path = turn.gate.admit(op).paths[0]
+        pipe = reading.open_pipe(path) if call.flags & os.O_NONBLOCK else None
+        return Descriptor(reading.open_file(path, call.flags) if pipe is None else pipe)
     if os.path.isdir(op.paths[0]):  # also how `tempfile` learns that files without a name are not offered
         raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
     if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
@@ -56,7 +58,8 @@ def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes
         return False
     with turn.gate.passing(decision, is_complete=False) as (op, _):
         data = data if data is None else file.accept(op, data, call.encoding)
-        descriptor = file.open(op, call.mode, data or b"", turn.max_file)
+        with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+            descriptor = file.open(op, mode, data or b"", turn.max_file)
         if decision.enforced.action == "ask":
             file.objection = _objection(decision) if data is None else file.objection
             file.approve(covers_all=_objection(decision) == file.objection)

@@ -63,6 +63,7 @@ class Turn:
     open_files: OpenFiles
     running_programs: dict[int, Program] = field(default_factory=dict)
     output_pipe: int = -1
+    umask: int | None = None  # once the program has set one
     state_changes: dict[str, bytes] = field(default_factory=dict)
     state_sizes: dict[str, int] | None = None
     state_size: int = 0

@@ -23,6 +23,7 @@ class Launch(NamedTuple):
     cwd: str
     env: Mapping[bytes, bytes]
     unconfined: bool
+    umask: int | None = None
 
 
 class Outcome(NamedTuple):
@@ -53,7 +54,9 @@ class Commands:
     def run(self, launch: Launch, stdin: bytes, timeout: float | None, max_bytes: int) -> Outcome:
         started = time.monotonic()
         profile = self._shell.profile(launch.unconfined)
-        child, out, err = self._shell.supervisor.start_piped(profile, launch.argv, launch.cwd, launch.env, stdin)
+        child, out, err = self._shell.supervisor.start_piped(
+            profile, launch.argv, launch.cwd, launch.env, stdin, launch.umask
+        )
         self._adopt(child)
         stdout, stderr = Bounded(child, max_bytes), Bounded(child, max_bytes)
         sinks: dict[int, Sink] = {out: stdout.add, err: stderr.add}
@@ -90,7 +93,7 @@ class Commands:
                 ends.append(end)
             profile = self._shell.profile(launch.unconfined)
             given = [streams[0], ends[0], ends[-1]]
-            child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, launch.env, given)
+            child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, launch.env, given, launch.umask)
             undo.pop_all()
         settled = threading.Event()
         if any(relay.is_read_by_program(printed) for relay in relays):

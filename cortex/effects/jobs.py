@@ -108,7 +108,7 @@ class Jobs:
             handed_over.callback(os.close, end)
             handed_over.callback(os.close, null := os.open(os.devnull, os.O_RDONLY))
             profile = shell.profile(launch.unconfined)
-            child = shell.supervisor.start(profile, launch.argv, launch.cwd, env, [null, end, end])
+            child = shell.supervisor.start(profile, launch.argv, launch.cwd, env, [null, end, end], launch.umask)
             undo.pop_all()
             while not name:
                 self._count += 1

@@ -24,6 +24,13 @@ def open_file(real: str, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
     return descriptor
 
 
+def open_pipe(real: str) -> int | None:
+    """A named pipe, for reading without waiting, as `rmtree` and `fwalk` open whatever they meet. Else None."""
+    with pinned(real) as (folder, name):
+        is_pipe = stat.S_ISFIFO(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
+        return os.open(name, _SAFELY, dir_fd=folder) if is_pipe else None
+
+
 def read(real: str, limit: int) -> bytes:
     descriptor, size = _open_plain(real, os.O_RDONLY, 0)
     try:

@@ -112,11 +112,33 @@ def symbolic_link(text: bytes, real: str) -> None:
 def set_mode(real: str, mode: int) -> None:
     with pinned(real) as (folder, name):
         try:
-            os.chmod(name, mode & 0o3777, dir_fd=folder, follow_symlinks=False)
+            os.chmod(name, mode & 0o7777, dir_fd=folder, follow_symlinks=False)
         except (NotImplementedError, ValueError):  # how Python reports a link, and an old libc
             if stat.S_ISLNK(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
                 raise failure(errno.ELOOP) from None
-            os.chmod(name, mode & 0o3777, dir_fd=folder)
+            os.chmod(name, mode & 0o7777, dir_fd=folder)
+
+
+def set_owner(real: str, user: int, group: int) -> None:
+    with pinned(real) as (folder, name):
+        os.chown(name, user, group, dir_fd=folder, follow_symlinks=False)
+
+
+def make_pipe(real: str, mode: int) -> None:
+    with pinned(real) as (folder, name):
+        os.mkfifo(name, mode & 0o777, dir_fd=folder)
+
+
+@contextlib.contextmanager
+def creating(real: str, mode: int, umask: int | None) -> Iterator[int]:
+    """Gives the mode to make a path with, under a program's umask. The host's is shared by its threads, and stays."""
+    if umask is None or os.path.lexists(real):
+        yield mode
+        return
+    yield mode & ~umask
+    made = os.lstat(real).st_mode
+    if made & 0o777 != mode & ~umask & 0o777:
+        set_mode(real, made & 0o7000 | mode & ~umask & 0o777)
 
 
 def set_times(real: str, nanoseconds: tuple[int, int] | None) -> None:

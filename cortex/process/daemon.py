@@ -59,9 +59,9 @@ def _launch(profile: link.Profile, requests: socket.socket) -> None:
     link.send(requests, exposed)
     with contextlib.suppress(EOFError):
         while True:
-            (argv, cwd, env), (*streams, status) = link.receive(requests)
+            (argv, cwd, env, umask), (*streams, status) = link.receive(requests)
             with socket.socket(fileno=status) as line, contextlib.suppress(OSError):
-                _fork(partial(keep, argv, cwd, env, streams, line), closing=requests)
+                _fork(partial(keep, argv, cwd, env, umask, streams, line), closing=requests)
             for stream in streams:
                 os.close(stream)
     with contextlib.suppress(ChildProcessError):

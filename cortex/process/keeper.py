@@ -17,12 +17,16 @@ ALL_GONE = b"."  # the last word of a keeper that was not killed
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
-def keep(argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], streams: list[int], line: socket.socket) -> None:
+def keep(
+    argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], umask: int | None, streams: list[int], line: socket.socket
+) -> None:
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    if umask is not None:
+        os.umask(umask & 0o777)
     try:
         os.chdir(cwd)
         pid = _spawn(argv, env, streams)

@@ -39,10 +39,16 @@ class Supervisor:
         self.exposed: set[str] = set()  # protected folders that this system could not protect
 
     def start(
-        self, profile: Profile, argv: Sequence[Text], cwd: Text, env: Mapping[bytes, bytes], streams: list[int]
+        self,
+        profile: Profile,
+        argv: Sequence[Text],
+        cwd: Text,
+        env: Mapping[bytes, bytes],
+        streams: list[int],
+        umask: int | None = None,
     ) -> Child:
         """`streams` are its stdin, stdout and stderr, which stay the caller's to close."""
-        request = ([os.fsencode(word) for word in argv], os.fsencode(cwd), dict(env))
+        request = ([os.fsencode(word) for word in argv], os.fsencode(cwd), dict(env), umask)
         if any(b"\0" in text for text in (*request[0], request[1], *env, *env.values())):
             raise ValueError("embedded null byte")
         if not argv or not argv[0] or any(not name or b"=" in name for name in env):
@@ -60,14 +66,20 @@ class Supervisor:
         return child
 
     def start_piped(
-        self, profile: Profile, argv: Sequence[Text], cwd: Text, env: Mapping[bytes, bytes], stdin: bytes = b""
+        self,
+        profile: Profile,
+        argv: Sequence[Text],
+        cwd: Text,
+        env: Mapping[bytes, bytes],
+        stdin: bytes = b"",
+        umask: int | None = None,
     ) -> tuple[Child, int, int]:
         """Returns the child, and pipes with its stdout and stderr."""
         given = _holding(stdin)
         out, out_end = os.pipe()
         err, err_end = os.pipe()
         try:
-            return self.start(profile, argv, cwd, env, [given, out_end, err_end]), out, err
+            return self.start(profile, argv, cwd, env, [given, out_end, err_end], umask), out, err
         except BaseException:
             os.close(out)
             os.close(err)

@@ -38,6 +38,7 @@ _reading = False
 _poller = select.poll()
 _DESCRIPTOR = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_DESCRIPTOR.size)
+_RECEIVING = socket.MSG_WAITALL | getattr(socket, "MSG_CMSG_CLOEXEC", 0)  # Python's descriptors are not inheritable
 
 
 def absolute(path: AnyPath) -> bytes:
@@ -130,7 +131,7 @@ def tell(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) ->
 
 def receive() -> tuple[int, Any]:
     assert line
-    prefix, ancillary, _, _ = line.recvmsg(wire.PREFIX.size, _ANCILLARY, socket.MSG_WAITALL)
+    prefix, ancillary, _, _ = line.recvmsg(wire.PREFIX.size, _ANCILLARY, _RECEIVING)
     number, size, _ = wire.PREFIX.unpack(_completed(prefix, wire.PREFIX.size))
     reply = marshal.loads(_completed(b"", size))
     return number, (True, _DESCRIPTOR.unpack(ancillary[0][2])[0]) if ancillary else reply

@@ -116,6 +116,24 @@ class SetMode(Call):
     mode: int
 
 
+class SetOwner(Call):
+    path: bytes
+    user: int
+    group: int
+    follow: bool
+
+
+class SetUmask(Call):
+    """For the files and commands of the rest of the turn."""
+
+    mask: int
+
+
+class MakePipe(Call):
+    path: bytes
+    mode: int
+
+
 class SetTimes(Call):
     path: bytes
     nanoseconds: tuple[int, int] | None
@@ -160,6 +178,7 @@ class Command(Struct, array_like=True):
     shell: bool
     cwd: bytes
     env: dict[bytes, bytes]
+    umask: int | None = None  # in place of the program's
 
 
 class Run(Call):

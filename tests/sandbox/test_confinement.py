@@ -126,7 +126,7 @@ def test_the_portable_path_refuses_ways_around_the_gate_and_says_what_is_missing
             "import ctypes",
             "import _socket; _socket.socket()",
             "import _io; _io.FileIO('.env')",
-            "import _io; _io.FileIO('new', 'w')",
+            "import _io; _io.FileIO.__base__('new', 'w')",
             "import posix; posix.open('.env', 0)",
             "import _posixsubprocess",
             "import _sqlite3; _sqlite3.connect('a.db')",

@@ -9,6 +9,35 @@ import pytest
 from cortex import Session
 
 PROGRAMS = {
+    "umask": """
+import subprocess, tempfile
+for mask in (0, 0o027, 0o077):
+    os.umask(mask); os.makedirs(f"{mask}/deep"); open(f"{mask}/file", "w").close(); os.mkfifo(f"{mask}/pipe")
+    os.close(os.open(f"{mask}/low", os.O_CREAT | os.O_WRONLY, 0o750)); subprocess.run(["touch", f"{mask}/command"])
+    print(oct(os.stat(tempfile.mkdtemp(dir=f"{mask}")).st_mode)); os.system(f"rmdir {mask}/tmp*")
+subprocess.run(["touch", "own"], umask=0o002)
+""",
+    "archive": """
+import io, tarfile
+with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+    for name, kind in (("d", tarfile.DIRTYPE), ("d/f", tarfile.REGTYPE), ("d/p", tarfile.FIFOTYPE)):
+        info = tarfile.TarInfo(name); info.type, info.mtime, info.mode, info.uid = kind, 1e9, 0o750, 4321
+        archive.addfile(info)
+with tarfile.open(fileobj=io.BytesIO(data.getvalue())) as archive:
+    archive.extraction_filter = lambda member, path: member
+    archive.extractall()
+print([(os.stat(name).st_mtime, os.stat(name).st_uid) for name in ("d", "d/f", "d/p")])
+""",
+    "built-ins": """
+import pickle, subprocess
+class Tools:
+    opener, remove = open, os.remove
+with Tools().opener("a", "w") as file:
+    print(os.get_inheritable(file.fileno()), file.write("text"), file.tell(), file.mode, file.buffer.name, file.buffer.raw)
+os.chmod("a", 0o444); print(os.access("a", os.W_OK), open, pickle.loads(pickle.dumps(os.remove)) is os.remove)
+Tools().remove("a")
+os.putenv("ONLY_FOR_CHILDREN", "yes"); subprocess.run("echo $ONLY_FOR_CHILDREN", shell=True)
+""",
     "open": """
 with open("a", "w") as f: print("one", file=f)
 with open("a", "a") as f: f.write("two\\n")

@@ -12,7 +12,7 @@ HARMLESS: Numbers = {
     "close": (3, 57), "close_range": (436, 436),
     "lseek": (8, 62), "dup": (32, 23), "dup2": (33, None), "dup3": (292, 24), "pipe": (22, None), "pipe2": (293, 59),
     "flock": (73, 32), "fsync": (74, 82), "fdatasync": (75, 83), "ftruncate": (77, 46), "fallocate": (285, 47),
-    "fadvise64": (221, 223), "sendfile": (40, 71), "copy_file_range": (326, 285),
+    "fadvise64": (221, 223), "sendfile": (40, 71), "copy_file_range": (326, 285), "splice": (275, 76),
 
     "stat": (4, None), "lstat": (6, None), "fstat": (5, 80), "newfstatat": (262, 79), "statx": (332, 291),
     "statfs": (137, 43), "fstatfs": (138, 44), "access": (21, None), "faccessat": (269, 48), "faccessat2": (439, 439),
@@ -31,11 +31,13 @@ HARMLESS: Numbers = {
 
     "nanosleep": (35, 101), "clock_nanosleep": (230, 115), "clock_gettime": (228, 113), "clock_getres": (229, 114),
     "gettimeofday": (96, 169), "time": (201, None), "times": (100, 153), "getrusage": (98, 165), "sysinfo": (99, 179),
-    "uname": (63, 160), "getrandom": (318, 278),
+    "uname": (63, 160), "getrandom": (318, 278), "timerfd_create": (283, 85), "timerfd_settime": (286, 86),
+    "timerfd_gettime": (287, 87),
 
     "getpid": (39, 172), "getppid": (110, 173), "gettid": (186, 178), "getuid": (102, 174), "geteuid": (107, 175),
     "getgid": (104, 176), "getegid": (108, 177), "getgroups": (115, 158), "getpgid": (121, 155),
-    "getpgrp": (111, None), "getsid": (124, 156), "wait4": (61, 260), "waitid": (247, 95),
+    "getpgrp": (111, None), "getsid": (124, 156), "getpriority": (140, 141), "wait4": (61, 260), "waitid": (247, 95),
+    "getresuid": (118, 148), "getresgid": (120, 150),
 
     "poll": (7, None), "ppoll": (271, 73), "select": (23, None), "pselect6": (270, 72), "epoll_create1": (291, 20),
     "epoll_ctl": (233, 21), "epoll_wait": (232, None), "epoll_pwait": (281, 22), "eventfd2": (290, 19),

@@ -14,17 +14,26 @@ from cortex_prompts import say
 from cortex_sdk import channel, wire
 
 _children: set[int] = set()
+_put: dict[bytes, bytes | None] = {}  # by `os.putenv`, which children see and `os.environ` does not
 _upcoming = threading.local()  # the input that `subprocess.run` is about to send
 
 
 def stand_ins() -> dict[Any, Callable[..., Any]]:
-    real_kill, real_run = os.kill, subprocess.run
+    real_kill, real_run, real_put, real_unset = os.kill, subprocess.run, os.putenv, os.unsetenv
 
     def kill(pid: int, number: int) -> None:
         if pid == os.getpid():
             real_kill(pid, number)
         else:
             channel.ask(wire.Signal(abs(pid), number))
+
+    def putenv(name: Any, value: Any) -> None:
+        real_put(name, value)
+        _put[os.fsencode(name)] = os.fsencode(value)
+
+    def unsetenv(name: Any) -> None:
+        real_unset(name)
+        _put[os.fsencode(name)] = None
 
     @wraps(real_run)
     def run(*arguments: Any, input: Any = None, **options: Any) -> Any:
@@ -35,7 +44,16 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
             _upcoming.input = b""
 
     waiting: dict[Any, Any] = {os.waitid: waitid} if hasattr(os, "waitid") else {}  # macOS has it from 3.13 on
-    return {os.system: system, os.waitpid: waitpid, **waiting, os.kill: kill, os.killpg: kill, subprocess.run: run}
+    variables: dict[Any, Any] = {os.putenv: putenv, os.unsetenv: unsetenv}
+    return {
+        os.system: system,
+        os.waitpid: waitpid,
+        **waiting,
+        **variables,
+        os.kill: kill,
+        os.killpg: kill,
+        subprocess.run: run,
+    }
 
 
 def adapt_popen() -> None:
@@ -77,15 +95,18 @@ def _wait_status(exit_code: int) -> int:
 
 def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _close_fds: bool, *rest: Any) -> None:
     pass_fds, cwd, env, _startupinfo, _creationflags, shell, *pipes = rest[:12]
-    if pass_fds or preexec_fn not in (None, os.setsid, os.setpgrp):  # each command has a session of its own anyway
+    _restore_signals, *identity, umask = rest[12:17]
+    # Each command has a session of its own anyway.
+    if pass_fds or preexec_fn not in (None, os.setsid, os.setpgrp) or identity != [None] * 3:
         raise PermissionError(say("sdk.popen_option"))
     argv = [os.fsencode(word) for word in ([args] if isinstance(args, (str, bytes, os.PathLike)) else args)]
     if shell and len(argv) > 1:
         argv, shell = [b"bash", b"-c", *argv], False
     elif executable and not shell:
         argv[0] = os.fsencode(executable)
-    variables = dict(os.environb) if env is None else {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
-    command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables)
+    inherited = {name: value for name, value in {**os.environb, **_put}.items() if value is not None}
+    variables = inherited if env is None else {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables, umask if umask >= 0 else None)
     streams = [given if given != -1 else number for number, given in enumerate((pipes[0], pipes[3], pipes[5]))]
     stdin = channel.check_size(getattr(_upcoming, "input", b""), "The input")
     self.pid = channel.ask(wire.Spawn(command, merged=streams[1] == streams[2]), stdin, streams)

@@ -5,21 +5,22 @@ Looking at names and sizes needs no stand-in, because the confinement allows it.
 
 import errno
 import fcntl
+import operator
 import os
 import sys
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from cortex_sdk import wire
+from cortex_sdk import channel, wire
 from cortex_sdk.channel import AnyPath, absolute, ask_about
 from cortex_sdk.errors import Denied
 
 LIBRARY = tuple({os.path.dirname(os.__file__) + "/", *(f"{path}/" for path in sys.path if path.endswith("-dynload"))})
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
-_real = types.SimpleNamespace(umask=os.umask)
-_umask = 0  # the program's own; the host's applies as well
+_real = types.SimpleNamespace(umask=os.umask, access=os.access)
 
 
 def stand_ins() -> dict[Any, Callable[..., Any]]:
@@ -34,9 +35,14 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
         os.link: link,
         os.chmod: chmod,
         os.fchmod: chmod,
+        os.chown: chown,
+        os.fchown: chown,
+        os.lchown: partial(chown, follow_symlinks=False),
+        os.mkfifo: mkfifo,
         os.utime: utime,
         os.truncate: truncate,
         os.umask: umask,
+        **({os.access: access_as_root} if os.getuid() == 0 else {}),
     }
 
 
@@ -45,10 +51,10 @@ def is_library(path: str) -> bool:
 
 
 def mkdir(path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
-    whole = located(path, dir_fd)
+    whole, mode = located(path, dir_fd), operator.index(mode)
     if os.path.lexists(whole):  # `exist_ok` on a folder outside the workspace changes nothing, and is no refusal
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
-    ask_about(wire.MakeFolder(whole, mode & ~_umask, parents=False), path)
+    ask_about(wire.MakeFolder(whole, mode, parents=False), path)
 
 
 def unlink(path: AnyPath, *, dir_fd: int | None = None) -> None:
@@ -79,9 +85,21 @@ def link(
 
 
 def chmod(path: AnyPath | int, mode: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    whole = located(path, dir_fd)
+    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
     if follow_symlinks or not os.path.islink(whole):
-        ask_about(wire.SetMode(whole, mode), whole if isinstance(path, int) else path)
+        ask_about(wire.SetMode(whole, operator.index(mode)), whole if isinstance(path, int) else path)
+
+
+def chown(path: AnyPath | int, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
+    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
+    uid, gid = operator.index(uid), operator.index(gid)
+    if not all(-1 <= number < 1 << 32 for number in (uid, gid)):
+        raise OverflowError("uid or gid is out of range")
+    ask_about(wire.SetOwner(whole, uid, gid, follow_symlinks), whole if isinstance(path, int) else path)
+
+
+def mkfifo(path: AnyPath, mode: int = 0o666, *, dir_fd: int | None = None) -> None:
+    ask_about(wire.MakePipe(located(path, dir_fd), operator.index(mode)), path)
 
 
 def utime(
@@ -92,8 +110,14 @@ def utime(
     dir_fd: int | None = None,
     follow_symlinks: bool = True,
 ) -> None:
-    whole = located(path, dir_fd)
-    when = (round(times[0] * 1e9), round(times[1] * 1e9)) if times else ns
+    if times is not None and ns is not None:
+        raise ValueError("utime: you may specify either 'times' or 'ns' but not both")
+    if not all(pair is None or (isinstance(pair, tuple) and len(pair) == 2) for pair in (times, ns)):
+        raise TypeError("utime: 'times' and 'ns' must each be a tuple of two numbers, or None")
+    if isinstance(path, int) and (dir_fd is not None or not follow_symlinks):
+        raise ValueError("utime: cannot use a descriptor together with dir_fd or follow_symlinks")
+    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
+    when = (_nanoseconds(times[0]), _nanoseconds(times[1])) if times else ns
     ask_about(wire.SetTimes(whole, when, follow_symlinks), whole if isinstance(path, int) else path)
 
 
@@ -103,9 +127,17 @@ def truncate(path: AnyPath | int, length: int) -> None:
 
 
 def umask(mask: int) -> int:
-    global _umask
-    _umask = mask
-    return int(_real.umask(mask))
+    earlier = int(_real.umask(mask))
+    channel.ask(wire.SetUmask(mask & 0o777))
+    return earlier
+
+
+def access_as_root(path: AnyPath, mode: int, **options: Any) -> bool:
+    """The worker has given up root's right to write anywhere, but the host that writes for it has not."""
+    if not _real.access(path, mode & ~os.W_OK, **options):
+        return False
+    whole = located(path, options.get("dir_fd"))
+    return not (mode & os.W_OK and os.path.exists(whole) and os.statvfs(whole).f_flag & os.ST_RDONLY)
 
 
 def whole_trees(rmtree: Callable[..., None]) -> Callable[..., None]:
@@ -125,9 +157,12 @@ def whole_trees(rmtree: Callable[..., None]) -> Callable[..., None]:
     return remove_tree
 
 
-def located(path: AnyPath | int, folder: int | None) -> bytes:
-    if isinstance(path, int):
-        return _path_of(path)
+def _nanoseconds(seconds: float) -> int:
+    whole, fraction = divmod(seconds, 1)  # the product of a whole date and 1e9 has too many digits for a float
+    return int(whole) * 1_000_000_000 + int(fraction * 1e9)
+
+
+def located(path: AnyPath, folder: int | None) -> bytes:
     return absolute(path if folder is None else os.path.join(_path_of(folder), os.fsencode(path)))
 
 

@@ -2,10 +2,9 @@
 
 import builtins
 import importlib
-import io
 import os
 import sys
-from types import ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cortex_prompts
@@ -33,7 +32,6 @@ def prepare(root: str) -> dict[str, Any]:
     commands.adapt_popen()
     refusals.install()
     describing.teach_json()
-    vars(io)["FileIO"] = open_files.FileIO
     shutil: Any = importlib.import_module("shutil")
     shutil.rmtree = files.whole_trees(shutil.rmtree)
     for name in _COMMON:
@@ -82,8 +80,27 @@ def _glob_both_ways() -> Any:
     return search.glob
 
 
-def _replace(stand_ins: dict[Any, Any]) -> None:
+class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
+    """A Python function that is kept in a class becomes a method, and the built-in one that it replaces does not."""
+
+    def __init__(self, stand_in: Any, real: Any) -> None:
+        super().__init__(stand_in)
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(self, name, getattr(real, name))
+
+    def __reduce__(self) -> str:
+        return str(self.__qualname__)
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+
+def _replace(given: dict[Any, Any]) -> None:
     """Swap functions wherever a loaded module holds them, under any name."""
+    stand_ins = {
+        real: _LikeBuiltin(ours, real) if isinstance(real, BuiltinFunctionType) else ours
+        for real, ours in given.items()
+    }
     by_identity = {id(real): stand_in for real, stand_in in stand_ins.items()}
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", None)

@@ -31,16 +31,16 @@ _DEVICES = (b"/dev/null", b"/dev/zero", b"/dev/random", b"/dev/urandom")
 _WRITING_MODES = ("w", "a", "x", "+w", "+a", "+x", "+r")  # sorted, and without "b" or "t"
 _MOST_HELD = 4 << 20  # project reflexes are shown no more than this
 
-_real = types.SimpleNamespace(
-    open=builtins.open, os_open=os.open, open_code=_io.open_code, write=os.write, close=os.close
-)
+_real = types.SimpleNamespace(open=builtins.open, open_code=_io.open_code, FileIO=_io.FileIO)
+vars(_real).update(os_open=os.open, write=os.write, close=os.close, fstat=os.fstat)
 _numbers = itertools.count(1)
 _handles: dict[int, "_Handle"] = {}  # by descriptor
 unflushed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def stand_ins() -> dict[Any, Callable[..., Any]]:
-    return {builtins.open: open, _io.open_code: open_code, os.open: open_descriptor, os.write: write, os.close: close}
+    of_io: dict[Any, Any] = {builtins.open: open, _io.open_code: open_code, _io.FileIO: FileIO}
+    return {**of_io, os.open: open_descriptor, os.write: write, os.close: close}
 
 
 class _Handle:
@@ -58,14 +58,14 @@ class _Handle:
         self.is_waiting = descriptor is False
         self.descriptor = _open(wire.Open(b"/dev/null", os.O_WRONLY, 0), path) if self.is_waiting else descriptor
         self.must_show = self.is_waiting or bool(flags & os.O_TRUNC)  # emptying a file is a write too
-        self._identity = os.fstat(self.descriptor)
+        self._identity = _real.fstat(self.descriptor)
         _handles[self.descriptor] = self
 
     @staticmethod
     def of(descriptor: int) -> "_Handle | None":
         """The number may have gone to another file since, by `dup2` or a close in C code."""
         with contextlib.suppress(OSError):
-            if (handle := _handles.get(descriptor)) and os.path.samestat(os.fstat(descriptor), handle._identity):
+            if (handle := _handles.get(descriptor)) and os.path.samestat(_real.fstat(descriptor), handle._identity):
                 return handle
         return None
 
@@ -80,7 +80,7 @@ class _Handle:
                 descriptor = _open(self._opening(content, encoding), self._path, data or b"")
                 os.dup2(descriptor, self.descriptor, inheritable=False)
                 _real.close(descriptor)
-                self.is_waiting, self._identity = False, os.fstat(self.descriptor)
+                self.is_waiting, self._identity = False, _real.fstat(self.descriptor)
                 return b""
             if data is None:
                 return b""
@@ -98,7 +98,7 @@ class _Handle:
 
 class _LikeFileIO(abc.ABCMeta):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _io.FileIO) if cls is FileIO else super().__instancecheck__(instance)
+        return isinstance(instance, _real.FileIO) if cls is FileIO else super().__instancecheck__(instance)
 
 
 class FileIO(io.FileIO, metaclass=_LikeFileIO):
@@ -194,6 +194,9 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
                 if self.closefd:
                     handle.close()
 
+    def __repr__(self) -> str:
+        return super().__repr__().replace("<FileIO ", "<_io.FileIO ", 1)
+
     def _dealloc_warn(self, source: object) -> None:
         """The layers above call this when they are collected without having been closed."""
         self._is_dropped = True
@@ -208,7 +211,10 @@ def _releasing(buffer: Any) -> Any:
         if not self.raw._is_dropped:
             self.raw.release()
 
-    return type(buffer.__name__, (buffer,), {"flush": flush, "__module__": buffer.__module__})
+    def refuse_pickling(self: Any, protocol: int) -> None:
+        raise TypeError(f"cannot pickle '_io.{buffer.__name__}' object")
+
+    return type(buffer.__name__, (buffer,), {"flush": flush, "__reduce_ex__": refuse_pickling, "__module__": "_io"})
 
 
 _Writer, _Random = _releasing(io.BufferedWriter), _releasing(io.BufferedRandom)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from cortex_prompts import say
 
 _PROCESS_CALLS = ("fork", "forkpty", "execv", "execve", "posix_spawn", "posix_spawnp")
-_OTHER_CALLS = ("mkfifo", "mknod", "chroot", "openpty")
+_OTHER_CALLS = ("mknod", "chroot", "openpty")
 _LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr", "getnameinfo")
 # The standard library does without these where they are missing.
 _ABSENT = ("pidfd_open", "listxattr", "getxattr", "setxattr", "removexattr", "chflags", "lchflags", "lchmod")
@@ -26,7 +26,6 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
     return {
         **{getattr(os, name): _refusing(say("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
         **{getattr(os, name): _refusing(f"call os.{name}") for name in _OTHER_CALLS if hasattr(os, name)},
-        **dict.fromkeys((os.chown, os.lchown, os.fchown), _keep_owner),
         **{getattr(_socket, name): _refusing(say("sdk.network")) for name in _LOOKUPS},
     }
 
@@ -48,13 +47,6 @@ def install() -> None:
 def is_in_memory(database: Any) -> bool:
     name = os.fsdecode(database)
     return name in (":memory:", "") or (name.startswith("file:") and (":memory:" in name or "mode=memory" in name))
-
-
-def _keep_owner(path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    """Unpacking an archive as root sets each owner, mostly to the one that the file has."""
-    found = os.stat(path) if isinstance(path, int) else os.lstat(path, dir_fd=dir_fd)
-    if uid not in (-1, found.st_uid) or gid not in (-1, found.st_gid):
-        refuse("change a file's owner")
 
 
 def _refusing(what: str) -> Callable[..., Any]:
