@@ -192,11 +192,18 @@ def lines_of(part):
     return {f"{part.__name__}: {line}" for line in part()}
 
 
+def extends(newer, pinned):
+    """Whether a signature has only gained optional keyword arguments."""
+    star = "" if "*" in pinned else r", \*"
+    return pinned.endswith(")") and re.fullmatch(rf"{re.escape(pinned[:-1])}{star}(, \w+=[^,]+)+\)", newer)
+
+
 @pytest.mark.parametrize("part", PARTS)
 def test_the_surface_is_as_pinned(part):
     pinned = {line for line in PINNED.read_text().splitlines() if line.startswith(f"{part.__name__}: ")}
     found = lines_of(part)
-    assert sorted(pinned - found) == [], "these were public, and must stay as they were"
+    lost = [line for line in pinned - found if not any(extends(newer, line) for newer in found)]
+    assert sorted(lost) == [], "these were public, and must stay as they were"
     assert sorted(found - pinned) == [], "make these private, or pin them for good: python tests/test_surface.py"
 
 

@@ -4,17 +4,21 @@ import contextlib
 import errno
 import os
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
 from cortex.calls.turn import Turn, handles
 from cortex.effects import editing, reading, writing
-from cortex.effects.editing import ENCODING_SAMPLE
 from cortex.effects.places import failure
 from cortex.model import Operation
 from cortex.sandbox.conversation import leave_the_loop
+from cortex_prompts import say
 from cortex_sdk import text, wire
 
+_ENCODING_SAMPLE = 64 << 10
+_APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
+_GUESSES_NOTED = 3
 _LARGEST_SHOWN = 4 << 20  # project reflexes are shown no more content than this
 
 
@@ -24,14 +28,15 @@ def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
     if not call.text:
         turn.handled += len(data := reading.read(path, turn.max_file))
         return data
-    data, is_cut = b"", True
+    data, is_cut, name = b"", True, turn.zones.short(path)
     if call.max_bytes is not None and (call.start_line or 1) == 1:
-        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + ENCODING_SAMPLE))
+        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + _ENCODING_SAMPLE))
     elif call.end_line is not None:
         data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
     if is_cut and len(data) in (0, turn.max_file):
         data, is_cut = reading.read(path, turn.max_file), False
-    excerpt = text.excerpt(data, turn.zones.short(path), call.start_line, call.end_line, call.max_bytes, cut=is_cut)
+    whole = text.decode(data, name, cut=is_cut, encoding=call.encoding, guess=partial(_guess, turn, name))
+    excerpt = text.excerpt(whole, call.start_line, call.end_line, call.max_bytes)
     turn.handled += len(excerpt)
     return excerpt
 
@@ -55,20 +60,44 @@ def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]
     return contents
 
 
+@handles(wire.GuessEncoding, slow=True)
+def guess_encoding(turn: Turn, call: wire.GuessEncoding, blob: bytes) -> tuple[object, ...] | None:
+    found = _guess(turn, os.fsdecode(call.name), blob)
+    return found and tuple(found)
+
+
+def _guess(turn: Turn, name: str, data: bytes) -> text.Encoding | None:
+    """A guess can be wrong, so the model is told of it."""
+    found = text.guess(data)
+    if found and found.is_guess and name and len(turn.guessed) < _GUESSES_NOTED:
+        turn.guessed.add(name)
+        turn.note(say("editing.guessed", name=name[:200], codec=found.codec))
+    return found
+
+
+def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
+    # For ASCII it matters only whether the file is UTF-16 or has a mark. Else its one accent may be anywhere.
+    is_plain = content.isascii() or call.encoding is not None
+    size = text.PROBE if is_plain else _APPEND_SAMPLE if call.append else turn.max_file
+    existing, is_cut, name = b"", False, turn.zones.short(path)
+    with contextlib.suppress(OSError):  # the write says what is wrong
+        existing, is_cut = reading.read_start(path, size)
+    if call.encoding is not None:
+        return editing.encode_as(text.Encoding.named(call.encoding, existing), content, name)
+    return editing.encode_like(existing, content, name, appending=call.append, cut=is_cut)
+
+
 @handles(wire.Write)
 def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
     if call.path.endswith(b"/"):
         raise failure(errno.EISDIR)
     if call.path == b"/dev/null":
         return
-    op = turn.gate.on_files("write", call.path, content=blob, detail="appending" if call.append else "")
+    op = turn.gate.on_files("write", call.path, content=blob, detail=_detail("appending" if call.append else "", call))
     with turn.gate.passing(op) as (op, _):
         path, data = op.paths[0], op.content or b""
         if call.text:
-            existing = b""
-            with contextlib.suppress(OSError):  # the write says what is wrong
-                existing = reading.read_start(path, ENCODING_SAMPLE)[0]
-            data = editing.encode_like(existing, data.decode("utf-8", "surrogateescape"), appending=call.append)
+            data = _encoded(turn, path, data.decode("utf-8", "surrogateescape"), call)
         with writing.creating(path, 0o666, turn.umask):
             (writing.append if call.append else writing.write)(path, data)
         if not call.append:
@@ -80,14 +109,20 @@ def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
     # A failed edit shows the nearest lines, and one that succeeds tells what was there.
     turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
     texts = {"replaced": blob[: call.split], "content": blob[call.split :]}
-    op = turn.gate.on_files("write", call.path, follow=True, detail="everywhere" if call.everywhere else "", **texts)
+    op = turn.gate.on_files(
+        "write", call.path, follow=True, detail=_detail("everywhere" if call.everywhere else "", call), **texts
+    )
     patience = time.monotonic() + 5
     with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
-        path = op.paths[0]
-        data, count = editing.edit(reading.read(path, turn.max_file), old, new, call.everywhere, turn.zones.short(path))
+        data, name = reading.read(path := op.paths[0], turn.max_file), turn.zones.short(op.paths[0])
+        data, count = editing.edit(data, old, new, call.everywhere, name, call.encoding, partial(_guess, turn, name))
         writing.write(path, data)
         return count
+
+
+def _detail(how: str, call: wire.Write | wire.Edit) -> str:
+    return ", ".join(filter(None, (how, call.encoding and f"as {call.encoding}")))
 
 
 @handles(wire.MakeFolder)

@@ -62,6 +62,7 @@ class Turn:
     fabric: LazyFabric
     open_files: OpenFiles
     running_programs: dict[int, Program] = field(default_factory=dict)
+    guessed: set[str] = field(default_factory=set)  # the files whose guessed encoding has a note
     output_pipe: int = -1
     umask: int | None = None  # once the program has set one
     state_changes: dict[str, bytes] = field(default_factory=dict)

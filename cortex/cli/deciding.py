@@ -17,6 +17,7 @@ from cortex.cli.output import print_json, warn
 from cortex.model import CortexError
 from cortex.reflexes.masking import Masker
 from cortex.server.wording import one_line
+from cortex_sdk.text import decode
 
 _NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
 
@@ -91,6 +92,13 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split("|") if item.strip()]
 
 
+def _text(data: bytes, name: str) -> str:
+    try:
+        return decode(data, name)
+    except ValueError:
+        raise CortexError(f"--state {name}: not text") from None
+
+
 def _state(given: str) -> Any:
     if given == "-" or given.startswith("@"):
         data = (
@@ -98,7 +106,7 @@ def _state(given: str) -> Any:
             if given in ("-", "@-")
             else Path(start_folder(), os.path.expanduser(given[1:])).read_bytes()
         )
-        given = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+        given = _text(data, given)
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(given), (dict, list)):
             return found

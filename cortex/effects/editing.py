@@ -6,28 +6,29 @@ from difflib import SequenceMatcher
 from itertools import islice
 
 from cortex_prompts import say
-from cortex_sdk.text import UTF8, Encoding, declared, decode, detect, line_end
+from cortex_sdk.text import PROBE, UTF8, Encoding, Guess, chosen, detect, guess, line_end, may_declare_encoding
 
 _LINE_END = re.compile(r"\r?\n")
-ENCODING_SAMPLE = 64 << 10  # how much of a file `encode_like` is shown
 _PLACES_SHOWN = 12
 _LINES_SHOWN = 12
 _LINE_WIDTH = 200
 
 
-def edit(data: bytes, old: str, new: str, everywhere: bool, name: str) -> tuple[bytes, int]:
-    """The new content, and the number of replacements."""
+def edit(
+    data: bytes, old: str, new: str, everywhere: bool, name: str, given: str | None = None, guess: Guess = guess
+) -> tuple[bytes, int]:
+    """The new content, and the number of replacements. `given` is the file's encoding, if the program names it."""
     if not old:
         raise ValueError(say("editing.empty", name=name))
-    encoding = detect(data)
+    encoding = detect(data, guess=guess) if given is None else chosen(given, data, name)
     if encoding is None:
         raise ValueError(say("editing.binary", name=name))
+    if given is None and data.isascii() and encoding.unit == 1 and not new.isascii():
+        encoding = _declared(data) or encoding
     try:
         exact = encoding.exact(data)
     except UnicodeDecodeError:
         raise ValueError(say("editing.damaged", name=name, codec=encoding.codec)) from None
-    if encoding.codec[:3] != "utf" and encoding.encode(exact) != data:
-        raise ValueError(say("editing.damaged", name=name, codec=encoding.codec))
     text = encoding.legible(exact)
     end = line_end(text)
     # An edit that is about carriage returns themselves is taken literally.
@@ -47,27 +48,35 @@ def edit(data: bytes, old: str, new: str, everywhere: bool, name: str) -> tuple[
         changed = plain.replace(old, new).replace("\n", "\r\n")
     else:
         changed = "".join(_spliced(exact, plain, old, new, None if literal else end))
-    return encoding.mark + _encode(encoding, changed, name), plain.count(old)
+    return encoding.mark + _encode_keeping(data, encoding, changed, name), plain.count(old)
 
 
-def encode_like(existing: bytes, text: str, *, appending: bool) -> bytes:
-    """The bytes that write or append the text to a file that starts with `existing`."""
-    encoding = detect(existing, cut=len(existing) >= ENCODING_SAMPLE) or UTF8
-    if encoding == UTF8:
-        return UTF8.encode(text)
-    if appending:
-        return _encode(encoding, text.removeprefix("\ufeff"), "the file")
-    if encoding.mark:
-        return encoding.mark + encoding.encode(text.removeprefix("\ufeff"))
-    if encoding.unit == 1:
-        encoding = declared(text[:1024].encode("ascii", "replace")) or encoding
-    try:
-        data = encoding.encode(text)
-        if decode(data, "") == text:
-            return data
-    except ValueError:
-        pass  # the old encoding cannot hold this text
-    return UTF8.encode(text)
+def encode_like(existing: bytes, text: str, name: str, *, appending: bool, cut: bool = False) -> bytes:
+    """The bytes that write or append the text to a file that holds `existing`, or with `cut` starts with it."""
+    encoding = detect(existing, cut=cut) or UTF8
+    if encoding.unit == 1 and not (encoding.mark or text.isascii()) and (encoding != UTF8 or existing.isascii()):
+        start = existing if appending else text[:PROBE].encode("ascii", "replace")
+        encoding = (_declared(start) if existing else None) or encoding
+    return encode_as(encoding, text, name, with_mark=not appending)
+
+
+def encode_as(encoding: Encoding, text: str, name: str, *, with_mark: bool = True) -> bytes:
+    body = _encode(encoding, text if encoding == UTF8 else text.removeprefix("\ufeff"), name)
+    return encoding.mark + body if with_mark else body
+
+
+def _declared(start: bytes) -> Encoding | None:
+    """The encoding that a script or a page names for itself. It matters as soon as the file is more than ASCII."""
+    found = guess(start[:PROBE]) if may_declare_encoding(start) else None
+    return found if found and not found.is_guess and found.codec != "ascii" and found.unit == 1 else None
+
+
+def _encode_keeping(data: bytes, encoding: Encoding, text: str, name: str) -> bytes:
+    """Some encodings, such as cp932, have two spellings for a character. Lines that are unchanged keep theirs."""
+    if encoding.codec.startswith("utf") or encoding.encode(encoding.exact(data)) == data:
+        return _encode(encoding, text, name)
+    spellings = {encoding.exact(line): line for line in data.split(b"\n")}
+    return b"\n".join(spellings.get(line) or _encode(encoding, line, name) for line in text.split("\n"))
 
 
 def _encode(encoding: Encoding, text: str, name: str) -> bytes:

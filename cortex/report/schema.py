@@ -17,6 +17,7 @@ _RARE = {
     "literal",
     "multiline",
     "max_bytes",
+    "encoding",
     "env",
     "input",
     "check",

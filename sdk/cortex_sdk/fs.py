@@ -32,15 +32,21 @@ class Stat(NamedTuple):
 
 
 def read(
-    path: Path, *, start_line: int | None = None, end_line: int | None = None, max_bytes: int | None = None
+    path: Path,
+    *,
+    start_line: int | None = None,
+    end_line: int | None = None,
+    max_bytes: int | None = None,
+    encoding: str | None = None,
 ) -> str:
-    """A file's text, in whichever encoding it has. Lines count from 1, and `end_line` is included."""
+    """A file's text. Lines count from 1, and `end_line` is included. The encoding is detected unless it is given."""
+    _check_encoding(encoding)
     if start_line is end_line is max_bytes is None:
-        return text.decode(read_bytes(path), os.fspath(path))
+        return decode(read_bytes(path), os.fspath(path), encoding)
     for name, number in (("start_line", start_line), ("end_line", end_line), ("max_bytes", max_bytes)):
         if number is not None and not (isinstance(number, int) and abs(number) < 1 << 63):
             raise TypeError(f"{name} must be a whole number, not {number!r}")
-    return str(ask_about(wire.Read(absolute(path), start_line, end_line, max_bytes, text=True), path))
+    return str(ask_about(wire.Read(absolute(path), start_line, end_line, max_bytes, True, encoding), path))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -55,7 +61,7 @@ def read_many(paths: Iterable[Path]) -> dict[str, str]:
     texts = {}
     for path, data in read_batches([os.fspath(path) for path in paths]):
         # Read alone, a file that failed raises its own error.
-        texts[path] = read(path) if isinstance(data, int) else text.decode(data, path)
+        texts[path] = read(path) if isinstance(data, int) else decode(data, path)
     return texts
 
 
@@ -71,9 +77,22 @@ def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
         done += len(contents)
 
 
-def write(path: Path, content: str | bytes) -> None:
-    """Replace or make a file in one step. Missing folders are made; the file's mode and encoding stay."""
-    ask_about(wire.Write(absolute(path), isinstance(content, str), append=False), path, blob=_encoded(content))
+def decode(data: bytes, name: str, encoding: str | None = None, *, quietly: bool = False) -> str:
+    """The host guesses the encoding of what is not UTF-8, and says so in the result unless `quietly`."""
+
+    def guess(data: bytes) -> text.Encoding | None:
+        found = ask(wire.GuessEncoding(b"" if quietly else os.fsencode(name)), data)
+        return found and text.Encoding(*found)
+
+    return text.decode(data, name, encoding=encoding, guess=guess)
+
+
+def write(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
+    """Replace or make a file in one step. Missing folders are made. Its mode stays, and its encoding unless given."""
+    _check_encoding(encoding)
+    if encoding is not None and not isinstance(content, str):
+        raise TypeError(say("sdk.encoding_of_bytes"))
+    ask_about(wire.Write(absolute(path), isinstance(content, str), False, encoding), path, blob=_encoded(content))
 
 
 def append(path: Path, content: str | bytes) -> None:
@@ -81,13 +100,17 @@ def append(path: Path, content: str | bytes) -> None:
     ask_about(wire.Write(absolute(path), isinstance(content, str), append=True), path, blob=_encoded(content))
 
 
-def edit(path: Path, old: str, new: str, *, all: bool = False) -> int:
-    """Replace the one place that has `old`, or with `all` every place, and return how many there were."""
+def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> int:
+    """Replace the one place that has `old`, or with `all` every place, and return how many there were.
+
+    The file keeps its encoding, which is detected unless it is given.
+    """
+    _check_encoding(encoding)
     if not (isinstance(old, str) and isinstance(new, str)):
         raise TypeError(say("sdk.edit_takes_text"))
     before = _encoded(old)
     both = channel.check_size(before + _encoded(new), "The edit")
-    return int(ask_about(wire.Edit(absolute(path), len(before), bool(all)), path, blob=both))
+    return int(ask_about(wire.Edit(absolute(path), len(before), bool(all), encoding), path, blob=both))
 
 
 def exists(path: Path) -> bool:
@@ -171,6 +194,11 @@ def copy(source: Path, target: Path) -> None:
 def _placed(source: Path, target: Path) -> Path:
     is_folder = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
     return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_folder else target
+
+
+def _check_encoding(name: str | None) -> None:
+    if name is not None:
+        text.Encoding.named(name)
 
 
 def _encoded(content: object) -> bytes:

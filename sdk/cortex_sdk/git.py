@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from cortex_prompts import say
-from cortex_sdk import channel
+from cortex_sdk import channel, fs
 from cortex_sdk.shell import Completed, sh
-from cortex_sdk.text import UTF8, decode
+from cortex_sdk.text import UTF8
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -131,7 +131,7 @@ class Git:
         if path is not None:
             name += ":./" + os.path.relpath(os.fsdecode(channel.absolute(path)), channel.ROOT)
         output = _git("show", *_PLAIN_LOG, *_PLAIN_DIFF, "--format=medium", "--date=iso", "--no-decorate", name, "--")
-        return decode(output, name) if ":" in name else _text(output)
+        return fs.decode(output, name) if ":" in name else _text(output)
 
     def add(self, *paths: Paths) -> None:
         """Stage files, folders or patterns; "." stages everything."""

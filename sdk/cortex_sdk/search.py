@@ -11,7 +11,6 @@ from cortex_sdk import channel, fs, wire
 from cortex_sdk.search_lines import Finder, Match
 from cortex_sdk.search_scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
 from cortex_sdk.search_sieve import loosen
-from cortex_sdk.text import decode
 
 __all__ = ["Match", "glob", "grep"]
 
@@ -129,7 +128,7 @@ def _texts(files: list[str]) -> Iterator[str]:
     for file, (_, data) in zip(files, fs.read_batches(files), strict=True):
         if not isinstance(data, int):
             try:
-                yield decode(data, file)
+                yield fs.decode(data, file, quietly=True)
             except ValueError:
                 yield ""
         elif data in _PASSED_OVER:

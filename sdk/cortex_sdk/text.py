@@ -1,42 +1,45 @@
-"""Bytes as the text that their author saw.
-
-In order: a byte order mark decides; a NUL near the start means UTF-16, UTF-32 or a binary; valid UTF-8 is UTF-8;
-a declaration in the file is believed; and the rest is Windows-1252, which Latin-1 text also reads as.
-"""
+"""Bytes as the text that their author saw: UTF-8 where they are valid, else what chardet makes of them."""
 
 import codecs
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cortex_prompts import say
 
 PROBE = 8000  # git looks this far for a NUL too
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-# Windows reads the five bytes that its code page leaves out as control characters; Python's codec refuses them.
-_WINDOWS = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
-_TO_WINDOWS = codecs.charmap_build(_WINDOWS)
-_STRAY = re.compile("[\udc80-\udcff]")
+# A short file fits many encodings about as well, so chardet's confidence in the widespread ones gets a bonus.
+_WIDESPREAD = ("cp1252", "cp1251", "koi8-r", "cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949")
+_BONUS = 0.15
+_CERTAIN = 0.9  # such as for a declaration in the file
+# chardet names the largest member of a family. Writing what only that one holds would break the file's own tools.
+_USUAL_MEMBER = {
+    "gb18030": "gbk",
+    "euc_jis_2004": "euc_jp",
+    "big5hkscs": "cp950",
+    "shift_jis_2004": "cp932",
+    "iso8859-1": "cp1252",
+}
+# UTF-32 comes before UTF-16, whose mark it starts with.
+_MARKED = {"utf-8-sig": ("utf-8",), "utf-32": ("utf-32-le", "utf-32-be"), "utf-16": ("utf-16-le", "utf-16-be")}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
-_ALPHABETIC = re.compile("[\x00-\u07ff\u2000-\u27ff]")
-_DECLARATION = re.compile(
-    rb"""(?:[^\n]*\n)?[ \t]*\#[^\n]*?coding[:=][ \t]*([-\w.]+)
-       | <\?xml[^>]*?encoding=["']([-\w.]+)
-       | \s*<(?s:.*?)meta\s[^>]*?charset=["']?([-\w.]+)""",
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 class Encoding(NamedTuple):
     codec: str
     mark: bytes = b""
+    is_guess: bool = False
+
+    @classmethod
+    def named(cls, name: str, data: bytes = b"") -> "Encoding":
+        """For a file that holds `data`, whose byte order mark stays. Raises LookupError for an unknown name."""
+        "a".encode(name)  # refuses codecs that are not for text, such as base64
+        codec = codecs.lookup(name).name
+        forms = [cls(form, "\ufeff".encode(form)) for form in _MARKED.get(codec, (codec,)) if form.startswith("utf-")]
+        return next(
+            (form for form in forms if data.startswith(form.mark)), forms[0] if codec in _MARKED else cls(codec)
+        )
 
     @property
     def unit(self) -> int:
@@ -44,24 +47,26 @@ class Encoding(NamedTuple):
 
     def exact(self, data: bytes, *, cut: bool = False) -> str:
         """The text after the mark. Damage is kept, as surrogates, so that `encode` gives the same bytes back."""
-        body = data[len(self.mark) :]
-        if self.codec == "cp1252":
-            return codecs.charmap_decode(body, "strict", _WINDOWS)[0]
-        return codecs.getincrementaldecoder(self.codec)(self._errors).decode(body, not cut)
+        return codecs.getincrementaldecoder(self.codec)(self._errors).decode(data.removeprefix(self.mark), not cut)
 
     def legible(self, exact: str) -> str:
         """The same text, character for character, with something readable in place of the damage."""
-        if _is_sound(exact):
+        if exact.isascii():
             return exact
         if self.unit > 1:
             return _SURROGATE.sub("\ufffd", exact)
-        return _STRAY.sub(lambda stray: _WINDOWS[ord(stray[0]) - 0xDC00], exact)
+        return _SURROGATE.sub(lambda stray: bytes([ord(stray[0]) & 0xFF]).decode("cp1252", "replace"), exact)
 
     def encode(self, text: str) -> bytes:
         """Without the mark."""
-        if self.codec == "cp1252":
-            return codecs.charmap_encode(text, "strict", _TO_WINDOWS)[0]
         return text.encode(self.codec, self._errors)
+
+    def fits(self, data: bytes, *, cut: bool = False) -> bool:
+        try:
+            codecs.getincrementaldecoder(self.codec)().decode(data, not cut)
+        except UnicodeError:
+            return False
+        return True
 
     @property
     def _errors(self) -> str:
@@ -69,84 +74,74 @@ class Encoding(NamedTuple):
 
 
 UTF8 = Encoding("utf-8")
+Guess = Callable[[bytes], Encoding | None]
 
 
-def detect(data: bytes, *, cut: bool = False) -> Encoding | None:
+def guess(data: bytes) -> Encoding | None:
+    """chardet's answer, or None for a binary. Only the host can call this: a worker imports no installed package."""
+    import chardet  # slow to load, and most files never need it
+
+    candidates = chardet.detect_all(_sample(data), ignore_threshold=True, compat_names=False)
+    best = max(candidates, key=lambda one: one["confidence"] + (_BONUS if one["encoding"] in _WIDESPREAD else 0))
+    if best["encoding"] is None:
+        return None
+    found = Encoding.named(best["encoding"], data)
+    if not _is_text(data, found):
+        return None
+    if (usual := Encoding(_USUAL_MEMBER.get(found.codec, found.codec), found.mark)).fits(data, cut=True):
+        found = usual
+    return found._replace(is_guess=best["confidence"] < _CERTAIN)
+
+
+def may_declare_encoding(data: bytes) -> bool:
+    return b"coding" in data[:1024] or b"charset" in data[:1024]
+
+
+def _sample(data: bytes) -> bytes:
+    """chardet weighs a file's beginning, which in source code says little. It gets the lines that are not ASCII."""
+    if b"\0" in data[:PROBE]:
+        return data
+    start = (data.find(b"\n", 1024) + 1 or len(data)) if may_declare_encoding(data) else 0
+    return data[:start] + b"".join(line for line in data[start:].splitlines(True) if not line.isascii())
+
+
+def detect(data: bytes, *, cut: bool = False, guess: Guess = guess) -> Encoding | None:
     """None for a binary. `cut` says that the data is only a file's beginning."""
-    for mark, codec in _MARKS:
-        if data.startswith(mark):
-            marked = Encoding(codec, mark)
-            return None if "\0" in data[:PROBE].decode(codec, "replace") else marked
-    if data.find(0, 0, PROBE) >= 0:
-        return _unmarked_wide(data[:PROBE]) if cut or len(data) % 2 == 0 else None
-    if data.isascii():
-        return declared(data) or UTF8
-    text = UTF8.exact(data, cut=cut)
-    if _is_sound(text):
-        return UTF8
-    if len(_CONTROL.findall(text, 0, PROBE)) * 50 > min(len(text), PROBE):
-        return None
-    if named := declared(data):
-        return named
-    # Legacy text is seldom valid UTF-8 by chance, so a file with more of that than of stray bytes is damaged UTF-8.
-    sound = text.encode("utf-8", "ignore").decode()
-    strays = len(text) - len(sound)
-    return UTF8 if len(sound) - len(sound.encode("ascii", "ignore")) >= strays else Encoding("cp1252")
+    if b"\0" not in data[:PROBE] and UTF8.fits(data, cut=cut):
+        return Encoding.named("utf-8", data) if data.startswith(codecs.BOM_UTF8) else UTF8
+    for name in _MARKED:
+        if data.startswith((marked := Encoding.named(name, data)).mark):
+            return marked if _is_text(data, marked) else None
+    return guess(data)
 
 
-def declared(data: bytes) -> Encoding | None:
-    """The encoding that a script, an XML file or a web page names for itself, if ASCII is part of it."""
-    found = _DECLARATION.match(data[:1024])
-    if not found:
-        return None
-    try:
-        codec = codecs.lookup((found[1] or found[2] or found[3]).decode()).name
-        if b"a+\\n~{\x1b$B.\n".decode(codec) != "a+\\n~{\x1b$B.\n" or codec.endswith(("escape", "idna")):
-            return None
-    except (LookupError, ValueError, OSError):
-        return None
-    if codec in ("ascii", "utf-8", "utf-8-sig"):
-        return UTF8 if data.isascii() else None
-    return Encoding("cp1252" if codec == "iso8859-1" else codec)
+def _is_text(data: bytes, encoding: Encoding) -> bool:
+    """Text has no NUL. Nearly any bytes are valid UTF-16, so without a mark that must hold some ASCII too."""
+    start = data[:PROBE].decode(encoding.codec, "replace")
+    return "\0" not in start and bool(encoding.unit == 1 or encoding.mark or re.search("[\n -~]", start))
 
 
-def _is_sound(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
+def chosen(name: str, data: bytes, file: str, *, cut: bool = False) -> Encoding:
+    """The encoding that a program names for a file. Raises ValueError if the file is not in it."""
+    if not (encoding := Encoding.named(name, data)).fits(data, cut=cut):
+        raise ValueError(say("editing.not-in-encoding", name=file, codec=name))
+    return encoding
 
 
-def _unmarked_wide(start: bytes) -> Encoding | None:
-    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        try:
-            text = codecs.getincrementaldecoder(codec)().decode(start)
-        except UnicodeDecodeError:
-            continue
-        if _CONTROL.search(text):
-            continue
-        # Nearly any bytes decode as Chinese, so the text must be alphabetic, or at least come in lines.
-        share = len(_ALPHABETIC.findall(text)) / max(len(text), 1)
-        plain = share >= 0.75 or (share >= 0.25 and text.count("\n") >= 2)
-        if plain and len(text) > 1 and text.encode("ascii", "ignore"):
-            return Encoding(codec)
-    return None
-
-
-def decode(data: bytes, name: str, *, cut: bool = False) -> str:
+def decode(data: bytes, name: str, *, cut: bool = False, encoding: str | None = None, guess: Guess = guess) -> str:
     """A file's text, without its byte order mark. Line ends stay as they are."""
-    if data.find(0, 0, PROBE) < 0:
+    if encoding is None and data.find(0, 0, PROBE) < 0:
         try:
             return data.decode().removeprefix("\ufeff")
         except UnicodeDecodeError:
             pass
-    encoding = detect(data, cut=cut)
-    if encoding is None:
+    found = detect(data, cut=cut, guess=guess) if encoding is None else chosen(encoding, data, name, cut=cut)
+    if found is None:
         raise ValueError(say("editing.binary", name=name))
     try:
-        return encoding.legible(encoding.exact(data, cut=cut))
+        return found.legible(found.exact(data, cut=cut))
     except UnicodeDecodeError:
-        return data[len(encoding.mark) :].decode(encoding.codec, "replace")
+        return data.removeprefix(found.mark).decode(found.codec, "replace")
 
 
 def line_end(text: str) -> str:
@@ -154,9 +149,7 @@ def line_end(text: str) -> str:
     return "\r" if "\n" not in text and "\r" in text else "\n"
 
 
-def excerpt(
-    data: bytes, name: str, start_line: int | None, end_line: int | None, max_bytes: int | None, *, cut: bool = False
-) -> str:
+def excerpt(text: str, start_line: int | None, end_line: int | None, max_bytes: int | None) -> str:
     """Lines count from 1, and both ends are included. `max_bytes` bounds the result as UTF-8."""
     for argument, value, least in (
         ("start_line", start_line, 1),
@@ -168,7 +161,6 @@ def excerpt(
     first = start_line or 1
     if end_line is not None and end_line < first:
         raise ValueError(say("editing.backwards", start=first, end=end_line))
-    text = decode(data, name, cut=cut)
     end = line_end(text)
     start = _after_lines(text, end, 0, first - 1)
     stop = len(text) if end_line is None else _after_lines(text, end, start, end_line - first + 1)

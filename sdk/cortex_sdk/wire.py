@@ -34,6 +34,7 @@ class Read(Call):
     end_line: int | None = None
     max_bytes: int | None = None
     text: bool = False
+    encoding: str | None = None
 
 
 class ReadMany(Call):
@@ -43,12 +44,19 @@ class ReadMany(Call):
     paths: bytes  # joined by NUL; relative to the folder, or absolute
 
 
+class GuessEncoding(Call):
+    """The blob is content that is not UTF-8. Replies with the fields of an `Encoding`, or None for a binary."""
+
+    name: bytes  # for a note about the guess; empty for none
+
+
 class Write(Call):
     """The blob is the content; as UTF-8 if `text`."""
 
     path: bytes
     text: bool
     append: bool
+    encoding: str | None = None
 
 
 class Edit(Call):
@@ -57,6 +65,7 @@ class Edit(Call):
     path: bytes
     split: int
     everywhere: bool
+    encoding: str | None = None
 
 
 class Open(Call):

@@ -73,8 +73,8 @@ def test_replacing_agrees_with_str_replace_up_to_line_ends(text, old, new):
 
 
 def test_stray_bytes_survive_and_can_be_matched_as_they_read():
-    data = "é → ü\n".encode() + b"caf\xe9 \xff\n"
-    assert edit(data, "café", "tea", False, "f")[0] == "é → ü\n".encode() + b"tea \xff\n"
+    data = codecs.BOM_UTF8 + "é → ü\n".encode() + b"caf\xe9 \xff\n"
+    assert edit(data, "café", "tea", False, "f")[0] == data.replace(b"caf\xe9", b"tea")
 
 
 def test_an_ascii_file_that_declares_an_encoding_gets_it():
@@ -120,12 +120,12 @@ def test_other_refusals_name_their_cause(data, old, new, message):
 @pytest.mark.parametrize(("codec", "mark"), SAVED_AS)
 def test_writing_and_appending_follow_the_file(codec, mark):
     existing = mark + "café au lait\r\n".encode(codec)
-    assert encode_like(existing, decode(existing, "f"), appending=False) == existing
-    assert encode_like(existing, "thé\n", appending=True) == "thé\n".encode(codec)
+    assert encode_like(existing, decode(existing, "f"), "f", appending=False) == existing
+    assert encode_like(existing, "thé\n", "f", appending=True) == "thé\n".encode(codec)
 
 
 def test_a_mark_is_never_doubled():
-    assert encode_like(codecs.BOM_UTF8 + b"a", "\ufeffb", appending=False) == codecs.BOM_UTF8 + b"b"
+    assert encode_like(codecs.BOM_UTF8 + b"a", "\ufeffb", "f", appending=False) == codecs.BOM_UTF8 + b"b"
 
 
 @pytest.mark.parametrize(
@@ -135,19 +135,17 @@ def test_a_mark_is_never_doubled():
         (b"ascii", "é"),
         (b"\0\1\2\3", "é"),
         pytest.param(b"a" * 65535 + "é".encode()[:1], "é", id="cut-inside-a-character"),
-        (b"caf\xe9 noir", "→"),
-        (b"caf\xe9 noir", "Ã©"),
         (b"# coding: latin-1\ncaf\xe9 noir", "# coding: utf-8\ncafé"),
     ],
 )
 def test_otherwise_a_file_is_written_as_utf8(existing, text):
-    assert encode_like(existing, text, appending=False) == text.encode()
+    assert encode_like(existing, text, "f", appending=False, cut=len(existing) > 1000) == text.encode()
 
 
 def test_a_legacy_file_whose_last_byte_is_its_only_accent():
-    assert encode_like(b"caf\xe9", " thé", appending=True) == b" th\xe9"
+    assert encode_like(b"caf\xe9", " thé", "f", appending=True) == b" th\xe9"
 
 
 def test_appending_what_the_encoding_cannot_hold_is_refused():
     with pytest.raises(ValueError, match="cannot hold '→'"):
-        encode_like(b"caf\xe9\n", "→", appending=True)
+        encode_like(b"caf\xe9\n", "→", "f", appending=True)

@@ -33,7 +33,7 @@ import pickle, subprocess
 class Tools:
     opener, remove = open, os.remove
 with Tools().opener("a", "w") as file:
-    print(os.get_inheritable(file.fileno()), file.write("text"), file.tell(), file.mode, file.buffer.name, file.buffer.raw)
+    print(os.get_inheritable(file.fileno()), file.write("text"), file.tell(), file.mode, file.buffer.raw)
 os.chmod("a", 0o444); print(os.access("a", os.W_OK), open, pickle.loads(pickle.dumps(os.remove)) is os.remove)
 Tools().remove("a")
 os.putenv("ONLY_FOR_CHILDREN", "yes"); subprocess.run("echo $ONLY_FOR_CHILDREN", shell=True)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortex_sdk.text import decode, detect, excerpt
+from support import make_files, value
 
 WESTERN = "Café “Zoë” costs 5 €\r\nnaïve façade\n"
 SAVED_AS = [
@@ -30,7 +31,7 @@ def test_text_reads_the_same_however_it_was_saved(codec, mark):
     assert decode(mark + WESTERN.encode(codec), "f") == WESTERN
 
 
-@pytest.mark.parametrize("text", ["привет, мир\n", "名前 = 1\n住所 = 2\n", "smile 😀 please\n"])
+@pytest.mark.parametrize("text", ["привет, мир\n", "name = 名前\naddress = 住所\n", "smile 😀 please\n"])
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
 def test_utf16_without_a_mark_in_other_scripts(text, codec):
     assert decode(text.encode(codec), "f") == text
@@ -45,6 +46,7 @@ def test_utf16_without_a_mark_in_other_scripts(text, codec):
         ("# coding: no-such-thing\ncafé", "cp1252"),
         ("# coding: rot13\ncafé", "cp1252"),
         ("# coding: utf-16\ncafé", "cp1252"),
+        ("# coding: iso-8859-2\nx = 'Łódź'\n", "iso8859_2"),
         ("# coding: utf-8\ncafé", "cp1252"),
         ("# coding: latin-1\ncafé", "utf-8"),
     ],
@@ -53,12 +55,78 @@ def test_a_declared_encoding_is_believed_where_it_can_be_true(text, codec):
     assert decode(text.encode(codec), "f") == text
 
 
-def test_a_stray_byte_does_not_garble_the_rest_of_a_utf8_file():
-    assert decode("é → ü\n".encode() + b"caf\xe9\n", "f") == "é → ü\ncafé\n"
+LEGACY = {
+    "cp932": ("設定を読み込んで値を返す", "設定", "変更"),
+    "euc_jp": ("設定を読み込んで値を返す", "設定", "変更"),
+    "gbk": ("读取配置文件并返回结果", "配置", "修改"),
+    "big5": ("讀取設定檔並傳回結果", "設定", "修改"),
+    "euc_kr": ("설정을 읽고 값을 반환한다", "설정", "변경"),
+    "cp1251": ("Читает настройки и возвращает значение", "настройки", "правка"),
+    "koi8_r": ("Читает настройки и возвращает значение", "настройки", "правка"),
+    "cp1252": ("Lädt die Größe zurück", "Größe", "Länge"),
+}
 
 
-def test_bytes_that_windows_leaves_undefined_are_read():
-    assert decode(b"caf\xe9 \x81", "f") == "café \x81"
+@pytest.mark.parametrize("filler", [0, 40_000], ids=["short", "late"])
+@pytest.mark.parametrize("codec", LEGACY)
+def test_legacy_source_is_read_found_and_changed_in_its_own_encoding(session, root, codec, filler):
+    comment, word, other = LEGACY[codec]
+    text = "pass  # x\n" * filler + f"# {comment}\nx = 1\n"
+    make_files(root, {"a.py": text.encode(codec)})
+    inputs = {"text": text, "word": word, "other": other}
+    reads = "[read('a.py'), fs.read_many(['a.py'])['a.py'], read('a.py', start_line=1)] == [inputs['text']] * 3"
+    assert value(session, f"{reads}, [m.line for m in grep(inputs['word'])]", inputs=inputs) == [True, [filler + 1]]
+
+    code = "edit('a.py', inputs['word'], inputs['other']); write('a.py', read('a.py') + inputs['word'])"
+    value(session, f"{code}; fs.append('a.py', ' ' + inputs['other'])", inputs=inputs)
+    expected = f"{text.replace(word, other)}{word} {other}".encode(codec)
+    assert (root / "a.py").read_bytes() == expected
+
+    for change in ["write('a.py', read('a.py') + '😀')", "edit('a.py', 'x = 1', '😀')", "fs.append('a.py', '😀')"]:
+        error = session.run(change).error
+        assert "cannot hold '😀'" in error and (root / "a.py").read_bytes() == expected
+    value(session, "path = 'a.py'; " + error[error.rindex("write(") :].removesuffix("."))
+    assert (root / "a.py").read_text() == expected.decode(codec)
+
+
+def test_a_guess_is_named_in_the_result_and_a_certain_encoding_is_not(session, root):
+    make_files(root, {"a": "Größe".encode("cp1252"), "b": "Größe".encode("utf-16"), "c": "Größe"})
+    assert "a is not UTF-8, and was taken to be cp1252" in session.run("read('a')").text
+    assert session.run("read('a', encoding='cp1252') + read('b') + read('c')").text == "Größe" * 3
+
+
+def test_the_encoding_can_be_given(session, root):
+    make_files(root, {"a": "ż\nź\n".encode("cp1250")})
+    assert value(session, "read('a', encoding='cp1250'), read('a', end_line=1, encoding='cp1250')") == ["ż\nź\n", "ż\n"]
+    value(session, "edit('a', 'ż', 'ł', encoding='cp1250')")
+    assert (root / "a").read_bytes() == "ł\nź\n".encode("cp1250")
+    for codec in ("cp1250", "utf-16", "utf-32-be", "utf-8-sig"):
+        assert value(session, f"c = '{codec}'; write(c, 'łą', encoding=c); read(c, encoding=c)") == "łą"
+        assert (root / codec).read_bytes() == "łą".encode(codec)
+    for code, message in {
+        "read('a', encoding='utf-8')": "a is not valid utf-8",
+        "edit('a', 'x', 'y', encoding='ascii')": "a is not valid ascii",
+        "write('a', 'ł', encoding='latin-1')": "cannot hold 'ł'",
+        "write('a', 'x', encoding='klingon')": "unknown encoding: klingon",
+        "write('a', 'x', encoding='base64')": "not a text encoding",
+        "write('a', b'x', encoding='utf-8')": "is for text",
+    }.items():
+        assert message in session.run(code).error
+    assert (root / "a").read_bytes() == "ł\nź\n".encode("cp1250")
+
+
+def test_an_edit_keeps_the_bytes_of_characters_that_have_two_spellings(session, root):
+    line = "# 設定を読み込んで値を返す ".encode("cp932") + b"\xfb\xfc\n"  # Python would write this 髙 as EE E0
+    make_files(root, {"a": line + b"x = 1\n"})
+    value(session, "edit('a', '1', '2')")
+    assert (root / "a").read_bytes() == line + b"x = 2\n"
+
+
+def test_a_file_with_a_stray_byte_loses_none_of_its_bytes(session, root):
+    data = "é → ü\nx = 1\n".encode() + b"caf\xe9\n"
+    make_files(root, {"a": data})
+    assert "If its text looks garbled" in session.run("edit('a', '1', '2'); write('a', read('a') + 'y')").text
+    assert (root / "a").read_bytes() == data.replace(b"1", b"2") + b"y"
 
 
 def test_damaged_utf16_is_still_read():
@@ -88,7 +156,7 @@ def test_a_binary_points_to_read_bytes(data):
 def test_whatever_reads_as_text_can_be_written_back_unchanged(data, start):
     data = start + data
     if (encoding := detect(data)) and encoding.unit == 1:
-        assert encoding.mark + encoding.encode(encoding.exact(data)) == data
+        assert encoding.exact(encoding.mark + encoding.encode(encoding.exact(data))) == encoding.exact(data)
         assert len(decode(data, "f")) == len(encoding.exact(data))
 
 
@@ -106,27 +174,27 @@ def test_whatever_reads_as_text_can_be_written_back_unchanged(data, start):
     ],
 )
 def test_lines_count_from_one_and_include_both_ends(end, start, stop, expected):
-    data = "".join(letter + end for letter in "abc").encode("utf-16")
-    assert excerpt(data, "f", start, stop, None) == "".join(letter + end for letter in expected)
+    text = "".join(letter + end for letter in "abc")
+    assert excerpt(text, start, stop, None) == "".join(letter + end for letter in expected)
 
 
 def test_only_line_ends_end_lines():
-    assert excerpt("a\fb\u2028c\rd\ne".encode(), "f", 2, None, None) == "e"
+    assert excerpt("a\fb\u2028c\rd\ne", 2, None, None) == "e"
 
 
 def test_lines_deep_in_a_large_file():
-    data = "".join(f"line {number}\n" for number in range(1, 50_001)).encode()
-    assert excerpt(data, "f", 49_999, 49_999, None) == "line 49999\n"
+    data = "".join(f"line {number}\n" for number in range(1, 50_001))
+    assert excerpt(data, 49_999, 49_999, None) == "line 49999\n"
 
 
 @pytest.mark.parametrize(("most", "expected"), [(0, ""), (1, "a"), (2, "a"), (3, "aé"), (6, "aé"), (7, "aé😀")])
 def test_max_bytes_never_splits_a_character(most, expected):
-    assert excerpt("aé😀".encode(), "f", None, None, most) == expected
+    assert excerpt("aé😀", None, None, most) == expected
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16", "utf-16-le", "utf-32"])
 def test_a_beginning_that_stops_inside_a_character(codec):
-    assert excerpt("plain text 😀".encode(codec)[:-1], "f", None, None, 99, cut=True) == "plain text "
+    assert decode("plain text 😀".encode(codec)[:-1], "f", cut=True) == "plain text "
 
 
 @pytest.mark.parametrize(
@@ -141,4 +209,4 @@ def test_a_beginning_that_stops_inside_a_character(codec):
 )
 def test_bad_numbers_are_named(numbers, message):
     with pytest.raises(ValueError, match=message):
-        excerpt(b"a\n", "f", *numbers)
+        excerpt("a\n", *numbers)
