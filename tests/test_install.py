@@ -161,6 +161,12 @@ def test_the_core_needs_nothing_of_the_extra(installed, repo):
 
 
 @pytest.mark.parametrize("command", ["agent list", "agent run one", "worker", "web", "decide --state x --noul Why?"])
-def test_a_command_of_the_extra_says_how_to_get_it(installed, command):
+def test_a_command_of_the_extra_says_how_to_get_it(installed, environment, wheel, command):
     (line,) = installed("cortex", *command.split(), code=2).splitlines()
-    assert "[agents]'" in line and "install" in line
+    assert line.endswith(f"pip --python {environment}/bin/python install '{wheel}[agents]'")
+
+
+def test_no_advice_installs_by_the_unpublished_name():
+    texts = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("prompts/*/*.md")]
+    advice = re.compile(r"(?<!un)install '?cortex-mode|uvx cortex-mode mcp")
+    assert [path.name for path in (*texts, *CHECKOUT.glob("cortex/**/*.py")) if advice.search(path.read_text())] == []

@@ -67,6 +67,10 @@ def dispatch(arguments: list[str]) -> int:
         error.show()
     except (CortexError, OSError) as error:
         warn(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in sys.stdlib_module_names:
+            raise
+        warn(f"the Python at {sys.base_prefix} was built without {error.name}; install Cortex with a complete one")
     except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
     return 2

@@ -1,6 +1,7 @@
 """`cortex doctor`: what is in force, and what is amiss."""
 
 import json
+import os
 from collections.abc import Sequence
 
 import click
@@ -21,7 +22,7 @@ from cortex.server.wording import one_line
 @json_option
 @folder_option
 def doctor(agents: Sequence[str], as_json: bool) -> int:
-    """Show the confinement, the settings and each agent's wiring, and try them."""
+    """Try a command, a search, a write and its undo, and check the stores and each agent's wiring."""
     report = examine(project_root(), start_folder(), list(dict.fromkeys(agents)) or NAMES)
     if as_json:
         print_json(msgspec.to_builtins(report))
@@ -36,6 +37,8 @@ def _print(report: Report) -> None:
     _row("Search", report.search)
     _row("Server", "started, and ran a program" if report.server else "failed")
     _row("Hook", "started, and refused a force-push" if report.hook else "failed")
+    _row("Trial", _tally(report.trial, "worked", "failed"))
+    _row("Stores", _tally(report.stores, "sound", "faulty") or "none yet")
     _findings(report.findings)
     click.echo("\nSettings")
     for key, setting in report.settings.items():
@@ -52,6 +55,14 @@ def _print(report: Report) -> None:
         click.echo("\nNo problems.")
     else:
         click.echo("\nCortex works, but none of these agents is wired to it. Run `cortex init`.")
+
+
+def _tally(checks: dict[str, bool], good: str, bad: str) -> str:
+    groups = {
+        word: [name for name, ok in checks.items() if ok == wanted] for word, wanted in ((good, True), (bad, False))
+    }
+    named = {word: ", ".join(dict.fromkeys(map(os.path.basename, names))) for word, names in groups.items() if names}
+    return "; ".join(f"{word}: {names}" for word, names in named.items())
 
 
 def _status(agent: Agent) -> str:

@@ -14,7 +14,7 @@ def needs_agents() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("cortex"):
             raise
-        raise CortexError(
-            f"this needs the agents extra ({error.name} is missing): pip install 'cortex-mode[agents]', "
-            "or install Cortex again in your way with [agents] after its name or path"
-        ) from None
+        from cortex.config.installation import install_command
+
+        command = install_command(extra="agents")
+        raise CortexError(f"this needs the agents extra ({error.name} is missing). Add it with: {command}") from None

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import sqlite3
 import zlib
 from typing import BinaryIO
 
@@ -94,6 +95,22 @@ class Contents:
 
     def _path(self, digest: bytes) -> str:
         return os.path.join(self._folder, digest.hex())
+
+
+def count_damaged(connection: sqlite3.Connection, folder: str) -> int:
+    """How many contents no longer have their digest. SQLite's own check does not look inside a value."""
+    damaged = 0
+    for digest, packing, data in connection.execute("SELECT digest, packing, data FROM contents"):
+        try:
+            if packing == _OWN_FILE:
+                with open(os.path.join(folder, "contents", digest.hex()), "rb") as file:
+                    found = hashlib.file_digest(file, "sha256")
+            else:
+                found = hashlib.sha256(zlib.decompress(data) if packing == _ZLIB else data)
+            damaged += found.digest()[:DIGEST_SIZE] != digest
+        except (FileNotFoundError, zlib.error, TypeError):
+            damaged += 1
+    return damaged
 
 
 def _packed(data: bytes) -> tuple[int, int, bytes]:

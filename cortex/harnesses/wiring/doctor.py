@@ -9,7 +9,7 @@ import msgspec
 
 from cortex.harnesses import NAMES, adapter_for
 from cortex.harnesses.adapter import Capabilities
-from cortex.harnesses.wiring import entries, installing, launching, obstacles, probes, runtime
+from cortex.harnesses.wiring import entries, installing, launching, obstacles, probes, runtime, stores, trial
 from cortex.harnesses.wiring.agents import LAYOUTS, SCOPES, Scope, all_hooks_files, is_detected, shown
 from cortex.harnesses.wiring.findings import Finding, problem, warning
 from cortex.harnesses.wiring.obstacles import Site
@@ -35,6 +35,8 @@ class Report(msgspec.Struct, frozen=True):
     search: str
     server: bool
     hook: bool
+    trial: dict[str, bool]  # whether each step of the main job works
+    stores: dict[str, bool]  # whether each is sound, by its path
     settings: dict[str, runtime.Setting]
     findings: list[Finding]
     agents: list[Agent]
@@ -45,19 +47,24 @@ def abilities(can: Capabilities) -> dict[str, bool]:
 
 
 def examine(root: str, start: str, names: Sequence[str]) -> Report:
-    own, servers = runtime.examine(root), _Servers()
+    stored, own, servers = stores.examine(root), runtime.examine(root), _Servers()
+    confinement = own.settings["confinement"].value if own.settings else "on"
     with ThreadPoolExecutor(2) as pool:
         server = pool.submit(servers.fault, launching.server_command("user"))
         hook = probes.hook("claude", [launching.program(), "hook", "--agent", "claude"])
+        tried = trial.run(confinement)
         server.result()
         agents = list(pool.map(lambda name: _Examination(name, root, servers).run(start), names))
     faults = {"the server": server.result(), "the hook": hook}
-    broken = [problem(f"{what} does not work: {why}", "Reinstall cortex-mode.") for what, why in faults.items() if why]
-    findings = own.findings + broken
+    broken = [problem(f"{what} does not work: {why}", trial.cure(why)) for what, why in faults.items() if why]
+    damaged = [path for path, is_sound in stored.sound.items() if not is_sound]
+    others = [item for item in own.findings if not any(path in item.message for path in damaged)]
+    findings = [*stored.findings, *others, *tried.findings, *broken]
     if set(names) == set(NAMES) and not any(agent.wired for agent in agents):
         findings.append(warning("no coding agent is wired", "Run `cortex init`."))
     ok = all(item.level != "problem" for item in findings + [item for agent in agents for item in agent.findings])
-    return Report(ok, root, own.confinement, own.search, not server.result(), not hook, own.settings, findings, agents)
+    checks = not server.result(), not hook, tried.works, stored.sound
+    return Report(ok, root, own.confinement, own.search, *checks, own.settings, findings, agents)
 
 
 class _Servers:

@@ -14,6 +14,7 @@ import sys
 import sysconfig
 from importlib import metadata
 
+from cortex.config.installation import install_command
 from cortex.harnesses import adapter_for
 from cortex.harnesses.wiring.agents import Scope
 from cortex.model import CortexError
@@ -28,7 +29,7 @@ def program() -> str:
     for file in metadata.files("cortex-mode") or []:
         if file.name == "cortex" and os.access(path := os.path.normpath(file.locate()), os.X_OK):
             return path
-    raise CortexError("this install has no `cortex` command for agents to start; reinstall cortex-mode")
+    raise CortexError(f"this install has no `cortex` command for agents to start; run: {install_command()}")
 
 
 def needs_link() -> bool:
@@ -80,7 +81,7 @@ def is_server_command(words: list[str]) -> bool:
 
 
 def starts_server(words: list[str]) -> bool:
-    """In any way, such as `uvx cortex-mode mcp`."""
+    """In any way, such as `uv run cortex mcp`."""
     return re.search(r"(?:^|[ /])cortex(?:-mode\S*)? (?:-C .+ )?mcp(?:$|[ ;])", " ".join(words)) is not None
 
 

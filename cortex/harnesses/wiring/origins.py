@@ -33,7 +33,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class _Record(_Versioned):
+class Record(_Versioned):
     files: dict[str, Origin] = {}
     folders: list[str] = []  # made for the record itself
 
@@ -76,18 +76,18 @@ class Origins:
                 remove_empty(record.folders)
 
     @cached_property
-    def _stored(self) -> _Record:
+    def _stored(self) -> Record:
         return self._read()
 
-    def _read(self) -> _Record:
+    def _read(self) -> Record:
         try:
             with open(self._path, "rb") as file:
                 content = file.read()
             if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
                 raise CortexError(f"{self._path} was written by a newer Cortex; upgrade to use it")
-            return msgspec.json.decode(content, type=_Record)
+            return msgspec.json.decode(content, type=Record)
         except (FileNotFoundError, NotADirectoryError):
-            return _Record(FORMAT)
+            return Record(FORMAT)
         except (OSError, msgspec.DecodeError) as error:
             raise CortexError(f"{self._path}: {error}; it can be deleted") from None
 

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from cortex.harnesses import adapter_for
+from cortex_sdk.kernel import ABI_LIMIT
 
-_PATIENCE = 30
+PATIENCE = 30
 _REFUSED = "git push --force origin main"  # only judged, never run
 
 
@@ -79,17 +80,23 @@ def _payload(name: str, cwd: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _started(words: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes], str]]:
-    with tempfile.TemporaryDirectory(prefix="cortex-doctor-") as scratch, tempfile.TemporaryFile() as errors:
+def scratch_project() -> Iterator[tuple[str, dict[str, str]]]:
+    """Its folder, and the variables that give Cortex default settings and a store of its own there."""
+    with tempfile.TemporaryDirectory(prefix="cortex-doctor-") as scratch:
         os.makedirs(os.path.join(folder := os.path.join(os.path.realpath(scratch), "project"), ".reflex"))
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("CORTEX_", "REFLEXKIT_"))}
-        env |= {"CORTEX_HOME": os.path.join(scratch, "data"), "CORTEX_MODE": "enforce"}
-        env.pop("CLAUDE_PROJECT_DIR", None)
+        left_out = ("CORTEX_", "REFLEXKIT_", "CLAUDE_PROJECT_DIR", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        env = {name: value for name, value in os.environ.items() if name == ABI_LIMIT or not name.startswith(left_out)}
+        yield folder, env | {"CORTEX_HOME": os.path.join(scratch, "data"), "CORTEX_MODE": "enforce"}
+
+
+@contextlib.contextmanager
+def _started(words: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes], str]]:
+    with scratch_project() as (folder, env), tempfile.TemporaryFile() as errors:
         pipe = subprocess.PIPE
         with subprocess.Popen(
             words, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=folder, env=env, start_new_session=True
         ) as process:
-            watchdog = threading.Timer(_PATIENCE, _end, (process,))
+            watchdog = threading.Timer(PATIENCE, _end, (process,))
             watchdog.start()
             try:
                 yield process, errors, folder
@@ -114,6 +121,6 @@ def _decoded(line: bytes) -> Any:
 
 def _last_words(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
     if process.wait() == -signal.SIGKILL:
-        return f"no answer in {_PATIENCE} s"
+        return f"no answer in {PATIENCE} s"
     errors.seek(0)
     return errors.read().decode(errors="replace").strip().rpartition("\n")[2][:300] or f"exit code {process.returncode}"

@@ -1,6 +1,7 @@
 """The doctor's checks of Cortex itself in one project."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from functools import reduce
@@ -8,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from cortex.config import loading, sources
+from cortex.config import installation, loading, sources
 from cortex.config.folders import data_folder
 from cortex.config.ledger import Ledger
 from cortex.config.settings import Settings
@@ -96,7 +97,7 @@ def _of_guard(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
         else:
             yield warning("the kernel does not confine programs and their commands; only the reflexes guard them", fix)
     if any(inside(folder, root) for folder in own_install()):
-        fix = "Install it elsewhere, as `uv tool install cortex-mode` or `pipx install cortex-mode` does."
+        fix = f"Install it elsewhere, as `uv tool install {shlex.quote(installation.source())}` does."
         yield warning("Cortex is installed inside the workspace, where commands can change it", fix)
 
 

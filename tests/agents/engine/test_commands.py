@@ -9,7 +9,7 @@ import pytest
 from cortex import Session
 from cortex.agents import shelf
 from saved_agents import save, shell, trail
-from support import CORTEX, cortex, make_files, value
+from support import CHECKOUT, CORTEX, cortex, make_files, value
 
 PROPOSAL = json.dumps(
     {"enabled": True, "steps": [shell("mark", "echo ran >> trail")], "triggers": [{"type": "webhook"}]}
@@ -128,4 +128,4 @@ def test_without_the_extra_the_help_works_and_a_command_names_the_install(words,
     hide = "import sys; sys.modules.update(dbos=None, croniter=None, sqlalchemy=None, tzlocal=None)"
     program = f"{hide}; from cortex.__main__ import main; main()"
     done = subprocess.run([sys.executable, "-I", "-c", program, *words.split()], capture_output=True, text=True)
-    assert (done.returncode, "cortex-mode[agents]" in done.stderr) == (code, code == 2)
+    assert (done.returncode, f"install '{CHECKOUT}[agents]'" in done.stderr) == (code, code == 2)

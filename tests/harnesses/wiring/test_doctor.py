@@ -1,11 +1,19 @@
+import contextlib
 import json
+import os
+import shlex
+import shutil
+import sqlite3
+import sys
 
 import pytest
 
+from cortex import Session
+from cortex.config import trust
 from cortex.harnesses import NAMES
-from cortex.harnesses.wiring import installing, obstacles, probes, runtime
+from cortex.harnesses.wiring import installing, obstacles, probes, runtime, stores, trial
 from cortex.harnesses.wiring.plan import Plan
-from support import cortex, make_files, tree_of
+from support import CHECKOUT, cortex, make_files, tree_of
 
 # What Codex 0.177.3 lists for this entry.
 APPROVED = (
@@ -200,5 +208,90 @@ def test_secrets_in_settings_and_faults_of_hooks(repo, home):
 
 
 def test_a_server_that_never_answers_is_ended(monkeypatch):
-    monkeypatch.setattr(probes, "_PATIENCE", 0.2)
+    monkeypatch.setattr(probes, "PATIENCE", 0.2)
     assert probes.server(["sh", "-c", "sleep 600"]) == "no answer in 0.2 s"
+
+
+def problems(findings):
+    return " | ".join(f"{item.message} {item.fix}" for item in findings if item.level == "problem")
+
+
+def test_the_main_job_is_tried_and_the_stores_are_checked(repo, home):
+    cortex(repo, "run", "-c", "write('a', 'x')")
+    report = doctor(repo, "claude")
+    assert report["trial"] == dict.fromkeys(["command", "git", "search", "write", "rename", "undo"], True)
+    history = next(home.rglob("history.db"))
+    assert report["ok"] and report["stores"][str(history)]
+
+    history.write_bytes(b"not a database" * 100)
+    done = cortex(repo, "doctor", "--agent", "claude")
+    assert done.returncode == 1 and "faulty: history.db" in done.stdout
+    assert f"{history} is damaged: file is not a database" in done.stdout and "move it away" in done.stdout
+    history.rename(home / "old.db")
+    assert doctor(repo, "claude")["ok"]
+
+
+def test_a_missing_program_is_named_with_its_cure(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    tried = trial.run("on")
+    assert [step for step, works in tried.works.items() if not works] == ["git"]
+    assert "git: command not found" in problems(tried.findings) and "Install git" in problems(tried.findings)
+
+
+def test_a_python_that_cannot_start_commands_fails_the_trial(tmp_path, monkeypatch):
+    """As conda-forge's builds once did, while the doctor saw nothing."""
+    broken = tmp_path / "python"
+    code = "import sys, cortex.process.supervisor as s, cortex.__main__ as m; del s.Supervisor.start; m.main()"
+    broken.write_text(f'#!/bin/sh\nshift 3\nexec {sys.executable} -c {shlex.quote(code)} "$@"\n')
+    broken.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(broken))
+    tried = trial.run("on")
+    assert not tried.works["command"] and "cannot run a command" in problems(tried.findings)
+    assert f"install --force-reinstall {CHECKOUT}" in problems(tried.findings)
+
+
+def execute(statement):
+    def damage(path):
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.execute(statement)
+
+    return damage
+
+
+def overwrite_a_page(path):
+    with path.open("r+b") as file:
+        file.seek(4096 * 3)
+        file.write(b"\xff" * 4096)
+
+
+@pytest.mark.parametrize(
+    ("store", "damage", "message"),
+    [
+        ("history.db", overwrite_a_page, "is damaged"),
+        ("history.db", lambda path: os.truncate(path, 5000), "is damaged"),
+        ("history.db", execute("DROP TABLE changes"), "lacks the tables changes"),
+        ("history.db", execute("UPDATE contents SET data = x'00' WHERE packing = 0"), "missing or altered"),
+        ("history.db", lambda path: shutil.rmtree(path.parent / "contents"), "1 of the file versions"),
+        ("history.db", execute("PRAGMA user_version = 99"), "newer Cortex (format 99)"),
+        ("fabric.db", overwrite_a_page, "cortex fabric import"),
+        ("trust.json", lambda path: path.write_text("{"), "run `cortex trust` again"),
+        ("ledger.json", lambda path: path.write_text('{"accepted": 1}'), "is damaged"),
+        ("wiring.json", lambda path: path.write_text("[]"), "not a JSON object"),
+        ("runs.db", lambda path: path.write_text("rubbish" * 100), "Queued runs go"),
+        ("agent.json", lambda path: make_files(path.parent, {"runs/job-1.json": ""}), "runs/job-1.json"),
+    ],
+)
+def test_each_damaged_store_is_named_with_its_cure_and_left_alone(repo, home, store, damage, message):
+    make_files(repo, {"small": "text", "large": "x" * 2_000_000, "cortex.toml": 'appetite = "bold"'})
+    make_files(home, {"cortex/agents/job/agent.json": '{"prompt": "x"}', "cortex/agents/.engine/runs.db": ""})
+    wire(repo, "claude")
+    trust.write(str(repo), trust.Record())
+    with Session(repo) as session:
+        assert session.run("write('small', ''); sh('> large'); programs.save('one', '1', 'One')").ok
+    sound = stores.examine(str(repo)).sound
+    assert all(sound.values()) and store in map(os.path.basename, sound)
+
+    damage(path := next(home.rglob(store)))
+    before, checked = path.read_bytes(), stores.examine(str(repo))
+    assert [name for name, is_sound in checked.sound.items() if not is_sound] == [str(path)]
+    assert message in problems(checked.findings) and path.read_bytes() == before

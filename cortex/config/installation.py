@@ -1,0 +1,42 @@
+"""The commands that install this Cortex again, for messages that advise it.
+
+They name the clone or wheel that it came from. Its name is not published, and in an index may be a stranger's.
+"""
+
+import json
+import os
+import shlex
+import sys
+from importlib import metadata, util
+from urllib.parse import unquote, urlsplit
+
+_DISTRIBUTION = "cortex-mode"
+
+
+def source() -> str:
+    """Where the installer got it (PEP 610), or a placeholder if that is unknown or gone."""
+    origin = json.loads(metadata.distribution(_DISTRIBUTION).read_text("direct_url.json") or "{}")
+    url = urlsplit(origin.get("url", ""))
+    if "vcs_info" in origin:
+        return f"{origin['vcs_info']['vcs']}+{url.geturl()}"
+    if url.scheme == "file":
+        return path if os.path.exists(path := unquote(url.path)) else "path/to/your/clone/of/cortex"
+    return url.geturl() or "path/to/your/clone/of/cortex"
+
+
+def install_command(*, extra: str = "") -> str:
+    """With the tool that manages this environment. Without an extra, it replaces what is installed."""
+    origin = source()
+    target = (
+        origin if not extra else f"{_DISTRIBUTION}[{extra}] @ {origin}" if "://" in origin else f"{origin}[{extra}]"
+    )
+    if os.path.exists(os.path.join(sys.prefix, "uv-receipt.toml")):
+        return shlex.join(["uv", "tool", "install", "--reinstall", target])
+    if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
+        return shlex.join(["pipx", "install", "--force", target])
+    again = [] if extra else ["--force-reinstall"]
+    if util.find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *again, target])
+    if (metadata.distribution(_DISTRIBUTION).read_text("INSTALLER") or "").strip() == "uv":
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *again, target])
+    return shlex.join(["pip", "--python", sys.executable, "install", *again, target])
