@@ -304,3 +304,11 @@ def test_the_web(project, monkeypatch, start, hook, api):
             assert ended(answer["runId"]).output == "main"
         finally:
             process.terminate()
+
+
+@tries(reflex=("PROJECT_REFLEXES.md", "# .reflex/no-print.py"))
+def test_the_rule_on_content(project, reflex):
+    make_files(project, {".reflex/no-print.py": reflex})
+    programs = ["Path('b.py').write_text('print(1)')", "edit('b.py', 'two', 'print(1)')", "write('b.py', 'log(1)')"]
+    with Session(project) as session:
+        assert [session.run(code).status for code in programs] == ["denied", "denied", "ok"]

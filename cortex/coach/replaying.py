@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cortex.coach.records import decoded
 from cortex.config.settings import Monitor
 from cortex.model import CortexError
-from cortex.monitor.events import Event, Observation
+from cortex.monitor.events import PROGRAM, USER, Event, Observation
 from cortex.monitor.judging import Judgement, Memory, judge
 from cortex.monitor.observing import observe
 from cortex.store.database import Database
 from cortex.store.observations import Observations
 from cortex_sdk import text
+
+# Agents differ in how they capitalise these.
+_TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "Grep", "Glob", USER, PROGRAM)}
 
 
 class Step(NamedTuple):
@@ -30,7 +34,8 @@ def events_in(data: bytes, name: str) -> Iterator[Event]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                yield msgspec.convert(json.loads(line), Event, strict=False)
+                event = msgspec.convert(json.loads(line), Event, strict=False)
+                yield replace(event, tool=_TOOLS.get(event.tool.strip().lower(), event.tool))
             except (ValueError, RecursionError, msgspec.ValidationError) as error:
                 why = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
                 raise CortexError(f"{name}, line {number}: {why}") from None

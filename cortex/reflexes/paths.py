@@ -141,6 +141,8 @@ class PathJudge:
 
     @cached_property
     def _scope_matches(self) -> Callable[[str], bool]:
+        import bracex
         from pathspec import GitIgnoreSpec
 
-        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in self._scope).match_file
+        globs = (one for glob in self._scope for one in bracex.expand(glob, keep_escapes=True, limit=10_000))
+        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in globs).match_file

@@ -118,3 +118,11 @@ def test_a_batch_saved_on_windows(root, encoding):
 def test_deleting_a_folder_is_judged_with_all_that_it_holds(root):
     assert "no-rm-rf" not in verdict(root, "--tool", "Delete", "--paths", "/etc/hosts")["rules"]
     assert "no-rm-rf" in verdict(root, "--tool", "Delete", "--paths", "/usr/share")["rules"]
+
+
+def test_a_scope_may_hold_braces(root):
+    make_files(root, {"cortex.toml": '[reflexes]\nscope = ["{lib,src/{a,b}}/*.{js,css}", "!lib/{x,y}.js"]\n'})
+    paths = ["lib/a.js", "lib/a.css", "src/b/c.js", "lib/a.py", "lib/x.js", "src/c/c.js"]
+    lines = "".join(json.dumps({"tool": "Write", "paths": [path]}) + "\n" for path in paths)
+    answers = cortex(root, "check", "--batch", stdin=lines).stdout.splitlines()
+    assert [json.loads(answer)["action"] for answer in answers] == ["pass"] * 3 + ["deny"] * 3

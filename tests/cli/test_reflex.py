@@ -184,3 +184,12 @@ def test_adding_a_rule_turns_it_on_whatever_had_it_off(root, settings):
     assert "now on" in cortex(root, "reflex", "add", "reset-hard").stdout
     assert "on already" in cortex(root, "reflex", "add", "reset-hard").stdout
     assert cortex(root, "check", "git reset --hard").returncode == 1
+
+
+@pytest.mark.parametrize("codec", ["utf-16", "utf-16-be", "utf-32", "utf-8-sig", "cp1252"])
+def test_settings_are_edited_in_the_encoding_that_they_were_saved_in(root, codec):
+    text = "# Einstellungen für das Projekt\r\n[reflexes]\r\nenable = []\r\n"
+    (root / "cortex.toml").write_bytes(text.encode(codec))
+    done = cortex(root, "reflex", "add", "conventional-commits")
+    assert done.returncode == 0, done.stderr
+    assert (root / "cortex.toml").read_bytes() == text.replace("[]", '["conventional-commits"]').encode(codec)

@@ -1,5 +1,6 @@
 """A reflex that is written once holds in every harness."""
 
+import json
 import re
 
 import pytest
@@ -201,3 +202,11 @@ def test_cortexs_own_tool_is_left_to_the_gate(agent, repo):
     call = agent.mcp("cortex", "code_mode", {"code": "sh('git push --force')"})
     assert [agent.send(payload).action for payload in (call, agent.ended(call))] == ["pass", "pass"]
     assert journal_of(repo) == []
+
+
+@pytest.mark.parametrize("spelling", ["hook -C{}", "hook -C {}", "-C{} hook"])
+def test_the_hook_takes_its_project_from_the_option(root, tmp_path, spelling):
+    make_files(root, {"cortex.toml": '[reflexes]\ndeny = ["touch"]\n'})
+    payload = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "touch a"}}
+    done = cortex(tmp_path, *spelling.format(root).split(), "--agent", "claude", stdin=json.dumps(payload))
+    assert '"deny"' in done.stdout, done.stderr

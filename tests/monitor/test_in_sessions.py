@@ -114,3 +114,14 @@ def test_replay_writes_a_line_for_each_event_and_names_a_bad_one(root):
 @pytest.mark.parametrize("check", ["import app; print(app.x * 0)", "sh.start('sh t.sh').wait().ok"])
 def test_an_import_and_a_job_count_as_runs(session, check):
     assert "nudge" in said(session.run(f"write('app.py', 'x = {n}')\n{check}").text for n in range(6))
+
+
+def test_replay_takes_a_tools_name_in_any_case(root):
+    def timeline(*tools):
+        shell, edit = tools
+        failing = {"tool": shell, "command": "pytest", "output": "1 failed in 0.1s", "exit_code": 1}
+        events = [{"tool": edit, "paths": ["a.py"], "old": "a", "new": "b"}, *[failing] * 8]
+        return cortex(root, "replay", "-", "--json", stdin="\n".join(map(json.dumps, events))).stdout
+
+    assert '"nudge"' in timeline("Bash", "Edit")
+    assert timeline("bash", "edit") == timeline("BASH", "EDIT") == timeline("Bash", "Edit")

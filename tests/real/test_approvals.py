@@ -24,8 +24,12 @@ def test_a_permit_is_good_for_one_call_however_many_hooks_hear_it(open_client, r
     client.install("user")
     client.trust()
     reset = client.shell("git reset --hard")
-    allow(client, client.play(reset).results[0])
-    first, second = client.play(reset, reset).results
+
+    def allow_and_retry(request):
+        allow(client, [*request.results.values()][-1])
+        return reset
+
+    _, first, second = client.play(reset, allow_and_retry, reset).results
     assert ("HEAD is now" in first, "cortex allow" in second) == (True, True)
 
 

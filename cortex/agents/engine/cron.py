@@ -1,24 +1,70 @@
 """Cron in local time. DBOS keeps the clock; this says what a schedule means."""
 
+import contextlib
+import hashlib
+import io
 import itertools
+import os
+import re
+import struct
+import zoneinfo
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import tzlocal
 from croniter import croniter
 
+from cortex.agents.engine import database
 from cortex.agents.format import Agent, CronTrigger
 from cortex.agents.schedules import expression
+from cortex.effects import writing
 from cortex.model import CortexError
 
 
 def local_zone() -> ZoneInfo:
-    """By name, since an offset would be wrong for half of the year."""
+    """With its rules, since an offset would be wrong for half of the year."""
+    given = os.environ.get("TZ")
     try:
-        return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError):
-        raise CortexError("cron needs the local time zone's name: set TZ to one such as Europe/Paris") from None
+        if given is None:
+            return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+        with contextlib.suppress(LookupError, ValueError, OSError):
+            return ZoneInfo(given.removeprefix(":") or "UTC")
+        data = _zone_data(given)
+        return ZoneInfo.from_file(io.BytesIO(data), key=f"TZ-{hashlib.sha256(data).hexdigest()[:16]}")
+    except (LookupError, ValueError, OSError, struct.error):
+        found = "the local time zone is unknown" if given is None else f"TZ={given[:80]} is no time zone"
+        raise CortexError(f"cron cannot run, since {found}: set TZ to one such as Europe/Paris or CET-1") from None
+
+
+def zone_key() -> str:
+    """The local zone's name for DBOS, which looks zones up by name. One without a name gets a file under a new one."""
+    key = str(local_zone().key)
+    if key.startswith("TZ-") and not os.path.exists(path := os.path.join(_zones_folder(), key)):
+        writing.write(path, _zone_data(os.environ["TZ"]))
+    return key
+
+
+def find_unnamed_zones() -> None:
+    """Every server calls this, since the one that wrote a schedule may be another."""
+    zoneinfo.reset_tzpath([*dict.fromkeys((*zoneinfo.TZPATH, _zones_folder()))])
+
+
+def _zones_folder() -> str:
+    return os.path.join(os.path.realpath(database.folder()), "zones")
+
+
+def _zone_data(given: str) -> bytes:
+    """A TZif file (RFC 8536): the one that TZ names, or one that holds nothing but TZ's POSIX rule."""
+    if os.path.isabs(path := given.removeprefix(":")):
+        return Path(path).read_bytes()
+    if not re.fullmatch(r"(?:<[^>]+>|[A-Za-z]{3,})[-+]?\d.*", given):
+        raise ValueError(given)
+    if "," not in given and given[-1] not in "0123456789":
+        given += ",M3.2.0,M11.1.0"  # the C library's dates for a summer time that has none
+    no_transitions = struct.pack(">4sc15x6l", b"TZif", b"2", 0, 0, 0, 0, 1, 4) + struct.pack(">lbb4s", 0, 0, 0, b"UTC")
+    return 2 * no_transitions + f"\n{given}\n".encode()
 
 
 def occasion(schedule: str, tick: datetime) -> str:

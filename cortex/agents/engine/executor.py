@@ -11,7 +11,7 @@ import msgspec
 from dbos import DBOS, WorkflowStatus
 
 from cortex.agents import steps
-from cortex.agents.engine import database, tickets
+from cortex.agents.engine import cron, database, tickets
 from cortex.agents.engine.presence import Presence
 from cortex.agents.engine.workflow import Conductor, Interrupted, Post
 from cortex.model import CortexError
@@ -102,6 +102,7 @@ class Executor:
         DBOS.workflow(name=tickets.WORKFLOW, max_recovery_attempts=_MOST_RESUMES)(run)
         tick = DBOS.workflow(name="cortex.tick")(tick)
         DBOS.listen_queues(queues)
+        cron.find_unnamed_zones()
         DBOS.launch()
         return tick
 

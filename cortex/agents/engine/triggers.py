@@ -96,7 +96,7 @@ class Triggers:
                 "schedule_name": _name(agent, trigger),
                 "workflow_fn": self._tick,
                 "schedule": expression(trigger.schedule),
-                "cron_timezone": cron.local_zone().key,
+                "cron_timezone": cron.zone_key(),
                 "context": {"agent": agent.id, "name": _name(agent, trigger)},
                 "queue_name": TICKS,
             }

@@ -1,6 +1,5 @@
 """The user's own changes to a project's reflexes. They hold at once, even while one of the agent's commands runs."""
 
-import codecs
 import json
 import os
 import shutil
@@ -15,6 +14,7 @@ from cortex.model import CortexError
 from cortex.reflexes import catalogue
 from cortex.reflexes.project import switches
 from cortex.reflexes.project.discovery import Found, Reflex
+from cortex_sdk.text import UTF8, detect
 
 _SETTINGS = "cortex.toml"
 
@@ -75,7 +75,8 @@ class Editor:
         loading.load(self._root, {})  # a broken file is reported, and not edited
         content = self._on_disk(_SETTINGS) or b""
         try:
-            text = before = content.decode("utf-8-sig")
+            encoding = detect(content) or UTF8
+            text = before = encoding.exact(content)
             for key, belongs in (("enable", enabled), ("disable", disabled)):
                 if (name in (names := switches.listed(text, key))) != belongs:
                     names = [*names, name] if belongs else [other for other in names if other != name]
@@ -83,7 +84,7 @@ class Editor:
         except ValueError as error:
             raise CortexError(f"{_SETTINGS} cannot be edited: {error}") from None
         if text != before:
-            file = File(codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8) + text.encode())
+            file = File(encoding.mark + encoding.encode(text))
             self._overwrite(_SETTINGS, file)
             self._accept({_SETTINGS: file})
         return text != before

@@ -65,6 +65,40 @@ def test_schedules_follow_the_definition_in_local_time(client, root, monkeypatch
         eventually(lambda: live() == [])
 
 
+@pytest.mark.parametrize(
+    ("zone", "winter", "summer"),
+    [
+        ("EST5EDT,M3.2.0,M11.1.0", -5, -4),
+        ("AEST-10AEDT,M10.1.0,M4.1.0/3", 11, 10),
+        ("AAA3BBB", -3, -2),
+        ("JST-9", 9, 9),
+        ("<+0530>-5:30", 5.5, 5.5),
+        (":Europe/Paris", 1, 2),
+        (":/usr/share/zoneinfo/Asia/Tokyo", 9, 9),
+        ("", 0, 0),
+    ],
+)
+def test_tz_is_read_as_the_c_library_reads_it(monkeypatch, zone, winter, summer):
+    monkeypatch.setenv("TZ", zone)
+    ticks = [next(cron.times("0 9 * * *", datetime(2030, month, 5, tzinfo=cron.local_zone()))) for month in (1, 7)]
+    assert [(tick.hour, tick.utcoffset().total_seconds() / 3600) for tick in ticks] == [(9, winter), (9, summer)]
+
+
+@pytest.mark.parametrize("zone", ["Mars/Base", "EST5EDT,M99", "/etc/passwd", "../etc/passwd"])
+def test_a_tz_that_is_no_zone_is_named(monkeypatch, zone):
+    monkeypatch.setenv("TZ", zone)
+    with pytest.raises(CortexError, match=f"TZ={zone} is no time zone"):
+        cron.local_zone()
+
+
+def test_the_scheduler_gets_a_posix_zone(client, root, monkeypatch):
+    monkeypatch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+    save(root, "job", MARK, triggers=[{"type": "cron", "schedule": "@daily"}])
+    with client.serve():
+        (schedule,) = DBOS.list_schedules()
+        assert f"{datetime(2030, 7, 1, tzinfo=ZoneInfo(schedule['cron_timezone'])):%z}" == "-0400"
+
+
 def test_a_tick_runs_once_however_often_it_is_delivered_and_not_when_late_or_disabled(engine, root):
     save(
         root,
