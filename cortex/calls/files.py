@@ -83,8 +83,12 @@ def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
     with contextlib.suppress(OSError):  # the write says what is wrong
         existing, is_cut = reading.read_start(path, size)
     if call.encoding is not None:
-        return editing.encode_as(text.Encoding.named(call.encoding, existing), content, name)
-    return editing.encode_like(existing, content, name, appending=call.append, cut=is_cut)
+        if call.append and existing:
+            given = text.chosen(call.encoding, existing, name, cut=is_cut)
+            return editing.encode_as(given, content, name, with_mark=False)
+        return editing.convert(text.Encoding.named(call.encoding, existing), content, name)
+    guess = partial(_guess, turn, "" if is_plain else name)
+    return editing.encode_like(existing, content, name, appending=call.append, cut=is_cut, guess=guess)
 
 
 @handles(wire.Write)
@@ -166,6 +170,7 @@ def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
             asked = replace(asked, content=content, previous=content)
     with turn.gate.passing(asked) as (op, _):
         writing.move(op.paths[0], op.paths[1], parents=call.parents)
+        turn.open_files.moved[op.paths[0]] = op.paths[1]
         if op.content is not None:
             turn.open_files.authored.add(op.paths[1])
             if op.content != asked.content:

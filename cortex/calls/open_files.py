@@ -14,8 +14,9 @@ from cortex.calls.turn import Turn, handles
 from cortex.effects import reading, writing
 from cortex.effects.open_files import OpenFile
 from cortex.effects.places import failure
-from cortex.gate.passage import Decision
+from cortex.gate.passage import TEMPORARY, Decision
 from cortex.model import PASS, Operation
+from cortex.reflexes.masking import MASK
 from cortex.sandbox.conversation import leave_the_loop
 from cortex.sandbox.frames import Descriptor
 from cortex_prompts import say
@@ -23,6 +24,7 @@ from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_LIKE_MKSTEMP = os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
 _QUICK_TO_COPY = 8 << 20
 
 
@@ -42,9 +44,21 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
         raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
     if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         turn.gate.admit(op, quietly=True)
-    detail = "appending" if call.flags & os.O_APPEND else "" if call.flags & os.O_TRUNC else "in place"
+    detail = _detail(call)
     asked = turn.gate.on_files("write", call.path, follow=follow, detail=detail)
-    return _open_for_writing(turn, call, asked, blob if call.content == "given" else None)
+    try:
+        return _open_for_writing(turn, call, asked, blob if call.content == "given" else None)
+    except Denied:
+        turn.open_files.bring_back(asked.paths[0])
+        raise
+
+
+def _detail(call: wire.Open) -> str:
+    if call.flags & _LIKE_MKSTEMP == _LIKE_MKSTEMP and call.mode == 0o600:
+        return TEMPORARY
+    if call.flags & os.O_APPEND:
+        return "appending"
+    return "as a new file" if call.flags & os.O_EXCL else "" if call.flags & os.O_TRUNC else "in place"
 
 
 def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes | None) -> Descriptor | bool:
@@ -68,9 +82,11 @@ def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes
 
 
 @handles(wire.CheckWrite)
-def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> bytes | None:
+def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> tuple[bytes | None, bytes | None]:
     if (file := turn.open_files.get(call.handle)) is None or not file.path:
         raise failure(errno.EBADF)
+    file.skip(call.unshown, call.unshown_end)
+    call.unshown = 0  # this handler may start again in a thread
     decision = turn.gate.decide(file.writing(blob, call.encoding))
     op = decision.enforced.operation or decision.op
     is_asked = decision.enforced.action == "ask"
@@ -88,11 +104,14 @@ def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> bytes | None:
     except (Denied, InterruptedError, ValueError):
         if not file.restore():
             turn.note(say("effects.not_put_back", name=turn.zones.short(file.path)))
+        turn.open_files.bring_back(file.path)
         file.accepted = None
         raise
     if is_asked and not is_covered:
         file.approve(covers_all=False)
-    return None if data == blob else data
+    # Of the built-in rules, only the one against writing a mask looks at content.
+    sought = None if call.encoding or turn.gate.has_project_reflexes else MASK.encode()
+    return None if data == blob else data, sought
 
 
 @handles(wire.Close)

@@ -73,7 +73,7 @@ def dispatch(arguments: list[str]) -> int:
         warn(f"the Python at {sys.base_prefix} was built without {error.name}; install Cortex with a complete one")
     except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
-    return 2
+    return 1 if arguments[:1] == ["hook"] else 2  # most harnesses take 2 for a refusal
 
 
 def _prepare_streams() -> None:

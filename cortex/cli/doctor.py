@@ -61,8 +61,12 @@ def _tally(checks: dict[str, bool], good: str, bad: str) -> str:
     groups = {
         word: [name for name, ok in checks.items() if ok == wanted] for word, wanted in ((good, True), (bad, False))
     }
-    named = {word: ", ".join(dict.fromkeys(map(os.path.basename, names))) for word, names in groups.items() if names}
+    named = {word: ", ".join(dict.fromkeys(map(_short, names))) for word, names in groups.items() if names}
     return "; ".join(f"{word}: {names}" for word, names in named.items())
+
+
+def _short(path: str) -> str:
+    return "/".join(path.split("/")[-2:]) if path.endswith("/agent.json") else os.path.basename(path)
 
 
 def _status(agent: Agent) -> str:

@@ -51,9 +51,11 @@ def edit(
     return encoding.mark + _encode_keeping(data, encoding, changed, name), plain.count(old)
 
 
-def encode_like(existing: bytes, text: str, name: str, *, appending: bool, cut: bool = False) -> bytes:
+def encode_like(
+    existing: bytes, text: str, name: str, *, appending: bool, cut: bool = False, guess: Guess = guess
+) -> bytes:
     """The bytes that write or append the text to a file that holds `existing`, or with `cut` starts with it."""
-    encoding = detect(existing, cut=cut) or UTF8
+    encoding = detect(existing, cut=cut, guess=guess) or UTF8
     if encoding.unit == 1 and not (encoding.mark or text.isascii()) and (encoding != UTF8 or existing.isascii()):
         start = existing if appending else text[:PROBE].encode("ascii", "replace")
         encoding = (_declared(start) if existing else None) or encoding
@@ -63,6 +65,19 @@ def encode_like(existing: bytes, text: str, name: str, *, appending: bool, cut: 
 def encode_as(encoding: Encoding, text: str, name: str, *, with_mark: bool = True) -> bytes:
     body = _encode(encoding, text if encoding == UTF8 else text.removeprefix("\ufeff"), name)
     return encoding.mark + body if with_mark else body
+
+
+def convert(encoding: Encoding, text: str, name: str) -> bytes:
+    """Refuses a text that declares another encoding, by which its own tools would then misread it."""
+    data = encode_as(encoding, text, name)
+    declared = None if data.isascii() else _declared(text[:PROBE].encode("ascii", "replace"))
+    if (
+        declared
+        and encoding.unit == 1
+        and data.decode(declared.codec, "replace") != data.decode(encoding.codec, "replace")
+    ):
+        raise ValueError(say("editing.declares-other", name=name, declared=declared.codec, codec=encoding.codec))
+    return data
 
 
 def _declared(start: bytes) -> Encoding | None:

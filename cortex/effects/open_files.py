@@ -52,6 +52,11 @@ class OpenFile:
             raise
         return descriptor
 
+    def skip(self, size: int, end: bytes) -> None:
+        """Count pieces that were written without being shown."""
+        if size:
+            self._written, self._context = self._written + size, end[-_CONTEXT:]
+
     def writing(self, data: bytes, encoding: str) -> Operation:
         """The write of the next piece. It starts with earlier ones, since a word may be split between two."""
         return replace(self._asked, content=_as_utf8(self._context + data, encoding), previous=self.original)
@@ -88,8 +93,8 @@ class OpenFile:
                 self._overwrite(self._before.st_size, b"")  # nobody else has appended meanwhile
             else:
                 return not (self._written or self._flags & os.O_TRUNC)
-        except OSError:
-            return False
+        except OSError as error:
+            return isinstance(error, FileNotFoundError) and self._before is None  # a temporary file, gone already
         return True
 
     @contextlib.contextmanager
@@ -117,6 +122,7 @@ class OpenFiles:
 
     def __init__(self, max_kept: int) -> None:
         self.authored: set[str] = set()  # the paths whose whole content the program wrote
+        self.moved: dict[str, str] = {}  # where the program has renamed files to
         self._files: dict[int, OpenFile] = {}
         self._max_kept, self._kept = max_kept, 0
         self._lock = threading.Lock()
@@ -135,6 +141,15 @@ class OpenFiles:
                 if self._kept <= self._max_kept:
                     break
                 self._kept, older.original = self._kept - len(older.original or b""), None
+
+    def bring_back(self, path: str) -> None:
+        """After a refusal, for a file that was renamed to make way for its new version.
+
+        `fileinput` deletes that backup whatever happens, which would leave neither version.
+        """
+        if path in self.moved and not os.path.lexists(path):
+            with contextlib.suppress(OSError):
+                writing.copy(self.moved[path], path)
 
     def pop(self, handle: int) -> OpenFile | None:
         with self._lock:

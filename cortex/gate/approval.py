@@ -20,10 +20,16 @@ class Approvals:
 
     def __init__(self, permits: Permits, approve: Approve | None, session: str) -> None:
         self.permits = permits
-        self.holder = f"session {session}"  # who alone can use the permits that are offered
+        self.session = session
+        self.agent = ""  # the saved agent whose run the session is
         self._approve = approve
         self._remembered: set[tuple[str, ...]] = set()
         self._one_at_a_time = threading.Lock()
+
+    @property
+    def holder(self) -> str:
+        """Who alone can use the permits that are offered. For a saved agent a retry is a new run."""
+        return f"agent {self.agent}" if self.agent else f"session {self.session}"
 
     def answer(self, request: Request, rules: tuple[str, ...], mark: str, is_over: Callable[[], bool]) -> Answer:
         """Blocks until there is one, or the turn is over. An exception from `approve` is passed on."""

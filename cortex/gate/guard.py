@@ -221,14 +221,14 @@ class Guard:
         if (place := self._ledger.place()) != self._place:
             self._place, self.policy = place, Policy(self.zones, self.settings, place)
         self._files = self._reflex_files()
-        if self._residents and not self._has_reflexes():
+        if self._residents and not self.has_reflexes():
             self._residents.dismiss()
 
-    def _has_reflexes(self) -> bool:
+    def has_reflexes(self) -> bool:
         return len(self._files) > (abide.FILE in self._files)
 
     def _panel(self) -> "Panel | None":
-        if self._is_closed or not self._has_reflexes():
+        if self._is_closed or not self.has_reflexes():
             return None
         if self._residents is None:
             from cortex.gate.residents import Residents

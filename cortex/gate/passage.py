@@ -25,6 +25,7 @@ from cortex.store.journal import Entry, Journal
 from cortex_prompts import few, say
 from cortex_sdk.errors import Denied
 
+TEMPORARY = "a temporary file"  # the detail of a write whose path differs on each retry
 _MAX_UNSAVED = 1000
 _KEPT_OUTPUT = 8192
 
@@ -109,6 +110,10 @@ class Gate:
         is_repeat = call.earlier and call.earlier[0].op == op
         call.made.append(decision := call.earlier.popleft() if is_repeat else Decision(op, *self.verdict(op)))
         return decision
+
+    @property
+    def has_project_reflexes(self) -> bool:
+        return self._guard.has_reflexes()
 
     def may_depend_on_content(self, decision: Decision) -> bool:
         """Whether a write is better judged once its content is known: by the user, or by a project reflex."""
@@ -239,7 +244,7 @@ class Gate:
         description, holder = self._described(op), self._approvals.holder
         mark = fingerprint(op, description, holder)
         self.save()
-        earlier = self._journal.approved_before(self._journal.turn(self._turn).session, entry)
+        earlier = self._journal.approved_before(entry, self._approvals.session, self._approvals.agent)
         description += f" {say('gate.again', turn=earlier)}" if earlier else ""
         unconfined = op.unconfined or (op.kind == "shell" and self._guard.policy.leaves_confinement(op))
         mask = self._guard.mask
@@ -255,11 +260,13 @@ class Gate:
             offered = request.description + (", outside the confinement" if unconfined else "")
             section = "gate.declined" if answer == "no" else "gate.unanswered"
             permit = self._approvals.permits.offer(mark, holder, offered)
-            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(earlier))
+            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, earlier))
         return replace(op, unconfined=unconfined)
 
-    def _retry_advice(self, earlier: int | None) -> str:
+    def _retry_advice(self, op: Operation, earlier: int | None) -> str:
         """Sending a whole program again would repeat what it has done with approval."""
+        if op.detail == TEMPORARY:
+            return say("gate.retry_temporary")
         if done := list(self._approved):
             return say("gate.retry_rest", done=few(done, 5))
         return say("gate.retry_repeat", turn=earlier) if earlier else say("gate.retry")

@@ -114,7 +114,7 @@ class Records:
         is_approved = echoed and is_same and echoed.stage == "open" and self._has(echoed, "approved")
         if is_approved or permits.use(mark):
             return ruling.answer(approved=True)
-        earlier = max(self._journal.approved_before(self._session, entry) or 0 for entry in ruling.asked_entries())
+        earlier = max(self._journal.approved_before(entry, self._session) or 0 for entry in ruling.asked_entries())
         again = f" {say('gate.again', turn=earlier)}" if earlier else ""
         return ruling.answer(permit_id=permits.offer(mark, holder, description + again), again=again)
 

@@ -54,8 +54,8 @@ class Headless:
         self._changing: list[int] = []  # the turns that changed files, since `begin`
 
     def begin(self, session: str, agent: str) -> None:
-        """Go on as another session, with its `state` and monitor. A retry is a new run, so permits are the agent's."""
-        self._shop.become(session, f"agent {agent}")
+        """Go on as another run, with its `state` and its monitor."""
+        self._shop.become(session, agent)
         self.refusals, self._changing = [], []
 
     def end(self) -> None:

@@ -82,9 +82,9 @@ class Workshop:
             fabric.close()
             self.supervisor.retire()
 
-    def become(self, session: str, permit_holder: str) -> None:
-        """Keep the processes, and take up another session's state, monitor and permits."""
-        self.approvals.holder = permit_holder
+    def become(self, session: str, agent: str) -> None:
+        """Keep the processes, and take up the state, monitor and permits of a saved agent's run."""
+        self.approvals.session, self.approvals.agent = session, agent
         if session != self.session:
             self.coach.export()
             self.session, self.state = session, SavedState(self.database, session)

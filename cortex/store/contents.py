@@ -6,6 +6,7 @@ import io
 import os
 import sqlite3
 import zlib
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from cortex.store.database import Database, StoreError
@@ -97,9 +98,8 @@ class Contents:
         return os.path.join(self._folder, digest.hex())
 
 
-def count_damaged(connection: sqlite3.Connection, folder: str) -> int:
-    """How many contents no longer have their digest. SQLite's own check does not look inside a value."""
-    damaged = 0
+def damaged(connection: sqlite3.Connection, folder: str) -> Iterator[bytes]:
+    """The digests that no longer fit their contents. SQLite's own check does not look inside a value."""
     for digest, packing, data in connection.execute("SELECT digest, packing, data FROM contents"):
         try:
             if packing == _OWN_FILE:
@@ -107,10 +107,10 @@ def count_damaged(connection: sqlite3.Connection, folder: str) -> int:
                     found = hashlib.file_digest(file, "sha256")
             else:
                 found = hashlib.sha256(zlib.decompress(data) if packing == _ZLIB else data)
-            damaged += found.digest()[:DIGEST_SIZE] != digest
+            if found.digest()[:DIGEST_SIZE] != digest:
+                yield digest
         except (FileNotFoundError, zlib.error, TypeError):
-            damaged += 1
-    return damaged
+            yield digest
 
 
 def _packed(data: bytes) -> tuple[int, int, bytes]:

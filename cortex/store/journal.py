@@ -111,13 +111,15 @@ class Journal:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
         return [Entry(*row) for row in rows]
 
-    def approved_before(self, session: str, like: Entry) -> int | None:
-        """The newest of the session's recent turns in which a like operation was approved, and started."""
+    def approved_before(self, like: Entry, session: str, agent: str = "") -> int | None:
+        """The newest recent turn of the session, or of any run of a saved agent, that did the like with approval."""
+        runs = f"{agent}-{'?' * 16}" if agent else ""  # as their ids are made
         rows = self._database.execute(
             "SELECT max(turn) FROM operations JOIN turns ON turns.id = turn "
-            "WHERE turn > (SELECT max(id) - 1000 FROM turns) AND session = ? AND kind = ? AND target = ? AND at > ? "
+            "WHERE turn > (SELECT max(id) - 1000 FROM turns) AND (session = ? OR session GLOB ?) "
+            "AND kind = ? AND target = ? AND at > ? "
             "AND action = 'ask' AND outcome NOT IN ('refused', 'observed', 'asked') AND outcome NOT LIKE 'failed:%'",
-            (storable(session), like.kind, storable(like.target), time.time() - 24 * 3600),
+            (storable(session), runs, like.kind, storable(like.target), time.time() - 24 * 3600),
         )
         turn: int | None = rows[0][0]
         return turn

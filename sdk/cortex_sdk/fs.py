@@ -5,6 +5,7 @@ import errno
 import os
 import stat as modes
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from cortex_prompts import say
@@ -77,27 +78,31 @@ def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
         done += len(contents)
 
 
-def decode(data: bytes, name: str, encoding: str | None = None, *, quietly: bool = False) -> str:
-    """The host guesses the encoding of what is not UTF-8, and says so in the result unless `quietly`."""
+def decode(data: bytes, name: str, encoding: str | None = None) -> str:
+    return text.decode(data, name, encoding=encoding, guess=partial(guess_encoding, name))
 
-    def guess(data: bytes) -> text.Encoding | None:
-        found = ask(wire.GuessEncoding(b"" if quietly else os.fsencode(name)), data)
-        return found and text.Encoding(*found)
 
-    return text.decode(data, name, encoding=encoding, guess=guess)
+def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
+    """The host guesses for what is not UTF-8, and says so in the result if it is given a name."""
+    found = ask(wire.GuessEncoding(os.fsencode(name)), data)
+    return found and text.Encoding(*found)
 
 
 def write(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
     """Replace or make a file in one step. Missing folders are made. Its mode stays, and its encoding unless given."""
+    _write(path, content, False, encoding)
+
+
+def append(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
+    """Add to the end of a file, which is made if it is missing. Its encoding is detected unless it is given."""
+    _write(path, content, True, encoding)
+
+
+def _write(path: Path, content: str | bytes, is_append: bool, encoding: str | None) -> None:
     _check_encoding(encoding)
     if encoding is not None and not isinstance(content, str):
         raise TypeError(say("sdk.encoding_of_bytes"))
-    ask_about(wire.Write(absolute(path), isinstance(content, str), False, encoding), path, blob=_encoded(content))
-
-
-def append(path: Path, content: str | bytes) -> None:
-    """Add to the end of a file, which is made if it is missing."""
-    ask_about(wire.Write(absolute(path), isinstance(content, str), append=True), path, blob=_encoded(content))
+    ask_about(wire.Write(absolute(path), isinstance(content, str), is_append, encoding), path, blob=_encoded(content))
 
 
 def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> int:

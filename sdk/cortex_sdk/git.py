@@ -1,6 +1,7 @@
 """The `git` object. Every call is a command like any other, so it is confined and passes the same reflexes."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -156,8 +157,17 @@ def _git(*words: str) -> bytes:
 
 
 def _text(output: bytes) -> str:
-    """One patch may hold files in several encodings."""
-    return UTF8.legible(UTF8.exact(output))
+    """A patch holds each file's lines in that file's encoding, and those of a converted file in two."""
+    if UTF8.fits(output):
+        return output.decode()
+    return "".join(map(_one_file, re.split(rb"(?m)^(?=diff --)", output)))
+
+
+def _one_file(patch: bytes) -> str:
+    lines = patch.splitlines(keepends=True)
+    legacy = b"".join(line for line in lines if not UTF8.fits(line)).replace(b"\0", b"\n")  # as in a log
+    codec = found.codec if legacy and (found := fs.guess_encoding("", legacy)) and found.unit == 1 else "utf-8"
+    return "".join(line.decode("utf-8" if UTF8.fits(line) else codec, "replace") for line in lines)
 
 
 def _words(given: Iterable[Paths]) -> list[str]:

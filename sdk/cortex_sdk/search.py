@@ -128,7 +128,7 @@ def _texts(files: list[str]) -> Iterator[str]:
     for file, (_, data) in zip(files, fs.read_batches(files), strict=True):
         if not isinstance(data, int):
             try:
-                yield fs.decode(data, file, quietly=True)
+                yield fs.decode(data, file)
             except ValueError:
                 yield ""
         elif data in _PASSED_OVER:

@@ -80,10 +80,16 @@ class Open(Call):
 
 
 class CheckWrite(Call):
-    """The blob is about to be written to an open file. Replies with None, or with what to write instead."""
+    """The blob is about to be written to an open file.
+
+    Replies with what to write instead, or None; and with the only bytes that a later piece could be refused for, or
+    None if every piece must be shown.
+    """
 
     handle: int
     encoding: str
+    unshown: int  # bytes that were written since the last piece that was shown
+    unshown_end: bytes  # the last few of them
 
 
 class Close(Call):

@@ -178,3 +178,22 @@ signal.setitimer(signal.ITIMER_REAL, 0.05)
 sh('sleep 0.3')
 read('dropped'), read('log').count('line')"""
     assert value(session, code) == ["text", 800]
+
+
+@pytest.mark.parametrize("condition", ["'BAD' in (content or '')", "ctx.raw['operation'] == 'write'"])
+def test_a_refused_edit_in_place_keeps_the_file(root, condition):
+    """`fileinput` renames the file, writes a new one, and deletes the old one even after an error."""
+    rule(root, f"if {condition}: return {{'action': 'deny'}}")
+    make_files(root, {"a.txt": "original\n"})
+    code = "import fileinput\nwith fileinput.input('a.txt', inplace=True) as lines:\n    for _ in lines: print('BAD')"
+    with Session(root) as session:
+        assert session.run(code).status == "denied"
+    assert (root / "a.txt").read_text() == "original\n"
+
+
+def test_a_temporary_file_that_needs_approval_points_to_write(root):
+    rule(root, "if content: return {'action': 'ask'}")
+    code = "import tempfile\nwith tempfile.NamedTemporaryFile('w', suffix='.txt', dir='.') as f: f.write('x')"
+    with Session(root) as session:
+        result = session.run(code)
+    assert result.status == "denied" and "Use write(path, text)" in result.error

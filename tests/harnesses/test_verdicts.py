@@ -210,3 +210,8 @@ def test_the_hook_takes_its_project_from_the_option(root, tmp_path, spelling):
     payload = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "touch a"}}
     done = cortex(tmp_path, *spelling.format(root).split(), "--agent", "claude", stdin=json.dumps(payload))
     assert '"deny"' in done.stdout, done.stderr
+
+
+def test_a_missing_folder_does_not_make_the_hook_refuse(root):
+    done = cortex(root, "hook", "-Cmissing", "--agent", "claude", stdin="{}")
+    assert done.returncode == 1 and "missing is not a folder" in done.stderr

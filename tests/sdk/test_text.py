@@ -210,3 +210,26 @@ def test_a_beginning_that_stops_inside_a_character(codec):
 def test_bad_numbers_are_named(numbers, message):
     with pytest.raises(ValueError, match=message):
         excerpt("a\n", *numbers)
+
+
+def test_a_conversion_must_change_the_declaration_too(session, root):
+    data = "# -*- coding: cp1251 -*-\nx = 'Привет'\n".encode("cp1251")
+    make_files(root, {"a.py": data})
+    assert "Change that declaration" in session.run("write('a.py', read('a.py'), encoding='utf-8')").error
+    assert (root / "a.py").read_bytes() == data
+    value(session, "write('a.py', read('a.py').replace('cp1251', 'utf-8'), encoding='utf-8')")
+    assert "'Привет'" in (root / "a.py").read_text()
+
+
+def test_append_and_grep_name_their_guess_and_append_takes_an_encoding(session, root):
+    make_files(root, {"a": "Lädt die Größe\n".encode("cp1252"), "b": "ż".encode("cp1250")})
+    assert all("taken to be cp1252" in session.run(code).text for code in ("fs.append('a', 'ü')", "grep('die')"))
+    value(session, "fs.append('b', 'ź', encoding='cp1250'); [fs.append('c', t, encoding='utf-16') for t in 'ab']")
+    assert [(root / name).read_bytes() for name in "bc"] == ["żź".encode("cp1250"), "ab".encode("utf-16")]
+
+
+def test_a_git_diff_shows_each_file_in_its_own_encoding(session, repo):
+    make_files(repo, {codec: f"# {LEGACY[codec][0]}\nx = 1\n".encode(codec) for codec in ("cp932", "cp1251")})
+    code = "git.add('.'); edit('cp932', '1', '2'); write('cp1251', read('cp1251'), encoding='utf-8'); git.diff()"
+    diff, russian = value(session, code), LEGACY["cp1251"][0]
+    assert f" # {LEGACY['cp932'][0]}\n" in diff and f"-# {russian}\n+# {russian}\n" in diff

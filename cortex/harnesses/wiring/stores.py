@@ -20,6 +20,7 @@ from cortex.harnesses.wiring import origins
 from cortex.harnesses.wiring.findings import Finding, problem
 from cortex.store import contents
 from cortex.store.schema import MIGRATIONS
+from cortex_prompts import few
 
 _AGENTS_FORMAT = 1
 _MOVE_AWAY = "End the agents that use it, and move it away together with its -wal and -shm files."
@@ -84,7 +85,7 @@ def _explained(path: str, error: Exception, cure: str) -> Finding:
     if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
         why = getattr(error, "strerror", None) or error
         return problem(f"{path} cannot be used: {why}", "Make it, and its folder, yours to read and write.")
-    return problem(f"{path} is damaged: {' '.join(str(error).split())[:200]}", cure)
+    return problem(f"{path} is damaged: {' '.join(str(error).split())[:400]}", cure)
 
 
 @contextlib.contextmanager
@@ -116,8 +117,11 @@ def _history(path: str) -> None:
                 model.execute(statement)
         if missing := _tables(model) - _tables(connection):
             raise ValueError(f"it lacks the tables {', '.join(sorted(missing))}")
-        if _version(connection) and (count := contents.count_damaged(connection, os.path.dirname(path))):
-            raise ValueError(f"{count:,} of the file versions that undo needs are missing or altered")
+        if _version(connection) and (digests := set(contents.damaged(connection, os.path.dirname(path)))):
+            changes = connection.execute("SELECT turn, path, old_content FROM changes")
+            uses = [f"{os.fsdecode(name)} in turn {turn}" for turn, name, digest in changes if digest in digests]
+            example = f"; do not undo {few(uses, 3)}" if uses else ""
+            raise ValueError(f"{len(digests):,} of the file versions that undo needs are missing or altered{example}")
 
 
 def _fabric(path: str) -> None:

@@ -29,6 +29,7 @@ from cortex_sdk.worker import files
 _STREAMS = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2, b"/dev/fd/1": 1, b"/dev/fd/2": 2}
 _DEVICES = (b"/dev/null", b"/dev/zero", b"/dev/random", b"/dev/urandom")
 _WRITING_MODES = ("w", "a", "x", "+w", "+a", "+x", "+r")  # sorted, and without "b" or "t"
+_OVERLAP = 256  # bytes; what is sought may be split between two pieces
 _MOST_HELD = 4 << 20  # project reflexes are shown no more than this
 
 _real = types.SimpleNamespace(open=builtins.open, open_code=_io.open_code, FileIO=_io.FileIO)
@@ -52,6 +53,8 @@ class _Handle:
 
     def __init__(self, path: AnyPath, whole: bytes, flags: int, mode: int, *, may_wait: bool) -> None:
         self.refusal: Denied | None = None
+        self._sought: bytes | None = None
+        self._unshown, self._end = 0, b""
         self._path, self._number = path, next(_numbers)
         self._opening = partial(wire.Open, whole, flags, mode, self._number)
         descriptor = _open(self._opening("later" if may_wait else "unknown"), path)
@@ -84,16 +87,30 @@ class _Handle:
                 return b""
             if data is None:
                 return b""
-            instead: bytes | None = channel.ask(wire.CheckWrite(self._number, encoding), data)
-            return data if instead is None else instead
+            return self._shown(data, encoding)
         except Denied as refusal:
             self.refusal = Denied(str(refusal), refusal.rule, refusal.reason)  # a traceback would keep the file alive
             raise
+
+    def _shown(self, data: bytes, encoding: str) -> bytes:
+        """Where no project reflex could object, a log that is flushed line by line need not wait for the host."""
+        sought, end = self._sought, self._end
+        if sought and sought not in data and sought not in end + data[: len(sought)]:
+            self._unshown, self._end = self._unshown + len(data), _ending(end, data)
+            return data
+        instead: bytes | None
+        instead, self._sought = channel.ask(wire.CheckWrite(self._number, encoding, self._unshown, end), data)
+        self._unshown, self._end = 0, _ending(end, data)
+        return data if instead is None else instead
 
     def close(self) -> None:
         if _handles.get(self.descriptor) is self:
             del _handles[self.descriptor]
         channel.when_free(partial(channel.ask, wire.Close(self._number)))
+
+
+def _ending(earlier: bytes, data: bytes) -> bytes:
+    return (earlier + data[-_OVERLAP:])[-_OVERLAP:]
 
 
 class _LikeFileIO(abc.ABCMeta):

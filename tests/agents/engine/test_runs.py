@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -10,7 +11,7 @@ from cortex.agents.engine.face import Disabled
 from cortex.model import CortexError
 from cortex.reflexes.masking import MASK
 from saved_agents import HOLD, ended, held, is_gone, save, shell, started_steps, trail
-from support import eventually
+from support import cortex, eventually
 
 
 def end(output, **more):
@@ -222,3 +223,13 @@ def test_a_secret_is_not_handed_to_another_agent(engine, root, monkeypatch):
     save(root, "job", call("echo", input="{{input}}"), secrets=["HOOK"], chain=[passing])
     ended(ended(engine.start("job", named)).chain[0].run_id)
     assert [run.output for run in engine.runs("echo")] == [f"got {MASK}"] * 2
+
+
+def test_a_permit_serves_the_agents_next_run_and_a_repeat_is_announced(engine, root):
+    (root / "cortex.toml").write_text('[reflexes]\nask = ["touch"]\n')
+    for name in ("job", "other"):
+        save(root, name, shell("mark", "touch marked"))
+    permit = re.search(r"cortex allow (\w+)", ended(engine.start("job", "")).error)[1]
+    assert "for agent job" in cortex(root, "allow", permit).stdout
+    assert [ended(engine.start(name, "")).status for name in ("other", "job")] == ["failed", "succeeded"]
+    assert "ran in turn" in ended(engine.start("job", "")).error

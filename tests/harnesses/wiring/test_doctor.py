@@ -271,7 +271,7 @@ def overwrite_a_page(path):
         ("history.db", lambda path: os.truncate(path, 5000), "is damaged"),
         ("history.db", execute("DROP TABLE changes"), "lacks the tables changes"),
         ("history.db", execute("UPDATE contents SET data = x'00' WHERE packing = 0"), "missing or altered"),
-        ("history.db", lambda path: shutil.rmtree(path.parent / "contents"), "1 of the file versions"),
+        ("history.db", lambda path: shutil.rmtree(path.parent / "contents"), "do not undo large in turn 1"),
         ("history.db", execute("PRAGMA user_version = 99"), "newer Cortex (format 99)"),
         ("fabric.db", overwrite_a_page, "cortex fabric import"),
         ("trust.json", lambda path: path.write_text("{"), "run `cortex trust` again"),
