@@ -12,6 +12,7 @@ from cortex.calls.turn import Turn, handles
 from cortex.effects import editing, reading, writing
 from cortex.effects.places import failure
 from cortex.model import Operation
+from cortex.reflexes.project.events import MAX_TEXT
 from cortex.sandbox.conversation import leave_the_loop
 from cortex_prompts import say
 from cortex_sdk import text, wire
@@ -19,7 +20,6 @@ from cortex_sdk import text, wire
 _ENCODING_SAMPLE = 64 << 10
 _APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
 _GUESSES_NOTED = 3
-_LARGEST_SHOWN = 4 << 20  # project reflexes are shown no more content than this
 
 
 @handles(wire.Read)
@@ -112,14 +112,13 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
 def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
     # A failed edit shows the nearest lines, and one that succeeds tells what was there.
     turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
-    texts = {"replaced": blob[: call.split], "content": blob[call.split :]}
-    op = turn.gate.on_files(
-        "write", call.path, follow=True, detail=_detail("everywhere" if call.everywhere else "", call), **texts
-    )
+    detail = _detail("everywhere" if call.everywhere else "", call)
+    op = turn.gate.on_files("write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail)
     patience = time.monotonic() + 5
     with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
-        data, name = reading.read(path := op.paths[0], turn.max_file), turn.zones.short(op.paths[0])
+        path = op.paths[0]
+        data, name = reading.read(path, turn.max_file), turn.zones.short(path)
         data, count = editing.edit(data, old, new, call.everywhere, name, call.encoding, partial(_guess, turn, name))
         writing.write(path, data)
         return count
@@ -166,7 +165,7 @@ def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
     if asked.paths[0] in turn.open_files.authored:
         # Writing a temporary file and renaming it is one more way to write the target.
         with contextlib.suppress(OSError):
-            content = reading.read(asked.paths[0], _LARGEST_SHOWN)
+            content = reading.read(asked.paths[0], MAX_TEXT)
             asked = replace(asked, content=content, previous=content)
     with turn.gate.passing(asked) as (op, _):
         writing.move(op.paths[0], op.paths[1], parents=call.parents)

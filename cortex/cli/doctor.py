@@ -58,11 +58,11 @@ def _print(report: Report) -> None:
 
 
 def _tally(checks: dict[str, bool], good: str, bad: str) -> str:
-    groups = {
-        word: [name for name, ok in checks.items() if ok == wanted] for word, wanted in ((good, True), (bad, False))
-    }
-    named = {word: ", ".join(dict.fromkeys(map(_short, names))) for word, names in groups.items() if names}
-    return "; ".join(f"{word}: {names}" for word, names in named.items())
+    parts = []
+    for word, wanted in ((good, True), (bad, False)):
+        if names := [_short(name) for name, ok in checks.items() if ok == wanted]:
+            parts.append(f"{word}: {', '.join(names)}")
+    return "; ".join(parts)
 
 
 def _short(path: str) -> str:

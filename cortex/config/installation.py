@@ -26,10 +26,9 @@ def source() -> str:
 
 def install_command(*, extra: str = "") -> str:
     """With the tool that manages this environment. Without an extra, it replaces what is installed."""
-    origin = source()
-    target = (
-        origin if not extra else f"{_DISTRIBUTION}[{extra}] @ {origin}" if "://" in origin else f"{origin}[{extra}]"
-    )
+    target = source()
+    if extra:
+        target = f"{_DISTRIBUTION}[{extra}] @ {target}" if "://" in target else f"{target}[{extra}]"
     if os.path.exists(os.path.join(sys.prefix, "uv-receipt.toml")):
         return shlex.join(["uv", "tool", "install", "--reinstall", target])
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):

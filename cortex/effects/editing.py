@@ -23,7 +23,7 @@ def edit(
     encoding = detect(data, guess=guess) if given is None else chosen(given, data, name)
     if encoding is None:
         raise ValueError(say("editing.binary", name=name))
-    if given is None and data.isascii() and encoding.unit == 1 and not new.isascii():
+    if given is None and not new.isascii() and encoding.unit == 1 and data.isascii():
         encoding = _declared(data) or encoding
     try:
         exact = encoding.exact(data)
@@ -48,7 +48,7 @@ def edit(
         changed = plain.replace(old, new).replace("\n", "\r\n")
     else:
         changed = "".join(_spliced(exact, plain, old, new, None if literal else end))
-    return encoding.mark + _encode_keeping(data, encoding, changed, name), plain.count(old)
+    return encoding.mark + _encode_keeping(data, exact, encoding, changed, name), plain.count(old)
 
 
 def encode_like(
@@ -86,9 +86,9 @@ def _declared(start: bytes) -> Encoding | None:
     return found if found and not found.is_guess and found.codec != "ascii" and found.unit == 1 else None
 
 
-def _encode_keeping(data: bytes, encoding: Encoding, text: str, name: str) -> bytes:
+def _encode_keeping(data: bytes, exact: str, encoding: Encoding, text: str, name: str) -> bytes:
     """Some encodings, such as cp932, have two spellings for a character. Lines that are unchanged keep theirs."""
-    if encoding.codec.startswith("utf") or encoding.encode(encoding.exact(data)) == data:
+    if encoding.codec.startswith("utf") or encoding.encode(exact) == data:
         return _encode(encoding, text, name)
     spellings = {encoding.exact(line): line for line in data.split(b"\n")}
     return b"\n".join(spellings.get(line) or _encode(encoding, line, name) for line in text.split("\n"))

@@ -107,8 +107,13 @@ def ask_about(call: wire.Call, path: AnyPath, other: AnyPath | None = None, blob
         raise
 
 
+def max_size() -> int:
+    """The most bytes that one call may send."""
+    return int(limits["file_mb"] * (1 << 20))
+
+
 def check_size(data: bytes, what: str) -> bytes:
-    if len(data) > limits["file_mb"] * (1 << 20):
+    if len(data) > max_size():
         raise ValueError(say("sdk.too_much_to_send", what=what, size=f"{len(data):,}", limit=f"{limits['file_mb']:g}"))
     return data
 

@@ -85,12 +85,13 @@ class Database:
             raise DatabaseError(f"cannot use the agents' database {self.name}: {cause}") from None
 
     def _prepare(self) -> None:
-        if self.is_local and sqlite3.sqlite_version_info < (3, 35):  # DBOS uses syntax that came with it
+        if not self.is_local:
+            return
+        if sqlite3.sqlite_version_info < (3, 35):  # DBOS uses syntax that came with it
             found = f"this Python has SQLite {sqlite3.sqlite_version}, and saved agents need 3.35"
             raise DatabaseError(f"{found}: install Cortex with a Python from uv or conda-forge, or set {VARIABLE}")
-        if self.is_local:
-            with contextlib.closing(sqlite3.connect(self.name, timeout=30)) as connection:
-                connection.execute("PRAGMA journal_mode=WAL")
+        with contextlib.closing(sqlite3.connect(self.name, timeout=30)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
 
 
 def _url() -> sa.URL:

@@ -16,7 +16,7 @@ from cortex_prompts import say
 Relocate = Callable[[Operation, list[str]], Operation]
 
 _TOOLS = {"shell": "Bash", "read": "Read", "search": "Grep", "mkdir": "Mkdir"}
-_MAX_TEXT = 4 << 20
+MAX_TEXT = 4 << 20  # bytes of a write's content that a reflex is shown
 
 
 class View(NamedTuple):
@@ -82,6 +82,6 @@ def _input(op: Operation, paths: tuple[str, ...]) -> dict[str, object]:
     if op.replaced is not None or op.content is not None:
         texts = {"old_string": op.replaced, "content" if op.replaced is None else "new_string": op.content}
         for name, text in texts.items():
-            if text is not None and len(text) <= _MAX_TEXT:
+            if text is not None and len(text) <= MAX_TEXT:
                 given[name] = text.decode("utf-8", "surrogateescape")
     return given

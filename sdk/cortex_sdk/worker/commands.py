@@ -43,17 +43,18 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
         finally:
             _upcoming.input = b""
 
-    waiting: dict[Any, Any] = {os.waitid: waitid} if hasattr(os, "waitid") else {}  # macOS has it from 3.13 on
-    variables: dict[Any, Any] = {os.putenv: putenv, os.unsetenv: unsetenv}
-    return {
+    found: dict[Any, Callable[..., Any]] = {
         os.system: system,
         os.waitpid: waitpid,
-        **waiting,
-        **variables,
+        os.putenv: putenv,
+        os.unsetenv: unsetenv,
         os.kill: kill,
         os.killpg: kill,
         subprocess.run: run,
     }
+    if hasattr(os, "waitid"):  # macOS has it from 3.13 on
+        found[os.waitid] = waitid
+    return found
 
 
 def adapt_popen() -> None:
@@ -104,8 +105,10 @@ def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _clos
         argv, shell = [b"bash", b"-c", *argv], False
     elif executable and not shell:
         argv[0] = os.fsencode(executable)
-    inherited = {name: value for name, value in {**os.environb, **_put}.items() if value is not None}
-    variables = inherited if env is None else {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    if env is None:
+        variables = {name: value for name, value in {**os.environb, **_put}.items() if value is not None}
+    else:
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables, umask if umask >= 0 else None)
     streams = [given if given != -1 else number for number, given in enumerate((pipes[0], pipes[3], pipes[5]))]
     stdin = channel.check_size(getattr(_upcoming, "input", b""), "The input")

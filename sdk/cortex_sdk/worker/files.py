@@ -85,13 +85,13 @@ def link(
 
 
 def chmod(path: AnyPath | int, mode: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
+    whole = _file_or_descriptor(path, dir_fd)
     if follow_symlinks or not os.path.islink(whole):
         ask_about(wire.SetMode(whole, operator.index(mode)), whole if isinstance(path, int) else path)
 
 
 def chown(path: AnyPath | int, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
-    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
+    whole = _file_or_descriptor(path, dir_fd)
     uid, gid = operator.index(uid), operator.index(gid)
     if not all(-1 <= number < 1 << 32 for number in (uid, gid)):
         raise OverflowError("uid or gid is out of range")
@@ -116,7 +116,7 @@ def utime(
         raise TypeError("utime: 'times' and 'ns' must each be a tuple of two numbers, or None")
     if isinstance(path, int) and (dir_fd is not None or not follow_symlinks):
         raise ValueError("utime: cannot use a descriptor together with dir_fd or follow_symlinks")
-    whole = _path_of(path) if isinstance(path, int) else located(path, dir_fd)
+    whole = _file_or_descriptor(path, dir_fd)
     when = (_nanoseconds(times[0]), _nanoseconds(times[1])) if times else ns
     ask_about(wire.SetTimes(whole, when, follow_symlinks), whole if isinstance(path, int) else path)
 
@@ -164,6 +164,10 @@ def _nanoseconds(seconds: float) -> int:
 
 def located(path: AnyPath, folder: int | None) -> bytes:
     return absolute(path if folder is None else os.path.join(_path_of(folder), os.fsencode(path)))
+
+
+def _file_or_descriptor(path: AnyPath | int, folder: int | None) -> bytes:
+    return _path_of(path) if isinstance(path, int) else located(path, folder)
 
 
 def _path_of(descriptor: int) -> bytes:

@@ -149,7 +149,7 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
         assert self._handle
         with self._lock:
             held, self._held = self._held, bytearray()
-            piece = min(len(held), int(channel.limits["file_mb"] * (1 << 20))) or 1
+            piece = min(len(held), channel.max_size()) or 1
             for start in range(0, len(held), piece):
                 with memoryview(self._handle.checked(bytes(held[start : start + piece]), self._encoding)) as data:
                     written = 0
@@ -296,7 +296,7 @@ def open_descriptor(path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: int
 def write(descriptor: int, data: Any, /) -> int:
     if (handle := _Handle.of(descriptor) if descriptor in _handles else None) is None:
         return int(_real.write(descriptor, data))
-    given = memoryview(data).tobytes()[: int(channel.limits["file_mb"] * (1 << 20))]
+    given = memoryview(data).tobytes()[: channel.max_size()]
     written = int(_real.write(descriptor, checked := handle.checked(given)))
     return written if checked is given else len(given)
 
