@@ -4,7 +4,7 @@ BIN := .venv/bin
 MICROMAMBA ?= $(or $(shell command -v micromamba),build/micromamba/bin/micromamba)
 CONDA_PYTHONS := $(foreach version,3.11 3.12 3.13 3.14,build/python-$(version)/bin/python)
 CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py history/test_transactions.py \
-	harnesses/test_verdicts.py harnesses/test_records.py server/test_tool.py cli/test_run.py formats)
+	hooks/test_verdicts.py hooks/test_records.py server/test_tool.py cli/test_run.py formats)
 
 .PHONY: demo test test-pythons test-real stress lint bench clean
 

@@ -26,7 +26,7 @@ from dbos import DBOS
 
 from benchmarks.harness import CHECKOUT, Row
 from cortex.agents.engine import records
-from cortex.agents.engine.face import Engine
+from cortex.agents.engine.engine import Engine
 
 sys.path.append(str(CHECKOUT / "tests"))
 from saved_agents import postgresql, running, save, shell, trail, worker

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.harness import Row, compare
 from cortex.fabric import Fabric
-from cortex.fabric.face import table_of
+from cortex.fabric.fabric import table_of
 
 _COUNT, _BATCH = 100_000, 2000
 _SHAPES: dict[str, Callable[[int], dict[str, Any]]] = {

@@ -19,8 +19,8 @@ from benchmarks.harness import Row, compare, scratch_session, succeed
 from cortex import Session
 from cortex.config.settings import Monitor
 from cortex.monitor.events import Event
-from cortex.monitor.judging import Memory, judge
-from cortex.monitor.observing import observe
+from cortex.monitor.observations import observe
+from cortex.monitor.scoring import Memory, judge
 
 _TURNS = {"a trivial turn": "{}", "a turn that reads": "read('a'), {}", "a turn with a command": "sh('cat a').ok, {}"}
 _FAILURE = "tests/test_a.py:{0}: AssertionError\nFAILED tests/test_a.py::test_{0} - assert 1 == 2\n1 failed in 0.1s\n"

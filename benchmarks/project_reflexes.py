@@ -6,7 +6,7 @@ A loop that reads 5,000 files, each of which is put to one resident reflex.
 from functools import partial
 
 from benchmarks.harness import Row, compare, scratch_session, succeed
-from cortex.reflexes.project.editing import Editor
+from cortex.reflexes.project.manage import Editor
 from cortex.reflexes.project.starters import starter
 
 _FILES = 5000

@@ -19,8 +19,8 @@ from pathlib import Path
 from benchmarks.harness import CHECKOUT, Row
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.model import Operation
 from cortex.reflexes.policy import Policy
+from cortex.types import Operation
 
 _VERSION = "2.4.5"
 _ROUNDS = 5

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cortex.model import CortexError
     from cortex.report.schema import tool_schema
     from cortex.result import Request, Result, Undone
     from cortex.session import Session
+    from cortex.types import CortexError
 
 __all__ = ["CortexError", "Request", "Result", "Session", "Undone", "tool_schema"]
 
 # Loaded on first use, because helper processes and hooks pay for every import.
 _HOMES = {
-    "CortexError": "cortex.model",
+    "CortexError": "cortex.types",
     "Request": "cortex.result",
     "Result": "cortex.result",
     "Session": "cortex.session",

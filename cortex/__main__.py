@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     if sys.argv[1:2] == ["hook"] and not any(word.startswith(("-h", "--help", "-C")) for word in sys.argv[2:]):
-        from cortex.harnesses.entry import run_and_exit
+        from cortex.hooks.main import run_and_exit
 
         run_and_exit(sys.argv[2:])  # around click, since this runs twice for every call of a tool
 

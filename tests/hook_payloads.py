@@ -10,7 +10,7 @@ from cortex.store.database import Database
 from cortex.store.journal import Journal
 from support import CHECKOUT, CORTEX
 
-CAPTURED = CHECKOUT / "tests" / "harnesses" / "payloads"
+CAPTURED = CHECKOUT / "tests" / "hooks" / "payloads"
 _numbers = itertools.count(1)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.engine import events, records
 from support import CORTEX, eventually, free_port
 
@@ -25,7 +25,7 @@ def shell(id, run, **more):
 
 
 def save(root, id, *steps, **more):
-    shelf.save(id, json.dumps({"cwd": str(root), "steps": steps, **more}).encode())
+    repository.save(id, json.dumps({"cwd": str(root), "steps": steps, **more}).encode())
 
 
 def trail(root):

@@ -18,7 +18,7 @@ import pytest
 
 from agents.services import noul, score, typesafe
 from cortex import Session
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.engine import database, records
 from cortex.config import loading
 from cortex.reflexes.policy import misspelled
@@ -273,7 +273,7 @@ def test_a_saved_agent(project, home, definition, commands):
     (home / json.loads(definition)["cwd"].removeprefix("~/")).mkdir(parents=True)
     bash(commands, {"\ncortex worker ": "\ncortex worker --help "})
     (run,) = records.latest("nightly", 5)
-    assert (run.status, run.steps, shelf.load("nightly").enabled) == ("succeeded", 1, True)
+    assert (run.status, run.steps, repository.load("nightly").enabled) == ("succeeded", 1, True)
 
 
 @tries(block=("RUNNING_AGENTS.md", "CORTEX_DATABASE_URL"))

@@ -136,7 +136,7 @@ def test_a_wheel_runs_programs_even_beside_a_folder_named_cortex(installed, repo
     [
         (".", "cortex/web/templates/*"),
         (".", "cortex/web/static/*"),
-        (".", "cortex/harnesses/wiring/*.js"),
+        (".", "cortex/install/*.js"),
         (".", "cortex/reflexes/project/*.mjs"),
         (".", "cortex/py.typed"),
         ("prompts", "cortex_prompts/*.md"),

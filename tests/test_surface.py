@@ -17,13 +17,14 @@ import click
 import pytest
 
 import cortex
-from cortex import cli, harnesses
-from cortex.agents import format as agent_format
+from cortex import cli
+from cortex.agents import schema as agent_format
 from cortex.config import loading, sources
+from cortex.hooks import NAMES, adapter_for
 from cortex.reflexes import catalogue
 from cortex.result import Status
 from cortex.server import protocol
-from cortex.web import api, hooks
+from cortex.web import api, webhooks
 from support import value
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -142,7 +143,7 @@ def command(found=cli._cortex, name="cortex"):
 
 
 def hook():
-    return (f"{name} {one.event}" for name in harnesses.NAMES for one in harnesses.adapter_for(name).hooks)
+    return (f"{name} {one.event}" for name in NAMES for one in adapter_for(name).hooks)
 
 
 def setting():
@@ -174,7 +175,9 @@ def agent(part=agent_format.Agent, place=""):
 
 def route():
     """The pages' own addresses may change."""
-    return (f"{method} {one.path}" for module in (api, hooks) for one in module.router.routes for method in one.methods)
+    return (
+        f"{method} {one.path}" for module in (api, webhooks) for one in module.router.routes for method in one.methods
+    )
 
 
 def _within(kind):

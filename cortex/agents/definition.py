@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from cortex.agents import checks, salvage
-from cortex.agents.format import FORMAT, ID_RULE, Agent, LlmStep, Part
-from cortex.model import CortexError
+from cortex.agents import salvage, validation
+from cortex.agents.schema import FORMAT, ID_RULE, Agent, LlmStep, Part
+from cortex.types import CortexError
 
 __all__ = ["Agent", "DefinitionError", "Problem", "parse"]
 
@@ -67,7 +67,7 @@ def parse(data: bytes, id: str) -> Agent:
         agent = salvage.sound_part(found, error.errors())
     if agent and all(problem.message != _UNSTORABLE for problem in problems):
         named = {problem.place for problem in problems}
-        problems += (Problem(place, why) for place, why in checks.problems(agent) if place not in named)
+        problems += (Problem(place, why) for place, why in validation.problems(agent) if place not in named)
     if problems or not agent:
         raise DefinitionError(id, problems)
     return agent.model_copy(update={"name": agent.name.strip() or id, "steps": agent.steps or [prompt_step(agent)]})

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from cortex.agents import flow, routes
-from cortex.agents.format import Agent, CallStep, DecideStep, EndStep, ManualTrigger, Step, Trigger
+from cortex.agents import flow, routing
+from cortex.agents.schema import Agent, CallStep, DecideStep, EndStep, ManualTrigger, Step, Trigger
 from cortex.agents.templates import parts
 
 Kind = Literal["trigger", "shell", "program", "decide", "llm", "call", "end", "chain"]
@@ -55,7 +55,7 @@ def graph(agent: Agent) -> Graph:
         decided = False
         for when, target in ways:
             if when not in ("", "default"):
-                decided = parts(routes.parse(when).path)[0] in answers
+                decided = parts(routing.parse(when).path)[0] in answers
             label = when or ("otherwise" if len(ways) > 1 else "")
             edges.append(Edge(ids[step.id], ids[target.id] if target else _FINISH, label, decided))
     successes = [ids[step.id] for step in agent.steps if isinstance(step, EndStep) and step.status == "succeeded"]

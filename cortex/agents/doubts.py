@@ -4,10 +4,9 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
-from cortex.agents import flow, patterns, providers, shelf, steps, templates
-from cortex.agents.checks import Problems
+from cortex.agents import flow, patterns, providers, repository, steps, templates
 from cortex.agents.definition import Problem, prompt_step
-from cortex.agents.format import (
+from cortex.agents.schema import (
     Agent,
     CallStep,
     DecideStep,
@@ -18,10 +17,11 @@ from cortex.agents.format import (
     ShellStep,
     WebhookTrigger,
 )
-from cortex.model import CortexError
-from cortex.reflexes.shell import tokens
-from cortex.reflexes.shell.nodes import Unreadable
-from cortex_sdk.worker import dialect
+from cortex.agents.validation import Problems
+from cortex.bash import lexer
+from cortex.bash.nodes import Unreadable
+from cortex.types import CortexError
+from cortex_sdk.worker import compiler
 
 
 def warnings(agent: Agent) -> list[Problem]:
@@ -86,7 +86,7 @@ def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
 def _command_flaw(command: str) -> str:
     try:
         if not templates.paths(command):  # one with values was read as it was loaded
-            tokens.parse(templates.render(command, {}))
+            lexer.parse(templates.render(command, {}))
     except (Unreadable, RecursionError) as error:
         return str(error)
     return ""
@@ -95,7 +95,7 @@ def _command_flaw(command: str) -> str:
 @functools.lru_cache(1024)
 def _code_flaw(code: str) -> str:
     try:
-        dialect.build(dialect.parse(source := dialect.unfenced(code)), source)
+        compiler.build(compiler.parse(source := compiler.unfenced(code)), source)
     except SyntaxError as error:
         return f"syntax error{f' in line {error.lineno}' if error.lineno else ''}: {error.msg}"
     except (RecursionError, MemoryError):
@@ -107,7 +107,7 @@ def _other_agents(agent: Agent) -> Problems:
     named = {f"steps[{at}]": step.agent_id for at, step in enumerate(agent.steps) if isinstance(step, CallStep)}
     named |= {f"chain[{at}]": link.agent_id for at, link in enumerate(agent.chain)}
     for place, id in named.items():
-        if id != agent.id and not shelf.has(id):
+        if id != agent.id and not repository.has(id):
             yield f"{place}.agentId", f"there is no agent {id}"
 
 

@@ -1,7 +1,7 @@
 """Which step comes next. No I/O."""
 
-from cortex.agents import routes
-from cortex.agents.format import Agent, EndStep, Step, Variables
+from cortex.agents import routing
+from cortex.agents.schema import Agent, EndStep, Step, Variables
 
 MAX_STEPS = 200
 
@@ -18,7 +18,7 @@ def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
     """None ends the run. `variables` holds the step's own result by now. Raises RouteError."""
     if isinstance(step, EndStep):
         return None
-    taken = next((route.next for route in step.route if routes.parse(route.when).holds(variables)), step.next)
+    taken = next((route.next for route in step.route if routing.parse(route.when).holds(variables)), step.next)
     return _target(agent, step, taken)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from pathspec import GitIgnoreSpec
 
-from cortex.model import CortexError
-from cortex_sdk.search_scope import split_patterns
+from cortex.types import CortexError
+from cortex_sdk._search.scope import split_patterns
 
 
 class PatternError(CortexError):

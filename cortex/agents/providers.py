@@ -2,7 +2,7 @@
 
 import re
 
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 URLS = {
     "anthropic": "https://api.anthropic.com",

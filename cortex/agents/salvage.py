@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from cortex.agents.format import NAME_PATTERN, Agent, UnreadStep
+from cortex.agents.schema import NAME_PATTERN, Agent, UnreadStep
 
 # They keep the places of the items after them.
 _STAND_INS = {"triggers": {"type": "manual"}, "chain": {"agentId": "unread"}}

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from croniter import CroniterError, croniter
 
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 ALIASES = {
     "@hourly": "0 * * * *",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from cortex.agents.format import NAME_PATTERN, Variables
+from cortex.agents.schema import NAME_PATTERN, Variables
 
 PATH = rf"{NAME_PATTERN}(?:\.[\w-]+|\[\d+\])*"
 # Other braces, such as docker's `{{.Name}}`, are plain text. `{{"{{"}}` writes two braces.

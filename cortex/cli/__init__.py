@@ -8,35 +8,35 @@ from importlib import import_module
 
 import click
 
-from cortex.cli.options import folder_option
+from cortex.cli.common import folder_option
 from cortex.cli.output import warn
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 # Each command's module, loaded only when it is needed: some of them are slow to import.
 _MODULES = {
-    "run": "running",
-    "mcp": "serving",
+    "run": "run",
+    "mcp": "mcp",
     "log": "history",
     "show": "history",
     "undo": "undoing",
     "gc": "undoing",
-    "check": "checking",
+    "check": "check",
     "reflex": "reflex",
-    "trust": "policy",
-    "allow": "policy",
-    "hook": "hooking",
-    "replay": "monitoring",
-    "stats": "monitoring",
+    "trust": "trust",
+    "allow": "trust",
+    "hook": "hook",
+    "replay": "monitor",
+    "stats": "monitor",
     "fabric": "fabric",
-    "init": "wiring",
-    "install": "wiring",
-    "uninstall": "wiring",
+    "init": "install",
+    "install": "install",
+    "uninstall": "install",
     "doctor": "doctor",
     "agent": "agent",
     "worker": "worker",
     "web": "web",
     "bridge": "bridge",
-    "decide": "deciding",
+    "decide": "decide",
 }
 
 

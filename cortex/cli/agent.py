@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from cortex.cli import agent_runs
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
 from cortex.cli.extras import needs_agents
-from cortex.cli.options import folder_option, json_option, project_root, start_folder
 from cortex.cli.output import print_json
-from cortex.model import CortexError
-from cortex.server.wording import one_line, printable
+from cortex.types import CortexError
+from cortex.util.terminal import one_line, printable
 from cortex_prompts import say
 
 _STARTER = {
@@ -59,9 +59,9 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
         click.echo(say("agents-guide.guide"))
         return 0
     with needs_agents():
-        from cortex.agents import definition, doubts, shelf
+        from cortex.agents import definition, doubts, repository
 
-    path = shelf.folder(agent_id) / shelf.FILE
+    path = repository.folder(agent_id) / repository.FILE
     if os.path.lexists(path):
         raise CortexError(f"the agent {agent_id} exists already. Choose another id, or have its user edit {path}")
     source = _read(file or named_file, definition.MAX_BYTES + 1)
@@ -73,7 +73,7 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
         if not warning.place.endswith(".secret"):  # saving makes one
             click.echo(one_line(f"cortex: {agent_id}: warning: {warning}"), err=True)
     try:
-        shelf.save(agent_id, proposal + b"\n")
+        repository.save(agent_id, proposal + b"\n")
     except definition.DefinitionError:
         raise
     except CortexError as error:
@@ -129,16 +129,16 @@ def _rows() -> list[dict[str, Any]]:
     with needs_agents():
         import msgspec
 
-        from cortex.agents import doubts, shelf
+        from cortex.agents import doubts, repository
         from cortex.agents.definition import DefinitionError
         from cortex.agents.engine import cron, records
 
     rows = []
-    for agent_id in shelf.ids():
+    for agent_id in repository.ids():
         last = next(iter(records.latest(agent_id, 1)), None)
         rows.append(row := _bare_row(agent_id) | {"lastRun": msgspec.to_builtins(last)})
         try:
-            found = shelf.load(agent_id)
+            found = repository.load(agent_id)
             row |= {"name": found.name, "enabled": found.enabled, "triggers": [one.type for one in found.triggers]}
             row["warnings"] = [warning._asdict() for warning in doubts.warnings(found)]
             row["nextRun"] = next((time.isoformat() for time in cron.next_times(found, 1)), None)
@@ -146,8 +146,8 @@ def _rows() -> list[dict[str, Any]]:
             row |= {"error": str(error), "problems": [problem._asdict() for problem in error.problems]}
         except CortexError as error:
             row["error"] = str(error)
-    misnamed = {"error": shelf.MISNAMED.message, "problems": [shelf.MISNAMED._asdict()]}
-    return rows + [_bare_row(name) | misnamed for name in shelf.misnamed()]
+    misnamed = {"error": repository.MISNAMED.message, "problems": [repository.MISNAMED._asdict()]}
+    return rows + [_bare_row(name) | misnamed for name in repository.misnamed()]
 
 
 def _bare_row(agent_id: str) -> dict[str, Any]:
@@ -161,10 +161,10 @@ def _bare_row(agent_id: str) -> dict[str, Any]:
 def diagram(agent_id: str) -> int:
     """Print an agent's workflow as Mermaid."""
     with needs_agents():
-        from cortex.agents import shelf
+        from cortex.agents import repository
         from cortex.agents.diagram import graph, mermaid
 
-    click.echo(mermaid(graph(shelf.load(agent_id))), nl=False)
+    click.echo(mermaid(graph(repository.load(agent_id))), nl=False)
     return 0
 
 
@@ -186,9 +186,9 @@ def disable(agent_id: str) -> int:
 
 def _switch(agent_id: str, *, on: bool) -> int:
     with needs_agents():
-        from cortex.agents import shelf
+        from cortex.agents import repository
 
-    shelf.set_enabled(agent_id, on)
+    repository.set_enabled(agent_id, on)
     enabled = "enabled. Its triggers fire while `cortex web` or `cortex worker` runs"
     click.echo(f"{agent_id} is {enabled if on else 'disabled'}.")
     return 0

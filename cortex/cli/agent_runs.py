@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from cortex.cli.common import folder_option, json_option
 from cortex.cli.extras import needs_agents
-from cortex.cli.options import folder_option, json_option
 from cortex.cli.output import print_json
-from cortex.cli.running import on_signals
+from cortex.cli.run import on_signals
 from cortex.cli.worker import enter_project, report
-from cortex.model import CortexError
-from cortex.server.wording import one_line, printable
+from cortex.types import CortexError
+from cortex.util.terminal import one_line, printable
 
 if TYPE_CHECKING:
     from cortex.agents.engine.records import Run
@@ -33,12 +33,12 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
     A running `cortex web` or `cortex worker` does the work; without one, this command does. Ctrl-C cancels.
     """
     with needs_agents():
-        from cortex.agents import shelf
+        from cortex.agents import repository
         from cortex.agents.engine import records
-        from cortex.agents.engine.face import Disabled, Engine
-        from cortex.agents.engine.following import follow
+        from cortex.agents.engine.engine import Disabled, Engine
+        from cortex.agents.engine.foreground import follow
 
-    if not (shelf.load(agent_id).enabled or anyway):
+    if not (repository.load(agent_id).enabled or anyway):
         raise Disabled(agent_id)
 
     def show(run_id: str, event: dict[str, Any]) -> None:
@@ -71,10 +71,10 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
 def runs(agent_id: str, run_id: str | None, limit: int | None, as_json: bool) -> int:
     """List an agent's runs, newest first, or show one with its steps."""
     with needs_agents():
-        from cortex.agents import shelf
+        from cortex.agents import repository
         from cortex.agents.engine import events, records
 
-    shelf.source(agent_id)
+    repository.source(agent_id)
     if run_id is not None:
         one, log = records.read(run_id), events.read(run_id)
         if as_json:
@@ -103,7 +103,7 @@ def runs(agent_id: str, run_id: str | None, limit: int | None, as_json: bool) ->
 def cancel(run_id: str) -> int:
     """Stop a run and its commands."""
     with needs_agents():
-        from cortex.agents.engine.face import Engine
+        from cortex.agents.engine.engine import Engine
 
     with Engine() as engine:
         if not engine.cancel(run_id):

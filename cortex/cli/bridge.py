@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cortex.cli.options import folder_option, project_root
-from cortex.model import CortexError
+from cortex.cli.common import folder_option, project_root
+from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
-from cortex.server import arguments
+from cortex.types import CortexError
 from cortex_prompts import say
 
 if TYPE_CHECKING:

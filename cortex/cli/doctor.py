@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
+from cortex.cli.install import agent_option
 from cortex.cli.output import print_json
-from cortex.cli.wiring import agent_option
-from cortex.harnesses import NAMES, adapter_for
-from cortex.harnesses.wiring.agents import shown
-from cortex.harnesses.wiring.doctor import Agent, Report, examine
-from cortex.harnesses.wiring.findings import Finding
-from cortex.server.wording import one_line
+from cortex.hooks import NAMES, adapter_for
+from cortex.install.doctor import Agent, Report, examine
+from cortex.install.findings import Finding
+from cortex.install.harnesses import shown
+from cortex.util.terminal import one_line
 
 
 @click.command()

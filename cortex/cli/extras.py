@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 
 @contextlib.contextmanager

@@ -9,21 +9,24 @@ from collections.abc import Callable
 import click
 from msgspec.structs import asdict
 
-from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
 from cortex.cli.output import print_json, warn
-from cortex.coach import lessons_training
-from cortex.coach.replaying import events_in
 from cortex.effects import writing
-from cortex.fabric import Fabric, Reflex, exchange, keys, project_fabric, shelf
-from cortex.fabric.face import table_of
-from cortex.model import CortexError
-from cortex.reflexes.masking import Masker
-from cortex.server.wording import one_line
+from cortex.fabric import Fabric, Reflex, canonical_json, import_export, project_fabric, saved_programs
+from cortex.fabric.fabric import table_of
+from cortex.feedback import lessons_training
+from cortex.feedback.replaying import events_in
 from cortex.store.database import Database
+from cortex.types import CortexError
+from cortex.util.masking import Masker
+from cortex.util.terminal import one_line
 
 _SHOWN = 70  # characters of features, and of a response
 _type_option = click.option(
-    "--type", "kind", type=click.Choice(list(keys.TYPES), case_sensitive=False), help="Only reflexes of this type."
+    "--type",
+    "kind",
+    type=click.Choice(list(canonical_json.TYPES), case_sensitive=False),
+    help="Only reflexes of this type.",
 )
 
 
@@ -50,13 +53,13 @@ def stats(as_json: bool) -> None:
     """Count the reflexes of each type."""
     with _open() as store:
         reflexes, path = store.reflexes(), table_of(store).database.path
-    types = {kind: _totals([reflex for reflex in reflexes if reflex.type == kind]) for kind in keys.TYPES}
+    types = {kind: _totals([reflex for reflex in reflexes if reflex.type == kind]) for kind in canonical_json.TYPES}
     if as_json:
         print_json({**_totals(reflexes), "types": types, "path": path})
         return
     click.secho(f"{'TYPE':26}" + "".join(f"{title.upper():>10}" for title in _totals([])), bold=True)
     for kind, totals in types.items():
-        click.echo(f"{kind}  {keys.TYPES[kind]:23}" + "".join(f"{count:10,}" for count in totals.values()))
+        click.echo(f"{kind}  {canonical_json.TYPES[kind]:23}" + "".join(f"{count:10,}" for count in totals.values()))
     click.echo(f"\nStore: {one_line(path)}")
 
 
@@ -112,7 +115,9 @@ def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json
 
 @fabric.command()
 @click.argument("file", required=False)
-@click.option("--program", "name", metavar="NAME", help=f"Write this saved program to {shelf.FOLDER}/ instead.")
+@click.option(
+    "--program", "name", metavar="NAME", help=f"Write this saved program to {saved_programs.FOLDER}/ instead."
+)
 @json_option
 @folder_option
 def export(file: str | None, name: str | None, as_json: bool) -> None:
@@ -122,9 +127,9 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
     root = project_root()
     with _open() as store:
         if name is not None:
-            path, content = os.path.join(root, shelf.FOLDER, f"{name}.py"), _program_file(store, root, name)
+            path, content = os.path.join(root, saved_programs.FOLDER, f"{name}.py"), _program_file(store, root, name)
         else:
-            content = json.dumps(exchange.exported(store, root, _mask()), indent=1) + "\n"
+            content = json.dumps(import_export.exported(store, root, _mask()), indent=1) + "\n"
             if not file or file == "-":
                 click.echo(content, nl=False)
                 return
@@ -139,9 +144,9 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
 @folder_option
 def import_(file: str, as_json: bool) -> None:
     """Add the reflexes in FILE (or - for standard input). They must earn their strength here."""
-    entries = exchange.entries_in(_read(file), file)
+    entries = import_export.entries_in(_read(file), file)
     with _open() as store:
-        done = exchange.take_in(store, project_root(), entries)
+        done = import_export.take_in(store, project_root(), entries)
     told = f"Added, with no record yet: {done.added:,}. Here already: {done.known:,}."
     click.echo(json.dumps(done._asdict()) if as_json else told)
 
@@ -173,9 +178,9 @@ def _named(store: Fabric, target: str) -> list[Reflex]:
 
 
 def _program_file(store: Fabric, root: str, name: str) -> str:
-    if not (shelf.is_name(name) and (program := shelf.Shelf(store, root).find(name))):
+    if not (saved_programs.is_name(name) and (program := saved_programs.Shelf(store, root).find(name))):
         raise CortexError(f"no program is saved as {name!r}; see `cortex fabric list --type C`")
-    if (masked := _mask()(plain := shelf.as_file(program))) != plain:
+    if (masked := _mask()(plain := saved_programs.as_file(program))) != plain:
         warn("a secret in the program was masked; make it an input before you run the file")
     return masked
 
@@ -192,12 +197,12 @@ def _print(reflexes: list[Reflex], as_json: bool, if_none: str) -> None:
     elif not as_json:
         click.echo(if_none)
     for reflex in reflexes:
-        shown = {name: exchange.redacted(getattr(reflex, name), mask) for name in ("features", "response")}
+        shown = {name: import_export.redacted(getattr(reflex, name), mask) for name in ("features", "response")}
         if as_json:
             print_json(asdict(reflex) | shown)
             continue
         state = "hardened" if reflex.hardened else "served" if reflex.served else "learning"
-        what = " -> ".join(_short(keys.dump(value)) for value in shown.values())
+        what = " -> ".join(_short(canonical_json.dump(value)) for value in shown.values())
         record = f"{reflex.strength:8.2f}  {reflex.hits:4}  {reflex.misses:6}"
         click.echo(f"{reflex.id:5}  {reflex.type:4}  {record}  {state:8}  {what}")
 

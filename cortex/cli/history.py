@@ -9,11 +9,11 @@ from datetime import datetime
 
 import click
 
-from cortex.cli.options import folder_option, json_option, project_root
+from cortex.cli.common import folder_option, json_option, project_root
 from cortex.cli.output import coloured, print_json
-from cortex.server.wording import one_line, printable
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
+from cortex.util.terminal import one_line, printable
 
 _MOST_ROWS = (1 << 63) - 1
 
@@ -41,7 +41,7 @@ def log(limit: int, session: str | None, as_json: bool) -> None:
 @folder_option
 def show(number: int, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
-    from cortex.session.workshop import open_history
+    from cortex.session.services import open_history
 
     with _journal() as journal, open_history(project_root()) as (history, mask):
         diff = history.diff(journal.turn(number).turn, mask)

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from cortex.server.wording import one_line
+from cortex.util.terminal import one_line
 
 _COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
 

@@ -5,15 +5,15 @@ import os
 import click
 
 from cortex.cli import terminal
-from cortex.cli.options import folder_option, json_option, project_root, start_folder
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
 from cortex.cli.output import print_json, warn
-from cortex.cli.policy import agrees, show_file, yes_option
+from cortex.cli.trust import agrees, show_file, yes_option
 from cortex.config import loading
-from cortex.model import CortexError, NobodyToAsk
 from cortex.reflexes import catalogue, listing
 from cortex.reflexes.project import fetching, standing, starters
-from cortex.reflexes.project.editing import Editor
-from cortex.server.wording import one_line
+from cortex.reflexes.project.manage import Editor
+from cortex.types import CortexError, NobodyToAsk
+from cortex.util.terminal import one_line
 
 
 @click.group()
@@ -27,7 +27,7 @@ def reflex() -> None:
 @folder_option
 def list_reflexes(as_json: bool) -> None:
     """List the built-in reflexes and the project's own. Runs none."""
-    from cortex.gate import Guard
+    from cortex.policy.engine import Guard
 
     with Guard(root := project_root()) as guard:
         rows = [*listing.built_in_rows(guard.settings, root), *listing.project_rows(guard.settings, root)]

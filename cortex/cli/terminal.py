@@ -5,9 +5,9 @@ import termios
 from collections.abc import Mapping
 from typing import TypeVar
 
-from cortex.model import NobodyToAsk
 from cortex.result import Request
-from cortex.server.wording import question
+from cortex.types import NobodyToAsk
+from cortex.util.terminal import question
 
 Choice = TypeVar("Choice")
 

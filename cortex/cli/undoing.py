@@ -4,11 +4,11 @@ import dataclasses
 
 import click
 
-from cortex.cli.options import folder_option, json_option, project_root
+from cortex.cli.common import folder_option, json_option, project_root
 from cortex.cli.output import print_json, warn
-from cortex.history.undoing import Refused
-from cortex.server.wording import printable
-from cortex.session.workshop import open_history
+from cortex.history.undo import Refused
+from cortex.session.services import open_history
+from cortex.util.terminal import printable
 
 
 @click.command()

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cortex.cli.common import folder_option, project_root
 from cortex.cli.extras import needs_agents
-from cortex.cli.options import folder_option, project_root
 from cortex.cli.worker import enter_project, report
 
 if TYPE_CHECKING:
-    from cortex.web.keys import Keys
+    from cortex.web.auth import Keys
 
 
 @click.command()
@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 @folder_option
 def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> None:
     """Serve the pages, the API and the webhooks on 127.0.0.1, and run saved agents."""
-    from cortex.web.keys import Keys
+    from cortex.web.auth import Keys
 
     keys, root = Keys(os.environ), project_root()
     with needs_agents():
-        from cortex.agents.engine.face import Engine
+        from cortex.agents.engine.engine import Engine
         from cortex.web import serving
         from cortex.web.limits import Rate
-        from cortex.web.site import Site
+        from cortex.web.state import Site
     enter_project()
     with (
         contextlib.suppress(KeyboardInterrupt),

@@ -6,10 +6,10 @@ import time
 
 import click
 
+from cortex.cli.common import folder_option, project_root
 from cortex.cli.extras import needs_agents
-from cortex.cli.options import folder_option, project_root
-from cortex.config.folders import data_folder
-from cortex.server.wording import printable
+from cortex.config.paths import data_folder
+from cortex.util.terminal import printable
 
 
 @click.command()
@@ -21,7 +21,7 @@ def worker(jobs: int) -> int:
     Several workers share the runs. CORTEX_DATABASE_URL names a PostgreSQL server in place of SQLite.
     """
     with needs_agents():
-        from cortex.agents.engine.face import Engine
+        from cortex.agents.engine.engine import Engine
 
     enter_project()
     with contextlib.suppress(KeyboardInterrupt), Engine() as engine, engine.serve(report, jobs):

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from cortex.config import sources, trust
-from cortex.config.folders import settings_folder
-from cortex.config.ledger import Ledger
-from cortex.config.policy_files import SETTINGS, Files
+from cortex.config import sources
+from cortex.config.paths import settings_folder
 from cortex.config.settings import ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values
-from cortex.model import CortexError
+from cortex.config.trust.files import SETTINGS, Files
+from cortex.config.trust.policy import Ledger
+from cortex.config.trust.settings import Record, read, write
+from cortex.types import CortexError
 
 
 class Withheld(msgspec.Struct, frozen=True):
@@ -52,7 +53,7 @@ def load(root: str, environ: Mapping[str, str], project: Files | None = None) ->
     values: Values = {key: _default(key) for key in sources.TYPES}
     origins: dict[str, str] = {}
     withheld: list[Withheld] = []
-    record = trust.Record() if project == {} else trust.read(root)  # the user's own settings need no trust
+    record = Record() if project == {} else read(root)  # the user's own settings need no trust
 
     def apply(source: str, given: Values, trusted: bool) -> None:
         for key, value in _pieces(given):
@@ -70,7 +71,7 @@ def load(root: str, environ: Mapping[str, str], project: Files | None = None) ->
 
 def accept(root: str, agreed: Iterable[Withheld]) -> None:
     """Trust exactly the values that the user was shown. Trust in values that have since left the files ends."""
-    record = trust.read(root)
+    record = read(root)
     kept = [
         (key, value)
         for _, given, is_users in _parsed(root, None)
@@ -79,7 +80,7 @@ def accept(root: str, agreed: Iterable[Withheld]) -> None:
         if value != () and record.covers(key, value)
     ]
     record.settings = kept + [(item.key, item.value) for item in agreed]
-    trust.write(root, record)
+    write(root, record)
 
 
 def read_small(path: str) -> bytes | None:

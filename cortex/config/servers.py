@@ -6,7 +6,7 @@ import os
 import msgspec
 
 from cortex.config.settings import MIB, Server
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 KEY = "mcpServers"
 

@@ -10,7 +10,7 @@ import msgspec
 
 from cortex.config import servers
 from cortex.config.settings import Settings
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 Values = dict[str, Any]
 

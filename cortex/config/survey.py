@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from cortex.config.folders import data_folder, settings_folder
+from cortex.config.paths import data_folder, settings_folder
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones, inside, inside_any
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cortex.effects.shell import Shell
-from cortex.process.child import Child, Sink, drain
-from cortex.process.supervisor import Bounded
+from cortex.sandbox.child import Child, Sink, drain
+from cortex.sandbox.supervisor import Bounded
 from cortex_prompts import say
 
 _TAIL = 4096

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from cortex.reflexes.secrets import is_secret_variable
+from cortex.util.secrets import is_secret_variable
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {

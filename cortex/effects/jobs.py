@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from cortex.effects.commands import Launch
 from cortex.effects.shell import Shell
-from cortex.process.child import Child, Sink
+from cortex.sandbox.child import Child, Sink
 from cortex_prompts import say
 
 KEPT = 1 << 20  # the end of each job's output

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cortex.effects import reading, writing
-from cortex.model import Operation
+from cortex.types import Operation
 from cortex_prompts import say
 
 _CONTEXT = 64 << 10  # how much of what was written earlier is judged again with each piece

@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from cortex.effects.places import failure, open_folder, pinned, resolve
+from cortex.util.paths import failure, open_folder, pinned, resolve
 from cortex_prompts import say
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")

@@ -8,9 +8,9 @@ from cortex.config.settings import MIB, Settings
 from cortex.config.survey import make_caches
 from cortex.config.zones import Zones
 from cortex.effects.environment import Environment
-from cortex.process.child import Child
-from cortex.process.link import Profile
-from cortex.process.supervisor import Captured, Supervisor
+from cortex.sandbox.child import Child
+from cortex.sandbox.ipc import Profile
+from cortex.sandbox.supervisor import Captured, Supervisor
 
 UNCONFINED = Profile(confined=False)
 

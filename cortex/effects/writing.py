@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from cortex.effects.places import failure, open_folder, pinned
 from cortex.effects.reading import open_file
+from cortex.util.paths import failure, open_folder, pinned
 from cortex_prompts import say
 
 

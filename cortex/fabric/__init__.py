@@ -1,9 +1,9 @@
 """Learned reflexes: answers that have worked often enough to need no model. Only the names below are public."""
 
-from cortex.fabric.database import FabricError
-from cortex.fabric.face import Fabric, NoAnswer
+from cortex.fabric.fabric import Fabric, NoAnswer
 from cortex.fabric.features import message_features
 from cortex.fabric.project import project_fabric
+from cortex.fabric.storage import FabricError
 from cortex.fabric.strength import Hit, Reflex
 
 __all__ = ["Fabric", "FabricError", "Hit", "NoAnswer", "Reflex", "message_features", "project_fabric"]

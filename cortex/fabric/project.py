@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 
 from cortex.config import loading
-from cortex.config.folders import project_folder, real_folder
+from cortex.config.paths import project_folder, real_folder
 from cortex.config.settings import Settings
-from cortex.fabric.face import Fabric
+from cortex.fabric.fabric import Fabric
 
 _PATIENCE = 2  # seconds that a turn or a hook waits for another writer
 

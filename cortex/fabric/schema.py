@@ -5,7 +5,7 @@ import json
 import sqlite3
 from collections.abc import Callable
 
-from cortex.fabric import keys
+from cortex.fabric import canonical_json
 from cortex.fabric.strength import earned, is_hardened
 
 APPLICATION = 0x43784662  # "CxFb"
@@ -59,8 +59,13 @@ def _adopt(connection: sqlite3.Connection) -> None:
     for kind, _, features, response, hits, misses, hardened, created_at, last_used in rows:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             features, hits, misses = json.loads(features), max(int(hits or 0), 0), max(int(misses or 0), 0)
-            trigger = keys.trigger_of(kind, features)
-            identity = kind, keys.key_of(trigger, response), keys.dump(features), keys.dump(response)
+            trigger = canonical_json.trigger_of(kind, features)
+            identity = (
+                kind,
+                canonical_json.key_of(trigger, response),
+                canonical_json.dump(features),
+                canonical_json.dump(response),
+            )
             record = hits, misses, is_hardened(bool(hardened), hits, misses, 0), float(created_at), float(last_used)
             connection.execute(
                 f"INSERT OR IGNORE INTO reflexes ({', '.join(ORIGINAL)}, strength, trigger_hash) "

@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from cortex.fabric import keys, strength
-from cortex.fabric.database import Database
+from cortex.fabric import canonical_json, strength
+from cortex.fabric.storage import Database
 from cortex.fabric.strength import Reflex
 
 _COLUMNS = "id, type, features, response, hits, misses, misses_in_a_row, hardened, created_at, last_used"
@@ -25,12 +25,12 @@ class Table:
         return sorted(found, key=lambda reflex: (-reflex.strength, -reflex.last_used, -reflex.id))
 
     def rivals(self, kind: str, features: Mapping[str, Any]) -> list[Reflex]:
-        return self.select("trigger_hash = ?", (keys.trigger_of(kind, features),))
+        return self.select("trigger_hash = ?", (canonical_json.trigger_of(kind, features),))
 
     def add(self, kind: str, features: Mapping[str, Any], response: object, *, imported: bool = False) -> int:
         """The id of this reflex, which starts with no record if it is new."""
-        trigger, spelled = keys.trigger_of(kind, features), keys.canonical(features).decode()
-        key, now = keys.key_of(trigger, response), self.clock()
+        trigger, spelled = canonical_json.trigger_of(kind, features), canonical_json.canonical(features).decode()
+        key, now = canonical_json.key_of(trigger, response), self.clock()
 
         def work(connection: sqlite3.Connection) -> int:
             if found := self.rows("SELECT id FROM reflexes WHERE key_hash = ?", (key,)):
@@ -38,7 +38,7 @@ class Table:
             cursor = connection.execute(
                 "INSERT INTO reflexes (type, key_hash, trigger_hash, features, response, imported, created_at, "
                 "last_used) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (kind, key, trigger, spelled, keys.dump(response), imported, now, now),
+                (kind, key, trigger, spelled, canonical_json.dump(response), imported, now, now),
             )
             return cursor.lastrowid or 0
 
@@ -81,4 +81,6 @@ class Table:
         hits, misses, in_a_row, hardened, created_at, last_used = record
         current = strength.decayed(strength.earned(hits, misses), hardened, now - last_used, self.half_life)
         standing = current, hits, misses, in_a_row, bool(hardened), strength.is_served(current, hits + misses, in_a_row)
-        return Reflex(number, kind, keys.load(features), keys.load(response), *standing, created_at, last_used)
+        return Reflex(
+            number, kind, canonical_json.load(features), canonical_json.load(response), *standing, created_at, last_used
+        )

@@ -10,7 +10,7 @@ from cortex.history.vault import Vault
 from cortex.history.versions import Sighting, is_folder
 from cortex.store.changes import Change, Checkpoint
 from cortex.store.journal import is_alive
-from cortex.store.locks import FileLock
+from cortex.util.locks import FileLock
 
 _LAST_WORDS = BEAT + 0.4  # seconds after its last sign of life in which a killed turn may still have written
 _PATIENCE = 24 * 3600  # for a tool that waits for its user's permission

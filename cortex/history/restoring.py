@@ -8,10 +8,10 @@ import stat
 from collections.abc import Iterator, Mapping
 
 from cortex.effects import writing
-from cortex.effects.places import failure
 from cortex.history.versions import Keeper, is_folder
 from cortex.store.changes import Version
 from cortex.store.database import StoreError
+from cortex.util.paths import failure
 
 _OWNER = stat.S_IRWXU
 

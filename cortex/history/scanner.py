@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from cortex.config.stamps import essence, is_fresh
 from cortex.history import snapshots
 from cortex.history.snapshots import Folder, Listing
 from cortex.history.versions import CACHES, LARGEST, NOTHING, Keeper, is_kept
 from cortex.store.changes import Version
 from cortex.store.database import Database, StoreError
+from cortex.util.files import essence, is_fresh
 
 LARGEST_IGNORED = 8 << 20
 MOST_IGNORED = 500  # entries, and

@@ -12,9 +12,9 @@ from cortex.history.outcomes import limits_of, worth_undoing
 from cortex.history.span import Base, Outcome, Pauses, Span
 from cortex.history.vault import Vault
 from cortex.history.versions import LARGEST, Sighting
-from cortex.model import Operation
 from cortex.store.database import StoreError
 from cortex.store.journal import this_host
+from cortex.types import Operation
 from cortex_prompts import say
 
 BEAT = 0.1  # seconds between signs of life, which tell how long a killed turn's commands ran

@@ -11,7 +11,7 @@ from cortex.store.changes import ChangeLog
 from cortex.store.contents import Contents
 from cortex.store.database import Database
 from cortex.store.journal import Journal
-from cortex.store.locks import FileLock
+from cortex.util.locks import FileLock
 
 if TYPE_CHECKING:
     from cortex.effects.search.repository import Run

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortex.config.stamps import essence
-from cortex.effects.places import pinned
 from cortex.effects.reading import open_file, read
 from cortex.store.changes import Version
 from cortex.store.contents import DIGEST_SIZE, Contents
+from cortex.util.files import essence
+from cortex.util.paths import pinned
 
 NOTHING = Version()
 UNKNOWN = Version(-1)  # behind a folder that may not be entered

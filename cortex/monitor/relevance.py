@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cortex.monitor.events import Observation
-from cortex.monitor.observing import words_of
+from cortex.monitor.observations import words_of
 
 _HALF_LIFE = 12  # events
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 import msgspec
 
-from cortex.model import Operation
 from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.spelling import plain
+from cortex.types import Operation
 
 FILE = ".reflex/abide.yaml"
 _LARGEST = 1 << 20

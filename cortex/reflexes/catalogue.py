@@ -35,11 +35,20 @@ class Reflex(Struct, frozen=True):
 
 
 def rules() -> tuple[Rule, ...]:
-    from cortex.reflexes.rules import databases, files, git, guard, habits, infrastructure, releases, system
+    from cortex.reflexes.rules import (
+        conventions,
+        databases,
+        files,
+        git,
+        infrastructure,
+        releases,
+        self_protection,
+        system,
+    )
 
     return tuple(
         rule
-        for table in (files, git, system, guard, databases, infrastructure, releases, habits)
+        for table in (files, git, system, self_protection, databases, infrastructure, releases, conventions)
         for rule in table.RULES
     )
 

@@ -6,22 +6,22 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from cortex.bash.nodes import Unreadable
 from cortex.config.settings import Reflexes
-from cortex.model import Operation
 from cortex.reflexes import catalogue
-from cortex.reflexes.masking import MASK
+from cortex.reflexes.command_paths import TargetJudge
 from cortex.reflexes.paths import PathJudge, is_stream
 from cortex.reflexes.patterns import Pattern, spellings
 from cortex.reflexes.rule import Finding, Rule
-from cortex.reflexes.rules import files, habits, system
+from cortex.reflexes.rules import conventions, files, system
 from cortex.reflexes.shell import readonly
+from cortex.reflexes.shell.analyzer import MAX_LENGTH, read
 from cortex.reflexes.shell.call import Call, Reading
-from cortex.reflexes.shell.marks import UNKNOWN, shown
 from cortex.reflexes.shell.matching import RuleIndex
-from cortex.reflexes.shell.nodes import Unreadable
-from cortex.reflexes.shell.reader import MAX_LENGTH, read
+from cortex.reflexes.shell.model import UNKNOWN, shown
 from cortex.reflexes.shell.scope import Scope
-from cortex.reflexes.targets import TargetJudge
+from cortex.types import Operation
+from cortex.util.masking import MASK
 
 
 class Study(Struct):
@@ -82,7 +82,7 @@ class CommandJudge:
         op, calls = study.op, study.reading.calls
         if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in study.reading.accesses):
             return None
-        command = habits.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
+        command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
         return structs.replace(op, command=command) if command else None
 
     def _raised(self, reading: Reading, op: Operation) -> Iterator[tuple[Rule, Call | None, str, str]]:

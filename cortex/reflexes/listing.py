@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from cortex.config.ledger import Ledger
-from cortex.config.policy_files import CONFIG
 from cortex.config.settings import Settings
+from cortex.config.trust.files import CONFIG
+from cortex.config.trust.policy import Ledger
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.policy import is_left_out
 from cortex.reflexes.project import standing

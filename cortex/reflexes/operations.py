@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from cortex.config.stamps import peek
-from cortex.model import Operation
-from cortex.reflexes.masking import has_mask
 from cortex.reflexes.paths import PathJudge
 from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.rules import files as rules
-from cortex.reflexes.secrets import is_secret
+from cortex.types import Operation
+from cortex.util.files import peek
+from cortex.util.masking import has_mask
+from cortex.util.secrets import is_secret
 
 _LARGEST_COMPARED = 16 << 20
 

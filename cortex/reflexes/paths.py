@@ -7,7 +7,7 @@ from functools import cached_property
 from cortex.config.zones import Zone, Zones, inside, inside_any
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
-from cortex.reflexes.secrets import is_secret, is_secret_folder
+from cortex.util.secrets import is_secret, is_secret_folder
 
 _STREAMS = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/std", "/dev/tty", "/dev/pts/"),

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.model import PASS, Operation, Verdict
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.operations import file_findings
 from cortex.reflexes.paths import PathJudge, is_stream
 from cortex.reflexes.rule import Finding, Rule
+from cortex.types import PASS, Operation, Verdict
 
 if TYPE_CHECKING:
     from cortex.reflexes.commands import CommandJudge, Study

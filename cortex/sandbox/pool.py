@@ -8,10 +8,10 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cortex.process import family
-from cortex.process.child import readable
-from cortex.process.helpers import start_helper
-from cortex.process.supervisor import SandboxError
+from cortex.sandbox import family
+from cortex.sandbox.child import readable
+from cortex.sandbox.helpers import start_helper
+from cortex.sandbox.supervisor import SandboxError
 from cortex_sdk import wire
 
 _READY = 3

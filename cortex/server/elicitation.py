@@ -5,8 +5,8 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
 from cortex.result import Request
-from cortex.server import wording
 from cortex.server.turns import Answer, Question
+from cortex.util import terminal
 
 _FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
 _KEY = "approval"
@@ -42,7 +42,7 @@ def _form(request: Request) -> types.ElicitRequestFormParams:
     title = "Allow what this rule asks about for the rest of this session"
     fields = {} if request.unconfined else {"remember": {"type": "boolean", "title": title, "default": False}}
     schema = {"type": "object", "properties": fields}
-    return types.ElicitRequestFormParams(message=wording.question(request), requested_schema=schema)
+    return types.ElicitRequestFormParams(message=terminal.question(request), requested_schema=schema)
 
 
 def _answer(reply: object) -> Answer:

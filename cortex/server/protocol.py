@@ -12,11 +12,12 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from cortex.model import CortexError
+from cortex.report import arguments
 from cortex.report.schema import tool_schema
-from cortex.server import arguments, clients, elicitation
+from cortex.server import clients, elicitation
 from cortex.server.turns import Turn, Turns
-from cortex.server.wording import one_line
+from cortex.types import CortexError
+from cortex.util.terminal import one_line
 from cortex_prompts import say
 
 Reply = types.CallToolResult | types.InputRequiredResult

@@ -9,11 +9,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from cortex.config.folders import find_project
-from cortex.model import CortexError, NobodyToAsk
+from cortex.config.paths import find_project
+from cortex.report.arguments import Arguments
 from cortex.result import Request, Result
-from cortex.server.arguments import Arguments
 from cortex.session import Session
+from cortex.types import CortexError, NobodyToAsk
 from cortex_prompts import say
 
 Answer = Literal["once", "session", "no", "nobody"]

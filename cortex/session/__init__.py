@@ -1,5 +1,5 @@
 """A session: the public face in `face`, one turn from top to bottom in `runner`."""
 
-from cortex.session.face import Session
+from cortex.session.session import Session
 
 __all__ = ["Session"]

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cortex.calls import commands
-from cortex.calls.turn import Turn
-from cortex.model import CortexError
 from cortex.result import Result
-from cortex.sandbox.conversation import Bell
+from cortex.sandbox.worker_loop import Bell
+from cortex.session.handlers import commands
+from cortex.session.handlers.context import Turn
+from cortex.session.overrides import Terms
 from cortex.session.queue import Ticket
-from cortex.session.runner import Order, run_turn
-from cortex.session.terms import Terms
-from cortex.session.workshop import Workshop
+from cortex.session.services import Workshop
+from cortex.session.turn import Order, run_turn
+from cortex.types import CortexError
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 

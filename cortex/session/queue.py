@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from cortex.sandbox.conversation import Bell
+from cortex.sandbox.worker_loop import Bell
 
 
 class Ticket:

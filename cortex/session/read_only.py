@@ -1,11 +1,11 @@
 """The gate and the shell of a turn that may change nothing. No mode, setting or approval loosens them."""
 
 from cortex.effects.shell import Shell
-from cortex.gate import boundary
-from cortex.gate.passage import Gate
-from cortex.model import PASS, Operation, Verdict
-from cortex.process.link import Profile
+from cortex.gate import restrictions
+from cortex.gate.gate import Gate
+from cortex.sandbox.ipc import Profile
 from cortex.store.journal import Entry
+from cortex.types import PASS, Operation, Verdict
 from cortex_prompts import say
 
 
@@ -25,7 +25,7 @@ class ReadOnlyGate(Gate):
         verdict, judged = super().verdict(op)
         if verdict.action == "deny":
             return verdict, judged
-        limit = boundary.check_read_only(verdict.operation or op, self._guard.policy, self.confined)
+        limit = restrictions.check_read_only(verdict.operation or op, self._guard.policy, self.confined)
         return (verdict, judged) if limit is PASS else (limit, limit)
 
 

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cortex.config.folders import project_folder
-from cortex.model import CortexError
+from cortex.config.paths import project_folder
 from cortex.store.schema import MIGRATIONS
+from cortex.types import CortexError
 
 
 class StoreError(CortexError):

@@ -10,8 +10,8 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from cortex.model import CortexError
 from cortex.store.database import Database, as_list, storable
+from cortex.types import CortexError
 
 
 class Entry(Struct, gc=False):

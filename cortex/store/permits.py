@@ -4,8 +4,8 @@ import os
 import time
 from typing import NamedTuple
 
-from cortex.model import CortexError
 from cortex.store.database import Database, storable
+from cortex.types import CortexError
 
 _LIFETIME = 24 * 3600
 

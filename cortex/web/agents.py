@@ -9,17 +9,17 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
 
-from cortex.agents import diagram, doubts, shelf, steps
+from cortex.agents import diagram, doubts, repository, steps
 from cortex.agents.definition import Agent, DefinitionError, Problem, parse
+from cortex.agents.engine.engine import Disabled
 from cortex.agents.engine.events import Event
-from cortex.agents.engine.face import Disabled
-from cortex.model import CortexError
+from cortex.types import CortexError
 from cortex.web import saving
 from cortex.web.api import hook_path
 from cortex.web.drawing import Drawing, draw
 from cortex.web.projects import key_of
 from cortex.web.rendering import page
-from cortex.web.site import Body, Here
+from cortex.web.state import Body, Here
 
 router = APIRouter()
 
@@ -64,18 +64,18 @@ class Attempt:
 @router.get("/agents")
 def list_agents(site: Here) -> Response:
     cards = []
-    for id in shelf.ids():
+    for id in repository.ids():
         with contextlib.suppress(CortexError):  # deleted since
-            found = _read(id, shelf.source(id))
+            found = _read(id, repository.source(id))
             cards.append((found, site.engine.runs(id, 14), _next_times(site, found)))
     cards.sort(key=lambda card: card[0].name.casefold())
-    misnamed = dict.fromkeys(shelf.misnamed(), shelf.MISNAMED.message)
+    misnamed = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
     return page("agents.html", cards=cards, faults=site.engine.problems(), misnamed=misnamed)
 
 
 @router.get("/agents/{id}")
 def show_agent(site: Here, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
-    found, fault = _read(id, shelf.source(id)), site.engine.problems().get(id)
+    found, fault = _read(id, repository.source(id)), site.engine.problems().get(id)
     values = {"times": _next_times(site, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
     return page("agent.html", found=found, runs=site.engine.runs(id, runs + 1), most=runs, fault=fault, **values)
 
@@ -98,7 +98,7 @@ def new_agent(site: Here) -> Response:
 
 @router.get("/agents/{id}/edit")
 def edit_agent(id: str) -> Response:
-    data = shelf.source(id)
+    data = repository.source(id)
     text = data.decode(json.detect_encoding(data), "replace")
     if "\n" not in text.strip():  # as a program posted it
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
@@ -127,7 +127,7 @@ def show_run(site: Here, run_id: str) -> Response:
         for one in attempts
     ]
     reached = {one.started["step"]: status for one, status in zip(attempts, statuses, strict=True)}
-    found = _read(run.agent_id, shelf.source(run.agent_id))
+    found = _read(run.agent_id, repository.source(run.agent_id))
     return page("run.html", run=run, found=found, attempts=list(zip(attempts, statuses, strict=True)), reached=reached)
 
 
@@ -141,9 +141,9 @@ def save(data: Body, id: str = "", version: str = "", force: bool = False) -> di
     id = id or saving.id_for(data)
     parse(data, id)
     with saving.LOCK:
-        if not force and id in shelf.ids() and saving.version_of(shelf.source(id)) != version:
+        if not force and id in repository.ids() and saving.version_of(repository.source(id)) != version:
             raise HTTPException(409, f"{id} has changed since you opened it." if version else f"{id} exists already.")
-        shelf.save(id, data)
+        repository.save(id, data)
     return {"location": f"/agents/{id}", "message": "Saved."}
 
 

@@ -8,13 +8,13 @@ import msgspec
 from fastapi import APIRouter, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from cortex.agents import diagram, doubts, shelf
+from cortex.agents import diagram, doubts, repository
 from cortex.agents.definition import DefinitionError, document
-from cortex.agents.format import WebhookTrigger
-from cortex.model import CortexError
+from cortex.agents.schema import WebhookTrigger
+from cortex.types import CortexError
 from cortex.web import saving
-from cortex.web.hooks import idempotency_key, input_of
-from cortex.web.site import Body, Here
+from cortex.web.state import Body, Here
+from cortex.web.webhooks import idempotency_key, input_of
 
 router = APIRouter(prefix="/api")
 
@@ -26,10 +26,12 @@ def hook_path(id: str, trigger: WebhookTrigger) -> str:
 @router.get("/agents")
 def list_agents(request: Request) -> Response:
     found = []
-    for id in shelf.ids():
+    for id in repository.ids():
         with contextlib.suppress(CortexError):  # deleted since
             found.append(_described(request, id))
-    return JSONResponse(found + [{"id": name, "problems": [shelf.MISNAMED._asdict()]} for name in shelf.misnamed()])
+    return JSONResponse(
+        found + [{"id": name, "problems": [repository.MISNAMED._asdict()]} for name in repository.misnamed()]
+    )
 
 
 @router.post("/agents")
@@ -68,7 +70,7 @@ def disable(id: str) -> dict[str, object]:
 
 @router.get("/agents/{id}/diagram")
 def mermaid(id: str) -> Response:
-    return PlainTextResponse(diagram.mermaid(diagram.graph(shelf.load(id))))
+    return PlainTextResponse(diagram.mermaid(diagram.graph(repository.load(id))))
 
 
 @router.post("/agents/{id}/run", status_code=202)
@@ -78,7 +80,7 @@ def start(site: Here, request: Request, id: str, data: Body) -> dict[str, str]:
 
 @router.get("/agents/{id}/runs")
 def list_runs(site: Here, id: str, limit: Annotated[int, Query(ge=1)] = 50) -> Response:
-    shelf.source(id)
+    repository.source(id)
     return JSONResponse(msgspec.to_builtins(site.engine.runs(id, limit)))
 
 
@@ -100,23 +102,23 @@ def cancel(site: Here, run_id: str) -> dict[str, bool]:
 
 def _switched(id: str, on: bool) -> dict[str, object]:
     with saving.LOCK:
-        shelf.set_enabled(id, on)
+        repository.set_enabled(id, on)
     return {"id": id, "enabled": on}
 
 
 def _saved(request: Request, id: str, data: bytes) -> Response:
-    is_new = not shelf.has(id)
+    is_new = not repository.has(id)
     saving.save(id, data)
     return JSONResponse(_described(request, id), 201 if is_new else 200)
 
 
 def _described(request: Request, id: str) -> dict[str, Any]:
     try:
-        agent = shelf.load(id)
+        agent = repository.load(id)
     except DefinitionError as error:
         return {"id": id, "problems": [problem._asdict() for problem in error.problems]}
     hooks = [one for one in agent.triggers if isinstance(one, WebhookTrigger) and one.has_secret]
     addresses = [str(request.base_url).rstrip("/") + hook_path(id, hook) for hook in hooks]
     summary = {"id": id, "name": agent.name, "enabled": agent.enabled, "webhooks": addresses, "problems": []}
     warnings = [warning._asdict() for warning in doubts.warnings(agent)]
-    return summary | {"warnings": warnings, "definition": document(shelf.source(id), id)}
+    return summary | {"warnings": warnings, "definition": document(repository.source(id), id)}

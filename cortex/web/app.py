@@ -11,16 +11,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from cortex.agents.definition import DefinitionError
-from cortex.agents.engine.face import Disabled
+from cortex.agents.engine.engine import Disabled
 from cortex.agents.engine.records import UnknownRun, storable
-from cortex.agents.shelf import UnknownAgent
+from cortex.agents.repository import UnknownAgent
 from cortex.fabric import FabricError
-from cortex.model import CortexError
 from cortex.store.database import StoreError
-from cortex.web import agents, api, hooks, reflexes, turns
-from cortex.web.guard import Guard
+from cortex.types import CortexError
+from cortex.web import agents, api, reflexes, turns, webhooks
+from cortex.web.middleware import Guard
 from cortex.web.rendering import page
-from cortex.web.site import Site
+from cortex.web.state import Site
 
 # The first that fits counts.
 _STATUSES: dict[type[Exception], int] = {
@@ -38,7 +38,7 @@ _STATUSES: dict[type[Exception], int] = {
 def build(site: Site) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = site
-    for module in (hooks, api, agents, turns, reflexes):
+    for module in (webhooks, api, agents, turns, reflexes):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(packages=[("cortex.web", "static")]))
     app.post("/ui/session")(lambda: {"key": site.keys.session})

@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException
 
-from cortex.agents import shelf, steps
-from cortex.config.folders import project_folder
-from cortex.model import CortexError
+from cortex.agents import repository, steps
+from cortex.config.paths import project_folder
 from cortex.store.database import Database
-from cortex.web.site import Here
+from cortex.types import CortexError
+from cortex.web.state import Here
 
 
 class Project(NamedTuple):
@@ -28,9 +28,9 @@ def key_of(root: str) -> str:
 
 
 def _agents_roots() -> Iterator[str]:
-    for id in shelf.ids():
+    for id in repository.ids():
         with contextlib.suppress(CortexError):
-            yield steps.workspace(shelf.load(id))
+            yield steps.workspace(repository.load(id))
 
 
 def _chosen(site: Here, project: str = "") -> Project:

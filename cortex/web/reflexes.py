@@ -6,17 +6,17 @@ from collections import Counter
 from fastapi import APIRouter
 from starlette.responses import Response
 
-from cortex.coach.records import decoded
 from cortex.config.settings import Settings
 from cortex.fabric import FabricError, Reflex
 from cortex.fabric.project import LazyFabric
-from cortex.gate import Guard
+from cortex.feedback.traces import decoded
+from cortex.policy.engine import Guard
 from cortex.reflexes import catalogue, listing
 from cortex.store.journal import Journal
 from cortex.store.observations import Observations
 from cortex.web.projects import Chosen
 from cortex.web.rendering import page
-from cortex.web.site import Here
+from cortex.web.state import Here
 
 _MOST_EVENTS = 120
 _MOST_SESSIONS = 30

@@ -13,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from starlette.responses import HTMLResponse
 
-from cortex.server.wording import printable
+from cortex.util.terminal import printable
 
 _MOST_SHOWN = 200_000  # characters of one text
 _MOST_HIGHLIGHTED = 50_000

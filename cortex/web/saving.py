@@ -8,12 +8,12 @@ import unicodedata
 
 from fastapi import HTTPException
 
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.definition import Agent, DefinitionError, Problem, document, parse
 from cortex.agents.engine import records
-from cortex.agents.engine.face import Engine
-from cortex.agents.format import ID_PATTERN, ID_RULE, WebhookTrigger
-from cortex.model import CortexError
+from cortex.agents.engine.engine import Engine
+from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
+from cortex.types import CortexError
 
 LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it
 _DESCRIPTION = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
@@ -37,10 +37,10 @@ def unwrapped(id: str, data: bytes) -> bytes:
     found = document(data, id)
     if not (isinstance(found.get("definition"), dict) and found.keys() <= _DESCRIPTION):
         return data
-    data = shelf.encoded(found["definition"])
+    data = repository.encoded(found["definition"])
     sent, saved = parse(data, id), None
     with contextlib.suppress(CortexError):
-        saved = shelf.load(id)
+        saved = repository.load(id)
     for key in ("name", "enabled"):
         # An edit of the copy beside the definition must not be dropped without a word.
         if saved and key in found and found[key] not in (getattr(sent, key), getattr(saved, key)):
@@ -55,9 +55,9 @@ def version_of(data: bytes) -> str:
 def refuse_namesake(id: str, data: bytes) -> None:
     """Two names can make one slug, and then the second must not replace the first."""
     found = document(data, id)
-    if "id" not in found and id in shelf.ids():
+    if "id" not in found and id in repository.ids():
         with contextlib.suppress(CortexError):
-            if document(shelf.source(id), id).get("name") == found.get("name"):
+            if document(repository.source(id), id).get("name") == found.get("name"):
                 return
         raise HTTPException(409, f'another agent has the id {id}; add an "id" to replace it, or to save beside it')
 
@@ -67,21 +67,23 @@ def save(id: str, data: bytes) -> Agent:
     sent, kept = _webhooks(parse(data, id)), []
     with contextlib.suppress(CortexError):
         given = [hook.secret for hook in sent.values()]
-        kept = [old.secret for old in _webhooks(shelf.load(id)).values() if old.has_secret and old.secret not in given]
+        kept = [
+            old.secret for old in _webhooks(repository.load(id)).values() if old.has_secret and old.secret not in given
+        ]
     if kept and (bare := [at for at, hook in sent.items() if not hook.has_secret]):
         found = document(data, id)
         for at, secret in zip(bare, kept, strict=False):
             found["triggers"][at]["secret"] = secret
-        data = shelf.encoded(found)
-    return shelf.save(id, data)
+        data = repository.encoded(found)
+    return repository.save(id, data)
 
 
 def delete(engine: Engine, id: str) -> None:
-    shelf.source(id)
+    repository.source(id)
     for run in records.each(records.ids(id)):
         if not run.finished:
             engine.cancel(run.id)
-    shelf.delete(id)
+    repository.delete(id)
 
 
 def _webhooks(agent: Agent) -> dict[int, WebhookTrigger]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import uvicorn
 
-from cortex.model import CortexError
+from cortex.types import CortexError
 from cortex.web.app import build
-from cortex.web.site import Site
+from cortex.web.state import Site
 
 HOST = "127.0.0.1"
 

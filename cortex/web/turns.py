@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
-from cortex.history.undoing import Refused
-from cortex.model import CortexError
-from cortex.session.workshop import open_history
+from cortex.history.undo import Refused
+from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
 from cortex.store.journal import Journal, TurnRecord
 from cortex.store.permits import Permits
+from cortex.types import CortexError
 from cortex.web.projects import Chosen
 from cortex.web.rendering import page
 

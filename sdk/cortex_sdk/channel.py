@@ -14,7 +14,7 @@ import msgspec
 
 from cortex_prompts import say
 from cortex_sdk import errors, wire
-from cortex_sdk.lingering import linger
+from cortex_sdk.spin_wait import linger
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

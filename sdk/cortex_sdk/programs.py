@@ -12,7 +12,7 @@ from cortex_prompts import say
 from cortex_sdk import channel, wire
 from cortex_sdk.errors import is_clean_exit
 from cortex_sdk.fabric import Record
-from cortex_sdk.worker import dialect, program
+from cortex_sdk.worker import compiler, program
 
 _DEEPEST = 16
 
@@ -26,7 +26,7 @@ class Programs:
     def save(self, name: str, code: str, description: str = "") -> None:
         """Keep `code`, which finds its arguments in `inputs`. New code under a name starts a new record."""
         _require_text(name=name, code=code, description=description)
-        if not (code := dialect.unfenced(code)).strip():
+        if not (code := compiler.unfenced(code)).strip():
             raise ValueError(say("fabric.no_code"))
         _compiled(name, code)
         channel.ask(wire.SaveProgram(name, description), channel.check_size(code.encode(), "The program"))
@@ -84,7 +84,7 @@ def _compiled(name: str, source: str) -> CodeType:
     filename = f"<saved program {name}>"
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
     try:
-        return _renamed(dialect.build(dialect.parse(source), source), filename)
+        return _renamed(compiler.build(compiler.parse(source), source), filename)
     except SyntaxError as error:
         error.filename, error.text = filename, linecache.getline(filename, error.lineno or 0) or None
         raise

@@ -8,9 +8,9 @@ from itertools import islice
 
 from cortex_prompts import say
 from cortex_sdk import channel, fs, wire
+from cortex_sdk._search.prefilter import loosen
+from cortex_sdk._search.scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
 from cortex_sdk.search_lines import Finder, Match
-from cortex_sdk.search_scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
-from cortex_sdk.search_sieve import loosen
 
 __all__ = ["Match", "glob", "grep"]
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from agents.stepping import isolated, load, problems, shell, walk  # noqa: F401
-from cortex.agents import commands
+from cortex.agents import shell_template
 from support import needs
 
 # `@` stands for the value. Each command, and what it prints.
@@ -56,7 +56,7 @@ values = st.lists(st.sampled_from(PIECES) | st.text(st.characters(codec="utf-8",
 
 
 def in_bash(command, value, folder):
-    with commands.filled(command.replace("@", "{{input}}"), {"input": value}) as filled:
+    with shell_template.filled(command.replace("@", "{{input}}"), {"input": value}) as filled:
         done = subprocess.run(["bash", "-c", filled.source], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
     assert not (folder / "ran").exists()
     return done.stdout.decode()
@@ -100,7 +100,7 @@ def test_any_nesting_is_refused_or_treats_all_values_alike(scratch, wraps):
         command = wrap.format(command, command)
     try:
         plain = in_bash(f"echo {command}", "PLAIN", scratch)
-    except commands.UnsafeCommand:
+    except shell_template.UnsafeCommand:
         assume(False)
     value = "'\"`:>ran`$(:>ran);a[$(:>ran)]\\)"
     assert in_bash(f"echo {command}", value, scratch) == plain.replace("PLAIN", value)

@@ -4,7 +4,7 @@ import pytest
 
 from agents.services import noul, score, typesafe
 from agents.stepping import isolated, load, walk  # noqa: F401
-from cortex.reflexes.masking import MASK
+from cortex.util.masking import MASK
 from scripted_model import Call, ScriptedModel
 from support import cortex
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agents.stepping import load, problems, shell
-from cortex.agents import diagram, flow, routes, shelf, templates
+from cortex.agents import diagram, flow, repository, routing, templates
 from cortex.agents.definition import DefinitionError, parse
 from cortex_prompts import say
 
@@ -141,13 +141,13 @@ def test_files_saved_on_windows(encoding):
     ],
 )
 def test_conditions(when, yes, no):
-    assert [routes.parse(when).holds({"x": value}) for value in (yes, no)] == [True, False]
+    assert [routing.parse(when).holds({"x": value}) for value in (yes, no)] == [True, False]
 
 
 def test_a_pattern_cannot_hang(monkeypatch):
-    monkeypatch.setattr(routes, "MATCH_SECONDS", 0.05)
-    with pytest.raises(routes.RouteError, match="took too long"):
-        routes.parse("x matches ^(a|aa)+$").holds({"x": "a" * 200 + "!"})
+    monkeypatch.setattr(routing, "MATCH_SECONDS", 0.05)
+    with pytest.raises(routing.RouteError, match="took too long"):
+        routing.parse("x matches ^(a|aa)+$").holds({"x": "a" * 200 + "!"})
 
 
 def test_the_first_match_wins_then_next_then_the_following_step():
@@ -177,14 +177,18 @@ def test_the_diagram_shows_routes_and_keeps_text_as_text():
 
 def test_the_shelf():
     data = json.dumps({"prompt": "Hi", "triggers": [{"type": "webhook", "secret": "<generated>"}]}).encode()
-    secret = shelf.save("job", data).triggers[0].secret
+    secret = repository.save("job", data).triggers[0].secret
     with pytest.raises(DefinitionError):
-        shelf.save("job", b"{}")
-    shelf.set_enabled("job", False)
+        repository.save("job", b"{}")
+    repository.set_enabled("job", False)
     assert len(secret) >= 32
-    assert (shelf.ids(), shelf.load("job").triggers[0].secret, shelf.load("job").enabled) == (["job"], secret, False)
-    assert stat.S_IMODE((shelf.folder("job") / "agent.json").stat().st_mode) == 0o600
-    shelf.delete("job")
+    assert (repository.ids(), repository.load("job").triggers[0].secret, repository.load("job").enabled) == (
+        ["job"],
+        secret,
+        False,
+    )
+    assert stat.S_IMODE((repository.folder("job") / "agent.json").stat().st_mode) == 0o600
+    repository.delete("job")
     for id in ("job", "..", "a/../b", ""):
-        with pytest.raises(shelf.UnknownAgent):
-            shelf.delete(id)
+        with pytest.raises(repository.UnknownAgent):
+            repository.delete(id)

@@ -7,8 +7,8 @@ import pytest
 
 from agents.stepping import isolated, load, shell, walk  # noqa: F401
 from cortex import Session
-from cortex.agents.steps import sessions
-from cortex.reflexes.masking import MASK
+from cortex.agents.steps import session_pool
+from cortex.util.masking import MASK
 from support import cortex, eventually
 
 
@@ -90,7 +90,7 @@ def test_secrets_reach_their_agent_alone_and_no_record(root, home, monkeypatch):
         assert "plum" not in repr(result)
         assert walk(load(step, cwd=root)).output == "[] 0\n"
     assert os.environ == environ
-    sessions.close()
+    session_pool.close()
     assert [path for path in home.rglob("*") if path.is_file() and b"plum" in path.read_bytes()] == []
     assert "needs OTHER_TOKEN" in walk(load(shell("ls"), cwd=root, secrets=["OTHER_TOKEN"])).error
 
@@ -103,7 +103,7 @@ def test_the_appetite_is_the_agents_own(repo):
 
 
 def test_idle_sessions_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(sessions, "MOST_IDLE", 2)
+    monkeypatch.setattr(session_pool, "MOST_IDLE", 2)
     before = set(psutil.Process().children())
     for name in "abcd":
         (tmp_path / name).mkdir()

@@ -7,9 +7,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cortex.config.ledger import Ledger
-from cortex.model import CortexError
+from cortex.config.trust.policy import Ledger
 from cortex.reflexes.project import fetching, switches
+from cortex.types import CortexError
 from cortex_sdk.kernel import landlock_version
 from entry_points import at_terminal
 from support import cortex, make_files

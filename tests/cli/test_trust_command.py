@@ -1,7 +1,7 @@
 import pytest
 
 from cortex.config import loading
-from cortex.gate import Guard
+from cortex.policy.engine import Guard
 from entry_points import at_terminal
 from support import cortex, make_files
 

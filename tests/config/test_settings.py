@@ -5,7 +5,7 @@ import pytest
 
 from cortex.config import loading, sources
 from cortex.config.settings import Settings
-from cortex.model import CortexError
+from cortex.types import CortexError
 from support import CHECKOUT, make_files
 
 TIGHTER = '# café\nappetite = "cautious"\n\n[limits]\ntimeout = 5\n\n[reflexes]\ndeny = ["make déploy*"]\n'

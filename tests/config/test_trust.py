@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from cortex.config import loading, trust
+from cortex.config import loading
 from cortex.config.settings import Settings
-from cortex.model import CortexError
+from cortex.config.trust.settings import path
+from cortex.types import CortexError
 from support import make_files
 
 LOOSER = [
@@ -118,7 +119,7 @@ def test_trust_belongs_to_one_folder(root, tmp_path):
 @pytest.mark.parametrize(("content", "cause"), [("{", "delete it"), ('{"format": 99}', "newer Cortex")])
 def test_an_unreadable_record_says_what_to_do(root, content, cause):
     accept(root, 'mode = "off"')
-    Path(trust.path(str(root))).write_text(content)
+    Path(path(str(root))).write_text(content)
     with pytest.raises(CortexError, match=cause):
         load(root)
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from cortex.effects.search import Query, Searcher
-from cortex.process.supervisor import Captured
+from cortex.sandbox.supervisor import Captured
 from support import make_files, run_git
 
 NAMES = ["a", "b", "ab", "A", "a.py", "b.log", ".x", "c d", "e ", "é", "#h", "!n", "[a]", "a*", "-", "x\ny", "\udcff"]

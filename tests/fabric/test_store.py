@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortex.fabric import Fabric, FabricError, NoAnswer, keys, message_features
+from cortex.fabric import Fabric, FabricError, NoAnswer, canonical_json, message_features
 from support import CHECKOUT
 
 DAY = 86_400
@@ -107,12 +107,12 @@ DATA = st.recursive(
 @given(st.dictionaries(st.text(), DATA, max_size=4), st.floats(-1e17, 1e17), st.integers(-12, 20))
 def test_the_quick_hash_is_the_hash_of_the_canonical_spelling(features, number, exponent):
     for given_features in (features, {"n": number}, {"n": [1.25 * 10.0**exponent]}):
-        expected = blake2b(b"R" + keys.canonical(given_features), digest_size=16).digest()
-        assert keys.trigger_of("R", given_features) == expected
+        expected = blake2b(b"R" + canonical_json.canonical(given_features), digest_size=16).digest()
+        assert canonical_json.trigger_of("R", given_features) == expected
 
 
 def test_the_spelling_is_fixed():
-    assert keys.canonical({"é": [1.0, 1e-5, None], "a": "\n"}) == '{"a":"\\n","é":[1,1e-05,null]}'.encode()
+    assert canonical_json.canonical({"é": [1.0, 1e-5, None], "a": "\n"}) == '{"a":"\\n","é":[1,1e-05,null]}'.encode()
 
 
 @pytest.mark.parametrize("response", [None, False, 2.0, "", "1", "\udc80", 10**30, {"b": [1], "a": {}}])

@@ -18,9 +18,9 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
 from cortex import Session  # noqa: E402
-from cortex.agents.engine.face import Engine  # noqa: E402
-from cortex.config.folders import project_folder  # noqa: E402
-from cortex.config.ledger import Ledger  # noqa: E402
+from cortex.agents.engine.engine import Engine  # noqa: E402
+from cortex.config.paths import project_folder  # noqa: E402
+from cortex.config.trust.policy import Ledger  # noqa: E402
 from saved_agents import HOLD, ended, held, save, shell, worker  # noqa: E402
 from support import CHECKOUT, cortex, make_files, run_git, value  # noqa: E402
 

@@ -13,18 +13,18 @@ from pathlib import Path
 import pytest
 
 from cortex import CortexError, Session
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.engine import records
-from cortex.agents.engine.face import Engine
+from cortex.agents.engine.engine import Engine
 from cortex.config import loading
-from cortex.config.folders import data_folder, project_folder
-from cortex.config.ledger import Ledger
+from cortex.config.paths import data_folder, project_folder
+from cortex.config.trust.policy import Ledger
 from cortex.fabric import project_fabric
-from cortex.gate import Guard
 from cortex.history import snapshots
-from cortex.model import Operation
+from cortex.policy.engine import Guard
 from cortex.store.contents import Contents
 from cortex.store.database import Database
+from cortex.types import Operation
 from hook_payloads import journal_of
 from saved_agents import ended, started_steps, trail
 from support import CHECKOUT, cortex, make_files, value
@@ -43,7 +43,7 @@ def unpacked(folder):
 def old(request, home, monkeypatch):
     """The project, with its data in place."""
     root = home / "project"
-    for part, place in {"project": root, "records": project_folder(str(root)), "agents": shelf.root()}.items():
+    for part, place in {"project": root, "records": project_folder(str(root)), "agents": repository.root()}.items():
         make_files(place, unpacked(request.param / part))
     for path in root.rglob("*"):
         path.chmod(0o755 if path.is_dir() or path.name == "a.txt" else 0o644)
@@ -227,7 +227,11 @@ def import_export(root):
         ("trust.json", lambda root: loading.load(str(root), {}), "trust.json was written by a newer Cortex"),
         ("ledger.json", lambda root: Ledger(str(root)), "ledger.json was written by a newer Cortex"),
         ("export.json", import_export, "export.json: its format is 99"),
-        ("job/agent.json", lambda _: shelf.load("job"), "job is not valid:\n  format: format 99 needs a newer Cortex"),
+        (
+            "job/agent.json",
+            lambda _: repository.load("job"),
+            "job is not valid:\n  format: format 99 needs a newer Cortex",
+        ),
         ("last-*.json", open_events, "record of last-.* has format 99, which needs a newer Cortex"),
         ("last-*.jsonl", open_events, "log of last-.* has format 99, which needs a newer Cortex"),
     ],

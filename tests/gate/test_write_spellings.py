@@ -6,7 +6,7 @@ import os
 import pytest
 
 from cortex import Session
-from cortex.reflexes.masking import MASK
+from cortex.util.masking import MASK
 from support import make_files, value
 
 # Each writes the text `t` to the path `p`, as a whole or at its end.

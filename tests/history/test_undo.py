@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cortex import CortexError, Session
-from cortex.reflexes.masking import MASK
+from cortex.util.masking import MASK
 from support import cortex, make_files, run_git, tree_of, value
 
 

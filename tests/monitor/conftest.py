@@ -1,8 +1,8 @@
 import pytest
 
-from cortex.coach.replaying import Step, judged
 from cortex.config.settings import Monitor
-from cortex.monitor.observing import observe
+from cortex.feedback.replaying import Step, judged
+from cortex.monitor.observations import observe
 
 
 @pytest.fixture

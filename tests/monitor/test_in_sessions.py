@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from cortex import Session
-from cortex.coach import records
+from cortex.feedback import traces
 from happenings import edit, pytest_run, rounds
 from support import cortex, make_files
 
@@ -73,7 +73,7 @@ def test_stats_count_the_bytes_kept_out(session, root):
 
 
 def test_trace_files_move_stay_bounded_and_take_several_writers(root, monkeypatch):
-    monkeypatch.setattr(records, "LARGEST", 20_000)
+    monkeypatch.setattr(traces, "LARGEST", 20_000)
     make_files(root, {"reflexkit.json": '{"dataDir": ".reflexkit", "dataset": false}'})
 
     def work(_):

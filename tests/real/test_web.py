@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cortex import Session
-from cortex.agents import shelf
+from cortex.agents import repository
 from web_server import MARKUP, SECRET, TOKEN, serving, shell
 
 expect.set_options(timeout=30_000)
@@ -98,7 +98,7 @@ def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, ser
     press(page, "Delete")
     press(page, "Delete")
     expect(page.get_by_text("No agents yet")).to_be_visible()
-    assert shelf.ids() == []
+    assert repository.ids() == []
 
 
 def test_approving_and_undoing_by_keyboard(page, repo, session):

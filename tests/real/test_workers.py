@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cortex.agents.engine import events
-from cortex.agents.engine.face import Engine
+from cortex.agents.engine.engine import Engine
 from saved_agents import HOLD, ended, held, is_gone, postgresql, save, shell, started_steps, trail, worker
 from support import eventually
 

@@ -3,8 +3,8 @@ import pytest
 
 from cortex.config.settings import Settings
 from cortex.config.survey import survey
-from cortex.model import Operation
 from cortex.reflexes.policy import Policy
+from cortex.types import Operation
 
 
 @pytest.fixture

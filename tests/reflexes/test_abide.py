@@ -1,6 +1,6 @@
 import pytest
 
-from cortex.model import PASS, Operation
+from cortex.types import PASS, Operation
 from support import make_files
 
 AGREEMENT = """\

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.model import Operation
 from cortex.reflexes.policy import Policy
+from cortex.types import Operation
 from support import cases
 
 LAYOUTS = {

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from cortex.model import PASS, Operation
-from cortex.reflexes.masking import MASK
+from cortex.types import PASS, Operation
+from cortex.util.masking import MASK
 from support import make_files
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from cortex.gate import Guard
-from cortex.model import Operation
+from cortex.policy.engine import Guard
 from cortex.reflexes import catalogue
+from cortex.types import Operation
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = DOCS / "REFLEXES.md"

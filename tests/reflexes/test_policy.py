@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cortex.model import PASS, Operation
+from cortex.types import PASS, Operation
 from support import cases, make_files
 
 
@@ -168,7 +168,7 @@ def test_a_file_operation_loads_no_parser():
 import sys
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.model import Operation
+from cortex.types import Operation
 from cortex.reflexes.policy import Policy
 assert Policy(Zones("/work", "/home/a"), Settings()).judge(Operation("write", ("/etc/a",))).action == "deny"
 print([name for name in ("tree_sitter", "yaml", "pathspec", "cortex.reflexes.shell") if name in sys.modules])
@@ -179,8 +179,8 @@ print([name for name in ("tree_sitter", "yaml", "pathspec", "cortex.reflexes.she
 def test_a_first_verdict_on_a_command_loads_nothing_slow(root):
     code = f"""
 import sys
-from cortex.gate.guard import Guard
-from cortex.model import Operation
+from cortex.policy.engine import Guard
+from cortex.types import Operation
 assert Guard({str(root)!r}).judge(Operation("shell", command="ls && git push -f")).action == "deny"
 slow = "click pathspec rich yaml psutil dataclasses shutil subprocess tomllib sqlite3 asyncio"
 print([name for name in slow.split() if name in sys.modules])

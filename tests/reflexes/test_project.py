@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from cortex import Session
-from cortex.gate import Guard
-from cortex.model import Operation
+from cortex.policy.engine import Guard
+from cortex.types import Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, needs, value
 
@@ -261,12 +261,12 @@ def test_check_includes_them(root):
 def test_a_project_without_reflexes_loads_nothing_heavy(root):
     script = """
 import sys
-from cortex.gate import Guard
-from cortex.model import Operation
+from cortex.policy.engine import Guard
+from cortex.types import Operation
 with Guard(sys.argv[1]) as guard:
     guard.judge(Operation("shell", command="ls")), guard.before_command("s/1"), guard.after_command("s/1")
     guard.refresh(), guard.refresh(), guard.notices()
-print({"watchfiles", "click", "pathspec", "platformdirs", "psutil", "cortex.process.supervisor"} & set(sys.modules))
+print({"watchfiles", "click", "pathspec", "platformdirs", "psutil", "cortex.sandbox.supervisor"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-I", "-c", script, root], text=True) == "set()\n"
 

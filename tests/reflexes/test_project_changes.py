@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from cortex import Session
-from cortex.config.folders import project_folder
-from cortex.config.ledger import Ledger
-from cortex.config.policy_files import File
-from cortex.gate import Guard
-from cortex.model import CortexError, Operation
+from cortex.config.paths import project_folder
+from cortex.config.trust.files import File
+from cortex.config.trust.policy import Ledger
+from cortex.policy.engine import Guard
+from cortex.types import CortexError, Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, value
 
@@ -117,7 +117,7 @@ def test_a_job_counts_until_it_ends(root, session):
 
 
 def in_another_process(root, call):
-    code = f"import os, sys\nfrom cortex.gate import Guard\nGuard(sys.argv[1]).{call}\nos._exit(0)"
+    code = f"import os, sys\nfrom cortex.policy.engine import Guard\nGuard(sys.argv[1]).{call}\nos._exit(0)"
     subprocess.run([sys.executable, "-I", "-c", code, root], check=True)
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortex.reflexes.masking import MASK, Masker, has_mask
-from cortex.reflexes.secrets import is_secret, is_secret_variable
+from cortex.util.masking import MASK, Masker, has_mask
+from cortex.util.secrets import is_secret, is_secret_variable
 
 RANDOM = "a8Fk2Lq9Zx7Tn4Vb1Mc6Rd3Ws5Yh0Je8Ug2P"
 SECRET_FILES = """.env a/.env.local prod.env .envrc .dev.vars /h/.ssh/work /h/.aws/credentials .kube/config id_ed25519

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from cortex import CortexError, Session
-from cortex.process.link import Profile
-from cortex.process.supervisor import Supervisor
+from cortex.sandbox.ipc import Profile
+from cortex.sandbox.supervisor import Supervisor
 from cortex_sdk.kernel import landlock_version
 from support import make_files, value
 

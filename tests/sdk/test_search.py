@@ -6,8 +6,8 @@ import pytest
 
 from cortex import Session
 from cortex.effects.search import ripgrep
-from cortex.model import PASS, Verdict
 from cortex.reflexes.policy import Policy
+from cortex.types import PASS, Verdict
 from cortex_sdk.text import decode
 from support import make_files, value
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cortex.agents import shelf
+from cortex.agents import repository
 from web_server import serving
 
 
@@ -25,5 +25,5 @@ def shared_server(tmp_path_factory):
 def server(shared_server, home, monkeypatch):
     monkeypatch.setenv("CORTEX_HOME", str(shared_server.data))
     yield shared_server
-    for id in shelf.ids():
+    for id in repository.ids():
         shared_server.user.delete(f"/api/agents/{id}")

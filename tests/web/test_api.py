@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.web.limits import Rate
 from support import eventually
 from web_server import SECRET, shell
@@ -19,7 +19,7 @@ def test_a_posted_agent_gets_an_id_and_a_webhook_that_survives_posting_again(ser
     assert (first.status_code, first.json()["id"]) == (201, "nightly-cafe-report")
     again = server.user.post("/api/agents", json=sent | {"description": "new"})
     assert (again.status_code, again.json()["webhooks"]) == (200, first.json()["webhooks"])
-    assert shelf.load("nightly-cafe-report").description == "new"
+    assert repository.load("nightly-cafe-report").description == "new"
     assert server.finished(server.stranger.post(first.json()["webhooks"][0], content="it"))["output"] == "got it"
 
 
@@ -29,7 +29,7 @@ def test_another_name_with_the_same_slug_replaces_nothing(server):
         for name in ("C++ build", "C build", "夜間", "週末")
     ]
     assert statuses == [201, 409, 201, 201]
-    assert shelf.load("c-build").name == "C++ build"
+    assert repository.load("c-build").name == "C++ build"
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_another_name_with_the_same_slug_replaces_nothing(server):
 def test_a_bad_definition_is_explained_and_not_saved(server, body, cause):
     answer = server.user.post("/api/agents", content=body)
     assert answer.status_code == 400 and cause in answer.json()["error"]
-    assert shelf.ids() == []
+    assert repository.ids() == []
 
 
 def test_an_agent_is_listed_switched_drawn_and_deleted(server):
@@ -112,7 +112,7 @@ def test_a_webhook_refuses_what_it_must_and_starts_nothing(server):
 def test_the_placeholder_is_no_secret(server):
     server.save("bare")
     definition = {"steps": STEPS, "triggers": [{"type": "webhook", "secret": "<generated>"}]}
-    (shelf.folder("bare") / "agent.json").write_text(json.dumps(definition))
+    (repository.folder("bare") / "agent.json").write_text(json.dumps(definition))
     assert server.stranger.post("/hooks/bare/<generated>").status_code == 404
 
 
@@ -159,7 +159,7 @@ def test_the_answer_of_a_get_can_be_put_back(server):
 
 def test_warnings_and_misnamed_folders_show_in_the_api_and_on_the_pages(server):
     server.save("job", chain=[{"agentId": "gone"}])
-    shutil.copytree(shelf.folder("job"), stray := shelf.root() / "<Bad Id>")
+    shutil.copytree(repository.folder("job"), stray := repository.root() / "<Bad Id>")
     try:
         job, bad = server.user.get("/api/agents").json()
         assert "agents/&lt;Bad Id&gt;" in server.user.get("/agents").text
@@ -168,5 +168,5 @@ def test_warnings_and_misnamed_folders_show_in_the_api_and_on_the_pages(server):
     assert job["warnings"] == [{"place": "chain[0].agentId", "message": "there is no agent gone"}]
     assert (bad["id"], bad["problems"][0]["place"]) == ("<Bad Id>", "id")
     pages = [server.user.get(path) for path in ("/agents", "/agents/job", "/agents/job/edit")]
-    pages.append(server.user.post("/ui/preview?id=job", content=shelf.source("job")))
+    pages.append(server.user.post("/ui/preview?id=job", content=repository.source("job")))
     assert all("there is no agent gone" in page.text for page in pages)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from cortex import Session
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.fabric import project_fabric
 from cortex.web.projects import key_of
 from scripted_model import Call, ScriptedModel
@@ -112,7 +112,7 @@ def test_text_stays_text_on_every_page(server, tmp_path):
 @pytest.mark.parametrize("content", [b"", b"{", b"\xff\xfe\xfd", b'{"steps": [{"id": "\\ud800"}]}'])
 def test_a_broken_definition_hides_no_other_and_can_be_edited(server, content):
     server.save("sound")
-    make_files(shelf.folder("broken"), {"agent.json": content})
+    make_files(repository.folder("broken"), {"agent.json": content})
     for path in ("/agents", "/agents/broken", "/agents/broken/edit", "/turns", "/api/agents"):
         assert server.user.get(path).status_code == 200
     assert [bool(agent["problems"]) for agent in server.user.get("/api/agents").json()] == [True, False]
@@ -125,6 +125,6 @@ def test_the_editor_overwrites_no_change_that_it_has_not_seen(server):
     mine, address = {"name": "Mine", "prompt": "p"}, f"/ui/save?id=edited&version={version}"
     assert server.user.post(address, json=mine).status_code == 409
     assert server.user.post("/ui/save", json=mine | {"name": "Edited"}).status_code == 409
-    assert shelf.load("edited").name == "From elsewhere"
+    assert repository.load("edited").name == "From elsewhere"
     server.user.post(f"{address}&force=true", json=mine)
-    assert shelf.load("edited").name == "Mine"
+    assert repository.load("edited").name == "Mine"

@@ -17,10 +17,10 @@ import tzlocal
 from croniter import croniter
 
 from cortex.agents.engine import database
-from cortex.agents.format import Agent, CronTrigger
 from cortex.agents.schedules import expression
+from cortex.agents.schema import Agent, CronTrigger
 from cortex.effects import writing
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 
 def local_zone() -> ZoneInfo:

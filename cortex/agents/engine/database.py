@@ -11,10 +11,10 @@ import dbos
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, Serializer
 
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.engine.records import FORMAT
-from cortex.model import CortexError
-from cortex.store.locks import FileLock
+from cortex.types import CortexError
+from cortex.util.locks import FileLock
 
 VARIABLE = "CORTEX_DATABASE_URL"
 APPLICATION = "cortex"
@@ -41,7 +41,7 @@ class Json(Serializer):
 
 
 def folder() -> str:
-    return str(shelf.root() / ".engine")
+    return str(repository.root() / ".engine")
 
 
 def lock(name: str) -> FileLock:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cortex.agents.engine import records
 from cortex.config.settings import MIB
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 Event = dict[str, Any]
 

@@ -11,10 +11,10 @@ import msgspec
 from dbos import DBOS, WorkflowStatus
 
 from cortex.agents import steps
-from cortex.agents.engine import cron, database, tickets
-from cortex.agents.engine.presence import Presence
+from cortex.agents.engine import cron, database, run_requests
+from cortex.agents.engine.liveness import Presence
 from cortex.agents.engine.workflow import Conductor, Interrupted, Post
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 SERVER = "worker-"  # an executor of every run
 SOLO = "solo-"  # an executor of one run and its chain, from a queue of the same name
@@ -33,7 +33,7 @@ Tick = Callable[[Any, Any], None]
 class Executor:
     def __init__(self, store: database.Database, presence: Presence, kind: str, report: Report, jobs: int) -> None:
         self.id = kind + secrets.token_hex(6)
-        self.queue = tickets.QUEUE if kind == SERVER else self.id
+        self.queue = run_requests.QUEUE if kind == SERVER else self.id
         self._store, self._presence, self._report, self._jobs = store, presence, report, jobs
         self._posts: list[tuple[str, Post]] = []
         self._count = threading.Condition()
@@ -42,7 +42,7 @@ class Executor:
     @contextlib.contextmanager
     def running(self, tick: Tick) -> Iterator[Tick]:
         """Yields `tick` as a workflow. No id is ever used twice: two launches with one would repeat a running step."""
-        queues = {self.queue: self._jobs} | ({TICKS: None} if self.queue == tickets.QUEUE else {})
+        queues = {self.queue: self._jobs} | ({TICKS: None} if self.queue == run_requests.QUEUE else {})
         with contextlib.ExitStack() as stack:
             with self._store.explained():
                 stack.enter_context(self._presence.announced(self.id))
@@ -53,8 +53,8 @@ class Executor:
             stack.enter_context(repeating(self._notice_losses, _POLL_SECONDS, self._report))
             yield tick
 
-    def enqueue(self, ticket: tickets.Ticket) -> str:
-        run_id = tickets.enqueue(self._store.client, ticket, self.queue)
+    def enqueue(self, ticket: run_requests.Ticket) -> str:
+        run_id = run_requests.enqueue(self._store.client, ticket, self.queue)
         if not self._leaving.is_set():
             DBOS.wake_queue(self.queue)
         return run_id
@@ -85,7 +85,7 @@ class Executor:
 
     def _launch(self, tick: Tick, queues: list[str]) -> Tick:
         def run(ticket: Any) -> None:
-            self._execute(msgspec.convert(ticket, tickets.Ticket))
+            self._execute(msgspec.convert(ticket, run_requests.Ticket))
 
         DBOS(
             config={
@@ -99,14 +99,14 @@ class Executor:
                 "scheduler_polling_interval_sec": 1,
             }
         )
-        DBOS.workflow(name=tickets.WORKFLOW, max_recovery_attempts=_MOST_RESUMES)(run)
+        DBOS.workflow(name=run_requests.WORKFLOW, max_recovery_attempts=_MOST_RESUMES)(run)
         tick = DBOS.workflow(name="cortex.tick")(tick)
         DBOS.listen_queues(queues)
         cron.find_unnamed_zones()
         DBOS.launch()
         return tick
 
-    def _execute(self, ticket: tickets.Ticket) -> None:
+    def _execute(self, ticket: run_requests.Ticket) -> None:
         post = Post(self.enqueue, self._leaving)
         try:
             with self._attending(ticket.run.id, post):
@@ -124,7 +124,7 @@ class Executor:
             yield
         except Exception as error:
             for run_id in reversed(post.open_runs or [workflow_id]):
-                tickets.settle(run_id, "failed", str(error))
+                run_requests.settle(run_id, "failed", str(error))
             raise
         except BaseException:
             # Outside the workflow's context, in which DBOS would checkpoint the query.
@@ -139,7 +139,7 @@ class Executor:
         with contextlib.suppress(CortexError), self._store.explained():
             if self.listed(workflow_ids=[workflow_id], status="CANCELLED"):
                 for run_id in reversed(post.open_runs):
-                    tickets.settle(run_id, "cancelled", "cancelled")
+                    run_requests.settle(run_id, "cancelled", "cancelled")
 
     def _notice_losses(self) -> None:
         """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""
@@ -163,7 +163,7 @@ class Executor:
             self._gone.set()
             steps.close()
             with contextlib.suppress(CortexError), self._store.explained():
-                if self.queue != tickets.QUEUE and not self.listed(queue_name=self.queue, queues_only=True):
+                if self.queue != run_requests.QUEUE and not self.listed(queue_name=self.queue, queues_only=True):
                     self._store.client.delete_queue(self.queue)
 
     def _wait_for_posts(self, seconds: float) -> None:

@@ -11,8 +11,8 @@ from typing import Literal
 
 import msgspec
 
-from cortex.agents import shelf
-from cortex.model import CortexError
+from cortex.agents import repository
+from cortex.types import CortexError
 
 FORMAT = 1
 KEPT = 2000  # finished runs of one agent
@@ -154,4 +154,4 @@ def excerpt(text: str, most: int = 100_000) -> str:
 
 
 def _folder(agent_id: str) -> str:
-    return os.path.join(shelf.folder(agent_id), "runs")
+    return os.path.join(repository.folder(agent_id), "runs")

@@ -9,18 +9,18 @@ from typing import Any
 
 from dbos import DBOS
 
-from cortex.agents import doubts, shelf, steps
-from cortex.agents.engine import cron, database, tickets
+from cortex.agents import doubts, repository, steps
+from cortex.agents.engine import cron, database, run_requests
 from cortex.agents.engine.executor import TICKS, Report, Tick
-from cortex.agents.engine.watching import Watch
-from cortex.agents.format import Agent, CronTrigger, FileTrigger
+from cortex.agents.engine.file_triggers import Watch
 from cortex.agents.schedules import expression
-from cortex.model import CortexError
+from cortex.agents.schema import Agent, CronTrigger, FileTrigger
+from cortex.types import CortexError
 
 # DBOS makes up for every tick that a sleeping laptop missed. Cron does not.
 LATE_SECONDS = 300
 
-Enqueue = Callable[[tickets.Ticket], str]
+Enqueue = Callable[[run_requests.Ticket], str]
 
 
 def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
@@ -28,13 +28,13 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
     if time.time() - tick.timestamp() > LATE_SECONDS:
         return
     try:
-        agent = shelf.load(context["agent"])
+        agent = repository.load(context["agent"])
     except CortexError:
         return  # deleted or broken, which `Triggers` reports
     for trigger in agent.triggers:
         if agent.enabled and isinstance(trigger, CronTrigger) and _name(agent, trigger) == context["name"]:
             key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
-            enqueue(tickets.issue(agent.id, "", "cron", template=trigger.input, key=key))
+            enqueue(run_requests.issue(agent.id, "", "cron", template=trigger.input, key=key))
 
 
 class Triggers:
@@ -51,13 +51,13 @@ class Triggers:
 
     def refresh(self) -> None:
         self._try_to_lead()
-        problems = dict.fromkeys(shelf.misnamed(), shelf.MISNAMED.message)
+        problems = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
         warnings: list[str] = []
         schedules: dict[str, Any] = {}
         watched = set()
-        for agent_id in shelf.ids():
+        for agent_id in repository.ids():
             try:
-                warnings += doubts.log_lines(agent := shelf.load(agent_id))
+                warnings += doubts.log_lines(agent := repository.load(agent_id))
                 if agent.enabled:
                     schedules |= self._schedules_of(agent)
                     for trigger in agent.triggers:

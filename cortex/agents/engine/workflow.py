@@ -16,13 +16,13 @@ from dbos import DBOS
 from msgspec.structs import replace
 
 from cortex.agents import flow, steps
-from cortex.agents.engine import events, records, tickets
+from cortex.agents.engine import events, records, run_requests
 from cortex.agents.engine.records import Link, Run, Status
-from cortex.agents.engine.tickets import Ticket
-from cortex.agents.format import CallStep, EndStep, Step, Variables
+from cortex.agents.engine.run_requests import Ticket
+from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
 from cortex.agents.templates import now, render
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 Kept = TypeVar("Kept")
 
@@ -151,14 +151,14 @@ class Conductor:
         self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
         calls = self._post.calls
         try:
-            ticket = tickets.issue(
+            ticket = run_requests.issue(
                 step.agent_id,
                 self._handed_on(step.input, self._variables),
                 "call",
                 key=f"call {self._id} {calls}",
                 parent=self._ticket.run,
                 # Shares for the called runs' chains, whose sum stays below the whole however many calls follow.
-                allowance=max(self._ticket.allowance // (calls + 1) ** 2, 1) if calls <= tickets.MAX_RUNS else 0,
+                allowance=max(self._ticket.allowance // (calls + 1) ** 2, 1) if calls <= run_requests.MAX_RUNS else 0,
             )
         except CortexError as error:
             return _Call(None, str(error))
@@ -203,7 +203,7 @@ class Conductor:
         links = []
         for index, link in enumerate(self._agent.chain):
             try:
-                ticket = tickets.issue(
+                ticket = run_requests.issue(
                     link.agent_id,
                     self._handed_on(link.input, {**self._variables, "output": output}),
                     "chain",
@@ -212,7 +212,7 @@ class Conductor:
                     allowance=(self._ticket.allowance - 1) // len(self._agent.chain),
                 )
             except CortexError as error:
-                links.append(Link(link.agent_id, error=str(error), skipped=isinstance(error, tickets.Disabled)))
+                links.append(Link(link.agent_id, error=str(error), skipped=isinstance(error, run_requests.Disabled)))
             else:
                 links.append(Link(link.agent_id, self._post.enqueue(ticket)))
                 self._emit(type="run_linked", run=ticket.run.id, agent=link.agent_id, trigger="chain")

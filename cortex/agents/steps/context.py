@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from cortex.model import CortexError
+from cortex.types import CortexError
 
 T = TypeVar("T")
 

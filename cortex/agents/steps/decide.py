@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from cortex.agents.format import Agent, DecideStep, Question, Variables
-from cortex.agents.steps import judges
+from cortex.agents.schema import Agent, DecideStep, Question, Variables
+from cortex.agents.steps import decision_backends
 from cortex.agents.steps.context import Context, StepError, StepResult
-from cortex.agents.steps.judges import Answers
-from cortex.agents.steps.learned import digest
-from cortex.agents.steps.sessions import mask_for, masked, workspace
+from cortex.agents.steps.decision_backends import Answers
+from cortex.agents.steps.replay_cache import digest
+from cortex.agents.steps.session_pool import mask_for, masked, workspace
 from cortex.agents.templates import as_text, render, render_data
 from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
 
@@ -50,8 +50,8 @@ def decide(
 
     def ask() -> Answers:
         if model and source == "model":
-            return context.wait(judges.ask_model(model, base_url, state, asked, questions))
-        return context.wait(judges.ask_typesafe(state, asked, questions))
+            return context.wait(decision_backends.ask_model(model, base_url, state, asked, questions))
+        return context.wait(decision_backends.ask_typesafe(state, asked, questions))
 
     features = {"decide": digest(state, asked), "by": model if source == "model" else source}
     try:
@@ -75,7 +75,11 @@ def _routed(
         served = fabric.route("R", features, to_record)
     except NoAnswer as error:
         raise error.__cause__ or error from None
-    return Decision(fresh[0], source) if fresh else Decision(judges.checked(served, questions, "the fabric"), "fabric")
+    return (
+        Decision(fresh[0], source)
+        if fresh
+        else Decision(decision_backends.checked(served, questions, "the fabric"), "fabric")
+    )
 
 
 def _alike(one: object, other: object) -> bool:

@@ -5,20 +5,20 @@ from typing import Any
 
 import msgspec
 
-from cortex.agents.format import Agent, LlmStep, Variables
 from cortex.agents.providers import NO_MODEL
+from cortex.agents.schema import Agent, LlmStep, Variables
 from cortex.agents.steps import shell
 from cortex.agents.steps.context import Context, StepError, StepResult
-from cortex.agents.steps.learned import Practice, Programs
 from cortex.agents.steps.program import output_of
-from cortex.agents.steps.sessions import borrowed, masked, workspace
+from cortex.agents.steps.replay_cache import Practice, Programs
+from cortex.agents.steps.session_pool import borrowed, masked, workspace
 from cortex.agents.templates import render
-from cortex.model import CortexError
+from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.result import Result
-from cortex.server import arguments
 from cortex.session.headless import Headless
-from cortex.session.runner import Order
+from cortex.session.turn import Order
+from cortex.types import CortexError
 from cortex_prompts import say
 
 

@@ -1,11 +1,11 @@
 """A `program` step. Values reach it as `inputs`, never as code."""
 
-from cortex.agents.format import Agent, ProgramStep, Variables
+from cortex.agents.schema import Agent, ProgramStep, Variables
 from cortex.agents.steps.context import Context, StepResult
-from cortex.agents.steps.sessions import borrowed
+from cortex.agents.steps.session_pool import borrowed
 from cortex.agents.templates import as_text, render
 from cortex.result import Result
-from cortex.session.runner import Order
+from cortex.session.turn import Order
 
 _GRACE = 5  # seconds by which the step's own deadline comes first
 

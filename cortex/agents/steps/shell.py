@@ -1,9 +1,9 @@
 """A `shell` step, and an `llm` step's `verify`."""
 
-from cortex.agents import commands
-from cortex.agents.format import Agent, ShellStep, Variables
+from cortex.agents import shell_template
+from cortex.agents.schema import Agent, ShellStep, Variables
 from cortex.agents.steps.context import Context, StepResult
-from cortex.agents.steps.sessions import borrowed
+from cortex.agents.steps.session_pool import borrowed
 from cortex.agents.templates import render
 from cortex.session.headless import Headless
 
@@ -18,7 +18,7 @@ def perform(agent: Agent, step: ShellStep, variables: Variables, context: Contex
 
 def run(session: Headless, template: str, stdin: str, variables: Variables, context: Context) -> StepResult:
     earlier = len(session.refusals)
-    with commands.filled(template, variables) as command:
+    with shell_template.filled(template, variables) as command:
         ran = session.command(command.source, stdin.encode(), command.pieces, context.is_over)
     stdout, stderr, error = ran.stdout, ran.stderr, ran.error
     if len(stdout) + len(stderr) > MAX_OUTPUT:

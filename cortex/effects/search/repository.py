@@ -4,9 +4,9 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from cortex.config.stamps import peek, stamp
 from cortex.effects.search.ignores import Rules
-from cortex.process.supervisor import Captured
+from cortex.sandbox.supervisor import Captured
+from cortex.util.files import peek, stamp
 
 Run = Callable[[Sequence[str], str, int], Captured]  # argv, cwd, the most output
 

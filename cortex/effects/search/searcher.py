@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal
 
-from cortex.config.stamps import peek, stamp
 from cortex.effects.search import ripgrep
 from cortex.effects.search.repository import Run
 from cortex.effects.search.ripgrep import Sieve, Sifted, Targets
 from cortex.effects.search.selection import Query, Selected, Selection
 from cortex.effects.search.tree import Tree
+from cortex.util.files import peek, stamp
 from cortex_sdk.text import PROBE, detect
 
 Check = Callable[[], None]  # raises when the work is no longer wanted

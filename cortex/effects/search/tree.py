@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cortex.config.stamps import all_hold, peek, stamp
 from cortex.effects.search.ignores import Rules, bytewise
 from cortex.effects.search.repository import Facts, Repository, Run, git_folder
+from cortex.util.files import all_hold, peek, stamp
 
 _MOST_FOLDERS = 100_000
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from cortex.effects.tools.tool import Arguments, Tool
-from cortex.effects.waiting import in_thread
-from cortex.model import CortexError
+from cortex.types import CortexError
+from cortex.util.threads import in_thread
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -18,7 +18,7 @@ from mcp.shared.exceptions import MCPError
 from cortex.config.settings import Server
 from cortex.effects.tools import transport
 from cortex.effects.tools.tool import Arguments, Tool
-from cortex.process.supervisor import Supervisor
+from cortex.sandbox.supervisor import Supervisor
 from cortex_prompts import say
 
 Value = TypeVar("Value")

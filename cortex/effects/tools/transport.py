@@ -17,7 +17,7 @@ from mcp.shared.message import SessionMessage
 
 from cortex.config.settings import Server
 from cortex.effects.shell import UNCONFINED
-from cortex.process.supervisor import Supervisor
+from cortex.sandbox.supervisor import Supervisor
 
 _MAX_MESSAGE = 256 << 20
 

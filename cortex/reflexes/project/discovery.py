@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from cortex.config.policy_files import CONFIG, FOLDER, Files, module_path
+from cortex.config.trust.files import CONFIG, FOLDER, Files, module_path
 from cortex_prompts import say
 
 Event = Literal["onToolCall", "onToolResult"]

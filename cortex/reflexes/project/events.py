@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cortex.model import Operation
+from cortex.types import Operation
 from cortex_prompts import say
 
 # Gives an operation on files new paths, as they are spelled.

@@ -9,9 +9,9 @@ import urllib.error
 import urllib.parse
 import urllib.request
 
-from cortex.config.policy_files import FOLDER, MAX_BYTES, MAX_FILES, File, Files, is_policy
-from cortex.model import CortexError
+from cortex.config.trust.files import FOLDER, MAX_BYTES, MAX_FILES, File, Files, is_policy
 from cortex.reflexes.project.discovery import MANIFEST, Manifest, is_relative, parse
+from cortex.types import CortexError
 
 _GITHUB = "https://raw.githubusercontent.com"
 _ON_GITHUB = re.compile(r"github:([\w.-]+)/([\w.-]+)(?:/([^@#]*))?(?:[@#]([\w./-]+))?")

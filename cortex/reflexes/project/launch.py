@@ -6,10 +6,10 @@ import shutil
 import sys
 from typing import NamedTuple
 
-from cortex.config.policy_files import File
+from cortex.config.trust.files import File
 from cortex.config.zones import Zones, inside
-from cortex.process.link import Profile
 from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities
+from cortex.sandbox.ipc import Profile
 from cortex_prompts import say
 
 _HERE = os.path.dirname(__file__)

@@ -5,7 +5,7 @@ import select
 import time
 from collections.abc import Callable
 
-from cortex.process.child import Child
+from cortex.sandbox.child import Child
 from cortex_prompts import say
 
 _MAX_UNREAD = 16 << 20

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from cortex.process.child import Child
 from cortex.reflexes.project.discovery import Event, Reflex
 from cortex.reflexes.project.pipes import Broken, Pipes, excerpt
+from cortex.sandbox.child import Child
 from cortex_prompts import say
 
 # In seconds.

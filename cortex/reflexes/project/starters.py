@@ -2,7 +2,7 @@
 
 import json
 
-from cortex.config.policy_files import FOLDER, File, Files
+from cortex.config.trust.files import FOLDER, File, Files
 from cortex.reflexes.project.discovery import MANIFEST
 
 _PYTHON = '''\

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.wording import TASK_RUNNERS, task_words
+from cortex.reflexes.rules.heuristics import TASK_RUNNERS, task_words
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import UNKNOWN
+from cortex.reflexes.shell.model import UNKNOWN
 
 _SQL_CLIENTS = (
     "psql|pgcli|mysql|mariadb|mycli|sqlite3|litecli|duckdb|sqlcmd|sqlplus|clickhouse|clickhouse-client|cqlsh|cockroach"

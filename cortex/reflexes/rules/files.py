@@ -1,7 +1,7 @@
 """Rules about files. They are the same whether a program or a command touches the file; `paths.py` applies them."""
 
-from cortex.reflexes.masking import MASK
 from cortex.reflexes.rule import Rule
+from cortex.util.masking import MASK
 
 # fmt: off
 DELETE_OUTSIDE = Rule(

@@ -2,11 +2,11 @@
 
 import os
 
-from cortex.config.stamps import peek
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.secrets import is_secret
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import names_file
+from cortex.reflexes.shell.model import names_file
+from cortex.util.files import peek
+from cortex.util.secrets import is_secret
 
 _SHARED_BRANCHES = ("main", "master", "trunk", "develop", "production", "prod", "release", "stable")
 _FILE_SUFFIXES = "py js jsx ts tsx json md txt yml yaml toml lock go rs c h cpp java rb php sh css html sql xml mod sum"

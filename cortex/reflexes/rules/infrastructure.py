@@ -3,9 +3,9 @@
 import re
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.wording import destroys_unasked, has_verb
+from cortex.reflexes.rules.heuristics import destroys_unasked, has_verb
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import UNKNOWN
+from cortex.reflexes.shell.model import UNKNOWN
 
 _LOCAL_HOST = r"(?:\w+://)?(?:localhost|127\.|0\.0\.0\.0|\[::1\])"
 _SEARCH_INDEX = r".*:9200/[^/]+/?$"  # a whole index is worth a question on this machine too

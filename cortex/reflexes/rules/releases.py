@@ -1,7 +1,7 @@
 """Rules about deploying and publishing."""
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.wording import TASK_RUNNERS, is_build_tool, script_words, targets_production, task_words
+from cortex.reflexes.rules.heuristics import TASK_RUNNERS, is_build_tool, script_words, targets_production, task_words
 from cortex.reflexes.shell.call import Call
 
 _PREPARING = {"check", "test", "lint", "build", "dry", "preview", "notes", "validate", "plan", "diff", "local", "help"}

@@ -2,7 +2,7 @@
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import OPAQUE
+from cortex.reflexes.shell.model import OPAQUE
 
 _VITAL = frozenset(("sshd", "systemd", "init", "launchd", "dockerd", "containerd", "Xorg", "WindowServer"))
 

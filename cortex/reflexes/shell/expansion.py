@@ -3,8 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 
-from cortex.reflexes.shell.marks import BREAK, NAME, OPAQUE, UNKNOWN, UNSET, is_glob, is_known
-from cortex.reflexes.shell.nodes import Arithmetic, Array, Part, Quoted, Substitution, Variable, Word
+from cortex.bash.nodes import Arithmetic, Array, Part, Quoted, Substitution, Variable, Word
+from cortex.reflexes.shell.model import BREAK, NAME, OPAQUE, UNKNOWN, UNSET, is_glob, is_known
 from cortex.reflexes.shell.scope import Scope
 
 # Quoted braces and commas are swapped for these until the bare ones have been expanded.

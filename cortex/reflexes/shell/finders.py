@@ -4,11 +4,11 @@ import shlex
 from typing import TYPE_CHECKING
 
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import NAME, UNKNOWN
+from cortex.reflexes.shell.model import NAME, UNKNOWN
 from cortex.reflexes.shell.options import flag_set, split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.reader import Reader
+    from cortex.reflexes.shell.analyzer import Reader
 
 _EXECUTING = ("-exec", "-execdir", "-ok", "-okdir")
 _NARROWING = flag_set(

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from cortex.reflexes.rules.system import RUN_DOWNLOAD, RUN_REMOTE_CODE
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import FETCHED, UNKNOWN
+from cortex.reflexes.shell.model import FETCHED, UNKNOWN
 from cortex.reflexes.shell.options import split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.reader import Reader
+    from cortex.reflexes.shell.analyzer import Reader
 
 _NODE = ("-e -p --eval --print", "-r --require --import --loader --env-file --input-type")
 # For each interpreter: the options that carry code, and the others that take a value.

@@ -4,13 +4,13 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from cortex.bash.words import unescape
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE, UNKNOWN, is_known, names_file
+from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE, UNKNOWN, is_known, names_file
 from cortex.reflexes.shell.options import flag_set
-from cortex.reflexes.shell.words import unescape
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.reader import Reader
+    from cortex.reflexes.shell.analyzer import Reader
 
 _DOWNLOADERS = ("curl", "wget", "http", "https", "xh", "fetch", "aria2c", "nc", "ncat")
 _SILENT = flag_set(": true false test [ mkdir rm cp mv touch chmod sleep exit return")

@@ -2,7 +2,7 @@
 
 from cortex.reflexes.paths import is_stream
 from cortex.reflexes.shell.call import Call, Reading
-from cortex.reflexes.shell.marks import is_known
+from cortex.reflexes.shell.model import is_known
 from cortex.reflexes.shell.options import flag_set
 
 _ALWAYS = flag_set(

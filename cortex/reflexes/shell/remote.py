@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from cortex.reflexes.shell.builtins import Handler
 from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.marks import NAME, UNKNOWN
+from cortex.reflexes.shell.model import NAME, UNKNOWN
 from cortex.reflexes.shell.options import VALUED, split
 from cortex.reflexes.shell.scope import Scope
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.reader import Reader
+    from cortex.reflexes.shell.analyzer import Reader
 
 _SSH = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -R -S -W -w"
 _DOCKER = "-H -c -f -p --host --context --file --project-name --profile --env-file --project-directory"

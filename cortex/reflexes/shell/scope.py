@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cortex.reflexes.shell.marks import BREAK, NAME, OPAQUE, UNKNOWN, UNSET
+from cortex.reflexes.shell.model import BREAK, NAME, OPAQUE, UNKNOWN, UNSET
 
 # A `container` is made for this command, so only the folders mounted into it matter.
 Place = Literal["local", "remote", "container"]

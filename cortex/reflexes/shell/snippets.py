@@ -8,15 +8,15 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from cortex.bash.nodes import Unreadable
+from cortex.bash.words import unescape
 from cortex.reflexes.rules.system import RUN_REMOTE_CODE
 from cortex.reflexes.shell.call import Call, Touch
-from cortex.reflexes.shell.marks import BREAK, FETCHED, NAME, UNKNOWN
-from cortex.reflexes.shell.nodes import Unreadable
+from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN
 from cortex.reflexes.shell.options import flag_set
-from cortex.reflexes.shell.words import unescape
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.reader import Reader
+    from cortex.reflexes.shell.analyzer import Reader
 
 _TOKEN = (
     r'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+(?:""")?|\'\'\'(?:[^'\\]|\\.|'(?!''))*+(?:\'\'\')?'''

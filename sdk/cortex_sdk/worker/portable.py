@@ -10,7 +10,7 @@ from typing import Any
 
 from cortex_prompts import say
 from cortex_sdk.worker import files, open_files
-from cortex_sdk.worker.refusals import is_in_memory, refuse
+from cortex_sdk.worker.blocked_calls import is_in_memory, refuse
 
 _MODULES = {"ctypes", "_ctypes", "_posixsubprocess", "_posixshmem", "_dbm", "_gdbm", "_tkinter", "readline"}
 _MODULES |= {"_xxsubinterpreters", "_interpreters", "_testcapi", "_testinternalcapi"}

@@ -17,7 +17,7 @@ from typing import Any
 from cortex_prompts import say
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
-from cortex_sdk.worker import describing, dialect, open_files
+from cortex_sdk.worker import compiler, open_files, results
 
 _THREAD_STACK = 8 << 20
 _RESERVE = 64 << 20  # to describe a MemoryError and save the state
@@ -28,7 +28,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     main = sys.modules["__main__"] = ModuleType("__main__")
     namespace = vars(main)
     namespace.update(names, inputs=inputs, __file__=os.path.join(channel.ROOT, wire.PROGRAM))
-    namespace[dialect.AWAITED] = _awaited
+    namespace[compiler.AWAITED] = _awaited
     status: wire.Status = "ok"
     error = ""
     value: tuple[bytes | None, bytes] = b"null", b""
@@ -37,19 +37,19 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     _limit_memory(memory + _RESERVE)
     try:
         os.chdir(channel.ROOT)
-        source = dialect.unfenced(source)
+        source = compiler.unfenced(source)
         linecache.cache[wire.PROGRAM] = (len(source), None, [f"{line}\n" for line in source.split("\n")], wire.PROGRAM)
-        tree = dialect.parse(source)
+        tree = compiler.parse(source)
         if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
             assigned = last.targets[0].id
-        value = describing.value(_evaluate(dialect.build(tree, source), namespace, _complete))
+        value = results.value(_evaluate(compiler.build(tree, source), namespace, _complete))
         channel.catch_up()
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
         if isinstance(raised, MemoryError):
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # the watchdog may be about to ask what we are about to say
         if not is_clean_exit(raised):
-            status, error = _status(raised), describing.error(raised, names)
+            status, error = _status(raised), results.error(raised, names)
     if status == "ok" and threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
     _grow_memory(memory)  # a pickle is a second copy; the host still watches what is really used
@@ -59,7 +59,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         _close_down(namespace)
     except OSError as failure:
         if status == "ok" and isinstance(failure, Denied):
-            status, error = "denied", describing.error(failure, names)
+            status, error = "denied", results.error(failure, names)
         else:
             notes.append(say("sdk.not_flushed", why=failure))
     channel.tell(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
@@ -68,13 +68,13 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
 def rehearse() -> None:
     """Python adapts code to its first runs. Done in a worker, that would copy some fifty pages in every turn."""
     for _ in range(20):
-        source = dialect.unfenced("x = [1]; len(x) + 1")
-        describing.value(_evaluate(dialect.build(dialect.parse(source), source), {}, _complete))
+        source = compiler.unfenced("x = [1]; len(x) + 1")
+        results.value(_evaluate(compiler.build(compiler.parse(source), source), {}, _complete))
 
 
 def evaluate_within(code: Any, namespace: dict[str, Any]) -> Any:
     """The value of a program that another has called, from any thread or coroutine."""
-    namespace[dialect.AWAITED] = _awaited
+    namespace[compiler.AWAITED] = _awaited
     return _evaluate(code, namespace, _complete_aside)
 
 
@@ -91,7 +91,7 @@ def _evaluate(code: Any, namespace: dict[str, Any], complete: Callable[[Any], An
     pending = eval(code, namespace)
     if pending is not None:
         complete(pending)
-    value = namespace.pop(dialect.MAIN)() if dialect.MAIN in namespace else namespace.pop(dialect.VALUE, None)
+    value = namespace.pop(compiler.MAIN)() if compiler.MAIN in namespace else namespace.pop(compiler.VALUE, None)
     while iscoroutine(value):
         value = complete(value)
     return value

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cortex_sdk import channel, kernel, wire
-from cortex_sdk.worker import confinement, library, portable, program
+from cortex_sdk.worker import bootstrap, confinement, portable, program
 
 _ARENA_MAX = -8
 
@@ -40,7 +40,7 @@ def main() -> None:
     fork, kill, reap = os.fork, os.kill, os.waitpid  # about to be replaced
     workers: set[int] = set()
     size = _own_size()
-    names = library.prepare(channel.ROOT)
+    names = bootstrap.prepare(channel.ROOT)
     program.spare_thread_stacks()
     sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]

@@ -1,6 +1,6 @@
 import pytest
 
-from cortex.agents.engine.face import Engine
+from cortex.agents.engine.engine import Engine
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from cortex import Session
-from cortex.agents import shelf
+from cortex.agents import repository
 from saved_agents import save, shell, trail
 from support import CHECKOUT, CORTEX, cortex, make_files, value
 
@@ -45,7 +45,7 @@ def test_a_chain_that_cannot_start_is_a_failure(root):
 
 def test_a_proposal_stays_disabled_and_replaces_nothing(root):
     assert cortex(root, "agent", "new", "job", stdin=PROPOSAL).returncode == 0
-    agent = shelf.load("job")
+    agent = repository.load("job")
     assert (agent.enabled, agent.cwd, agent.triggers[0].has_secret) == (False, str(root), True)
     refused = cortex(root, "agent", "run", "job")
     assert (refused.returncode, trail(root)) == (2, []) and "cortex agent enable job" in refused.stderr
@@ -60,13 +60,13 @@ def test_a_coding_agent_can_hand_over_a_proposal_and_cannot_enable_it(root, outs
     (root / "job.json").write_text(PROPOSAL)
     with Session(root) as session:
         printed = value(session, f"sh({[*CORTEX, 'agent', 'new', 'job', 'job.json']!r}).stdout")
-        assert shelf.ids() == []
+        assert repository.ids() == []
         handed = shlex.split(printed.splitlines()[-1].partition("&&")[0])
         assert cortex(root, *handed[1:]).returncode == 0
         os.unlink(handed[-1])
         for words in ("enable job", "run job --anyway"):
             assert session.run(f"sh('cortex agent {words}')").status == "denied"
-    assert not shelf.load("job").enabled
+    assert not repository.load("job").enabled
 
 
 def test_the_guides_example_is_valid(root):
@@ -90,20 +90,20 @@ def test_the_guides_example_is_valid(root):
 def test_bad_usage_is_named(root, words, cause):
     done = cortex(root, "agent", *words.split())
     assert done.returncode == 2 and cause in done.stderr
-    assert shelf.ids() == []
+    assert repository.ids() == []
 
 
 def test_the_list_shows_a_broken_agent_beside_the_others(root):
     save(root, "good", shell("a", "true"), triggers=[{"type": "cron", "schedule": "@daily"}])
     save(root, "bad", shell("a", "true"))
-    (shelf.folder("bad") / "agent.json").write_text("{")
+    (repository.folder("bad") / "agent.json").write_text("{")
     bad, why, good = cortex(root, "agent", "list").stdout.splitlines()
     assert "broken" in bad and "line 1" in why and "enabled" in good and "09:00" in good
 
 
 def test_each_problem_has_a_line_and_a_misnamed_folder_is_listed(root):
     definition = json.dumps({"prompt": "x", "computer": True, "a\nb": 1})
-    make_files(shelf.root(), {"job/agent.json": definition, "Bad_Id/agent.json": "{}"})
+    make_files(repository.root(), {"job/agent.json": definition, "Bad_Id/agent.json": "{}"})
     done = cortex(root, "agent", "run", "job")
     heading, *lines = done.stderr.splitlines()
     assert (done.returncode, heading) == (2, "cortex: the agent job is not valid:")

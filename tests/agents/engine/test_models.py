@@ -4,7 +4,7 @@ import json
 
 from agents.services import code
 from agents.stepping import isolated, walk  # noqa: F401
-from cortex.agents import shelf
+from cortex.agents import repository
 from cortex.agents.engine import events
 from saved_agents import save
 from scripted_model import Call, ScriptedModel
@@ -46,7 +46,7 @@ def test_a_proven_program_is_replayed_and_a_failed_replays_files_are_rolled_back
         assert (status, record["output"], record["toolCalls"]) == (0, "Copied.", 1)
         for number in range(4):
             prepare(model, "good")
-            assert walk(shelf.load("job"), run=str(number)).ok
+            assert walk(repository.load("job"), run=str(number)).ok
         prepare(model, "good")
         assert (run(root)[0], len(model.requests), (root / "out").read_text()) == (0, 10, "good")
 

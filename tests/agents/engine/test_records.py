@@ -3,8 +3,8 @@ import json
 import pytest
 
 from cortex.agents.engine import database, events, records
-from cortex.agents.engine.face import Engine
-from cortex.model import CortexError
+from cortex.agents.engine.engine import Engine
+from cortex.types import CortexError
 from saved_agents import save, shell
 from support import free_port
 

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from cortex.agents import shelf
-from cortex.agents.engine import face, records, tickets
-from cortex.agents.engine.face import Disabled
-from cortex.model import CortexError
-from cortex.reflexes.masking import MASK
+from cortex.agents import repository
+from cortex.agents.engine import engine as face
+from cortex.agents.engine import records, run_requests
+from cortex.agents.engine.engine import Disabled
+from cortex.types import CortexError
+from cortex.util.masking import MASK
 from saved_agents import HOLD, ended, held, is_gone, save, shell, started_steps, trail
 from support import cortex, eventually
 
@@ -29,7 +30,7 @@ def test_a_run_follows_its_routes_and_leaves_a_record_and_a_log(engine, root):
     run = ended(engine.start("job", "a'b $(x)"))
     assert (run.status, run.output.strip(), run.steps) == ("succeeded", "job saw a'b $(x)", 2)
     assert run.created_at <= run.started_at <= run.finished_at
-    stored = json.loads((shelf.folder("job") / "runs" / f"{run.id}.json").read_text())
+    stored = json.loads((repository.folder("job") / "runs" / f"{run.id}.json").read_text())
     assert (stored["format"], stored["agentId"], stored["input"]) == (1, "job", "a'b $(x)")
     log = engine.events(run.id)
     assert started_steps(run.id) == ["probe", "done"]
@@ -98,7 +99,7 @@ def test_a_chain_that_fans_out_is_bounded_in_all(engine, root):
 
 
 def test_calls_that_fan_out_are_bounded_in_all(engine, root, monkeypatch):
-    monkeypatch.setattr(tickets, "MAX_RUNS", 20)
+    monkeypatch.setattr(run_requests, "MAX_RUNS", 20)
     save(root, "job", *({**call("job", allowFailure=True), "id": name} for name in "abc"))
     ended(engine.start("job"))
     assert 9 <= len(engine.runs("job", 5000)) <= 21
@@ -196,7 +197,7 @@ def test_no_secret_reaches_a_record_or_a_log(engine, root, monkeypatch):
     (root / "notes").write_text(found)
     save(root, "job", shell("say", "echo $DEPLOY_TOKEN {{input}}; cat notes; exit 1"), secrets=["DEPLOY_TOKEN"])
     assert "exit code 1" in ended(engine.start("job", named)).error
-    kept = "".join(path.read_text() for path in (shelf.folder("job") / "runs").iterdir())
+    kept = "".join(path.read_text() for path in (repository.folder("job") / "runs").iterdir())
     assert named not in kept and found not in kept
 
 
@@ -206,7 +207,7 @@ def test_old_runs_are_forgotten(client, root, monkeypatch):
     with client.serve_alone(print, adopt=[]):
         ids = [ended(client.start("job")).id for _ in range(4)]
     assert [run.id for run in client.runs("job")] == [ids[3], ids[2]]
-    assert len(list((shelf.folder("job") / "runs").iterdir())) == 4
+    assert len(list((repository.folder("job") / "runs").iterdir())) == 4
     assert {one.workflow_id for one in client._client.list_workflows()} == set(ids[2:])
 
 

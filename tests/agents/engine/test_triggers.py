@@ -8,9 +8,9 @@ import pytest
 from croniter import croniter
 from dbos import DBOS
 
-from cortex.agents import schedules, shelf
+from cortex.agents import repository, schedules
 from cortex.agents.engine import cron, triggers
-from cortex.model import CortexError
+from cortex.types import CortexError
 from saved_agents import ended, save, shell, trail, worker
 from support import eventually, make_files
 
@@ -61,7 +61,7 @@ def test_schedules_follow_the_definition_in_local_time(client, root, monkeypatch
         assert live() == [("0 9 * * 1-5", "Asia/Tokyo")]
         save(root, "job", MARK, triggers=[{"type": "cron", "schedule": "5 4 1 1 *"}])
         eventually(lambda: live() == [("5 4 1 1 *", "Asia/Tokyo")])
-        shelf.set_enabled("job", False)
+        repository.set_enabled("job", False)
         eventually(lambda: live() == [])
 
 
@@ -115,7 +115,7 @@ def test_a_tick_runs_once_however_often_it_is_delivered_and_not_when_late_or_dis
     for seconds_ago in (0, 0, 3600):
         deliver(seconds_ago)
     DBOS.trigger_schedule(schedule["schedule_name"]).get_result(polling_interval_sec=0.05)
-    shelf.set_enabled("job", False)
+    repository.set_enabled("job", False)
     deliver(60)
     assert [ended(run.id).trigger for run in engine.runs("job")] == ["cron", "cron"]
     assert trail(root)[::3] == ["tick-job", "tick-job"]
@@ -126,7 +126,7 @@ def test_a_tick_runs_once_however_often_it_is_delivered_and_not_when_late_or_dis
 def test_a_broken_definition_is_reported_once_and_harms_no_other(engine, root, reports):
     save(root, "bad", MARK, triggers=FILES)
     save(root / "absent", "homeless", MARK, triggers=FILES)
-    (shelf.folder("bad") / "agent.json").write_text("{")
+    (repository.folder("bad") / "agent.json").write_text("{")
     save(root, "good", MARK, triggers=FILES)
     watching(engine, "good")
     (root / "a.txt").touch()
@@ -140,13 +140,13 @@ def test_a_broken_definition_is_reported_once_and_harms_no_other(engine, root, r
 
 def test_a_server_warns_once_and_enabling_gives_a_webhook_its_secret(engine, root, reports):
     dropped = json.dumps({"cwd": str(root), "steps": [MARK], "triggers": [{"type": "webhook"}]})
-    make_files(shelf.root(), {"Bad_Id/agent.json": dropped, "job/agent.json": dropped})
+    make_files(repository.root(), {"Bad_Id/agent.json": dropped, "job/agent.json": dropped})
     eventually(lambda: any("job: warning: triggers[0].secret" in line for line in reports))
     save(root, "later", MARK, prompt="Hi")
     eventually(lambda: any("later: warning" in line for line in reports))
     assert [sum(words in line for line in reports) for words in ("job: warning", "Bad_Id: rename")] == [1, 1]
-    shelf.set_enabled("job", True)
-    assert shelf.load("job").triggers[0].has_secret
+    repository.set_enabled("job", True)
+    assert repository.load("job").triggers[0].has_secret
 
 
 def test_patterns_written_as_in_a_shell_fire(engine, root):

@@ -1,0 +1,178 @@
+"""The engine, as the command line and the web page see it. Every method is safe to call from any thread."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from dbos import DBOS
+
+from cortex.agents import repository
+from cortex.agents.engine import cron, events, records, run_requests
+from cortex.agents.engine.database import Database
+from cortex.agents.engine.executor import JOBS, SERVER, SOLO, Executor, Report, repeating
+from cortex.agents.engine.liveness import presence_in
+from cortex.agents.engine.records import Run
+from cortex.agents.engine.run_requests import Disabled
+from cortex.agents.engine.triggers import Triggers, fire_tick
+from cortex.agents.schema import Agent
+
+__all__ = ["Disabled", "Engine"]
+
+CHECKPOINT_SECONDS = 3600
+
+_STOP_SECONDS = 5  # for a worker to stop a cancelled run's commands and say so itself
+# What a record says if its workflow has ended without closing it.
+_ENDINGS = {
+    "SUCCESS": "its record was deleted, or its worker uses another data folder",
+    "CANCELLED": "cancelled",
+    "ERROR": "the engine failed",
+    "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "it was interrupted too many times",
+}
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._store = Database()
+        self._client = self._store.client
+        with self._store.explained():
+            self._presence = presence_in(self._store)
+        self._executor: Executor | None = None
+        self._triggers: Triggers | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._presence.close()
+        self._store.close()
+
+    @property
+    def database(self) -> str:
+        return self._store.name
+
+    @contextlib.contextmanager
+    def serve(self, report: Report = print, jobs: int = JOBS) -> Iterator[None]:
+        """Execute every agent's runs, and keep the triggers live."""
+        with self._executing(SERVER, report, jobs) as (executor, tick):
+            self._triggers = triggers = Triggers(tick, self._enqueue, report)
+            with contextlib.closing(triggers):
+                with self._store.explained():
+                    triggers.refresh()
+                with (
+                    repeating(triggers.refresh, 0.5, report),
+                    repeating(executor.adopt_orphans, 1, report),
+                    repeating(self._tidy, 60, report),
+                ):
+                    yield
+
+    @contextlib.contextmanager
+    def serve_alone(self, report: Report, adopt: list[str]) -> Iterator[None]:
+        """With no server: execute only what this engine starts, and the runs in `adopt`. No trigger fires."""
+        with self._executing(SOLO, report, JOBS) as (executor, _):
+            with self._store.explained():
+                found = self._workflows(adopt, queues_only=True) if adopt else []
+                executor.take([one.workflow_id for one in found])
+            yield
+            self._tidy()
+
+    def is_served(self) -> bool:
+        with self._store.explained():
+            return any(name.startswith(SERVER) for name in self._presence.alive())
+
+    def start(
+        self,
+        agent_id: str,
+        input: str = "",
+        trigger: str = "manual",
+        idempotency_key: str | None = None,
+        *,
+        anyway: bool = False,
+    ) -> str:
+        """A key that was given before returns that run's id, and starts nothing. `anyway` tries a disabled agent."""
+        key = f"given {idempotency_key}" if idempotency_key else None
+        return self._enqueue(run_requests.issue(agent_id, input, trigger, key=key, anyway=anyway))
+
+    def cancel(self, run_id: str) -> bool:
+        """Returns once the run's commands are stopped; False if it had ended. A called run takes its caller along."""
+        if (run := self.run(run_id)).finished:
+            return False
+        with self._store.explained():
+            found = self._workflows([run.workflow], status="PENDING")
+            self._client.cancel_workflow(run.workflow)
+            is_attended = any(one.executor_id in self._presence.alive() for one in found)
+        deadline = time.monotonic() + _STOP_SECONDS * is_attended
+        while not records.read(run.workflow).finished and time.monotonic() < deadline:
+            time.sleep(0.02)
+        for one in (run.id, run.workflow):
+            run_requests.settle(one, "cancelled", "cancelled")
+        return records.read(run_id).status == "cancelled"
+
+    def run(self, run_id: str) -> Run:
+        return self._reconciled([records.read(run_id)])[0]
+
+    def runs(self, agent_id: str, limit: int = 50) -> list[Run]:
+        """Newest first."""
+        return self._reconciled(records.latest(agent_id, limit))
+
+    def events(self, run_id: str, after: int = 0) -> list[events.Event]:
+        records.read(run_id)
+        return events.read(run_id, after)
+
+    def problems(self) -> dict[str, str]:
+        """While serving: why some agents' triggers are off."""
+        return dict(self._triggers.problems) if self._triggers else {}
+
+    @staticmethod
+    def next_times(agent: Agent, count: int = 3) -> list[datetime]:
+        return cron.next_times(agent, count)
+
+    @contextlib.contextmanager
+    def _executing(self, kind: str, report: Report, jobs: int) -> Iterator[tuple[Executor, Any]]:
+        def tick(when: Any, context: Any) -> None:
+            DBOS.run_step({"name": "fire"}, fire_tick, when, context, self._enqueue)
+
+        executor = Executor(self._store, self._presence, kind, report, jobs)
+        with executor.running(tick) as workflow:
+            self._executor = executor
+            try:
+                yield executor, workflow
+            finally:
+                self._executor = None
+
+    def _enqueue(self, ticket: run_requests.Ticket) -> str:
+        with self._store.explained():
+            if executor := self._executor:
+                return executor.enqueue(ticket)
+            return run_requests.enqueue(self._client, ticket, run_requests.QUEUE)
+
+    def _workflows(self, ids: list[str] | None, **filters: Any) -> list[Any]:
+        return self._client.list_workflows(workflow_ids=ids, load_input=False, load_output=False, **filters)
+
+    def _reconciled(self, runs: list[Run]) -> list[Run]:
+        """A record must not say `running` for ever when DBOS has given its workflow up."""
+        if not (open_runs := [run for run in runs if not run.finished]):
+            return runs
+        with self._store.explained():
+            found = self._workflows([run.workflow for run in open_runs], status=list(_ENDINGS))
+        ended = {one.workflow_id: one.status for one in found if time.time() - one.updated_at / 1000 > _STOP_SECONDS}
+        for run in open_runs:
+            if status := ended.get(run.workflow):
+                run_requests.settle(run.id, "cancelled" if status == "CANCELLED" else "failed", _ENDINGS[status])
+        return [records.read(run.id) if run.workflow in ended else run for run in runs]
+
+    def _tidy(self) -> None:
+        """Keep the records and the database within bounds."""
+        with self._store.explained():
+            for agent_id in repository.ids():
+                self.runs(agent_id, 200)
+                surplus = self._reconciled(list(records.each(records.ids(agent_id)[records.KEPT :])))
+                for run in surplus:
+                    if run.finished:
+                        self._client.delete_workflow(run.id)
+                        records.remove(run.id)
+            # Checkpoints hold every step's whole value, and are of no use once the run is over.
+            cutoff = (datetime.now(UTC) - timedelta(seconds=CHECKPOINT_SECONDS)).isoformat()
+            while old := self._workflows(None, status=list(_ENDINGS), completed_before=cutoff, limit=500):
+                self._client.delete_workflows([one.workflow_id for one in old])

@@ -1,0 +1,146 @@
+"""A file trigger: changes under an agent's folder start a run, unless its own runs made them."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import watchfiles
+
+from cortex.agents import patterns, repository
+from cortex.agents.engine import records, run_requests
+from cortex.agents.engine.records import Run
+from cortex.agents.schema import FileTrigger
+from cortex.config.paths import data_folder
+from cortex.types import CortexError
+
+_MOST_PATHS = 1000
+_RECENT_RUNS = 100
+_CLOCK_TICK = 0.02  # the kernel stamps files from a coarser clock than ours
+
+
+class Watch:
+    def __init__(
+        self,
+        agent_id: str,
+        folder: str,
+        trigger: FileTrigger,
+        enqueue: Callable[[run_requests.Ticket], str],
+        report: Callable[[str], None],
+    ) -> None:
+        self._agent_id, self._folder, self._trigger = agent_id, os.path.realpath(folder), trigger
+        self._enqueue, self._report = enqueue, report
+        self._patterns = patterns.matcher(trigger.paths, self._folder)
+        self._ours = os.path.join(data_folder(), "")
+        self._identity = _identity(self._folder)
+        self._over, self._ready = threading.Event(), threading.Event()
+        self._error = ""
+        self._thread = threading.Thread(target=self._watch, name="cortex-watch", daemon=True)
+        self._thread.start()
+        self._ready.wait(5)
+        if self._error:
+            raise CortexError(f"cannot watch {self._folder}: {self._error}")
+
+    @property
+    def is_sound(self) -> bool:
+        """A folder that was deleted and made again is no longer the one that is watched."""
+        return self._thread.is_alive() and _identity(self._folder) == self._identity
+
+    def stop(self) -> None:
+        self._over.set()
+        self._thread.join(5)
+
+    def _watch(self) -> None:
+        waiting: dict[str, Run | None] = {}  # each changed path, and the run that may have changed it
+        due = 0.0
+        try:
+            for changes in watchfiles.watch(
+                self._folder,
+                watch_filter=None,
+                debounce=200,
+                rust_timeout=100,
+                yield_on_timeout=True,
+                stop_event=self._over,
+                ignore_permission_denied=True,
+            ):
+                self._ready.set()
+                if fresh := self._sifted(dict(self._files(changes))):
+                    waiting |= fresh
+                    due = time.monotonic() + self._trigger.debounce_seconds
+                if waiting and time.monotonic() >= due:
+                    self._fire(waiting)
+                    waiting = {}
+        except (OSError, RuntimeError) as error:
+            self._error = str(error)
+        finally:
+            self._ready.set()
+
+    def _files(self, changes: set[tuple[watchfiles.Change, str]]) -> Iterator[tuple[str, float]]:
+        """Each changed file that matches, with the time of its change."""
+        for change, path in changes:
+            if not os.path.isdir(path):
+                if self._matches(path):
+                    yield path, _changed_at(path)
+            elif change == watchfiles.Change.added:
+                # What a folder held before it came to be watched has no event of its own.
+                inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+                yield from ((file, _changed_at(path)) for file in inside if self._matches(file))
+
+    def _sifted(self, changed: dict[str, float]) -> dict[str, Run | None]:
+        """The kernel does not say who wrote a file, so a change made while a run went on counts as that run's."""
+        if not changed:
+            return {}
+        runs = [run for agent_id in repository.ids() for run in _recently_started(agent_id)]
+        kept: dict[str, Run | None] = {}
+        for path, moment in changed.items():
+            suspects = [run for run in runs if _was_running(run, moment)]
+            if not any(self._agent_id in (run.agent_id, records.agent_of(run.origin)) for run in suspects):
+                # Agents that watch each other's files are bounded like a chain.
+                causes = [run for run in suspects if run.trigger == "file" or run.depth]
+                kept[os.path.relpath(path, self._folder)] = max(causes, key=lambda run: run.depth, default=None)
+        return kept
+
+    def _matches(self, path: str) -> bool:
+        relative = os.path.relpath(path, self._folder)
+        if ".git" in relative.split(os.sep):
+            return False
+        is_ours = path.startswith(self._ours) and not self._folder.startswith(self._ours)
+        return not is_ours and self._patterns.match_file(relative)
+
+    def _fire(self, changed: dict[str, Run | None]) -> None:
+        listing = "\n".join(sorted(changed)[:_MOST_PATHS])
+        cause = min(changed.values(), key=lambda run: run.depth if run else -1)
+        try:
+            self._enqueue(
+                run_requests.issue(self._agent_id, listing, "file", template=self._trigger.input, after=cause)
+            )
+        except run_requests.Disabled:
+            pass
+        except CortexError as error:
+            self._report(f"{self._agent_id}: a file trigger did not fire: {error}")
+
+
+def _recently_started(agent_id: str) -> list[Run]:
+    started = (run for run in records.each(records.ids(agent_id)) if run.started_at)
+    return [run for _, run in zip(range(_RECENT_RUNS), started, strict=False)]
+
+
+def _was_running(run: Run, moment: float) -> bool:
+    return (run.started_at or math.inf) - _CLOCK_TICK <= moment <= (run.finished_at or math.inf)
+
+
+def _changed_at(path: str) -> float:
+    """For a file that is gone, when its folder changed."""
+    while True:
+        with contextlib.suppress(OSError):
+            return os.lstat(path).st_ctime
+        path = os.path.dirname(path)
+
+
+def _identity(folder: str) -> int | None:
+    try:
+        return os.stat(folder).st_ino
+    except OSError:
+        return None

@@ -1,0 +1,64 @@
+"""Start a run and stay with it, and with all that it calls and chains, whether or not a server is up."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from cortex.agents import doubts, repository
+from cortex.agents.engine import events, records
+from cortex.agents.engine.engine import Engine
+from cortex.agents.engine.executor import Report
+from cortex.agents.engine.records import Run
+from cortex.types import CortexError
+
+_POLL_SECONDS = 0.05
+_SERVER_CHECK_SECONDS = 1
+
+Show = Callable[[str, events.Event], None]
+
+
+def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threading.Event, report: Report) -> list[Run]:
+    """The finished runs, with the first one first."""
+    with contextlib.ExitStack() as stack:
+        if is_alone := not engine.is_served():
+            stack.enter_context(engine.serve_alone(report, adopt=[]))
+        read_to = {(first := start()): 0}
+        _warn(records.agent_of(first), report)
+        checked = time.monotonic()
+        while True:
+            # Records before events: a run that is finished here has logged its whole chain.
+            runs = [engine.run(first), *(engine.run(run.id) for run in records.each(list(read_to)[1:]))]
+            known = len(read_to)
+            _show_news(read_to, show)
+            unfinished = [run.id for run in runs if not run.finished]
+            if not unfinished and len(read_to) == known:
+                return runs
+            if cancel.is_set():
+                for run_id in unfinished:
+                    engine.cancel(run_id)
+            elif not is_alone and time.monotonic() - checked > _SERVER_CHECK_SECONDS:
+                checked = time.monotonic()
+                if is_alone := not engine.is_served():
+                    report("the server is gone, so the run goes on here")
+                    stack.enter_context(engine.serve_alone(report, adopt=unfinished))
+            time.sleep(_POLL_SECONDS)
+
+
+def _warn(agent_id: str, report: Report) -> None:
+    with contextlib.suppress(CortexError):  # edited since the run began
+        for line in doubts.log_lines(repository.load(agent_id)):
+            report(line)
+
+
+def _show_news(read_to: dict[str, int], show: Show) -> None:
+    news = []
+    for run_id in (waiting := list(read_to)):
+        for event in events.read(run_id, read_to[run_id]):
+            read_to[run_id] = event["seq"]
+            news.append((run_id, event))
+            if event["type"] == "run_linked" and event["run"] not in read_to:
+                read_to[event["run"]] = 0
+                waiting.append(event["run"])
+    for run_id, event in sorted(news, key=lambda entry: entry[1]["time"]):
+        show(run_id, event)

@@ -1,0 +1,122 @@
+"""What a run starts from, and how it gets into a DBOS queue."""
+
+import functools
+import os
+import time
+from collections import Counter
+
+import msgspec
+from dbos import DBOSClient, EnqueueOptions
+from msgspec.structs import replace
+
+from cortex.agents import repository, steps, templates
+from cortex.agents.definition import parse
+from cortex.agents.engine import database, events, records
+from cortex.agents.engine.records import Run, Status
+from cortex.agents.schema import Agent
+from cortex.config.settings import MIB
+from cortex.types import CortexError
+
+WORKFLOW = "cortex.run"
+QUEUE = "runs"
+
+MAX_DEPTH = 8
+MAX_RUNS = 1000  # that one trigger can lead to through chains, and that one run can lead to through calls
+MAX_INPUT = MIB
+
+
+class Disabled(CortexError):
+    def __init__(self, agent_id: str) -> None:
+        super().__init__(f"the agent {agent_id} is disabled; its user can turn it on: cortex agent enable {agent_id}")
+
+
+class Ticket(msgspec.Struct, frozen=True):
+    run: Run
+    source: bytes  # the definition as it was at the start, so that an edit cannot derail a replay
+    input: str
+    allowance: int = MAX_RUNS  # this run and those that its chain may lead to
+
+    @property
+    def agent(self) -> Agent:
+        return _parsed(self.source, self.run.agent_id)
+
+
+_parsed = functools.lru_cache(maxsize=64)(parse)
+
+
+def issue(
+    agent_id: str,
+    input: str,
+    trigger: str,
+    *,
+    template: str | None = None,
+    key: str | None = None,
+    parent: Run | None = None,
+    after: Run | None = None,
+    allowance: int = MAX_RUNS,
+    anyway: bool = False,
+) -> Ticket:
+    """`parent` calls or chains the new run. `after` may have set it off in another way, and counts only for depth.
+
+    A trigger's `template` makes the run's input out of `input`.
+    """
+    depth = cause.depth + 1 if (cause := parent or after) else 0
+    agent = _parsed(source := repository.source(agent_id), agent_id)
+    if not (agent.enabled or anyway):
+        raise Disabled(agent_id)
+    run_id = records.new_id(agent_id, key)
+    if template is not None:
+        input = templates.render(template, {"input": input, "now": templates.now(), "agent": agent_id, "run": run_id})
+    if len((input := records.storable(input)).encode()) > MAX_INPUT:
+        raise CortexError(f"the input for {agent_id} is larger than {MAX_INPUT // MIB} MiB")
+    if depth > MAX_DEPTH:
+        raise CortexError(f"{agent_id} was not started: agents may start each other to a depth of {MAX_DEPTH}")
+    if allowance < 1:
+        raise CortexError(f"{agent_id} was not started: too many runs would follow from one trigger")
+    run = Run(
+        id=run_id,
+        agent_id=agent_id,
+        trigger=trigger,
+        input=records.excerpt(steps.mask_for(agent)(input)),
+        created_at=time.time(),
+        parent=parent.id if parent else "",
+        origin=parent.origin if parent else run_id,
+        depth=depth,
+        workflow=parent.workflow if parent and trigger == "call" else run_id,
+    )
+    return Ticket(run, source, input, allowance)
+
+
+def enqueue(client: DBOSClient, ticket: Ticket, queue: str) -> str:
+    if os.path.exists(records.path(ticket.run.id)):
+        return ticket.run.id  # the record remembers a key for longer than the database does
+    options: EnqueueOptions = {
+        "workflow_name": WORKFLOW,
+        "queue_name": queue,
+        "workflow_id": ticket.run.id,
+        "app_version": database.VERSION,
+    }
+    client.enqueue(options, msgspec.to_builtins(ticket))
+    # In this order a crash in between loses nothing, since the run writes its own record as it starts.
+    records.write(ticket.run, replace=False)
+    return ticket.run.id
+
+
+def settle(run_id: str, status: Status, error: str) -> None:
+    """Close the record of a run whose workflow can no longer do so."""
+    try:
+        if (run := records.read(run_id)).finished:
+            return
+        log = events.read(run_id)
+    except CortexError:
+        return
+    counts = Counter(event["type"] for event in log)
+    last = next((event for event in reversed(log) if event["type"] in ("step_started", "step_finished")), None)
+    if last and last["type"] == "step_started":
+        seconds = round(time.time() - last["time"], 3)
+        outcome = {"ok": False, "error": error, "refusals": [], "value": None, "seconds": seconds}
+        events.append(run_id, {"type": "step_finished", "step": last["step"], "kind": last["kind"], **outcome})
+        counts["step_finished"] += 1
+    events.append(run_id, {"type": "run_finished", "status": status, "error": error})
+    run = replace(run, steps=counts["step_finished"], tool_calls=counts["tool_call"], reflex_blocks=counts["refusal"])
+    records.write(replace(run, status=status, error=error, finished_at=time.time()))

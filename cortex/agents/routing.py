@@ -1,0 +1,125 @@
+"""A route's `when`: `default`, a path, or `path op literal`."""
+
+import functools
+import json
+import math
+import operator
+import re
+from typing import Any, NamedTuple
+
+import regex
+
+from cortex.agents.schema import Variables
+from cortex.agents.templates import MISSING, PATH, as_text, lookup
+from cortex.types import CortexError
+
+MATCH_SECONDS = 1.0
+_MAX_REPEATS = 100_000
+_ORDER = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_CONDITION = re.compile(rf"({PATH})(?:\s*(==|!=|>=|<=|>|<|(?<=\s)(?:contains|matches)(?=\s))\s*(.+))?", re.DOTALL)
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+class RouteError(CortexError):
+    pass
+
+
+class Condition(NamedTuple):
+    path: str  # empty for `default`
+    op: str = ""
+    literal: Any = None
+
+    def holds(self, variables: Variables) -> bool:
+        """Nothing holds for a value that is not there, but `== null` and `!=` something else."""
+        if not self.path:
+            return True
+        value = lookup(self.path, variables)
+        value = None if value is MISSING else value
+        if not self.op:
+            return _is_set(value)
+        if self.op in ("==", "!="):
+            return _equal(value, self.literal) == (self.op == "==")
+        if value is None:
+            return False
+        if self.op in _ORDER:
+            return (number := _number(value)) is not None and bool(_ORDER[self.op](number, self.literal))
+        if self.op == "contains":
+            if isinstance(value, (list, dict)):
+                return any(as_text(item) == self.literal for item in value)
+            return self.literal in as_text(value)
+        try:
+            return self.literal.search(as_text(value), timeout=MATCH_SECONDS, concurrent=True) is not None
+        except (TimeoutError, MemoryError):
+            pattern = self.literal.pattern[:100]
+            raise RouteError(f"`{self.path} matches {pattern}` took too long; write a simpler pattern") from None
+
+
+@functools.lru_cache(1024)
+def parse(when: str) -> Condition:
+    if (when := when.strip()) == "default":
+        return Condition("")
+    if not (found := _CONDITION.fullmatch(when)):
+        raise RouteError("must be `default`, a path, or `path op literal` with one of == != >= <= > < contains matches")
+    path, op, text = found.groups("")
+    if not op:
+        return Condition(path)
+    is_quoted = bool(_QUOTED.fullmatch(text))
+    if "{{" in text:
+        raise RouteError("compares with a literal, which cannot hold a {{value}}")
+    if op == "matches":
+        return Condition(path, op, _pattern(text, is_quoted))
+    if not is_quoted and re.search(r"""^["'=<>!]|&&|\|\||\s(and|or)\s""", text):
+        raise RouteError(f"{text[:50]} is not one literal: quote text, and give each condition a route of its own")
+    literal: Any = _unquoted(text) if is_quoted else text
+    if op in _ORDER:
+        if (literal := _number(literal)) is None:
+            raise RouteError(f"{op} needs a number, not {text[:50]}")
+    elif op != "contains" and not is_quoted:
+        literal = _WORDS.get(text, text) if (number := _number(text)) is None else number
+    return Condition(path, op, literal)
+
+
+def _unquoted(text: str) -> str:
+    try:
+        return str(json.loads(text))
+    except ValueError:
+        return re.sub(r"""\\(['"\\])""", r"\1", text[1:-1])
+
+
+def _pattern(text: str, is_quoted: bool) -> regex.Pattern[str]:
+    if is_quoted:
+        text = text[1:-1]
+    elif slashed := re.fullmatch(r"/(.+)/([ims]*)", text, re.DOTALL):
+        text = f"(?{slashed[2]}){slashed[1]}" if slashed[2] else slashed[1]
+    # Compiling writes out each counted repeat, and has no timeout.
+    counts = [max(1, int(count[:12])) for count in re.findall(r"\{\s*([0-9]+)", text)]
+    if math.prod(counts) > _MAX_REPEATS and (re.search(r"[)}]\s*\{", text) or sum(counts) > _MAX_REPEATS):
+        raise RouteError("the pattern's counted repeats are too large")
+    try:
+        return regex.compile(text)
+    except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
+        raise RouteError(f"not a regular expression: {error}") from None
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()):
+        return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
+    return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
+
+
+def _is_set(value: object) -> bool:
+    """A command can only print its `0` or its `false`."""
+    if not isinstance(value, str):
+        return bool(value)
+    return value.strip() not in ("", "false", "null", "[]", "{}") and _number(value) != 0
+
+
+def _equal(value: object, literal: object) -> bool:
+    """A command's output is text that ends in a newline, and still equals `3`, `true` or `ok`."""
+    if literal is None or value is None:
+        return value is literal
+    if _number(literal) is not None and not isinstance(literal, str):
+        return _number(value) == literal
+    return as_text(literal) in (as_text(value), as_text(value).strip())

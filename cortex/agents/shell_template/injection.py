@@ -1,0 +1,162 @@
+"""Follow each value through a command, as the reflexes read it, to see whether something would run it as code."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from cortex.agents.shell_template.quoting import UnsafeCommand, lay_out
+from cortex.bash.lexer import parse
+from cortex.bash.nodes import Unreadable
+from cortex.reflexes.shell.analyzer import Reader
+from cortex.reflexes.shell.call import Call, Reading
+from cortex.reflexes.shell.model import UNKNOWN, is_known
+from cortex.reflexes.shell.names import program_name
+from cortex.reflexes.shell.options import flag_set, split
+from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.wrappers import SHELLS
+
+_MARK = re.compile(r"cortexvalue(\d+)x")
+_ARGUMENTS = "$@"
+_AS_CODE = """{name} would read it as code; pass it as an argument, as in `bash -c 'echo "$1"' _ {{{{value}}}}`, \
+or through the step's `stdin`"""
+_AS_FILTER = """{name} would read it as code; pass it by `--arg`, as in `jq --arg name {{{{value}}}} '.[$name]'`, \
+or through the step's `stdin`"""
+_JQS = flag_set("jq gojq jaq yq")
+# How many words follow each of their options.
+_JQ_VALUES = {
+    **dict.fromkeys(("--arg", "--argjson", "--slurpfile", "--rawfile", "--argfile"), 2),
+    **dict.fromkeys(("--indent", "-L", "--library-path"), 1),
+}
+_YQ_VALUES = _JQ_VALUES | dict.fromkeys(("-o", "-p", "-I", "--output-format", "--input-format"), 1)
+# Each interpreter's options that take code, and its other options that take a value.
+_INTERPRETERS = {
+    **dict.fromkeys(SHELLS, ("", "-o -O")),
+    **dict.fromkeys(("python", "pypy"), ("-c -m", "-W -X")),
+    **dict.fromkeys(("node", "bun", "deno", "tsx", "ts-node"), ("-e -p --eval --print", "-r --require")),
+    **dict.fromkeys(("perl", "ruby", "lua", "Rscript", "osascript"), ("-e -E", "-I")),
+    "php": ("-r", "-d"),
+    **dict.fromkeys(("awk", "gawk", "mawk"), ("-e -f --source", "-v -F")),
+    **dict.fromkeys(("sed", "gsed"), ("-e -f --expression", "")),
+}
+_READ_NO_CODE = flag_set("awk gawk mawk sed gsed")  # from their input
+_ALL_CODE = flag_set("eval let trap alias compgen complete bind fc enable unset getopts parallel watch")
+_DECLARING = flag_set("declare typeset local export readonly")
+
+
+def mark(slot: int) -> str:
+    return f"cortexvalue{slot}x"
+
+
+def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
+    """`source` has each slot's mark for its value. Raises UnsafeCommand."""
+    reading = Reading()
+    follower, scope = _Follower(reading), Scope("/", {})
+    try:
+        follower.run(parse(source), scope, UNKNOWN)
+        follower.finish(scope)
+    except (Unreadable, RecursionError) as error:
+        raise UnsafeCommand(None, str(error)) from None
+    for call in reading.calls:
+        _refuse(call.program, "it would choose the program that runs; name the program, and pass it as an argument")
+        for code in _code(call):
+            _refuse(code if is_known(code) else code + _fed(call), _AS_CODE.format(name=call.name))
+        if call.name in _JQS:
+            _follow_jq(call)
+        if call.name == "read":
+            follower.held += [(name, call.stdin + _fed(call)) for name in call.args]
+        if call.name == "let" or (call.name in _DECLARING and _evaluates(call)):
+            arithmetic = [*arithmetic, (" ".join(call.args), _AS_CODE.format(name=call.name))]
+    for text, why in arithmetic + follower.arithmetic:
+        names = set(re.findall(r"[A-Za-z_]\w*", text)) | ({_ARGUMENTS} if re.search(r"\$\{?[\d@*]", text) else set())
+        _refuse(" ".join(value for name, value in follower.held if name in names), why)
+
+
+class _Follower(Reader):
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading, budget=10_000_000)
+        self.held: list[tuple[str, str]] = []  # each value that a variable is given
+        self.arithmetic: list[tuple[str, str]] = []  # of the scripts inside the command
+
+    def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
+        if argv and (argv[0] in self._functions or program_name(argv[0]) in ("set", *SHELLS)):
+            self.held.append((_ARGUMENTS, " ".join(argv)))
+        return super().command(argv, scope, stdin, text, parent)
+
+    def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
+        _refuse(source, _AS_CODE.format(name=parent.name))
+        with contextlib.suppress(UnsafeCommand):
+            self.arithmetic += lay_out(source).arithmetic
+        return super().script(source, parent, scope, stdin)
+
+    def assign(self, name: str, value: str, scope: Scope) -> None:
+        self.held.append((name.rstrip("+"), value))
+        super().assign(name, value, scope)
+
+
+def _code(call: Call) -> Iterator[str]:
+    """The arguments and the input that a program takes as code, as a format, or as the name of a variable."""
+    name, args = call.name.rstrip("0123456789."), call.args
+    if name in _ALL_CODE:
+        yield from args
+    elif name in _INTERPRETERS:
+        coded, valued = _INTERPRETERS[name]
+        yield from _interpreted(call, name, coded, valued)
+    elif name == "ssh":
+        yield from split(args, "-p -i -l -o -F -J -L -R", stop_at_operand=True)[1][1:]
+    elif name == "gh":
+        yield from split(args, "-q --jq")[0].of("-q", "--jq")
+    elif name == "printf":
+        options, operands = split(args, "-v", stop_at_operand=True)
+        yield from (*options.of("-v"), *operands[:1])
+    elif name in ("read", "mapfile", "readarray"):
+        yield from args
+    elif name in _DECLARING:
+        yield from (arg if _evaluates(call) else arg.partition("=")[0] for arg in args)
+    elif name in ("[", "test"):  # `-v NAME` evaluates a subscript, and a value can be the `-v` too
+        yield from (arg for before, arg in pairwise(args) if before == "-v" or _MARK.match(before))
+
+
+def _interpreted(call: Call, name: str, coded: str, valued: str) -> Iterator[str]:
+    if name == "deno":
+        yield from call.args[1:2]
+    options, operands = split(call.args, f"{coded} {valued}", stop_at_operand=name not in ("sed", "gsed"))
+    operands = operands or options.operands
+    if given := options.of(*coded.split()):
+        # Python's options end at `-c`, and what follows is the script's own.
+        yield from given[:1] if name in ("python", "pypy") else given
+    elif operands and operands[0] not in ("-", "/dev/stdin") and not (name in SHELLS and options.has("-s")):
+        yield operands[0]
+    elif name not in _READ_NO_CODE:
+        yield call.stdin
+
+
+def _follow_jq(call: Call) -> None:
+    """The filter is the first operand. With `-f`, that names the file which holds it."""
+    counts = _YQ_VALUES if call.name == "yq" else _JQ_VALUES
+    data: list[str] = []
+    operands, args = [], iter(call.args)
+    for arg in args:
+        if re.match(r"-[-A-Za-z]", arg):
+            data += islice(args, counts.get(arg, 0))
+        elif not (call.name == "yq" and arg in ("e", "eval", "ea", "eval-all")):
+            operands.append(arg)
+    code = operands[0] if operands else ""
+    if not is_known(code):
+        passed = _MARK.findall(" ".join(data))
+        code += _MARK.sub(lambda found: "" if found[1] in passed else found[0], _fed(call))
+    _refuse(code, _AS_FILTER.format(name=call.name))
+
+
+def _evaluates(call: Call) -> bool:
+    return any(re.fullmatch(r"-\w*[inaA]\w*", arg) for arg in call.args)
+
+
+def _fed(call: Call | None) -> str:
+    """Where text is not known, any value of the pipeline so far may be in it."""
+    return f"{call.text} {' '.join(call.args)} {call.stdin} {_fed(call.feeder)}" if call else ""
+
+
+def _refuse(text: str, why: str) -> None:
+    if found := _MARK.search(text):
+        raise UnsafeCommand(int(found[1]), why)

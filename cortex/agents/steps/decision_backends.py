@@ -1,0 +1,105 @@
+"""The two services that answer questions. Their answers have one shape, which is TypeSafe's."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+
+from cortex.agents.schema import Question
+from cortex.agents.steps.context import StepError
+from cortex_prompts import say
+
+Answers = dict[str, dict[str, Any]]
+Questions = Mapping[str, Question]
+
+_Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
+_ROUNDING = 1e-6
+
+
+async def ask_typesafe(state: Any, asked: dict[str, Any], questions: Questions) -> Answers:
+    from typesafe_sdk import AsyncTypeSafeClient, TypeSafeError
+
+    key = os.environ.get("TYPESAFE_API_KEY", "").strip() or "none"  # the SDK wants one even for a server that does not
+    try:
+        async with AsyncTypeSafeClient(api_key=key) as client:
+            response = await client.system_one(state, asked)
+    except TypeSafeError as error:
+        raise StepError(f"TypeSafe failed: {str(error)[:500]}") from error
+    return checked({name: one.model_dump(mode="json") for name, one in response.answers.items()}, questions, "TypeSafe")
+
+
+async def ask_model(
+    name: str, base_url: str | None, state: Any, asked: dict[str, Any], questions: Questions
+) -> Answers:
+    import pydantic_ai
+
+    from cortex.agents.steps.models import connected
+
+    texts = {key: json.dumps(data, ensure_ascii=False) for key, data in (("state", state), ("questions", asked))}
+    form = _form("Answers", _Form, {key: _answer_form(question) for key, question in questions.items()})
+    async with connected(name, base_url) as model:
+        judge = pydantic_ai.Agent(model, instructions=say("agents.decide"), output_type=form, retries=2)
+        given = (await judge.run(say("agents.decide_request", **texts))).output.model_dump(by_alias=True)
+    return {key: _answer(question, given[key]) for key, question in questions.items()}
+
+
+def checked(answers: Any, questions: Questions, source: str) -> Answers:
+    """A route must never act on an answer that is missing, or is not one to its question."""
+    for name, question in questions.items():
+        answer = answers.get(name) if isinstance(answers, dict) else None
+        if not isinstance(answer, dict) or answer.get("type") != question.type:
+            raise StepError(f"{source} gave no {question.type} answer to the question {name}")
+        value, labels = answer.get(question.type), question.labels
+        is_possible = (
+            value in labels
+            if question.type == "choice"
+            else _within(value, len(labels) - 1 if question.type == "score" else 1)
+        )
+        shares = [answer.get("confidence", 0), *answer.get("probabilities", {}).values()]
+        if not (is_possible and all(_within(share, 1) for share in shares)):
+            raise StepError(f"{source} gave an impossible answer to the question {name}: {json.dumps(answer)[:300]}")
+    return {name: answers[name] for name in questions}
+
+
+def _within(value: object, most: int) -> bool:
+    return isinstance(value, (int, float)) and -_ROUNDING <= value <= most + _ROUNDING
+
+
+class _Form(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Spread(_Form):
+    @model_validator(mode="after")
+    def _adds_up(self) -> "_Spread":
+        if not 0.9 <= sum(self.model_dump().values()) <= 1.1:
+            raise ValueError(say("agents.decide_sum"))
+        return self
+
+
+def _form(title: str, base: type[_Form], kinds: dict[str, Any]) -> type[_Form]:
+    """By alias, since a question or a choice can have any name."""
+    fields: dict[str, Any] = {
+        f"field{at}": (kind, Field(alias=key, title=key)) for at, (key, kind) in enumerate(kinds.items())
+    }
+    return create_model(title, __base__=base, **fields)
+
+
+def _answer_form(question: Question) -> Any:
+    if question.type == "noul":
+        return _Probability
+    return _form("Probabilities", _Spread, dict.fromkeys(question.labels, _Probability))
+
+
+def _answer(question: Question, given: Any) -> dict[str, Any]:
+    if question.type == "noul":
+        return {"type": "noul", "noul": given}
+    shares = {label: round(share / sum(given.values()), 6) for label, share in given.items()}
+    answer = {"type": question.type, "confidence": max(shares.values()), "probabilities": shares}
+    if question.type == "choice":
+        return {**answer, "choice": max(shares, key=shares.__getitem__)}
+    levels = question.criteria if isinstance(question.criteria, list) else []
+    score = round(sum(int(level) * share for level, share in shares.items()), 6)
+    return {**answer, "score": score, "legend": dict(zip(question.labels, levels, strict=True))}

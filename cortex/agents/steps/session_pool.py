@@ -1,0 +1,88 @@
+"""Sessions kept warm from one step to the next, within a bound."""
+
+import atexit
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cortex.agents.schema import Agent
+from cortex.agents.steps.context import Context, StepError
+from cortex.config.paths import find_project, real_folder
+from cortex.session.headless import Headless
+from cortex.session.overrides import Terms
+from cortex.util.masking import Masker
+
+MOST_IDLE = 8
+
+_lock = threading.Lock()
+_idle: list[tuple[object, Headless]] = []  # the least recently used first
+
+
+def workspace(agent: Agent) -> str:
+    return real_folder(agent.cwd) if agent.cwd else find_project(".")
+
+
+def terms_of(agent: Agent) -> Terms:
+    return Terms(agent.reflex, tuple(agent.secrets))
+
+
+def mask_for(agent: Agent) -> Callable[[str], str]:
+    """Hides the agent's own secrets, and whatever else looks like one."""
+    usual, own = _masker(_variables()).mask, terms_of(agent).hide
+    return lambda text: usual(own(text))
+
+
+def masked(data: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {mask(key): masked(value, mask) for key, value in data.items()}
+    if isinstance(data, list):
+        return [masked(value, mask) for value in data]
+    return mask(data) if isinstance(data, str) else data
+
+
+@contextlib.contextmanager
+def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
+    """A session that is named after the run, so the run's steps share a `state`."""
+    if unset := [name for name in agent.secrets if name not in os.environ]:
+        raise StepError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
+    root, terms = workspace(agent), terms_of(agent)
+    # A session holds on to the folder and the variables that it was made with.
+    key = (root, os.stat(root).st_ino, terms, _variables())
+    with _lock:
+        at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)
+        session = None if at is None else _idle.pop(at)[1]
+    session = session or Headless(root, terms)
+    try:
+        session.begin(context.run_id, agent.id)
+        yield session
+        session.end()
+    except BaseException:
+        session.close()
+        raise
+    with _lock:
+        _idle.append((key, session))
+        surplus = _idle.pop(0)[1] if len(_idle) > MOST_IDLE else None
+    if surplus:
+        surplus.close()
+
+
+@atexit.register
+def close() -> None:
+    """End the sessions that are idle."""
+    with _lock:
+        sessions, _idle[:] = [session for _, session in _idle], []
+    for session in sessions:
+        session.close()
+
+
+def _variables() -> tuple[object, ...]:
+    """To tell whether the environment has changed. Its raw form is read without decoding each variable."""
+    return tuple(getattr(os.environ, "_data", os.environ).items())
+
+
+@functools.lru_cache(1)
+def _masker(variables: object) -> Masker:
+    return Masker(os.environ)

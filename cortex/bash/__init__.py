@@ -1,0 +1,1 @@
+"""The shell parser: source text to a syntax tree."""

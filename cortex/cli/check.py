@@ -1,0 +1,146 @@
+"""`cortex check`: the verdict on a command or a file operation, running nothing."""
+
+import codecs
+import io
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+from msgspec.structs import replace
+
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import coloured, print_json, warn
+from cortex.types import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
+from cortex.util.terminal import one_line
+
+if TYPE_CHECKING:
+    from cortex.policy.engine import Guard
+
+_KINDS: dict[str, Kind] = {
+    "Bash": "shell",
+    "Read": "read",
+    "Write": "write",
+    "Edit": "write",
+    "Grep": "search",
+    "Delete": "delete",
+}
+
+
+@click.command()
+@click.argument("words", metavar="[COMMAND]", nargs=-1)
+@click.option("--tool", metavar="NAME", help=f"One of {', '.join(_KINDS)} [Bash].")
+@click.option("--paths", metavar="PATH...", multiple=True, help="The files that the tool is used on.")
+@click.option("--batch", is_flag=True, help='Answer each {"command": ...} line on standard input with a JSON line.')
+@json_option
+@folder_option
+def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batch: bool, as_json: bool) -> int:
+    """Explain the verdict on a command, running nothing.
+
+    Quote the command, or put it after --. The exit code is 0 for pass and modify, and 1 for ask and deny.
+    """
+    from cortex.gate import restrictions
+    from cortex.policy.engine import Guard
+
+    if batch and (words or tool or paths):
+        raise CortexError("--batch reads standard input, and takes no COMMAND, --tool or --paths")
+    with Guard(project_root()) as guard:
+        if batch:
+            for number, line in enumerate(_input_lines(), 1):
+                if line.strip():
+                    print_json(_brief(_judge_line(guard, number, line)))
+            _print_notices(guard)
+            return 0
+        kind = _kind(tool or "Bash")
+        if kind == "shell":
+            command = shlex.join(words) if len(words) > 1 else next(iter(words), None)
+            verdict = _judge(guard, _operation(guard, kind, command, paths))
+        else:
+            verdict = _judge(guard, _operation(guard, kind, None, paths + words), tool)
+        _print_notices(guard)
+        if guard.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (restrictions.RULE,):
+            click.echo(f"cortex: the mode is {guard.settings.mode}, so this verdict is not enforced", err=True)
+    _explain(verdict, as_json)
+    return 0 if verdict.action in ("pass", "modify") else 1
+
+
+def _judge(guard: "Guard", op: Operation, tool: str | None = None) -> Verdict:
+    """As for a program: the reflexes, and the boundary that holds in every mode."""
+    from cortex.gate import restrictions
+
+    if op.kind == "write" and op.paths == (os.devnull,):
+        return PASS
+    is_edit = (tool or "").capitalize() == "Edit"  # which reads its file first
+    verdicts = [guard.judge(form) for form in ([replace(op, kind="read"), op] if is_edit else [op])]
+    verdict = max(reversed(verdicts), key=lambda one: STRICTNESS[one.action])
+    if verdict.action == "deny" and guard.settings.mode == "enforce":
+        return verdict
+    limit = restrictions.check(verdict.operation or op, guard.zones)
+    return verdict if limit is PASS else limit
+
+
+def _kind(tool: str) -> Kind:
+    if tool.capitalize() not in _KINDS:
+        raise CortexError(f"unknown tool {tool!r}; it must be one of {', '.join(_KINDS)}")
+    return _KINDS[tool.capitalize()]
+
+
+def _operation(guard: "Guard", kind: Kind, command: str | None, paths: Sequence[str]) -> Operation:
+    if kind == "shell":
+        if paths:
+            raise CortexError("paths go with a file tool, as in: cortex check --tool Read --paths .env")
+        if command is None:
+            raise CortexError("give a command, as in: cortex check 'git push --force'")
+        return Operation("shell", command=command, cwd=start_folder())
+    if not paths or not all(paths):
+        raise CortexError("give the files, as in: cortex check --tool Read --paths .env")
+    located = [os.path.join(start_folder(), os.path.expanduser(path)) for path in paths]
+    return guard.on_files(kind, *located, recursive=kind == "delete" and any(map(os.path.isdir, located)))
+
+
+def _input_lines() -> Iterator[str]:
+    stream = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+    is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def _judge_line(guard: "Guard", number: int, line: str) -> Verdict:
+    """A bad line gets an answer too, so that answers and lines stay in step."""
+    try:
+        match json.loads(line):
+            case {"tool": str(tool), "paths": list(paths)} if _kind(tool) != "shell":
+                if not all(isinstance(path, str) for path in paths):
+                    raise CortexError('"paths" must be a list of strings')
+                return _judge(guard, _operation(guard, _kind(tool), None, paths), tool)
+            case {"command": str(command)}:
+                return _judge(guard, _operation(guard, "shell", command, ()))
+            case _:
+                raise CortexError('expected {"command": "..."} or {"tool": "Read", "paths": ["..."]}')
+    except json.JSONDecodeError as error:
+        return Verdict("deny", ("bad-input",), f"line {number}: not JSON: {error.msg} at column {error.colno}")
+    except (CortexError, ValueError, OSError, RecursionError) as error:
+        return Verdict("deny", ("bad-input",), f"line {number}: {error}")
+
+
+def _brief(verdict: Verdict) -> dict[str, object]:
+    return {"action": verdict.action, "rules": verdict.rules, "reason": verdict.reason}
+
+
+def _explain(verdict: Verdict, as_json: bool) -> None:
+    instead = verdict.operation.command or " ".join(verdict.operation.paths) if verdict.operation else ""
+    details = {"matched": verdict.matched, "safer": verdict.safer, "instead": instead}
+    if as_json:
+        print_json(_brief(verdict) | details)
+        return
+    click.echo(coloured(verdict.action))
+    for label, text in ({"rule": ", ".join(verdict.rules), "reason": verdict.reason} | details).items():
+        if text:
+            click.echo(f"  {label + ':':9}{one_line(text)}")
+
+
+def _print_notices(guard: "Guard") -> None:
+    for notice in guard.notices():
+        warn(notice)

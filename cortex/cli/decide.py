@@ -1,0 +1,122 @@
+"""`cortex decide`."""
+
+import contextlib
+import json
+import math
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
+from cortex.cli.extras import needs_agents
+from cortex.cli.output import print_json, warn
+from cortex.types import CortexError
+from cortex.util.masking import Masker
+from cortex.util.terminal import one_line
+from cortex_sdk.text import decode
+
+_NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
+
+
+@click.command()
+@folder_option
+@click.option("--state", required=True, metavar="TEXT", help="What the questions are about; @FILE, or - for stdin.")
+@click.option("--noul", "nouls", multiple=True, metavar="QUESTION", help="A question with a yes or no answer.")
+@click.option("--choice", "choices", multiple=True, nargs=2, metavar="'[NAME: ]A|B' QUESTION", help="Pick one.")
+@click.option("--score", "scores", multiple=True, metavar="QUESTION", help="Rate on the --levels.")
+@click.option("--levels", multiple=True, metavar="'LOW|...|HIGH'", help="One for each --score.")
+@click.option("--model", help="The model that answers when TypeSafe is not set up.")
+@click.option("--base-url", metavar="URL", help="An OpenAI-compatible server that has that model.")
+@json_option
+def decide(
+    state: str,
+    nouls: tuple[str, ...],
+    choices: tuple[tuple[str, str], ...],
+    scores: tuple[str, ...],
+    levels: tuple[str, ...],
+    model: str | None,
+    base_url: str | None,
+    as_json: bool,
+) -> int:
+    """Ask typed questions about a state, and print the probabilities."""
+    with needs_agents():
+        from cortex.agents.schema import Question
+        from cortex.agents.steps import decide as deciding
+        from cortex.agents.steps.context import Context, StepError
+        from cortex.agents.validation import question_problem
+    if len(levels) != len(scores):
+        raise click.UsageError("give one --levels for each --score")
+    asked: list[tuple[Any, str, str, Any]] = [("noul", *_named(text), None) for text in nouls]
+    asked += [("choice", _named(options)[0], text, _items(_named(options)[1])) for options, text in choices]
+    asked += [("score", *_named(text), _items(scale)) for text, scale in zip(scores, levels, strict=True)]
+    if not asked:
+        raise click.UsageError("ask something, with --noul, --choice or --score")
+    questions: dict[str, Question] = {}
+    for kind, name, text, criteria in asked:
+        if name in questions or not text.strip():
+            raise click.UsageError(f"two questions are named {name}" if text.strip() else f"a --{kind} is empty")
+        question = Question(type=kind, instructions=text, criteria=criteria)
+        if question_problem(question):
+            raise click.UsageError(
+                f"--{'levels' if kind == 'score' else kind} needs two different items or more: 'a|b'"
+            )
+        free = (one for one in (kind, *(f"{kind}{at + 2}" for at in range(len(asked)))) if one not in questions)
+        questions[name or next(free)] = question
+    if not (model or deciding.has_typesafe()):
+        raise CortexError("nothing can decide: set TYPESAFE_API_KEY or TYPESAFE_BASE_URL, or give --model")
+    context = Context("", math.inf, lambda: False, lambda _: None)
+    try:
+        found = deciding.decide(
+            project_root(), _state(state), questions, model, base_url, Masker(os.environ).mask, context
+        )
+    except StepError as error:
+        warn(str(error))
+        return 1
+    if as_json:
+        print_json(found._asdict())
+    else:
+        click.echo("\n".join(_line(name, answer) for name, answer in found.answers.items()))
+    return 0
+
+
+def _named(text: str) -> tuple[str, str]:
+    found = _NAMED.fullmatch(text)
+    return (found[1], found[2]) if found else ("", text)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split("|") if item.strip()]
+
+
+def _text(data: bytes, name: str) -> str:
+    try:
+        return decode(data, name)
+    except ValueError:
+        raise CortexError(f"--state {name}: not text") from None
+
+
+def _state(given: str) -> Any:
+    if given == "-" or given.startswith("@"):
+        data = (
+            sys.stdin.buffer.read()
+            if given in ("-", "@-")
+            else Path(start_folder(), os.path.expanduser(given[1:])).read_bytes()
+        )
+        given = _text(data, given)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(given), (dict, list)):
+            return found
+    return given
+
+
+def _line(name: str, answer: dict[str, Any]) -> str:
+    if answer["type"] == "noul":
+        return f"{name}: {answer['noul']:.2f} yes"
+    names = answer.get("legend", {})
+    shares = ", ".join(f"{names.get(key, key)} {share:.2f}" for key, share in answer["probabilities"].items())
+    value = answer["choice"] if answer["type"] == "choice" else f"{answer['score']:.2f}"
+    return one_line(f"{name}: {value}, confidence {answer['confidence']:.2f} ({shares})")

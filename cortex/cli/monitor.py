@@ -1,0 +1,87 @@
+"""`cortex replay` and `cortex stats`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable
+
+import click
+import msgspec
+
+from cortex.cli.common import folder_option, json_option, project_root, start_folder
+from cortex.cli.output import print_json
+from cortex.config import loading
+from cortex.feedback import replaying
+from cortex.feedback.stats import gather
+from cortex.monitor.relevance import Advice, advise
+from cortex.monitor.scoring import Judgement
+from cortex.store.database import Database
+from cortex.types import CortexError
+from cortex.util.masking import Masker
+from cortex.util.terminal import one_line
+
+_COLOURS = {"nudge": "yellow", "stop": "red"}
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("--session", metavar="ID", help="Judge this recorded session instead of a file.")
+@click.option("--context", "with_context", is_flag=True, help="Advise on each output: keep, compress or drop.")
+@json_option
+@folder_option
+def replay(file: str | None, session: str | None, with_context: bool, as_json: bool) -> None:
+    """Judge the events in FILE (or - for standard input) again, and print a timeline."""
+    if (file is None) == (session is None):
+        raise click.UsageError("give either a FILE or --session ID")
+    root = project_root()
+    settings = loading.load(root, os.environ).settings.monitor
+    path = os.path.join(start_folder(), file or "")
+    if file == "-":
+        steps = replaying.from_lines(sys.stdin.buffer.read(), "standard input", Masker(os.environ).mask)
+    elif file and os.path.exists(path):
+        with open(path, "rb") as opened:
+            steps = replaying.from_lines(opened.read(), file, Masker(os.environ).mask)
+    else:
+        with contextlib.closing(Database(root)) as database:
+            steps = replaying.from_session(database, session or file or "")
+        if not steps:
+            raise CortexError(f"no events are recorded for {session!r}" if session else f"{file}: no such file")
+    advice: Iterable[Advice | None] = [None] * len(steps)
+    if with_context or settings.context:
+        advice = advise([step.seen for step in steps], settings.keep_recent)
+    if not as_json:
+        click.secho(f"{'EVENT':>5}  STUCK  PROGRESS  DONE  {'ACTION':6}  WHAT", bold=True)
+    for index, (step, found, advised) in enumerate(zip(steps, replaying.judged(steps, settings), advice, strict=True)):
+        if as_json:
+            line = {"index": index, **msgspec.structs.asdict(found), **({"context": advised} if advised else {})}
+            print_json(msgspec.to_builtins(line))
+        else:
+            _print_line(index, step, found, advised)
+
+
+@click.command()
+@json_option
+@folder_option
+def stats(as_json: bool) -> None:
+    """Count the project's turns, operations, verdicts and interventions."""
+    root = project_root()
+    with contextlib.closing(Database(root)) as database:
+        found = gather(database, root, loading.load(root, os.environ).settings.monitor)
+    if as_json:
+        print_json(found._asdict())
+        return
+    for title in ("turns", "operations", "verdicts", "interventions"):
+        counts: dict[str, int] = getattr(found, title)
+        parts = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        click.echo(f"{title.capitalize():30}{sum(counts.values()):>14,}  {parts}".rstrip())
+    click.echo(f"{'Bytes shown to the model':30}{found.bytes_shown:>14,}")
+    click.echo(f"{'Bytes kept out of its context':30}{found.bytes_kept_out:>14,}")
+    click.echo(f"\nTrace files: {one_line(found.folder)}")
+
+
+def _print_line(index: int, step: replaying.Step, found: Judgement, advised: Advice | None) -> None:
+    action = click.style(f"{found.action.replace('none', ''):6}", fg=_COLOURS.get(found.action))
+    what = one_line(step.seen.label) + "  (failed)" * step.seen.failed + (f"  [{advised.decision}]" if advised else "")
+    click.echo(f"{index:5}  {found.stuck:5.2f}  {found.progress:8.2f}  {found.completion:4.2f}  {action}  {what}")
+    if found.message:
+        click.echo(f"{'':38}{one_line(found.message)}")

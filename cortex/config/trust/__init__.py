@@ -1,0 +1,1 @@
+"""What the user has agreed to in a project."""

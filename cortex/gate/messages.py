@@ -1,0 +1,61 @@
+"""An operation in a few words, for the journal, for a question and for a refusal."""
+
+import json
+
+from cortex.config.zones import Zones
+from cortex.types import Operation, Verdict
+from cortex.util.secrets import is_secret
+from cortex_prompts import say
+
+MAX_TARGET = 20_000
+_PATHS_SHOWN = 20
+_TEXT_SHOWN = 2000
+_VERBS = {"mkdir": "make the folder", "chmod": "change the mode, owner or times of", "shell": "run", "tool": "call"}
+
+
+def target(op: Operation, zones: Zones) -> str:
+    if len(op.paths) == 1:
+        return zones.short(op.paths[0])
+    if op.kind == "shell":
+        return op.command
+    if op.kind == "tool":
+        return f"{op.tool}({json.dumps(op.arguments or {}, ensure_ascii=False, default=repr)})"
+    names = (" -> " if op.kind in ("move", "copy", "link") else ", ").join(map(zones.short, op.paths[:_PATHS_SHOWN]))
+    return names if len(op.paths) <= _PATHS_SHOWN else f"{names}, and {len(op.paths) - _PATHS_SHOWN:,} more"
+
+
+def describe(op: Operation, zones: Zones) -> str:
+    """For a person who may approve it. Only a long text or list of paths is shortened, and says so."""
+    place = f" (in {zones.short(op.cwd)})" if op.cwd not in ("", zones.root) else ""
+    whole_tree = " with all that it holds" if op.recursive else ""
+    detail = f" ({op.detail})" if op.detail else ""
+    return f"{_VERBS.get(op.kind, op.kind)} {target(op, zones)}{place}{whole_tree}{detail}{_change(op)}"
+
+
+def _change(op: Operation) -> str:
+    """What a write puts into its file. The text of a secret file is never shown or stored."""
+    if op.kind != "write" or op.content is None or any(map(is_secret, op.paths)):
+        return ""
+    if op.replaced is None:
+        return f", with the text {_quoted(op.content)}"
+    return f", replacing {_quoted(op.replaced)} with {_quoted(op.content)}"
+
+
+def _quoted(text: bytes) -> str:
+    more = f" and {len(text) - _TEXT_SHOWN:,} more bytes" if len(text) > _TEXT_SHOWN else ""
+    return repr(text[:_TEXT_SHOWN].decode("utf-8", "replace")) + more
+
+
+def refusal(section: str, op: Operation, verdict: Verdict, zones: Zones, **more: str) -> str:
+    what, rule = refused(op, verdict, zones), verdict.rules[0]
+    text = say(section, what=what, rule=rule, reason=verdict.reason, safer=verdict.safer, **more)
+    return text.replace("  ", " ").strip()
+
+
+def refused(op: Operation, verdict: Verdict, zones: Zones) -> str:
+    """Short, since the model has the rest in its own program."""
+    if op.kind in ("shell", "tool"):
+        text = verdict.matched or target(op, zones)
+        return f"`{text if len(text) <= 200 else text[:200] + '…'}`"
+    names = zones.short(verdict.matched) if len(op.paths) > 2 and verdict.matched else target(op, zones)
+    return f"{op.kind} {names[:400]}"

@@ -1,0 +1,52 @@
+"""A harness's events as the monitor's, and the monitor's lines for the model."""
+
+from collections.abc import Sequence
+
+from cortex.feedback.service import Coach
+from cortex.feedback.turn_events import as_text
+from cortex.gate import messages
+from cortex.hooks.adapter import Event
+from cortex.monitor import events
+from cortex.policy.engine import Guard
+from cortex.store.database import Database
+from cortex.types import Operation
+
+_PLACE_IN_FILE = ("offset", "limit", "start_line", "end_line", "view_range")
+
+
+class Coaching:
+    def __init__(self, database: Database, guard: Guard, session: str, event: Event) -> None:
+        self._coach = Coach(database, guard.root, session, guard.settings, guard.mask)
+        self._zones, self._event = guard.zones, event
+
+    def after_tool(self, turn: int, operations: Sequence[Operation]) -> list[str]:
+        event = self._event
+        exit_code = 1 if event.failed and not event.exit_code else event.exit_code
+        lines = self._coach.after(turn, [self._seen(op, event.output, exit_code) for op in operations])
+        self._coach.export()
+        return lines
+
+    def after_refusals(self, turns: Sequence[int], op: Operation, reason: str) -> list[str]:
+        lines = [line for turn in turns for line in self._coach.after(turn, [self._seen(op, reason, 1)])]
+        self._coach.export()
+        return lines[-1:]
+
+    def after_prompt(self) -> None:
+        self._coach.after(0, [events.Event(events.USER, output=self._event.output)])
+
+    def at_stop(self) -> str:
+        return self._coach.at_stop()
+
+    def _seen(self, op: Operation, output: str, exit_code: int | None) -> events.Event:
+        output = as_text(output.encode("utf-8", "replace"))
+        if op.kind in ("shell", "tool"):
+            return events.Event(op.tool or "Bash", messages.target(op, self._zones), output=output, exit_code=exit_code)
+        paths, args = list(map(self._zones.short, op.paths)), self._event.args
+        if op.kind in ("read", "search"):
+            # Another part of a file, or another pattern, is another action.
+            asked = args if op.kind == "search" else {key: args[key] for key in _PLACE_IN_FILE if key in args}
+            tool = "Read" if op.kind == "read" else "Grep"
+            return events.Event(tool, str(asked) if asked else None, paths, output=output, exit_code=exit_code)
+        old, new = (None if part is None else as_text(part) for part in (op.replaced, op.content))
+        tool = "Write" if old is None else "Edit"
+        return events.Event(tool, paths=paths, old=old, new=new, output=output, exit_code=exit_code)

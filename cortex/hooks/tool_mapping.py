@@ -1,0 +1,164 @@
+"""A call of a harness's own tool as the gate's operations, and a modified operation as that tool's arguments."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from cortex.hooks.adapter import Adapter, Event, Payload
+from cortex.hooks.payloads import table
+from cortex.policy.engine import Guard
+from cortex.types import Kind, Operation
+from cortex.util.paths import resolve
+from cortex.util.secrets import is_secret
+
+if TYPE_CHECKING:
+    from cortex.hooks.apply_patch import FilePatch
+
+# The names that harnesses give to the same argument.
+_COMMAND = ("command", "command_line")
+_FOLDER = ("workdir", "dir_path", "working_directory", "directory")
+_PATH = ("file_path", "filePath", "path", "notebook_path", "absolute_path", "target_file", "dir_path")
+_PATHS = ("paths", "include")
+_GLOB = ("glob", "include", "include_pattern")
+_NEW = ("content", "contents", "file_text", "new_string", "newString", "new_str", "new_source")
+_OLD = ("old_string", "oldString", "old_str")
+# What makes two edits with the same texts differ.
+_EDIT_OPTIONS = ("replace_all", "replaceAll", "allow_multiple", "expected_replacements", "cell_id", "edit_mode")
+_PATCH = ("patchText", "patch", "input", "command")
+
+
+class Translator:
+    def __init__(self, guard: Guard, adapter: Adapter, event: Event) -> None:
+        self._guard, self._event, self._agent = guard, event, adapter.name
+        self._use = None if event.server else adapter.tools.get(event.tool)
+        self._cwd = os.path.join(guard.root, event.cwd)
+
+    def operations(self) -> list[Operation]:
+        """Raises ValueError for a call that lacks what its tool needs."""
+        event, args = self._event, self._event.args
+        if not event.tool:
+            raise ValueError("the payload names no tool")
+        match self._use:
+            case None:
+                name = f"{event.server}.{event.tool}" if event.server else event.tool
+                return [Operation("tool", tool=name, arguments=args, agent=self._agent)]
+            case "shell":
+                cwd = resolve(self._located(_text(args, _FOLDER) or "."))
+                op = Operation("shell", command=self._command(), cwd=cwd, agent=self._agent)
+                return [op, *self._patched_by(op)]
+            case "read":
+                return [self._on("read", *(self._paths() or [self._needed(_PATH)]))]
+            case "search":
+                return [self._on("search", path) for path in self._searched()]
+            case "delete":
+                path = self._needed(_PATH)
+                return [self._on("delete", path, recursive=os.path.isdir(self._located(path)))]
+        if self._use == "patch" or (not _key(args, _PATH) and _key(args, _PATCH)):
+            from cortex.hooks.apply_patch import read_patch
+
+            return [op for file in read_patch(self._needed(_PATCH)) for op in self._patched(file)]
+        edits = args.get("edits")
+        return [self._written(table(edit)) for edit in (edits if isinstance(edits, list) and edits else [args])]
+
+    def arguments(self, old: Operation, new: Operation) -> Payload | None:
+        """The call's arguments with the change made, or None if they have no place for it."""
+        if new.kind == "tool":
+            return dict(new.arguments or {})
+        args = dict(self._event.args)
+        changes = (
+            (_COMMAND, old.command, new.command),
+            (_PATH, old.paths[:1], new.paths[:1]),
+            (_NEW, old.content, new.content),
+            (_OLD, old.replaced, new.replaced),
+        )
+        for names, before, after in changes:
+            if after != before:
+                if not (key := _key(args, names)) or after is None:
+                    return None
+                args[key] = os.fsdecode(after[0] if isinstance(after, tuple) else after)
+        return args if old.paths[1:] == new.paths[1:] else None
+
+    def _command(self) -> str:
+        words = self._event.args.get("command")
+        if not isinstance(words, list):
+            return self._needed(_COMMAND)
+        import shlex
+
+        return shlex.join(map(str, words))
+
+    def _paths(self) -> list[str]:
+        given = [
+            _text(self._event.args, _PATH),
+            *_texts(self._event.args, _PATHS if self._use == "read" else ("paths",)),
+        ]
+        return list(filter(None, given))
+
+    def _searched(self) -> Iterator[str]:
+        """A search whose glob picks out secret files reads those."""
+        for path in self._paths() or ["."]:
+            yield path
+            for glob in _texts(self._event.args, _GLOB):
+                aim = os.path.join(path, glob.replace("**/", "").replace("*", ""))
+                if not glob.startswith("!") and is_secret(self._located(aim)):
+                    yield aim
+
+    def _written(self, edit: Payload) -> Operation:
+        old = _encoded(_text(edit, _OLD)) if _key(edit, _OLD) or self._use == "edit" else None
+        detail = ", ".join(f"{name}={edit[name]!r}" for name in _EDIT_OPTIONS if edit.get(name) not in (None, False))
+        return self._on("write", self._needed(_PATH), content=_encoded(_text(edit, _NEW)), replaced=old, detail=detail)
+
+    def _patched_by(self, op: Operation) -> Iterator[Operation]:
+        if "apply_patch" in op.command or "applypatch" in op.command:
+            from cortex.hooks.shell_patches import patches_in
+
+            for folder, file in patches_in(op.command, op.cwd):
+                yield from self._patched(file, folder)
+
+    def _patched(self, file: "FilePatch", folder: str = "") -> Iterator[Operation]:
+        path, target = (
+            os.path.join(folder, os.path.expanduser(name)) for name in (file.path, file.moved_to or file.path)
+        )
+        if file.verb == "delete":
+            yield self._on("delete", path)
+            return
+        if file.moved_to:
+            yield self._on("move", path, target)
+        old = _encoded("".join(file.removed)) if file.verb == "update" else None
+        yield self._on("write", target, content=_encoded("".join(file.added)), replaced=old, detail=_place(file))
+
+    def _on(self, kind: Kind, *paths: str, **details: Any) -> Operation:
+        return self._guard.on_files(kind, *map(self._located, paths), agent=self._agent, **details)
+
+    def _located(self, path: str) -> str:
+        return os.path.join(self._cwd, os.path.expanduser(path))
+
+    def _needed(self, names: tuple[str, ...]) -> str:
+        if not (text := _text(self._event.args, names)):
+            raise ValueError(f"the call of {self._event.tool} has no {names[0]}")
+        return text
+
+
+def _place(file: "FilePatch") -> str:
+    """The same lines may be changed at another place in the file, which only the patch's other lines tell."""
+    if file.verb != "update":
+        return ""
+    import hashlib
+
+    return f"patch {hashlib.sha256(_encoded(file.text)).hexdigest()[:12]}"
+
+
+def _key(args: Payload, names: tuple[str, ...]) -> str:
+    return next((name for name in names if isinstance(args.get(name), str)), "")
+
+
+def _text(args: Payload, names: tuple[str, ...]) -> str:
+    return args[key] if (key := _key(args, names)) else ""
+
+
+def _texts(args: Payload, names: tuple[str, ...]) -> list[str]:
+    lists = (value if isinstance(value := args.get(name), list) else [value] for name in names)
+    return [item for items in lists for item in items if isinstance(item, str)]
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "replace")

@@ -1,0 +1,143 @@
+"""The user's own changes to a project's reflexes. They hold at once, even while one of the agent's commands runs."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+from cortex.config import loading
+from cortex.config.trust import settings
+from cortex.config.trust.files import CONFIG, FOLDER, File, Files, module_path
+from cortex.config.trust.policy import Ledger, write_files
+from cortex.reflexes import catalogue
+from cortex.reflexes.project import switches
+from cortex.reflexes.project.discovery import Found, Reflex
+from cortex.types import CortexError
+from cortex_sdk.text import UTF8, detect
+
+_SETTINGS = "cortex.toml"
+
+
+class Editor:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._ledger = Ledger(root)
+
+    def plan(self, path: str, files: Files) -> tuple[Reflex, Files]:
+        """The reflex that the files make, and all that adding it would write."""
+        if os.path.lexists(os.path.join(self._root, path)):
+            raise CortexError(f"{path} exists already; remove it first")
+        changes = dict(files)
+        listing = {CONFIG: File(json.dumps({"reflexes": [path.removeprefix(f"{FOLDER}/")]}).encode())}
+        if (found := Found(files | listing)).problems:
+            raise CortexError(f"this is no usable reflex. {found.problems[0]}")
+        if path in files and not path.endswith(".py"):  # only Python files and folders are found by themselves
+            source = f"./{os.path.basename(path)}"
+            changes[CONFIG] = self._config(lambda entries: [*_without(entries, path), source])
+        return found.reflexes[0], changes
+
+    def add(self, changes: Files) -> None:
+        write_files(self._root, {name: file for name, file in changes.items() if name != CONFIG})
+        if CONFIG in changes:
+            self._overwrite(CONFIG, changes[CONFIG])
+        self._accept(dict(changes))
+
+    def find(self, name: str) -> str | None:
+        """The path of the project's reflex by that name, even a broken one; None for a built-in."""
+        reflexes = Found(self._ledger.scan.files | self._ledger.record.accepted).reflexes
+        known = [(reflex.name, reflex.path) for reflex in reflexes]
+        present = {"/".join(file.split("/")[:2]) for file in self._ledger.scan.files if file.startswith(f"{FOLDER}/")}
+        for path in (present - {CONFIG, f"{FOLDER}/abide.yaml"}) | {reflex.path for reflex in reflexes}:
+            base = os.path.basename(path)
+            known += [(path, path), (base, path), (os.path.splitext(base)[0], path)]
+        paths = sorted({path for label, path in known if label == name.rstrip("/")})
+        if len(paths) > 1:
+            raise CortexError(f"{name!r} could be {' or '.join(paths)}; give the path")
+        if not paths and catalogue.nearest(name) != name:
+            nearest = get_close_matches(name, [catalogue.nearest(name), *(label for label, _ in known)], 1, 0)[0]
+            raise CortexError(f"there is no reflex {name!r}; the nearest is {nearest!r}")
+        return paths[0] if paths else None
+
+    def remove(self, path: str) -> None:
+        """A module that lies outside `.reflex/` is only taken off the list."""
+        gone = [name for name in {*self._ledger.record.accepted, *self._ledger.scan.files} if _below(name, path)]
+        changes: dict[str, File | None] = dict.fromkeys(gone)
+        if CONFIG in self._ledger.scan.files and _without(entries := self._document()["reflexes"], path) != entries:
+            changes[CONFIG] = config = self._config(lambda entries: _without(entries, path))
+            self._overwrite(CONFIG, config)
+        if path.startswith(f"{FOLDER}/") and os.path.lexists(real := os.path.join(self._root, path)):
+            (shutil.rmtree if os.path.isdir(real) and not os.path.islink(real) else os.unlink)(real)
+        self._accept(changes)
+
+    def switch(self, name: str, *, enabled: bool, disabled: bool) -> bool:
+        """Put a built-in reflex or rule on, or take it off, the lists in cortex.toml. Returns whether they changed."""
+        loading.load(self._root, {})  # a broken file is reported, and not edited
+        content = self._on_disk(_SETTINGS) or b""
+        try:
+            encoding = detect(content) or UTF8
+            text = before = encoding.exact(content)
+            for key, belongs in (("enable", enabled), ("disable", disabled)):
+                if (name in (names := switches.listed(text, key))) != belongs:
+                    names = [*names, name] if belongs else [other for other in names if other != name]
+                    text = switches.with_list(text, key, names)
+        except ValueError as error:
+            raise CortexError(f"{_SETTINGS} cannot be edited: {error}") from None
+        if text != before:
+            file = File(encoding.mark + encoding.encode(text))
+            self._overwrite(_SETTINGS, file)
+            self._accept({_SETTINGS: file})
+        return text != before
+
+    def trust_disabling(self, name: str) -> None:
+        record = settings.read(self._root)
+        if not record.covers("reflexes.disable", [name]):
+            record.settings.append(("reflexes.disable", [name]))
+            settings.write(self._root, record)
+
+    def _on_disk(self, name: str) -> bytes | None:
+        # Editing a waiting file would put the agent's change in force along with the user's.
+        if name in self._ledger.record.waiting:
+            raise CortexError(f"a change to {name} is waiting; run `cortex trust`, or undo the change, first")
+        file = self._ledger.scan.files.get(name)
+        return file.content if file else loading.read_small(os.path.join(self._root, name))
+
+    def _document(self) -> dict[str, Any]:
+        try:
+            document = json.loads(self._on_disk(CONFIG) or "{}")
+        except (ValueError, RecursionError) as error:
+            raise CortexError(f"{CONFIG}: {error}") from None
+        if not isinstance(document, dict) or not isinstance(document.setdefault("reflexes", []), list):
+            raise CortexError(f'{CONFIG}: expected {{"reflexes": [...]}}')
+        return document
+
+    def _config(self, change: Callable[[list[Any]], list[Any]]) -> File:
+        document = self._document()
+        return File(f"{json.dumps(document | {'reflexes': change(document['reflexes'])}, indent=2)}\n".encode())
+
+    def _overwrite(self, name: str, file: File) -> None:
+        target = os.path.realpath(os.path.join(self._root, name))
+        folder, draft = os.path.dirname(target), f".{os.path.basename(target)}.{os.urandom(4).hex()}"
+        write_files(folder, {draft: file})
+        if os.path.exists(target):
+            shutil.copymode(target, os.path.join(folder, draft))
+        os.replace(os.path.join(folder, draft), target)
+
+    def _accept(self, changes: dict[str, File | None]) -> None:
+        self._ledger.update()
+        if not changes.keys().isdisjoint(self._ledger.record.waiting):
+            self._ledger.accept(changes, self._ledger.record.trusted)
+
+
+def _below(name: str, path: str) -> bool:
+    return f"{name}/".startswith(f"{path}/")
+
+
+def _without(entries: list[Any], path: str) -> list[Any]:
+    sources = [entry.get("source") if isinstance(entry, dict) else entry for entry in entries]
+    return [
+        entry
+        for entry, source in zip(entries, sources, strict=True)
+        if not (isinstance(source, str) and _below(module_path(source), path))
+    ]

@@ -1,0 +1,123 @@
+"""All of a project's reflexes, asked together."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from cortex.config.trust.files import Files
+from cortex.config.zones import Zones
+from cortex.reflexes.project import events, launch, standing
+from cortex.reflexes.project.discovery import Capabilities, Event, Found, Reflex
+from cortex.reflexes.project.events import Relocate, View
+from cortex.reflexes.project.runner import Answer, Runner
+from cortex.sandbox.ipc import Profile
+from cortex.sandbox.supervisor import Supervisor
+from cortex.types import Action, Operation, Verdict
+from cortex_prompts import say
+
+_MAX_REASON = 1000
+_MAX_NOTE = 2000
+_MAX_OUTPUT = 1 << 20
+
+
+class Panel:
+    """Starts no process until it is asked. Not for several threads at once."""
+
+    def __init__(
+        self,
+        files: Files,
+        place: str,
+        trusted: Mapping[str, str],
+        zones: Zones,
+        confined: bool,
+        supervisor: Supervisor,
+    ) -> None:
+        """`place` is the folder that holds the files."""
+        found = Found(files)
+        self._root = zones.root
+        self._problems = found.problems
+        self._runners: list[Runner] = []
+        for reflex in found.reflexes:
+            is_trusted = standing.is_trusted(reflex, found, trusted)
+            try:
+                command = launch.command(os.path.join(place, reflex.entry), files[reflex.entry])
+                profile = self._profile(reflex, is_trusted, zones, confined)
+            except (ValueError, OSError) as error:
+                self._problems.append(say("project.skipped", path=reflex.path, why=error))
+            else:
+                start = partial(supervisor.start, profile, command.argv, zones.root, launch.variables())
+                self._runners.append(Runner(reflex, command.hosted, start))
+
+    def verdicts(self, op: Operation, relocate: Relocate, raw: object) -> list[Verdict]:
+        """Those that do not pass. Each reflex has at most one that modifies."""
+        verdicts: list[Verdict] = []
+        for runner, answers in self._ask("onToolCall", op, {"raw": raw} if raw else {}):
+            changed, why = op, ""
+            for view, answer in answers:
+                reason = (answer.reason or "").strip()[:_MAX_REASON]
+                if answer.action in ("ask", "deny"):
+                    reason = reason or say("project.no_reason")
+                    matched = op.paths[view.places[0]] if len(view.places) == 1 else op.command[:300]
+                    action: Action = "deny" if answer.action == "deny" else "ask"
+                    verdicts.append(Verdict(action, (runner.name,), reason, matched=matched))
+                elif answer.action == "modify":
+                    try:
+                        changed, why = events.modified(changed, view, answer.args or {}, relocate), reason
+                    except ValueError as error:
+                        runner.report(error)
+            if changed != op:
+                verdicts.append(Verdict("modify", (runner.name,), why or say("project.changed"), operation=changed))
+        return verdicts
+
+    def reactions(self, op: Operation, output: str, exit_code: int | None, raw: object) -> list[str]:
+        result: dict[str, object] = {"output": output[-_MAX_OUTPUT:]}
+        if raw:
+            result["raw"] = raw
+        if exit_code is not None:
+            result["success"] = exit_code == 0
+        return [
+            say(f"project.{answer.action}", name=runner.name, text=text[:_MAX_NOTE])
+            for runner, answers in self._ask("onToolResult", op, result)
+            for _, answer in answers
+            if answer.action != "none" and (text := answer.context or answer.reason)
+        ]
+
+    def has(self, name: str) -> bool:
+        return any(runner.name == name for runner in self._runners)
+
+    def warm_up(self) -> None:
+        for runner in self._runners:
+            runner.warm_up()
+
+    def notices(self) -> list[str]:
+        return [*self._problems, *(runner.problem for runner in self._runners if runner.problem)]
+
+    def close(self) -> None:
+        for runner in self._runners:
+            runner.close()
+
+    def _profile(self, reflex: Reflex, is_trusted: bool, zones: Zones, confined: bool) -> Profile:
+        if not confined:
+            if not is_trusted:
+                raise ValueError(say("project.unconfined"))
+            launch.profile(reflex.capabilities, zones)  # its folders are made all the same
+            return Profile(confined=False)
+        if not is_trusted and (wishes := reflex.capabilities.needing_trust):
+            self._problems.append(say("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))
+        return launch.profile(reflex.capabilities if is_trusted else Capabilities(), zones)
+
+    def _ask(
+        self, event: Event, op: Operation, more: dict[str, Any]
+    ) -> Iterator[tuple[Runner, list[tuple[View, Answer]]]]:
+        listening = [runner for runner in self._runners if runner.listens(event)]
+        for runner in listening:
+            if not runner.reflex.tools:
+                runner.warm_up()
+        for runner in listening:
+            tools = runner.reflex.tools
+            # A program may need a process for each event, so it hears of many files at once.
+            views = [view for view in events.views(op, each_path=runner.hosted) if not tools or view.tool in tools]
+            if views:
+                answers = runner.ask(event, [events.context(op, view, self._root) | more for view in views])
+                yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]

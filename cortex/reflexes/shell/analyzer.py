@@ -1,0 +1,260 @@
+"""Walk a script as bash would run it, and note each program called and each file touched.
+
+Every node yields the text that it would print, as far as that is known. That is how a here-document reaches the shell
+that it is piped to, `find`'s results reach `xargs`, and a download is recognised when something runs it.
+"""
+
+from os.path import normpath
+
+from cortex.bash.lexer import parse
+from cortex.bash.nodes import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Block,
+    Function,
+    Node,
+    Pipeline,
+    Redirect,
+    Simple,
+    Substitution,
+    Unreadable,
+)
+from cortex.reflexes.rules.system import FORK_BOMB, RUN_DOWNLOAD, RUN_REMOTE_CODE
+from cortex.reflexes.shell import builtins, file_access, outputs, wrappers
+from cortex.reflexes.shell.call import Access, Call, Reading, Touch
+from cortex.reflexes.shell.expansion import Expander
+from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, UNSET
+from cortex.reflexes.shell.names import program_name
+from cortex.reflexes.shell.scope import Scope
+
+MAX_LENGTH = 1 << 20
+_LONGEST_APPENDED = 1 << 14
+
+
+def read(source: str, scope: Scope, stdin: str, reading: Reading) -> None:
+    """Fill `reading`. If the script turns out to be unreadable, what was found until then stays in it."""
+    if len(source) > MAX_LENGTH:
+        raise Unreadable("it is longer than 1 MiB")
+    reader = Reader(reading, budget=400_000 + 40 * len(source))
+    try:
+        reader.run(parse(source), scope, stdin)
+        reader.finish(scope)
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+
+
+class Reader(Expander):
+    def __init__(self, reading: Reading, budget: int) -> None:
+        self.reading = reading
+        self._budget = budget
+        self._depth = 0
+        self._parent: Call | None = None
+        self._functions: dict[str, Node] = {}
+        self._uncalled: dict[int, Function] = {}
+        self._traps: list[tuple[str, Call]] = []
+        self._running: list[str] = []
+        self._piped = False
+        self._stdin = UNKNOWN
+        self._contents: dict[str, str] = {}  # of the files that the script has written so far
+
+    def spend(self, characters: int) -> None:
+        self._budget -= characters
+        if self._budget < 0:
+            raise Unreadable("its loops and expansions multiply too far")
+
+    def substitute(self, part: Substitution, scope: Scope) -> str:
+        output = self.run(part.body, scope.child(), self._stdin)
+        if not part.is_file:
+            return output.rstrip("\n")
+        name = f"/dev/fd/{len(self._contents) + 63}"
+        self._contents[name] = output
+        return name
+
+    def run(self, node: Node, scope: Scope, stdin: str) -> str:
+        if isinstance(node, Simple):
+            return self._simple(node, scope, stdin)
+        if isinstance(node, Block):
+            return self._block(node, scope, stdin)
+        if isinstance(node, Pipeline):
+            was_piped, self._piped = self._piped, True
+            for stage in node.stages:
+                before = len(calls := self.reading.calls)
+                stdin = self.run(stage, scope.child(), stdin)
+                if stage is not node.stages[0] and 0 < before < len(calls):
+                    calls[-1].feeder = calls[before - 1]
+            self._piped = was_piped
+            return stdin
+        self._functions[node.name] = node.body
+        self._uncalled[id(node.body)] = node
+        return ""
+
+    def defer(self, source: str, call: Call) -> None:
+        """Read code at the end, once the variables that it uses are set."""
+        self._traps.append((source, call))
+
+    def finish(self, scope: Scope) -> None:
+        while self._traps:
+            source, call = self._traps.pop()
+            self.script(source, call, call.scope.child())
+        # A harness's shell lives on, so a later command may call these.
+        while self._uncalled:
+            function = self._uncalled.popitem()[1]
+            self._function(function.body, Call(function.name, [NAME] * 9, scope.child(), UNKNOWN, function.name))
+
+    def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
+        """Read shell code that `parent` runs."""
+        self.spend(len(source))
+        outer, self._parent = self._parent, parent
+        self._descend()
+        try:
+            return self.run(parse(source.replace(BREAK, " "), self._depth), scope, stdin)
+        finally:
+            self._parent = outer
+            self._depth -= 1
+
+    def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
+        start = next((at for at, word in enumerate(argv) if word not in (UNSET, "")), None)
+        self.reading.has_unknown_program |= argv[:1] == [UNSET]
+        if start is None:
+            return ""
+        self.spend(20 + len(argv))
+        program = argv[start]
+        call = Call(program_name(program), argv[start + 1 :], scope, stdin, text, parent, program)
+        self._descend()
+        try:
+            if program in self._functions and not (parent and parent.name in ("command", "builtin")):
+                return self._function(self._functions[program], call)
+            self.reading.calls.append(call)
+            if program.startswith(FETCHED):
+                self.reading.alarms.append((RUN_REMOTE_CODE, parent or call))
+            elif "/" in program and self._contents:
+                self.run_file(program, call)
+            for touch, path, copy in file_access.of(call):
+                self.touch(touch, path, call, copy)
+            handler = builtins.HANDLERS.get(call.name) or wrappers.HANDLERS.get(call.name) or outputs.printed
+            output = handler(self, call)
+            return outputs.unknown(call) if output == UNKNOWN else output
+        finally:
+            self._depth -= 1
+
+    def run_file(self, path: str, call: Call) -> str:
+        """Read a script that this same command wrote. Other scripts are not opened."""
+        code = self.content(path, call)
+        if code.startswith(FETCHED):
+            self.reading.alarms.append((RUN_REMOTE_CODE if path.startswith("/dev/") else RUN_DOWNLOAD, call))
+        elif code != UNKNOWN and (not code.startswith("#!") or code.partition("\n")[0].endswith("sh")):
+            scope = call.scope if call.name in ("source", ".") else call.scope.child()
+            scope.set_arguments(call.args[call.args.index(path) + 1 :] if path in call.args else call.args)
+            return self.script(code, call, scope)
+        return UNKNOWN
+
+    def touch(self, touch: Touch, path: str, call: Call, copy: str = "") -> None:
+        scope = call.scope
+        if path and path != "-":
+            self.spend(len(scope.cwd) // 16)
+            self.reading.accesses.append(
+                Access(touch, scope.locate(path), scope, call.text, call, copy and scope.locate(copy))
+            )
+
+    def content(self, path: str, call: Call) -> str:
+        if path in ("-", "/dev/stdin"):
+            return call.stdin
+        return self._stored(call.scope.locate(path))
+
+    def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
+        path = normpath(scope.locate(path))
+        before = self._contents.get(path, "") if append else ""
+        if len(before) < _LONGEST_APPENDED:
+            self._contents[path] = before + content
+
+    def _stored(self, path: str) -> str:
+        content = self._contents.get(normpath(path), UNKNOWN) if self._contents else UNKNOWN
+        self.spend(len(content))
+        return content
+
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise Unreadable(TOO_DEEP)
+
+    def _simple(self, node: Simple, scope: Scope, stdin: str) -> str:
+        self.spend(len(node.words) + len(node.assignments) + len(stdin) // 16 + 1)
+        self._stdin = stdin
+        argv = builtins.declared(self, node.words, scope) or self.arguments(node.words, scope)
+        own = scope.child() if argv and node.assignments else scope
+        for name, word in node.assignments:
+            self.assign(name, self.text(word, own), own)
+        if not node.redirects:
+            return self.command(argv, own, stdin, node.text, self._parent)
+        stdin, targets = self._redirect(node.redirects, scope, stdin, node.text)
+        output = self.command(argv, own, stdin, node.text, self._parent) if argv else stdin
+        return self._deliver(output, targets, scope)
+
+    def assign(self, name: str, value: str, scope: Scope) -> None:
+        if name.endswith("+"):
+            name = name[:-1]
+            value = scope.get(name).replace(UNSET, "") + value
+            self.spend(len(value))
+        scope.assigned[name] = value
+        self.reading.assigned.add(name)
+
+    def _block(self, node: Block, scope: Scope, stdin: str) -> str:
+        stdin, targets = self._redirect(node.redirects, scope, stdin, "") if node.redirects else (stdin, [])
+        inner = scope.child() if node.is_subshell else scope
+        values = self.arguments(node.values, scope)
+        printed = []
+        choices: dict[str, dict[str, None]] = {}
+        for value in (dict.fromkeys(values) or [NAME]) if node.variable else [""]:
+            if node.variable:
+                self.assign(node.variable, value, inner)
+            for statement in node.body:
+                printed.append(self.run(statement, inner, stdin))
+                if node.is_conditional and isinstance(statement, Simple) and not statement.words:
+                    for name, _ in statement.assignments:
+                        choices.setdefault(name, {})[inner.get(name)] = None
+        # After the branches, a variable stands for each value that one of them gave it.
+        inner.assigned |= {name: BREAK.join(held) for name, held in choices.items()}
+        return self._deliver("".join(printed), targets, scope)
+
+    def _function(self, body: Node, call: Call) -> str:
+        self._uncalled.pop(id(body), None)
+        if call.name in self._running:
+            if self._piped and not call.args:
+                self.reading.alarms.append((FORK_BOMB, call))
+            return UNKNOWN
+        scope = call.scope
+        callers = {name: scope.get(name) for name in "@*123456789"}
+        scope.set_arguments(call.args)
+        self._running.append(call.name)
+        output = self.run(body, scope, call.stdin)
+        self._running.pop()
+        scope.assigned |= callers
+        return output
+
+    def _redirect(
+        self, redirects: list[Redirect], scope: Scope, stdin: str, text: str
+    ) -> tuple[str, list[tuple[str, bool]]]:
+        """The new input, and the files that get the output, each with whether it is appended to."""
+        targets = []
+        for redirect in redirects:
+            operator = redirect.operator
+            value = self.text(redirect.target, scope)
+            self.spend(len(value))
+            if operator.startswith("<<"):
+                stdin = value
+                continue
+            if operator[-1] == "&" and (value.rstrip("-").isdigit() or value == "-"):
+                continue
+            path = scope.locate(value)
+            touch: Touch = "read" if operator == "<" else "write"
+            self.reading.accesses.append(Access(touch, path, scope, text or f"{operator} {value}"))
+            if touch == "read":
+                stdin = self._stored(path)
+            elif redirect.descriptor in ("", "1"):
+                targets.append((path, operator.endswith(">>")))
+        return stdin, targets
+
+    def _deliver(self, output: str, targets: list[tuple[str, bool]], scope: Scope) -> str:
+        for path, append in targets:
+            self.store(path, scope, output, append=append)
+        return "" if targets else output

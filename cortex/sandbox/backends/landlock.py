@@ -1,0 +1,100 @@
+"""Confine this process, and so every command that it starts, to a profile."""
+
+import contextlib
+import os
+
+from cortex.sandbox.ipc import Profile
+from cortex_sdk import kernel
+from cortex_sdk.kernel import seccomp
+
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/pts")
+# What root needs for work in a folder that another user owns: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID,
+# SETUID and NET_BIND_SERVICE.
+_CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10)
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _FOLLOWER = 1, 32, 4096, 16384, 1 << 19
+_LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev, noexec: a remount must repeat them
+
+
+def confine(profile: Profile) -> list[str]:
+    """Returns the protected folders that stay writable, because this system offers no private mounts."""
+    from landlockpy import AccessFS, AccessNet, Ruleset, Scope
+    from landlockpy.flags import fs_for_abi, scope_for_abi
+
+    abi = kernel.landlock_version()
+    exposed = _mount_read_only([folder for folder in profile.protected if _below_any(folder, profile.writable)])
+    if not profile.writable:  # Landlock does not see a change of a file's mode, owner or times
+        _mount_read_only(list(filter(os.path.isdir, profile.protected)))
+    reading = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX
+    writing = AccessFS(sum(right for right in fs_for_abi(abi) if not right & reading))
+    if not profile.writable:  # Landlock would walk up each opened file's path for it, which slows a search by a tenth
+        writing &= ~AccessFS.TRUNCATE
+    on_files = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+    scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
+    with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope & scope_for_abi(abi)) as ruleset:
+        for path in (*profile.writable, *_DEVICES):
+            is_folder = os.path.isdir(path) and path not in _DEVICES
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                ruleset.allow_path(
+                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_folder else on_files
+                )
+        kernel.keep_capabilities(_CAPABILITIES)
+        if profile.writable and not ruleset.handled_fs & AccessFS.REFER:
+            from cortex.sandbox.backends.rename_broker import RenameBroker
+
+            broker = RenameBroker(profile)
+            ruleset.restrict()
+            broker.take_over()
+        else:
+            ruleset.restrict()
+    if not profile.writable:
+        seccomp.install(seccomp.truncation_filter())
+    if not profile.network:
+        seccomp.install(seccomp.offline_filter())
+    return exposed
+
+
+def _below_any(path: str, folders: tuple[str, ...]) -> bool:
+    return os.path.isdir(path) and any(os.path.commonpath((path, folder)) == folder for folder in folders)
+
+
+def _mount_read_only(folders: list[str]) -> list[str]:
+    """Landlock can only grant, so a folder inside a writable one is protected by a mount that only we see."""
+    if not folders:
+        return []
+    try:
+        if kernel.libc.unshare(_NEW_MOUNTS) < 0:
+            _enter_user_namespace()
+        _mount(None, "/", _RECURSIVE | _FOLLOWER)
+        for folder in folders:
+            _mount(folder, folder, _BIND | _RECURSIVE)
+            _mount(None, folder, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(folder).f_flag & _LOCKED_FLAGS)
+    except OSError:
+        return folders
+    return []
+
+
+def _enter_user_namespace() -> None:
+    # Some systems let a process enter one and then refuse it everything there, so a child tries first.
+    if (child := os.fork()) == 0:
+        try:
+            _become_own_user()
+            _mount(None, "/", _RECURSIVE | _FOLLOWER)
+        except OSError:
+            os._exit(1)
+        os._exit(0)
+    if os.waitpid(child, 0)[1]:
+        raise PermissionError("no user namespaces")
+    _become_own_user()
+
+
+def _become_own_user() -> None:
+    user, group = os.geteuid(), os.getegid()
+    kernel.checked(kernel.libc.unshare(_NEW_USERS | _NEW_MOUNTS))
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+
+
+def _mount(source: str | None, target: str, flags: int) -> None:
+    kernel.checked(kernel.libc.mount(source and os.fsencode(source), os.fsencode(target), None, flags, None))

@@ -1,0 +1,142 @@
+"""`sh`, and the standard library's process calls."""
+
+import contextlib
+import errno
+import os
+import shlex
+from functools import partial
+
+from cortex.effects import hints
+from cortex.effects.commands import Launch, Outcome, Spawned
+from cortex.feedback.turn_events import as_text
+from cortex.gate.gate import Started
+from cortex.reflexes.output_filter import without_secret_files
+from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.session.handlers.context import Turn, handles
+from cortex.types import Operation
+from cortex.util.paths import failure, resolve
+from cortex_prompts import say
+from cortex_sdk import wire
+
+_HINTED = 4096
+_LAST_WORDS = 1500
+
+
+@handles(wire.Run, slow=True)
+def run(turn: Turn, call: wire.Run, blob: bytes) -> tuple[bytes, bytes, int, bool, float]:
+    asked = operation_of(turn, call.command, blob, call.unconfined)
+    own_time = turn.clock.paused() if call.timeout else contextlib.nullcontext()
+    with turn.gate.starting(asked) as started, own_time:
+        launch = launch_of(turn, call.command, asked, started.op)
+        try:
+            outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file)
+        except (FileNotFoundError, PermissionError) as error:
+            # As bash answers, so that a list of arguments and a string fail alike.
+            missing, name = isinstance(error, FileNotFoundError), os.fsdecode(launch.argv[0])
+            message = say("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
+            outcome = Outcome(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
+        if turn.settings.mode == "enforce" and started.entry.outcome != "approved":
+            outcome = outcome._replace(stdout=without_secret_files(started.op.command, started.op.cwd, outcome.stdout))
+        _conclude(turn, started, outcome)
+        if outcome.overflowed:
+            raise ValueError(say("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
+    stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
+    return outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration
+
+
+@handles(wire.Spawn, slow=True)
+def spawn(turn: Turn, call: wire.Spawn, blob: bytes, *streams: int) -> int:
+    if len(streams) != wire.MAX_DESCRIPTORS:
+        raise failure(errno.EMFILE)
+    asked = operation_of(turn, call.command, blob, unconfined=False)
+    with turn.gate.starting(asked) as started:
+        launch = launch_of(turn, call.command, asked, started.op)
+        on_exit = partial(_conclude, turn, started, is_relayed=_is_printed(turn, streams[1]))
+        return turn.commands.spawn(launch, list(streams), call.merged, turn.output_pipe, on_exit)
+
+
+@handles(wire.Wait)
+def wait(turn: Turn, call: wire.Wait, blob: bytes) -> int | None:
+    child, settled = _spawned(turn, call.pid)
+    if child.wait(0) is None and not call.block:
+        return None
+    if child.wait(0) is None or not settled.is_set():
+        leave_the_loop()
+    exit_code = child.wait()
+    while not settled.wait(0.1) and not turn.over:
+        pass
+    return exit_code
+
+
+@handles(wire.Allow)
+def allow(turn: Turn, call: wire.Allow, blob: bytes) -> None:
+    child = _spawned(turn, call.pid).child
+
+    def off_the_clock() -> None:
+        with turn.clock.paused():
+            child.wait(call.seconds)
+
+    if call.seconds > 0:
+        turn.commands.in_background(off_the_clock)
+
+
+@handles(wire.Signal)
+def signal(turn: Turn, call: wire.Signal, blob: bytes) -> None:
+    child = _spawned(turn, call.pid).child
+    if child.wait(0) is not None and not call.number:
+        raise failure(errno.ESRCH)
+    child.signal(call.number)
+
+
+def _is_printed(turn: Turn, stream: int) -> bool:
+    return os.path.sameopenfile(stream, turn.output_pipe)
+
+
+def _spawned(turn: Turn, pid: int) -> Spawned:
+    if pid not in turn.commands.spawned:
+        raise failure(errno.EPERM, say("effects.not_ours"))
+    return turn.commands.spawned[pid]
+
+
+def operation_of(turn: Turn, command: wire.Command, stdin: bytes, unconfined: bool) -> Operation:
+    if not command.argv:
+        raise ValueError("the command is empty")
+    words = [os.fsdecode(word) for word in command.argv]
+    if any("\0" in word for word in words):
+        raise ValueError("embedded null byte")
+    cwd = resolve(os.path.join(turn.zones.root, os.fsdecode(command.cwd)))
+    if not os.path.isdir(cwd):
+        code = errno.ENOTDIR if os.path.exists(cwd) else errno.ENOENT
+        raise OSError(code, os.strerror(code), turn.zones.short(cwd))
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in command.env.items()}
+    source = words[0] if command.shell else shlex.join(words)
+    return Operation("shell", command=source, cwd=cwd, env=env, stdin=stdin or None, unconfined=unconfined)
+
+
+def launch_of(turn: Turn, command: wire.Command, asked: Operation, op: Operation) -> Launch:
+    as_it_is = not command.shell and op.command == asked.command
+    argv = command.argv if as_it_is else turn.shell.in_bash(op.command)
+    return Launch(argv, op.cwd, command.env, op.unconfined, turn.umask if command.umask is None else command.umask)
+
+
+def _conclude(turn: Turn, started: Started, outcome: Outcome, is_relayed: bool = False) -> None:
+    started.end()
+    op, entry = started.op, started.entry
+    entry.outcome = "timed out" if outcome.timed_out else entry.outcome
+    turn.gate.conclude(op, entry, as_text(outcome.stdout, outcome.stderr), outcome.exit_code)
+    turn.handled += len(outcome.stdout) + len(outcome.stderr)
+    output = as_text(outcome.stdout[-_HINTED:], outcome.stderr[-_HINTED:])
+    if turn.over:
+        if output.strip() and outcome.exit_code and not is_relayed:
+            turn.note(say("effects.cut_short", command=entry.target[:100], output=entry.output[-_LAST_WORDS:].rstrip()))
+        return
+    failed = outcome.exit_code != 0
+    confined = turn.confined and not op.unconfined
+    withheld = [name for name in turn.shell.environment.withheld if name not in (op.env or ())]
+    notes = [
+        *hints.for_command(op.command, output, failed, turn.settings, confined),
+        *hints.for_variables(op.command + (output if failed else ""), withheld),
+        outcome.stop_reason,
+    ]
+    for note in filter(None, notes):
+        turn.note(note)

@@ -1,0 +1,212 @@
+"""`fs`, and the standard library's file calls."""
+
+import contextlib
+import errno
+import os
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from cortex.effects import editing, reading, writing
+from cortex.reflexes.project.events import MAX_TEXT
+from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.session.handlers.context import Turn, handles
+from cortex.types import Operation
+from cortex.util.paths import failure
+from cortex_prompts import say
+from cortex_sdk import text, wire
+
+_ENCODING_SAMPLE = 64 << 10
+_APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
+_GUESSES_NOTED = 3
+
+
+@handles(wire.Read)
+def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
+    path = turn.gate.admit(turn.gate.on_files("read", call.path)).paths[0]
+    if not call.text:
+        turn.handled += len(data := reading.read(path, turn.max_file))
+        return data
+    data, is_cut, name = b"", True, turn.zones.short(path)
+    if call.max_bytes is not None and (call.start_line or 1) == 1:
+        data, is_cut = reading.read_start(path, min(turn.max_file, 4 * max(call.max_bytes, 0) + _ENCODING_SAMPLE))
+    elif call.end_line is not None:
+        data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
+    if is_cut and len(data) in (0, turn.max_file):
+        data, is_cut = reading.read(path, turn.max_file), False
+    whole = text.decode(data, name, cut=is_cut, encoding=call.encoding, guess=partial(_guess, turn, name))
+    excerpt = text.excerpt(whole, call.start_line, call.end_line, call.max_bytes)
+    turn.handled += len(excerpt)
+    return excerpt
+
+
+@handles(wire.ReadMany)
+def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]:
+    names = os.fsdecode(call.paths).split("\0")[:8192]
+    batch = reading.Batch(os.path.join(turn.zones.root, os.fsdecode(call.folder)), names)
+    op = Operation("read", tuple(batch.real), () if batch.real == batch.spelled else tuple(batch.spelled))
+    if (admitted := turn.gate.admit(op)).paths != op.paths:
+        batch = reading.Batch("/", list(admitted.paths))
+    contents = batch.read(turn.max_file)
+    for at, content in enumerate(contents):
+        if content == errno.ELOOP:  # a link, whose target is judged by itself
+            linked = turn.gate.admit(turn.gate.on_files("read", batch.spelled[at])).paths[0]
+            try:
+                contents[at] = reading.read(linked, turn.max_file)
+            except OSError as error:
+                contents[at] = error.errno or errno.EIO
+    turn.handled += sum(len(content) for content in contents if isinstance(content, bytes))
+    return contents
+
+
+@handles(wire.GuessEncoding, slow=True)
+def guess_encoding(turn: Turn, call: wire.GuessEncoding, blob: bytes) -> tuple[object, ...] | None:
+    found = _guess(turn, os.fsdecode(call.name), blob)
+    return found and tuple(found)
+
+
+def _guess(turn: Turn, name: str, data: bytes) -> text.Encoding | None:
+    """A guess can be wrong, so the model is told of it."""
+    found = text.guess(data)
+    if found and found.is_guess and name and len(turn.guessed) < _GUESSES_NOTED:
+        turn.guessed.add(name)
+        turn.note(say("editing.guessed", name=name[:200], codec=found.codec))
+    return found
+
+
+def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
+    # For ASCII it matters only whether the file is UTF-16 or has a mark. Else its one accent may be anywhere.
+    is_plain = content.isascii() or call.encoding is not None
+    size = text.PROBE if is_plain else _APPEND_SAMPLE if call.append else turn.max_file
+    existing, is_cut, name = b"", False, turn.zones.short(path)
+    with contextlib.suppress(OSError):  # the write says what is wrong
+        existing, is_cut = reading.read_start(path, size)
+    if call.encoding is not None:
+        if call.append and existing:
+            given = text.chosen(call.encoding, existing, name, cut=is_cut)
+            return editing.encode_as(given, content, name, with_mark=False)
+        return editing.convert(text.Encoding.named(call.encoding, existing), content, name)
+    guess = partial(_guess, turn, "" if is_plain else name)
+    return editing.encode_like(existing, content, name, appending=call.append, cut=is_cut, guess=guess)
+
+
+@handles(wire.Write)
+def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
+    if call.path.endswith(b"/"):
+        raise failure(errno.EISDIR)
+    if call.path == b"/dev/null":
+        return
+    op = turn.gate.on_files("write", call.path, content=blob, detail=_detail("appending" if call.append else "", call))
+    with turn.gate.passing(op) as (op, _):
+        path, data = op.paths[0], op.content or b""
+        if call.text:
+            data = _encoded(turn, path, data.decode("utf-8", "surrogateescape"), call)
+        with writing.creating(path, 0o666, turn.umask):
+            (writing.append if call.append else writing.write)(path, data)
+        if not call.append:
+            turn.open_files.authored.add(path)
+
+
+@handles(wire.Edit)
+def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
+    # A failed edit shows the nearest lines, and one that succeeds tells what was there.
+    turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
+    detail = _detail("everywhere" if call.everywhere else "", call)
+    op = turn.gate.on_files("write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail)
+    patience = time.monotonic() + 5
+    with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
+        old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
+        path = op.paths[0]
+        data, name = reading.read(path, turn.max_file), turn.zones.short(path)
+        data, count = editing.edit(data, old, new, call.everywhere, name, call.encoding, partial(_guess, turn, name))
+        writing.write(path, data)
+        return count
+
+
+def _detail(how: str, call: wire.Write | wire.Edit) -> str:
+    return ", ".join(filter(None, (how, call.encoding and f"as {call.encoding}")))
+
+
+@handles(wire.MakeFolder)
+def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("mkdir", call.path)) as (op, _):
+        if os.path.lexists(op.paths[0]) and not os.path.isdir(op.paths[0]):
+            raise failure(errno.EEXIST)
+        with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+            writing.make_folder(op.paths[0], mode, parents=call.parents)
+
+
+@handles(wire.MakePipe)
+def make_pipe(turn: Turn, call: wire.MakePipe, blob: bytes) -> None:
+    asked = turn.gate.on_files("write", call.path, follow=False, detail="as a named pipe")
+    with turn.gate.passing(asked) as (op, _), writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+        writing.make_pipe(op.paths[0], mode)
+
+
+@handles(wire.SetUmask)
+def set_umask(turn: Turn, call: wire.SetUmask, blob: bytes) -> None:
+    turn.umask = call.mask & 0o777
+
+
+@handles(wire.Remove)
+def remove(turn: Turn, call: wire.Remove, blob: bytes) -> None:
+    if call.recursive:
+        leave_the_loop()
+    with turn.gate.passing(turn.gate.on_files("delete", call.path, recursive=call.recursive)) as (op, _):
+        writing.remove(op.paths[0], files=call.files, folders=call.folders, recursive=op.recursive)
+
+
+@handles(wire.Move)
+def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
+    if os.path.isdir(call.source):  # its checkpoint may be large
+        leave_the_loop()
+    asked = turn.gate.on_files("move", call.source, call.target)
+    if asked.paths[0] in turn.open_files.authored:
+        # Writing a temporary file and renaming it is one more way to write the target.
+        with contextlib.suppress(OSError):
+            content = reading.read(asked.paths[0], MAX_TEXT)
+            asked = replace(asked, content=content, previous=content)
+    with turn.gate.passing(asked) as (op, _):
+        writing.move(op.paths[0], op.paths[1], parents=call.parents)
+        turn.open_files.moved[op.paths[0]] = op.paths[1]
+        if op.content is not None:
+            turn.open_files.authored.add(op.paths[1])
+            if op.content != asked.content:
+                writing.write(op.paths[1], op.content)
+
+
+@handles(wire.Copy, slow=True)
+def copy(turn: Turn, call: wire.Copy, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("copy", call.source, call.target)) as (op, _):
+        writing.copy(op.paths[0], op.paths[1])
+
+
+@handles(wire.Link)
+def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
+    if call.symbolic:
+        op = turn.gate.on_files("write", call.target, follow=False, detail=f"as a link to {os.fsdecode(call.source)}")
+        with turn.gate.passing(op) as (op, _):
+            writing.symbolic_link(call.source, op.paths[0])
+    else:
+        with turn.gate.passing(turn.gate.on_files("link", call.source, call.target)) as (op, _):
+            writing.hard_link(op.paths[0], op.paths[1])
+
+
+@handles(wire.SetMode)
+def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")) as (op, _):
+        writing.set_mode(op.paths[0], call.mode)
+
+
+@handles(wire.SetOwner)
+def set_owner(turn: Turn, call: wire.SetOwner, blob: bytes) -> None:
+    asked = turn.gate.on_files("chmod", call.path, follow=call.follow, detail=f"to owner {call.user}:{call.group}")
+    with turn.gate.passing(asked) as (op, _):
+        writing.set_owner(op.paths[0], call.user, call.group)
+
+
+@handles(wire.SetTimes)
+def set_times(turn: Turn, call: wire.SetTimes, blob: bytes) -> None:
+    with turn.gate.passing(turn.gate.on_files("chmod", call.path, follow=call.follow, detail="times only")) as (op, _):
+        writing.set_times(op.paths[0], call.nanoseconds)

@@ -1,0 +1,56 @@
+"""`programs`: the host keeps them and counts their outcomes. They run in the worker, as part of the calling turn."""
+
+import contextlib
+import itertools
+from typing import Any
+
+from cortex.config.settings import MIB
+from cortex.fabric import FabricError
+from cortex.fabric.saved_programs import Shelf
+from cortex.session.handlers.context import Turn, handles
+from cortex.session.handlers.fabric import opened
+from cortex_prompts import say
+from cortex_sdk import wire
+
+_NAMES_SHOWN = 20
+_runs = itertools.count(1)
+
+
+@handles(wire.SaveProgram, slow=True)
+def save(turn: Turn, call: wire.SaveProgram, blob: bytes) -> None:
+    if len(blob) > (limit := turn.settings.limits.program_mb) * MIB:
+        raise ValueError(say("fabric.too_large", limit=f"{limit:g}"))
+    with opened(turn) as fabric:
+        Shelf(fabric, turn.fabric.root).save(call.name, blob.decode(), turn.mask(call.description))
+
+
+@handles(wire.ListPrograms, slow=True)
+def summaries(turn: Turn, call: wire.ListPrograms, blob: bytes) -> list[dict[str, Any]]:
+    with opened(turn) as fabric:
+        return [program.summary() for program in Shelf(fabric, turn.fabric.root).all()]
+
+
+@handles(wire.BeginProgram, slow=True)
+def begin(turn: Turn, call: wire.BeginProgram, blob: bytes) -> tuple[int, str, list[str]]:
+    with opened(turn) as fabric:
+        shelf = Shelf(fabric, turn.fabric.root)
+        if not (program := shelf.find(call.name)):
+            names = ", ".join(other.name for other in shelf.all()[:_NAMES_SHOWN])
+            known = say("fabric.known", names=names) if names else say("fabric.none_known")
+            raise LookupError(say("fabric.unknown", name=repr(call.name), known=known))
+    turn.running_programs[run := next(_runs)] = program
+    return run, program.code, program.inputs
+
+
+@handles(wire.EndProgram, slow=True)
+def end(turn: Turn, call: wire.EndProgram, blob: bytes) -> None:
+    if (program := turn.running_programs.pop(call.run, None)) and call.success is not None:
+        with contextlib.suppress(FabricError):
+            Shelf(turn.fabric.open(), turn.fabric.root).count(program, call.success)
+
+
+def count_cut_off(turn: Turn) -> None:
+    """A program that was running when its turn was killed has failed."""
+    for program in {program.name: program for program in list(turn.running_programs.values())}.values():
+        with contextlib.suppress(FabricError):
+            Shelf(turn.fabric.open(), turn.fabric.root).count(program, False)

@@ -1,0 +1,74 @@
+"""`glob` and `grep`."""
+
+import errno
+import os
+import stat
+from functools import partial
+
+from cortex.effects.search import Query, Sieve
+from cortex.session.handlers.context import Turn, handles
+from cortex.types import Operation
+from cortex.util.secrets import is_secret
+from cortex_prompts import say
+from cortex_sdk import wire
+
+
+@handles(wire.Glob, slow=True)
+def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
+    path, is_folder = _admit(turn, call.scope)
+    if not is_folder:
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
+    most = turn.settings.limits.listed
+    found = turn.searcher.glob(_query(path, call.scope), partial(_check, turn))
+    return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
+
+
+@handles(wire.Grep, slow=True)
+def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str], list[str]]:
+    """Names are relative to the folder searched; a file that is searched by itself has the empty name."""
+    path, is_folder = _admit(turn, call.scope)
+    most = turn.settings.limits.listed
+    sieve = None if call.sieve is None else Sieve(call.sieve, call.clue, call.context, call.multiline)
+    if not is_folder:
+        folder, name = os.path.split(path)
+        # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
+        sieve = None if is_secret(path) or _guarded(turn, [path]) else sieve
+        lines, whole = turn.searcher.sift_file(_query(folder, call.scope), name, sieve, partial(_check, turn))
+        return most, {"": lines[name]} if lines else {}, [""] * len(whole)
+    query = _query(path, call.scope)
+    lines, whole = turn.searcher.sift(query, sieve, partial(_check, turn))
+    paths = [query.folder + name for name in (*lines, *whole)]
+    secrets = set(filter(is_secret, paths))
+    if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
+        turn.note(say("search.guarded"))
+    if skipped := {path[len(query.folder) :] for path in (*secrets, *guarded)}:
+        lines = {name: rows for name, rows in lines.items() if name not in skipped}
+        whole = [name for name in whole if name not in skipped]
+    return most, lines, whole
+
+
+def _guarded(turn: Turn, paths: list[str]) -> list[str]:
+    """The files that the reflexes would not simply let the program read. As a rule, one verdict settles all."""
+    _check(turn)
+    if not paths or turn.gate.verdict(Operation("read", tuple(paths)))[0].action == "pass":
+        return []
+    half = len(paths) // 2
+    return _guarded(turn, paths[:half]) + _guarded(turn, paths[half:]) if half else paths
+
+
+def _admit(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
+    path = turn.gate.admit(turn.gate.on_files("search", scope.path)).paths[0]
+    try:
+        return path, stat.S_ISDIR(os.stat(path).st_mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, turn.zones.short(path)) from None
+
+
+def _query(folder: str, scope: wire.Scope) -> Query:
+    include, exclude = (tuple(map(os.fsdecode, patterns)) for patterns in (scope.include, scope.exclude))
+    return Query(os.path.join(folder, ""), include, exclude, scope.include_ignored)
+
+
+def _check(turn: Turn) -> None:
+    if turn.over:
+        raise InterruptedError("the turn has ended")

@@ -1,0 +1,47 @@
+"""`state` and `output`: what a session remembers."""
+
+from cortex.config.settings import MIB
+from cortex.session.handlers.context import Turn, handles
+from cortex.types import CortexError
+from cortex_prompts import say
+from cortex_sdk import wire
+
+
+@handles(wire.StateKeys)
+def state_keys(turn: Turn, call: wire.StateKeys, blob: bytes) -> list[str]:
+    return list(_sizes(turn))
+
+
+@handles(wire.StateGet)
+def state_get(turn: Turn, call: wire.StateGet, blob: bytes) -> bytes:
+    if (value := turn.saved_state.get(call.key)) is None:
+        raise KeyError(call.key)
+    return value
+
+
+@handles(wire.StatePut)
+def state_put(turn: Turn, call: wire.StatePut, blob: bytes) -> None:
+    """Held back until the turn ends, so that a killed one leaves the earlier state whole."""
+    sizes, limit = _sizes(turn), turn.settings.limits.state_mb
+    if not blob and call.key not in sizes:
+        return
+    growth = len(blob) - sizes.get(call.key, -len(call.key))
+    if growth > 0 and turn.state_size + growth > limit * MIB:
+        raise ValueError(say("sdk.state_full", limit=f"{limit:g}"))
+    turn.state_size += growth
+    sizes[call.key], turn.state_changes[call.key] = len(blob), blob
+
+
+@handles(wire.Output, slow=True)
+def output(turn: Turn, call: wire.Output, blob: bytes) -> bytes:
+    try:
+        return turn.journal.output(call.turn)
+    except CortexError as error:
+        raise ValueError(str(error)) from None
+
+
+def _sizes(turn: Turn) -> dict[str, int]:
+    if turn.state_sizes is None:
+        turn.state_sizes = turn.saved_state.sizes()
+        turn.state_size = sum(len(key) + size for key, size in turn.state_sizes.items())
+    return turn.state_sizes

@@ -1,0 +1,59 @@
+"""Webhooks: `POST /hooks/<id>/<secret>` starts a run."""
+
+import contextlib
+import json
+import os
+from email.message import Message
+
+from fastapi import APIRouter, HTTPException, Request
+from starlette.concurrency import run_in_threadpool
+
+from cortex.agents import repository
+from cortex.agents.schema import WebhookTrigger
+from cortex.types import CortexError
+from cortex.web.auth import is_among
+from cortex.web.limits import read_body
+from cortex.web.state import Here
+
+router = APIRouter()
+
+
+@router.post("/hooks/{id}/{secret:path}", status_code=202)
+async def call(site: Here, request: Request, id: str, secret: str) -> dict[str, str]:
+    # One answer for every way to be wrong; and a caller without the secret uses up nobody's rate.
+    if not is_among(os.fsencode(secret), await run_in_threadpool(_secrets_of, id)):
+        raise HTTPException(404, "there is no such webhook: the id or the secret is wrong, or agent.json is not valid")
+    if seconds := site.hook_rate.wait(id):
+        why = f"more than {site.hook_rate.per_minute:,} calls a minute; `cortex web --hook-rate` sets the limit"
+        raise HTTPException(429, why, {"Retry-After": str(seconds)})
+    text = input_of(request, await read_body(request, site.hook_bytes))
+    key = idempotency_key(request)
+    return {"runId": await run_in_threadpool(site.engine.start, id, text, "webhook", key)}
+
+
+def input_of(request: Request, body: bytes) -> str:
+    """The string under `input` of a JSON object; any other body as it is."""
+    declared = Message()
+    declared["content-type"] = kind = request.headers.get("content-type", "")
+    charset = declared.get_content_charset() or "utf-8"
+    try:
+        text = body.decode(charset).removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        raise HTTPException(400, f"the body is not {charset[:40]} text") from None
+    if not kind.lower().startswith("text/"):  # curl calls JSON a form, unless it is told otherwise
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(found := json.loads(text), dict) and isinstance(found.get("input"), str):
+                return str(found["input"])
+    return text
+
+
+def idempotency_key(request: Request) -> str | None:
+    return request.headers.get("idempotency-key") or None
+
+
+def _secrets_of(id: str) -> list[str]:
+    try:
+        triggers = repository.load(id).triggers
+    except CortexError:
+        return []
+    return [one.secret for one in triggers if isinstance(one, WebhookTrigger) and one.has_secret]

@@ -1,0 +1,110 @@
+"""Make this interpreter the one that programs see. It is done once, in the zygote."""
+
+import builtins
+import importlib
+import os
+import sys
+from types import BuiltinFunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cortex_prompts
+from cortex_sdk import channel, fabric, fs, git, jobs, programs, search, shell, state, tools, transaction, wire
+from cortex_sdk.errors import Denied
+from cortex_sdk.worker import blocked_calls, commands, files, open_files, results
+
+# Every module here makes each fork a little slower, so they are only those that most programs use.
+_COMMON = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
+
+
+def output(turn: int) -> str:
+    """All that an earlier turn printed, to slice or search."""
+    if not isinstance(turn, int) or abs(turn) >= 1 << 63:
+        raise TypeError(f"turn must be a turn's number, not {turn!r}")
+    return str(channel.ask(wire.Output(turn)), "utf-8", "replace")
+
+
+def prepare(root: str) -> dict[str, Any]:
+    """Returns the names that a program has without an import."""
+    cortex_prompts.load_all()
+    for name in ("shutil", "tempfile"):  # they keep what they found in `os` in places that we cannot reach
+        sys.modules.pop(name, None)
+    _replace({**files.stand_ins(), **open_files.stand_ins(), **commands.stand_ins(), **blocked_calls.stand_ins()})
+    commands.adapt_popen()
+    blocked_calls.install()
+    results.teach_json()
+    shutil: Any = importlib.import_module("shutil")
+    shutil.rmtree = files.whole_trees(shutil.rmtree)
+    for name in _COMMON:
+        importlib.import_module(name)
+    vars(builtins).update(Denied=Denied, CommandFailed=shell.CommandFailed)
+
+    sys.dont_write_bytecode = True
+    sys.argv = [wire.PROGRAM]
+    sys.path[:] = [*(path for path in sys.path if f"{path}/" in files.LIBRARY), root, os.path.join(root, "src")]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, (type, blocked_calls.OnImport))]
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("RestrictedPython", "landlockpy")]:
+        del sys.modules[name]
+    return _names()
+
+
+def _names() -> dict[str, Any]:
+    vars(shell.sh).update(map=shell.map, start=jobs.start, job=jobs.job)
+    for module in (fs, fabric):  # so that `dir` shows a program the calls, and not our imports
+        vars(module)["__dir__"] = module.__all__.copy
+    names: dict[str, Any] = {
+        **{name: importlib.import_module(name) for name in ("json", "os", "re", "sys")},
+        "Path": importlib.import_module("pathlib").Path,
+        "fs": fs,
+        **{name: getattr(fs, name) for name in ("read", "write", "edit", "exists")},
+        "glob": _glob_both_ways(),
+        "grep": search.grep,
+        "search": SimpleNamespace(glob=search.glob, grep=search.grep),
+        "sh": shell.sh,
+        "bash": shell.sh,
+        "git": git.git,
+        "state": state.State(),
+        "output": output,
+        "transaction": transaction.transaction,
+        "tools": tools.Tools(),
+        "fabric": fabric,
+    }
+    names["programs"] = programs.Programs(names)
+    return names
+
+
+def _glob_both_ways() -> Any:
+    """`glob(...)` and `glob.glob(...)` both work, with or without `import glob`."""
+    module = importlib.import_module("glob")
+    module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(search.glob)})
+    vars(search.glob).update({name: getattr(module, name) for name in module.__all__})
+    return search.glob
+
+
+class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
+    """A Python function that is kept in a class becomes a method, and the built-in one that it replaces does not."""
+
+    def __init__(self, stand_in: Any, real: Any) -> None:
+        super().__init__(stand_in)
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(self, name, getattr(real, name))
+
+    def __reduce__(self) -> str:
+        return str(self.__qualname__)
+
+    def __repr__(self) -> str:
+        return f"<built-in function {self.__name__}>"
+
+
+def _replace(given: dict[Any, Any]) -> None:
+    """Swap functions wherever a loaded module holds them, under any name."""
+    stand_ins = {
+        real: _LikeBuiltin(ours, real) if isinstance(real, BuiltinFunctionType) else ours
+        for real, ours in given.items()
+    }
+    by_identity = {id(real): stand_in for real, stand_in in stand_ins.items()}
+    for module in list(sys.modules.values()):
+        names = getattr(module, "__dict__", None)
+        if isinstance(names, dict):
+            names.update({name: by_identity[id(value)] for name, value in names.items() if id(value) in by_identity})
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        abilities.update([stand_ins[real] for real in abilities if real in stand_ins])

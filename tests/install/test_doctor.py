@@ -1,0 +1,297 @@
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import sqlite3
+import sys
+
+import pytest
+
+from cortex import Session
+from cortex.config.trust import settings as trust
+from cortex.hooks import NAMES
+from cortex.install import diagnostics, installer, probes, runtime, stores, trial
+from cortex.install.plan import Plan
+from support import CHECKOUT, cortex, make_files, tree_of
+
+# What Codex 0.177.3 lists for this entry.
+APPROVED = (
+    "sh -c 'if test -x ~/.local/share/cortex/bin/cortex; then ~/.local/share/cortex/bin/cortex hook --agent codex "
+    "--event PreToolUse; elif hash cortex 2>&-; then cortex hook --agent codex --event PreToolUse; fi; exit 0'",
+    "sha256:b90dca08a2448e85a4c599a69291c6dfd55acb435ebfdd26d1ecd1dd507e70ed",
+)
+
+
+def wire(root, *names, scope="project"):
+    installer.install(plan := Plan(str(root)), names, scope, str(root))
+    plan.apply()
+
+
+def doctor(folder, *names):
+    done = cortex(folder, "doctor", "--json", *(word for name in names for word in ("--agent", name)))
+    report = json.loads(done.stdout)
+    assert done.returncode == (not report["ok"])
+    return report
+
+
+def said(report):
+    return {agent["name"]: " | ".join(item["message"] for item in agent["findings"]) for agent in report["agents"]}
+
+
+def hindrances(name, root):
+    return " | ".join(finding.message for finding in diagnostics.find(diagnostics.Site(name, "project", str(root))))
+
+
+def change(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def test_a_wired_project_is_tried_and_left_as_it_was(repo, monkeypatch):
+    make_files(repo, {"cortex.toml": "[limits]\ntimeout = 5\n"})
+    monkeypatch.setenv("CORTEX_APPETITE", "cautious")
+    wire(repo, *NAMES)
+    before = tree_of(repo)
+    report = doctor(repo)
+    assert report["server"] and report["hook"] and report["search"].startswith("ripgrep")
+    assert report["settings"]["limits.timeout"] == {"value": 5, "source": str(repo / "cortex.toml")}
+    assert report["settings"]["appetite"] == {"value": "cautious", "source": "CORTEX_APPETITE"}
+    assert all(agent["wired"] and agent["can"]["deny"] for agent in report["agents"])
+    assert {name for name, text in said(report).items() if text} == {"codex", "gemini", "copilot"}
+    assert "does not work" not in str(report)
+    assert tree_of(repo) == before and cortex(repo, "log", "--json").stdout.strip() == "[]"
+
+
+def test_the_text_gives_each_fix(repo):
+    wire(repo, "claude")
+    make_files(repo, {"src/a": "", ".cursorrules": ""})
+    done = cortex(repo / "src", "doctor")
+    assert done.returncode == 0
+    assert "`cortex install --agent claude --scope user`" in done.stdout
+    assert "`cortex install --agent cursor`" in done.stdout
+
+
+def test_commands_that_do_not_reach_cortex_are_found(repo, off_path):
+    wire(repo, "claude", "opencode")
+    off_path()
+    found = said(doctor(repo, "claude", "opencode"))
+    assert "let a force-push through" in found["claude"] and "server in .mcp.json does not work" in found["claude"]
+    assert "does not work" in found["opencode"]
+    cortex(repo, "install")
+    assert doctor(repo, "claude", "opencode")["ok"]
+
+
+def test_altered_wiring_is_reported_and_never_run(repo, tmp_path):
+    wire(repo, *NAMES)
+    change(repo / ".claude/settings.json", "; then ~", f"; then :; fi; : > {tmp_path}/ran; if :; then ~")
+    change(repo / ".mcp.json", "; exec cortex", f"; : > {tmp_path}/ran; exec cortex")
+    change(repo / ".cursor/hooks.json", '"timeout": 30', '"matcher": "Shell"')
+    change(repo / ".cursor/hooks.json", '"stop"', '"sessionEnd"')
+    change(repo / ".codex/config.toml", "startup_timeout_sec = 30", "enabled = false")
+    change(repo / ".opencode/plugins/cortex.js", "30_000", "1")
+    change(repo / ".gemini/settings.json", "{", "{{")
+    make_files(repo, {".devin/hooks.json": "{}"})
+    found = said(doctor(repo))
+    assert found["claude"].count("was not tried") == 2 and not (tmp_path / "ran").exists()
+    assert "no hook for stop" in found["cursor"] and "match Shell" in found["cursor"]
+    assert "server is turned off" in found["codex"]
+    assert "not this Cortex's plugin" in found["opencode"]
+    assert "line 1 column 2" in found["gemini"]
+    assert ".devin/hooks.json takes the place of" in found["windsurf"]
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content", "expected"),
+    [
+        ("claude", ".claude/settings.json", '{"disableAllHooks": true}', "disableAllHooks in ~/.claude/settings.json"),
+        ("claude", ".claude/settings.json", '{"disabledMcpjsonServers": ["cortex"]}', "the server is turned off"),
+        ("codex", ".codex/config.toml", "[features]\nhooks = false\n", "features.hooks"),
+        ("gemini", ".gemini/settings.json", '{"hooksConfig": {"enabled": false}}', "hooksConfig.enabled"),
+        ("gemini", ".gemini/settings.json", '{"mcp": {"allowed": ["db"]}}', "leaves the server out"),
+        ("copilot", ".copilot/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
+    ],
+)
+def test_switches_are_spotted(repo, home, name, file, content, expected):
+    wire(repo, name)
+    assert expected not in hindrances(name, repo)
+    make_files(home, {file: content})
+    assert expected in hindrances(name, repo)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "start", "is_read"),
+    [
+        ("claude", ".claude/settings.json", "// c\n{", False),
+        ("claude", ".claude/settings.json", '\ufeff{"url": "http://a,]",', True),
+        ("codex", ".codex/hooks.json", "\ufeff{", False),
+        ("gemini", ".gemini/settings.json", "// c\n{", True),
+        ("gemini", ".gemini/settings.json", '{"a": [1,],', False),
+    ],
+)
+def test_syntax_that_the_client_does_not_take(repo, name, file, start, is_read):
+    wire(repo, name)
+    change(repo / file, "{", start)
+    assert ("does not read" not in hindrances(name, repo)) == is_read
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "old", "new", "expected"),
+    [
+        ("claude", ".claude/settings.json", '"timeout": 30', '"timeout": 0.01', "only 0.01 s"),
+        ("codex", ".codex/hooks.json", '"timeout": 30', '"timeout": "30"', "not a number"),
+        ("gemini", ".gemini/settings.json", '"timeout": 30000', '"timeout": 30', "only 0.03 s"),
+        ("copilot", ".github/hooks/cortex.json", '"timeoutSec": 30', '"timeoutSec": 2', "only 2 s"),
+        ("cursor", ".cursor/hooks.json", '"version": 1,', "", 'no valid "version"'),
+    ],
+)
+def test_hooks_that_cannot_work(repo, name, file, old, new, expected):
+    wire(repo, name)
+    assert expected not in hindrances(name, repo)
+    change(repo / file, old, new)
+    assert expected in hindrances(name, repo)
+
+
+def test_with_nothing_wired_it_points_to_init(repo):
+    text = cortex(repo, "doctor").stdout
+    assert "no coding agent is wired" in text and text.endswith("Run `cortex init`.\n")
+
+
+def test_copilot_obeys_claude_codes_switch(repo):
+    wire(repo, "copilot")
+    make_files(repo, {".claude/settings.local.json": '{"disableAllHooks": true}'})
+    assert "disableAllHooks in .claude/settings.local.json" in hindrances("copilot", repo)
+
+
+def test_trust_clears_the_findings(repo, home):
+    wire(repo, "gemini", "copilot")
+    trust = {".gemini/trustedFolders.json": {str(repo.parent): "TRUST_FOLDER"}}
+    trust[".copilot/config.json"] = {"trustedFolders": [str(repo)]}
+    make_files(home, {name: json.dumps(content) for name, content in trust.items()})
+    assert hindrances("gemini", repo) == hindrances("copilot", repo) == ""
+    change(home / ".gemini/trustedFolders.json", "{", f'{{"{repo}": "DO_NOT_TRUST", ')
+    assert "not trusted" in hindrances("gemini", repo)
+
+
+def test_codex_approves_a_hook_only_as_it_stands(repo, home):
+    wire(repo, "codex")
+    entry = {"type": "command", "command": APPROVED[0], "timeout": 30}
+    (hooks := repo / ".codex/hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [entry]}]}}))
+    state = f'[hooks.state."{hooks}:pre_tool_use:0:0"]\ntrusted_hash = "{APPROVED[1]}"\n'
+    make_files(home, {".codex/config.toml": f'[projects."{repo}"]\ntrust_level = "trusted"\n{state}'})
+    assert hindrances("codex", repo) == ""
+    change(hooks, '"timeout": 30', '"timeout": 31')
+    assert "not approved" in hindrances("codex", repo)
+
+
+@pytest.mark.parametrize(
+    ("settings", "level", "expected"),
+    [
+        ("mode = 3", "problem", "cannot be read"),
+        ('mode = "observe"', "warning", "stop nothing"),
+        ('confinement = "off"', "warning", "does not confine"),
+        ('confinement = "off"\nrequire_confinement = true', "problem", "no program runs"),
+    ],
+)
+def test_settings_that_weaken_or_stop_cortex(repo, home, settings, level, expected):
+    make_files(home, {"cortex/cortex.toml": settings})
+    assert [item.level for item in runtime.examine(str(repo)).findings if expected in item.message] == [level]
+
+
+def test_secrets_in_settings_and_faults_of_hooks(repo, home):
+    make_files(home, {"cortex/cortex.toml": '[mcpServers.db]\ncommand = "db"\nenv = {KEY = "hunter2"}\n'})
+    cortex(repo, "hook", "--agent", "claude", stdin="not json")
+    found = runtime.examine(str(repo))
+    assert found.settings["mcpServers"].value == ["db"] and "hunter2" not in repr(found)
+    assert any("a hook met a fault" in item.message for item in found.findings)
+
+
+def test_a_server_that_never_answers_is_ended(monkeypatch):
+    monkeypatch.setattr(probes, "PATIENCE", 0.2)
+    assert probes.server(["sh", "-c", "sleep 600"]) == "no answer in 0.2 s"
+
+
+def problems(findings):
+    return " | ".join(f"{item.message} {item.fix}" for item in findings if item.level == "problem")
+
+
+def test_the_main_job_is_tried_and_the_stores_are_checked(repo, home):
+    cortex(repo, "run", "-c", "write('a', 'x')")
+    report = doctor(repo, "claude")
+    assert report["trial"] == dict.fromkeys(["command", "git", "search", "write", "rename", "undo"], True)
+    history = next(home.rglob("history.db"))
+    assert report["ok"] and report["stores"][str(history)]
+
+    history.write_bytes(b"not a database" * 100)
+    done = cortex(repo, "doctor", "--agent", "claude")
+    assert done.returncode == 1 and "faulty: history.db" in done.stdout
+    assert f"{history} is damaged: file is not a database" in done.stdout and "move it away" in done.stdout
+    history.rename(home / "old.db")
+    assert doctor(repo, "claude")["ok"]
+
+
+def test_a_missing_program_is_named_with_its_cure(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    tried = trial.run("on")
+    assert [step for step, works in tried.works.items() if not works] == ["git"]
+    assert "git: command not found" in problems(tried.findings) and "Install git" in problems(tried.findings)
+
+
+def test_a_python_that_cannot_start_commands_fails_the_trial(tmp_path, monkeypatch):
+    """As conda-forge's builds once did, while the doctor saw nothing."""
+    broken = tmp_path / "python"
+    code = "import sys, cortex.sandbox.supervisor as s, cortex.__main__ as m; del s.Supervisor.start; m.main()"
+    broken.write_text(f'#!/bin/sh\nshift 3\nexec {sys.executable} -c {shlex.quote(code)} "$@"\n')
+    broken.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(broken))
+    tried = trial.run("on")
+    assert not tried.works["command"] and "cannot run a command" in problems(tried.findings)
+    assert f"install --force-reinstall {CHECKOUT}" in problems(tried.findings)
+
+
+def execute(statement):
+    def damage(path):
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.execute(statement)
+
+    return damage
+
+
+def overwrite_a_page(path):
+    with path.open("r+b") as file:
+        file.seek(4096 * 3)
+        file.write(b"\xff" * 4096)
+
+
+@pytest.mark.parametrize(
+    ("store", "damage", "message"),
+    [
+        ("history.db", overwrite_a_page, "is damaged"),
+        ("history.db", lambda path: os.truncate(path, 5000), "is damaged"),
+        ("history.db", execute("DROP TABLE changes"), "lacks the tables changes"),
+        ("history.db", execute("UPDATE contents SET data = x'00' WHERE packing = 0"), "missing or altered"),
+        ("history.db", lambda path: shutil.rmtree(path.parent / "contents"), "do not undo large in turn 1"),
+        ("history.db", execute("PRAGMA user_version = 99"), "newer Cortex (format 99)"),
+        ("fabric.db", overwrite_a_page, "cortex fabric import"),
+        ("trust.json", lambda path: path.write_text("{"), "run `cortex trust` again"),
+        ("ledger.json", lambda path: path.write_text('{"accepted": 1}'), "is damaged"),
+        ("wiring.json", lambda path: path.write_text("[]"), "not a JSON object"),
+        ("runs.db", lambda path: path.write_text("rubbish" * 100), "Queued runs go"),
+        ("agent.json", lambda path: make_files(path.parent, {"runs/job-1.json": ""}), "runs/job-1.json"),
+    ],
+)
+def test_each_damaged_store_is_named_with_its_cure_and_left_alone(repo, home, store, damage, message):
+    make_files(repo, {"small": "text", "large": "x" * 2_000_000, "cortex.toml": 'appetite = "bold"'})
+    make_files(home, {"cortex/agents/job/agent.json": '{"prompt": "x"}', "cortex/agents/.engine/runs.db": ""})
+    wire(repo, "claude")
+    trust.write(str(repo), trust.Record())
+    with Session(repo) as session:
+        assert session.run("write('small', ''); sh('> large'); programs.save('one', '1', 'One')").ok
+    sound = stores.examine(str(repo)).sound
+    assert all(sound.values()) and store in map(os.path.basename, sound)
+
+    damage(path := next(home.rglob(store)))
+    before, checked = path.read_bytes(), stores.examine(str(repo))
+    assert [name for name, is_sound in checked.sound.items() if not is_sound] == [str(path)]
+    assert message in problems(checked.findings) and path.read_bytes() == before
