@@ -6,8 +6,7 @@ A loop that reads 5,000 files, each of which is put to one resident reflex.
 from functools import partial
 
 from benchmarks.harness import Row, compare, scratch_session, succeed
-from cortex.reflexes.project.manage import Editor
-from cortex.reflexes.project.starters import starter
+from cortex.reflexes.project.manage import Editor, starter
 
 _FILES = 5000
 _LOOP = f"for number in range({_FILES}): read(f'{{number}}.txt')"

@@ -3,7 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-from cortex.agents import flow, routing
+from cortex.agents import routing
+from cortex.agents.routing import exits, first
 from cortex.agents.schema import Agent, CallStep, DecideStep, EndStep, ManualTrigger, Step, Trigger
 from cortex.agents.templates import parts
 
@@ -48,10 +49,10 @@ def graph(agent: Agent) -> Graph:
     answers = {step.variable for step in agent.steps if isinstance(step, DecideStep)}
     triggers = agent.triggers or [ManualTrigger(type="manual")]
     nodes = [Node(f"trigger{index}", "trigger", one.type, _about_trigger(one)) for index, one in enumerate(triggers)]
-    edges = [Edge(node.id, ids[flow.first(agent).id]) for node in nodes]
+    edges = [Edge(node.id, ids[first(agent).id]) for node in nodes]
     for step in agent.steps:
         nodes.append(Node(ids[step.id], step.type, step.id, _short(step.description or _about(step)), step.id))
-        ways = flow.exits(agent, step)
+        ways = exits(agent, step)
         decided = False
         for when, target in ways:
             if when not in ("", "default"):

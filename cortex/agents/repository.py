@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cortex.agents.definition import MAX_BYTES, Agent, Problem, document, parse
 from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
+from cortex.agents.validation import MAX_BYTES, Agent, Problem, document, parse
 from cortex.config.paths import data_folder
 from cortex.types import CortexError
 

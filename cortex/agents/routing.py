@@ -1,4 +1,4 @@
-"""A route's `when`: `default`, a path, or `path op literal`."""
+"""Which step comes next, and the conditions of routes. No I/O."""
 
 import functools
 import json
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from cortex.agents.schema import Variables
+from cortex.agents.schema import Agent, EndStep, Step, Variables
 from cortex.agents.templates import MISSING, PATH, as_text, lookup
 from cortex.types import CortexError
 
@@ -123,3 +123,42 @@ def _equal(value: object, literal: object) -> bool:
     if _number(literal) is not None and not isinstance(literal, str):
         return _number(value) == literal
     return as_text(literal) in (as_text(value), as_text(value).strip())
+
+
+MAX_STEPS = 200
+
+
+def first(agent: Agent) -> Step:
+    return agent.steps[0]
+
+
+def fails_run(step: Step, ok: bool) -> bool:
+    return not ok and (isinstance(step, EndStep) or not step.allow_failure)
+
+
+def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
+    """None ends the run. `variables` holds the step's own result by now. Raises RouteError."""
+    if isinstance(step, EndStep):
+        return None
+    taken = next((route.next for route in step.route if parse(route.when).holds(variables)), step.next)
+    return _target(agent, step, taken)
+
+
+def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:
+    """Every way on from a step: the route's `when`, or nothing, and where it leads."""
+    if isinstance(step, EndStep):
+        return []
+    found = []
+    for route in step.route:
+        found.append((route.when.strip(), _target(agent, step, route.next)))
+        if route.when.strip() == "default":
+            return found
+    return [*found, ("", _target(agent, step, step.next))]
+
+
+def _target(agent: Agent, step: Step, id: str | None) -> Step | None:
+    ids = [one.id for one in agent.steps]
+    if id is None:
+        following = ids.index(step.id) + 1
+        return agent.steps[following] if following < len(ids) else None
+    return agent.steps[ids.index(id)] if id in ids else None

@@ -1,22 +1,39 @@
-"""What the types of a definition cannot say: that its names, routes, templates and commands make sense."""
+"""Read an `agent.json`, and report all that is wrong with it."""
 
+import contextlib
 import difflib
+import functools
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from cortex.agents import flow, patterns, routing, schedules, shell_template, templates
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from cortex.agents import patterns, providers, repository, routing, salvage, schedules, shell_template, steps, templates
 from cortex.agents.schema import (
     END,
+    FORMAT,
+    ID_RULE,
     Agent,
+    CallStep,
     DecideStep,
     EndStep,
+    FileTrigger,
     LlmStep,
+    Part,
     ProgramStep,
     Question,
     ShellStep,
     Step,
     UnreadStep,
+    WebhookTrigger,
 )
+from cortex.bash import lexer
+from cortex.bash.nodes import Unreadable
+from cortex.types import CortexError
+from cortex_sdk.worker import compiler
 
 Problems = Iterator[tuple[str, str]]
 Shape = dict[str, "Shape"] | None  # the keys that a value has; None if they are not known
@@ -35,7 +52,15 @@ _ANSWERS = {
 }
 
 
-def problems(agent: Agent) -> Problems:
+class Problem(NamedTuple):
+    place: str  # such as `steps[1].route[0].next`, or `line 3, column 7`
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+def _errors(agent: Agent) -> Problems:
     if agent.computer:
         yield "computer", "Cortex cannot operate a screen, a mouse or a keyboard; set it to false"
     if not (agent.steps or agent.prompt.strip()):
@@ -120,7 +145,7 @@ def _names(agent: Agent) -> Problems:
 
 def _earlier(agent: Agent) -> dict[str, set[str]]:
     """For each step, those that can have run before it."""
-    onward = {step.id: [to.id for _, to in flow.exits(agent, step) if to] for step in agent.steps}
+    onward = {step.id: [to.id for _, to in routing.exits(agent, step) if to] for step in agent.steps}
     earlier: dict[str, set[str]] = {id: set() for id in onward}
     for id, first in onward.items():
         pending = list(first)
@@ -129,7 +154,7 @@ def _earlier(agent: Agent) -> dict[str, set[str]]:
                 earlier[reached].add(id)
                 pending += onward[reached]
     # A step that nothing leads to never runs, and may be waiting to be wired in.
-    return {id: found if found or id == flow.first(agent).id else set(onward) for id, found in earlier.items()}
+    return {id: found if found or id == routing.first(agent).id else set(onward) for id, found in earlier.items()}
 
 
 def _step(agent: Agent, step: Step, place: str, earlier: set[str]) -> Problems:
@@ -224,3 +249,241 @@ def _shape(step: Step) -> dict[str, Shape]:
 def _hint(name: str, names: Collection[str]) -> str:
     close = difflib.get_close_matches(name, list(names), 1, 0.7)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def warnings(agent: Agent) -> list[Problem]:
+    kinds = (_prompt, _trigger_warnings, _models, _syntax, _other_agents, _falls)
+    return list(dict.fromkeys(Problem(*found) for kind in kinds for found in kind(agent)))
+
+
+def log_lines(agent: Agent) -> list[str]:
+    return [f"{agent.id}: warning: {warning}" for warning in warnings(agent)]
+
+
+def _prompt(agent: Agent) -> Problems:
+    if agent.prompt.strip() and agent.steps != [prompt_step(agent)]:
+        yield "prompt", "is not used, since the agent has steps; move it into an llm step, or remove it"
+
+
+def _trigger_warnings(agent: Agent) -> Problems:
+    for index, trigger in enumerate(agent.triggers):
+        if isinstance(trigger, WebhookTrigger) and not trigger.has_secret:
+            way = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
+            yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {way}"
+        for at, pattern in enumerate(trigger.paths if isinstance(trigger, FileTrigger) else ()):
+            with contextlib.suppress(CortexError):  # the server reports a folder that is missing
+                if not pattern.startswith("!") and patterns.leaves(pattern, folder := steps.workspace(agent)):
+                    yield f"triggers[{index}].paths[{at}]", f"seems to lie outside {folder}, and only that is watched"
+
+
+def _models(agent: Agent) -> Problems:
+    """Keys are not looked for: the server that does the work has variables of its own."""
+    for index, step in enumerate(agent.steps):
+        if not (isinstance(step, LlmStep) or (isinstance(step, DecideStep) and step.model)):
+            continue
+        if not (name := step.model or agent.model):
+            yield "model", providers.NO_MODEL
+        elif not agent.base_url:
+            try:
+                providers.split(name)
+            except providers.UnknownProvider as error:
+                yield f"steps[{index}].model" if step.model else "model", str(error)
+
+
+def _syntax(agent: Agent) -> Problems:
+    for place, command in _commands(agent):
+        if flaw := _command_flaw(command):
+            yield place, f"the command cannot be read: {flaw}"
+    for index, step in enumerate(agent.steps):
+        if isinstance(step, ProgramStep) and step.code and (flaw := _code_flaw(step.code)):
+            yield f"steps[{index}].code", flaw
+
+
+def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
+    if agent.verify:
+        yield "verify", agent.verify
+    for index, step in enumerate(agent.steps):
+        if isinstance(step, ShellStep):
+            yield f"steps[{index}].run", step.run
+        elif isinstance(step, LlmStep) and step.verify:
+            yield f"steps[{index}].verify", step.verify
+
+
+@functools.lru_cache(1024)  # a server asks twice a second
+def _command_flaw(command: str) -> str:
+    try:
+        if not templates.paths(command):  # one with values was read as it was loaded
+            lexer.parse(templates.render(command, {}))
+    except (Unreadable, RecursionError) as error:
+        return str(error)
+    return ""
+
+
+@functools.lru_cache(1024)
+def _code_flaw(code: str) -> str:
+    try:
+        compiler.build(compiler.parse(source := compiler.unfenced(code)), source)
+    except SyntaxError as error:
+        return f"syntax error{f' in line {error.lineno}' if error.lineno else ''}: {error.msg}"
+    except (RecursionError, MemoryError):
+        return "is nested too deeply"
+    return ""
+
+
+def _other_agents(agent: Agent) -> Problems:
+    named = {f"steps[{at}]": step.agent_id for at, step in enumerate(agent.steps) if isinstance(step, CallStep)}
+    named |= {f"chain[{at}]": link.agent_id for at, link in enumerate(agent.chain)}
+    for place, id in named.items():
+        if id != agent.id and not repository.has(id):
+            yield f"{place}.agentId", f"there is no agent {id}"
+
+
+def _falls(agent: Agent) -> Problems:
+    """An `end` that a route leads to is that branch's outcome, and the step above it may belong to another."""
+    routed = {route.next for step in agent.steps if not isinstance(step, EndStep) for route in step.route}
+    for index, (step, below) in enumerate(zip(agent.steps, agent.steps[1:], strict=False)):
+        is_shared = isinstance(below, EndStep) and below.id in routed
+        if is_shared and not isinstance(step, EndStep) and step.next is None and not routing.exits(agent, step)[-1][0]:
+            way = f'give it a "next", which may be "{below.id}" if that is meant'
+            yield f"steps[{index}]", f"{step.id} falls through into {below.id}, the end of a route; {way}"
+
+
+__all__ = ["Agent", "DefinitionError", "Problem", "parse"]
+
+MAX_BYTES = 1 << 20
+_UNSTORABLE = "holds a NUL or half of a surrogate pair"
+_EXPECTED = {
+    "model_type": "an object",
+    "model_attributes_type": "an object",
+    "dict_type": "an object",
+    "list_type": "a list",
+    "string_type": "a string",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+}
+_PATTERNS = {
+    r"\S": "must not be empty",
+    "^[a-z": f"must be {ID_RULE}",
+    "^[A-Za-z_][A-Za-z0-9_-": "must be letters, digits, _ and -, and start with a letter",
+    "^[A-Za-z_]": "must be the name of an environment variable, not its value",
+    "^http": "must be an http:// or https:// address",
+}
+
+
+class DefinitionError(CortexError):
+    def __init__(self, id: str, problems: Sequence[Problem]) -> None:
+        self.id, self.problems = id, list(problems)
+        super().__init__(f"the agent {id} is not valid:" + "".join(f"\n  {problem}" for problem in problems))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.id, self.problems)
+
+
+def parse(data: bytes, id: str) -> Agent:
+    found = document(data, id)
+    if isinstance(version := found.get("format"), int) and version > FORMAT:
+        raise DefinitionError(id, [Problem("format", f"format {version} needs a newer Cortex; upgrade to use it")])
+    problems = [Problem(*problem) for problem in _flaws(found, "")]
+    if found.get("id", id) != id:
+        problems.append(Problem("id", f"must be {id}, as its folder is named, or be left out"))
+    agent: Agent | None
+    try:
+        agent = Agent.model_validate(found := {**found, "id": id})
+    except ValidationError as error:
+        problems += map(_problem, error.errors())
+        agent = salvage.sound_part(found, error.errors())
+    if agent and all(problem.message != _UNSTORABLE for problem in problems):
+        named = {problem.place for problem in problems}
+        problems += (Problem(place, why) for place, why in _errors(agent) if place not in named)
+    if problems or not agent:
+        raise DefinitionError(id, problems)
+    return agent.model_copy(update={"name": agent.name.strip() or id, "steps": agent.steps or [prompt_step(agent)]})
+
+
+def prompt_step(agent: Agent) -> LlmStep:
+    return LlmStep(id="prompt", type="llm", prompt=agent.prompt)
+
+
+def document(data: bytes, id: str) -> dict[str, Any]:
+    """The file as JSON, whatever its keys."""
+    place = "agent.json"
+    try:
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
+        found = json.loads(data, object_pairs_hook=_Object)
+        if not isinstance(found, dict):
+            raise ValueError("must hold one JSON object")
+        if _depth(found) <= 50:
+            return found
+        raise RecursionError
+    except json.JSONDecodeError as error:
+        place, message = f"line {error.lineno}, column {error.colno}", f"not JSON: {error.msg}"
+    except UnicodeDecodeError as error:
+        place, message = f"byte {error.start}", "not UTF-8 text"
+    except RecursionError:
+        message = "is nested too deeply"
+    except ValueError as error:
+        message = str(error)
+    raise DefinitionError(id, [Problem(place, message)])
+
+
+class _Object(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self.repeated = []
+        for key, value in pairs:
+            if key in self:
+                self.repeated.append(key)
+            self[key] = value
+
+
+def _depth(value: object) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, items), default=0)
+
+
+def _flaws(value: object, place: str) -> Iterator[tuple[str, str]]:
+    """What JSON allows, and no store, command or reader would get right."""
+    if isinstance(value, _Object):
+        for key, item in value.items():
+            inner = f"{place}.{key.encode('utf-8', 'replace').decode()}".lstrip(".")
+            if key in value.repeated:
+                yield inner, "this key is given twice"
+            yield from _flaws(key, inner)
+            yield from _flaws(item, inner)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _flaws(item, f"{place}[{index}]")
+    elif isinstance(value, str) and ("\0" in value or value.encode("utf-8", "replace").decode() != value):
+        yield place, _UNSTORABLE
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    path, kind, context = salvage.path_of(error), error["type"], error.get("ctx", {})
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if part != "[key]")[1:]
+    message = (
+        error["msg"].replace("Input should", "must").replace("List should", "must").replace("String should", "must")
+    )
+    if kind == "extra_forbidden":
+        known = {field.alias or name for part in _parts(Part) for name, field in part.model_fields.items()}
+        close = difflib.get_close_matches(str(path[-1]), sorted(known - {path[-1]}), 1, 0.7)
+        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+    elif kind == "missing":
+        message = "is missing"
+    elif kind == "union_tag_not_found":
+        place, message = f"{place}.type", "is missing"
+    elif kind == "union_tag_invalid":
+        place, message = f"{place}.type", f"must be one of {context['expected_tags']}, not {context['tag'][:50]!r}"
+    elif kind == "literal_error":
+        message += f", not {repr(error['input'])[:50]}"
+    elif kind == "string_pattern_mismatch":
+        message = next(text for start, text in _PATTERNS.items() if context["pattern"].startswith(start))
+    elif kind == "too_short":
+        message = "must not be empty"
+    elif kind in _EXPECTED:
+        message = f"must be {_EXPECTED[kind]}"
+    return Problem(place or "agent.json", message)
+
+
+def _parts(base: type[Part]) -> list[type[Part]]:
+    return [base, *(part for child in base.__subclasses__() for part in _parts(child))]

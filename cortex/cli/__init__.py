@@ -8,8 +8,7 @@ from importlib import import_module
 
 import click
 
-from cortex.cli.common import folder_option
-from cortex.cli.output import warn
+from cortex.cli.common import folder_option, warn
 from cortex.types import CortexError
 
 # Each command's module, loaded only when it is needed: some of them are slow to import.
@@ -18,8 +17,8 @@ _MODULES = {
     "mcp": "mcp",
     "log": "history",
     "show": "history",
-    "undo": "undoing",
-    "gc": "undoing",
+    "undo": "history",
+    "gc": "history",
     "check": "check",
     "reflex": "reflex",
     "trust": "trust",

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import coloured, print_json, warn
+from cortex.cli.common import coloured, folder_option, json_option, print_json, project_root, start_folder, warn
 from cortex.types import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
 from cortex.util.terminal import one_line
 

@@ -11,9 +11,7 @@ from typing import Any
 
 import click
 
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.extras import needs_agents
-from cortex.cli.output import print_json, warn
+from cortex.cli.common import folder_option, json_option, needs_agents, print_json, project_root, start_folder, warn
 from cortex.types import CortexError
 from cortex.util.masking import Masker
 from cortex.util.terminal import one_line

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
+from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
 from cortex.cli.install import agent_option
-from cortex.cli.output import print_json
 from cortex.hooks import NAMES, adapter_for
 from cortex.install.doctor import Agent, Report, examine
 from cortex.install.findings import Finding

@@ -9,13 +9,12 @@ from collections.abc import Callable
 import click
 from msgspec.structs import asdict
 
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json, warn
+from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder, warn
 from cortex.effects import writing
 from cortex.fabric import Fabric, Reflex, canonical_json, import_export, project_fabric, saved_programs
 from cortex.fabric.fabric import table_of
-from cortex.feedback import lessons_training
-from cortex.feedback.replaying import events_in
+from cortex.feedback import error_hints
+from cortex.feedback.traces import events_in
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.masking import Masker
@@ -69,12 +68,12 @@ def stats(as_json: bool) -> None:
 @folder_option
 def train(files: tuple[str, ...], as_json: bool) -> None:
     """Learn what fixed errors, from the journal or from FILES of events. Nothing counts twice."""
-    steps = [step for file in files for step in lessons_training.from_events(events_in(_read(file), file), _mask())]
+    steps = [step for file in files for step in error_hints.from_events(events_in(_read(file), file), _mask())]
     if not files:
         with contextlib.closing(Database(project_root())) as database:
-            steps = list(lessons_training.from_journal(database))
+            steps = list(error_hints.from_journal(database))
     with _open() as store:
-        done = lessons_training.train(store, steps)
+        done = error_hints.train(store, steps)
     told = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."
     click.echo(json.dumps(done._asdict()) if as_json else told)
 

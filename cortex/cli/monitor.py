@@ -8,11 +8,10 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json
+from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
 from cortex.config import loading
-from cortex.feedback import replaying
-from cortex.feedback.stats import gather
+from cortex.feedback import traces
+from cortex.feedback.traces import gather
 from cortex.monitor.relevance import Advice, advise
 from cortex.monitor.scoring import Judgement
 from cortex.store.database import Database
@@ -37,13 +36,13 @@ def replay(file: str | None, session: str | None, with_context: bool, as_json: b
     settings = loading.load(root, os.environ).settings.monitor
     path = os.path.join(start_folder(), file or "")
     if file == "-":
-        steps = replaying.from_lines(sys.stdin.buffer.read(), "standard input", Masker(os.environ).mask)
+        steps = traces.from_lines(sys.stdin.buffer.read(), "standard input", Masker(os.environ).mask)
     elif file and os.path.exists(path):
         with open(path, "rb") as opened:
-            steps = replaying.from_lines(opened.read(), file, Masker(os.environ).mask)
+            steps = traces.from_lines(opened.read(), file, Masker(os.environ).mask)
     else:
         with contextlib.closing(Database(root)) as database:
-            steps = replaying.from_session(database, session or file or "")
+            steps = traces.from_session(database, session or file or "")
         if not steps:
             raise CortexError(f"no events are recorded for {session!r}" if session else f"{file}: no such file")
     advice: Iterable[Advice | None] = [None] * len(steps)
@@ -51,7 +50,7 @@ def replay(file: str | None, session: str | None, with_context: bool, as_json: b
         advice = advise([step.seen for step in steps], settings.keep_recent)
     if not as_json:
         click.secho(f"{'EVENT':>5}  STUCK  PROGRESS  DONE  {'ACTION':6}  WHAT", bold=True)
-    for index, (step, found, advised) in enumerate(zip(steps, replaying.judged(steps, settings), advice, strict=True)):
+    for index, (step, found, advised) in enumerate(zip(steps, traces.judged(steps, settings), advice, strict=True)):
         if as_json:
             line = {"index": index, **msgspec.structs.asdict(found), **({"context": advised} if advised else {})}
             print_json(msgspec.to_builtins(line))
@@ -79,7 +78,7 @@ def stats(as_json: bool) -> None:
     click.echo(f"\nTrace files: {one_line(found.folder)}")
 
 
-def _print_line(index: int, step: replaying.Step, found: Judgement, advised: Advice | None) -> None:
+def _print_line(index: int, step: traces.Step, found: Judgement, advised: Advice | None) -> None:
     action = click.style(f"{found.action.replace('none', ''):6}", fg=_COLOURS.get(found.action))
     what = one_line(step.seen.label) + "  (failed)" * step.seen.failed + (f"  [{advised.decision}]" if advised else "")
     click.echo(f"{index:5}  {found.stuck:5.2f}  {found.progress:8.2f}  {found.completion:4.2f}  {action}  {what}")

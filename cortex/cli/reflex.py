@@ -5,12 +5,11 @@ import os
 import click
 
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json, warn
+from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder, warn
 from cortex.cli.trust import agrees, show_file, yes_option
 from cortex.config import loading
 from cortex.reflexes import catalogue, listing
-from cortex.reflexes.project import fetching, standing, starters
+from cortex.reflexes.project import fetching, launch, manage
 from cortex.reflexes.project.manage import Editor
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util.terminal import one_line
@@ -53,7 +52,7 @@ def new(name: str, lang: str) -> None:
     if ending in (".py", ".mjs"):
         name, lang = stem, "python" if ending == ".py" else "javascript"
     editor = Editor(project_root())
-    made, changes = editor.plan(*starters.starter(name, lang))
+    made, changes = editor.plan(*manage.starter(name, lang))
     editor.add(changes)
     click.echo(f"Wrote {made.entry}. Try it: cortex check 'echo {name}-example'")
 
@@ -85,7 +84,7 @@ def add(source: str, yes: bool) -> int:
         return 1
     editor.add(changes)
     click.echo(f"Added {path}.")
-    if needs := standing.needs(added, loading.load(root, os.environ).settings):
+    if needs := launch.needs(added, loading.load(root, os.environ).settings):
         click.echo(one_line(f"It needs `cortex trust` for: {', '.join(needs)}."))
     return 0
 

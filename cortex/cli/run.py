@@ -12,8 +12,7 @@ import click
 
 import cortex
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, json_option, project_root, start_folder
-from cortex.cli.output import print_json
+from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
 from cortex.config.settings import MIB
 from cortex.types import CortexError
 from cortex.util.terminal import printable

@@ -14,7 +14,7 @@ from cortex.config import loading, sources
 from cortex.config.trust.files import SETTINGS, File
 from cortex.config.trust.policy import Ledger
 from cortex.reflexes.policy import misspelled
-from cortex.reflexes.project import standing
+from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util.masking import Masker, mask_settings
@@ -35,8 +35,8 @@ def trust(yes: bool) -> int:
     # Trusted settings may switch the confinement off, and then every reflex needs trust.
     is_unconfining = any(item.key == "confinement" for item in loaded.withheld)
     settings = msgspec.structs.replace(loaded.settings, confinement="off") if is_unconfining else loaded.settings
-    kept = [own for own in found.reflexes if standing.is_trusted(own, found, trusted)]
-    asking = [own for own in found.reflexes if own not in kept and standing.needs(own, settings)]
+    kept = [own for own in found.reflexes if launch.is_trusted(own, found, trusted)]
+    asking = [own for own in found.reflexes if own not in kept and launch.needs(own, settings)]
     if not (changes or loaded.withheld or asking):
         click.echo("Nothing is waiting for trust.")
         return 0
@@ -54,7 +54,7 @@ def trust(yes: bool) -> int:
     if asking:
         click.echo("These reflexes would do more than read:")
     for own in asking:
-        click.echo(one_line(f"  {own.path}: {', '.join(standing.needs(own, settings))}"))
+        click.echo(one_line(f"  {own.path}: {', '.join(launch.needs(own, settings))}"))
     if not agrees(yes, "Trust them?", "nothing was trusted"):
         click.echo("Nothing was trusted.")
         return 1

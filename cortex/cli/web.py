@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cortex.cli.common import folder_option, project_root
-from cortex.cli.extras import needs_agents
+from cortex.cli.common import folder_option, needs_agents, project_root
 from cortex.cli.worker import enter_project, report
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ import time
 
 import click
 
-from cortex.cli.common import folder_option, project_root
-from cortex.cli.extras import needs_agents
+from cortex.cli.common import folder_option, needs_agents, project_root
 from cortex.config.paths import data_folder
 from cortex.util.terminal import printable
 

@@ -8,9 +8,47 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from cortex.config import servers
-from cortex.config.settings import Settings
+from cortex.config.settings import MIB, Server, Settings
 from cortex.types import CortexError
+
+KEY = "mcpServers"
+
+
+def servers(source: str, given: object) -> dict[str, Server]:
+    """Errors name a server and never show it, since its `env` and `headers` hold tokens."""
+    if isinstance(given, str):
+        source, given = _from_json(source, given)
+    if not isinstance(given, dict):
+        raise CortexError(f"{source}: {KEY} must be a table of servers, or the path of a JSON file of them")
+    found = {}
+    for name, entry in given.items():
+        try:
+            server = msgspec.convert(entry, Server)
+        except msgspec.ValidationError as error:
+            raise CortexError(f"{source}: {KEY}.{name}: {str(error).replace('`', '')}") from None
+        if name != "cortex":  # a file that is shared with a coding agent lists Cortex itself
+            found[name] = server
+    return found
+
+
+def _from_json(source: str, text: str) -> tuple[str, object]:
+    content = text.encode("utf-8", "replace")
+    if not text.lstrip().startswith("{"):
+        path = os.path.join(os.path.dirname(source), os.path.expanduser(text))
+        if not os.path.isfile(path):
+            raise CortexError(f"{source}: {KEY} names {path}, which is not a file")
+        source = path
+        try:
+            with open(path, "rb") as file:
+                content = file.read(16 * MIB)
+        except OSError as error:
+            raise CortexError(f"{path}: {error.strerror}") from None
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise CortexError(f"{source}: {error}") from None
+    return source, document.get(KEY, document.get("servers", document)) if isinstance(document, dict) else document
+
 
 Values = dict[str, Any]
 
@@ -93,7 +131,7 @@ def decoded(content: bytes) -> str:
 
 
 def _from_text(name: str, key: str, text: str) -> object:
-    if key == servers.KEY or TYPES[key] is str:
+    if key == KEY or TYPES[key] is str:
         return text
     if TYPES[key] is bool:
         return {"yes": True, "on": True, "no": False, "off": False}.get(text.lower(), text)
@@ -118,8 +156,8 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _checked(source: str, key: str, value: object, *, strict: bool = True) -> object:
     if key not in TYPES:
         raise _misplaced(source, key, list(TYPES))
-    if key == servers.KEY:
-        return servers.servers(source, value)
+    if key == KEY:
+        return servers(source, value)
     try:
         checked: object = msgspec.convert(value, TYPES[key], strict=strict)
     except msgspec.ValidationError as error:

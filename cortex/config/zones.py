@@ -1,10 +1,15 @@
 """The folders that mean something to the gate and to the confinement."""
 
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
+
+from cortex.config.paths import data_folder, settings_folder
+from cortex.config.settings import Settings
 
 Zone = Literal["workspace", "temp", "granted", "cortex", "outside"]
 
@@ -53,3 +58,140 @@ class Zones(Struct, frozen=True):
     def short(self, path: str) -> str:
         """A path as people and models read it: relative if it lies in the workspace."""
         return (path[len(self.root) :].lstrip(os.sep) or ".") if inside(path, self.root) else path
+
+
+# Download and build caches only: a folder of programs or of settings would let a command outlast its confinement.
+_CACHES = (
+    ".cache",
+    ".npm",
+    ".bun/install/cache",
+    ".yarn/berry/cache",
+    ".yarn/berry/metadata",
+    ".local/share/pnpm/store",
+    ".cargo/registry",
+    ".cargo/git",
+    ".cargo/.package-cache",
+    ".cargo/.package-cache-mutate",
+    ".cargo/.global-cache",
+    "go/pkg",
+    ".m2/repository",
+    ".gradle/caches",
+    ".gradle/daemon",
+    ".gradle/native",
+    ".gradle/wrapper",
+    ".nuget/packages",
+    ".ccache",
+    "Library/Caches",
+)
+_CACHE_VARIABLES = (
+    "XDG_CACHE_HOME",
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "npm_config_cache",
+    "NPM_CONFIG_CACHE",
+    "GOCACHE",
+    "GOMODCACHE",
+    "CARGO_TARGET_DIR",
+)
+
+
+def survey(root: str, settings: Settings, environ: Mapping[str, str]) -> Zones:
+    home = os.path.realpath(os.path.expanduser("~"))
+    named = _real(os.path.join(root, os.path.expanduser(folder)) for folder in settings.shell.writable)
+    install = tuple(folder for folder in own_install() if not inside_any(folder, (root, *named)))
+    usual = _real(
+        [
+            *(f"{home}/{name}" for name in _CACHES),
+            *(environ.get(name, "") for name in _CACHE_VARIABLES),
+            *_active_environments(environ),
+        ]
+    )
+    return Zones(
+        root=root,
+        home=home,
+        temp=_narrower_than(home, _real(["/tmp", "/var/tmp", "/dev/shm", environ.get("TMPDIR", "")])),
+        git=_git_folders(root),
+        granted=(*named, *(folder for folder in _narrower_than(home, usual) if not inside_any(folder, install))),
+        data=_real([data_folder(), settings_folder()]),
+        install=install,
+    )
+
+
+def make_caches(zones: Zones) -> None:
+    """A confined tool cannot make its own cache in the home folder, so the commonest are made for it."""
+    for name in (".cache", ".npm") if _which("npm", os.environ) else (".cache",):
+        folder = os.path.join(zones.home, name)
+        if os.access(zones.home, os.W_OK) and not os.path.lexists(folder):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+
+
+def own_install() -> tuple[str, ...]:
+    """The folders whose code runs outside the confinement."""
+    import cortex_prompts
+    import cortex_sdk
+
+    packages = [*cortex_sdk.__path__, *cortex_prompts.__path__, os.path.dirname(os.path.dirname(__file__))]
+    return _real([sys.prefix, os.path.dirname(os.__file__), *packages])
+
+
+def _active_environments(environ: Mapping[str, str]) -> list[str]:
+    found = [environ.get("VIRTUAL_ENV", ""), environ.get("CONDA_PREFIX", "")]
+    if python := _which("python", environ):
+        prefix = os.path.dirname(os.path.dirname(python))
+        if os.path.isfile(os.path.join(prefix, "pyvenv.cfg")):
+            found.append(prefix)
+    return found
+
+
+def _which(program: str, environ: Mapping[str, str]) -> str:
+    """Not by shutil, whose import every hook would pay for."""
+    paths = (os.path.join(folder, program) for folder in environ.get("PATH", os.getenv("PATH", "")).split(os.pathsep))
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), "")
+
+
+def _git_folders(root: str) -> tuple[str, ...]:
+    folder = root
+    while not os.path.lexists(mark := os.path.join(folder, ".git")):
+        if folder == "/":
+            return ()
+        folder = os.path.dirname(folder)
+    if os.path.isdir(mark) and not os.path.islink(mark):
+        return (mark,)
+    # A program can rewrite `.git` to point anywhere, so the place must be a git directory that points back.
+    target = os.path.realpath(os.path.join(folder, _text(mark).removeprefix("gitdir:").strip()))
+    if inside(target, root) or not os.path.isfile(os.path.join(target, "HEAD")):
+        return ()
+    if os.path.realpath(os.path.join(target, _text(os.path.join(target, "gitdir")))) == mark:
+        return (target, os.path.dirname(os.path.dirname(target))) if "/worktrees/" in target else (target,)
+    for line in _text(os.path.join(target, "config")).splitlines():
+        key, _, place = line.partition("=")
+        if key.strip() == "worktree" and os.path.realpath(os.path.join(target, place.strip())) == folder:
+            return (target,)
+    return ()
+
+
+def _text(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(1 << 16)).replace("\0", "").strip()
+    except OSError:
+        return ""
+
+
+def _real(paths: Iterable[str]) -> tuple[str, ...]:
+    @cache
+    def real(path: str) -> str:
+        """Most of them share their folders, which `realpath` would look at again for each."""
+        folder, _, name = path.rpartition("/")
+        if not folder or name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return f"{real(folder).rstrip('/')}/{name}"
+
+    return tuple(dict.fromkeys(real(path) for path in paths if os.path.isabs(path)))
+
+
+def _narrower_than(home: str, folders: Iterable[str]) -> tuple[str, ...]:
+    """A stray `TMPDIR=$HOME` must not open the whole home folder."""
+    return tuple(folder for folder in folders if folder in ("/tmp", "/var/tmp") or not inside(home, folder))

@@ -1,8 +1,7 @@
 """Learned reflexes: answers that have worked often enough to need no model. Only the names below are public."""
 
-from cortex.fabric.fabric import Fabric, NoAnswer
+from cortex.fabric.fabric import Fabric, NoAnswer, project_fabric
 from cortex.fabric.features import message_features
-from cortex.fabric.project import project_fabric
 from cortex.fabric.storage import FabricError
 from cortex.fabric.strength import Hit, Reflex
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from cortex.config.settings import Settings
-from cortex.feedback.lessons_reading import WINDOW
+from cortex.feedback.error_hints import WINDOW
 from cortex.feedback.traces import Record, export
 from cortex.monitor import scoring
 from cortex.monitor.events import Event, Observation

@@ -1,21 +1,26 @@
 """The monitor's records in the journal, and the trace files that are derived from them."""
 
 import contextlib
+import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cortex.config.settings import Monitor
 from cortex.effects import reading, writing
-from cortex.monitor.events import Observation
-from cortex.monitor.scoring import SIGNALS, Judgement
+from cortex.monitor.events import PROGRAM, USER, Event, Observation
+from cortex.monitor.observations import observe
+from cortex.monitor.scoring import SIGNALS, Judgement, Memory, judge
 from cortex.store.database import Database
 from cortex.store.observations import Observations, Row
+from cortex.types import CortexError
 from cortex.util.locks import FileLock
+from cortex_sdk import text
 
 FORMAT = 1
 LARGEST = 8 << 20  # of a file of lines; past it, the older half goes
@@ -163,3 +168,70 @@ def _append(path: str, lines: Iterable[dict[str, object]]) -> None:
             file.seek(-LARGEST // 2, os.SEEK_END)
             file.readline()
             writing.write(path, file.read())
+
+
+class Stats(NamedTuple):
+    turns: dict[str, int]  # by status
+    operations: dict[str, int]  # by kind
+    verdicts: dict[str, int]
+    interventions: dict[str, int]
+    bytes_shown: int
+    bytes_kept_out: int  # read, printed or given by commands inside programs, less what their results showed
+    folder: str
+    metrics: dict[str, Any]
+
+
+def gather(database: Database, root: str, settings: Monitor) -> Stats:
+    def counted(column: str, table: str) -> dict[str, int]:
+        return dict(database.execute(f"SELECT {column}, count(*) FROM {table} GROUP BY 1 ORDER BY 2 DESC"))
+
+    interventions: Counter[str] = Counter()
+    for _, record in all_records(database):
+        if record.found.action != "none":
+            interventions["would-" * (record.mode != "enforce") + record.found.action] += 1
+    shown, kept_out = database.execute(
+        "SELECT total(shown), total(max(max(handled, printed) - shown, 0)) "
+        "FROM (SELECT length(CAST(text AS BLOB)) AS shown, handled, printed FROM turns)"
+    )[0]
+    counts = counted("status", "turns"), counted("kind", "operations"), counted("action", "operations")
+    where = folder_of(database, root, settings), export(database, root, settings)
+    return Stats(*counts, dict(interventions), int(shown), int(kept_out), *where)
+
+
+# Agents differ in how they capitalise these.
+_TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "Grep", "Glob", USER, PROGRAM)}
+
+
+class Step(NamedTuple):
+    seen: Observation
+    same_step: bool = False  # as the one before: they belong to one program
+
+
+def events_in(data: bytes, name: str) -> Iterator[Event]:
+    try:
+        lines = text.decode(data, name).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    except ValueError:
+        lines = data.decode("utf-8", "replace").split("\n")
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                event = msgspec.convert(json.loads(line), Event, strict=False)
+                yield replace(event, tool=_TOOLS.get(event.tool.strip().lower(), event.tool))
+            except (ValueError, RecursionError, msgspec.ValidationError) as error:
+                why = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+                raise CortexError(f"{name}, line {number}: {why}") from None
+
+
+def from_lines(data: bytes, name: str, mask: Callable[[str], str]) -> list[Step]:
+    return [Step(observe(event, mask)) for event in events_in(data, name)]
+
+
+def from_session(database: Database, session: str) -> list[Step]:
+    pairs = list(decoded(Observations(database).after(0, session=session)))
+    turns = [0, *(row.turn for row, _ in pairs)]
+    return [Step(record.seen, 0 < row.turn == before) for (row, record), before in zip(pairs, turns, strict=False)]
+
+
+def judged(steps: Iterable[Step], settings: Monitor) -> Iterator[Judgement]:
+    memory = Memory()
+    return (judge(memory, step.seen, settings, same_step=step.same_step) for step in steps)

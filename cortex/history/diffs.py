@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 
 from cortex.history.matching import Matcher
-from cortex.history.outcomes import listed
+from cortex.history.tracker import listed
 from cortex.history.versions import NOTHING, is_folder, is_kept
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents

@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable
 
 from cortex.history import diffs, pruning, recovery, undo
-from cortex.history.outcomes import Changes, paths_of
-from cortex.history.tracker import Tracker
-from cortex.history.vault import Vault
+from cortex.history.store import Vault
+from cortex.history.tracker import Changes, Tracker, paths_of
 from cortex.result import Undone
 from cortex.types import CortexError
 from cortex.util.secrets import is_secret

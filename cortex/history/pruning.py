@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cortex.config.settings import MIB
 from cortex.history import snapshots
-from cortex.history.vault import Vault
+from cortex.history.store import Vault
 from cortex.store.database import StoreError
 
 _DAY = 24 * 3600

@@ -3,10 +3,8 @@
 import time
 
 from cortex.history import snapshots
-from cortex.history.outcomes import paths_of
-from cortex.history.span import Base, Pauses, Span
-from cortex.history.tracker import BEAT, outcome_of, settle
-from cortex.history.vault import Vault
+from cortex.history.store import Vault
+from cortex.history.tracker import BEAT, Base, Pauses, Span, outcome_of, paths_of, settle
 from cortex.history.versions import Sighting, is_folder
 from cortex.store.changes import Change, Checkpoint
 from cortex.store.journal import is_alive

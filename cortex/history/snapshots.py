@@ -1,14 +1,19 @@
 """The whole workspace at one moment. Snapshots share the folders that did not change, in memory and in the store."""
 
+import contextlib
 import os
-from collections.abc import Iterator
+import stat
+import time
+from collections.abc import Callable, Collection, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
-from cortex.history.versions import NOTHING, is_kept, unkept_folder
+from cortex.history.versions import CACHES, LARGEST, NOTHING, Keeper, is_kept, unkept_folder
 from cortex.store.changes import Version
 from cortex.store.contents import Contents
-from cortex.store.database import StoreError
+from cortex.store.database import Database, StoreError
+from cortex.util.files import essence, is_fresh
 
 
 class Listing(msgspec.Struct, array_like=True):
@@ -122,3 +127,156 @@ def _entries(folder: Folder | None) -> dict[str, Version]:
 
 def _version(folder: Listing) -> Version:
     return Version(folder.mode) if folder.is_open else unkept_folder(folder.mode, folder.inode, folder.stamp)
+
+
+LARGEST_IGNORED = 8 << 20
+MOST_IGNORED = 500  # entries, and
+MOST_IGNORED_BYTES = 32 << 20  # bytes in one ignored folder
+_DEEPEST = 200
+_INSTALLED = CACHES | {"node_modules", ".venv", "venv", ".tox", ".nox"}  # count as ignored even where nothing says so
+
+Hides = Callable[[str, bool], bool]  # of a real path, and whether to assume that a rule ignores it
+
+
+class _Large(Exception):
+    """The ignored folder that is being scanned is too large to be covered."""
+
+
+class Scanner:
+    """Not thread-safe. The caller holds the store's shared lock."""
+
+    def __init__(self, database: Database, keeper: Keeper, hides: Hides, shut: Collection[str], room: int) -> None:
+        self._database, self._keeper, self._hides, self._shut, self._room = database, keeper, hides, shut, room
+        self._last: Folder | None = None
+        self._sweeps = -1
+        self._left = self._now = 0
+        self._small: set[str] = set()
+
+    def scan(self) -> Folder:
+        stored, sweeps = self._database.execute("SELECT snapshot, sweeps FROM workspace")[0]
+        last, self._last = self._last, None  # after a failure, its contents may be missing from the store
+        if last is None or sweeps != self._sweeps:  # a sweep may have taken contents that ours rests on
+            last = None
+            with contextlib.suppress(StoreError):
+                last = stored and load(stored, self._keeper.contents)
+        self._left, self._now, self._small = self._room - (last.listing.size if last else 0), time.time_ns(), set()
+        top = self._folder(self._keeper.root, last, "")
+        if top is None:
+            raise FileNotFoundError(f"the workspace {self._keeper.root} is gone")
+        self._keeper.contents.flush()
+        if top.digest != stored:
+            self._database.execute("UPDATE workspace SET snapshot = ?", (top.digest,))
+        self._last, self._sweeps = top, sweeps
+        return top
+
+    def _folder(self, real: str, old: Folder | None, ignored: str) -> Folder | None:
+        """`ignored` is the ignored folder that this one lies in."""
+        try:
+            status = os.lstat(real)
+        except OSError:
+            return None
+        if not stat.S_ISDIR(status.st_mode):
+            return None
+        is_same = old is not None and old.listing.stamp == hash(essence(status))
+        if old and is_same and old.listing.is_open:
+            is_ignored = old.listing.is_ignored
+        elif real.endswith("/.git") or real in self._shut or real.count("/") > _DEEPEST:
+            return self._closed(status, old)
+        else:
+            is_root = real == self._keeper.root
+            is_ignored = not is_root and (bool(ignored) or self._hides(real, os.path.basename(real) in _INSTALLED))
+            if old and is_same and is_ignored and old.listing.is_ignored:
+                return old
+        try:
+            return self._open(real, status, old, is_same, ignored or (real if is_ignored else ""))
+        except _Large:
+            if ignored:
+                raise
+            return self._closed(status, old, is_ignored=True)
+        except OSError:
+            return self._closed(status, old)
+
+    def _closed(self, status: os.stat_result, old: Folder | None, is_ignored: bool = False) -> Folder:
+        listing = Listing(
+            status.st_mode, hash(essence(status)), is_open=False, is_ignored=is_ignored, inode=status.st_ino
+        )
+        return old if old and old.listing == listing else store(listing, {}, self._keeper.contents)
+
+    def _open(self, real: str, status: os.stat_result, old: Folder | None, is_same: bool, ignored: str) -> Folder:
+        had = old.folders if old else {}
+        if old and is_same and old.listing.is_open and _files_hold(real, old):
+            if not had:
+                return old
+            listing, names = old.listing, list(had)
+        else:
+            if ignored and ignored not in self._small:
+                _require_small(ignored)
+                self._small.add(ignored)
+            listing, names = self._list(real, status, old, bool(ignored))
+        folders = {name: new for name in names if (new := self._folder(f"{real}/{name}", had.get(name), ignored))}
+        if old and listing is old.listing:
+            if folders == had:
+                return old
+            listing = replace(listing, size=listing.size - _size(had))
+        listing.size += _size(folders)
+        return store(listing, folders, self._keeper.contents)
+
+    def _list(self, real: str, own: os.stat_result, old: Folder | None, is_ignored: bool) -> tuple[Listing, list[str]]:
+        known = (
+            dict(zip(old.names, zip(old.listing.stamps, old.listing.versions, strict=True), strict=True)) if old else {}
+        )
+        listing, files, folders = Listing(own.st_mode, self._stamp(own), True, is_ignored), [], []
+        for name in sorted(os.listdir(real)):
+            try:
+                status = os.lstat(path := f"{real}/{name}")
+            except FileNotFoundError:
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                folders.append(name)
+                continue
+            stamp, version = known.get(name, (0, NOTHING))
+            if stamp != hash(essence(status)):
+                version = self._keep(path, status, is_ignored)
+            if version != NOTHING:
+                files.append(name)
+                listing.stamps.append(self._stamp(status))
+                listing.versions.append(version)
+                listing.size += status.st_size if is_kept(version) else 0
+        listing.names = os.fsencode("\0".join(files))
+        return listing, folders
+
+    def _keep(self, real: str, status: os.stat_result, is_ignored: bool) -> Version:
+        largest = min(LARGEST, max(self._left, 64 << 10))  # past the room, source files are still worth having
+        if status.st_size > LARGEST_IGNORED and (is_ignored or self._hides(real, False)):
+            largest = LARGEST_IGNORED
+        self._left -= status.st_size if status.st_size <= largest else 0
+        return self._keeper.keep(real, status, largest)
+
+    def _stamp(self, status: os.stat_result) -> int:
+        return 0 if is_fresh(status, self._now) else hash(essence(status))
+
+
+def _files_hold(real: str, folder: Folder) -> bool:
+    if folder.paths is None:
+        folder.paths = [os.fsencode(f"{real}/{name}") for name in folder.names]
+    try:
+        return list(map(hash, map(essence, map(os.lstat, folder.paths)))) == folder.listing.stamps
+    except OSError:
+        return False
+
+
+def _size(folders: dict[str, Folder]) -> int:
+    return sum(folder.listing.size for folder in folders.values())
+
+
+def _require_small(top: str) -> None:
+    pending, count, size = [top], 0, 0
+    while pending:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif (bytes_ := entry.stat(follow_symlinks=False).st_size) <= LARGEST_IGNORED:
+                    size += bytes_
+                if (count := count + 1) > MOST_IGNORED or size > MOST_IGNORED_BYTES:
+                    raise _Large

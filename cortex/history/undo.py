@@ -1,22 +1,172 @@
 """Take changes back. That is a turn of its own, which keeps what it overwrites and so can be undone too."""
 
+import contextlib
+import errno
 import math
+import os
+import shutil
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from cortex.history.outcomes import paths_of
-from cortex.history.planning import plan
-from cortex.history.restoring import restore
-from cortex.history.tracker import Tracker
-from cortex.history.vault import Vault
-from cortex.history.versions import UNKNOWN, is_cache, is_folder, is_kept, unkept
+from cortex.effects import writing
+from cortex.history.store import Vault
+from cortex.history.tracker import Tracker, paths_of
+from cortex.history.versions import NOTHING, UNKNOWN, Keeper, inode_of, is_cache, is_folder, is_kept, unkept
 from cortex.result import Undone
-from cortex.store.changes import Change
+from cortex.store.changes import Change, Version
+from cortex.store.database import StoreError
 from cortex.types import CortexError
 from cortex.util.locks import FileLock
+from cortex.util.paths import failure
 from cortex_prompts import few, say
+
+_MOST_REMOVED = 5000  # entries, and
+_MOST_REMOVED_BYTES = 64 << 20  # bytes of a new large folder, which are copied before they are deleted
+
+
+class Plan(NamedTuple):
+    wanted: dict[str, Version]
+    moves: dict[str, str]  # from where something is now, back to where it was
+    lost: list[str]  # cannot be restored
+    spared: list[str]  # new, and left, since they may be what became of the lost
+
+
+def plan(keeper: Keeper, changes: Sequence[Change], started: float, ended: float) -> Plan:
+    wanted = {change.path: change.old for change in changes if is_kept(change.old)}
+    new = {change.path: change.new for change in changes if not change.old.mode}
+    lost = [change for change in changes if not is_kept(change.old) and not is_cache(change.path)]
+    statuses = {path: status for path in (new if lost else ()) if (status := _status(keeper, path))}
+    places = {(status.st_ino, stat.S_IFMT(status.st_mode)): path for path, status in statuses.items()}
+    found = Plan(wanted, {}, [], [])
+    for change in lost:
+        place = places.get((inode_of(change.old), stat.S_IFMT(change.old.mode)))
+        # A deleted file's number is soon given to a new one, which is then younger than the turn.
+        if place and not change.new.mode and _is_older(keeper, place, started):
+            found.moves[place] = change.path
+        else:
+            found.lost.append(change.path + "/" * is_folder(change.old))
+    olds, stems = {change.old.content for change in changes}, tuple(found.lost)
+    for path, version in new.items():
+        if any(path == place or path.startswith(f"{place}/") for place in found.moves):
+            del wanted[path]
+        elif is_folder(version) and not is_kept(version):
+            if not found.lost and (inner := _untouched(keeper, path, ended)) is not None:
+                wanted.update(dict.fromkeys(inner, NOTHING))
+            elif not is_cache(path):
+                found.lost.append(f"{path}/")
+        elif stems and path in statuses and not is_folder(version) and version.content not in olds:
+            is_moved = statuses[path].st_mtime < started - 0.05  # a move keeps the time
+            if is_moved or path.startswith(stems):
+                found.spared.append(path)
+                del wanted[path]
+    found.lost.extend(f"{one.path}/" for one in changes if is_folder(one.old) and is_kept(one.old) and _grew(one))
+    return found
+
+
+def _grew(change: Change) -> bool:
+    """Into a large folder, in which new files stay."""
+    return is_folder(change.new) and not is_kept(change.new) and change.new.mode == change.old.mode
+
+
+def _status(keeper: Keeper, path: str) -> os.stat_result | None:
+    try:
+        return keeper.status(path)
+    except OSError:
+        return None
+
+
+def _is_older(keeper: Keeper, path: str, moment: float) -> bool:
+    inner = (_status(keeper, name) for name in [path, *islice(keeper.below(path), 50)])
+    return any(status and status.st_mtime < moment for status in inner)
+
+
+def _untouched(keeper: Keeper, folder: str, since: float) -> list[str] | None:
+    """All that a folder holds, if that is not too much and nobody has changed it since."""
+    inner = list(islice(keeper.below(folder), _MOST_REMOVED + 1))
+    if len(inner) > _MOST_REMOVED:
+        return None
+    statuses = [status for path in (folder, *inner) if (status := _status(keeper, path))]
+    is_small = sum(status.st_size for status in statuses) <= _MOST_REMOVED_BYTES
+    return inner if is_small and all(status.st_ctime <= since for status in statuses) else None
+
+
+_OWNER = stat.S_IRWXU
+
+
+def restore(
+    keeper: Keeper, wanted: Mapping[str, Version], present: Mapping[str, Version], moves: Mapping[str, str]
+) -> dict[str, str]:
+    """Returns the paths that failed, each with the reason. A folder that others have put files into stays."""
+    failed: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def attempt(path: str) -> Iterator[str]:
+        try:
+            yield os.path.join(keeper.root, path)
+        except (OSError, StoreError) as error:
+            failed.setdefault(path, getattr(error, "strerror", None) or str(error))
+
+    parents_first = sorted(wanted)
+    modes = _unlock_folders(keeper, parents_first)
+    for path, earlier in moves.items():
+        with attempt(path) as real:
+            writing.move(real, os.path.join(keeper.root, earlier), parents=True)
+    for path in reversed(parents_first):
+        if present[path].mode and stat.S_IFMT(present[path].mode) != stat.S_IFMT(wanted[path].mode):
+            with attempt(path) as real:
+                _remove(real, may_stay=not wanted[path].mode)
+    for path in parents_first:
+        if wanted[path].mode and path not in failed:
+            with attempt(path) as real:
+                _put(keeper, real, wanted[path], present[path])
+    modes |= {path: version.mode for path, version in wanted.items() if is_folder(version) and path not in failed}
+    for path in sorted(modes, reverse=True):
+        with attempt(path) as real:
+            if (status := keeper.status(path)) and stat.S_ISDIR(status.st_mode):
+                writing.set_mode(real, modes[path])
+    return failed
+
+
+def _unlock_folders(keeper: Keeper, paths: list[str]) -> dict[str, int]:
+    """Returns the modes to give back."""
+    modes = {}
+    for folder in sorted({os.path.dirname(path) for path in paths} - {""}):
+        with contextlib.suppress(OSError):
+            if (status := keeper.status(folder)) and stat.S_ISDIR(status.st_mode) and ~status.st_mode & _OWNER:
+                writing.set_mode(os.path.join(keeper.root, folder), status.st_mode | _OWNER)
+                modes[folder] = status.st_mode
+    return modes
+
+
+def _remove(real: str, may_stay: bool) -> None:
+    try:
+        writing.remove(real, files=True, folders=True, recursive=False)
+    except OSError as error:
+        if not (may_stay and error.errno in (errno.ENOTEMPTY, errno.EEXIST)):
+            raise
+
+
+def _put(keeper: Keeper, real: str, wanted: Version, present: Version) -> None:
+    is_same_kind = stat.S_IFMT(present.mode) == stat.S_IFMT(wanted.mode)
+    if is_folder(wanted):
+        writing.make_folder(real, _OWNER, parents=True)
+    elif stat.S_ISLNK(wanted.mode):
+        text = keeper.contents.read(wanted.content)
+        writing.make_folder(os.path.dirname(real), 0o777, parents=True)
+        if is_same_kind:
+            _remove(real, may_stay=False)
+        writing.symbolic_link(text, real)
+    elif is_same_kind and present.content == wanted.content:
+        writing.set_mode(real, wanted.mode)
+    elif stat.S_ISREG(wanted.mode):
+        mode = stat.S_IMODE(wanted.mode)
+        with keeper.contents.open(wanted.content) as saved, writing.replacing(real, mode, even_read_only=True) as file:
+            shutil.copyfileobj(saved, file, 1 << 20)
+    else:
+        raise failure(errno.EINVAL, "pipes, sockets and devices are not remade")
 
 
 class Refused(CortexError):

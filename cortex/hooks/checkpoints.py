@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from cortex.history.store import Vault
 from cortex.history.tracker import Tracker
-from cortex.history.vault import Vault
 from cortex.policy.engine import Guard
 from cortex.store.database import Database
 from cortex.types import Operation

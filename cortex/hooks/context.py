@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from cortex.config import loading
 from cortex.config.paths import find_project, is_project
 from cortex.config.settings import Settings
-from cortex.config.survey import survey
 from cortex.config.trust.policy import Ledger
-from cortex.config.zones import inside
+from cortex.config.zones import inside, survey
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Event, Payload
 from cortex.hooks.payloads import table

@@ -7,9 +7,7 @@ from cortex.bash.lexer import parse
 from cortex.bash.nodes import Unreadable
 from cortex.hooks.apply_patch import FilePatch, read_patch
 from cortex.reflexes.shell.analyzer import MAX_LENGTH, Reader
-from cortex.reflexes.shell.call import Call, Reading
-from cortex.reflexes.shell.model import OPAQUE, UNKNOWN, shown
-from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.model import OPAQUE, UNKNOWN, Call, Reading, Scope, shown
 
 _PROGRAMS = ("apply_patch", "applypatch")
 

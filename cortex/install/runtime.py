@@ -12,14 +12,13 @@ import msgspec
 from cortex.config import installation, loading, sources
 from cortex.config.paths import data_folder
 from cortex.config.settings import Settings
-from cortex.config.survey import own_install
 from cortex.config.trust.policy import Ledger
-from cortex.config.zones import inside
+from cortex.config.zones import inside, own_install
 from cortex.effects.search import ripgrep
 from cortex.hooks import error_log
 from cortex.install.findings import Finding, problem, warning
 from cortex.policy.engine import Guard
-from cortex.reflexes.project import standing
+from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
 from cortex.types import CortexError
 from cortex.util.masking import Masker
@@ -60,8 +59,8 @@ def awaits_trust(root: str) -> bool:
     except CortexError:
         return False
     found = Found(ledger.record.accepted)
-    untrusted = (own for own in found.reflexes if not standing.is_trusted(own, found, ledger.record.trusted))
-    return bool(loaded.withheld or ledger.proposed()) or any(standing.needs(own, loaded.settings) for own in untrusted)
+    untrusted = (own for own in found.reflexes if not launch.is_trusted(own, found, ledger.record.trusted))
+    return bool(loaded.withheld or ledger.proposed()) or any(launch.needs(own, loaded.settings) for own in untrusted)
 
 
 def _confinement(settings: Settings) -> str:

@@ -15,7 +15,7 @@ import msgspec
 from cortex.config.installation import install_command
 from cortex.config.paths import data_folder, project_folder
 from cortex.config.trust import policy, settings
-from cortex.fabric import schema as fabric_schema
+from cortex.fabric import storage as fabric_schema
 from cortex.install import manifest
 from cortex.install.findings import Finding, problem
 from cortex.store import contents

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from cortex.config import loading
 from cortex.config.settings import Settings
-from cortex.config.survey import survey
 from cortex.config.trust import files
 from cortex.config.trust import settings as trust
 from cortex.config.trust.files import FOLDER, SETTINGS, Files
 from cortex.config.trust.policy import Ledger
+from cortex.config.zones import survey
 from cortex.reflexes import abide
 from cortex.reflexes.policy import Policy, misspelled
 from cortex.reflexes.project.merge import decide

@@ -3,8 +3,8 @@
 from cortex.config.settings import Settings
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
+from cortex.reflexes.project.launch import is_confined
 from cortex.reflexes.project.reflex_set import Panel
-from cortex.reflexes.project.standing import is_confined
 from cortex.sandbox.supervisor import Supervisor
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from cortex.reflexes.patterns import plain
 from cortex.reflexes.rule import Finding, Rule
-from cortex.reflexes.spelling import plain
 from cortex.types import Operation
 
 FILE = ".reflex/abide.yaml"

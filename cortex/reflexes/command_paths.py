@@ -9,8 +9,7 @@ from cortex.config.zones import inside
 from cortex.reflexes.paths import GUARDED, PathJudge, is_stream
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
-from cortex.reflexes.shell.call import Access, Touch
-from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, NAME, OPAQUE, UNKNOWN, UNSET, is_glob
+from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, NAME, OPAQUE, UNKNOWN, UNSET, Access, Touch, is_glob
 from cortex.util.secrets import is_secret, is_secret_folder
 
 _EVERYTHING = ("*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "..?*")

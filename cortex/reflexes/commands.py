@@ -16,10 +16,8 @@ from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.rules import conventions, files, system
 from cortex.reflexes.shell import readonly
 from cortex.reflexes.shell.analyzer import MAX_LENGTH, read
-from cortex.reflexes.shell.call import Call, Reading
 from cortex.reflexes.shell.matching import RuleIndex
-from cortex.reflexes.shell.model import UNKNOWN, shown
-from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.model import UNKNOWN, Call, Reading, Scope, shown
 from cortex.types import Operation
 from cortex.util.masking import MASK
 

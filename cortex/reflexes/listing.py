@@ -8,7 +8,7 @@ from cortex.config.trust.files import CONFIG
 from cortex.config.trust.policy import Ledger
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.policy import is_left_out
-from cortex.reflexes.project import standing
+from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
 
 
@@ -48,7 +48,7 @@ def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
     waiting = {own.path: own for own in Found(ledger.scan.files).reflexes}
     for own in found.reflexes:
         waiting.pop(own.path, None)
-        is_held_back = standing.needs(own, settings) and not standing.is_trusted(own, found, ledger.record.trusted)
+        is_held_back = launch.needs(own, settings) and not launch.is_trusted(own, found, ledger.record.trusted)
         status = "changed" if any(map(own.owns, ledger.record.waiting)) else "untrusted" if is_held_back else "on"
         rows.append(_row(own.name, status, own.path, own.description, own.capabilities.needing_trust))
     return rows + [

@@ -4,8 +4,15 @@ import re
 import shlex
 from fnmatch import fnmatchcase
 
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.spelling import plain
+from cortex.reflexes.shell.model import Call
+
+
+def plain(text: str) -> str:
+    if text.isascii():
+        return text
+    from unicodedata import normalize
+
+    return normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 class Pattern:

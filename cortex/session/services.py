@@ -14,13 +14,13 @@ from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import Toolbox
-from cortex.fabric.project import LazyFabric
+from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import Shelf
 from cortex.feedback.service import Coach
 from cortex.gate.approvals import Approvals, Approve
 from cortex.gate.gate import Gate
 from cortex.history.history import History
-from cortex.history.vault import Vault
+from cortex.history.store import Vault
 from cortex.policy.engine import Guard
 from cortex.report.transcript import Transcript
 from cortex.sandbox.pool import Pool

@@ -13,7 +13,7 @@ from cortex.result import Result
 from cortex.sandbox.supervisor import SandboxError
 from cortex.sandbox.worker_loop import Bell, Conversation, Ending
 from cortex.session.handlers.context import Turn
-from cortex.session.handlers.programs import count_cut_off
+from cortex.session.handlers.learning import count_cut_off
 from cortex.session.queue import Ticket
 from cortex.session.services import Workshop
 from cortex.store.database import StoreError

@@ -9,10 +9,10 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
 
-from cortex.agents import diagram, doubts, repository, steps
-from cortex.agents.definition import Agent, DefinitionError, Problem, parse
+from cortex.agents import diagram, repository, steps, validation
 from cortex.agents.engine.engine import Disabled
 from cortex.agents.engine.events import Event
+from cortex.agents.validation import Agent, DefinitionError, Problem, parse
 from cortex.types import CortexError
 from cortex.web import saving
 from cortex.web.api import hook_path
@@ -38,7 +38,7 @@ class Reading:
 
     @property
     def warnings(self) -> list[Problem]:
-        return doubts.warnings(self.agent) if self.agent else []
+        return validation.warnings(self.agent) if self.agent else []
 
     @property
     def drawing(self) -> Drawing | None:

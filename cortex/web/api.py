@@ -8,9 +8,9 @@ import msgspec
 from fastapi import APIRouter, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from cortex.agents import diagram, doubts, repository
-from cortex.agents.definition import DefinitionError, document
+from cortex.agents import diagram, repository, validation
 from cortex.agents.schema import WebhookTrigger
+from cortex.agents.validation import DefinitionError, document
 from cortex.types import CortexError
 from cortex.web import saving
 from cortex.web.state import Body, Here
@@ -120,5 +120,5 @@ def _described(request: Request, id: str) -> dict[str, Any]:
     hooks = [one for one in agent.triggers if isinstance(one, WebhookTrigger) and one.has_secret]
     addresses = [str(request.base_url).rstrip("/") + hook_path(id, hook) for hook in hooks]
     summary = {"id": id, "name": agent.name, "enabled": agent.enabled, "webhooks": addresses, "problems": []}
-    warnings = [warning._asdict() for warning in doubts.warnings(agent)]
+    warnings = [warning._asdict() for warning in validation.warnings(agent)]
     return summary | {"warnings": warnings, "definition": document(repository.source(id), id)}

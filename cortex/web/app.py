@@ -10,10 +10,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from cortex.agents.definition import DefinitionError
 from cortex.agents.engine.engine import Disabled
 from cortex.agents.engine.records import UnknownRun, storable
 from cortex.agents.repository import UnknownAgent
+from cortex.agents.validation import DefinitionError
 from cortex.fabric import FabricError
 from cortex.store.database import StoreError
 from cortex.types import CortexError

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from cortex.config.settings import Settings
 from cortex.fabric import FabricError, Reflex
-from cortex.fabric.project import LazyFabric
+from cortex.fabric.fabric import LazyFabric
 from cortex.feedback.traces import decoded
 from cortex.policy.engine import Guard
 from cortex.reflexes import catalogue, listing

@@ -9,10 +9,10 @@ import unicodedata
 from fastapi import HTTPException
 
 from cortex.agents import repository
-from cortex.agents.definition import Agent, DefinitionError, Problem, document, parse
 from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
 from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
+from cortex.agents.validation import Agent, DefinitionError, Problem, document, parse
 from cortex.types import CortexError
 
 LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from cortex.agents.definition import MAX_BYTES
 from cortex.agents.engine.engine import Engine
+from cortex.agents.validation import MAX_BYTES
 from cortex.web.auth import Keys
 from cortex.web.limits import Rate, read_body
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cortex.agents import flow, steps
-from cortex.agents.definition import DefinitionError, parse
+from cortex.agents import routing, steps
 from cortex.agents.templates import render
+from cortex.agents.validation import DefinitionError, parse
 
 
 def load(*given, **keys):
@@ -28,7 +28,7 @@ def shell(run, id="one", **keys):
 def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: False):
     """The last step's result, with the `path` taken and the `events`."""
     variables, events, path = {"input": input, "now": "today", "agent": agent.id, "run": run}, [], []
-    context, step = steps.Context(run, time.time() + seconds, is_cancelled, events.append), flow.first(agent)
+    context, step = steps.Context(run, time.time() + seconds, is_cancelled, events.append), routing.first(agent)
     while step:
         path.append(step.id)
         if step.type == "end":
@@ -36,7 +36,7 @@ def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: Fals
             break
         result = steps.perform(agent, step, variables, context)
         variables[step.variable] = json.loads(json.dumps(result.value))
-        step = None if flow.fails_run(step, result.ok) else flow.after(agent, step, variables)
+        step = None if routing.fails_run(step, result.ok) else routing.after(agent, step, variables)
     return SimpleNamespace(**vars(result), path=path, events=events)
 
 

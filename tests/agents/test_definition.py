@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from agents.stepping import load, problems, shell
-from cortex.agents import diagram, flow, repository, routing, templates
-from cortex.agents.definition import DefinitionError, parse
+from cortex.agents import diagram, repository, routing, templates
+from cortex.agents.routing import after
+from cortex.agents.validation import DefinitionError, parse
 from cortex_prompts import say
 
 DECIDE = {
@@ -154,8 +155,8 @@ def test_the_first_match_wins_then_next_then_the_following_step():
     route = [{"when": "input contains a", "next": "b"}, {"when": "input contains b", "next": "end"}]
     agent = load(shell("ls", "a", route=route, next="c"), shell("ls", "b"), shell("ls", "c"))
     a, b, c = agent.steps
-    assert [flow.after(agent, a, {"input": text}) for text in ("ab", "b", "")] == [b, None, c]
-    assert [flow.after(agent, step, {}) for step in (b, c)] == [c, None]
+    assert [after(agent, a, {"input": text}) for text in ("ab", "b", "")] == [b, None, c]
+    assert [after(agent, step, {}) for step in (b, c)] == [c, None]
 
 
 def test_a_value_is_never_a_template():

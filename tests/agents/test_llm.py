@@ -6,7 +6,7 @@ import pytest
 
 from agents.services import code, noul, score, typesafe
 from agents.stepping import isolated, load, walk  # noqa: F401
-from cortex.agents.definition import parse
+from cortex.agents.validation import parse
 from scripted_model import Call, ScriptedModel
 from support import tree_of
 

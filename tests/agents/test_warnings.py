@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from agents.stepping import load, problems, shell
-from cortex.agents import doubts, patterns, repository
-from cortex.agents.definition import parse
+from cortex.agents import patterns, repository, validation
+from cortex.agents.validation import parse
 
 LLM = {"id": "fix", "type": "llm", "prompt": "Fix it."}
 GREEN = {"id": "ok", "type": "end", "output": "all green"}
@@ -44,7 +44,7 @@ def watching(*paths):
     ],
 )
 def test_a_doubt_is_a_warning_with_its_place(root, given, keys, place, words):
-    (warning,) = doubts.warnings(load(*given, cwd=root, **keys))
+    (warning,) = validation.warnings(load(*given, cwd=root, **keys))
     assert warning.place == place and words in warning.message
 
 
@@ -64,12 +64,12 @@ def test_a_doubt_is_a_warning_with_its_place(root, given, keys, place, words):
 )
 def test_a_sound_definition_has_no_warning(root, given, keys):
     repository.save("other", json.dumps({"steps": [GREEN]}).encode())
-    assert doubts.warnings(load(*given, cwd=root, **keys)) == []
+    assert validation.warnings(load(*given, cwd=root, **keys)) == []
 
 
 def test_the_example_has_no_warning():
     example = Path(__file__).parents[2] / "examples/agents/nightly-tests/agent.json"
-    assert doubts.warnings(parse(example.read_bytes(), "nightly")) == []
+    assert validation.warnings(parse(example.read_bytes(), "nightly")) == []
 
 
 @pytest.mark.parametrize(

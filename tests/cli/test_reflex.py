@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from cortex.config.trust.policy import Ledger
-from cortex.reflexes.project import fetching, switches
+from cortex.reflexes.project import fetching, manage
 from cortex.types import CortexError
 from cortex_sdk.kernel import landlock_version
 from entry_points import at_terminal
@@ -171,7 +171,7 @@ def test_while_a_command_runs_the_users_change_holds_and_the_agents_stays_waitin
     ],
 )
 def test_any_spelling_of_the_settings_can_be_edited(text):
-    edited, wanted = switches.with_list(text, "enable", ["b"]), tomllib.loads(text)
+    edited, wanted = manage.with_list(text, "enable", ["b"]), tomllib.loads(text)
     wanted.setdefault("reflexes", {})["enable"] = ["b"]
     assert tomllib.loads(edited) == wanted and ("# note" in edited) == ("# note" in text)
 

@@ -4,8 +4,8 @@ import pytest
 
 from cortex import Session
 from cortex.fabric import Fabric, project_fabric
-from cortex.feedback import lessons_training
-from cortex.feedback.lessons_reading import could_fix
+from cortex.feedback import error_hints
+from cortex.feedback.error_hints import could_fix
 from cortex.monitor.events import Event
 from hook_payloads import Harness
 from support import cortex, make_files
@@ -65,7 +65,7 @@ def teach(root, fix="touch ready"):
 def test_what_is_learned(events, expected):
     with Fabric(":memory:") as fabric:
         for _ in range(2):
-            lessons_training.train(fabric, lessons_training.from_events(events, str))
+            error_hints.train(fabric, error_hints.from_events(events, str))
         assert sorted((one.response, one.hits, one.misses) for one in fabric.reflexes()) == expected
 
 

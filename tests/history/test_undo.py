@@ -171,7 +171,7 @@ def test_a_change_just_after_a_scan_is_seen(session, root):
 
 
 def test_only_a_command_that_may_write_causes_a_scan(repo, session, monkeypatch):
-    from cortex.history.scanner import Scanner
+    from cortex.history.snapshots import Scanner
 
     scans, scan = [], Scanner.scan
     monkeypatch.setattr(Scanner, "scan", lambda self: scans.append(1) or scan(self))

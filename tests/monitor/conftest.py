@@ -1,7 +1,7 @@
 import pytest
 
 from cortex.config.settings import Monitor
-from cortex.feedback.replaying import Step, judged
+from cortex.feedback.traces import Step, judged
 from cortex.monitor.observations import observe
 
 

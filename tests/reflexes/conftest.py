@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from cortex.config.settings import Settings
-from cortex.config.survey import survey
+from cortex.config.zones import survey
 from cortex.reflexes.policy import Policy
 from cortex.types import Operation
 

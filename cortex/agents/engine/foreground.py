@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from cortex.agents import doubts, repository
+from cortex.agents import repository, validation
 from cortex.agents.engine import events, records
 from cortex.agents.engine.engine import Engine
 from cortex.agents.engine.executor import Report
@@ -47,7 +47,7 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
 
 def _warn(agent_id: str, report: Report) -> None:
     with contextlib.suppress(CortexError):  # edited since the run began
-        for line in doubts.log_lines(repository.load(agent_id)):
+        for line in validation.log_lines(repository.load(agent_id)):
             report(line)
 
 

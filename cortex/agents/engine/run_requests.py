@@ -10,10 +10,10 @@ from dbos import DBOSClient, EnqueueOptions
 from msgspec.structs import replace
 
 from cortex.agents import repository, steps, templates
-from cortex.agents.definition import parse
 from cortex.agents.engine import database, events, records
 from cortex.agents.engine.records import Run, Status
 from cortex.agents.schema import Agent
+from cortex.agents.validation import parse
 from cortex.config.settings import MIB
 from cortex.types import CortexError
 

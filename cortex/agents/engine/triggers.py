@@ -9,7 +9,7 @@ from typing import Any
 
 from dbos import DBOS
 
-from cortex.agents import doubts, repository, steps
+from cortex.agents import repository, steps, validation
 from cortex.agents.engine import cron, database, run_requests
 from cortex.agents.engine.executor import TICKS, Report, Tick
 from cortex.agents.engine.file_triggers import Watch
@@ -57,7 +57,7 @@ class Triggers:
         watched = set()
         for agent_id in repository.ids():
             try:
-                warnings += doubts.log_lines(agent := repository.load(agent_id))
+                warnings += validation.log_lines(agent := repository.load(agent_id))
                 if agent.enabled:
                     schedules |= self._schedules_of(agent)
                     for trigger in agent.triggers:

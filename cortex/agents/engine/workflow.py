@@ -15,7 +15,7 @@ import msgspec
 from dbos import DBOS
 from msgspec.structs import replace
 
-from cortex.agents import flow, steps
+from cortex.agents import routing, steps
 from cortex.agents.engine import events, records, run_requests
 from cortex.agents.engine.records import Link, Run, Status
 from cortex.agents.engine.run_requests import Ticket
@@ -73,7 +73,7 @@ class Conductor:
     def conduct(self) -> _Ending:
         self._post.open_runs.append(self._id)
         run, self._variables["now"] = self._once("begin", tuple[Run, str], self._begin)
-        step, output = flow.first(self._agent), ""
+        step, output = routing.first(self._agent), ""
         while True:
             done = self._call(step) if isinstance(step, CallStep) else self._once("step", _Done, self._work, step)
             self._variables[step.variable] = done.result.value
@@ -90,8 +90,8 @@ class Conductor:
             )
             if done.next is None:
                 break
-            if run.steps >= flow.MAX_STEPS:
-                run = replace(run, status="failed", error=f"a run may take {flow.MAX_STEPS} steps; its routes loop")
+            if run.steps >= routing.MAX_STEPS:
+                run = replace(run, status="failed", error=f"a run may take {routing.MAX_STEPS} steps; its routes loop")
                 break
             step = self._agent.step(done.next)
         run = self._once("finish", Run, self._finish, run, output)
@@ -180,10 +180,10 @@ class Conductor:
         timed_out = _Done(result, seconds, None, "timeout", f"{step.id}: timed out after {self._allowed:.6g} s")
         if is_late and not result.ok:
             return timed_out
-        if flow.fails_run(step, result.ok):
+        if routing.fails_run(step, result.ok):
             return _Done(result, seconds, None, "failed", f"{step.id}: {result.error}")
         try:
-            following = flow.after(self._agent, step, {**self._variables, step.variable: result.value})
+            following = routing.after(self._agent, step, {**self._variables, step.variable: result.value})
         except CortexError as error:
             return _Done(result, seconds, None, "failed", f"{step.id}: {self._mask(str(error))}")
         if following is None:

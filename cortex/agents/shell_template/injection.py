@@ -9,11 +9,8 @@ from cortex.agents.shell_template.quoting import UnsafeCommand, lay_out
 from cortex.bash.lexer import parse
 from cortex.bash.nodes import Unreadable
 from cortex.reflexes.shell.analyzer import Reader
-from cortex.reflexes.shell.call import Call, Reading
-from cortex.reflexes.shell.model import UNKNOWN, is_known
-from cortex.reflexes.shell.names import program_name
+from cortex.reflexes.shell.model import UNKNOWN, Call, Reading, Scope, is_known, program_name
 from cortex.reflexes.shell.options import flag_set, split
-from cortex.reflexes.shell.scope import Scope
 from cortex.reflexes.shell.wrappers import SHELLS
 
 _MARK = re.compile(r"cortexvalue(\d+)x")

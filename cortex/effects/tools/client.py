@@ -17,7 +17,7 @@ from mcp.shared.exceptions import MCPError
 
 from cortex.config.settings import Server
 from cortex.effects.tools import transport
-from cortex.effects.tools.tool import Arguments, Tool
+from cortex.effects.tools.registry import Arguments, Tool
 from cortex.sandbox.supervisor import Supervisor
 from cortex_prompts import say
 

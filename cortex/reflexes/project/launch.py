@@ -4,13 +4,30 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from cortex.config.settings import Settings
 from cortex.config.trust.files import File
 from cortex.config.zones import Zones, inside
-from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities
+from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Found, Reflex
 from cortex.sandbox.ipc import Profile
 from cortex_prompts import say
+from cortex_sdk.kernel import landlock_version
+
+
+def is_confined(settings: Settings) -> bool:
+    return settings.confinement == "on" and landlock_version() > 0
+
+
+def is_trusted(reflex: Reflex, found: Found, trusted: Mapping[str, str]) -> bool:
+    return reflex.path in trusted and trusted[reflex.path] == found.fingerprint(reflex)
+
+
+def needs(reflex: Reflex, settings: Settings) -> list[str]:
+    """What it needs trust for."""
+    return reflex.capabilities.needing_trust if is_confined(settings) else ["runs unconfined"]
+
 
 _HERE = os.path.dirname(__file__)
 _INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".php": "php", ".lua": "lua"}

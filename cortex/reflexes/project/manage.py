@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -12,10 +14,86 @@ from cortex.config.trust import settings
 from cortex.config.trust.files import CONFIG, FOLDER, File, Files, module_path
 from cortex.config.trust.policy import Ledger, write_files
 from cortex.reflexes import catalogue
-from cortex.reflexes.project import switches
-from cortex.reflexes.project.discovery import Found, Reflex
+from cortex.reflexes.project.discovery import MANIFEST, Found, Reflex
 from cortex.types import CortexError
 from cortex_sdk.text import UTF8, detect
+
+
+def listed(text: str, key: str) -> list[str]:
+    return list(tomllib.loads(text).get("reflexes", {}).get(key, []))
+
+
+def with_list(text: str, key: str, names: list[str]) -> str:
+    """Raises ValueError. Each likely edit is tried, and the parser says which one has the meaning wanted."""
+    wanted = tomllib.loads(text)
+    wanted.setdefault("reflexes", {})[key] = names
+    for edited in _edits(text, key, json.dumps(names), "\r\n" if "\r\n" in text else "\n"):
+        try:
+            if tomllib.loads(edited) == wanted:
+                return edited
+        except tomllib.TOMLDecodeError:
+            continue
+    raise ValueError(f"set reflexes.{key} = {json.dumps(names)} by hand")
+
+
+def _edits(text: str, key: str, value: str, newline: str) -> Iterator[str]:
+    for found in re.finditer(rf"\b{key}[\"']?\s*=\s*(?=\[)", text):
+        for end in re.finditer(r"\]", text[found.end() :]):
+            yield text[: found.end()] + value + text[found.end() + end.end() :]
+    for found in re.finditer(r"^[ \t]*\[\s*reflexes\s*\][^\r\n]*", text, re.MULTILINE):
+        yield f"{text[: found.end()]}{newline}{key} = {value}{text[found.end() :]}"
+    before = text.rstrip() + newline * 2 if text.strip() else ""
+    yield f"{before}[reflexes]{newline}{key} = {value}{newline}"
+    yield f"reflexes.{key} = {value}{newline}{text}"
+    for found in re.finditer(r"\breflexes\s*=\s*\{", text):
+        yield f"{text[: found.end()]} {key} = {value},{text[found.end() :]}"
+
+
+_PYTHON = '''\
+"""Refuse commands that mention NAME-example."""
+
+
+def on_tool_call(ctx):
+    # ctx has tool, command, paths, cwd, agent, raw and options. The actions are pass, ask, deny and modify.
+    if ctx.tool == "Bash" and "NAME-example" in ctx.command:
+        return {"action": "deny", "reason": "Say why, and what to do instead."}
+    return {"action": "pass"}
+'''
+_JAVASCRIPT = """\
+export default {
+  name: "NAME",
+  // ctx has tool, command, paths, cwd, agent, raw and options. The actions are pass, ask, deny and modify.
+  onToolCall(ctx) {
+    if (ctx.tool === "Bash" && ctx.command?.includes("NAME-example"))
+      return { action: "deny", reason: "Say why, and what to do instead." };
+    return { action: "pass" };
+  },
+};
+"""
+_SHELL = """\
+#!/bin/sh
+# Each event is one line of JSON, and gets one line back. The actions are pass, ask, deny and modify.
+while IFS= read -r event; do
+  case $event in
+    *NAME-example*) echo '{"action": "deny", "reason": "Say why, and what to do instead."}' ;;
+    *) echo '{"action": "pass"}' ;;
+  esac
+done
+"""
+
+
+def starter(name: str, language: str) -> tuple[str, Files]:
+    """Its path in the project, and its files."""
+    path = f"{FOLDER}/{name}"
+    if language == "shell":
+        manifest = {"name": name, "entry": "main.sh", "events": ["onToolCall"], "tools": ["Bash"]}
+        return path, {
+            f"{path}/{MANIFEST}": File(f"{json.dumps(manifest, indent=2)}\n".encode()),
+            f"{path}/main.sh": File(_SHELL.replace("NAME", name).encode(), executable=True),
+        }
+    path, source = (f"{path}.py", _PYTHON) if language == "python" else (f"{path}.mjs", _JAVASCRIPT)
+    return path, {path: File(source.replace("NAME", name).encode())}
+
 
 _SETTINGS = "cortex.toml"
 
@@ -79,9 +157,9 @@ class Editor:
             encoding = detect(content) or UTF8
             text = before = encoding.exact(content)
             for key, belongs in (("enable", enabled), ("disable", disabled)):
-                if (name in (names := switches.listed(text, key))) != belongs:
+                if (name in (names := listed(text, key))) != belongs:
                     names = [*names, name] if belongs else [other for other in names if other != name]
-                    text = switches.with_list(text, key, names)
+                    text = with_list(text, key, names)
         except ValueError as error:
             raise CortexError(f"{_SETTINGS} cannot be edited: {error}") from None
         if text != before:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
-from cortex.reflexes.project import events, launch, standing
+from cortex.reflexes.project import events, launch
 from cortex.reflexes.project.discovery import Capabilities, Event, Found, Reflex
 from cortex.reflexes.project.events import Relocate, View
 from cortex.reflexes.project.runner import Answer, Runner
@@ -39,7 +39,7 @@ class Panel:
         self._problems = found.problems
         self._runners: list[Runner] = []
         for reflex in found.reflexes:
-            is_trusted = standing.is_trusted(reflex, found, trusted)
+            is_trusted = launch.is_trusted(reflex, found, trusted)
             try:
                 command = launch.command(os.path.join(place, reflex.entry), files[reflex.entry])
                 profile = self._profile(reflex, is_trusted, zones, confined)

@@ -4,8 +4,7 @@ import re
 import shlex
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import is_glob, is_known
+from cortex.reflexes.shell.model import Call, is_glob, is_known
 
 _SUBJECT = (
     r"(?:feat|fix|docs|style|refactor|perf|test|build|ci|chore|revert)(?:\([^()\n]+\))?!?: \S"

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.heuristics import TASK_RUNNERS, task_words
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import UNKNOWN
+from cortex.reflexes.shell.model import UNKNOWN, Call
 
 _SQL_CLIENTS = (
     "psql|pgcli|mysql|mariadb|mycli|sqlite3|litecli|duckdb|sqlcmd|sqlplus|clickhouse|clickhouse-client|cqlsh|cockroach"

@@ -3,8 +3,7 @@
 import os
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import names_file
+from cortex.reflexes.shell.model import Call, names_file
 from cortex.util.files import peek
 from cortex.util.secrets import is_secret
 

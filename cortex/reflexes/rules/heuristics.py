@@ -2,7 +2,7 @@
 
 import re
 
-from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.model import Call
 from cortex.reflexes.shell.options import flag_set
 
 _PACKAGE_MANAGERS = "npm|pnpm|yarn|bun|deno|composer|pdm|hatch|pipenv|lerna|turbo|nx|mise"

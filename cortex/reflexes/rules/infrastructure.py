@@ -4,8 +4,7 @@ import re
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.heuristics import destroys_unasked, has_verb
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import UNKNOWN
+from cortex.reflexes.shell.model import UNKNOWN, Call
 
 _LOCAL_HOST = r"(?:\w+://)?(?:localhost|127\.|0\.0\.0\.0|\[::1\])"
 _SEARCH_INDEX = r".*:9200/[^/]+/?$"  # a whole index is worth a question on this machine too

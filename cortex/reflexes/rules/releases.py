@@ -2,7 +2,7 @@
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.heuristics import TASK_RUNNERS, is_build_tool, script_words, targets_production, task_words
-from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.model import Call
 
 _PREPARING = {"check", "test", "lint", "build", "dry", "preview", "notes", "validate", "plan", "diff", "local", "help"}
 _SHIPPING = {"deploy", "publish", "release"}

@@ -1,8 +1,7 @@
 """Rules about commands by which an agent would loosen its own guard."""
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.model import Call, Scope
 
 _AGENTS = "claude|codex|gemini|copilot|opencode|cursor-agent"
 

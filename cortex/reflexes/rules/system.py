@@ -1,8 +1,7 @@
 """Rules about this machine: its disks, services and accounts, and its credentials."""
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import OPAQUE
+from cortex.reflexes.shell.model import OPAQUE, Call
 
 _VITAL = frozenset(("sshd", "systemd", "init", "launchd", "dockerd", "containerd", "Xorg", "WindowServer"))
 

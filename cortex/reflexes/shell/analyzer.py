@@ -21,11 +21,20 @@ from cortex.bash.nodes import (
 )
 from cortex.reflexes.rules.system import FORK_BOMB, RUN_DOWNLOAD, RUN_REMOTE_CODE
 from cortex.reflexes.shell import builtins, file_access, outputs, wrappers
-from cortex.reflexes.shell.call import Access, Call, Reading, Touch
 from cortex.reflexes.shell.expansion import Expander
-from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, UNSET
-from cortex.reflexes.shell.names import program_name
-from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.model import (
+    BREAK,
+    FETCHED,
+    NAME,
+    UNKNOWN,
+    UNSET,
+    Access,
+    Call,
+    Reading,
+    Scope,
+    Touch,
+    program_name,
+)
 
 MAX_LENGTH = 1 << 20
 _LONGEST_APPENDED = 1 << 14

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cortex.bash.nodes import Word
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import BREAK, UNKNOWN, UNSET
+from cortex.reflexes.shell.model import BREAK, UNKNOWN, UNSET, Call, Scope
 from cortex.reflexes.shell.options import split
-from cortex.reflexes.shell.scope import Scope
 
 if TYPE_CHECKING:
     from cortex.reflexes.shell.analyzer import Reader

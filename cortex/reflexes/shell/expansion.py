@@ -4,8 +4,7 @@ import re
 from abc import ABC, abstractmethod
 
 from cortex.bash.nodes import Arithmetic, Array, Part, Quoted, Substitution, Variable, Word
-from cortex.reflexes.shell.model import BREAK, NAME, OPAQUE, UNKNOWN, UNSET, is_glob, is_known
-from cortex.reflexes.shell.scope import Scope
+from cortex.reflexes.shell.model import BREAK, NAME, OPAQUE, UNKNOWN, UNSET, Scope, is_glob, is_known
 
 # Quoted braces and commas are swapped for these until the bare ones have been expanded.
 _HIDE = str.maketrans("{},", "\ufde0\ufde1\ufde2")

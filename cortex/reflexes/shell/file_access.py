@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cortex.reflexes.shell.call import Call, Touch
 from cortex.reflexes.shell.matching import is_rehearsal
-from cortex.reflexes.shell.model import NAME
+from cortex.reflexes.shell.model import NAME, Call, Touch
 from cortex.reflexes.shell.options import VALUED, split
 
 Effect = tuple[Touch, str, str]  # the last is where a copy ends up

@@ -3,8 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import NAME, UNKNOWN
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call
 from cortex.reflexes.shell.options import flag_set, split
 
 if TYPE_CHECKING:

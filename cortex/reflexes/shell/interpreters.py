@@ -4,8 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from cortex.reflexes.rules.system import RUN_DOWNLOAD, RUN_REMOTE_CODE
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import FETCHED, UNKNOWN
+from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call
 from cortex.reflexes.shell.options import split
 
 if TYPE_CHECKING:

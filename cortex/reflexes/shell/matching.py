@@ -14,7 +14,7 @@ from fnmatch import translate
 from functools import cache
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.call import Call
+from cortex.reflexes.shell.model import Call
 
 _REHEARSALS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
 

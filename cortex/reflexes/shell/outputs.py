@@ -5,8 +5,7 @@ import re
 from typing import TYPE_CHECKING
 
 from cortex.bash.words import unescape
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE, UNKNOWN, is_known, names_file
+from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE, UNKNOWN, Call, is_known, names_file
 from cortex.reflexes.shell.options import flag_set
 
 if TYPE_CHECKING:

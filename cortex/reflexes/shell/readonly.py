@@ -1,8 +1,7 @@
 """Commands that are known to change no file. Being wrong here loses an undo, so anything doubtful is left out."""
 
 from cortex.reflexes.paths import is_stream
-from cortex.reflexes.shell.call import Call, Reading
-from cortex.reflexes.shell.model import is_known
+from cortex.reflexes.shell.model import Call, Reading, is_known
 from cortex.reflexes.shell.options import flag_set
 
 _ALWAYS = flag_set(

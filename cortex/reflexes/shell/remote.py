@@ -3,10 +3,8 @@
 from typing import TYPE_CHECKING
 
 from cortex.reflexes.shell.builtins import Handler
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import NAME, UNKNOWN
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Scope
 from cortex.reflexes.shell.options import VALUED, split
-from cortex.reflexes.shell.scope import Scope
 
 if TYPE_CHECKING:
     from cortex.reflexes.shell.analyzer import Reader

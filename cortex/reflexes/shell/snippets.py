@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 from cortex.bash.nodes import Unreadable
 from cortex.bash.words import unescape
 from cortex.reflexes.rules.system import RUN_REMOTE_CODE
-from cortex.reflexes.shell.call import Call, Touch
-from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN
+from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, Call, Touch
 from cortex.reflexes.shell.options import flag_set
 
 if TYPE_CHECKING:

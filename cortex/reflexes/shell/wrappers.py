@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 from cortex.reflexes.shell import finders, outputs, remote
 from cortex.reflexes.shell.builtins import Handler
-from cortex.reflexes.shell.call import Call
-from cortex.reflexes.shell.model import FETCHED, UNKNOWN
+from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call, Scope
 from cortex.reflexes.shell.options import flag_set, split
-from cortex.reflexes.shell.scope import Scope
 
 if TYPE_CHECKING:
     from cortex.reflexes.shell.analyzer import Reader

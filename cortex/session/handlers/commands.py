@@ -1,4 +1,4 @@
-"""`sh`, and the standard library's process calls."""
+"""`sh`, `sh.start`, `sh.job`, and the standard library's process calls."""
 
 import contextlib
 import errno
@@ -140,3 +140,40 @@ def _conclude(turn: Turn, started: Started, outcome: Outcome, is_relayed: bool =
     ]
     for note in filter(None, notes):
         turn.note(note)
+
+
+@handles(wire.StartJob, slow=True)
+def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
+    turn.jobs.check_room(call.name)
+    asked = operation_of(turn, call.command, b"", call.unconfined)
+    with turn.gate.starting(asked) as started:
+        launch = launch_of(turn, call.command, asked, started.op)
+        command = " ".join(started.entry.target.split())
+        job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, started.detach())
+    started.entry.outcome = f"started as the job {job.name}"
+    turn.gate.record(started.entry)
+    return job.name
+
+
+@handles(wire.JobOutput, slow=True)
+def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, int | None, float]:
+    job = turn.jobs.get(call.name)
+    with turn.clock.paused() if call.off_the_clock else contextlib.nullcontext():
+        # The program asks again and again, so that a turn that ends need not wait for this.
+        data, end, exit_code = job.output(job.seen if call.since is None else call.since, min(call.patience, 0.2))
+    job.seen = end
+    if exit_code is not None and not job.is_end_known:
+        job.is_end_known = True
+        turn.gate.trail.ran("Bash", job.command, as_text(job.output(0, 0)[0]), exit_code)
+    return data, end, exit_code, job.duration
+
+
+@handles(wire.JobStatus)
+def status(turn: Turn, call: wire.JobStatus, blob: bytes) -> tuple[bool, int | None]:
+    job = turn.jobs.get(call.name)
+    return job.running, job.exit_code
+
+
+@handles(wire.StopJob, slow=True)
+def stop(turn: Turn, call: wire.StopJob, blob: bytes) -> None:
+    turn.jobs.get(call.name).stop(grace=2)

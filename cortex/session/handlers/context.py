@@ -12,7 +12,7 @@ from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import Toolbox
-from cortex.fabric.project import LazyFabric
+from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import Program
 from cortex.gate.gate import Decision, Gate
 from cortex.history.tracker import Tracker

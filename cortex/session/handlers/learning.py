@@ -1,16 +1,41 @@
-"""`programs`: the host keeps them and counts their outcomes. They run in the worker, as part of the calling turn."""
+"""`fabric` and `programs`: the project's learned responses and saved programs."""
 
 import contextlib
 import itertools
+import json
+from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from cortex.config.settings import MIB
-from cortex.fabric import FabricError
+from cortex.fabric import Fabric, FabricError
 from cortex.fabric.saved_programs import Shelf
 from cortex.session.handlers.context import Turn, handles
-from cortex.session.handlers.fabric import opened
 from cortex_prompts import say
 from cortex_sdk import wire
+
+
+@contextlib.contextmanager
+def opened(turn: Turn) -> Iterator[Fabric]:
+    try:
+        yield turn.fabric.open()
+    except FabricError as error:
+        raise RuntimeError(say("fabric.unusable", why=error)) from None
+
+
+@handles(wire.LookUp, slow=True)
+def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None:
+    with opened(turn) as fabric:
+        hit = fabric.lookup(call.kind, json.loads(call.features))
+    return asdict(hit) if hit else None
+
+
+@handles(wire.Observe, slow=True)
+def observe(turn: Turn, call: wire.Observe, blob: bytes) -> dict[str, Any]:
+    with opened(turn) as fabric:
+        return asdict(fabric.observe(call.kind, json.loads(call.features), json.loads(call.response), call.success))
+
 
 _NAMES_SHOWN = 20
 _runs = itertools.count(1)

@@ -15,7 +15,7 @@ from cortex.util.locks import FileLock
 
 if TYPE_CHECKING:
     from cortex.effects.search.repository import Run
-    from cortex.history.scanner import Scanner
+    from cortex.history.snapshots import Scanner
 
 _LEAST_ROOM = 1024 * MIB
 
@@ -34,7 +34,7 @@ class Vault:
     @cached_property
     def scanner(self) -> "Scanner":
         from cortex.effects.search.tree import Tree
-        from cortex.history.scanner import Scanner
+        from cortex.history.snapshots import Scanner
 
         return Scanner(self.database, self.keeper, Tree(self.zones.root, self._run).hides, self.zones.data, self.room)
 
