@@ -29,7 +29,7 @@ _NUMBERS = itertools.count()
 
 
 def _turn(session: Session, program: str, coach: Any) -> None:
-    session._workshop.coach = coach
+    session._services.feedback = coach
     succeed(session, program.format(next(_NUMBERS)))
 
 
@@ -38,7 +38,7 @@ def measure() -> list[Row]:
     for name, program in _TURNS.items():
         with scratch_session() as (session, root):
             (root / "a").write_text("text\n" * 20)
-            coaches = session._workshop.coach, _ABSENT
+            coaches = session._services.feedback, _ABSENT
             ours, baseline = compare(*(partial(_turn, session, program, coach) for coach in coaches), rounds=400)
         rows.append(Row(f"The monitor in {name}", ours * 1e3, baseline * 1e3, "ms", "without it", 1.1))
     memory, settings, times = Memory(), Monitor(), []

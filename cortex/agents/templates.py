@@ -52,7 +52,7 @@ def as_text(value: object) -> str:
     return text.encode("utf-8", "replace").decode()
 
 
-def render(template: str, variables: Variables) -> str:
+def render_text(template: str, variables: Variables) -> str:
     """A value that is not there, such as that of a step which the run went past, is empty."""
     return PLACEHOLDER.sub(lambda found: as_text(lookup(found[1], variables)) if found[1] else "{{", template)
 
@@ -67,7 +67,7 @@ def render_data(data: Any, variables: Variables) -> Any:
         return data
     whole = PLACEHOLDER.fullmatch(data)
     value = lookup(whole[1], variables) if whole and whole[1] else MISSING
-    return render(data, variables) if value is MISSING or isinstance(value, str) else value
+    return render_text(data, variables) if value is MISSING or isinstance(value, str) else value
 
 
 def strings(data: Any, place: str) -> Iterator[tuple[str, str]]:

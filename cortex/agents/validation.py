@@ -31,7 +31,7 @@ from cortex.agents.schema import (
     WebhookTrigger,
 )
 from cortex.bash import lexer
-from cortex.bash.nodes import Unreadable
+from cortex.bash.nodes import UnreadableError
 from cortex.types import CortexError
 from cortex_sdk.worker import compiler
 
@@ -313,8 +313,8 @@ def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
 def _command_flaw(command: str) -> str:
     try:
         if not templates.paths(command):  # one with values was read as it was loaded
-            lexer.parse(templates.render(command, {}))
-    except (Unreadable, RecursionError) as error:
+            lexer.parse(templates.render_text(command, {}))
+    except (UnreadableError, RecursionError) as error:
         return str(error)
     return ""
 

@@ -7,7 +7,7 @@ an outline in which each simple command is one letter.
 
 import re
 
-from cortex.bash.nodes import Array, Node, Part, Quoted, Redirect, Simple, Token, Unreadable, Word
+from cortex.bash.nodes import Array, Node, Part, Quoted, Redirect, Simple, Token, UnreadableError, Word
 from cortex.bash.parser import build
 from cortex.bash.words import WordScanner
 
@@ -64,7 +64,7 @@ class Scanner(WordScanner):
                         tokens.append(Token(";"))
                     tokens.append(token)
         if nested:
-            raise Unreadable("a closing ) is missing")
+            raise UnreadableError("a closing ) is missing")
         return build(tokens)
 
     def _structure(self, text: str, last: str, nested: bool) -> Token | None:
@@ -102,11 +102,11 @@ class Scanner(WordScanner):
     def _loop_head(self) -> Token:
         head = re.compile(r"\s*(?:\(\(|(\w+)(\s+in\b)?)").match(self.source, self.at)
         if not head:
-            raise Unreadable("a loop has no variable")
+            raise UnreadableError("a loop has no variable")
         self.at = head.end()
         if not head[1]:
             if not (arithmetic := self.arithmetic()):
-                raise Unreadable("a closing )) is missing")
+                raise UnreadableError("a closing )) is missing")
             return Token("for x", name="i", words=[[arithmetic]])
         words: list[Word] = []
         while head[2] and self._skip_blanks() and (word := self.word()):
@@ -123,7 +123,7 @@ class Scanner(WordScanner):
             start = self.at
             words.append(self.word())
             self.at += self.at == start
-        raise Unreadable(f"a closing {end} is missing")
+        raise UnreadableError(f"a closing {end} is missing")
 
     def _simple(self) -> Simple:
         source, start = self.source, self.at
@@ -138,7 +138,7 @@ class Scanner(WordScanner):
             elif char in "\n;&|)":
                 break
             elif char == "(":
-                raise Unreadable("a ( stands where bash does not allow one")
+                raise UnreadableError("a ( stands where bash does not allow one")
             elif not words and (assignment := _ASSIGNMENT.match(source, self.at)):
                 self.at = assignment.end()
                 name = assignment[1] + ("+" if assignment[2] or assignment[3] else "")
@@ -161,7 +161,7 @@ class Scanner(WordScanner):
         start = self.at
         target = self.word()
         if self.at == start:
-            raise Unreadable(f"nothing follows {operator}")
+            raise UnreadableError(f"nothing follows {operator}")
         if operator not in ("<<", "<<-"):
             return Redirect(operator, target, descriptor)
         written = self.source[start : self.at]

@@ -6,7 +6,7 @@ MAX_DEPTH = 100
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
-class Unreadable(Exception):
+class UnreadableError(Exception):
     """The message finishes the sentence "The command cannot be judged, because ..."."""
 
 

@@ -3,7 +3,7 @@
 import threading
 from typing import TYPE_CHECKING
 
-from cortex.bash.nodes import Block, Function, Node, Pipeline, Simple, Token, Unreadable
+from cortex.bash.nodes import Block, Function, Node, Pipeline, Simple, Token, UnreadableError
 
 if TYPE_CHECKING:
     import tree_sitter
@@ -28,7 +28,7 @@ def build(tokens: list[Token]) -> Node:
         return by_offset[0].command
     root = _parser().parse(" ".join(outline).encode()).root_node
     if root.has_error:
-        raise Unreadable("it is not valid bash")
+        raise UnreadableError("it is not valid bash")
     return Block(_statements(root, by_offset))
 
 
@@ -87,7 +87,7 @@ def _statements(parent: "tree_sitter.Node", tokens: dict[int, Token]) -> list[No
             continue
         if kind == "command":
             if first.command is None or node.end_byte != node.start_byte + 1:
-                raise Unreadable("it is not valid bash")
+                raise UnreadableError("it is not valid bash")
             found.append(first.command)
         elif kind == "pipeline":
             found.append(Pipeline(_statements(node, tokens)))

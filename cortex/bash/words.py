@@ -11,7 +11,7 @@ from cortex.bash.nodes import (
     Part,
     Quoted,
     Substitution,
-    Unreadable,
+    UnreadableError,
     Variable,
     Word,
 )
@@ -50,7 +50,7 @@ class WordScanner(ABC):
     def descend(self) -> None:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise Unreadable(TOO_DEEP)
+            raise UnreadableError(TOO_DEEP)
 
     def word(self) -> Word:
         source = self.source
@@ -104,7 +104,7 @@ class WordScanner(ABC):
                 self.at += 1
                 return
             else:
-                raise Unreadable("a double quote is never closed")
+                raise UnreadableError("a double quote is never closed")
 
     def until(self, closer: str, opener: str = "", *, quoted: bool = False) -> list[Part]:
         """The parts up to a closing bracket, in a place where spaces and operators mean nothing."""
@@ -123,7 +123,7 @@ class WordScanner(ABC):
                 self.depth -= 1
                 return parts
             parts.append(char)
-        raise Unreadable(f"a closing {closer} is missing")
+        raise UnreadableError(f"a closing {closer} is missing")
 
     def arithmetic(self) -> Arithmetic | None:
         """From just after `((`. If those turn out to open two subshells, it steps back to the second."""
@@ -142,7 +142,7 @@ class WordScanner(ABC):
         if char == "'":
             end = source.find("'", self.at + 1)
             if end < 0:
-                raise Unreadable("a single quote is never closed")
+                raise UnreadableError("a single quote is never closed")
             parts.append(Quoted(source[self.at + 1 : end]))
             self.at = end + 1
         elif char == '"' or source.startswith('$"', self.at):
@@ -176,7 +176,7 @@ class WordScanner(ABC):
             return Quoted("$")
         braced = re.compile(_BRACED).match(source, self.at + 1)
         if not braced:
-            raise Unreadable("a ${...} has no name in it")
+            raise UnreadableError("a ${...} has no name in it")
         self.at = braced.end()
         argument = self.until("}", quoted=quoted)
         if braced[1] == "#":
@@ -190,6 +190,6 @@ class WordScanner(ABC):
     def _escaped_text(self, quote: str) -> str:
         found = re.compile(rf"(?s)((?:[^\\{quote}]|\\.)*+){quote}").match(self.source, self.at + 1)
         if not found:
-            raise Unreadable(f"a closing {quote} is missing")
+            raise UnreadableError(f"a closing {quote} is missing")
         self.at = found.end()
         return found[1]

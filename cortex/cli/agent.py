@@ -18,7 +18,7 @@ from cortex.cli.run import on_signals
 from cortex.cli.worker import enter_project, report
 from cortex.types import CortexError
 from cortex.util.terminal import one_line, printable
-from cortex_prompts import say
+from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.agents.engine.records import Run
@@ -62,7 +62,7 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     Without ID, print the guide to writing one.
     """
     if agent_id is None:
-        click.echo(say("agents-guide.guide"))
+        click.echo(render("agents-guide.guide"))
         return 0
     with needs_agents():
         from cortex.agents import repository, validation
@@ -87,9 +87,9 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
         with tempfile.NamedTemporaryFile(prefix=f"{agent_id}-", suffix=".agent.json", delete=False) as kept:
             kept.write(proposal + b"\n")
         command = shlex.join(["cortex", "agent", "new", agent_id, kept.name])
-        click.echo(printable(say("proposals.hand-over", cause=str(error), command=command, id=agent_id)))
+        click.echo(printable(render("proposals.hand-over", cause=str(error), command=command, id=agent_id)))
         return 1
-    click.echo(printable(say("proposals.proposed", path=str(path), id=agent_id)))
+    click.echo(printable(render("proposals.proposed", path=str(path), id=agent_id)))
     return 0
 
 
@@ -214,11 +214,11 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
     with needs_agents():
         from cortex.agents import repository
         from cortex.agents.engine import records
-        from cortex.agents.engine.engine import Disabled, Engine
+        from cortex.agents.engine.engine import DisabledError, Engine
         from cortex.agents.engine.foreground import follow
 
     if not (repository.load(agent_id).enabled or anyway):
-        raise Disabled(agent_id)
+        raise DisabledError(agent_id)
 
     def show(run_id: str, event: dict[str, Any]) -> None:
         for line in _progress(run_id, event):

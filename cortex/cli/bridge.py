@@ -20,7 +20,7 @@ from cortex.cli.common import folder_option, project_root
 from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.types import CortexError
-from cortex_prompts import say
+from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.session import Session
@@ -64,7 +64,7 @@ class _Chats:
         try:
             return Session(self._root, id=f"opencode-{chat}")
         except CortexError as error:
-            raise CortexError(say("server.cannot-start", cause=error)) from None
+            raise CortexError(render("server.cannot-start", cause=error)) from None
 
 
 @click.command(hidden=True)
@@ -120,9 +120,9 @@ async def _answer(chats: _Chats, message: Message) -> None:
                 given = arguments.parse(message["args"] if isinstance(message.get("args"), dict) else {})
                 reply = {"text": await chats.run(chat, given, message.get("agent") in _READ_ONLY_AGENTS)}
             case _:
-                reply = {"error": say("opencode.unknown-request")}
+                reply = {"error": render("opencode.unknown-request")}
     except asyncio.CancelledError:
-        reply = {"error": say("opencode.aborted")}
+        reply = {"error": render("opencode.aborted")}
     except Exception as error:  # the plugin would wait for ever
         reply = {"error": str(error) or repr(error)}
     _send({"id": message["id"], **reply})
@@ -131,9 +131,9 @@ async def _answer(chats: _Chats, message: Message) -> None:
 def _description() -> Message:
     tool = tool_schema("anthropic")
     return {
-        "tools": {NAME: tool["description"], "dsh_exec": say("opencode.alias")},
+        "tools": {NAME: tool["description"], "dsh_exec": render("opencode.alias")},
         "schema": tool["input_schema"],
-        "guide": say("server.instructions"),
+        "guide": render("server.instructions"),
     }
 
 

@@ -17,7 +17,7 @@ from cortex.types import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
 from cortex.util.terminal import one_line
 
 if TYPE_CHECKING:
-    from cortex.policy.engine import Guard
+    from cortex.policy.engine import PolicyEngine
 
 _KINDS: dict[str, Kind] = {
     "Bash": "shell",
@@ -42,42 +42,42 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
     Quote the command, or put it after --. The exit code is 0 for pass and modify, and 1 for ask and deny.
     """
     from cortex.gate import restrictions
-    from cortex.policy.engine import Guard
+    from cortex.policy.engine import PolicyEngine
 
     if batch and (words or tool or paths):
         raise CortexError("--batch reads standard input, and takes no COMMAND, --tool or --paths")
-    with Guard(project_root()) as guard:
+    with PolicyEngine(project_root()) as engine:
         if batch:
             for number, line in enumerate(_input_lines(), 1):
                 if line.strip():
-                    print_json(_brief(_judge_line(guard, number, line)))
-            _print_notices(guard)
+                    print_json(_brief(_judge_line(engine, number, line)))
+            _print_notices(engine)
             return 0
         kind = _kind(tool or "Bash")
         if kind == "shell":
             command = shlex.join(words) if len(words) > 1 else next(iter(words), None)
-            verdict = _judge(guard, _operation(guard, kind, command, paths))
+            verdict = _judge(engine, _operation(engine, kind, command, paths))
         else:
-            verdict = _judge(guard, _operation(guard, kind, None, paths + words), tool)
-        _print_notices(guard)
-        if guard.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (restrictions.RULE,):
-            click.echo(f"cortex: the mode is {guard.settings.mode}, so this verdict is not enforced", err=True)
+            verdict = _judge(engine, _operation(engine, kind, None, paths + words), tool)
+        _print_notices(engine)
+        if engine.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (restrictions.RULE,):
+            click.echo(f"cortex: the mode is {engine.settings.mode}, so this verdict is not enforced", err=True)
     _explain(verdict, as_json)
     return 0 if verdict.action in ("pass", "modify") else 1
 
 
-def _judge(guard: "Guard", op: Operation, tool: str | None = None) -> Verdict:
+def _judge(engine: "PolicyEngine", op: Operation, tool: str | None = None) -> Verdict:
     """As for a program: the reflexes, and the boundary that holds in every mode."""
     from cortex.gate import restrictions
 
     if op.kind == "write" and op.paths == (os.devnull,):
         return PASS
     is_edit = (tool or "").capitalize() == "Edit"  # which reads its file first
-    verdicts = [guard.judge(form) for form in ([replace(op, kind="read"), op] if is_edit else [op])]
+    verdicts = [engine.judge(form) for form in ([replace(op, kind="read"), op] if is_edit else [op])]
     verdict = max(reversed(verdicts), key=lambda one: STRICTNESS[one.action])
-    if verdict.action == "deny" and guard.settings.mode == "enforce":
+    if verdict.action == "deny" and engine.settings.mode == "enforce":
         return verdict
-    limit = restrictions.check(verdict.operation or op, guard.zones)
+    limit = restrictions.check(verdict.operation or op, engine.zones)
     return verdict if limit is PASS else limit
 
 
@@ -87,7 +87,7 @@ def _kind(tool: str) -> Kind:
     return _KINDS[tool.capitalize()]
 
 
-def _operation(guard: "Guard", kind: Kind, command: str | None, paths: Sequence[str]) -> Operation:
+def _operation(engine: "PolicyEngine", kind: Kind, command: str | None, paths: Sequence[str]) -> Operation:
     if kind == "shell":
         if paths:
             raise CortexError("paths go with a file tool, as in: cortex check --tool Read --paths .env")
@@ -97,7 +97,7 @@ def _operation(guard: "Guard", kind: Kind, command: str | None, paths: Sequence[
     if not paths or not all(paths):
         raise CortexError("give the files, as in: cortex check --tool Read --paths .env")
     located = [os.path.join(start_folder(), os.path.expanduser(path)) for path in paths]
-    return guard.on_files(kind, *located, recursive=kind == "delete" and any(map(os.path.isdir, located)))
+    return engine.file_operation(kind, *located, recursive=kind == "delete" and any(map(os.path.isdir, located)))
 
 
 def _input_lines() -> Iterator[str]:
@@ -106,16 +106,16 @@ def _input_lines() -> Iterator[str]:
     return io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
 
 
-def _judge_line(guard: "Guard", number: int, line: str) -> Verdict:
+def _judge_line(engine: "PolicyEngine", number: int, line: str) -> Verdict:
     """A bad line gets an answer too, so that answers and lines stay in step."""
     try:
         match json.loads(line):
             case {"tool": str(tool), "paths": list(paths)} if _kind(tool) != "shell":
                 if not all(isinstance(path, str) for path in paths):
                     raise CortexError('"paths" must be a list of strings')
-                return _judge(guard, _operation(guard, _kind(tool), None, paths), tool)
+                return _judge(engine, _operation(engine, _kind(tool), None, paths), tool)
             case {"command": str(command)}:
-                return _judge(guard, _operation(guard, "shell", command, ()))
+                return _judge(engine, _operation(engine, "shell", command, ()))
             case _:
                 raise CortexError('expected {"command": "..."} or {"tool": "Read", "paths": ["..."]}')
     except json.JSONDecodeError as error:
@@ -140,6 +140,6 @@ def _explain(verdict: Verdict, as_json: bool) -> None:
             click.echo(f"  {label + ':':9}{one_line(text)}")
 
 
-def _print_notices(guard: "Guard") -> None:
-    for notice in guard.notices():
+def _print_notices(engine: "PolicyEngine") -> None:
+    for notice in engine.notices():
         warn(notice)

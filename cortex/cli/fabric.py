@@ -177,7 +177,7 @@ def _named(store: Fabric, target: str) -> list[Reflex]:
 
 
 def _program_file(store: Fabric, root: str, name: str) -> str:
-    if not (saved_programs.is_name(name) and (program := saved_programs.Shelf(store, root).find(name))):
+    if not (saved_programs.is_name(name) and (program := saved_programs.SavedPrograms(store, root).find(name))):
         raise CortexError(f"no program is saved as {name!r}; see `cortex fabric list --type C`")
     if (masked := _mask()(plain := saved_programs.as_file(program))) != plain:
         warn("a secret in the program was masked; make it an input before you run the file")

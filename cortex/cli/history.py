@@ -11,7 +11,7 @@ from datetime import datetime
 import click
 
 from cortex.cli.common import coloured, folder_option, json_option, print_json, project_root, warn
-from cortex.history.undo import Refused
+from cortex.history.undo import RefusedError
 from cortex.session.services import open_history
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
@@ -141,7 +141,7 @@ def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> i
     with open_history(project_root()) as (history, _):
         try:
             undone = history.undo(turn, session=session, force=force)
-        except Refused as refusal:
+        except RefusedError as refusal:
             warn(str(refusal))
             return 1
     if as_json:

@@ -26,9 +26,9 @@ def reflex() -> None:
 @folder_option
 def list_reflexes(as_json: bool) -> None:
     """List the built-in reflexes and the project's own. Runs none."""
-    from cortex.policy.engine import Guard
+    from cortex.policy.engine import PolicyEngine
 
-    with Guard(root := project_root()) as guard:
+    with PolicyEngine(root := project_root()) as guard:
         rows = [*listing.built_in_rows(guard.settings, root), *listing.project_rows(guard.settings, root)]
         notices = [*guard.notices(), *listing.unlisted(root)]
     if as_json:

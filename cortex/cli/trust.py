@@ -12,7 +12,7 @@ from cortex.cli import terminal
 from cortex.cli.common import folder_option, project_root
 from cortex.config import loading, sources
 from cortex.config.trust.files import SETTINGS, File
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes.policy import misspelled
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
@@ -28,7 +28,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @folder_option
 def trust(yes: bool) -> int:
     """Accept the project's policy: looser settings, waiting changes, and what its reflexes ask for."""
-    ledger = Ledger(root := project_root())
+    ledger = AcceptedPolicy(root := project_root())
     changes, trusted = ledger.proposed(), ledger.record.trusted
     files = {name: file for name, file in (ledger.record.accepted | changes).items() if file}
     loaded, found = loading.load(root, os.environ, files), Found(files)

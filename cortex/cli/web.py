@@ -37,7 +37,7 @@ def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> 
         from cortex.agents.engine.engine import Engine
         from cortex.web import serving
         from cortex.web.limits import Rate
-        from cortex.web.state import Site
+        from cortex.web.state import ServerState
     enter_project()
     with (
         contextlib.suppress(KeyboardInterrupt),
@@ -45,7 +45,7 @@ def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> 
         Engine() as engine,
         engine.serve(report),
     ):
-        site = Site(root, engine, keys, Rate(hook_rate), hook_kb << 10, hook_host)
+        site = ServerState(root, engine, keys, Rate(hook_rate), hook_kb << 10, hook_host)
         serving.serve(site, listener, lambda: _announce(f"http://{serving.HOST}:{listener.getsockname()[1]}", keys))
 
 

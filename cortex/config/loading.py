@@ -11,7 +11,7 @@ from cortex.config.paths import settings_folder
 from cortex.config.settings import ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values
 from cortex.config.trust.files import SETTINGS, Files
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.trust.settings import Record, read, write
 from cortex.types import CortexError
 
@@ -39,7 +39,7 @@ def files(root: str) -> list[tuple[str, bool]]:
     ]
 
 
-def in_force(ledger: Ledger) -> Files:
+def in_force(ledger: AcceptedPolicy) -> Files:
     """The project's accepted settings files."""
     accepted = ledger.record.accepted
     for name in SETTINGS:
@@ -101,7 +101,7 @@ def _small(path: str, content: bytes) -> bytes:
 
 
 def _parsed(root: str, project: Files | None) -> Iterator[tuple[str, Values, bool]]:
-    project = in_force(Ledger(root)) if project is None else project
+    project = in_force(AcceptedPolicy(root)) if project is None else project
     accepted = {os.path.join(root, name): file.content for name, file in project.items()}
     for path, is_users in files(root):
         if (content := read_small(path) if is_users else accepted.get(path)) is not None:

@@ -95,7 +95,7 @@ _CACHE_VARIABLES = (
 )
 
 
-def survey(root: str, settings: Settings, environ: Mapping[str, str]) -> Zones:
+def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> Zones:
     home = os.path.realpath(os.path.expanduser("~"))
     named = _real(os.path.join(root, os.path.expanduser(folder)) for folder in settings.shell.writable)
     install = tuple(folder for folder in own_install() if not inside_any(folder, (root, *named)))

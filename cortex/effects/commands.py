@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cortex.effects.shell import Shell
 from cortex.sandbox.child import Child, Sink, drain
 from cortex.sandbox.supervisor import Bounded
-from cortex_prompts import say
+from cortex_prompts import render
 
 _TAIL = 4096
 
@@ -129,7 +129,7 @@ class Commands:
         if sum(child.memory() for child in children) > limit:
             sizes = {child: child.memory(exact=True) for child in children}
             if sum(sizes.values()) > limit:
-                reason = say("effects.command_memory", limit=f"{limit / (1 << 20):g}")
+                reason = render("effects.command_memory", limit=f"{limit / (1 << 20):g}")
                 max(sizes, key=sizes.__getitem__).stop(reason)
 
     @property

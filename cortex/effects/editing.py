@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import islice
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.text import PROBE, UTF8, Encoding, Guess, chosen, detect, guess, line_end, may_declare_encoding
 
 _LINE_END = re.compile(r"\r?\n")
@@ -19,16 +19,16 @@ def edit(
 ) -> tuple[bytes, int]:
     """The new content, and the number of replacements. `given` is the file's encoding, if the program names it."""
     if not old:
-        raise ValueError(say("editing.empty", name=name))
+        raise ValueError(render("editing.empty", name=name))
     encoding = detect(data, guess=guess) if given is None else chosen(given, data, name)
     if encoding is None:
-        raise ValueError(say("editing.binary", name=name))
+        raise ValueError(render("editing.binary", name=name))
     if given is None and not new.isascii() and encoding.unit == 1 and data.isascii():
         encoding = _declared(data) or encoding
     try:
         exact = encoding.exact(data)
     except UnicodeDecodeError:
-        raise ValueError(say("editing.damaged", name=name, codec=encoding.codec)) from None
+        raise ValueError(render("editing.damaged", name=name, codec=encoding.codec)) from None
     text = encoding.legible(exact)
     end = line_end(text)
     # An edit that is about carriage returns themselves is taken literally.
@@ -76,7 +76,7 @@ def convert(encoding: Encoding, text: str, name: str) -> bytes:
         and encoding.unit == 1
         and data.decode(declared.codec, "replace") != data.decode(encoding.codec, "replace")
     ):
-        raise ValueError(say("editing.declares-other", name=name, declared=declared.codec, codec=encoding.codec))
+        raise ValueError(render("editing.declares-other", name=name, declared=declared.codec, codec=encoding.codec))
     return data
 
 
@@ -99,7 +99,7 @@ def _encode(encoding: Encoding, text: str, name: str) -> bytes:
         return encoding.encode(text)
     except UnicodeEncodeError as error:
         character = repr(error.object[error.start])
-        raise ValueError(say("editing.unencodable", name=name, codec=encoding.codec, character=character)) from None
+        raise ValueError(render("editing.unencodable", name=name, codec=encoding.codec, character=character)) from None
 
 
 def _plain(text: str, end: str) -> str:
@@ -154,19 +154,19 @@ def _ambiguous(text: str, old: str, name: str) -> str:
         numbers.append(str(line))
     count = max(text.count(old), len(numbers))
     lines = ", ".join(dict.fromkeys(numbers)) + (", ..." if count > len(numbers) else "")
-    return say("editing.ambiguous", name=name, count=count, lines=lines)
+    return render("editing.ambiguous", name=name, count=count, lines=lines)
 
 
 def _missing(text: str, old: str, name: str) -> str:
     wanted = [line.strip()[:_LINE_WIDTH] for line in old.split("\n", _LINES_SHOWN)[:_LINES_SHOWN]]
     start = _nearest(text, wanted)
     if start is None:
-        return say("editing.missing", name=name)
+        return render("editing.missing", name=name)
     start = _lines_back(text, start, 1)
     first = text.count("\n", 0, start) + 1
     lines = _lines_from(text, start, len(wanted) + 2)
     shown = "\n".join(f"{number:>6} | {line}" for number, line in enumerate(lines, first))
-    return say("editing.missing-near", name=name, lines=shown)
+    return render("editing.missing-near", name=name, lines=shown)
 
 
 def _nearest(text: str, wanted: list[str]) -> int | None:

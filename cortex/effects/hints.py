@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cortex.config.settings import Settings
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.kernel import landlock_version
 
 _REFUSED_WRITE = re.compile(
@@ -20,13 +20,13 @@ _NETWORK = re.compile(
 
 def for_command(command: str, output: str, failed: bool, settings: Settings, confined: bool) -> Iterator[str]:
     if confined and _REFUSED_WRITE.search(output) and failed:
-        yield say("effects.hint_writable")
+        yield render("effects.hint_writable")
     if confined and failed and _CROSS_DEVICE.search(output) and landlock_version() == 1:
-        yield say("effects.hint_rename")
+        yield render("effects.hint_rename")
     if confined and not settings.shell.network and _NETWORK.search(output + command if failed else ""):
-        yield say("effects.hint_network")
+        yield render("effects.hint_network")
 
 
 def for_variables(text: str, withheld: list[str]) -> Iterator[str]:
     if named := [name for name in withheld if name in text and re.search(rf"\b{re.escape(name)}\b", text)]:
-        yield say("effects.hint_variables", names=", ".join(named))
+        yield render("effects.hint_variables", names=", ".join(named))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from cortex.effects.commands import Launch
 from cortex.effects.shell import Shell
 from cortex.sandbox.child import Child, Sink
-from cortex_prompts import say
+from cortex_prompts import render
 
 KEPT = 1 << 20  # the end of each job's output
 _MAX_RUNNING = 32
@@ -72,7 +72,7 @@ class Job:
 
     def _watch(self, limit: int) -> None:
         if self._child.memory() > limit and self._child.memory(exact=True) > limit:
-            self._child.stop(say("effects.command_memory", limit=f"{limit / (1 << 20):g}"))
+            self._child.stop(render("effects.command_memory", limit=f"{limit / (1 << 20):g}"))
 
     def _add(self, data: bytes) -> None:
         with self._changed:
@@ -93,9 +93,9 @@ class Jobs:
 
     def check_room(self, name: str | None) -> None:
         if name in self._jobs and self._jobs[name].running:
-            raise ValueError(say("effects.job_running", name=repr(name)))
+            raise ValueError(render("effects.job_running", name=repr(name)))
         if len(self.running()) >= _MAX_RUNNING:
-            raise RuntimeError(say("effects.too_many_jobs", limit=_MAX_RUNNING))
+            raise RuntimeError(render("effects.too_many_jobs", limit=_MAX_RUNNING))
 
     def start(
         self, shell: Shell, launch: Launch, name: str | None, command: str, turn: int, on_end: Callable[[], None]
@@ -121,7 +121,7 @@ class Jobs:
 
     def get(self, name: str) -> Job:
         if (job := self._jobs.get(name)) is None:
-            raise KeyError(say("effects.no_job", name=name, names=", ".join(self._jobs) or "none"))
+            raise KeyError(render("effects.no_job", name=name, names=", ".join(self._jobs) or "none"))
         return job
 
     def running(self) -> list[Job]:
@@ -132,7 +132,7 @@ class Jobs:
         notes = []
         if running := self.running():
             notes.append(
-                say(
+                render(
                     "effects.jobs",
                     jobs=", ".join(
                         f"{job.name} ({job.command[:60]}{'…' * (len(job.command) > 60)})" for job in running
@@ -142,7 +142,7 @@ class Jobs:
         for job in list(self._jobs.values()):
             if not (job.is_end_known or job in running):
                 job.is_end_known = True
-                notes.append(say("effects.job_ended", name=repr(job.name), code=job.exit_code))
+                notes.append(render("effects.job_ended", name=repr(job.name), code=job.exit_code))
         return notes
 
     def stop(self, turn: int | None = None) -> None:

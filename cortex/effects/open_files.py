@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cortex.effects import reading, writing
 from cortex.types import Operation
-from cortex_prompts import say
+from cortex_prompts import render
 
 _CONTEXT = 64 << 10  # how much of what was written earlier is judged again with each piece
 _LARGEST_IN_PLACE = 8 << 20  # a larger file that is not emptied is not copied each time that it is opened
@@ -67,7 +67,7 @@ class OpenFile:
             whole = op.content or b""
             whole = whole.decode("utf-8", "surrogateescape").encode(encoding) if encoding else whole
             if not whole.startswith(self._context):
-                raise ValueError(say("effects.cannot_rewrite", name=os.path.basename(op.paths[0])))
+                raise ValueError(render("effects.cannot_rewrite", name=os.path.basename(op.paths[0])))
         data = whole[len(self._context) :]
         self.accepted, self._context = op, whole[-_CONTEXT:]
         self._written += len(data)

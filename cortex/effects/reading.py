@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from cortex.util.paths import failure, open_folder, pinned, resolve
-from cortex_prompts import say
+from cortex_prompts import render
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 
@@ -35,7 +35,7 @@ def read(real: str, limit: int) -> bytes:
     descriptor, size = _open_plain(real, os.O_RDONLY, 0)
     try:
         if size > limit or len(data := _whole(descriptor, size, limit + 1)) > limit:
-            raise failure(errno.EFBIG, say("effects.file_too_large", limit=f"{limit / (1 << 20):g}"))
+            raise failure(errno.EFBIG, render("effects.file_too_large", limit=f"{limit / (1 << 20):g}"))
         return data
     finally:
         os.close(descriptor)
@@ -154,4 +154,4 @@ def _require_plain(real: str, mode: int, flags: int) -> None:
     if stat.S_ISLNK(mode):
         raise failure(errno.ELOOP)
     if not (stat.S_ISREG(mode) or real in DEVICES):
-        raise failure(errno.EINVAL, say("effects.not_a_file"))
+        raise failure(errno.EINVAL, render("effects.not_a_file"))

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from cortex.effects.reading import open_file
 from cortex.util.paths import failure, open_folder, pinned
-from cortex_prompts import say
+from cortex_prompts import render
 
 
 @contextlib.contextmanager
@@ -68,7 +68,7 @@ def copy(source: str, target: str) -> None:
     with open(open_file(source), "rb") as original:
         found = os.fstat(original.fileno())
         if not stat.S_ISREG(found.st_mode):
-            raise failure(errno.EINVAL, say("effects.not_a_file"))
+            raise failure(errno.EINVAL, render("effects.not_a_file"))
         with replacing(target, found.st_mode & 0o777) as file:
             shutil.copyfileobj(original, file, 1 << 20)
 
@@ -157,7 +157,7 @@ def _replaceable(folder: int, name: str) -> os.stat_result | None:
     if stat.S_ISDIR(old.st_mode):
         raise failure(errno.EISDIR)
     if not stat.S_ISREG(old.st_mode):
-        raise failure(errno.EINVAL, say("effects.not_a_file"))
+        raise failure(errno.EINVAL, render("effects.not_a_file"))
     return old
 
 

@@ -14,7 +14,7 @@ from cortex.config.paths import project_folder, real_folder
 from cortex.config.settings import Settings
 from cortex.fabric import canonical_json
 from cortex.fabric.canonical_json import load, trigger_of
-from cortex.fabric.storage import Database, FabricError, Table
+from cortex.fabric.storage import FabricDatabase, FabricError, Table
 from cortex.fabric.strength import DAY, FRESH, SERVED, Hit, Reflex, decayed
 from cortex.types import CortexError
 
@@ -50,7 +50,7 @@ class Fabric:
         if not (isinstance(half_life_days, (int, float)) and 0 < half_life_days <= math.inf):
             raise ValueError(f"half_life_days must be a positive number, not {half_life_days!r}")
         self._half_life, self._clock = half_life_days * DAY, clock
-        self._database = Database(os.fspath(path), timeout, on_notice or _log)
+        self._database = FabricDatabase(os.fspath(path), timeout, on_notice or _log)
         self._table = Table(self._database, self._half_life, clock)
 
     def lookup(self, type: str, features: Features) -> Hit | None:

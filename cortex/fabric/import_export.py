@@ -8,7 +8,7 @@ import msgspec
 
 from cortex.fabric import canonical_json
 from cortex.fabric.fabric import Fabric, table_of
-from cortex.fabric.saved_programs import Shelf, check_name
+from cortex.fabric.saved_programs import SavedPrograms, check_name
 from cortex.types import CortexError
 from cortex.util.masking import MASK, mask_settings
 from cortex.util.secrets import is_secret_name
@@ -31,7 +31,7 @@ class Imported(NamedTuple):
 
 def exported(fabric: Fabric, root: str, mask: Callable[[str], str]) -> dict[str, Any]:
     """The counts are for a reader: an import ignores them."""
-    described = {one.record.id: one.description for one in Shelf(fabric, root).saved() if one.record}
+    described = {one.record.id: one.description for one in SavedPrograms(fabric, root).saved() if one.record}
     entries = []
     for reflex in fabric.reflexes():
         is_program = reflex.id in described
@@ -75,7 +75,7 @@ def entries_in(data: bytes, name: str) -> list[Entry]:
 
 def take_in(fabric: Fabric, root: str, entries: list[Entry]) -> Imported:
     """Each starts with no record. Nothing that is here already changes, and no program loses its name."""
-    table, shelf = table_of(fabric), Shelf(fabric, root)
+    table, shelf = table_of(fabric), SavedPrograms(fabric, root)
 
     def work(_: object) -> Imported:
         before = table.rows("SELECT count(*) FROM reflexes")[0][0]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cortex.fabric import canonical_json
 from cortex.fabric.fabric import Fabric, table_of
 from cortex.fabric.strength import UNTRIED, Reflex, is_failing
-from cortex_prompts import say
+from cortex_prompts import render
 
 FOLDER = os.path.join(".reflex", "programs")
 _NAME = r"\w[\w.-]{0,63}"
@@ -39,7 +39,7 @@ class Program(NamedTuple):
         return told | {"strength": self.strength, "hits": hits, "misses": misses}
 
 
-class Shelf:
+class SavedPrograms:
     def __init__(self, fabric: Fabric, root: str) -> None:
         self._table, self._folder = table_of(fabric), os.path.join(root, FOLDER)
 
@@ -95,7 +95,7 @@ class Shelf:
         if not (offered := list(filter(_is_worth_offering, programs))[:_OFFERED]):
             return []
         lines = [
-            say(
+            render(
                 "fabric.offer",
                 arguments=", ".join([f'"{program.name}"', *(f"{name}=..." for name in program.inputs[:8])]),
                 description=program.description,
@@ -103,8 +103,8 @@ class Shelf:
             for program in offered
         ]
         if len(programs) > len(offered):
-            lines.append(say("fabric.more_offered", count=len(programs) - len(offered)))
-        return [say("fabric.offered", programs="\n".join(lines))]
+            lines.append(render("fabric.more_offered", count=len(programs) - len(offered)))
+        return [render("fabric.offered", programs="\n".join(lines))]
 
     def _saved(self, narrowing: str, *values: object) -> list[Program]:
         condition = f"description IS NOT NULL {narrowing}"
@@ -144,7 +144,7 @@ def is_name(name: str) -> bool:
 
 def check_name(name: str) -> None:
     if not is_name(name):
-        raise ValueError(say("fabric.bad_name", name=repr(name[:100])))
+        raise ValueError(render("fabric.bad_name", name=repr(name[:100])))
 
 
 def _is_worth_offering(program: Program) -> bool:

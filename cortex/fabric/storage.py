@@ -13,7 +13,7 @@ from cortex.fabric import canonical_json, strength
 from cortex.fabric.strength import Reflex, earned, is_hardened
 from cortex.types import CortexError
 from cortex.util.locks import locking
-from cortex_prompts import say
+from cortex_prompts import render
 
 APPLICATION = 0x43784662  # "CxFb"
 # Reflex Fabric's own table, which has no version.
@@ -91,7 +91,7 @@ class FabricError(CortexError):
     """The store cannot be used: it is closed, locked for too long, on a full disk, or not a fabric that we know."""
 
 
-class Database:
+class FabricDatabase:
     def __init__(self, path: str, timeout: float, on_notice: Callable[[str], object]) -> None:
         self.path = path if path == ":memory:" else os.path.realpath(os.path.expanduser(path))
         self.lock = threading.RLock()
@@ -186,7 +186,7 @@ class Database:
             for suffix in ("-wal", "-shm", ""):
                 with contextlib.suppress(FileNotFoundError):
                     os.rename(self.path + suffix, aside + suffix)
-        self._on_notice(say("fabric.damaged", why=why, path=aside))
+        self._on_notice(render("fabric.damaged", why=why, path=aside))
 
     @contextlib.contextmanager
     def _turnstile(self) -> Iterator[None]:
@@ -223,7 +223,7 @@ _COLUMNS = "id, type, features, response, hits, misses, misses_in_a_row, hardene
 
 
 class Table:
-    def __init__(self, database: Database, half_life: float, clock: Callable[[], float]) -> None:
+    def __init__(self, database: FabricDatabase, half_life: float, clock: Callable[[], float]) -> None:
         self.database, self.half_life, self.clock = database, half_life, clock
 
     def rows(self, statement: str, values: Sequence[object] = ()) -> list[Any]:

@@ -21,7 +21,7 @@ from cortex.monitor.observations import observe
 from cortex.store.database import Database, storable
 from cortex.store.observations import Row
 from cortex.types import CortexError
-from cortex_prompts import say
+from cortex_prompts import render
 
 WINDOW = 200  # observations between an error and its end
 _MOST_COMMANDS = 8  # more than that is a search, not a fix
@@ -153,7 +153,7 @@ _RECENT = (
 )
 
 
-class Lessons:
+class ErrorHints:
     """Follows one session through the journal, to which other processes may add."""
 
     def __init__(self, database: Database, root: str, session: str, settings: Settings) -> None:
@@ -237,9 +237,9 @@ def _hints(fabric: Fabric, errors: Iterable[str]) -> Iterator[str]:
         fix = next(filter(_is_worth_offering, _fixes(fabric, error)), None)
         if fix and fix.response not in given:
             given.append(fix.response)
-            misses = say("fabric.hint_misses", times=_times(fix.misses)) if fix.misses else ""
+            misses = render("fabric.hint_misses", times=_times(fix.misses)) if fix.misses else ""
             lines = "\n".join(f"  {line}" for line in fix.response)
-            yield say("fabric.hint", times=_times(fix.hits), misses=misses, commands=lines)
+            yield render("fabric.hint", times=_times(fix.hits), misses=misses, commands=lines)
 
 
 def _is_worth_offering(fix: Reflex) -> bool:

@@ -1,4 +1,4 @@
-"""`Coach`, the room's way in. It never raises for a store that fails: advice is not worth a turn."""
+"""`FeedbackService`, the room's way in. It never raises for a store that fails: advice is not worth a turn."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ import msgspec
 
 from cortex.config.settings import Settings
 from cortex.feedback.error_hints import WINDOW
-from cortex.feedback.traces import Record, export
+from cortex.feedback.traces import MonitorRecord, export
 from cortex.monitor import scoring
 from cortex.monitor.events import Event, Observation
 from cortex.monitor.observations import observe
@@ -19,21 +19,21 @@ from cortex.store.observations import Observations
 from cortex.types import CortexError
 
 if TYPE_CHECKING:
-    from cortex.feedback.error_hints import Lessons
+    from cortex.feedback.error_hints import ErrorHints
 
 _ALWAYS_READ = 4  # the newest events of a step, whatever the time budget
 _EXPORT_EVERY = 2.0  # seconds
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Coach:
+class FeedbackService:
     def __init__(
         self, database: Database, root: str, session: str, settings: Settings, mask: Callable[[str], str]
     ) -> None:
         self._database, self._root, self._session, self._settings, self._mask = database, root, session, settings, mask
         self._store = Observations(database)
         self._known: tuple[bytes, Memory] | None = None
-        self._lessons: Lessons | None = None
+        self._lessons: ErrorHints | None = None
         self._has_news = False
         self._exported = 0.0
         self.action: scoring.Action = "none"  # after the newest step
@@ -56,7 +56,7 @@ class Coach:
                     started = time.perf_counter()
                     found = scoring.judge(memory, seen, self._settings.monitor, same_step=at > 0)
                     spent = (seconds + time.perf_counter() - started) * 1000
-                    records.append(Record(seen, found, self._settings.mode, round(spent, 3), size))
+                    records.append(MonitorRecord(seen, found, self._settings.mode, round(spent, 3), size))
                 self._save(turn, records, memory)
             has_failed = 0 < memory.failed_at >= memory.step - WINDOW  # without an error there is nothing to learn
             hints = self._hints(turn, [record.seen for record in records]) if has_failed else []
@@ -83,10 +83,10 @@ class Coach:
                 export(self._database, self._root, self._settings.monitor)
 
     def _hints(self, turn: int, step: list[Observation]) -> list[str]:
-        from cortex.feedback.error_hints import Lessons
+        from cortex.feedback.error_hints import ErrorHints
 
         if self._lessons is None or self._lessons.session != self._session:
-            self._lessons = Lessons(self._database, self._root, self._session, self._settings)
+            self._lessons = ErrorHints(self._database, self._root, self._session, self._settings)
         return self._lessons.after(turn, step)
 
     def _observed(self, events: Sequence[Event], waited: bool) -> list[tuple[Observation, float, int]]:
@@ -110,7 +110,7 @@ class Coach:
         except msgspec.MsgspecError:  # another version's; it is only the recent past
             return Memory()
 
-    def _save(self, turn: int, records: list[Record], memory: Memory) -> None:
+    def _save(self, turn: int, records: list[MonitorRecord], memory: Memory) -> None:
         stored = _encode(memory)
         self._store.add(self._session, turn, list(map(_encode, records)), stored)
         self._known, self._has_news = (stored, memory), True

@@ -27,7 +27,7 @@ LARGEST = 8 << 20  # of a file of lines; past it, the older half goes
 _BATCH = 2000
 
 
-class Record(msgspec.Struct, array_like=True, gc=False):
+class MonitorRecord(msgspec.Struct, array_like=True, gc=False):
     seen: Observation
     found: Judgement
     mode: str
@@ -35,11 +35,11 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     size: int  # of the output
 
 
-def decoded(rows: Iterable[Row]) -> Iterator[tuple[Row, Record]]:
-    return ((row, msgspec.msgpack.decode(row.data, type=Record)) for row in rows)
+def decoded(rows: Iterable[Row]) -> Iterator[tuple[Row, MonitorRecord]]:
+    return ((row, msgspec.msgpack.decode(row.data, type=MonitorRecord)) for row in rows)
 
 
-def all_records(database: Database) -> Iterator[tuple[Row, Record]]:
+def all_records(database: Database) -> Iterator[tuple[Row, MonitorRecord]]:
     """The oldest first, read in batches."""
     cursor = 0
     while rows := Observations(database).after(cursor, _BATCH):
@@ -80,7 +80,7 @@ def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
         return metrics
 
 
-def _trace(row: Row, record: Record, settings: Monitor) -> Iterator[dict[str, object]]:
+def _trace(row: Row, record: MonitorRecord, settings: Monitor) -> Iterator[dict[str, object]]:
     found = record.found
     is_ready = found.completion >= settings.completion_threshold
     action = found.action if record.mode == "enforce" or found.action == "none" else f"would-{found.action}"
@@ -114,7 +114,7 @@ def _trace(row: Row, record: Record, settings: Monitor) -> Iterator[dict[str, ob
             }
 
 
-def _examples(record: Record, settings: Monitor) -> Iterator[dict[str, object]]:
+def _examples(record: MonitorRecord, settings: Monitor) -> Iterator[dict[str, object]]:
     """Numbers only: no command, path or output is in them."""
     found = record.found
     labels = ["stuck" if found.stuck >= settings.threshold else "not-stuck"] * settings.stuck
@@ -122,7 +122,7 @@ def _examples(record: Record, settings: Monitor) -> Iterator[dict[str, object]]:
     return ({"label": label, "features": found.signals, "format": FORMAT} for label in labels)
 
 
-def _count(counts: Counter[str], record: Record, settings: Monitor) -> None:
+def _count(counts: Counter[str], record: MonitorRecord, settings: Monitor) -> None:
     found, signals = record.found, record.found.signals
     counts["evaluations"] += 1
     counts["microseconds"] += (spent := round(record.milliseconds * 1000))

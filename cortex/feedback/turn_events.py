@@ -14,7 +14,7 @@ _IMPORT = r"(?m)(?:^|; ?) {0,16}(?:from|import) (\w+)"
 _SLEEPS = ("sleep(", ".wait(", "sh.job(")
 
 
-class Trail:
+class TurnEvents:
     def __init__(self) -> None:
         self.reads: deque[Operation] = deque(maxlen=3)
         self._changes: deque[tuple[float, Operation]] = deque(maxlen=8)

@@ -12,17 +12,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cortex.config.zones import inside
-from cortex.feedback.turn_events import Trail
+from cortex.feedback.turn_events import TurnEvents
 from cortex.gate import messages, restrictions
 from cortex.gate.approvals import Approvals, fingerprint
 from cortex.history.tracker import Tracker
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.result import Request
-from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.store.journal import Entry, Journal
 from cortex.types import PASS, STRICTNESS, Operation, Verdict
-from cortex.util.deadline import Clock
-from cortex_prompts import few, say
+from cortex.util.deadline import Deadline
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk.errors import Denied
 
 TEMPORARY = "a temporary file"  # the detail of a write whose path differs on each retry
@@ -30,16 +30,16 @@ _MAX_UNSAVED = 1000
 _KEPT_OUTPUT = 8192
 
 
-class Started:
+class RunningCommand:
     """A command that has passed the gate. `end` must follow its exit."""
 
-    def __init__(self, op: Operation, entry: Entry, guard: Guard, tracker: Tracker) -> None:
+    def __init__(self, op: Operation, entry: Entry, engine: PolicyEngine, tracker: Tracker) -> None:
         self.op, self.entry = op, entry
         self._endings: list[Callable[[], None]] = []
-        if not guard.policy.only_reads(op):
+        if not engine.policy.only_reads(op):
             tracker.before_command()
-            guard.before_command()
-            self._endings = [guard.after_command, tracker.after_command]
+            engine.before_command()
+            self._endings = [engine.after_command, tracker.after_command]
 
     def end(self) -> None:
         while self._endings:
@@ -71,21 +71,27 @@ class _Call(threading.local):
 class Gate:
     def __init__(
         self,
-        guard: Guard,
+        engine: PolicyEngine,
         approvals: Approvals,
         journal: Journal,
         tracker: Tracker,
         turn: int,
-        clock: Clock,
+        deadline: Deadline,
         env: Mapping[str, str],
     ) -> None:
-        self.on_files = guard.on_files
+        self.file_operation = engine.file_operation
         self._tracker = tracker
         self.notes: dict[str, None] = {}
         self.refusals: dict[str, None] = {}
         self.activity = ""
-        self.trail = Trail()
-        self._guard, self._approvals, self._journal, self._turn, self._clock = guard, approvals, journal, turn, clock
+        self.events = TurnEvents()
+        self._engine, self._approvals, self._journal, self._turn, self._deadline = (
+            engine,
+            approvals,
+            journal,
+            turn,
+            deadline,
+        )
         self._usual_env = env
         self._unsaved: list[Entry] = []
         self._lock = threading.Lock()
@@ -113,29 +119,31 @@ class Gate:
 
     @property
     def has_project_reflexes(self) -> bool:
-        return self._guard.has_reflexes()
+        return self._engine.has_reflexes()
 
     def may_depend_on_content(self, decision: Decision) -> bool:
         """Whether a write is better judged once its content is known: by the user, or by a project reflex."""
         verdict = decision.enforced
-        return verdict.action == "ask" or (verdict.action == "deny" and self._guard.is_project_reflex(verdict.rules[0]))
+        return verdict.action == "ask" or (
+            verdict.action == "deny" and self._engine.is_project_reflex(verdict.rules[0])
+        )
 
-    def admit(self, op: Operation | Decision, *, quietly: bool = False) -> Operation:
+    def authorize(self, op: Operation | Decision, *, quietly: bool = False) -> Operation:
         """The operation to perform, which a reflex may have changed. Raises Denied.
 
         `quietly` keeps a plain pass out of the journal, for a read that is only part of a change.
         """
         decision = op if isinstance(op, Decision) else self.decide(op)
-        self.trail.reads.append(decision.op)
-        return decision.op if quietly and decision.observed is PASS else self._admit(decision)[0]
+        self.events.reads.append(decision.op)
+        return decision.op if quietly and decision.observed is PASS else self._authorize(decision)[0]
 
     @contextlib.contextmanager
-    def passing(self, asked: Operation | Decision, *, is_complete: bool = True) -> Iterator[tuple[Operation, Entry]]:
+    def operation(self, asked: Operation | Decision, *, is_complete: bool = True) -> Iterator[tuple[Operation, Entry]]:
         """Admit an operation, to be performed in the block. It is in the journal before it starts.
 
         If it goes on after the block, as writing to an open file does, the caller calls `complete`.
         """
-        op, entry = self._admit(asked if isinstance(asked, Decision) else self.decide(asked))
+        op, entry = self._authorize(asked if isinstance(asked, Decision) else self.decide(asked))
         self.save()
         try:
             if op.paths:
@@ -150,39 +158,39 @@ class Gate:
 
     def complete(self, op: Operation) -> None:
         """Let the project's reflexes and the monitor see that an operation on files is done."""
-        if op.kind != "mkdir" and inside(op.paths[-1], self._guard.root):
-            self.trail.changed(op)
+        if op.kind != "mkdir" and inside(op.paths[-1], self._engine.root):
+            self.events.changed(op)
         self._react(op, "", 0)
 
     @contextlib.contextmanager
-    def starting(self, op: Operation) -> Iterator[Started]:
+    def command(self, op: Operation) -> Iterator[RunningCommand]:
         """Admit a command, to be started in the block, once the workspace has a checkpoint."""
-        with self.passing(op) as (op, entry):
-            with self._clock.paused():  # a project's first checkpoint copies the tree
-                started = Started(op, entry, self._guard, self._tracker)
+        with self.operation(op) as (op, entry):
+            with self._deadline.paused():  # a project's first checkpoint copies the tree
+                started = RunningCommand(op, entry, self._engine, self._tracker)
             try:
                 yield started
             except BaseException:
                 started.end()
                 raise
 
-    def conclude(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
+    def record_exit(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
         """Record how a command or an outside tool ended, and let the project's reflexes and the monitor see that."""
-        self.trail.ran(op.tool or "Bash", op.command or entry.target, output, exit_code)
-        entry.exit_code, entry.output = exit_code, self._guard.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
+        self.events.ran(op.tool or "Bash", op.command or entry.target, output, exit_code)
+        entry.exit_code, entry.output = exit_code, self._engine.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
         self.record(entry)
         self._react(op, entry.output, exit_code)
 
     def verdict(self, op: Operation) -> tuple[Verdict, Verdict]:
         """The one to act on, and the one to record: in `observe` they differ."""
-        mode, zones = self._guard.settings.mode, self._guard.zones
-        judged = PASS if mode == "off" else self._guard.judge(op)
+        mode, zones = self._engine.settings.mode, self._engine.zones
+        judged = PASS if mode == "off" else self._engine.judge(op)
         verdict = judged if mode == "enforce" else PASS
         final = verdict.operation or op
         if verdict.action != "deny" and (limit := restrictions.check(final, zones)) is not PASS:
             return limit, limit
         if op.unconfined and STRICTNESS[verdict.action] < STRICTNESS["ask"]:
-            reason, safer = say("gate.unconfined"), say("gate.unconfined_safer")
+            reason, safer = render("gate.unconfined"), render("gate.unconfined_safer")
             verdict = judged = Verdict("ask", ("unconfined",), reason, safer, operation=verdict.operation)
         return verdict, judged
 
@@ -199,27 +207,27 @@ class Gate:
                 self._unsaved = []
 
     def _react(self, op: Operation, output: str, exit_code: int | None) -> None:
-        if self._guard.settings.mode != "off" and not self._clock.is_over:
-            notes = self._guard.after_operation(op, output, exit_code)
-            if self._guard.settings.mode == "enforce":
+        if self._engine.settings.mode != "off" and not self._deadline.is_over:
+            notes = self._engine.after_operation(op, output, exit_code)
+            if self._engine.settings.mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
 
-    def _admit(self, decision: Decision) -> tuple[Operation, Entry]:
-        if self._clock.is_over:
+    def _authorize(self, decision: Decision) -> tuple[Operation, Entry]:
+        if self._deadline.is_over:
             raise InterruptedError("the turn has ended")
         if decision.admitted:
             return decision.admitted
         op, verdict, judged = decision.op, decision.enforced, decision.observed
         if verdict.action == "ask":
-            leave_the_loop()
+            retry_in_thread()
         op = verdict.operation or op
-        target = messages.target(op, self._guard.zones)[: messages.MAX_TARGET]
-        entry = Entry(time.time(), op.kind, self._guard.mask(target))
+        target = messages.target(op, self._engine.zones)[: messages.MAX_TARGET]
+        entry = Entry(time.time(), op.kind, self._engine.mask(target))
         self.activity = f"{op.kind} {entry.target[:100]}"
         try:
             if judged is not PASS:
                 entry.action, entry.rules = judged.action, ",".join(judged.rules)
-                entry.reason = self._guard.mask(judged.reason)
+                entry.reason = self._engine.mask(judged.reason)
                 entry.outcome = "observed" if verdict is PASS else "refused"
                 op = self._act_on(verdict, op, entry)
         finally:
@@ -233,11 +241,11 @@ class Gate:
         if verdict.action == "ask":
             op = self._ask(op, verdict, entry)
             entry.outcome = "approved"
-            self._approved[messages.refused(op, PASS, self._guard.zones)] = None
+            self._approved[messages.refused(op, PASS, self._engine.zones)] = None
         elif verdict.action == "modify":
             entry.outcome = "modified"
             now = f" Now: {entry.target[:200]}" if op.kind == "shell" else ""
-            self.notes[say("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now)] = None
+            self.notes[render("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now)] = None
         return op
 
     def _ask(self, op: Operation, verdict: Verdict, entry: Entry) -> Operation:
@@ -245,15 +253,15 @@ class Gate:
         mark = fingerprint(op, description, holder)
         self.save()
         earlier = self._journal.approved_before(entry, self._approvals.session, self._approvals.agent)
-        description += f" {say('gate.again', turn=earlier)}" if earlier else ""
-        unconfined = op.unconfined or (op.kind == "shell" and self._guard.policy.leaves_confinement(op))
-        mask = self._guard.mask
+        description += f" {render('gate.again', turn=earlier)}" if earlier else ""
+        unconfined = op.unconfined or (op.kind == "shell" and self._engine.policy.leaves_confinement(op))
+        mask = self._engine.mask
         details = (mask(verdict.reason), verdict.safer, mask(op.command), list(op.paths), unconfined, self._turn)
         request = Request(op.kind, mask(description), verdict.rules[0], *details)
         self.activity = f"waiting for approval to {request.description[:100]}"
-        with self._clock.paused():
+        with self._deadline.paused():
             try:
-                answer = self._approvals.answer(request, verdict.rules, mark, lambda: self._clock.is_over)
+                answer = self._approvals.answer(request, verdict.rules, mark, lambda: self._deadline.is_over)
             except Exception as error:
                 self._refuse("gate.denied", op, replace(verdict, safer=f"Asking for approval failed: {error!r}"))
         if answer != "yes":  # a client without a person at it may decline by itself, so a no gets an id too
@@ -266,19 +274,19 @@ class Gate:
     def _retry_advice(self, op: Operation, earlier: int | None) -> str:
         """Sending a whole program again would repeat what it has done with approval."""
         if op.detail == TEMPORARY:
-            return say("gate.retry_temporary")
+            return render("gate.retry_temporary")
         if done := list(self._approved):
-            return say("gate.retry_rest", done=few(done, 5))
-        return say("gate.retry_repeat", turn=earlier) if earlier else say("gate.retry")
+            return render("gate.retry_rest", done=abbreviate_list(done, 5))
+        return render("gate.retry_repeat", turn=earlier) if earlier else render("gate.retry")
 
     def _described(self, op: Operation) -> str:
         """A variable or the input can change what a command does, so whoever approves it sees those too."""
         changed = [(name, value) for name, value in (op.env or {}).items() if self._usual_env.get(name) != value]
         variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(changed))
-        text = messages.describe(op, self._guard.zones) + (f" with {variables}" if variables else "")
+        text = messages.describe(op, self._engine.zones) + (f" with {variables}" if variables else "")
         return text + (f" with the input {op.stdin[:2000].decode('utf-8', 'replace')!r}" if op.stdin else "")
 
     def _refuse(self, section: str, op: Operation, verdict: Verdict, **more: str) -> NoReturn:
-        message = self._guard.mask(messages.refusal(section, op, verdict, self._guard.zones, **more))
+        message = self._engine.mask(messages.refusal(section, op, verdict, self._engine.zones, **more))
         self.refusals[message] = None
         raise Denied(message, verdict.rules[0], verdict.reason)

@@ -5,7 +5,7 @@ import json
 from cortex.config.zones import Zones
 from cortex.types import Operation, Verdict
 from cortex.util.secrets import is_secret
-from cortex_prompts import say
+from cortex_prompts import render
 
 MAX_TARGET = 20_000
 _PATHS_SHOWN = 20
@@ -48,7 +48,7 @@ def _quoted(text: bytes) -> str:
 
 def refusal(section: str, op: Operation, verdict: Verdict, zones: Zones, **more: str) -> str:
     what, rule = refused(op, verdict, zones), verdict.rules[0]
-    text = say(section, what=what, rule=rule, reason=verdict.reason, safer=verdict.safer, **more)
+    text = render(section, what=what, rule=rule, reason=verdict.reason, safer=verdict.safer, **more)
     return text.replace("  ", " ").strip()
 
 

@@ -6,7 +6,7 @@ import re
 from cortex.config.zones import Zones, inside, inside_any
 from cortex.reflexes.policy import Policy
 from cortex.types import PASS, Operation, Verdict
-from cortex_prompts import say
+from cortex_prompts import render
 
 RULE = "confinement"
 # Landlock does not see a change of mode, owner, times or attributes.
@@ -41,7 +41,7 @@ def check_read_only(op: Operation, policy: Policy, confined: bool) -> Verdict:
         return PASS
     else:
         section = "read_only_command"
-    return Verdict("deny", ("read-only",), say(f"server.{section}"), say("server.read_only_safer"))
+    return Verdict("deny", ("read-only",), render(f"server.{section}"), render("server.read_only_safer"))
 
 
 def _is_host(path: str) -> bool:
@@ -49,4 +49,4 @@ def _is_host(path: str) -> bool:
 
 
 def _refusal(section: str, path: str) -> Verdict:
-    return Verdict("deny", (RULE,), say(f"gate.{section}"), say(f"gate.{section}_safer"), path)
+    return Verdict("deny", (RULE,), render(f"gate.{section}"), render(f"gate.{section}_safer"), path)

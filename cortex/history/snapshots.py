@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from cortex.history.versions import CACHES, LARGEST, NOTHING, Keeper, is_kept, unkept_folder
+from cortex.history.versions import CACHES, LARGEST, NOTHING, VersionStore, is_kept, unkept_folder
 from cortex.store.changes import Version
 from cortex.store.contents import Contents
 from cortex.store.database import Database, StoreError
@@ -145,7 +145,9 @@ class _Large(Exception):
 class Scanner:
     """Not thread-safe. The caller holds the store's shared lock."""
 
-    def __init__(self, database: Database, keeper: Keeper, hides: Hides, shut: Collection[str], room: int) -> None:
+    def __init__(
+        self, database: Database, keeper: VersionStore, hides: Hides, shut: Collection[str], room: int
+    ) -> None:
         self._database, self._keeper, self._hides, self._shut, self._room = database, keeper, hides, shut, room
         self._last: Folder | None = None
         self._sweeps = -1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones
-from cortex.history.versions import Keeper
+from cortex.history.versions import VersionStore
 from cortex.store.changes import ChangeLog
 from cortex.store.contents import Contents
 from cortex.store.database import Database
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 _LEAST_ROOM = 1024 * MIB
 
 
-class Vault:
+class HistoryStore:
     def __init__(self, database: Database, zones: Zones, settings: Settings, run: "Run") -> None:
         self.database, self.zones, self.settings = database, zones, settings.history
         self.journal = Journal(database)
         self.log = ChangeLog(database)
         self.contents = Contents(database)
-        self.keeper = Keeper(zones.root, self.contents)
+        self.keeper = VersionStore(zones.root, self.contents)
         self.room = max(int(self.settings.max_mb * MIB), _LEAST_ROOM)  # the most that one checkpoint copies
         self.lock = FileLock(database.folder, "contents")
         self._run = run

@@ -12,13 +12,22 @@ from typing import NamedTuple
 from cortex.config.zones import inside
 from cortex.history import snapshots
 from cortex.history.snapshots import Folder
-from cortex.history.store import Vault
-from cortex.history.versions import LARGEST, UNKNOWN, Keeper, Sighting, is_cache, is_folder, is_kept, unkept
+from cortex.history.store import HistoryStore
+from cortex.history.versions import (
+    LARGEST,
+    UNKNOWN,
+    ObservedVersion,
+    VersionStore,
+    is_cache,
+    is_folder,
+    is_kept,
+    unkept,
+)
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
 from cortex.store.journal import is_alive, this_host
 from cortex.types import Operation
-from cortex_prompts import few, say
+from cortex_prompts import abbreviate_list, render
 
 _SLACK = 0.05  # seconds; the kernel dates files by a coarse clock
 
@@ -58,12 +67,12 @@ class Outcome(NamedTuple):
 
 
 class Span:
-    def __init__(self, keeper: Keeper, pauses: Pauses) -> None:
+    def __init__(self, keeper: VersionStore, pauses: Pauses) -> None:
         self.base: Base | None = None
         self.olds: dict[str, tuple[Version, float]] = {}  # of the paths that operations named, each with its time
         self._keeper, self._pauses = keeper, pauses
 
-    def add(self, path: str, seen: Sighting) -> None:
+    def add(self, path: str, seen: ObservedVersion) -> None:
         """An operation is about to change the path. A command may have done so before."""
         if path in self.olds:
             return
@@ -144,8 +153,8 @@ def limits_of(outcome: Outcome, base: Base | None) -> list[str]:
     changed = {change.path for change in outcome.changes}
     unseen = [f"{path}/" for path in base.top.large_folders() if path not in changed and not is_cache(path)]
     named = {"history.foreign": outcome.foreign, "history.closed_unseen": sorted(unseen)}
-    limits = [say(section, paths=few(paths)) for section, paths in named.items() if paths]
-    return [*limits, say("history.beyond")]
+    limits = [render(section, paths=abbreviate_list(paths)) for section, paths in named.items() if paths]
+    return [*limits, render("history.beyond")]
 
 
 BEAT = 0.1  # seconds between signs of life, which tell how long a killed turn's commands ran
@@ -154,13 +163,13 @@ BEAT = 0.1  # seconds between signs of life, which tell how long a killed turn's
 class Tracker:
     """Safe to share between threads. It costs nothing until the turn is about to change something."""
 
-    def __init__(self, vault: Vault, turn: int, *, reverses: int | None = None, host: str | None = None) -> None:
-        self.vault, self.turn = vault, turn
+    def __init__(self, store: HistoryStore, turn: int, *, reverses: int | None = None, host: str | None = None) -> None:
+        self.store, self.turn = store, turn
         self.lock = threading.RLock()
         self._reverses, self._host = reverses, this_host() if host is None else host
         self._pauses = Pauses()
-        self._span = Span(vault.keeper, self._pauses)
-        self._events: list[tuple[str, Sighting] | Base] = []  # from which the span of any mark can be rebuilt
+        self._span = Span(store.keeper, self._pauses)
+        self._events: list[tuple[str, ObservedVersion] | Base] = []  # from which the span of any mark can be rebuilt
         self._seen: set[str] = set()  # since the newest mark
         self.open_marks: list[int] = []  # of the transactions that have not ended
         self._needs_base = True
@@ -178,20 +187,20 @@ class Tracker:
                 if op.kind == "link" or any(stat.S_ISREG(one.st_mode) and one.st_nlink > 1 for one in statuses):
                     self.before_command()
 
-    def announce(self, paths: Iterable[str], largest: float = LARGEST) -> dict[str, Sighting]:
+    def announce(self, paths: Iterable[str], largest: float = LARGEST) -> dict[str, ObservedVersion]:
         """Save what these paths hold. Returns the ones that were new since the last mark."""
         with self.lock:
             self._open()
-            paths, room = list(paths), max(self.vault.room, largest)
+            paths, room = list(paths), max(self.store.room, largest)
             fresh = {}
             for path in paths:
                 if path not in self._seen and path not in fresh:
-                    seen = fresh[path] = self.vault.keeper.sight(path, min(largest, max(room, 64 << 10)))
+                    seen = fresh[path] = self.store.keeper.sight(path, min(largest, max(room, 64 << 10)))
                     room -= seen.status.st_size if seen.status and seen.status.st_size <= largest else 0
                     self._span.add(path, seen)
-            with self.vault.database.transaction():
-                self.vault.contents.flush()
-                self.vault.log.announce(self.turn, {path: self._span.olds[path][0] for path in paths})
+            with self.store.database.transaction():
+                self.store.contents.flush()
+                self.store.log.announce(self.turn, {path: self._span.olds[path][0] for path in paths})
             self._seen.update(fresh)
             self._events += fresh.items()
             return fresh
@@ -215,7 +224,7 @@ class Tracker:
                 if time.monotonic() > self._next_beat:
                     self._next_beat = time.monotonic() + BEAT
                     with contextlib.suppress(StoreError):
-                        self.vault.log.set_alive(self.turn)
+                        self.store.log.set_alive(self.turn)
             finally:
                 self.lock.release()
 
@@ -231,13 +240,13 @@ class Tracker:
 
     def since(self, mark: int) -> Outcome:
         with self.lock, _saving():
-            span = Span(self.vault.keeper, self._pauses)
+            span = Span(self.store.keeper, self._pauses)
             for event in self._events[max(mark, 0) :]:
                 if isinstance(event, Base):
                     span.base = span.base or event
                 else:
                     span.add(*event)
-            return outcome_of(self.vault, self.turn, span)
+            return outcome_of(self.store, self.turn, span)
 
     def finish(self) -> Outcome:
         """Work out and store what the turn changed. Its processes have ended."""
@@ -245,7 +254,7 @@ class Tracker:
             self._is_over = True
             if self._held is None:
                 return Outcome([], [])
-            return settle(self.vault, self.turn, self._span, time.time())
+            return settle(self.store, self.turn, self._span, time.time())
 
     def close(self) -> None:
         with self.lock:
@@ -264,44 +273,44 @@ class Tracker:
             raise InterruptedError("the turn has ended")
         if self._held is None:
             with contextlib.ExitStack() as held:
-                held.enter_context(self.vault.in_use())
-                self.vault.log.open(self.turn, self._host, self._reverses)
+                held.enter_context(self.store.in_use())
+                self.store.log.open(self.turn, self._host, self._reverses)
                 self._held, self._next_beat = held.pop_all(), time.monotonic() + BEAT
 
     def _take_base(self) -> None:
         self._open()
         if self._needs_base:
             started = time.time()
-            base = Base(self.vault.scanner.scan(), started)
+            base = Base(self.store.scanner.scan(), started)
             if self._span.base is None:
-                self.vault.log.set_snapshot(self.turn, base.top.digest, started)
+                self.store.log.set_snapshot(self.turn, base.top.digest, started)
                 self._span.base = base
             self._events.append(base)
             self._needs_base = False
 
     def _affected(self, op: Operation) -> Iterator[str]:
-        root = self.vault.zones.root
+        root = self.store.zones.root
         reals = op.paths[op.kind == "copy" :]
         if op.kind == "move" or op.recursive:
             is_tree = os.path.isdir(reals[0]) and not os.path.islink(reals[0])
-            below = [path[len(reals[0]) :] for path in self.vault.keeper.below(reals[0])] if is_tree else []
+            below = [path[len(reals[0]) :] for path in self.store.keeper.below(reals[0])] if is_tree else []
             reals += tuple(real + rest for real in reals for rest in below)
         parent = os.path.dirname(op.paths[-1])
         while op.kind != "delete" and not os.path.lexists(parent):
             reals, parent = (*reals, parent), os.path.dirname(parent)
-        return (self.vault.zones.short(real) for real in reals if inside(real, root) and real != root)
+        return (self.store.zones.short(real) for real in reals if inside(real, root) and real != root)
 
 
-def outcome_of(vault: Vault, turn: int, span: Span) -> Outcome:
-    return span.outcome(vault.scanner.scan() if span.base else None, vault.log.of_others(turn, span.since))
+def outcome_of(store: HistoryStore, turn: int, span: Span) -> Outcome:
+    return span.outcome(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
 
 
-def settle(vault: Vault, turn: int, span: Span, ended: float, outcome: Outcome | None = None) -> Outcome:
-    outcome = outcome or outcome_of(vault, turn, span)
+def settle(store: HistoryStore, turn: int, span: Span, ended: float, outcome: Outcome | None = None) -> Outcome:
+    outcome = outcome or outcome_of(store, turn, span)
     limits = limits_of(outcome, span.base)
-    with vault.database.transaction():
-        vault.contents.flush()
-        vault.log.end(turn, outcome.changes, worth_undoing(outcome), limits, ended)
+    with store.database.transaction():
+        store.contents.flush()
+        store.log.end(turn, outcome.changes, worth_undoing(outcome), limits, ended)
     return outcome
 
 
@@ -310,4 +319,4 @@ def _saving() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise OSError(say("history.cannot_save", why=error)) from None
+        raise OSError(render("history.cannot_save", why=error)) from None

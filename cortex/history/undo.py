@@ -12,16 +12,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from cortex.effects import writing
-from cortex.history.store import Vault
+from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker, paths_of
-from cortex.history.versions import NOTHING, UNKNOWN, Keeper, inode_of, is_cache, is_folder, is_kept, unkept
+from cortex.history.versions import NOTHING, UNKNOWN, VersionStore, inode_of, is_cache, is_folder, is_kept, unkept
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
 from cortex.types import CortexError
 from cortex.util.locks import FileLock
 from cortex.util.paths import failure
-from cortex_prompts import few, say
+from cortex_prompts import abbreviate_list, render
 
 _MOST_REMOVED = 5000  # entries, and
 _MOST_REMOVED_BYTES = 64 << 20  # bytes of a new large folder, which are copied before they are deleted
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     spared: list[str]  # new, and left, since they may be what became of the lost
 
 
-def plan(keeper: Keeper, changes: Sequence[Change], started: float, ended: float) -> Plan:
+def plan(keeper: VersionStore, changes: Sequence[Change], started: float, ended: float) -> Plan:
     wanted = {change.path: change.old for change in changes if is_kept(change.old)}
     new = {change.path: change.new for change in changes if not change.old.mode}
     lost = [change for change in changes if not is_kept(change.old) and not is_cache(change.path)]
@@ -71,19 +71,19 @@ def _grew(change: Change) -> bool:
     return is_folder(change.new) and not is_kept(change.new) and change.new.mode == change.old.mode
 
 
-def _status(keeper: Keeper, path: str) -> os.stat_result | None:
+def _status(keeper: VersionStore, path: str) -> os.stat_result | None:
     try:
         return keeper.status(path)
     except OSError:
         return None
 
 
-def _is_older(keeper: Keeper, path: str, moment: float) -> bool:
+def _is_older(keeper: VersionStore, path: str, moment: float) -> bool:
     inner = (_status(keeper, name) for name in [path, *islice(keeper.below(path), 50)])
     return any(status and status.st_mtime < moment for status in inner)
 
 
-def _untouched(keeper: Keeper, folder: str, since: float) -> list[str] | None:
+def _untouched(keeper: VersionStore, folder: str, since: float) -> list[str] | None:
     """All that a folder holds, if that is not too much and nobody has changed it since."""
     inner = list(islice(keeper.below(folder), _MOST_REMOVED + 1))
     if len(inner) > _MOST_REMOVED:
@@ -97,7 +97,7 @@ _OWNER = stat.S_IRWXU
 
 
 def restore(
-    keeper: Keeper, wanted: Mapping[str, Version], present: Mapping[str, Version], moves: Mapping[str, str]
+    keeper: VersionStore, wanted: Mapping[str, Version], present: Mapping[str, Version], moves: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns the paths that failed, each with the reason. A folder that others have put files into stays."""
     failed: dict[str, str] = {}
@@ -130,7 +130,7 @@ def restore(
     return failed
 
 
-def _unlock_folders(keeper: Keeper, paths: list[str]) -> dict[str, int]:
+def _unlock_folders(keeper: VersionStore, paths: list[str]) -> dict[str, int]:
     """Returns the modes to give back."""
     modes = {}
     for folder in sorted({os.path.dirname(path) for path in paths} - {""}):
@@ -149,7 +149,7 @@ def _remove(real: str, may_stay: bool) -> None:
             raise
 
 
-def _put(keeper: Keeper, real: str, wanted: Version, present: Version) -> None:
+def _put(keeper: VersionStore, real: str, wanted: Version, present: Version) -> None:
     is_same_kind = stat.S_IFMT(present.mode) == stat.S_IFMT(wanted.mode)
     if is_folder(wanted):
         writing.make_folder(real, _OWNER, parents=True)
@@ -169,7 +169,7 @@ def _put(keeper: Keeper, real: str, wanted: Version, present: Version) -> None:
         raise failure(errno.EINVAL, "pipes, sockets and devices are not remade")
 
 
-class Refused(CortexError):
+class RefusedError(CortexError):
     """There is nothing to undo, or an undo would overwrite later work."""
 
 
@@ -180,86 +180,88 @@ class Reversal(NamedTuple):
     ok: bool
 
 
-def undo(vault: Vault, turn: int | None, session: str | None, force: bool) -> Undone:
-    with FileLock(vault.database.folder, "undo").held(lambda: False), vault.in_use():
-        turn = _chosen(vault, turn, session)
-        changes = vault.log.changes(turn)
-        if not force and (moved_on := [change.path for change in changes if _has_moved_on(vault, change)]):
-            raise Refused(say("history.changed_since", turn=turn, paths=few(moved_on)))
-        done = reverse(vault, turn, changes, session or "", "Undo")
-    return Undone(done.ok, done.turn, turn, done.paths, vault.journal.turn(done.turn).text)
+def undo(store: HistoryStore, turn: int | None, session: str | None, force: bool) -> Undone:
+    with FileLock(store.database.folder, "undo").held(lambda: False), store.in_use():
+        turn = _chosen(store, turn, session)
+        changes = store.log.changes(turn)
+        if not force and (moved_on := [change.path for change in changes if _has_moved_on(store, change)]):
+            raise RefusedError(render("history.changed_since", turn=turn, paths=abbreviate_list(moved_on)))
+        done = reverse(store, turn, changes, session or "", "Undo")
+    return Undone(done.ok, done.turn, turn, done.paths, store.journal.turn(done.turn).text)
 
 
 def roll_back(tracker: Tracker, changes: Sequence[Change], is_whole: bool) -> tuple[list[str], list[str]]:
     """Take back a running turn's changes, but for those that another session shares. Returns paths and notes."""
-    vault, ours = tracker.vault, [change for change in changes if not change.shared]
+    store, ours = tracker.store, [change for change in changes if not change.shared]
     shared = paths_of(change for change in changes if change.shared)
-    notes = [say("history.shared", paths=few(shared))] if shared else []
-    checkpoint = vault.log.checkpoint(tracker.turn)
+    notes = [render("history.shared", paths=abbreviate_list(shared))] if shared else []
+    checkpoint = store.log.checkpoint(tracker.turn)
     limits = checkpoint.limits if checkpoint and is_whole else []
     if not ours:
         return [], [*notes, *limits]
-    done = reverse(vault, tracker.turn, ours, "", "Rollback", None if is_whole else tracker)
+    done = reverse(store, tracker.turn, ours, "", "Rollback", None if is_whole else tracker)
     if is_whole and done.paths:
-        notes.insert(0, say("history.rolled_back", paths=few(done.paths), turn=done.turn))
+        notes.insert(0, render("history.rolled_back", paths=abbreviate_list(done.paths), turn=done.turn))
     return done.paths, [*notes, *done.remarks, *limits]
 
 
 def reverse(
-    vault: Vault, turn: int, changes: Sequence[Change], session: str, title: str, running: Tracker | None = None
+    store: HistoryStore, turn: int, changes: Sequence[Change], session: str, title: str, running: Tracker | None = None
 ) -> Reversal:
     """`running` is the tracker of a turn that goes on, of which this takes back only a part."""
-    started, checkpoint = time.perf_counter(), vault.log.checkpoint(turn)
+    started, checkpoint = time.perf_counter(), store.log.checkpoint(turn)
     assert checkpoint
-    steps = plan(vault.keeper, changes, checkpoint.started, checkpoint.ended or time.time())
-    moved = [(path, path[len(place) :]) for place in steps.moves for path in (place, *vault.keeper.below(place))]
+    steps = plan(store.keeper, changes, checkpoint.started, checkpoint.ended or time.time())
+    moved = [(path, path[len(place) :]) for place in steps.moves for path in (place, *store.keeper.below(place))]
     ends = [steps.moves[path[: len(path) - len(rest)]] + rest for path, rest in moved]
     touched = [*steps.wanted, *(path for path, _ in moved), *ends]
-    number = vault.journal.begin(session or vault.journal.turn(turn).session, f"# {title} of turn {turn}")
-    with Tracker(vault, number, reverses=turn) as tracker:
+    number = store.journal.begin(session or store.journal.turn(turn).session, f"# {title} of turn {turn}")
+    with Tracker(store, number, reverses=turn) as tracker:
         try:
             if running:
                 running.announce(touched)
             present = {path: seen.version for path, seen in tracker.announce(touched, math.inf).items()}
         except (OSError, CortexError) as error:
-            vault.journal.finish(number, "error", time.perf_counter() - started, str(error), [], b"", 0)
+            store.journal.finish(number, "error", time.perf_counter() - started, str(error), [], b"", 0)
             raise
         wanted = {path: version for path, version in steps.wanted.items() if present[path] not in (version, UNKNOWN)}
-        failed = restore(vault.keeper, wanted, present, steps.moves)
+        failed = restore(store.keeper, wanted, present, steps.moves)
         paths = paths_of(tracker.finish().changes)
     if not (running or failed):
-        vault.log.set_whole(number)
+        store.log.set_whole(number)
     named = {
         "history.failed": [f"{path} ({why})" for path, why in failed.items()],
         "history.not_kept": steps.lost,
         "history.spared": steps.spared,
         "history.unreadable": [path for path in wanted if not is_kept(present[path])],
     }
-    remarks = [say(section, paths=few(found)) for section, found in named.items() if found]
-    headline = say("history.undone" if paths else "history.undone_nothing", undone=turn, paths=few(paths), turn=number)
+    remarks = [render(section, paths=abbreviate_list(found)) for section, found in named.items() if found]
+    headline = render(
+        "history.undone" if paths else "history.undone_nothing", undone=turn, paths=abbreviate_list(paths), turn=number
+    )
     text = "\n".join([headline, *remarks, *checkpoint.limits])
-    vault.journal.finish(number, "error" if failed else "ok", time.perf_counter() - started, text, paths, b"", 0)
+    store.journal.finish(number, "error" if failed else "ok", time.perf_counter() - started, text, paths, b"", 0)
     return Reversal(number, paths, remarks, not failed)
 
 
-def _chosen(vault: Vault, turn: int | None, session: str | None) -> int:
+def _chosen(store: HistoryStore, turn: int | None, session: str | None) -> int:
     if turn is None:
-        if (turn := vault.log.newest_to_undo(session)) is None:
-            raise Refused(say("history.nothing_here" if session else "history.nothing"))
+        if (turn := store.log.newest_to_undo(session)) is None:
+            raise RefusedError(render("history.nothing_here" if session else "history.nothing"))
         return turn
-    if vault.journal.turn(turn).status == "running":
-        raise Refused(say("history.running", turn=turn))
-    if undo := vault.log.undone_by(turn):
-        raise Refused(say("history.undone_already", turn=turn, undo=undo))
-    if vault.log.checkpoint(turn) is None:
-        raise Refused(say("history.unchanged", turn=turn))
+    if store.journal.turn(turn).status == "running":
+        raise RefusedError(render("history.running", turn=turn))
+    if undo := store.log.undone_by(turn):
+        raise RefusedError(render("history.undone_already", turn=turn, undo=undo))
+    if store.log.checkpoint(turn) is None:
+        raise RefusedError(render("history.unchanged", turn=turn))
     return turn
 
 
-def _has_moved_on(vault: Vault, change: Change) -> bool:
+def _has_moved_on(store: HistoryStore, change: Change) -> bool:
     if is_cache(change.path) or not is_kept(change.old):
         return False
-    now = vault.keeper.sight(change.path)
+    now = store.keeper.sight(change.path)
     if now.version == change.old or (
         is_folder(now.version) and is_folder(change.new) and not (change.old.mode and is_kept(change.new))
     ):

@@ -21,7 +21,7 @@ _SMALL = 1 << 19
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"))
 
 
-class Sighting(NamedTuple):
+class ObservedVersion(NamedTuple):
     version: Version
     at: float
     status: os.stat_result | None = None
@@ -54,7 +54,7 @@ def is_cache(path: str) -> bool:
     return not CACHES.isdisjoint(path.split("/"))
 
 
-class Keeper:
+class VersionStore:
     """Paths are relative to the workspace. No link on the way is followed."""
 
     def __init__(self, root: str, contents: Contents) -> None:
@@ -70,13 +70,15 @@ class Keeper:
                 return None
             raise
 
-    def sight(self, path: str, largest: float = LARGEST) -> Sighting:
+    def sight(self, path: str, largest: float = LARGEST) -> ObservedVersion:
         now = time.time()
         try:
             status = self.status(path)
         except OSError:
-            return Sighting(UNKNOWN, now)
-        return Sighting(self.keep(os.path.join(self.root, path), status, largest) if status else NOTHING, now, status)
+            return ObservedVersion(UNKNOWN, now)
+        return ObservedVersion(
+            self.keep(os.path.join(self.root, path), status, largest) if status else NOTHING, now, status
+        )
 
     def keep(self, real: str, status: os.stat_result, largest: float) -> Version:
         mode = status.st_mode

@@ -4,43 +4,43 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cortex.history.store import Vault
+from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.store.database import Database
 from cortex.types import Operation
 
 
 class Checkpoints:
-    def __init__(self, database: Database, guard: Guard) -> None:
-        self._vault = Vault(database, guard.zones, guard.settings, _no_helper)
+    def __init__(self, database: Database, engine: PolicyEngine) -> None:
+        self._store = HistoryStore(database, engine.zones, engine.settings, _no_helper)
 
     def take(self, turn: int, changes: Sequence[Operation], unanswered: Sequence[int]) -> None:
         """An earlier call on the same files that got no result is closed first, or it would claim this change too."""
-        paths = {self._vault.zones.short(path) for op in changes for path in op.paths}
+        paths = {self._store.zones.short(path) for op in changes for path in op.paths}
         for earlier in unanswered:
-            if (named := self._vault.log.announced(earlier).keys()) and named <= paths:
+            if (named := self._store.log.announced(earlier).keys()) and named <= paths:
                 self.conclude(earlier)
-        with Tracker(self._vault, turn, host="") as tracker:
+        with Tracker(self._store, turn, host="") as tracker:
             for op in changes:
                 tracker.before_change(op)
 
     def conclude(self, turn: int) -> None:
         from cortex.history.recovery import conclude
 
-        conclude(self._vault, turn)
+        conclude(self._store, turn)
 
     def tidy(self) -> None:
         """A project that only hooks write to has no session to prune it."""
         from cortex.history import pruning
 
-        if pruning.is_due(self._vault):
-            pruning.prune(self._vault, patience=0)
+        if pruning.is_due(self._store):
+            pruning.prune(self._store, patience=0)
 
     def drop(self, turn: int) -> None:
         """For a call that never ran: what has happened to its files since is the user's work."""
-        if (checkpoint := self._vault.log.checkpoint(turn)) and checkpoint.ended is None:
-            self._vault.log.end(turn, [], 0, [], time.time())
+        if (checkpoint := self._store.log.checkpoint(turn)) and checkpoint.ended is None:
+            self._store.log.end(turn, [], 0, [], time.time())
 
 
 def _no_helper(argv: Sequence[str], cwd: str, most: int) -> NoReturn:

@@ -2,40 +2,40 @@
 
 from collections.abc import Sequence
 
-from cortex.feedback.service import Coach
+from cortex.feedback.service import FeedbackService
 from cortex.feedback.turn_events import as_text
 from cortex.gate import messages
 from cortex.hooks.adapter import Event
 from cortex.monitor import events
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.store.database import Database
 from cortex.types import Operation
 
 _PLACE_IN_FILE = ("offset", "limit", "start_line", "end_line", "view_range")
 
 
-class Coaching:
-    def __init__(self, database: Database, guard: Guard, session: str, event: Event) -> None:
-        self._coach = Coach(database, guard.root, session, guard.settings, guard.mask)
-        self._zones, self._event = guard.zones, event
+class HookFeedback:
+    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event) -> None:
+        self._feedback = FeedbackService(database, engine.root, session, engine.settings, engine.mask)
+        self._zones, self._event = engine.zones, event
 
     def after_tool(self, turn: int, operations: Sequence[Operation]) -> list[str]:
         event = self._event
         exit_code = 1 if event.failed and not event.exit_code else event.exit_code
-        lines = self._coach.after(turn, [self._seen(op, event.output, exit_code) for op in operations])
-        self._coach.export()
+        lines = self._feedback.after(turn, [self._seen(op, event.output, exit_code) for op in operations])
+        self._feedback.export()
         return lines
 
     def after_refusals(self, turns: Sequence[int], op: Operation, reason: str) -> list[str]:
-        lines = [line for turn in turns for line in self._coach.after(turn, [self._seen(op, reason, 1)])]
-        self._coach.export()
+        lines = [line for turn in turns for line in self._feedback.after(turn, [self._seen(op, reason, 1)])]
+        self._feedback.export()
         return lines[-1:]
 
     def after_prompt(self) -> None:
-        self._coach.after(0, [events.Event(events.USER, output=self._event.output)])
+        self._feedback.after(0, [events.Event(events.USER, output=self._event.output)])
 
     def at_stop(self) -> str:
-        return self._coach.at_stop()
+        return self._feedback.at_stop()
 
     def _seen(self, op: Operation, output: str, exit_code: int | None) -> events.Event:
         output = as_text(output.encode("utf-8", "replace"))

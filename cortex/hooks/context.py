@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from cortex.config import loading
 from cortex.config.paths import find_project, is_project
 from cortex.config.settings import Settings
-from cortex.config.trust.policy import Ledger
-from cortex.config.zones import inside, survey
+from cortex.config.trust.policy import AcceptedPolicy
+from cortex.config.zones import compute_zones, inside
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Event, Payload
 from cortex.hooks.payloads import table
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.policy import Policy
 from cortex.types import CortexError, Operation, Verdict
-from cortex_prompts import few, say
+from cortex_prompts import abbreviate_list, render
 
 
 def project_of(event: Event) -> str:
@@ -34,7 +34,7 @@ def project_of(event: Event) -> str:
     return here if is_project(here) or event.launched_in == "." else launched
 
 
-class _UnreadLedger(Ledger):
+class _UnreadLedger(AcceptedPolicy):
     """In place of one that cannot be read: it accepts none of the project's files, and leaves the disk alone."""
 
     def __init__(self, root: str, cause: CortexError) -> None:
@@ -51,7 +51,7 @@ class _UnreadLedger(Ledger):
         pass
 
 
-class HookGuard(Guard):
+class HookPolicyEngine(PolicyEngine):
     """It opens the harness's own folders. And having no earlier settings to keep, it does without broken ones."""
 
     def __init__(self, root: str, adapter: Adapter, event: Event) -> None:
@@ -66,13 +66,13 @@ class HookGuard(Guard):
 
     def agent_goes_on(self, session: str = "", call: str = "") -> None:
         """Other commands of the session, or of all sessions, that have had no result were probably declined."""
-        with self._lock, self._following():
+        with self._lock, self._updating_trust():
             self._ledger.commands_lapse(session, call)
 
     def waiting(self) -> str:
         """What to tell the user of a change to the policy that is not in force."""
         names = self._ledger.record.waiting
-        return say("project.waiting", files=few(names, 5)) if names else ""
+        return render("project.waiting", files=abbreviate_list(names, 5)) if names else ""
 
     def _filled_in(self, op: Operation, payload: Payload) -> Payload:
         """A reflex finds what is written under the same names of `tool_input` as in a program, whatever the harness."""
@@ -84,7 +84,7 @@ class HookGuard(Guard):
         tool_input = usual["tool_input"] | table(payload.get("tool_input"))
         return {"tool_name": usual["tool_name"], **payload, "tool_input": tool_input}
 
-    def _open_ledger(self) -> Ledger:
+    def _open_ledger(self) -> AcceptedPolicy:
         try:
             return super()._open_ledger()
         except CortexError as error:
@@ -97,12 +97,12 @@ class HookGuard(Guard):
             super()._load()
         except CortexError as error:
             error_log.log(self._agent, "the settings were left out", error)
-            self._settings_problem, self._withheld = say("hooks.broken_settings", why=error), []
+            self._settings_problem, self._withheld = render("hooks.broken_settings", why=error), []
             try:
                 self.settings = loading.load(self.root, os.environ, {}).settings
             except CortexError:
                 self.settings = Settings()
-            self.zones = survey(self.root, self.settings, os.environ)
+            self.zones = compute_zones(self.root, self.settings, os.environ)
         self.zones = replace(self.zones, granted=self.zones.granted + self._own_folders)
         self.policy = Policy(self.zones, self.settings, self._place)
 

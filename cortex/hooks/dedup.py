@@ -33,7 +33,7 @@ class Call(msgspec.Struct):
     note: str = ""
     deliveries: list[Delivery] = []
 
-    def heard(self, event: Event) -> None:
+    def add_delivery(self, event: Event) -> None:
         self.deliveries = [*self.deliveries[-7:], (event.moment, event.name, storable(event.sent_at), time.time())]
 
     def is_named_by(self, event: Event) -> bool:
@@ -44,7 +44,7 @@ class Call(msgspec.Struct):
     def is_new_route(self, event: Event) -> bool:
         return all(name != event.name for _, name, _, _ in self.deliveries)
 
-    def is_echoed_by(self, event: Event) -> bool:
+    def is_duplicate(self, event: Event) -> bool:
         if self.is_named_by(event):
             return True
         alike = [delivery for delivery in self.deliveries if delivery[0] == event.moment]
@@ -110,7 +110,7 @@ class Calls:
             (call.turn, *texts, msgspec.json.encode(call.deliveries).decode(), self._session),
         )
 
-    def has_said(self, note: str) -> bool:
+    def was_delivered(self, note: str) -> bool:
         """A note goes out with a call's result, so one on a call that got none was never said."""
         query = "SELECT 1 FROM calls WHERE session = ? AND stage = 'done' AND instr(note, ?) LIMIT 1"
         return bool(self._database.execute(query, (self._session, storable(note))))

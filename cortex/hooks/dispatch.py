@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Answer, Event, Payload
-from cortex.hooks.context import HookGuard, project_of
+from cortex.hooks.context import HookPolicyEngine, project_of
 from cortex.hooks.dedup import digest_of
 from cortex.hooks.records import Records
-from cortex.hooks.response import Ruling
-from cortex.hooks.tool_mapping import Translator
+from cortex.hooks.response import HookResponse
+from cortex.hooks.tool_mapping import ToolMapper
 from cortex.store.database import Database
 from cortex.types import Operation
 
@@ -33,15 +33,15 @@ def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -
     if event.tool in _OWN_TOOLS and (not event.server or "cortex" in event.server.lower()):
         _announce(adapter, event, root)
         return Answer()  # the gate judges and records what the program does
-    guard = HookGuard(root or project_of(event), adapter, event)
-    dispatcher = _Dispatcher(guard, adapter, event, payload)
+    engine = HookPolicyEngine(root or project_of(event), adapter, event)
+    dispatcher = _Dispatcher(engine, adapter, event, payload)
     try:
         if event.moment == "before":
             return dispatcher.before()
         return dispatcher.after() if event.moment == "after" else dispatcher.between_turns()
     finally:
-        with dispatcher.surviving("the project's reflexes were not stopped"):
-            guard.close()
+        with dispatcher.log_errors("the project's reflexes were not stopped"):
+            engine.close()
 
 
 def _announce(adapter: Adapter, event: Event, root: str) -> None:
@@ -50,7 +50,7 @@ def _announce(adapter: Adapter, event: Event, root: str) -> None:
         from cortex.store.observations import Observations
 
         root = root or project_of(event)
-        Ledger(root).commands_lapse(_session(adapter, event))
+        AcceptedPolicy(root).commands_lapse(_session(adapter, event))
         with _opened(root) as database:
             Observations(database).claim(_session(adapter, event), code)
 
@@ -60,38 +60,40 @@ def _session(adapter: Adapter, event: Event) -> str:
 
 
 class _Dispatcher:
-    def __init__(self, guard: HookGuard, adapter: Adapter, event: Event, payload: Payload) -> None:
-        self._guard, self._agent, self._event, self._payload = guard, adapter.name, event, payload
+    def __init__(self, engine: HookPolicyEngine, adapter: Adapter, event: Event, payload: Payload) -> None:
+        self._engine, self._agent, self._event, self._payload = engine, adapter.name, event, payload
         self._can = event.can or adapter.can
-        self._translator = Translator(guard, adapter, event)
+        self._mapper = ToolMapper(engine, adapter, event)
         self._session = _session(adapter, event)
-        self._is_enforced = guard.settings.mode == "enforce"
+        self._is_enforced = engine.settings.mode == "enforce"
 
     def before(self) -> Answer:
-        ruling = Ruling(self._guard, self._translator, self._can, self._payload)
-        answer, waiting, is_news = ruling.answer(), self._waiting(), False
+        response = HookResponse(self._engine, self._mapper, self._can, self._payload)
+        answer, waiting, is_news = response.answer(), self._waiting(), False
 
         def record(records: Records) -> None:
             nonlocal answer, is_news
-            answer = records.admit(ruling, notices)
+            answer = records.admit(response, notices)
             is_news = records.has_news
-            records.checkpoint(ruling.final)
+            records.checkpoint(response.final)
             if answer.action == "deny":
-                answer = Answer("deny", "\n".join([answer.reason, *records.on_refusal(ruling.given[0], answer.reason)]))
+                answer = Answer(
+                    "deny", "\n".join([answer.reason, *records.on_refusal(response.given[0], answer.reason)])
+                )
 
-        with self.surviving("the call was not recorded"):
-            notices = self._guard.notices() if self._is_enforced else []
+        with self.log_errors("the call was not recorded"):
+            notices = self._engine.notices() if self._is_enforced else []
             self._with_store(record)
-        with self.surviving("the command's start was not noted"):
-            op = ruling.final[0]
-            self._guard.agent_goes_on(self._session, self._token(op))
-            if answer.action != "deny" and op.kind == "shell" and not self._guard.policy.only_reads(op):
-                self._guard.before_command(self._token(op))
+        with self.log_errors("the command's start was not noted"):
+            op = response.final[0]
+            self._engine.agent_goes_on(self._session, self._token(op))
+            if answer.action != "deny" and op.kind == "shell" and not self._engine.policy.only_reads(op):
+                self._engine.before_command(self._token(op))
         return replace(answer, warning=waiting) if is_news else answer
 
     def after(self) -> Answer:
-        event, guard, operations = self._event, self._guard, self._translator.operations()
-        output = guard.mask(event.output[-_SEEN_OUTPUT:])
+        event, engine, operations = self._event, self._engine, self._mapper.operations()
+        output = engine.mask(event.output[-_SEEN_OUTPUT:])
         notes: list[str] = []
         is_echo = False
 
@@ -101,18 +103,18 @@ class _Dispatcher:
             is_echo = call is None
             if call:
                 notes.append(call.note)
-            if call and guard.settings.mode != "off":
-                notes.extend(records.coaching.after_tool(call.turn, operations))
+            if call and engine.settings.mode != "off":
+                notes.extend(records.feedback.after_tool(call.turn, operations))
 
         if operations[0].kind == "shell":
-            guard.after_command(self._token(operations[0]))
+            engine.after_command(self._token(operations[0]))
         self._with_store(record)
-        if guard.settings.mode != "off" and not is_echo:
+        if engine.settings.mode != "off" and not is_echo:
             for op in operations:
                 if not op.paths:
-                    notes += guard.after_operation(op, output, event.exit_code, self._payload)
+                    notes += engine.after_operation(op, output, event.exit_code, self._payload)
                 elif not event.failed:
-                    notes += guard.after_operation(op, "", 0, self._payload)
+                    notes += engine.after_operation(op, "", 0, self._payload)
         return Answer(note="\n".join(dict.fromkeys(filter(None, notes))) if self._is_enforced else "")
 
     def between_turns(self) -> Answer:
@@ -121,23 +123,23 @@ class _Dispatcher:
         def record(records: Records) -> None:
             nonlocal note
             if event.moment == "prompt":
-                records.coaching.after_prompt()
+                records.feedback.after_prompt()
             elif self._can.send_back and not event.was_sent_back:
-                note = records.coaching.at_stop()
+                note = records.feedback.at_stop()
             records.close_turn()
 
-        self._guard.after_turn(self._session)
+        self._engine.after_turn(self._session)
         if event.moment == "prompt":
-            self._guard.agent_goes_on()
+            self._engine.agent_goes_on()
         self._with_store(record)
         return Answer(note=note, warning=self._waiting() if event.moment == "prompt" else "")
 
     def _waiting(self) -> str:
-        text = self._guard.waiting() if self._is_enforced else ""
+        text = self._engine.waiting() if self._is_enforced else ""
         return text and f"Cortex: {text}"
 
     @contextlib.contextmanager
-    def surviving(self, loss: str) -> Iterator[None]:
+    def log_errors(self, loss: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -150,8 +152,8 @@ class _Dispatcher:
         """In a thread, because a wait for one of the store's locks cannot be interrupted."""
 
         def run() -> None:
-            with self.surviving("the record is incomplete"), _opened(self._guard.root) as database:
-                work(Records(database, self._guard, self._session, self._event))
+            with self.log_errors("the record is incomplete"), _opened(self._engine.root) as database:
+                work(Records(database, self._engine, self._session, self._event))
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()

@@ -62,7 +62,7 @@ class _Compiled(SourceFileLoader):
         exec(self.code, vars(module))
 
 
-def take() -> None:
+def install() -> None:
     gc.disable()
     sys.meta_path.insert(0, _Compiled)
     with contextlib.suppress(ImportError):  # Python's own hashes spare loading OpenSSL

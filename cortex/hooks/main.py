@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def run_and_exit(arguments: list[str]) -> NoReturn:
-    fast_imports.take()
+    fast_imports.install()
     os._exit(run(arguments))  # all is written and closed, so the interpreter need not tidy up
 
 

@@ -6,49 +6,51 @@ from typing import TYPE_CHECKING
 
 from cortex.hooks.adapter import Answer, Event
 from cortex.hooks.dedup import Call, Calls, Stage, digest_of
-from cortex.hooks.response import Ruling, entry_for
-from cortex.policy.engine import Guard
+from cortex.hooks.response import HookResponse, entry_for
+from cortex.policy.engine import PolicyEngine
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal
 from cortex.store.permits import Permits
 from cortex.types import Operation
-from cortex_prompts import say
+from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.hooks.checkpoints import Checkpoints
-    from cortex.hooks.coaching import Coaching
+    from cortex.hooks.coaching import HookFeedback
 
 _CHANGES = ("write", "delete", "move")
 _REFUSALS_AT_ONCE = 3
 
 
 class Records:
-    def __init__(self, database: Database, guard: Guard, session: str, event: Event) -> None:
-        self._database, self._guard, self._session, self._event = database, guard, session, event
+    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event) -> None:
+        self._database, self._engine, self._session, self._event = database, engine, session, event
         self._journal, self._calls = Journal(database), Calls(database, session)
         self._new: Call | None = None
 
-    def admit(self, ruling: Ruling, notices: list[str]) -> Answer:
+    def admit(self, response: HookResponse, notices: list[str]) -> Answer:
         """Record a call before its tool runs. The answer takes the user's permits into account."""
-        digest = digest_of(ruling.given)
+        digest = digest_of(response.given)
         with self._database.transaction():
             if self._event.tool == "apply_patch":
                 self._calls.hand_over(self._event, digest)
             echoed = self._echoed(digest)
-            answer = self._with_permits(ruling, echoed) if ruling.needs_approval else ruling.answer()
+            answer = self._with_permits(response, echoed) if response.needs_approval else response.answer()
             is_refused = answer.action == "deny"
             if echoed and (echoed.stage == "refused") == is_refused and not self._is_answered_anew(echoed, answer):
                 call = echoed
             else:
-                turn = self._begin(ruling.entries(answer))
-                note = "\n".join(filter(None, [ruling.note(), *(n for n in notices if not self._calls.has_said(n))]))
+                turn = self._begin(response.entries(answer))
+                note = "\n".join(
+                    filter(None, [response.note(), *(n for n in notices if not self._calls.was_delivered(n))])
+                )
                 stage: Stage = "refused" if is_refused else "open"
                 # Without the command, so that `hand_over` knows a patch in it again.
-                final = [op for op in ruling.final if op.kind != "shell"] or ruling.final
+                final = [op for op in response.final if op.kind != "shell"] or response.final
                 call = self._new = Call(turn, self._event.call, digest, digest_of(final), stage, note)
                 status = "denied" if answer.action in ("ask", "deny") else "ok"  # until a result shows the user's yes
                 self._journal.finish(turn, status, 0, answer.reason, [], b"", 0)
-            call.heard(self._event)
+            call.add_delivery(self._event)
             self._calls.save(call)
         return answer
 
@@ -68,7 +70,7 @@ class Records:
         turns = self._calls.refusals(self._new.digest) if self._new else []
         if not turns or len(turns) % _REFUSALS_AT_ONCE:
             return []
-        return self.coaching.after_refusals(turns[-_REFUSALS_AT_ONCE:], op, reason)
+        return self.feedback.after_refusals(turns[-_REFUSALS_AT_ONCE:], op, reason)
 
     def complete(self, operations: list[Operation], output: str) -> Call | None:
         """Record how a call ended. None if that was known already."""
@@ -76,11 +78,11 @@ class Records:
         with self._database.transaction():
             known = [call for call in self._calls.matching(event, digest) if call.stage != "refused"]
             call = next((call for call in known if call.stage == "open"), known[0] if known else None)
-            if call is None or (call.stage == "done" and not call.is_echoed_by(event)):
-                turn = self._begin([entry_for(op, self._guard) for op in operations])
+            if call is None or (call.stage == "done" and not call.is_duplicate(event)):
+                turn = self._begin([entry_for(op, self._engine) for op in operations])
                 call = Call(turn, event.call, digest, digest, "open")
             is_news, call.stage = call.stage != "done", "done"
-            call.heard(event)
+            call.add_delivery(event)
             self._calls.save(call)
             if is_news:
                 self._finish(call.turn, output)
@@ -104,19 +106,19 @@ class Records:
         """The call that another hook has already reported."""
         event, calls = self._event, self._calls.matching(self._event, digest)
         named = (call for call in calls if call.is_named_by(event))
-        return next(named, calls[0] if calls and calls[0].is_echoed_by(event) else None)
+        return next(named, calls[0] if calls and calls[0].is_duplicate(event) else None)
 
-    def _with_permits(self, ruling: Ruling, echoed: Call | None) -> Answer:
+    def _with_permits(self, response: HookResponse, echoed: Call | None) -> Answer:
         """A permit is good for one call, however many hooks hear of it. What may be a repeat is taken for one."""
         holder = f"session {self._session}"
-        permits, (mark, description) = Permits(self._database), ruling.permit(holder)
+        permits, (mark, description) = Permits(self._database), response.permit(holder)
         is_same = echoed and (echoed.is_named_by(self._event) or echoed.is_new_route(self._event))
         is_approved = echoed and is_same and echoed.stage == "open" and self._has(echoed, "approved")
         if is_approved or permits.use(mark):
-            return ruling.answer(approved=True)
-        earlier = max(self._journal.approved_before(entry, self._session) or 0 for entry in ruling.asked_entries())
-        again = f" {say('gate.again', turn=earlier)}" if earlier else ""
-        return ruling.answer(permit_id=permits.offer(mark, holder, description + again), again=again)
+            return response.answer(approved=True)
+        earlier = max(self._journal.approved_before(entry, self._session) or 0 for entry in response.asked_entries())
+        again = f" {render('gate.again', turn=earlier)}" if earlier else ""
+        return response.answer(permit_id=permits.offer(mark, holder, description + again), again=again)
 
     def _is_answered_anew(self, call: Call, answer: Answer) -> bool:
         """Whether a permit has been granted or spent since, which makes this a retry and no echo."""
@@ -129,7 +131,7 @@ class Records:
 
     def _begin(self, entries: list[Entry]) -> int:
         targets = ", ".join(dict.fromkeys(entry.target for entry in entries))
-        title = targets if entries[0].kind == "tool" else f"{self._guard.mask(self._event.tool)}: {targets}"
+        title = targets if entries[0].kind == "tool" else f"{self._engine.mask(self._event.tool)}: {targets}"
         turn = self._journal.begin(self._session, title)
         self._journal.record(turn, entries)
         return turn
@@ -152,10 +154,10 @@ class Records:
     def _checkpoints(self) -> "Checkpoints":
         from cortex.hooks.checkpoints import Checkpoints
 
-        return Checkpoints(self._database, self._guard)
+        return Checkpoints(self._database, self._engine)
 
     @cached_property
-    def coaching(self) -> "Coaching":
-        from cortex.hooks.coaching import Coaching
+    def feedback(self) -> "HookFeedback":
+        from cortex.hooks.coaching import HookFeedback
 
-        return Coaching(self._database, self._guard, self._session, self._event)
+        return HookFeedback(self._database, self._engine, self._session, self._event)

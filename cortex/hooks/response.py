@@ -7,23 +7,23 @@ from msgspec.structs import replace
 
 from cortex.gate import messages
 from cortex.hooks.adapter import Answer, Capabilities, Payload
-from cortex.hooks.tool_mapping import Translator
-from cortex.policy.engine import Guard
+from cortex.hooks.tool_mapping import ToolMapper
+from cortex.policy.engine import PolicyEngine
 from cortex.store.journal import Entry
 from cortex.types import PASS, STRICTNESS, Operation, Verdict
-from cortex_prompts import say
+from cortex_prompts import render
 
 _LONGEST_SUGGESTION = 2000
 
 
-class Ruling:
+class HookResponse:
     """What a harness cannot express is made stricter: a change or a question becomes a refusal."""
 
-    def __init__(self, guard: Guard, translator: Translator, can: Capabilities, payload: Payload) -> None:
-        self._guard, self._can = guard, can
-        self.given = translator.operations()
-        mode = guard.settings.mode
-        self._judged = [PASS if mode == "off" else guard.judge(op, payload) for op in self.given]
+    def __init__(self, engine: PolicyEngine, mapper: ToolMapper, can: Capabilities, payload: Payload) -> None:
+        self._engine, self._can = engine, can
+        self.given = mapper.operations()
+        mode = engine.settings.mode
+        self._judged = [PASS if mode == "off" else engine.judge(op, payload) for op in self.given]
         self._is_enforced = mode == "enforce"
         acted = list(zip(self.given, self._judged, strict=True)) if self._is_enforced else []
         self._op, self._verdict = max(acted, key=lambda pair: STRICTNESS[pair[1].action], default=(self.given[0], PASS))
@@ -32,7 +32,7 @@ class Ruling:
         self._args: Payload | None = None
         self._change = next((pair for pair in acted if pair[1].operation not in (None, pair[0])), None)
         if self._change and can.modify and len(acted) == 1:
-            self._args = translator.arguments(self.given[0], self.final[0])
+            self._args = mapper.arguments(self.given[0], self.final[0])
         self._is_stuck = self._change is not None and self._args is None
 
     @property
@@ -43,12 +43,12 @@ class Ruling:
         """The fingerprint and the description of all that needs approval, so that one permit covers the call."""
         from cortex.gate.approvals import fingerprint
 
-        texts = [messages.describe(op, self._guard.zones) for op in self._asked]
+        texts = [messages.describe(op, self._engine.zones) for op in self._asked]
         marks = (fingerprint(op, text, holder) for op, text in zip(self._asked, texts, strict=True))
-        return "".join(marks), self._guard.mask("; ".join(dict.fromkeys(texts)))
+        return "".join(marks), self._engine.mask("; ".join(dict.fromkeys(texts)))
 
     def asked_entries(self) -> list[Entry]:
-        return [entry_for(op, self._guard) for op in self._asked]
+        return [entry_for(op, self._engine) for op in self._asked]
 
     def answer(self, *, approved: bool = False, permit_id: str = "", again: str = "") -> Answer:
         if self._verdict.action == "deny":
@@ -60,7 +60,9 @@ class Ruling:
         if self.needs_approval and not approved:
             reason = self._worded("hooks.question" if self._can.ask else "hooks.cannot_ask", self._op, self._verdict)
             reason += again
-            reason += f" {say('hooks.offer', id=permit_id)}" if permit_id else ""  # without a user, a question refuses
+            reason += (
+                f" {render('hooks.offer', id=permit_id)}" if permit_id else ""
+            )  # without a user, a question refuses
             return Answer("ask", reason, self._args) if self._can.ask else Answer("deny", reason)
         return Answer("modify", self.note(), self._args) if self._change else Answer()
 
@@ -70,15 +72,15 @@ class Ruling:
             return ""
         op, verdict = self.final[0], self._verdict
         now = f" Now: {op.command[:200]}" if op.kind == "shell" else ""
-        return self._guard.mask(say("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now))
+        return self._engine.mask(render("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now))
 
     def entries(self, answer: Answer) -> list[Entry]:
         entries = []
         for op, verdict in zip(self.given if answer.action == "deny" else self.final, self._judged, strict=True):
-            entry = entry_for(op, self._guard)
+            entry = entry_for(op, self._engine)
             if verdict is not PASS:
                 entry.action, entry.rules = verdict.action, ",".join(verdict.rules)
-                entry.reason = self._guard.mask(verdict.reason)
+                entry.reason = self._engine.mask(verdict.reason)
             entry.outcome = self._outcome(verdict, answer)
             entries.append(entry)
         return entries
@@ -94,14 +96,14 @@ class Ruling:
 
     def _instead(self, op: Operation, verdict: Verdict) -> str:
         new = verdict.operation or op
-        text = messages.describe(replace(new, content=None), self._guard.zones)
+        text = messages.describe(replace(new, content=None), self._engine.zones)
         if new.content != op.content:
-            text = say("hooks.with_content", what=text, content=os.fsdecode(new.content or b""))
-        return self._guard.mask(text)[:_LONGEST_SUGGESTION]
+            text = render("hooks.with_content", what=text, content=os.fsdecode(new.content or b""))
+        return self._engine.mask(text)[:_LONGEST_SUGGESTION]
 
     def _worded(self, section: str, op: Operation, verdict: Verdict) -> str:
-        return self._guard.mask(messages.refusal(section, op, verdict, self._guard.zones))
+        return self._engine.mask(messages.refusal(section, op, verdict, self._engine.zones))
 
 
-def entry_for(op: Operation, guard: Guard) -> Entry:
-    return Entry(time.time(), op.kind, guard.mask(messages.target(op, guard.zones)[: messages.MAX_TARGET]))
+def entry_for(op: Operation, engine: PolicyEngine) -> Entry:
+    return Entry(time.time(), op.kind, engine.mask(messages.target(op, engine.zones)[: messages.MAX_TARGET]))

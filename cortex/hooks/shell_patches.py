@@ -4,17 +4,17 @@ import contextlib
 import os
 
 from cortex.bash.lexer import parse
-from cortex.bash.nodes import Unreadable
+from cortex.bash.nodes import UnreadableError
 from cortex.hooks.apply_patch import FilePatch, read_patch
-from cortex.reflexes.shell.analyzer import MAX_LENGTH, Reader
-from cortex.reflexes.shell.model import OPAQUE, UNKNOWN, Call, Reading, Scope, shown
+from cortex.reflexes.shell.analyzer import MAX_LENGTH, Analyzer
+from cortex.reflexes.shell.model import OPAQUE, UNKNOWN, Call, Scope, ScriptAnalysis, shown
 
 _PROGRAMS = ("apply_patch", "applypatch")
 
 
-class _PatchReader(Reader):
+class _PatchReader(Analyzer):
     def __init__(self, source: str) -> None:
-        super().__init__(Reading(), budget=400_000 + 40 * len(source))
+        super().__init__(ScriptAnalysis(), budget=400_000 + 40 * len(source))
         self.found: list[tuple[str, str]] = []
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
@@ -29,9 +29,9 @@ def patches_in(command: str, cwd: str) -> list[tuple[str, FilePatch]]:
     reader = _PatchReader(command)
     try:
         if len(command) > MAX_LENGTH:
-            raise Unreadable("it is too long")
+            raise UnreadableError("it is too long")
         reader.run(parse(command), Scope(cwd, {"HOME": os.path.expanduser("~")}), UNKNOWN)
-    except (Unreadable, RecursionError):
+    except (UnreadableError, RecursionError):
         reader.found = reader.found or [(cwd, command)]
     files: list[tuple[str, FilePatch]] = []
     for folder, text in reader.found:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cortex.hooks.adapter import Adapter, Event, Payload
 from cortex.hooks.payloads import table
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.types import Kind, Operation
 from cortex.util.paths import resolve
 from cortex.util.secrets import is_secret
@@ -27,11 +27,11 @@ _EDIT_OPTIONS = ("replace_all", "replaceAll", "allow_multiple", "expected_replac
 _PATCH = ("patchText", "patch", "input", "command")
 
 
-class Translator:
-    def __init__(self, guard: Guard, adapter: Adapter, event: Event) -> None:
-        self._guard, self._event, self._agent = guard, event, adapter.name
+class ToolMapper:
+    def __init__(self, engine: PolicyEngine, adapter: Adapter, event: Event) -> None:
+        self._engine, self._event, self._agent = engine, event, adapter.name
         self._use = None if event.server else adapter.tools.get(event.tool)
-        self._cwd = os.path.join(guard.root, event.cwd)
+        self._cwd = os.path.join(engine.root, event.cwd)
 
     def operations(self) -> list[Operation]:
         """Raises ValueError for a call that lacks what its tool needs."""
@@ -127,7 +127,7 @@ class Translator:
         yield self._on("write", target, content=_encoded("".join(file.added)), replaced=old, detail=_place(file))
 
     def _on(self, kind: Kind, *paths: str, **details: Any) -> Operation:
-        return self._guard.on_files(kind, *map(self._located, paths), agent=self._agent, **details)
+        return self._engine.file_operation(kind, *map(self._located, paths), agent=self._agent, **details)
 
     def _located(self, path: str) -> str:
         return os.path.join(self._cwd, os.path.expanduser(path))

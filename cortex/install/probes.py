@@ -37,7 +37,7 @@ def server(words: Sequence[str]) -> str:
                         return ""
                     case {"id": 2} as reply:
                         return f"a small program gave {json.dumps(reply)[:300]}"
-            return _last_words(process, errors)
+            return _read_crash_dump(process, errors)
     except OSError as error:
         return f"{words[0]}: {error.strerror}"
 
@@ -50,7 +50,7 @@ def hook(name: str, words: Sequence[str]) -> str:
             errors.seek(0)
             if b"force" in (errors.read() if process.returncode == 2 else output if b'"deny"' in output else b""):
                 return ""
-            return f"it let a force-push through ({_last_words(process, errors)})"
+            return f"it let a force-push through ({_read_crash_dump(process, errors)})"
     except OSError as error:
         return f"{words[0]}: {error.strerror}"
 
@@ -59,7 +59,7 @@ def bridge(program: str) -> str:
     """What went wrong, or nothing if the OpenCode plugin would get its tools."""
     with _started([program, "bridge"]) as (process, errors, _):
         output, _errors = process.communicate(b'{"id": 1, "method": "describe"}\n')
-        return "" if b'"tools"' in output else _last_words(process, errors)
+        return "" if b'"tools"' in output else _read_crash_dump(process, errors)
 
 
 def shell_event(name: str) -> str:
@@ -119,7 +119,7 @@ def _decoded(line: bytes) -> Any:
         return None
 
 
-def _last_words(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
+def _read_crash_dump(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
     if process.wait() == -signal.SIGKILL:
         return f"no answer in {PATIENCE} s"
     errors.seek(0)

@@ -12,12 +12,12 @@ import msgspec
 from cortex.config import installation, loading, sources
 from cortex.config.paths import data_folder
 from cortex.config.settings import Settings
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import inside, own_install
 from cortex.effects.search import ripgrep
 from cortex.hooks import error_log
 from cortex.install.findings import Finding, problem, warning
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
 from cortex.types import CortexError
@@ -42,7 +42,7 @@ class Runtime(msgspec.Struct, frozen=True):
 def examine(root: str) -> Runtime:
     try:
         loaded = loading.load(root, os.environ)
-        with Guard(root) as guard:
+        with PolicyEngine(root) as guard:
             notices = [warning(notice, "") for notice in guard.notices()]
     except CortexError as error:
         broken = problem(f"the settings cannot be read: {error}", "Mend that; `code_mode` runs nothing until then.")
@@ -54,7 +54,7 @@ def examine(root: str) -> Runtime:
 
 def awaits_trust(root: str) -> bool:
     try:
-        ledger = Ledger(root)
+        ledger = AcceptedPolicy(root)
         loaded = loading.load(root, os.environ, loading.in_force(ledger))
     except CortexError:
         return False

@@ -20,7 +20,7 @@ from cortex.install import manifest
 from cortex.install.findings import Finding, problem
 from cortex.store import contents
 from cortex.store.schema import MIGRATIONS
-from cortex_prompts import few
+from cortex_prompts import abbreviate_list
 
 _AGENTS_FORMAT = 1
 _MOVE_AWAY = "End the agents that use it, and move it away together with its -wal and -shm files."
@@ -120,7 +120,7 @@ def _history(path: str) -> None:
         if _version(connection) and (digests := set(contents.damaged(connection, os.path.dirname(path)))):
             changes = connection.execute("SELECT turn, path, old_content FROM changes")
             uses = [f"{os.fsdecode(name)} in turn {turn}" for turn, name, digest in changes if digest in digests]
-            example = f"; do not undo {few(uses, 3)}" if uses else ""
+            example = f"; do not undo {abbreviate_list(uses, 3)}" if uses else ""
             raise ValueError(f"{len(digests):,} of the file versions that undo needs are missing or altered{example}")
 
 

@@ -28,7 +28,7 @@ class Shift(NamedTuple):
     same_failing: bool = False
 
 
-class Standing(Struct):
+class CheckStatus(Struct):
     runs: dict[str, Run] = {}  # the oldest first
     edits: int = 0
     open_error: str = ""  # of the newest command that is no check

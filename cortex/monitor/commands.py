@@ -39,7 +39,7 @@ _TRIMMING = r" 2>&1| ?\| ?(?:tail|head)(?: -n)?(?: -?\d+)?$"
 _ORDER: tuple[Role, ...] = (*CHECKS, "run", "wait", "chore", "look")
 
 
-class Reading(NamedTuple):
+class CommandKind(NamedTuple):
     role: Role
     changes: bool
     waits: bool
@@ -47,7 +47,7 @@ class Reading(NamedTuple):
     essence: str  # without what only trims or moves its output
 
 
-def read(command: str) -> Reading:
+def read(command: str) -> CommandKind:
     command = re.sub(r"(?m)^[ \t]*#.*\n", "", command) if "#" in command else command
     head = command[:_LONGEST]
     if "<<" in head:
@@ -69,7 +69,7 @@ def read(command: str) -> Reading:
     # In `sed -i ... && pytest`, the edit differs each time and the check is the same.
     essence = "".join(pieces[2 * first :]) if changes and first < len(roles) else command
     trimmed = re.sub(_TRIMMING, "", " ".join(essence[:_LONGEST].split()))
-    return Reading(role, changes, "wait" in roles, hides_exit, trimmed + essence[_LONGEST:])
+    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + essence[_LONGEST:])
 
 
 def _words(piece: str) -> list[str]:

@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from cortex.config.settings import Monitor
-from cortex.monitor.check_status import Shift, Standing
+from cortex.monitor.check_status import CheckStatus, Shift
 from cortex.monitor.events import CHECKS, Observation
 from cortex.monitor.loops import Kind, Loops, Track
-from cortex_prompts import say
+from cortex_prompts import render
 
 Action = Literal["none", "nudge", "stop"]
 
@@ -41,7 +41,7 @@ class Memory(Struct):
     """All that the monitor knows of one session."""
 
     loops: Loops = field(default_factory=Loops)
-    standing: Standing = field(default_factory=Standing)
+    standing: CheckStatus = field(default_factory=CheckStatus)
     step: int = 0
     spoke_at: int | None = None
     stopped: bool = False  # whether the last thing said was a stop
@@ -85,7 +85,7 @@ def at_stop(memory: Memory) -> str:
     if not reds or memory.stopped:  # it was told to stop, and has
         return ""
     memory.told = [*memory.told[-20:], *(seen.key for seen in reds)]
-    return say("monitor.red_at_stop", checks="; ".join(f"`{seen.label}`{_evidence(seen)}" for seen in reds[-3:]))
+    return render("monitor.red_at_stop", checks="; ".join(f"`{seen.label}`{_evidence(seen)}" for seen in reds[-3:]))
 
 
 def _signals(memory: Memory, seen: Observation, tracks: list[Track], shift: Shift) -> dict[str, float]:
@@ -131,8 +131,8 @@ def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list
     is_known = any(one.nudged_at for one in tracks)
     if is_rested and (ignored or not is_known):
         found.action, memory.spoke_at, memory.stopped = "stop" if ignored else "nudge", memory.step, bool(ignored)
-        evidence = say(f"monitor.{track.kind}", what=seen.label, count=track.count, evidence=_evidence(seen))
-        found.message = say(f"monitor.{found.action}", evidence=evidence)
+        evidence = render(f"monitor.{track.kind}", what=seen.label, count=track.count, evidence=_evidence(seen))
+        found.message = render(f"monitor.{found.action}", evidence=evidence)
     for one in tracks:  # a nudge within the cooldown was for this loop too
         if not one.nudged_at and one.pressure >= min(track.pressure, 1) * 0.7:
             one.nudged_at = one.count

@@ -14,20 +14,20 @@ from cortex.config.settings import Settings
 from cortex.config.trust import files
 from cortex.config.trust import settings as trust
 from cortex.config.trust.files import FOLDER, SETTINGS, Files
-from cortex.config.trust.policy import Ledger
-from cortex.config.zones import survey
+from cortex.config.trust.policy import AcceptedPolicy
+from cortex.config.zones import compute_zones
 from cortex.reflexes import abide
 from cortex.reflexes.policy import Policy, misspelled
-from cortex.reflexes.project.merge import decide
+from cortex.reflexes.project.merge import merge_verdicts
 from cortex.types import CortexError, Kind, Operation, Verdict
 from cortex.util.files import stamp
 from cortex.util.masking import Masker
 from cortex.util.paths import resolve
-from cortex_prompts import few, say
+from cortex_prompts import abbreviate_list, render
 
 if TYPE_CHECKING:
-    from cortex.policy.reflex_processes import Residents
-    from cortex.reflexes.project.reflex_set import Panel
+    from cortex.policy.reflex_processes import ReflexProcesses
+    from cortex.reflexes.project.reflex_set import ReflexSet
     from cortex.reflexes.project.watcher import Watcher
     from cortex.sandbox.supervisor import Supervisor
 
@@ -41,37 +41,39 @@ _FOLLOWS: dict[Kind, tuple[bool, ...]] = {
 _REST_PER_FILE = 20e-6  # seconds between looks at the disk within a turn, so that a large folder slows no loop
 
 
-class OwnTerms(Protocol):
+class SessionOverrides(Protocol):
     """What holds for one session alone."""
 
     def applied(self, settings: Settings) -> Settings: ...
     def hide(self, text: str) -> str: ...
 
 
-class Guard:
+class PolicyEngine:
     """Safe to share between threads.
 
     A process that does not outlive a command, such as a harness's hook, names it with a token `SESSION/CALL`:
     `before_command(token)` here, `after_command(token)` in any process, and `after_turn(SESSION)` for any left over.
     """
 
-    def __init__(self, root: str, supervisor: "Supervisor | None" = None, terms: "OwnTerms | None" = None) -> None:
+    def __init__(
+        self, root: str, supervisor: "Supervisor | None" = None, overrides: "SessionOverrides | None" = None
+    ) -> None:
         self.root = root
         usual = Masker(os.environ).mask
-        self.mask: Callable[[str], str] = (lambda text: usual(terms.hide(text))) if terms else usual
-        self._terms = terms
+        self.mask: Callable[[str], str] = (lambda text: usual(overrides.hide(text))) if overrides else usual
+        self._overrides = overrides
         self._supervisor = supervisor
         self._environ = dict(os.environ)
         self._lock = threading.RLock()
         self._ledger = self._open_ledger()
         self._watched = [*(path for path, is_users in loading.files(root) if is_users), trust.path(root)]
         self._settings_problem = self._ledger_problem = ""
-        self._residents: Residents | None = None
+        self._reflex_processes: ReflexProcesses | None = None
         self._watcher: Watcher | None = None
         self._running = self._refreshes = 0
         self._may_have_strays = self._is_closed = False
         self._next_look = 0.0
-        self._place = self._ledger.place()
+        self._place = self._ledger.reflex_dir()
         self._files = self._reflex_files()
         self._sources = self._current_sources()
         self._load()
@@ -79,20 +81,20 @@ class Guard:
     def refresh(self) -> None:
         """Take in changed settings and reflexes. A broken settings file leaves the earlier ones in force."""
         with self._lock:
-            self._look()
+            self._reload_if_changed()
             if (sources := self._current_sources()) != self._sources:
                 self._sources, self._settings_problem = sources, ""
                 try:
                     self._load()
                 except CortexError as error:
-                    self._settings_problem = say("gate.stale_settings", why=error)
+                    self._settings_problem = render("gate.stale_settings", why=error)
             self._refreshes += 1
-            if self._residents and self._refreshes > 1 and not (self._watcher or self._is_closed):
+            if self._reflex_processes and self._refreshes > 1 and not (self._watcher or self._is_closed):
                 from cortex.reflexes.project.watcher import Watcher  # a session of one turn would gain nothing
 
                 self._watcher = Watcher(os.path.join(self.root, FOLDER), self._on_save)
 
-    def on_files(self, kind: Kind, *given: str | bytes, follow: bool = True, **details: Any) -> Operation:
+    def file_operation(self, kind: Kind, *given: str | bytes, follow: bool = True, **details: Any) -> Operation:
         """An operation on paths as they are spelled, absolute or relative to the workspace."""
         if kind == "read" and given[0][:1] == b"/":  # most calls of all
             real = resolve(path := os.fsdecode(given[0]), follow=follow)
@@ -107,16 +109,16 @@ class Guard:
         if self._files:
             with self._lock:
                 if time.monotonic() >= self._next_look:
-                    self._look()
-                if panel := self._panel():
-                    return decide(
-                        op, self.policy.judge, lambda form: panel.verdicts(form, self._moved, form is op and raw)
+                    self._reload_if_changed()
+                if reflex_set := self._reflex_set():
+                    return merge_verdicts(
+                        op, self.policy.judge, lambda form: reflex_set.verdicts(form, self._moved, form is op and raw)
                     )
         return self.policy.judge(op)
 
     def is_project_reflex(self, name: str) -> bool:
         with self._lock:
-            return bool(self._files and (panel := self._panel()) and panel.has(name))
+            return bool(self._files and (reflex_set := self._reflex_set()) and reflex_set.has(name))
 
     def before_command(self, token: str = "") -> None:
         """One of the agent's commands is about to start. Raises CortexError if that cannot be recorded."""
@@ -133,7 +135,7 @@ class Guard:
             if not token:
                 self._running -= 1
             self._end_commands(token)
-            self._look()
+            self._reload_if_changed()
 
     def after_turn(self, token: str = "") -> None:
         """Every process of the turn has gone, but for jobs."""
@@ -147,30 +149,34 @@ class Guard:
         if not self._files:
             return []
         with self._lock:
-            panel = self._panel()
-            return [self.mask(note) for note in panel.reactions(op, output, exit_code, raw)] if panel else []
+            reflex_set = self._reflex_set()
+            return [self.mask(note) for note in reflex_set.reactions(op, output, exit_code, raw)] if reflex_set else []
 
     def notices(self) -> list[str]:
         with self._lock:
             withheld = ", ".join({f"{item.key} in {self.zones.short(item.file)}": 0 for item in self._withheld})
-            own = [self._settings_problem, self._ledger_problem, withheld and say("gate.withheld", settings=withheld)]
+            own = [
+                self._settings_problem,
+                self._ledger_problem,
+                withheld and render("gate.withheld", settings=withheld),
+            ]
             for item in self._withheld:
                 own += [f"{self.zones.short(item.file)}: {typo}" for typo in misspelled(item.key, item.value)]
             if waiting := self._ledger.record.waiting:
-                own.append(say("project.waiting", files=few(waiting, 5)))
+                own.append(render("project.waiting", files=abbreviate_list(waiting, 5)))
             if left_out := self._ledger.scan.left_out:
                 limits = {"files": f"{files.MAX_FILES:,}", "megabytes": files.MAX_BYTES >> 20}
-                own.append(say("project.left_out", names=few(left_out, 5), **limits))
-            if panel := self._panel():
-                own += map(self.mask, panel.notices())
+                own.append(render("project.left_out", names=abbreviate_list(left_out, 5), **limits))
+            if reflex_set := self._reflex_set():
+                own += map(self.mask, reflex_set.notices())
             return [*filter(None, own), *self.policy.notices()]
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
             self._end_commands("")
-            if self._residents:
-                self._residents.close()
+            if self._reflex_processes:
+                self._reflex_processes.close()
         if self._watcher:
             self._watcher.close()
 
@@ -180,15 +186,15 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_ledger(self) -> Ledger:
-        return Ledger(self.root)
+    def _open_ledger(self) -> AcceptedPolicy:
+        return AcceptedPolicy(self.root)
 
     def _load(self) -> None:
         loaded = loading.load(self.root, self._environ, loading.in_force(self._ledger))
         self.settings, self._withheld = loaded.settings, loaded.withheld
-        if self._terms:
-            self.settings = self._terms.applied(self.settings)
-        self.zones = survey(self.root, self.settings, self._environ)
+        if self._overrides:
+            self.settings = self._overrides.applied(self.settings)
+        self.zones = compute_zones(self.root, self.settings, self._environ)
         self.policy = Policy(self.zones, self.settings, self._place)
 
     def _current_sources(self) -> list[object]:
@@ -198,55 +204,57 @@ class Guard:
     def _reflex_files(self) -> Files:
         return {name: file for name, file in self._ledger.record.accepted.items() if name not in SETTINGS}
 
-    def _look(self) -> None:
+    def _reload_if_changed(self) -> None:
         if not (self._is_closed or self._ledger.is_current()):
-            with self._following():
+            with self._updating_trust():
                 self._ledger.update()
         self._next_look = time.monotonic() + _REST_PER_FILE * len(self._files)
 
     def _end_commands(self, token: str) -> None:
         if token or self._is_closed or not (self._running or self._may_have_strays):
-            with self._following():
+            with self._updating_trust():
                 self._ledger.commands_end(token)
 
     @contextlib.contextmanager
-    def _following(self) -> Iterator[None]:
+    def _updating_trust(self) -> Iterator[None]:
         """Around a change to the ledger. If it fails, the earlier policy holds."""
         try:
             yield
             self._follow_ledger()
             self._ledger_problem = ""
         except CortexError as error:
-            self._ledger_problem = say("project.stale", why=error)
+            self._ledger_problem = render("project.stale", why=error)
 
     def _follow_ledger(self) -> None:
-        if (place := self._ledger.place()) != self._place:
+        if (place := self._ledger.reflex_dir()) != self._place:
             self._place, self.policy = place, Policy(self.zones, self.settings, place)
         self._files = self._reflex_files()
-        if self._residents and not self.has_reflexes():
-            self._residents.dismiss()
+        if self._reflex_processes and not self.has_reflexes():
+            self._reflex_processes.dismiss()
 
     def has_reflexes(self) -> bool:
         return len(self._files) > (abide.FILE in self._files)
 
-    def _panel(self) -> "Panel | None":
+    def _reflex_set(self) -> "ReflexSet | None":
         if self._is_closed or not self.has_reflexes():
             return None
-        if self._residents is None:
-            from cortex.policy.reflex_processes import Residents
+        if self._reflex_processes is None:
+            from cortex.policy.reflex_processes import ReflexProcesses
 
-            self._residents = Residents(self._supervisor)
-        return self._residents.panel(self._files, self._place, self._ledger.record.trusted, self.zones, self.settings)
+            self._reflex_processes = ReflexProcesses(self._supervisor)
+        return self._reflex_processes.reflex_set(
+            self._files, self._place, self._ledger.record.trusted, self.zones, self.settings
+        )
 
     def _on_save(self) -> None:
         with self._lock:
-            self._look()
-            if self.settings.mode != "off" and (panel := self._panel()):
-                panel.warm_up()
+            self._reload_if_changed()
+            if self.settings.mode != "off" and (reflex_set := self._reflex_set()):
+                reflex_set.warm_up()
 
     def _moved(self, op: Operation, spelled: list[str]) -> Operation:
         try:
-            moved = self.on_files(op.kind, *spelled)
+            moved = self.file_operation(op.kind, *spelled)
         except OSError as error:
             raise ValueError(str(error)) from None
         return replace(op, paths=moved.paths, spelled=moved.spelled)

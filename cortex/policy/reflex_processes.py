@@ -4,29 +4,31 @@ from cortex.config.settings import Settings
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
 from cortex.reflexes.project.launch import is_confined
-from cortex.reflexes.project.reflex_set import Panel
+from cortex.reflexes.project.reflex_set import ReflexSet
 from cortex.sandbox.supervisor import Supervisor
 
 
-class Residents:
+class ReflexProcesses:
     def __init__(self, supervisor: Supervisor | None) -> None:
         self._supervisor = supervisor or Supervisor()
         self._is_ours = supervisor is None
         self._made_from: object = None
-        self._panel: Panel | None = None
+        self._reflex_set: ReflexSet | None = None
 
-    def panel(self, files: Files, place: str, trusted: dict[str, str], zones: Zones, settings: Settings) -> Panel:
+    def reflex_set(
+        self, files: Files, place: str, trusted: dict[str, str], zones: Zones, settings: Settings
+    ) -> ReflexSet:
         made_from = (files, place, trusted, zones, settings.confinement)
-        if self._panel is None or made_from != self._made_from:
+        if self._reflex_set is None or made_from != self._made_from:
             self.dismiss()
-            self._panel = Panel(files, place, trusted, zones, is_confined(settings), self._supervisor)
+            self._reflex_set = ReflexSet(files, place, trusted, zones, is_confined(settings), self._supervisor)
             self._made_from = made_from
-        return self._panel
+        return self._reflex_set
 
     def dismiss(self) -> None:
-        if self._panel:
-            self._panel.close()
-        self._panel = None
+        if self._reflex_set:
+            self._reflex_set.close()
+        self._reflex_set = None
 
     def close(self) -> None:
         self.dismiss()

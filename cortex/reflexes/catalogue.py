@@ -27,7 +27,7 @@ SUMMARIES = {
 OPT_IN = ("prefer-rg", "conventional-commits", "scope-check", "abide")
 
 
-class Reflex(Struct, frozen=True):
+class BuiltinReflex(Struct, frozen=True):
     name: str
     summary: str
     opt_in: bool
@@ -53,10 +53,10 @@ def rules() -> tuple[Rule, ...]:
     )
 
 
-def reflexes() -> list[Reflex]:
+def reflexes() -> list[BuiltinReflex]:
     every = rules()
     return [
-        Reflex(name, summary, name in OPT_IN, tuple(rule for rule in every if rule.reflex == name))
+        BuiltinReflex(name, summary, name in OPT_IN, tuple(rule for rule in every if rule.reflex == name))
         for name, summary in SUMMARIES.items()
     ]
 

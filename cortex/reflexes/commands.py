@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from cortex.bash.nodes import Unreadable
+from cortex.bash.nodes import UnreadableError
 from cortex.config.settings import Reflexes
 from cortex.reflexes import catalogue
 from cortex.reflexes.command_paths import TargetJudge
@@ -15,18 +15,18 @@ from cortex.reflexes.patterns import Pattern, spellings
 from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.rules import conventions, files, system
 from cortex.reflexes.shell import readonly
-from cortex.reflexes.shell.analyzer import MAX_LENGTH, read
+from cortex.reflexes.shell.analyzer import MAX_LENGTH, analyze
 from cortex.reflexes.shell.matching import RuleIndex
-from cortex.reflexes.shell.model import UNKNOWN, Call, Reading, Scope, shown
+from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis, shown
 from cortex.types import Operation
 from cortex.util.masking import MASK
 
 
-class Study(Struct):
+class CommandAnalysis(Struct):
     """All that is known about one command."""
 
     op: Operation
-    reading: Reading
+    reading: ScriptAnalysis
     findings: list[Finding] = []
     is_readable: bool = True
     leaves_confinement: bool = False
@@ -56,14 +56,14 @@ class CommandJudge:
         if zones.data:
             self._variables["CORTEX_HOME"] = zones.data[0]
 
-    def study(self, op: Operation) -> Study:
-        study = Study(op, Reading())
+    def study(self, op: Operation) -> CommandAnalysis:
+        study = CommandAnalysis(op, ScriptAnalysis())
         environ = {**self._variables, **op.env} if op.env else self._variables
         scope = Scope(os.path.join(self._paths.zones.root, op.cwd).rstrip("/") or "/", environ)
         stdin = UNKNOWN if op.stdin is None else op.stdin[: MAX_LENGTH + 1].decode(errors="replace")
         try:
-            read(op.command, scope, stdin, study.reading)
-        except Unreadable as error:
+            analyze(op.command, scope, stdin, study.reading)
+        except UnreadableError as error:
             reason = f"The command cannot be judged, because {error}."
             study.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
             study.is_readable = False
@@ -75,7 +75,7 @@ class CommandJudge:
             study.findings += self._listed_findings(study)
         return study
 
-    def rewritten(self, study: Study) -> Operation | None:
+    def rewritten(self, study: CommandAnalysis) -> Operation | None:
         """What `prefer-rg` runs instead, if the command is one plain search."""
         op, calls = study.op, study.reading.calls
         if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in study.reading.accesses):
@@ -83,7 +83,7 @@ class CommandJudge:
         command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
         return structs.replace(op, command=command) if command else None
 
-    def _raised(self, reading: Reading, op: Operation) -> Iterator[tuple[Rule, Call | None, str, str]]:
+    def _raised(self, reading: ScriptAnalysis, op: Operation) -> Iterator[tuple[Rule, Call | None, str, str]]:
         for rule, call in reading.alarms:
             yield rule, call, call.text, call.scope.place
         for call in reading.calls:
@@ -111,7 +111,7 @@ class CommandJudge:
             call = call.parent
         return False
 
-    def _listed_findings(self, study: Study) -> Iterator[Finding]:
+    def _listed_findings(self, study: CommandAnalysis) -> Iterator[Finding]:
         source = study.op.command[:MAX_LENGTH]
         for pattern, rule in self._listed:
             calls = [call for call in study.reading.calls if pattern.matches(call)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from cortex.config.settings import Settings
 from cortex.config.trust.files import CONFIG
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.policy import is_left_out
 from cortex.reflexes.project import launch
@@ -43,7 +43,7 @@ def built_in_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
 
 
 def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
-    ledger = Ledger(root)
+    ledger = AcceptedPolicy(root)
     found, rows = Found(ledger.record.accepted), []
     waiting = {own.path: own for own in Found(ledger.scan.files).reflexes}
     for own in found.reflexes:
@@ -59,7 +59,7 @@ def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
 def unlisted(root: str) -> list[str]:
     return [
         f'{path} does not run: to make it a reflex, add "./{os.path.basename(path)}" to "reflexes" in {CONFIG}'
-        for path in Found(Ledger(root).scan.files).unlisted()
+        for path in Found(AcceptedPolicy(root).scan.files).unlisted()
     ]
 
 

@@ -14,7 +14,7 @@ from cortex.reflexes.rule import Finding, Rule
 from cortex.types import PASS, Operation, Verdict
 
 if TYPE_CHECKING:
-    from cortex.reflexes.commands import CommandJudge, Study
+    from cortex.reflexes.commands import CommandAnalysis, CommandJudge
 
 _DROPPED = {"cautious": (), "balanced": ("fussy",), "bold": ("fussy", "minor")}
 _LONGEST_MATCH = 300
@@ -37,7 +37,7 @@ class Policy:
         self._paths = PathJudge(zones, settings.reflexes.scope)
         self._agreement_file = os.path.join(policy_root or zones.root, abide.FILE)
         self._agreement = abide.NONE
-        self._latest: Study | None = None
+        self._latest: CommandAnalysis | None = None
 
     def judge(self, op: Operation) -> Verdict:
         try:
@@ -102,7 +102,7 @@ class Policy:
         active = frozenset(rule.id for rule in catalogue.rules() if self._is_on(rule))
         return CommandJudge(self._paths, self._settings, active)
 
-    def _recalled(self, op: Operation) -> "Study | None":
+    def _recalled(self, op: Operation) -> "CommandAnalysis | None":
         """The gate asks several questions about one command, which is read only once."""
         latest = self._latest
         try:
@@ -117,7 +117,7 @@ class Policy:
             self._agreement = abide.current(self._agreement_file, self._agreement)
         return self._agreement
 
-    def _outside(self, op: Operation, study: "Study | None") -> Iterator[str]:
+    def _outside(self, op: Operation, study: "CommandAnalysis | None") -> Iterator[str]:
         paths = [os.path.normpath(access.path) for access in study.reading.accesses] if study else op.paths
         zones = self._paths.zones
         return (path for path in paths if path[:1] == "/" and zones.of(path) != "workspace" and not is_stream(path))

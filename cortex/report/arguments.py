@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from cortex.types import CortexError
-from cortex_prompts import say
+from cortex_prompts import render
 
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e300)]
 
@@ -21,7 +21,7 @@ class Arguments(msgspec.Struct, frozen=True):
 
 def parse(given: Mapping[str, Any]) -> Arguments:
     if given.get("code") is None:
-        raise CortexError(say("server.no-code"))
+        raise CortexError(render("server.no-code"))
     kinds = {"code": str, "timeout": _Seconds, "atomic": bool, "inputs": dict[str, str]}
     checked: dict[str, Any] = {}
     for name, kind in kinds.items():
@@ -29,7 +29,7 @@ def parse(given: Mapping[str, Any]) -> Arguments:
             try:
                 checked[name] = msgspec.convert(value, kind, strict=False)
             except msgspec.ValidationError:
-                raise CortexError(say(f"server.bad-{name}", value=_short(_culprit(name, value)))) from None
+                raise CortexError(render(f"server.bad-{name}", value=_short(_culprit(name, value)))) from None
     return Arguments(**checked)
 
 

@@ -8,7 +8,7 @@ MAX_BYTES = 20 * 1024
 MAX_LINES = 2000
 
 
-class Passage(NamedTuple):
+class Section(NamedTuple):
     head: str
     missing: int = 0  # characters that were dropped before the tail
     tail: str = ""
@@ -18,7 +18,7 @@ class Passage(NamedTuple):
         return len(self.head) + self.missing + len(self.tail)
 
 
-def fit(passages: Sequence[Passage], max_chars: int, gap: Callable[[int], str]) -> list[str]:
+def fit(passages: Sequence[Section], max_chars: int, gap: Callable[[int], str]) -> list[str]:
     """Texts that fit when they are joined by line feeds. `gap` words what was left out."""
 
     def within(share: int) -> list[str] | None:
@@ -39,7 +39,7 @@ def fit(passages: Sequence[Passage], max_chars: int, gap: Callable[[int], str]) 
     return best or [_shortened(passage, 0, lambda _: "…") for passage in passages]
 
 
-def _shortened(passage: Passage, share: int, gap: Callable[[int], str]) -> str:
+def _shortened(passage: Section, share: int, gap: Callable[[int], str]) -> str:
     if passage.length <= share and not passage.missing:
         return passage.head
     head = passage.head[: share * 2 // 5]

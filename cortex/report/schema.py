@@ -6,7 +6,7 @@ from functools import cache
 from string import Template
 from typing import Any, Literal
 
-from cortex_prompts import page, say
+from cortex_prompts import page, render
 
 NAME = "code_mode"
 # The guide is sent with every request, so these are left to `help`.
@@ -30,10 +30,14 @@ def tool_schema(provider: Literal["openai", "anthropic"]) -> dict[str, Any]:
     parameters = {
         "type": "object",
         "properties": {
-            "code": {"type": "string", "description": say("tool.code")},
-            "timeout": {"type": "number", "description": say("tool.timeout")},
-            "atomic": {"type": "boolean", "description": say("tool.atomic")},
-            "inputs": {"type": "object", "additionalProperties": {"type": "string"}, "description": say("tool.inputs")},
+            "code": {"type": "string", "description": render("tool.code")},
+            "timeout": {"type": "number", "description": render("tool.timeout")},
+            "atomic": {"type": "boolean", "description": render("tool.atomic")},
+            "inputs": {
+                "type": "object",
+                "additionalProperties": {"type": "string"},
+                "description": render("tool.inputs"),
+            },
         },
         "required": ["code"],
     }

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cortex.report.budget import Passage, fit
-from cortex_prompts import say
+from cortex.report.budget import Section, fit
+from cortex_prompts import render
 
 _FILES_SHOWN = 40
 
@@ -18,7 +18,7 @@ class Report(NamedTuple):
 
 def compose(
     turn: int,
-    printed: Passage,
+    printed: Section,
     value: str,
     error: str,
     changes: Sequence[str],
@@ -29,13 +29,13 @@ def compose(
 ) -> Report:
     """`changes` has one short description for each file."""
     if printed.length and value:
-        value = say("report.value", value=value)
+        value = render("report.value", value=value)
     silence = ""
     if not (printed.head.strip() or printed.missing or value or error):
-        silence = say("report.assigned", name=assigned[:80]) if assigned else say("report.silent")
+        silence = render("report.assigned", name=assigned[:80]) if assigned else render("report.silent")
     whole = [value or silence, error, _changed(changes, failed=bool(error)), "\n".join(notes)]
     passages = [_without_last_line_feed(printed), *(_passage(text, mask) for text in whole)]
-    texts = fit(passages, max_chars, lambda count: say("report.gap", count=f"{count:,}", turn=turn))
+    texts = fit(passages, max_chars, lambda count: render("report.gap", count=f"{count:,}", turn=turn))
     is_cut = [text != passage.head for text, passage in zip(texts, passages, strict=True)]
     overflow = [text for text, cut in zip(whole, is_cut[1:], strict=True) if cut]
     if len(changes) > _FILES_SHOWN:
@@ -51,19 +51,19 @@ def _changed(changes: Sequence[str], failed: bool) -> str:
         return ""
     files = ", ".join(changes[:_FILES_SHOWN])
     if len(changes) > _FILES_SHOWN:
-        files += say("report.more_files", count=f"{len(changes) - _FILES_SHOWN:,}")
-    return say("report.changed_before_failure" if failed else "report.changed", files=files)
+        files += render("report.more_files", count=f"{len(changes) - _FILES_SHOWN:,}")
+    return render("report.changed_before_failure" if failed else "report.changed", files=files)
 
 
-def _passage(text: str, mask: Callable[[str], str]) -> Passage:
+def _passage(text: str, mask: Callable[[str], str]) -> Section:
     if not text.isascii():
         text = text.encode("utf-8", "backslashreplace").decode()
     if len(text) <= 1 << 17:
-        return Passage(mask(text))
-    return Passage(mask(text[: 1 << 16]), len(text) - (1 << 17), mask(text[-1 << 16 :]))
+        return Section(mask(text))
+    return Section(mask(text[: 1 << 16]), len(text) - (1 << 17), mask(text[-1 << 16 :]))
 
 
-def _without_last_line_feed(printed: Passage) -> Passage:
+def _without_last_line_feed(printed: Section) -> Section:
     if printed.missing:
         return printed._replace(tail=printed.tail.removesuffix("\n"))
-    return Passage(printed.head.removesuffix("\n"))
+    return Section(printed.head.removesuffix("\n"))

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO
 
-from cortex.report.budget import Passage
-from cortex_prompts import say
+from cortex.report.budget import Section
+from cortex_prompts import render
 
 _END = 1 << 16  # more than any result shows
 _PIECE = 1 << 20
@@ -30,18 +30,18 @@ class Transcript:
             del self._tail[:-_END]
         self._keep(data)
 
-    def passage(self) -> Passage:
+    def passage(self) -> Section:
         if not self._head:
-            return Passage(self._masked(self._tail))
+            return Section(self._masked(self._tail))
         tail = self._tail[-_END:]
-        return Passage(self._masked(self._head), self.size - _END - len(tail), self._masked(tail))
+        return Section(self._masked(self._head), self.size - _END - len(tail), self._masked(tail))
 
     @property
     def is_capped(self) -> bool:
         return self.size > self._limit
 
     def cap_note(self) -> str:
-        return say("report.output_capped", size=f"{self.size:,}", limit=f"{self._limit / (1 << 20):g}")
+        return render("report.output_capped", size=f"{self.size:,}", limit=f"{self._limit / (1 << 20):g}")
 
     def close(self, extra: str = "") -> bytes | None:
         """Returns what is kept, or None where that is in the file. `extra` is kept after the output."""

@@ -22,7 +22,7 @@ _MAX_HELD = 4 * wire.MAX_DESCRIPTORS
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 
-class Garbled(Exception):
+class ProtocolError(Exception):
     """What arrived is no frame: a crashing worker writes its stack here, and a hostile one anything."""
 
 
@@ -64,14 +64,14 @@ class Inbox:
         while len(self.unread) >= wire.PREFIX.size:
             number, head, blob = wire.PREFIX.unpack_from(self.unread)
             if head > wire.MAX_HEAD or blob > self._max_blob or len(self._descriptors) > _MAX_HELD:
-                raise Garbled
+                raise ProtocolError
             middle = wire.PREFIX.size + head
             if len(self.unread) < middle + blob:
                 return
             try:
                 call = _decode(self.unread[wire.PREFIX.size : middle])
             except (ValueError, RecursionError, msgspec.MsgspecError):
-                raise Garbled from None
+                raise ProtocolError from None
             with memoryview(self.unread) as view:
                 content = bytes(view[middle : middle + blob])
             del self.unread[: middle + blob]

@@ -20,11 +20,11 @@ import psutil
 from cortex.result import Status
 from cortex.sandbox import family
 from cortex.sandbox.child import readable
-from cortex.sandbox.framing import Descriptor, Frame, Garbled, Inbox, Outbox
+from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
 from cortex.sandbox.pool import Worker
-from cortex.util.deadline import Clock
+from cortex.util.deadline import Deadline
 from cortex_sdk import errors, wire
-from cortex_sdk.spin_wait import linger
+from cortex_sdk.spin_wait import spin_poll
 
 _TICK = 0.05
 _NEAR = 128 << 20
@@ -36,25 +36,25 @@ _FATAL = re.compile(rb"Fatal Python error: (.{1,300})")
 _here = threading.local()
 
 
-class TooSlowForTheLoop(BaseException):
+class RetryInThread(BaseException):
     pass
 
 
-def leave_the_loop() -> None:
+def retry_in_thread() -> None:
     """In the loop, start the current call again in a thread. It must not have had any effect yet."""
     if getattr(_here, "is_loop", False):
-        raise TooSlowForTheLoop
+        raise RetryInThread
 
 
 class Host(Protocol):
-    clock: Clock
+    deadline: Deadline
 
     def serve(self, frame: Frame) -> Any: ...
     def print(self, data: bytes) -> None: ...
     def watch(self) -> None: ...
 
 
-class Ending(NamedTuple):
+class WorkerExit(NamedTuple):
     status: Status
     finish: wire.Finish | None = None  # None where the worker was stopped, or died
     value_text: bytes = b""
@@ -62,7 +62,7 @@ class Ending(NamedTuple):
     cause: str = ""
 
 
-class Bell:
+class Wakeup:
     """Wakes the loop from another thread."""
 
     def __init__(self) -> None:
@@ -78,18 +78,18 @@ class Bell:
         os.close(self._end)
 
 
-class Conversation:
-    def __init__(self, worker: Worker, host: Host, threads: Executor, bell: Bell, max_blob: int) -> None:
-        self._worker, self._host, self._threads, self._bell = worker, host, threads, bell
+class WorkerLoop:
+    def __init__(self, worker: Worker, host: Host, threads: Executor, wakeup: Wakeup, max_blob: int) -> None:
+        self._worker, self._host, self._threads, self._wakeup = worker, host, threads, wakeup
         self._inbox, self._outbox = Inbox(worker.line, max_blob), Outbox(worker.line)
         self.pending: set[Future[None]] = set()
 
-    def run(self, start: object, max_memory: int, is_cancelled: Callable[[], bool]) -> Ending:
+    def run(self, start: object, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
         self._outbox.send(0, start)
         _here.is_loop = True
         try:
             return self._loop(max_memory, is_cancelled)
-        except Garbled:
+        except ProtocolError:
             return self._died()
         finally:
             _here.is_loop = False
@@ -100,19 +100,19 @@ class Conversation:
                 if not self._take_output():
                     break
 
-    def _loop(self, max_memory: int, is_cancelled: Callable[[], bool]) -> Ending:
-        line, output, clock = self._worker.line.fileno(), self._worker.output, self._host.clock
+    def _loop(self, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
+        line, output, deadline = self._worker.line.fileno(), self._worker.output, self._host.deadline
         poller = select.poll()
-        for descriptor in (line, output, self._bell.descriptor):
+        for descriptor in (line, output, self._wakeup.descriptor):
             poller.register(descriptor, select.POLLIN)
         tick, has_answered = _TICK, False
         next_watch = time.monotonic() + tick
         while not is_cancelled():
-            if (left := clock.left()) <= 0:
+            if (left := deadline.left()) <= 0:
                 return self._stop("timeout")
             is_swamped = self._outbox.backlog > _MAX_BACKLOG or len(self.pending) > _MAX_PENDING
             poller.modify(line, (0 if is_swamped else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0))
-            happened = (has_answered and linger(poller)) or poller.poll(min(left, tick) * 1000)
+            happened = (has_answered and spin_poll(poller)) or poller.poll(min(left, tick) * 1000)
             has_answered = False
             for ready, events in happened:
                 if ready == output:
@@ -122,8 +122,8 @@ class Conversation:
                     os.read(ready, 4096)
                 elif events == select.POLLOUT:
                     self._outbox.flush()
-                elif ending := self._take_calls(is_cancelled):
-                    return ending
+                elif worker_exit := self._take_calls(is_cancelled):
+                    return worker_exit
                 else:
                     has_answered = not self.pending
             if time.monotonic() > next_watch:
@@ -135,18 +135,18 @@ class Conversation:
                 next_watch = time.monotonic() + tick
         return self._stop("cancelled")
 
-    def _take_calls(self, is_cancelled: Callable[[], bool]) -> Ending | None:
+    def _take_calls(self, is_cancelled: Callable[[], bool]) -> WorkerExit | None:
         if not self._inbox.receive():
             return self._died()
         for frame in self._inbox.frames():
             if isinstance(frame.call, wire.Finish):
-                return Ending(frame.call.status, frame.call, frame.blob)
+                return WorkerExit(frame.call.status, frame.call, frame.blob)
             try:
                 self._answer(frame)
-            except TooSlowForTheLoop:
+            except RetryInThread:
                 self.pending.add(future := self._threads.submit(self._answer_in_thread, frame))
                 future.add_done_callback(self.pending.discard)
-            if self._inbox.unread and (is_cancelled() or self._host.clock.left() <= 0):
+            if self._inbox.unread and (is_cancelled() or self._host.deadline.left() <= 0):
                 break
         return None
 
@@ -166,7 +166,7 @@ class Conversation:
     def _answer_in_thread(self, frame: Frame) -> None:
         self._answer(frame)
         if self._outbox.backlog:
-            self._bell.ring()
+            self._wakeup.ring()
 
     def _take_output(self) -> bool:
         try:
@@ -182,17 +182,19 @@ class Conversation:
         except psutil.Error:
             return 0
 
-    def _stop(self, status: Status) -> Ending:
-        self._host.clock.is_over = True
+    def _stop(self, status: Status) -> WorkerExit:
+        self._host.deadline.is_over = True
         family.kill(self._worker.pid, signal.SIGUSR1)
-        return Ending(status, line=_running_line(self._last_words()))
+        return WorkerExit(status, line=_running_line(self._read_crash_dump()))
 
-    def _died(self) -> Ending:
-        said = self._last_words()
+    def _died(self) -> WorkerExit:
+        said = self._read_crash_dump()
         fatal = _FATAL.search(said)
-        return Ending("crashed", line=_running_line(said), cause=fatal[1].decode("utf-8", "replace") if fatal else "")
+        return WorkerExit(
+            "crashed", line=_running_line(said), cause=fatal[1].decode("utf-8", "replace") if fatal else ""
+        )
 
-    def _last_words(self) -> bytes:
+    def _read_crash_dump(self) -> bytes:
         deadline = time.monotonic() + 0.3
         while (left := deadline - time.monotonic()) > 0 and readable([self._worker.line.fileno()], left):
             del self._inbox.unread[: -1 << 18]

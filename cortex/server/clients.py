@@ -8,7 +8,7 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
-from cortex_prompts import say
+from cortex_prompts import render
 
 _ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
 _PATIENCE = 5.0
@@ -24,7 +24,7 @@ def fitted(context: ServerRequestContext, text: str) -> str:
     """Two clients parse a result that happens to be JSON: Copilot CLI rewrites it, and Gemini CLI may reject it."""
     client = context.session.client_params
     parses = client is not None and client.client_info.name.startswith(("gemini-cli", "copilot-cli"))
-    return say("server.labelled", result=text) if parses else text
+    return render("server.labelled", result=text) if parses else text
 
 
 async def open_folder(context: ServerRequestContext) -> str | None:

@@ -18,7 +18,7 @@ from cortex.server import clients, elicitation
 from cortex.server.turns import Turn, Turns
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
-from cortex_prompts import say
+from cortex_prompts import render
 
 Reply = types.CallToolResult | types.InputRequiredResult
 
@@ -30,7 +30,7 @@ async def serve_stdio(turns: Turns) -> None:
     server = Server(
         "cortex",
         version=version("cortex-mode"),
-        instructions=say("server.instructions"),
+        instructions=render("server.instructions"),
         on_list_tools=_list_tools,
         on_call_tool=partial(_call_tool, turns),
     )
@@ -50,7 +50,7 @@ async def _list_tools(context: ServerRequestContext, _: object) -> types.ListToo
 async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.CallToolRequestParams) -> Reply:
     try:
         if call.name not in _NAMES:
-            raise CortexError(say("server.unknown-tool", name=repr(call.name[:80])))
+            raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
             await turns.settle(partial(clients.open_folder, context))
             turn = turns.start(arguments.parse(call.arguments or {}), clients.is_read_only(context))
@@ -87,7 +87,7 @@ async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Re
         for task in asking:
             task.cancel()
     result = turn.task.result()
-    text = say("server.too-late", result=result.text) if turn.abandoned else result.text
+    text = render("server.too-late", result=result.text) if turn.abandoned else result.text
     return _text(clients.fitted(context, text), failed=not result.ok)
 
 

@@ -14,7 +14,7 @@ from cortex.report.arguments import Arguments
 from cortex.result import Request, Result
 from cortex.session import Session
 from cortex.types import CortexError, NobodyToAsk
-from cortex_prompts import say
+from cortex_prompts import render
 
 Answer = Literal["once", "session", "no", "nobody"]
 
@@ -101,7 +101,7 @@ class Turns:
     def activity(self, turn: Turn) -> str:
         if self._session and self._running is turn:
             return self._session._activity
-        return say("server.queued")
+        return render("server.queued")
 
     def park(self, turn: Turn) -> str:
         """Returns the ticket that resumes the turn, once."""
@@ -114,7 +114,7 @@ class Turns:
     def resume(self, ticket: str, answer: Answer) -> Turn:
         turn = self._parked.pop(ticket, None)
         if turn is None or turn.question is None:
-            raise CortexError(say("server.unknown-ticket"))
+            raise CortexError(render("server.unknown-ticket"))
         turn.parked = None
         if not turn.abandoned:
             turn.question.answer(answer)
@@ -144,7 +144,7 @@ class Turns:
             try:
                 self._session = Session(self._root, id=self._session_id, approve=self._approve)
             except CortexError as error:
-                raise CortexError(say("server.cannot-start", cause=error)) from None
+                raise CortexError(render("server.cannot-start", cause=error)) from None
         return self._session
 
     async def _run(self, turn: Turn, given: Arguments, read_only: bool) -> Result:

@@ -14,7 +14,7 @@ from cortex.sandbox.framing import Frame
 from cortex.session.handlers.context import Turn
 from cortex.types import Operation, Verdict
 from cortex.util.masking import MASK
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 _SHORTEST_SECRET = 4  # masking a shorter one would garble all text
@@ -27,7 +27,7 @@ _NEEDS = {
 }
 
 
-class Terms(NamedTuple):
+class SessionOverrides(NamedTuple):
     appetite: Appetite | None = None
     secrets: tuple[str, ...] = ()  # variables that commands get, and that records never show
 
@@ -54,8 +54,8 @@ class HeldGate(Gate):
         needed = ("edit", "write") if is_edit else _NEEDS.get(op.kind, ("write",))
         if any(tool in self.tools for tool in needed):
             return super().verdict(op)
-        safer = say("agents.held_safer", tools=", ".join(self.tools) or "none")
-        limit = Verdict("deny", ("agent-tools",), say("agents.held", tool=needed[0]), safer)
+        safer = render("agents.held_safer", tools=", ".join(self.tools) or "none")
+        limit = Verdict("deny", ("agent-tools",), render("agents.held", tool=needed[0]), safer)
         return limit, limit
 
 
@@ -65,5 +65,5 @@ class HeldTurn(Turn):
     def serve(self, frame: Frame) -> Any:
         is_learning = isinstance(frame.call, (wire.SaveProgram, wire.Observe))
         if is_learning and isinstance(self.gate, HeldGate) and "write" not in self.gate.tools:
-            self.gate.admit(Operation("write", (self.zones.root,)))
+            self.gate.authorize(Operation("write", (self.zones.root,)))
         return super().serve(frame)

@@ -4,10 +4,10 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from cortex.sandbox.worker_loop import Bell
+from cortex.sandbox.worker_loop import Wakeup
 
 
-class Ticket:
+class QueueEntry:
     def __init__(self) -> None:
         self.cancelled = False
 
@@ -17,17 +17,17 @@ class Ticket:
 
 class Queue:
     def __init__(self) -> None:
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         self._changed = threading.Condition()
-        self._tickets: list[Ticket] = []
+        self._tickets: list[QueueEntry] = []
 
-    def join(self) -> Ticket:
+    def join(self) -> QueueEntry:
         with self._changed:
-            self._tickets.append(ticket := Ticket())
+            self._tickets.append(ticket := QueueEntry())
         return ticket
 
     @contextlib.contextmanager
-    def served(self, ticket: Ticket) -> Iterator[None]:
+    def served(self, ticket: QueueEntry) -> Iterator[None]:
         """The block starts when the ticket is first in line, or has been cancelled."""
         try:
             with self._changed:
@@ -38,13 +38,13 @@ class Queue:
                 self._tickets.remove(ticket)
                 self._changed.notify_all()
 
-    def cancel(self, ticket: Ticket | None = None) -> None:
+    def cancel(self, ticket: QueueEntry | None = None) -> None:
         """Without a ticket, the turn that is running."""
         with self._changed:
             for chosen in [ticket] if ticket else self._tickets[:1]:
                 chosen.cancelled = True
             self._changed.notify_all()
-        self.bell.ring()
+        self.wakeup.ring()
 
     def empty(self) -> None:
         with self._changed:

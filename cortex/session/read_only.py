@@ -6,7 +6,7 @@ from cortex.gate.gate import Gate
 from cortex.sandbox.ipc import Profile
 from cortex.store.journal import Entry
 from cortex.types import PASS, Operation, Verdict
-from cortex_prompts import say
+from cortex_prompts import render
 
 
 class ReadOnlyShell(Shell):
@@ -25,14 +25,14 @@ class ReadOnlyGate(Gate):
         verdict, judged = super().verdict(op)
         if verdict.action == "deny":
             return verdict, judged
-        limit = restrictions.check_read_only(verdict.operation or op, self._guard.policy, self.confined)
+        limit = restrictions.check_read_only(verdict.operation or op, self._engine.policy, self.confined)
         return (verdict, judged) if limit is PASS else (limit, limit)
 
 
 class ConfinedReadOnlyGate(ReadOnlyGate):
     confined = True
 
-    def conclude(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
-        super().conclude(op, entry, output, exit_code)
-        if exit_code and not self._guard.policy.only_reads(op):
-            self.notes[say("server.read_only_hint")] = None
+    def record_exit(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
+        super().record_exit(op, entry, output, exit_code)
+        if exit_code and not self._engine.policy.only_reads(op):
+            self.notes[render("server.read_only_hint")] = None

@@ -13,35 +13,35 @@ from cortex.effects.jobs import Jobs
 from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
-from cortex.effects.tools import Toolbox
+from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
-from cortex.fabric.saved_programs import Shelf
-from cortex.feedback.service import Coach
+from cortex.fabric.saved_programs import SavedPrograms
+from cortex.feedback.service import FeedbackService
 from cortex.gate.approvals import Approvals, Approve
 from cortex.gate.gate import Gate
 from cortex.history.history import History
-from cortex.history.store import Vault
-from cortex.policy.engine import Guard
+from cortex.history.store import HistoryStore
+from cortex.policy.engine import PolicyEngine
 from cortex.report.transcript import Transcript
 from cortex.sandbox.pool import Pool
 from cortex.sandbox.supervisor import Supervisor
 from cortex.session.handlers.context import Turn
-from cortex.session.overrides import HeldGate, HeldTurn, Terms
+from cortex.session.overrides import HeldGate, HeldTurn, SessionOverrides
 from cortex.session.read_only import ConfinedReadOnlyGate, ReadOnlyGate, ReadOnlyShell
 from cortex.store.database import Database
 from cortex.store.journal import Journal
 from cortex.store.permits import Permits
 from cortex.store.state import SavedState
 from cortex.types import CortexError
-from cortex.util.deadline import Clock
+from cortex.util.deadline import Deadline
 from cortex.util.locks import FileLock
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.kernel import landlock_version
 
 _THREADS = 256
 
 
-class Workshop:
+class SessionServices:
     def __init__(
         self,
         root: str,
@@ -49,15 +49,15 @@ class Workshop:
         approve: Approve | None,
         tools: object,
         is_named: bool,
-        terms: Terms | None = None,
+        overrides: SessionOverrides | None = None,
     ) -> None:
         self.session = session
         self.supervisor = Supervisor()
-        self.toolbox = Toolbox(tools, self.supervisor, root)
+        self.registry = ToolRegistry(tools, self.supervisor, root)
         self.jobs = Jobs()
-        self.guard = Guard(root, self.supervisor, terms)
+        self.engine = PolicyEngine(root, self.supervisor, overrides)
         self.database = Database(root)
-        self._equip(self.guard.settings)
+        self._apply_settings(self.engine.settings)
         self.journal = Journal(self.database)
         self.state = SavedState(self.database, session)
         self.approvals = Approvals(Permits(self.database), approve, session)
@@ -74,43 +74,43 @@ class Workshop:
         self._is_new = True
 
     def refresh(self) -> None:
-        self.guard.refresh()
-        if (settings := self.guard.settings) != self.settings:
+        self.engine.refresh()
+        if (settings := self.engine.settings) != self.settings:
             pool, fabric = self.pool, self.fabric
-            self._equip(settings)
+            self._apply_settings(settings)
             pool.close()
             fabric.close()
             self.supervisor.retire()
 
-    def become(self, session: str, agent: str) -> None:
+    def switch_session(self, session: str, agent: str) -> None:
         """Keep the processes, and take up the state, monitor and permits of a saved agent's run."""
         self.approvals.session, self.approvals.agent = session, agent
         if session != self.session:
-            self.coach.export()
+            self.feedback.export()
             self.session, self.state = session, SavedState(self.database, session)
-            self.coach: Coach = self._new_coach()
+            self.feedback: FeedbackService = self._new_coach()
             self._told, self._is_new = set(), True
 
     def new_turn(self, number: int, timeout: float) -> Turn:
-        guard, clock = self.guard, Clock(timeout)
+        engine, deadline = self.engine, Deadline(timeout)
         tracker = self.history.track(number)
         shell, gate = self.shell, Gate
         if self.read_only:
-            shell = ReadOnlyShell(self.supervisor, self.settings, guard.zones, self.confined)
+            shell = ReadOnlyShell(self.supervisor, self.settings, engine.zones, self.confined)
             shell.helpers = self.shell.helpers
             gate = ConfinedReadOnlyGate if self.confined else ReadOnlyGate
         elif self.tools is not None:
             gate = HeldGate
-        passage = gate(guard, self.approvals, self.journal, tracker, number, clock, self._variables)
+        passage = gate(engine, self.approvals, self.journal, tracker, number, deadline, self._variables)
         if isinstance(passage, HeldGate):
             passage.tools = self.tools or ()
         self.refusals = passage.refusals
         return (Turn if self.tools is None else HeldTurn)(
             number=number,
-            settings=guard.settings,
-            zones=guard.zones,
+            settings=engine.settings,
+            zones=engine.zones,
             confined=self.confined and not self.read_only,  # for hints at settings, which would not help
-            clock=clock,
+            deadline=deadline,
             gate=passage,
             journal=self.journal,
             saved_state=self.state,
@@ -119,27 +119,27 @@ class Workshop:
             searcher=self.searcher,
             commands=Commands(shell),
             jobs=self.jobs,
-            toolbox=self.toolbox,
+            registry=self.registry,
             tracker=tracker,
-            transcript=Transcript(self.journal.output_path(number), int(self.limits["output_mb"] * MIB), guard.mask),
-            mask=guard.mask,
+            transcript=Transcript(self.journal.output_path(number), int(self.limits["output_mb"] * MIB), engine.mask),
+            mask=engine.mask,
             fabric=self.fabric,
             open_files=OpenFiles(int(self.limits["file_mb"] * MIB)),
         )
 
-    def news(self) -> list[str]:
+    def new_notices(self) -> list[str]:
         """Notices that this session has not given yet."""
-        notices = self.guard.notices()
+        notices = self.engine.notices()
         if not self.confined:
-            notices.append(say("gate.portable", why=_why_unconfined(self.settings)))
+            notices.append(render("gate.portable", why=_why_unconfined(self.settings)))
         if self.supervisor.exposed:
-            notices.append(say("gate.exposed", folders=", ".join(sorted(self.supervisor.exposed))))
+            notices.append(render("gate.exposed", folders=", ".join(sorted(self.supervisor.exposed))))
         if self._is_new:
             self._is_new = False
             notices += [*self.history.notices(), *self._saved_programs()]
         notices += self.fabric.notices()
-        if names := self.toolbox.names():
-            notices.append(say("tools.offered", names=", ".join(names[:20]) + ", …" * (len(names) > 20)))
+        if names := self.registry.names():
+            notices.append(render("tools.offered", names=", ".join(names[:20]) + ", …" * (len(names) > 20)))
         fresh = [notice for notice in notices if notice not in self._told]
         self._told.update(fresh)
         return fresh
@@ -147,11 +147,11 @@ class Workshop:
     def close(self) -> None:
         self.pool.close()
         self.jobs.stop()
-        self.toolbox.close()
-        self.guard.close()
+        self.registry.close()
+        self.engine.close()
         self.supervisor.close()
         self.threads.shutdown(wait=False)
-        self.coach.export()
+        self.feedback.export()
         self.fabric.close()
         self.history.tidy()
         self.database.close()
@@ -163,34 +163,34 @@ class Workshop:
         if self.settings.mode == "off" or not self.fabric.exists():
             return []
         try:
-            return Shelf(self.fabric.open(), self.guard.root).offer()
+            return SavedPrograms(self.fabric.open(), self.engine.root).offer()
         except CortexError as error:
-            return [say("fabric.unusable", why=error)]
+            return [render("fabric.unusable", why=error)]
 
-    def _new_coach(self) -> Coach:
-        return Coach(self.database, self.guard.root, self.session, self.settings, self.guard.mask)
+    def _new_coach(self) -> FeedbackService:
+        return FeedbackService(self.database, self.engine.root, self.session, self.settings, self.engine.mask)
 
-    def _equip(self, settings: Settings) -> None:
+    def _apply_settings(self, settings: Settings) -> None:
         confined = settings.confinement == "on" and landlock_version() > 0
         if settings.require_confinement and not confined:
             raise CortexError(f"require_confinement is set, and {_why_unconfined(settings)}")
         self.settings, self.confined = settings, confined
         self.limits = msgspec.structs.asdict(settings.limits)
-        self.shell = Shell(self.supervisor, settings, self.guard.zones, confined)
-        self.history = History(Vault(self.database, self.guard.zones, settings, self.shell.run_helper))
-        self.coach = self._new_coach()
-        self.fabric = LazyFabric(self.guard.root, settings)
-        self.toolbox.configure(settings.mcpServers)
+        self.shell = Shell(self.supervisor, settings, self.engine.zones, confined)
+        self.history = History(HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper))
+        self.feedback = self._new_coach()
+        self.fabric = LazyFabric(self.engine.root, settings)
+        self.registry.configure(settings.mcpServers)
         variables = self.shell.environment.variables
         self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
-        self.pool = Pool(self.guard.root, variables, confined)
+        self.pool = Pool(self.engine.root, variables, confined)
 
 
 @contextlib.contextmanager
 def open_history(root: str) -> Iterator[tuple[History, Callable[[str], str]]]:
     """A project's history, and the mask for secrets, outside any session."""
-    with contextlib.closing(Workshop(root, "", None, {}, is_named=True)) as shop:
-        yield shop.history, shop.guard.mask
+    with contextlib.closing(SessionServices(root, "", None, {}, is_named=True)) as services:
+        yield services.history, services.engine.mask
 
 
 def _why_unconfined(settings: Settings) -> str:

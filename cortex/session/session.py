@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from cortex.config.paths import real_folder
 from cortex.result import Request, Result, Undone
-from cortex.session.queue import Queue, Ticket
-from cortex.session.services import Workshop
-from cortex.session.turn import Order, run_turn
+from cortex.session.queue import Queue, QueueEntry
+from cortex.session.services import SessionServices
+from cortex.session.turn import TurnRequest, run_turn
 from cortex.types import CortexError
 from cortex.util.threads import in_thread
 
@@ -38,14 +38,16 @@ class Session:
         self.root = real_folder(root)
         self.id = id or f"s-{os.urandom(6).hex()}"
         self._queue = Queue()
-        self._workshop = Workshop(self.root, self.id, approve, {} if tools is None else tools, is_named=id is not None)
-        self._close = weakref.finalize(self, _close, self._queue, self._workshop, os.getpid())
+        self._services = SessionServices(
+            self.root, self.id, approve, {} if tools is None else tools, is_named=id is not None
+        )
+        self._close = weakref.finalize(self, _close, self._queue, self._services, os.getpid())
 
     def run(
         self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
     ) -> Result:
         """Run one program. It does not raise for anything that the program does."""
-        return self._run(self._order(code, timeout, atomic, inputs), self._queue.join())
+        return self._run(self._request(code, timeout, atomic, inputs), self._queue.join())
 
     async def arun(
         self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
@@ -53,8 +55,8 @@ class Session:
         """As `run`. Cancelling the task cancels the turn."""
         import asyncio
 
-        order, ticket = self._order(code, timeout, atomic, inputs), self._queue.join()
-        done = asyncio.wrap_future(in_thread(lambda: self._run(order, ticket)))
+        request, ticket = self._request(code, timeout, atomic, inputs), self._queue.join()
+        done = asyncio.wrap_future(in_thread(lambda: self._run(request, ticket)))
         try:
             return await asyncio.shield(done)
         except asyncio.CancelledError:
@@ -75,7 +77,7 @@ class Session:
         if turn is not None and type(turn) is not int:
             raise CortexError(f"turn must be a turn's number, not {turn!r}")
         with self._queue.served(self._queue.join()):
-            return self._workshop.history.undo(turn, session=self.id, force=force)
+            return self._services.history.undo(turn, session=self.id, force=force)
 
     def close(self) -> None:
         """Cancel all turns and end the session's processes. Its state stays."""
@@ -89,28 +91,28 @@ class Session:
 
     @property
     def _activity(self) -> str:
-        return turn.gate.activity if (turn := self._workshop.turn) else ""
+        return turn.gate.activity if (turn := self._services.turn) else ""
 
     @property
     def _running_jobs(self) -> list[str]:
-        return [job.name for job in self._workshop.jobs.running()]
+        return [job.name for job in self._services.jobs.running()]
 
     def _set_read_only(self, read_only: bool) -> None:
         """Call it between turns."""
-        self._workshop.read_only = read_only
+        self._services.read_only = read_only
 
     def _warm_up(self) -> None:
-        self._workshop.pool.start()
+        self._services.pool.start()
 
-    def _run(self, order: Order, ticket: Ticket) -> Result:
+    def _run(self, request: TurnRequest, ticket: QueueEntry) -> Result:
         with self._queue.served(ticket):
-            return run_turn(self._workshop, order, ticket, self._queue.bell)
+            return run_turn(self._services, request, ticket, self._queue.wakeup)
 
     def _require_open(self) -> None:
         if not self._close.alive:
             raise CortexError("the session is closed")
 
-    def _order(self, code: object, timeout: object, atomic: object, inputs: object) -> Order:
+    def _request(self, code: object, timeout: object, atomic: object, inputs: object) -> TurnRequest:
         self._require_open()
         if not isinstance(code, str):
             raise CortexError(f"code must be a string, not {type(code).__name__}")
@@ -125,10 +127,12 @@ class Session:
             if not (isinstance(name, str) and isinstance(text, str)):
                 raise CortexError(f"inputs must map names to strings; {name!r} has a {type(text).__name__}")
         exact = str.__str__  # a subclass of str cannot be sent to a worker
-        return Order(exact(code), timeout, bool(atomic), {exact(name): exact(text) for name, text in inputs.items()})
+        return TurnRequest(
+            exact(code), timeout, bool(atomic), {exact(name): exact(text) for name, text in inputs.items()}
+        )
 
 
-def _close(queue: Queue, workshop: Workshop, owner: int) -> None:
+def _close(queue: Queue, services: SessionServices, owner: int) -> None:
     if os.getpid() == owner:  # a fork's exit must not end its parent's session
         queue.empty()
-        workshop.close()
+        services.close()

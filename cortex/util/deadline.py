@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 
-class Clock:
+class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.is_over = False  # the turn has ended, for whatever reason

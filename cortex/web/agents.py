@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
 
 from cortex.agents import diagram, repository, steps, validation
-from cortex.agents.engine.engine import Disabled
+from cortex.agents.engine.engine import DisabledError
 from cortex.agents.engine.events import Event
 from cortex.agents.validation import Agent, DefinitionError, Problem, parse
 from cortex.types import CortexError
@@ -25,7 +25,7 @@ router = APIRouter()
 
 
 @dataclass
-class Reading:
+class EditorResult:
     """A definition, or what is wrong with it."""
 
     id: str
@@ -151,7 +151,7 @@ def save(data: Body, id: str = "", version: str = "", force: bool = False) -> di
 def start(site: Here, data: Body, id: str, force: bool = False) -> dict[str, str]:
     try:
         return {"location": f"/runs/{site.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
-    except Disabled:
+    except DisabledError:
         raise HTTPException(409, f"{id} is disabled. Have you read its steps?") from None
 
 
@@ -161,15 +161,15 @@ def delete(site: Here, id: str) -> dict[str, str]:
     return {"location": "/agents", "message": f"Deleted {id}."}
 
 
-def _read(id: str, data: bytes) -> Reading:
+def _read(id: str, data: bytes) -> EditorResult:
     try:
         id = id or saving.id_for(data)
-        return Reading(id, parse(data, id))
+        return EditorResult(id, parse(data, id))
     except DefinitionError as error:
-        return Reading(id, problems=error.problems)
+        return EditorResult(id, problems=error.problems)
 
 
-def _next_times(site: Here, found: Reading) -> list[float]:
+def _next_times(site: Here, found: EditorResult) -> list[float]:
     if found.agent and found.agent.enabled:
         with contextlib.suppress(CortexError):  # the engine's problems say why
             return [moment.timestamp() for moment in site.engine.next_times(found.agent)]

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from cortex.agents.engine.engine import Disabled
+from cortex.agents.engine.engine import DisabledError
 from cortex.agents.engine.records import UnknownRun, storable
 from cortex.agents.repository import UnknownAgent
 from cortex.agents.validation import DefinitionError
@@ -18,15 +18,15 @@ from cortex.fabric import FabricError
 from cortex.store.database import StoreError
 from cortex.types import CortexError
 from cortex.web import agents, api, reflexes, turns, webhooks
-from cortex.web.middleware import Guard
+from cortex.web.middleware import SecurityMiddleware
 from cortex.web.rendering import page
-from cortex.web.state import Site
+from cortex.web.state import ServerState
 
 # The first that fits counts.
 _STATUSES: dict[type[Exception], int] = {
     UnknownAgent: 404,
     UnknownRun: 404,
-    Disabled: 409,
+    DisabledError: 409,
     StoreError: 500,
     FabricError: 500,
     OSError: 500,
@@ -35,7 +35,7 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-def build(site: Site) -> ASGIApp:
+def build(site: ServerState) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.site = site
     for module in (webhooks, api, agents, turns, reflexes):
@@ -44,7 +44,7 @@ def build(site: Site) -> ASGIApp:
     app.post("/ui/session")(lambda: {"key": site.keys.session})
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _explain)
-    return Guard(app, site.keys, site.hook_hosts)
+    return SecurityMiddleware(app, site.keys, site.hook_hosts)
 
 
 def _explain(request: Request, error: Exception) -> Response:

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cortex.agents.diagram import Edge, Graph, Node
-from cortex.web.layout import Cell, TooLarge, Way, arrange
+from cortex.web.layout import Cell, TooLargeError, Way, arrange
 
 _MARGIN = 20
 _COLUMN = 6.7  # pixels for a character at the size of details and labels
@@ -47,7 +47,7 @@ def draw(graph: Graph) -> Drawing | None:
     labels = [_fitted(edge.label, 32) for edge in graph.edges]
     try:
         cells, ways = arrange(graph, widths, [_width(label) + 14 if label else 0 for label in labels])
-    except TooLarge:
+    except TooLargeError:
         return None
     every = {*cells.values(), *(cell for way in ways for cell in way.cells)}
     heights = {cells[node.id]: _PILL_HEIGHT if _is_pill(node) else _STEP_HEIGHT for node in graph.nodes}

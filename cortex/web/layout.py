@@ -17,7 +17,7 @@ _SWEEPS = 8
 _MOST_CELLS = 5000
 
 
-class TooLarge(Exception):
+class TooLargeError(Exception):
     pass
 
 
@@ -41,12 +41,12 @@ def arrange(
     graph: Graph, node_widths: dict[str, float], label_widths: list[float]
 ) -> tuple[dict[str, Cell], list[Way]]:
     if len(graph.nodes) + len(graph.edges) > _MOST_CELLS:
-        raise TooLarge
+        raise TooLargeError
     back = _back_edges(graph)
     ends = [(edge.target, edge.source) if edge in back else (edge.source, edge.target) for edge in graph.edges]
     ranks = _ranks(graph, ends)
     if sum(ranks[lower] - ranks[upper] for upper, lower in ends) * 2 > _MOST_CELLS:
-        raise TooLarge
+        raise TooLargeError
     nodes = {id: Cell(rank * 2, node_widths[id]) for id, rank in ranks.items()}
     ways = []
     for edge, (upper, lower), width in zip(graph.edges, ends, label_widths, strict=True):

@@ -30,7 +30,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, keys: Keys, hook_hosts: Iterable[str]) -> None:
         self._app, self._keys = app, keys
         self._hook_hosts = {*_LOOPBACK, *map(_name_of, hook_hosts)}

@@ -10,7 +10,7 @@ from cortex.config.settings import Settings
 from cortex.fabric import FabricError, Reflex
 from cortex.fabric.fabric import LazyFabric
 from cortex.feedback.traces import decoded
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.reflexes import catalogue, listing
 from cortex.store.journal import Journal
 from cortex.store.observations import Observations
@@ -27,7 +27,7 @@ router = APIRouter()
 
 @router.get("/reflexes")
 def show_reflexes(site: Here, project: Chosen, session: str = "") -> Response:
-    with Guard(project.root) as guard:
+    with PolicyEngine(project.root) as guard:
         settings, notices, mask = guard.settings, guard.notices(), guard.mask
     with project.database() as database:
         observations, journal = Observations(database), Journal(database)

@@ -8,7 +8,7 @@ import uvicorn
 
 from cortex.types import CortexError
 from cortex.web.app import build
-from cortex.web.state import Site
+from cortex.web.state import ServerState
 
 HOST = "127.0.0.1"
 
@@ -24,7 +24,7 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def serve(site: Site, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def serve(site: ServerState, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     config = uvicorn.Config(
         build(site),
         access_log=False,  # a webhook's address holds its secret

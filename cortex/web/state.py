@@ -12,7 +12,7 @@ from cortex.web.limits import Rate, read_body
 
 
 @dataclass(frozen=True)
-class Site:
+class ServerState:
     root: str  # the project that the server was started in
     engine: Engine
     keys: Keys
@@ -21,8 +21,8 @@ class Site:
     hook_hosts: tuple[str, ...]
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
+async def _site(request: Request) -> ServerState:
+    site: ServerState = request.app.state.site
     return site
 
 
@@ -30,5 +30,5 @@ async def _body(request: Request) -> bytes:
     return await read_body(request, MAX_BYTES)
 
 
-Here = Annotated[Site, Depends(_site)]
+Here = Annotated[ServerState, Depends(_site)]
 Body = Annotated[bytes, Depends(_body)]

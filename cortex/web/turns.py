@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
-from cortex.history.undo import Refused
+from cortex.history.undo import RefusedError
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
 from cortex.store.journal import Journal, TurnRecord
@@ -55,7 +55,7 @@ def undo(project: Chosen, number: int, force: bool = False) -> dict[str, object]
     with open_history(project.root) as (history, _):
         try:
             undone = history.undo(number, session=None, force=force)
-        except Refused as refusal:
+        except RefusedError as refusal:
             raise HTTPException(409, str(refusal)) from None
     return dataclasses.asdict(undone) | {"location": f"/turns/{undone.turn}?project={project.key}"}
 

@@ -24,13 +24,13 @@ def sections(name: str) -> dict[str, "Template"]:
     return {title: Template(body.strip("\n")) for title, _, body in parts}
 
 
-def say(key: str, /, **values: object) -> str:
+def render(key: str, /, **values: object) -> str:
     """Fill in the section `page.section`. A missing placeholder is an error."""
     name, _, section = key.partition(".")
     return sections(name)[section].substitute(values)
 
 
-def few(names: Sequence[str], most: int = 10) -> str:
+def abbreviate_list(names: Sequence[str], most: int = 10) -> str:
     """A list that stays short in a sentence."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import errors, wire
-from cortex_sdk.spin_wait import linger
+from cortex_sdk.spin_wait import spin_poll
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -51,16 +51,16 @@ def absolute(path: AnyPath) -> bytes:
     return b"/proc/%d/%s" % (os.getpid(), raw[11:]) if raw.startswith(b"/proc/self/") else raw
 
 
-def ask(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> Any:
+def request(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> Any:
     """The host's answer, or its exception."""
     thread = threading.get_ident()
     if thread in _busy:
-        raise RuntimeError(say("sdk.reentered"))
+        raise RuntimeError(render("sdk.reentered"))
     if (_postponed or _ignored) and is_program_running and not isinstance(call, _CLEANING_UP):
         catch_up()
     _busy.add(thread)
     try:
-        succeeded, value = _await_reply(tell(call, blob, descriptors))
+        succeeded, value = _await_reply(send(call, blob, descriptors))
     finally:
         _busy.discard(thread)
     if succeeded:
@@ -95,10 +95,10 @@ def catch_up() -> None:
         raise first
 
 
-def ask_about(call: wire.Call, path: AnyPath, other: AnyPath | None = None, blob: bytes = b"") -> Any:
-    """As `ask`, but an OSError names the files as the program spelled them."""
+def request_for_path(call: wire.Call, path: AnyPath, other: AnyPath | None = None, blob: bytes = b"") -> Any:
+    """As `request`, but an OSError names the files as the program spelled them."""
     try:
-        return ask(call, blob)
+        return request(call, blob)
     except OSError as error:
         if error.errno and not isinstance(error, errors.Denied):
             error.filename = os.fspath(path)
@@ -114,15 +114,17 @@ def max_size() -> int:
 
 def check_size(data: bytes, what: str) -> bytes:
     if len(data) > max_size():
-        raise ValueError(say("sdk.too_much_to_send", what=what, size=f"{len(data):,}", limit=f"{limits['file_mb']:g}"))
+        raise ValueError(
+            render("sdk.too_much_to_send", what=what, size=f"{len(data):,}", limit=f"{limits['file_mb']:g}")
+        )
     return data
 
 
-def tell(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
+def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
     assert line
     number, head = next(_numbers), _encode(call)
     if len(head) > wire.MAX_HEAD:
-        raise ValueError(say("sdk.call_too_long"))
+        raise ValueError(render("sdk.call_too_long"))
     is_small = len(blob) < 1 << 16
     start = wire.PREFIX.pack(number, len(head), len(blob)) + head + (blob if is_small else b"")
     with _sending:
@@ -162,7 +164,7 @@ def _await_reply(number: int) -> tuple[bool, Any]:
     try:
         assert line
         _poller.register(line, select.POLLIN)
-        linger(_poller)
+        spin_poll(_poller)
         while True:
             answered, reply = receive()
             if answered == number:

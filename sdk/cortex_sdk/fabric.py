@@ -19,7 +19,7 @@ class Record(dict[str, Any]):
 
 def lookup(type: str, features: dict[str, Any]) -> Record | None:
     """None, or the served reflex: its `response`, `strength`, and whether it is `hardened`."""
-    hit = channel.ask(wire.LookUp(str(type), _as_json(features)))
+    hit = channel.request(wire.LookUp(str(type), _as_json(features)))
     return Record(hit) if hit else None
 
 
@@ -27,7 +27,7 @@ def observe(type: str, features: dict[str, Any], response: Any, success: bool = 
     """Count one outcome of a response. Returns its record, with `strength`, `hits` and `misses`."""
     if success not in (True, False):
         raise TypeError(f"success must be True or False, not {success!r}")
-    return Record(channel.ask(wire.Observe(str(type), _as_json(features), _as_json(response), bool(success))))
+    return Record(channel.request(wire.Observe(str(type), _as_json(features), _as_json(response), bool(success))))
 
 
 def _as_json(value: Any) -> str:

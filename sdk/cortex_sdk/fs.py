@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, text, wire
-from cortex_sdk.channel import absolute, ask, ask_about
+from cortex_sdk.channel import absolute, request, request_for_path
 
 __all__ = [
     *("read", "read_bytes", "read_many", "write", "append", "edit"),
@@ -47,18 +47,18 @@ def read(
     for name, number in (("start_line", start_line), ("end_line", end_line), ("max_bytes", max_bytes)):
         if number is not None and not (isinstance(number, int) and abs(number) < 1 << 63):
             raise TypeError(f"{name} must be a whole number, not {number!r}")
-    return str(ask_about(wire.Read(absolute(path), start_line, end_line, max_bytes, True, encoding), path))
+    return str(request_for_path(wire.Read(absolute(path), start_line, end_line, max_bytes, True, encoding), path))
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's bytes."""
-    return bytes(ask_about(wire.Read(absolute(path)), path))
+    return bytes(request_for_path(wire.Read(absolute(path)), path))
 
 
 def read_many(paths: Iterable[Path]) -> dict[str, str]:
     """Each file's text by its path: much quicker than a loop over `read`."""
     if isinstance(paths, (str, os.PathLike)):
-        raise TypeError(say("sdk.list_of_paths"))
+        raise TypeError(render("sdk.list_of_paths"))
     texts = {}
     for path, data in read_batches([os.fspath(path) for path in paths]):
         # Read alone, a file that failed raises its own error.
@@ -73,7 +73,7 @@ def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
         joined = os.fsencode("\0".join(map(os.fsdecode, batch)))
         if joined.count(0) >= len(batch):
             raise ValueError("embedded null byte")
-        contents = ask(wire.ReadMany(os.getcwdb(), joined))
+        contents = request(wire.ReadMany(os.getcwdb(), joined))
         yield from zip(batch, contents, strict=False)
         done += len(contents)
 
@@ -84,7 +84,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
 
 def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
     """The host guesses for what is not UTF-8, and says so in the result if it is given a name."""
-    found = ask(wire.GuessEncoding(os.fsencode(name)), data)
+    found = request(wire.GuessEncoding(os.fsencode(name)), data)
     return found and text.Encoding(*found)
 
 
@@ -101,8 +101,10 @@ def append(path: Path, content: str | bytes, *, encoding: str | None = None) -> 
 def _write(path: Path, content: str | bytes, is_append: bool, encoding: str | None) -> None:
     _check_encoding(encoding)
     if encoding is not None and not isinstance(content, str):
-        raise TypeError(say("sdk.encoding_of_bytes"))
-    ask_about(wire.Write(absolute(path), isinstance(content, str), is_append, encoding), path, blob=_encoded(content))
+        raise TypeError(render("sdk.encoding_of_bytes"))
+    request_for_path(
+        wire.Write(absolute(path), isinstance(content, str), is_append, encoding), path, blob=_encoded(content)
+    )
 
 
 def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> int:
@@ -112,10 +114,10 @@ def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | N
     """
     _check_encoding(encoding)
     if not (isinstance(old, str) and isinstance(new, str)):
-        raise TypeError(say("sdk.edit_takes_text"))
+        raise TypeError(render("sdk.edit_takes_text"))
     before = _encoded(old)
     both = channel.check_size(before + _encoded(new), "The edit")
-    return int(ask_about(wire.Edit(absolute(path), len(before), bool(all), encoding), path, blob=both))
+    return int(request_for_path(wire.Edit(absolute(path), len(before), bool(all), encoding), path, blob=both))
 
 
 def exists(path: Path) -> bool:
@@ -145,23 +147,23 @@ def list(path: Path = ".", *, recursive: bool = False) -> builtins.list[str]:
                 if recursive and entry.name != ".git" and entry.is_dir(follow_symlinks=False):
                     folders.append(f"{prefix}{entry.name}/")
         if len(names) > channel.limits["listed"]:
-            raise ValueError(say("sdk.too_many_names", path=os.fspath(path), limit=f"{channel.limits['listed']:,}"))
+            raise ValueError(render("sdk.too_many_names", path=os.fspath(path), limit=f"{channel.limits['listed']:,}"))
     return sorted(names)
 
 
 def mkdir(path: Path) -> None:
     """Make a folder and its parents. One that exists is fine."""
     if not os.path.isdir(path):
-        ask_about(wire.MakeFolder(absolute(path), 0o777, parents=True), path)
+        request_for_path(wire.MakeFolder(absolute(path), 0o777, parents=True), path)
 
 
 def remove(path: Path, *, recursive: bool = False) -> None:
     """Delete a file, a link or an empty folder; with `recursive`, a folder and all that it holds."""
     try:
-        ask_about(wire.Remove(absolute(path), files=True, folders=True, recursive=bool(recursive)), path)
+        request_for_path(wire.Remove(absolute(path), files=True, folders=True, recursive=bool(recursive)), path)
     except OSError as error:
         if error.errno == errno.ENOTEMPTY and not recursive:
-            error.strerror = say("sdk.not_empty")
+            error.strerror = render("sdk.not_empty")
         raise
 
 
@@ -169,7 +171,7 @@ def move(source: Path, target: Path) -> None:
     """Move or rename a file or folder; into `target`, if that is a folder. Missing folders are made."""
     placed = _placed(source, target)
     try:
-        ask_about(wire.Move(absolute(source), absolute(placed), parents=True), source, target)
+        request_for_path(wire.Move(absolute(source), absolute(placed), parents=True), source, target)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
@@ -181,7 +183,7 @@ def move(source: Path, target: Path) -> None:
 def copy(source: Path, target: Path) -> None:
     """Copy a file (into `target`, if that is a folder), or a folder's content. Missing folders are made."""
     if not os.path.isdir(source):
-        ask_about(wire.Copy(absolute(source), absolute(_placed(source, target))), source, target)
+        request_for_path(wire.Copy(absolute(source), absolute(_placed(source, target))), source, target)
         return
     for folder, folders, files in [*os.walk(source)]:  # listed first, as the target may lie inside the source
         place = os.path.normpath(os.path.join(target, os.path.relpath(folder, source)))
@@ -193,7 +195,7 @@ def copy(source: Path, target: Path) -> None:
                     os.unlink(duplicate)
                 os.symlink(os.readlink(original), duplicate)
             elif os.path.isfile(original):
-                ask_about(wire.Copy(absolute(original), absolute(duplicate)), original, duplicate)
+                request_for_path(wire.Copy(absolute(original), absolute(duplicate)), original, duplicate)
 
 
 def _placed(source: Path, target: Path) -> Path:
@@ -210,5 +212,5 @@ def _encoded(content: object) -> bytes:
     if isinstance(content, str):
         content = content.encode("utf-8", "surrogateescape")
     if not isinstance(content, (bytes, bytearray, memoryview)):
-        raise TypeError(say("sdk.content_type", type=type(content).__name__))
+        raise TypeError(render("sdk.content_type", type=type(content).__name__))
     return channel.check_size(bytes(content), "The content")

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, fs
 from cortex_sdk.shell import Completed, sh
 from cortex_sdk.text import UTF8
@@ -110,7 +110,7 @@ class Git:
     def log(self, n: int | None = 10, path: Paths = (), *, rev: str | None = None) -> list[Commit]:
         """The last `n` commits (None for all), newest first, each with hash, author, date and message."""
         if n is not None and (not isinstance(n, int) or n < 0):
-            raise ValueError(say("search.git-count", value=repr(n)))
+            raise ValueError(render("search.git-count", value=repr(n)))
         count = [] if n is None else [f"--max-count={min(n, 1 << 30)}"]
         start = ["--ignore-missing", "HEAD"] if rev is None else [_revision(rev, "log")]
         form = "--format=tformat:%H%x00%an%x00%ae%x00%aI%x00%B"
@@ -137,7 +137,7 @@ class Git:
     def add(self, *paths: Paths) -> None:
         """Stage files, folders or patterns; "." stages everything."""
         if not paths:
-            raise ValueError(say("search.git-nothing-to-add"))
+            raise ValueError(render("search.git-nothing-to-add"))
         specs = [_pathspec(path) for path in _words(paths)]
         for first in range(0, len(specs), 2000):  # a command line has a limited length
             _git("add", "--", *specs[first : first + 2000])
@@ -180,7 +180,7 @@ def _words(given: Iterable[Paths]) -> list[str]:
 def _revision(rev: str | Commit, command: str) -> str:
     name = rev.hash if isinstance(rev, Commit) else rev
     if not isinstance(name, str) or not name or name.startswith("-"):
-        raise ValueError(say("search.git-revision", value=repr(rev), command=command))
+        raise ValueError(render("search.git-revision", value=repr(rev), command=command))
     return name
 
 

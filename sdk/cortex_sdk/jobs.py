@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk.shell import CommandLine, Completed, Word, describe, seconds
 
@@ -42,18 +42,18 @@ class Job:
 
     @property
     def running(self) -> bool:
-        return bool(channel.ask(wire.JobStatus(self.name))[0])
+        return bool(channel.request(wire.JobStatus(self.name))[0])
 
     @property
     def exit_code(self) -> int | None:
-        exit_code: int | None = channel.ask(wire.JobStatus(self.name))[1]
+        exit_code: int | None = channel.request(wire.JobStatus(self.name))[1]
         return exit_code
 
     def read(self, *, new: bool = False) -> str:
         """The output so far; with `new`, only what has come since the last `read` or `wait`."""
-        data, end, _, _ = channel.ask(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
+        data, end, _, _ = channel.request(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
         is_cut = len(data) == _KEPT < end
-        return (say("sdk.job_output_cut") + "\n") * is_cut + str(data, "utf-8", "replace")
+        return (render("sdk.job_output_cut") + "\n") * is_cut + str(data, "utf-8", "replace")
 
     def wait(
         self, until: str | re.Pattern[str] | None = None, timeout: float | None = None, *, new: bool = False
@@ -68,7 +68,7 @@ class Job:
         while True:
             left = max(0, min(deadline - time.monotonic(), 60))
             call = wire.JobOutput(self.name, since, left, off_the_clock=timeout is not None)
-            data, since, exit_code, duration = channel.ask(call)
+            data, since, exit_code, duration = channel.request(call)
             output = output[-_KEPT:] + data
             if pattern:
                 latest = str(output[-len(data) - _OVERLAP :], "utf-8", "replace")
@@ -81,7 +81,7 @@ class Job:
 
     def stop(self) -> None:
         """End the command and all that it started: SIGTERM, and SIGKILL two seconds later."""
-        channel.ask(wire.StopJob(self.name))
+        channel.request(wire.StopJob(self.name))
 
     def __repr__(self) -> str:
         return f"Job({self.name!r})"
@@ -97,12 +97,12 @@ def start(
 ) -> Job:
     """Start a command that outlives the turn, such as a server. It has `wait`, `read`, `stop` and `running`."""
     call = wire.StartJob(describe(command, cwd, env), name and _checked(name), bool(unconfined))
-    return Job(channel.ask(call))
+    return Job(channel.request(call))
 
 
 def job(name: str) -> Job:
     """The job that an earlier turn started under this name."""
-    channel.ask(wire.JobStatus(_checked(name)))
+    channel.request(wire.JobStatus(_checked(name)))
     return Job(name)
 
 

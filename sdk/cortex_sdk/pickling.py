@@ -14,7 +14,7 @@ import sys
 import types
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 
 loads = pickle.loads
 
@@ -99,7 +99,7 @@ class _Pickler(pickle.Pickler):
                 return record_class, shape
             if id(value) in self._factories:
                 return Factory, (), {"sample": value()}
-            raise TypeError(say("sdk.own_code", name=value.__name__))
+            raise TypeError(render("sdk.own_code", name=value.__name__))
         elif kind.__module__ == "__main__" and dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
             return record, (kind, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
         return NotImplemented

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk.errors import is_clean_exit
 from cortex_sdk.fabric import Record
@@ -27,21 +27,21 @@ class Programs:
         """Keep `code`, which finds its arguments in `inputs`. New code under a name starts a new record."""
         _require_text(name=name, code=code, description=description)
         if not (code := compiler.unfenced(code)).strip():
-            raise ValueError(say("fabric.no_code"))
+            raise ValueError(render("fabric.no_code"))
         _compiled(name, code)
-        channel.ask(wire.SaveProgram(name, description), channel.check_size(code.encode(), "The program"))
+        channel.request(wire.SaveProgram(name, description), channel.check_size(code.encode(), "The program"))
 
     def list(self) -> builtins.list[Record]:
         """Each one's `name`, `description`, `inputs`, `strength`, `hits` and `misses`, the strongest first."""
-        return [Record(summary) for summary in channel.ask(wire.ListPrograms())]
+        return [Record(summary) for summary in channel.request(wire.ListPrograms())]
 
     def run(self, name: str, /, **inputs: Any) -> Any:
         """Run it in this turn, with its own variables and `inputs`, and give its value. An exception is a miss."""
         _require_text(name=name)
         chain = (*self.__callers, name)
         if len(chain) > _DEEPEST:
-            raise RecursionError(say("fabric.too_deep", depth=_DEEPEST, chain=" > ".join(chain)))
-        run, code, expected = channel.ask(wire.BeginProgram(name))
+            raise RecursionError(render("fabric.too_deep", depth=_DEEPEST, chain=" > ".join(chain)))
+        run, code, expected = channel.request(wire.BeginProgram(name))
         namespace = {**self.__names, "programs": Programs(self.__names, chain), "inputs": inputs}
         namespace.update(__name__="__main__", __file__=os.path.join(channel.ROOT, wire.PROGRAM))
         success: bool | None = False
@@ -54,10 +54,10 @@ class Programs:
         except KeyError as error:
             if error.args and error.args[0] in expected and error.args[0] not in inputs:
                 success = None  # the caller's slip
-                error.add_note(say("fabric.missing_input", name=repr(name), key=error.args[0]))
+                error.add_note(render("fabric.missing_input", name=repr(name), key=error.args[0]))
             raise
         finally:
-            channel.ask(wire.EndProgram(run, None if name in self.__callers else success))
+            channel.request(wire.EndProgram(run, None if name in self.__callers else success))
 
     def __repr__(self) -> str:
         return "programs"
@@ -76,7 +76,7 @@ def _clean_exit() -> Iterator[None]:
 def _require_text(**values: object) -> None:
     for what, value in values.items():
         if not isinstance(value, str):
-            raise TypeError(say("fabric.not_text", what=what, type=type(value).__name__))
+            raise TypeError(render("fabric.not_text", what=what, type=type(value).__name__))
 
 
 def _compiled(name: str, source: str) -> CodeType:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, fs, wire
 from cortex_sdk._search.prefilter import loosen
 from cortex_sdk._search.scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
@@ -39,13 +39,13 @@ def glob(
     for folder, patterns in groups.items():
         prefix = os.path.join(shown(folder), "")
         where = scope(folder, patterns, at_any_depth(exclude, prefix), include_ignored)
-        most, names = channel.ask(wire.Glob(where, limit and min(limit, _FARTHEST)))
+        most, names = channel.request(wire.Glob(where, limit and min(limit, _FARTHEST)))
         if names:
             paths += (prefix + names.replace("\0", "\0" + prefix) if prefix else names).split("\0")
     if len(groups) > 1:
         paths = sorted(set(paths))[:limit]
     if len(paths) > most:
-        raise ValueError(say("search.too-many-paths", most=f"{most:,}"))
+        raise ValueError(render("search.too-many-paths", most=f"{most:,}"))
     return paths
 
 
@@ -81,7 +81,7 @@ def grep(
         named = shown(one)
         prefix = os.path.join(named, "")
         where = scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), include_ignored)
-        most, lines, whole = channel.ask(wire.Grep(where, sieve, clue, context, multiline))
+        most, lines, whole = channel.request(wire.Grep(where, sieve, clue, context, multiline))
         lines.update(dict.fromkeys(whole))
         rows.update({prefix + name if name else named: text for name, text in lines.items()})
 
@@ -98,23 +98,23 @@ def grep(
             matches += finder.in_rows(file, sifted)
     del matches[wanted:]
     if len(matches) > most:
-        raise ValueError(say("search.too-many-matches", most=f"{most:,}"))
+        raise ValueError(render("search.too-many-matches", most=f"{most:,}"))
     return matches
 
 
 def _check_count(argument: str, value: object) -> None:
     if value is not None and (not isinstance(value, int) or value < 0):
-        raise ValueError(say("editing.bad-number", argument=argument, least=0, value=repr(value)))
+        raise ValueError(render("editing.bad-number", argument=argument, least=0, value=repr(value)))
 
 
 def _compile(pattern: str | re.Pattern[str], literal: bool, ignore_case: bool) -> re.Pattern[str]:
     source, flags = (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
     if not isinstance(source, str):
-        raise TypeError(say("search.bad-pattern-type", kind=type(source).__name__))
+        raise TypeError(render("search.bad-pattern-type", kind=type(source).__name__))
     try:
         return re.compile(re.escape(source) if literal else source, flags | (re.IGNORECASE if ignore_case else 0))
     except (re.error, OverflowError) as error:
-        raise BadPattern(say("search.bad-pattern", pattern=repr(source[:200]), problem=error)) from None
+        raise BadPattern(render("search.bad-pattern", pattern=repr(source[:200]), problem=error)) from None
 
 
 class BadPattern(re.error, ValueError):
@@ -134,4 +134,4 @@ def _texts(files: list[str]) -> Iterator[str]:
         elif data in _PASSED_OVER:
             yield ""
         else:
-            raise OSError(data, say("search.unreadable", problem=os.strerror(data)), file)
+            raise OSError(data, render("search.unreadable", problem=os.strerror(data)), file)

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, checks, wire
 
 Word = str | os.PathLike[str]
@@ -93,10 +93,10 @@ def sh(
     count against the turn's. `unconfined` asks the user to let the command out of the sandbox.
     """
     if not isinstance(input, (str, bytes, type(None))):
-        raise TypeError(say("sdk.content_type", type=type(input).__name__))
+        raise TypeError(render("sdk.content_type", type=type(input).__name__))
     stdin = channel.check_size(os.fsencode(input or b""), "The input")
     call = wire.Run(describe(command, cwd, env), seconds(timeout), bool(unconfined))
-    completed = Completed(command, *channel.ask(call, stdin))
+    completed = Completed(command, *channel.request(call, stdin))
     if check:
         completed.check_returncode()
     return completed
@@ -107,7 +107,7 @@ def map(commands: Iterable[CommandLine], *, jobs: int | None = None, **options: 
     from concurrent.futures import ThreadPoolExecutor
 
     if isinstance(commands, str):
-        raise TypeError(say("sdk.list_of_commands"))
+        raise TypeError(render("sdk.list_of_commands"))
     if jobs is not None and not (isinstance(jobs, int) and jobs > 0):
         raise ValueError(f"jobs must be a positive whole number, not {jobs!r}")
     with ThreadPoolExecutor(jobs or max(8, os.cpu_count() or 1)) as pool:
@@ -120,7 +120,7 @@ def describe(command: CommandLine, cwd: Word | None, env: Mapping[str, object] |
     elif isinstance(command, Sequence) and command and not isinstance(command, bytes):
         argv = [_word(word) for word in command]
     else:
-        raise TypeError(say("sdk.command_type", given=_end(repr(command), 80)))
+        raise TypeError(render("sdk.command_type", given=_end(repr(command), 80)))
     variables = dict(os.environb)
     for name, value in (env or {}).items():
         if value is None:

@@ -7,7 +7,7 @@ from time import perf_counter
 _MOMENT = 200e-6
 
 
-def linger(poller: "select.poll") -> list[tuple[int, int]]:
+def spin_poll(poller: "select.poll") -> list[tuple[int, int]]:
     """The poller's events, if any come within the moment."""
     end = perf_counter() + _MOMENT
     while not (events := poller.poll(0)) and perf_counter() < end:

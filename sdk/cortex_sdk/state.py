@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, pickling, wire
 
 _values: dict[str, Any] = {}  # those in use
@@ -22,18 +22,18 @@ class State(MutableMapping[str, Any]):
         if key not in _values:
             if key not in _known():
                 raise KeyError(key)
-            _loaded[key] = channel.ask(wire.StateGet(key))
+            _loaded[key] = channel.request(wire.StateGet(key))
             try:
                 _values.setdefault(key, pickling.loads(_loaded[key]))
             except MemoryError:
                 raise
             except Exception as error:
-                raise RuntimeError(say("sdk.state_unreadable", key=repr(key), why=_named(error))) from None
+                raise RuntimeError(render("sdk.state_unreadable", key=repr(key), why=_named(error))) from None
         return _values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
-            raise TypeError(say("sdk.state_key", key=repr(key)))
+            raise TypeError(render("sdk.state_key", key=repr(key)))
         key.encode()  # a key that cannot be sent fails here, on the program's own line
         _known()[key] = None
         _values[key] = value
@@ -57,12 +57,12 @@ class State(MutableMapping[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name not in self:
-            raise AttributeError(say("sdk.state_missing", key=repr(name), keys=list(self)[:30]))
+            raise AttributeError(render("sdk.state_missing", key=repr(name), keys=list(self)[:30]))
         return self[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(State, name):
-            raise AttributeError(say("sdk.state_method", key=name))
+            raise AttributeError(render("sdk.state_method", key=name))
         self[name] = value
 
     def __delattr__(self, name: str) -> None:
@@ -85,17 +85,17 @@ def save() -> list[str]:
     notes = []
     for key in _stored:
         if key not in _known():
-            channel.ask(wire.StatePut(key))
+            channel.request(wire.StatePut(key))
     for key, value in list(_values.items()):
         try:
             data = pickling.dumps(value)
             if len(data) > channel.limits["state_mb"] * (1 << 20):
-                raise ValueError(say("sdk.state_full", limit=f"{channel.limits['state_mb']:g}"))
+                raise ValueError(render("sdk.state_full", limit=f"{channel.limits['state_mb']:g}"))
             if data != _loaded.get(key):
-                channel.ask(wire.StatePut(key), data)
+                channel.request(wire.StatePut(key), data)
         except Exception as error:
             section = "sdk.state_not_updated" if key in _stored else "sdk.state_not_saved"
-            notes.append(say(section, key=repr(key)[:100], why=_named(error)))
+            notes.append(render(section, key=repr(key)[:100], why=_named(error)))
     return notes
 
 
@@ -125,7 +125,7 @@ def restore(taken: Any) -> None:
 def _known() -> dict[str, None]:
     global _keys
     if _keys is None:
-        stored = channel.ask(wire.StateKeys())
+        stored = channel.request(wire.StateKeys())
         if _keys is None:  # another thread may have been quicker
             _stored[:], _keys = stored, dict.fromkeys(stored)
     return _keys

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cortex_prompts import say
+from cortex_prompts import render
 
 PROBE = 8000  # git looks this far for a NUL too
 
@@ -124,7 +124,7 @@ def _is_text(data: bytes, encoding: Encoding) -> bool:
 def chosen(name: str, data: bytes, file: str, *, cut: bool = False) -> Encoding:
     """The encoding that a program names for a file. Raises ValueError if the file is not in it."""
     if not (encoding := Encoding.named(name, data)).fits(data, cut=cut):
-        raise ValueError(say("editing.not-in-encoding", name=file, codec=name))
+        raise ValueError(render("editing.not-in-encoding", name=file, codec=name))
     return encoding
 
 
@@ -137,7 +137,7 @@ def decode(data: bytes, name: str, *, cut: bool = False, encoding: str | None = 
             pass
     found = detect(data, cut=cut, guess=guess) if encoding is None else chosen(encoding, data, name, cut=cut)
     if found is None:
-        raise ValueError(say("editing.binary", name=name))
+        raise ValueError(render("editing.binary", name=name))
     try:
         return found.legible(found.exact(data, cut=cut))
     except UnicodeDecodeError:
@@ -157,10 +157,10 @@ def excerpt(text: str, start_line: int | None, end_line: int | None, max_bytes: 
         ("max_bytes", max_bytes, 0),
     ):
         if value is not None and (type(value) is not int or value < least):
-            raise ValueError(say("editing.bad-number", argument=argument, least=least, value=repr(value)))
+            raise ValueError(render("editing.bad-number", argument=argument, least=least, value=repr(value)))
     first = start_line or 1
     if end_line is not None and end_line < first:
-        raise ValueError(say("editing.backwards", start=first, end=end_line))
+        raise ValueError(render("editing.backwards", start=first, end=end_line))
     end = line_end(text)
     start = _after_lines(text, end, 0, first - 1)
     stop = len(text) if end_line is None else _after_lines(text, end, start, end_line - first + 1)

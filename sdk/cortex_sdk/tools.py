@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 
 
@@ -22,7 +22,7 @@ class Tool:
 
     def __getitem__(self, name: str) -> "Tool":
         if not isinstance(name, str):
-            raise TypeError(say("tools.by_name"))
+            raise TypeError(render("tools.by_name"))
         return Tool(*self.__path, name)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
@@ -31,7 +31,7 @@ class Tool:
         if self.__path == ("describe",):
             return describe(*arguments, **options)
         given = msgspec.msgpack.encode((arguments, options), enc_hook=_as_data)
-        return channel.ask(wire.CallTool(".".join(self.__path)), channel.check_size(given, "The call"))
+        return channel.request(wire.CallTool(".".join(self.__path)), channel.check_size(given, "The call"))
 
     def __repr__(self) -> str:
         return ".".join(("tools", *self.__path))
@@ -43,13 +43,13 @@ class Tools(Tool):
 
 def search(words: str = "", *, limit: int = 10) -> list[dict[str, str]]:
     """The best matches, each with its `name` and the first line of its `description`."""
-    found: list[dict[str, str]] = channel.ask(wire.SearchTools(str(words), int(limit)))
+    found: list[dict[str, str]] = channel.request(wire.SearchTools(str(words), int(limit)))
     return found
 
 
 def describe(name: str | Tool) -> dict[str, Any]:
     """A tool's `name`, `description`, `parameters` as JSON Schema, and whether it is `destructive`."""
-    described: dict[str, Any] = channel.ask(wire.DescribeTool(str(name).removeprefix("tools.")))
+    described: dict[str, Any] = channel.request(wire.DescribeTool(str(name).removeprefix("tools.")))
     return described
 
 
@@ -58,4 +58,4 @@ def _as_data(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "_asdict"):
         return value._asdict()
-    raise TypeError(say("tools.not_data", type=type(value).__name__))
+    raise TypeError(render("tools.not_data", type=type(value).__name__))

@@ -3,7 +3,7 @@
 from types import TracebackType
 from typing import Any, Self
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import is_clean_exit
 
@@ -18,10 +18,10 @@ class Transaction:
 
     def __enter__(self) -> Self:
         if self._is_open:
-            raise RuntimeError(say("history.entered_twice"))
+            raise RuntimeError(render("history.entered_twice"))
         _flush()
         self._state = state.snapshot()
-        self._mark = channel.ask(wire.Mark())
+        self._mark = channel.request(wire.Savepoint())
         self._is_open = True
         return self
 
@@ -35,20 +35,20 @@ class Transaction:
                 self._check_dropped_files()
         finally:
             self._is_open = False
-            channel.ask(wire.Release(self._started()))
+            channel.request(wire.Release(self._started()))
 
     def diff(self) -> str:
         """A unified diff of the files, from the start of the block to now."""
         mark = self._started()
         _flush()
-        return str(channel.ask(wire.DiffSince(mark)))
+        return str(channel.request(wire.DiffSince(mark)))
 
     def rollback(self) -> list[str]:
         """Put files and `state` back as they were at the start of the block, which goes on. Returns the paths."""
         mark = self._started()
         _flush()
         try:
-            return list(channel.ask(wire.RollBack(mark)))
+            return list(channel.request(wire.RollBack(mark)))
         finally:
             state.restore(self._state)
 
@@ -65,7 +65,7 @@ class Transaction:
 
     def _started(self) -> int:
         if self._mark is None:
-            raise RuntimeError(say("history.not_entered"))
+            raise RuntimeError(render("history.not_entered"))
         return self._mark
 
 

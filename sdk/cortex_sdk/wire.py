@@ -216,7 +216,7 @@ class Wait(Call):
     block: bool
 
 
-class Allow(Call):
+class PauseDeadline(Call):
     """The program waits for this process under a timeout of its own, so the turn's clock stops for that long."""
 
     pid: int
@@ -262,7 +262,7 @@ class Finish(Call):
 # Transactions.
 
 
-class Mark(Call):
+class Savepoint(Call):
     """Replies with a number for this moment of the turn."""
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cortex.agents import routing, steps
-from cortex.agents.templates import render
+from cortex.agents.templates import render_text
 from cortex.agents.validation import DefinitionError, parse
 
 
@@ -32,7 +32,7 @@ def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: Fals
     while step:
         path.append(step.id)
         if step.type == "end":
-            result = steps.StepResult(None, step.status == "succeeded", output=render(step.output, variables))
+            result = steps.StepResult(None, step.status == "succeeded", output=render_text(step.output, variables))
             break
         result = steps.perform(agent, step, variables, context)
         variables[step.variable] = json.loads(json.dumps(result.value))

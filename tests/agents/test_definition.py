@@ -9,7 +9,7 @@ from agents.stepping import load, problems, shell
 from cortex.agents import diagram, repository, routing, templates
 from cortex.agents.routing import after
 from cortex.agents.validation import DefinitionError, parse
-from cortex_prompts import say
+from cortex_prompts import render
 
 DECIDE = {
     "id": "v",
@@ -26,7 +26,7 @@ def test_an_agent_with_only_a_prompt_is_one_llm_step():
 
 
 def test_the_guides_sample_loads():
-    sample = re.search(r"```json\n(.*?)```", say("agents-guide.guide"), re.DOTALL)[1]
+    sample = re.search(r"```json\n(.*?)```", render("agents-guide.guide"), re.DOTALL)[1]
     assert len(parse(sample.encode(), "lint").steps) == 5
 
 
@@ -162,7 +162,7 @@ def test_the_first_match_wins_then_next_then_the_following_step():
 def test_a_value_is_never_a_template():
     variables = {"input": "{{now}}", "now": "x", "s": {"code": 1, "ok": True}}
     assert (
-        templates.render('{{ input }} {{"{{"}}now}} {{.Id}} {{s.ok}}{{gone.a}}', variables)
+        templates.render_text('{{ input }} {{"{{"}}now}} {{.Id}} {{s.ok}}{{gone.a}}', variables)
         == "{{now}} {{now}} {{.Id}} true"
     )
     assert templates.render_data(["{{s.code}}", "={{s.code}}"], variables) == [1, "=1"]

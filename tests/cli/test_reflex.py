@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes.project import fetching, manage
 from cortex.types import CortexError
 from cortex_sdk.kernel import landlock_version
@@ -152,7 +152,7 @@ def test_removing_one_built_in_trusts_no_other_entry(root):
 
 
 def test_while_a_command_runs_the_users_change_holds_and_the_agents_stays_waiting(root):
-    Ledger(str(root)).commands_start("s/1")
+    AcceptedPolicy(str(root)).commands_start("s/1")
     make_files(root, {"cortex.toml": "# planted", ".reflex/planted.py": PYTHON})
     cortex(root, "reflex", "new", "mine")
     assert statuses(root).items() >= {"mine": "on", "planted": "waiting"}.items()

@@ -1,7 +1,7 @@
 import pytest
 
 from cortex.config import loading
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from entry_points import at_terminal
 from support import cortex, make_files
 
@@ -50,7 +50,7 @@ headers = {Authorization = "Bearer hiddensix", X-Api-Key = "hiddenseven"}
 
 @pytest.mark.parametrize("during_a_command", [False, True])
 def test_a_servers_secrets_are_masked_and_the_rest_is_shown(root, during_a_command):
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         if during_a_command:
             guard.before_command()
         make_files(root, {"cortex.toml": SERVERS})
@@ -64,7 +64,7 @@ def test_a_servers_secrets_are_masked_and_the_rest_is_shown(root, during_a_comma
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_waiting_change_is_shown_in_any_encoding_that_settings_are_read_in(root, encoding):
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         guard.before_command()
         (root / "cortex.toml").write_bytes('# a comment\nappetite = "bold"\n'.encode(encoding))
         guard.refresh()

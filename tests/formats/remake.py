@@ -20,7 +20,7 @@ sys.path.insert(0, str(HERE.parent))
 from cortex import Session  # noqa: E402
 from cortex.agents.engine.engine import Engine  # noqa: E402
 from cortex.config.paths import project_folder  # noqa: E402
-from cortex.config.trust.policy import Ledger  # noqa: E402
+from cortex.config.trust.policy import AcceptedPolicy  # noqa: E402
 from saved_agents import HOLD, ended, held, save, shell, worker  # noqa: E402
 from support import CHECKOUT, cortex, make_files, run_git, value  # noqa: E402
 
@@ -103,7 +103,7 @@ def use_a_harness(root):
 
 
 def leave_a_change_waiting(root):
-    ledger = Ledger(str(root))
+    ledger = AcceptedPolicy(str(root))
     ledger.commands_start()
     (root / "cortex.toml").write_text(SETTINGS.replace("make deploy", "make clean"))
     ledger.commands_end()

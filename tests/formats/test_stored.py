@@ -18,10 +18,10 @@ from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
 from cortex.config import loading
 from cortex.config.paths import data_folder, project_folder
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric
 from cortex.history import snapshots
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.store.contents import Contents
 from cortex.store.database import Database
 from cortex.types import Operation
@@ -144,12 +144,12 @@ def test_the_monitor_goes_on_counting_and_tracing(old):
 
 def test_trust_holds_and_a_change_still_waits(old):
     (old / "audit").mkdir()
-    with Guard(str(old)) as guard:
+    with PolicyEngine(str(old)) as guard:
         commands = ("sudo ls", "make deploy", "make clean", "make audit")
         actions = [guard.judge(Operation("shell", command=command)).action for command in commands]
     assert actions == ["pass", "deny", "pass", "pass"]
     assert (old / "audit/seen").read_text() == "yes"
-    assert list(Ledger(str(old)).proposed()) == ["cortex.toml"]
+    assert list(AcceptedPolicy(str(old)).proposed()) == ["cortex.toml"]
 
 
 def test_the_fabric_serves_hints_and_runs_programs(old):
@@ -225,7 +225,7 @@ def import_export(root):
         ("fabric.db", lambda root: project_fabric(root).reflexes(), "fabric.db was written by a newer Cortex"),
         ("runs.db", lambda _: Engine(), "runs.db holds runs in format-99, which needs a newer Cortex"),
         ("trust.json", lambda root: loading.load(str(root), {}), "trust.json was written by a newer Cortex"),
-        ("ledger.json", lambda root: Ledger(str(root)), "ledger.json was written by a newer Cortex"),
+        ("ledger.json", lambda root: AcceptedPolicy(str(root)), "ledger.json was written by a newer Cortex"),
         ("export.json", import_export, "export.json: its format is 99"),
         (
             "job/agent.json",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cortex.config.paths import project_folder
-from cortex.config.trust.policy import Ledger
+from cortex.config.trust.policy import AcceptedPolicy
 from hook_payloads import Harness, run_hook
 from support import make_files
 
@@ -79,9 +79,9 @@ def test_the_user_and_the_model_hear_of_what_waits(claude, repo):
     ],
 )
 def test_only_a_tightening_applies_while_a_command_runs(claude, repo, settings, waits):
-    Ledger(str(repo)).commands_start("s/1")
+    AcceptedPolicy(str(repo)).commands_start("s/1")
     make_files(repo, {"cortex.toml": settings})
-    assert Ledger(str(repo)).record.waiting == ["cortex.toml"] * waits
+    assert AcceptedPolicy(str(repo)).record.waiting == ["cortex.toml"] * waits
 
 
 def test_the_command_cannot_take_a_tightening_back(repo):
@@ -97,6 +97,6 @@ def test_a_tightening_applies_from_any_folder(repo, tmp_path, monkeypatch):
     servers = 'mcpServers = ".mcp.json"\n'
     make_files(repo, {"cortex.toml": servers, ".mcp.json": '{"mcpServers": {}}'})
     monkeypatch.chdir(tmp_path)
-    Ledger(str(repo)).commands_start("s/1")
+    AcceptedPolicy(str(repo)).commands_start("s/1")
     make_files(repo, {"cortex.toml": servers + BAN})
-    assert Ledger(str(repo)).record.waiting == []
+    assert AcceptedPolicy(str(repo)).record.waiting == []

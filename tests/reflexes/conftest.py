@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from cortex.config.settings import Settings
-from cortex.config.zones import survey
+from cortex.config.zones import compute_zones
 from cortex.reflexes.policy import Policy
 from cortex.types import Operation
 
@@ -13,7 +13,7 @@ def policy_with(root):
 
     def make(appetite="balanced", **reflexes):
         settings = msgspec.convert({"appetite": appetite, "reflexes": reflexes}, Settings)
-        return Policy(survey(str(root), settings, {}), settings)
+        return Policy(compute_zones(str(root), settings, {}), settings)
 
     return make
 

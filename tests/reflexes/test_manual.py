@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.reflexes import catalogue
 from cortex.types import Operation
 
@@ -44,7 +44,7 @@ def test_the_examples_work(root, page, name, command, action):
     source = re.search(rf"```\w+\n(# {name}\n.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[1]
     (root / ".reflex").mkdir()
     (root / name).write_text(source)
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         actions = [guard.judge(Operation("shell", command=text)).action for text in (command, "ls")]
         assert (actions, guard.notices()) == ([action, "pass"], [])
 

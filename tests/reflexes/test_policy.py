@@ -179,9 +179,9 @@ print([name for name in ("tree_sitter", "yaml", "pathspec", "cortex.reflexes.she
 def test_a_first_verdict_on_a_command_loads_nothing_slow(root):
     code = f"""
 import sys
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.types import Operation
-assert Guard({str(root)!r}).judge(Operation("shell", command="ls && git push -f")).action == "deny"
+assert PolicyEngine({str(root)!r}).judge(Operation("shell", command="ls && git push -f")).action == "deny"
 slow = "click pathspec rich yaml psutil dataclasses shutil subprocess tomllib sqlite3 asyncio"
 print([name for name in slow.split() if name in sys.modules])
 """

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from cortex import Session
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.types import Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, needs, value
@@ -44,7 +44,7 @@ def module(source, **listing):
 
 def judged(root, files, *commands):
     make_files(root, files)
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         return *(guard.judge(Operation("shell", command=command)) for command in commands), "\n".join(guard.notices())
 
 
@@ -96,7 +96,7 @@ def test_an_agentreflex_module_sees_its_context_and_reacts(root):
 
 def test_a_harness_payload_is_passed_on(root):
     make_files(root, {".reflex/own.py": handler("return {'action': 'ask', 'reason': ctx.raw['id']}")})
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         assert guard.judge(Operation("shell", command="ls"), {"id": "call-7"}).reason == "call-7"
 
 
@@ -261,9 +261,9 @@ def test_check_includes_them(root):
 def test_a_project_without_reflexes_loads_nothing_heavy(root):
     script = """
 import sys
-from cortex.policy.engine import Guard
+from cortex.policy.engine import PolicyEngine
 from cortex.types import Operation
-with Guard(sys.argv[1]) as guard:
+with PolicyEngine(sys.argv[1]) as guard:
     guard.judge(Operation("shell", command="ls")), guard.before_command("s/1"), guard.after_command("s/1")
     guard.refresh(), guard.refresh(), guard.notices()
 print({"watchfiles", "click", "pathspec", "platformdirs", "psutil", "cortex.sandbox.supervisor"} & set(sys.modules))

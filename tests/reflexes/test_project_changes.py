@@ -11,8 +11,8 @@ import pytest
 from cortex import Session
 from cortex.config.paths import project_folder
 from cortex.config.trust.files import File
-from cortex.config.trust.policy import Ledger
-from cortex.policy.engine import Guard
+from cortex.config.trust.policy import AcceptedPolicy
+from cortex.policy.engine import PolicyEngine
 from cortex.types import CortexError, Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, value
@@ -31,7 +31,7 @@ POLICIES = {
 
 
 def action(root):
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         return guard.judge(Operation("shell", command="echo banned")).action
 
 
@@ -60,7 +60,7 @@ def test_trust_shows_the_difference_and_settles_a_loosening_at_once(root, sessio
     value(session, script(root, "echo 'mode = \"off\"' >> cortex.toml"))
     shown = cortex(root, "trust", "--yes").stdout
     assert '| +mode = "off"' in shown and 'cortex.toml: mode = "off"' in shown
-    with Guard(str(root)) as guard:
+    with PolicyEngine(str(root)) as guard:
         assert (guard.settings.mode, guard.notices()) == ("off", [])
 
 
@@ -78,7 +78,7 @@ def test_the_users_edits_are_live_between_commands_and_beside_a_waiting_change(r
     value(session, script(root, "true"))
     make_files(root, {".reflex/own.py": LAX})
     assert session.run(BANNED).ok
-    assert Ledger(str(root)).record.waiting == [".reflex/other.py"]
+    assert AcceptedPolicy(str(root)).record.waiting == [".reflex/other.py"]
 
 
 def test_undoing_the_change_ends_the_wait(root, session):
@@ -113,11 +113,11 @@ def test_a_job_counts_until_it_ends(root, session):
     value(session, "sh.job('job').stop()")
     eventually(lambda: not list(Path(project_folder(str(root)), "policy").glob("running-*")))
     make_files(root, {"cortex.toml": 'appetite = "cautious"'})
-    assert Ledger(str(root)).record.waiting == [".reflex/own.py"]
+    assert AcceptedPolicy(str(root)).record.waiting == [".reflex/own.py"]
 
 
 def in_another_process(root, call):
-    code = f"import os, sys\nfrom cortex.policy.engine import Guard\nGuard(sys.argv[1]).{call}\nos._exit(0)"
+    code = f"import os, sys\nfrom cortex.policy.engine import PolicyEngine\nGuard(sys.argv[1]).{call}\nos._exit(0)"
     subprocess.run([sys.executable, "-I", "-c", code, root], check=True)
 
 
@@ -137,7 +137,7 @@ def test_a_token_spans_processes(root, ending):
     make_files(root, {".reflex/own.py": LAX})
     in_another_process(root, ending)
     make_files(root, {"cortex.toml": 'appetite = "cautious"'})
-    assert action(root) == "deny" and Ledger(str(root)).record.waiting == [".reflex/own.py"]
+    assert action(root) == "deny" and AcceptedPolicy(str(root)).record.waiting == [".reflex/own.py"]
 
 
 def test_a_token_that_is_never_handed_in_grows_old(root):
@@ -150,14 +150,14 @@ def test_a_token_that_is_never_handed_in_grows_old(root):
 
 
 def test_only_what_was_shown_is_accepted(root):
-    ledger = Ledger(str(root))
+    ledger = AcceptedPolicy(str(root))
     ledger.commands_start()
     make_files(root, {"cortex.toml": "# shown"})
     ledger.commands_end()
     shown = ledger.proposed()
     make_files(root, {"cortex.toml": "# swapped"})
     ledger.accept(shown, {})
-    record = Ledger(str(root)).record
+    record = AcceptedPolicy(str(root)).record
     assert (record.accepted, record.waiting) == ({"cortex.toml": File(b"# shown")}, ["cortex.toml"])
 
 
@@ -165,10 +165,10 @@ def test_only_what_was_shown_is_accepted(root):
 def test_an_unusable_ledger_is_named(root, content, message):
     make_files(project_folder(str(root)), {"policy/ledger.json": content})
     with pytest.raises(CortexError, match=f"ledger.json.*{message}"):
-        Guard(str(root))
+        PolicyEngine(str(root))
 
 
 def test_a_job_that_only_reads_holds_nothing_back(root, session):
     value(session, "sh.start('sleep 600'); 1")
     make_files(root, {".reflex/own.py": STRICT})
-    assert session.run(BANNED).status == "denied" and Ledger(str(root)).record.waiting == []
+    assert session.run(BANNED).status == "denied" and AcceptedPolicy(str(root)).record.waiting == []

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortex import Session, tool_schema
-from cortex.report.budget import Passage, fit
+from cortex.report.budget import Section, fit
 from support import value
 
 
@@ -19,7 +19,7 @@ def within_budget(text, characters=10_000):
 )
 def test_any_passages_fit(pieces, limit):
     whole = [piece * count for piece, count in pieces]
-    texts = fit([Passage(text) for text in whole], limit, lambda count: f"[{count}]")
+    texts = fit([Section(text) for text in whole], limit, lambda count: f"[{count}]")
     assert within_budget("\n".join(filter(None, texts)), limit)
     assert all(text == original or "[" in text for text, original in zip(texts, whole, strict=True))
 

@@ -1,4 +1,4 @@
-"""Whatever a worker sends, the host gets well-typed calls or `Garbled`."""
+"""Whatever a worker sends, the host gets well-typed calls or `ProtocolError`."""
 
 import contextlib
 import socket
@@ -7,7 +7,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortex.sandbox.framing import Garbled, Inbox
+from cortex.sandbox.framing import Inbox, ProtocolError
 from cortex_sdk import wire
 
 CALLS = wire.Call.__subclasses__()
@@ -44,7 +44,7 @@ def decoded(pieces):
 @settings(max_examples=400)
 @given(st.lists(st.binary(max_size=30) | st.builds(framed, HEADS | st.binary(max_size=30)), max_size=3))
 def test_anything_is_a_call_or_garbled(pieces):
-    with contextlib.suppress(Garbled):
+    with contextlib.suppress(ProtocolError):
         assert all(type(frame.call) in CALLS for frame in decoded(pieces))
 
 

@@ -108,7 +108,7 @@ def test_rubbish_on_the_channel_ends_only_that_turn(session):
 
 def test_a_program_that_never_reads_its_replies_still_times_out(session, root):
     (root / "big").write_bytes(bytes(1 << 20))
-    code = "from cortex_sdk import channel, wire\nwhile True: channel.tell(wire.Read(channel.absolute('big')))"
+    code = "from cortex_sdk import channel, wire\nwhile True: channel.send(wire.Read(channel.absolute('big')))"
     assert session.run(code, timeout=1).status == "timeout"
 
 

@@ -48,7 +48,7 @@ def lock(name: str) -> FileLock:
     return FileLock(folder(), name)
 
 
-class Database:
+class EngineDatabase:
     def __init__(self) -> None:
         self.url = _url()
         self.is_local = self.url.get_backend_name() == "sqlite"

@@ -10,15 +10,15 @@ from dbos import DBOS
 
 from cortex.agents import repository
 from cortex.agents.engine import cron, events, records, run_requests
-from cortex.agents.engine.database import Database
+from cortex.agents.engine.database import EngineDatabase
 from cortex.agents.engine.executor import JOBS, SERVER, SOLO, Executor, Report, repeating
-from cortex.agents.engine.liveness import presence_in
+from cortex.agents.engine.liveness import liveness_in
 from cortex.agents.engine.records import Run
-from cortex.agents.engine.run_requests import Disabled
+from cortex.agents.engine.run_requests import DisabledError
 from cortex.agents.engine.triggers import Triggers, fire_tick
 from cortex.agents.schema import Agent
 
-__all__ = ["Disabled", "Engine"]
+__all__ = ["DisabledError", "Engine"]
 
 CHECKPOINT_SECONDS = 3600
 
@@ -34,10 +34,10 @@ _ENDINGS = {
 
 class Engine:
     def __init__(self) -> None:
-        self._store = Database()
+        self._store = EngineDatabase()
         self._client = self._store.client
         with self._store.explained():
-            self._presence = presence_in(self._store)
+            self._presence = liveness_in(self._store)
         self._executor: Executor | None = None
         self._triggers: Triggers | None = None
 
@@ -92,7 +92,7 @@ class Engine:
     ) -> str:
         """A key that was given before returns that run's id, and starts nothing. `anyway` tries a disabled agent."""
         key = f"given {idempotency_key}" if idempotency_key else None
-        return self._enqueue(run_requests.issue(agent_id, input, trigger, key=key, anyway=anyway))
+        return self._enqueue(run_requests.new_request(agent_id, input, trigger, key=key, anyway=anyway))
 
     def cancel(self, run_id: str) -> bool:
         """Returns once the run's commands are stopped; False if it had ended. A called run takes its caller along."""
@@ -106,7 +106,7 @@ class Engine:
         while not records.read(run.workflow).finished and time.monotonic() < deadline:
             time.sleep(0.02)
         for one in (run.id, run.workflow):
-            run_requests.settle(one, "cancelled", "cancelled")
+            run_requests.close_abandoned_run(one, "cancelled", "cancelled")
         return records.read(run_id).status == "cancelled"
 
     def run(self, run_id: str) -> Run:
@@ -141,7 +141,7 @@ class Engine:
             finally:
                 self._executor = None
 
-    def _enqueue(self, ticket: run_requests.Ticket) -> str:
+    def _enqueue(self, ticket: run_requests.RunRequest) -> str:
         with self._store.explained():
             if executor := self._executor:
                 return executor.enqueue(ticket)
@@ -159,7 +159,9 @@ class Engine:
         ended = {one.workflow_id: one.status for one in found if time.time() - one.updated_at / 1000 > _STOP_SECONDS}
         for run in open_runs:
             if status := ended.get(run.workflow):
-                run_requests.settle(run.id, "cancelled" if status == "CANCELLED" else "failed", _ENDINGS[status])
+                run_requests.close_abandoned_run(
+                    run.id, "cancelled" if status == "CANCELLED" else "failed", _ENDINGS[status]
+                )
         return [records.read(run.id) if run.workflow in ended else run for run in runs]
 
     def _tidy(self) -> None:

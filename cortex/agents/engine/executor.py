@@ -12,8 +12,8 @@ from dbos import DBOS, WorkflowStatus
 
 from cortex.agents import steps
 from cortex.agents.engine import cron, database, run_requests
-from cortex.agents.engine.liveness import Presence
-from cortex.agents.engine.workflow import Conductor, Interrupted, Post
+from cortex.agents.engine.liveness import Liveness
+from cortex.agents.engine.workflow import Interrupted, RunControl, WorkflowRunner
 from cortex.types import CortexError
 
 SERVER = "worker-"  # an executor of every run
@@ -31,11 +31,13 @@ Tick = Callable[[Any, Any], None]
 
 
 class Executor:
-    def __init__(self, store: database.Database, presence: Presence, kind: str, report: Report, jobs: int) -> None:
+    def __init__(
+        self, store: database.EngineDatabase, presence: Liveness, kind: str, report: Report, jobs: int
+    ) -> None:
         self.id = kind + secrets.token_hex(6)
         self.queue = run_requests.QUEUE if kind == SERVER else self.id
         self._store, self._presence, self._report, self._jobs = store, presence, report, jobs
-        self._posts: list[tuple[str, Post]] = []
+        self._posts: list[tuple[str, RunControl]] = []
         self._count = threading.Condition()
         self._leaving, self._gone = threading.Event(), threading.Event()
 
@@ -53,7 +55,7 @@ class Executor:
             stack.enter_context(repeating(self._notice_losses, _POLL_SECONDS, self._report))
             yield tick
 
-    def enqueue(self, ticket: run_requests.Ticket) -> str:
+    def enqueue(self, ticket: run_requests.RunRequest) -> str:
         run_id = run_requests.enqueue(self._store.client, ticket, self.queue)
         if not self._leaving.is_set():
             DBOS.wake_queue(self.queue)
@@ -85,7 +87,7 @@ class Executor:
 
     def _launch(self, tick: Tick, queues: list[str]) -> Tick:
         def run(ticket: Any) -> None:
-            self._execute(msgspec.convert(ticket, run_requests.Ticket))
+            self._execute(msgspec.convert(ticket, run_requests.RunRequest))
 
         DBOS(
             config={
@@ -106,25 +108,25 @@ class Executor:
         DBOS.launch()
         return tick
 
-    def _execute(self, ticket: run_requests.Ticket) -> None:
-        post = Post(self.enqueue, self._leaving)
+    def _execute(self, ticket: run_requests.RunRequest) -> None:
+        post = RunControl(self.enqueue, self._leaving)
         try:
             with self._attending(ticket.run.id, post):
-                Conductor(ticket, post).conduct()
+                WorkflowRunner(ticket, post).conduct()
         except Interrupted:
             if self._leaving.is_set():
                 self._gone.wait()  # a freed place in the queue would be given to the next run
             raise
 
     @contextlib.contextmanager
-    def _attending(self, workflow_id: str, post: Post) -> Iterator[None]:
+    def _attending(self, workflow_id: str, post: RunControl) -> Iterator[None]:
         with self._count:
             self._posts.append((workflow_id, post))
         try:
             yield
         except Exception as error:
             for run_id in reversed(post.open_runs or [workflow_id]):
-                run_requests.settle(run_id, "failed", str(error))
+                run_requests.close_abandoned_run(run_id, "failed", str(error))
             raise
         except BaseException:
             # Outside the workflow's context, in which DBOS would checkpoint the query.
@@ -135,11 +137,11 @@ class Executor:
                 self._posts = [entry for entry in self._posts if entry[1] is not post]
                 self._count.notify_all()
 
-    def _settle_if_cancelled(self, workflow_id: str, post: Post) -> None:
+    def _settle_if_cancelled(self, workflow_id: str, post: RunControl) -> None:
         with contextlib.suppress(CortexError), self._store.explained():
             if self.listed(workflow_ids=[workflow_id], status="CANCELLED"):
                 for run_id in reversed(post.open_runs):
-                    run_requests.settle(run_id, "cancelled", "cancelled")
+                    run_requests.close_abandoned_run(run_id, "cancelled", "cancelled")
 
     def _notice_losses(self) -> None:
         """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""

@@ -27,7 +27,7 @@ class Watch:
         agent_id: str,
         folder: str,
         trigger: FileTrigger,
-        enqueue: Callable[[run_requests.Ticket], str],
+        enqueue: Callable[[run_requests.RunRequest], str],
         report: Callable[[str], None],
     ) -> None:
         self._agent_id, self._folder, self._trigger = agent_id, os.path.realpath(folder), trigger
@@ -114,9 +114,9 @@ class Watch:
         cause = min(changed.values(), key=lambda run: run.depth if run else -1)
         try:
             self._enqueue(
-                run_requests.issue(self._agent_id, listing, "file", template=self._trigger.input, after=cause)
+                run_requests.new_request(self._agent_id, listing, "file", template=self._trigger.input, after=cause)
             )
-        except run_requests.Disabled:
+        except run_requests.DisabledError:
             pass
         except CortexError as error:
             self._report(f"{self._agent_id}: a file trigger did not fire: {error}")

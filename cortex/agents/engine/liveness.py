@@ -16,7 +16,7 @@ BEAT_SECONDS = 1
 SILENCE_SECONDS = 10
 
 
-class Presence(Protocol):
+class Liveness(Protocol):
     def announced(self, executor: str) -> contextlib.AbstractContextManager[None]: ...
 
     def alive(self) -> set[str]: ...
@@ -27,7 +27,7 @@ class Presence(Protocol):
     def close(self) -> None: ...
 
 
-def presence_in(store: database.Database) -> Presence:
+def liveness_in(store: database.EngineDatabase) -> Liveness:
     return _Locks() if store.is_local else _Heartbeats(store)
 
 
@@ -74,7 +74,7 @@ class _Locks:
 class _Heartbeats:
     """Only the database's clock is read, so the machines' clocks need not agree."""
 
-    def __init__(self, store: database.Database) -> None:
+    def __init__(self, store: database.EngineDatabase) -> None:
         self._engine = sa.create_engine(store.url, pool_size=2, pool_pre_ping=True, isolation_level="AUTOCOMMIT")
         self._steady_from = self._last_beat = 0.0
         with database.lock("migrating").held(lambda: False):

@@ -25,12 +25,12 @@ MAX_RUNS = 1000  # that one trigger can lead to through chains, and that one run
 MAX_INPUT = MIB
 
 
-class Disabled(CortexError):
+class DisabledError(CortexError):
     def __init__(self, agent_id: str) -> None:
         super().__init__(f"the agent {agent_id} is disabled; its user can turn it on: cortex agent enable {agent_id}")
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class RunRequest(msgspec.Struct, frozen=True):
     run: Run
     source: bytes  # the definition as it was at the start, so that an edit cannot derail a replay
     input: str
@@ -44,7 +44,7 @@ class Ticket(msgspec.Struct, frozen=True):
 _parsed = functools.lru_cache(maxsize=64)(parse)
 
 
-def issue(
+def new_request(
     agent_id: str,
     input: str,
     trigger: str,
@@ -55,7 +55,7 @@ def issue(
     after: Run | None = None,
     allowance: int = MAX_RUNS,
     anyway: bool = False,
-) -> Ticket:
+) -> RunRequest:
     """`parent` calls or chains the new run. `after` may have set it off in another way, and counts only for depth.
 
     A trigger's `template` makes the run's input out of `input`.
@@ -63,10 +63,12 @@ def issue(
     depth = cause.depth + 1 if (cause := parent or after) else 0
     agent = _parsed(source := repository.source(agent_id), agent_id)
     if not (agent.enabled or anyway):
-        raise Disabled(agent_id)
+        raise DisabledError(agent_id)
     run_id = records.new_id(agent_id, key)
     if template is not None:
-        input = templates.render(template, {"input": input, "now": templates.now(), "agent": agent_id, "run": run_id})
+        input = templates.render_text(
+            template, {"input": input, "now": templates.now(), "agent": agent_id, "run": run_id}
+        )
     if len((input := records.storable(input)).encode()) > MAX_INPUT:
         raise CortexError(f"the input for {agent_id} is larger than {MAX_INPUT // MIB} MiB")
     if depth > MAX_DEPTH:
@@ -84,10 +86,10 @@ def issue(
         depth=depth,
         workflow=parent.workflow if parent and trigger == "call" else run_id,
     )
-    return Ticket(run, source, input, allowance)
+    return RunRequest(run, source, input, allowance)
 
 
-def enqueue(client: DBOSClient, ticket: Ticket, queue: str) -> str:
+def enqueue(client: DBOSClient, ticket: RunRequest, queue: str) -> str:
     if os.path.exists(records.path(ticket.run.id)):
         return ticket.run.id  # the record remembers a key for longer than the database does
     options: EnqueueOptions = {
@@ -102,7 +104,7 @@ def enqueue(client: DBOSClient, ticket: Ticket, queue: str) -> str:
     return ticket.run.id
 
 
-def settle(run_id: str, status: Status, error: str) -> None:
+def close_abandoned_run(run_id: str, status: Status, error: str) -> None:
     """Close the record of a run whose workflow can no longer do so."""
     try:
         if (run := records.read(run_id)).finished:

@@ -20,7 +20,7 @@ from cortex.types import CortexError
 # DBOS makes up for every tick that a sleeping laptop missed. Cron does not.
 LATE_SECONDS = 300
 
-Enqueue = Callable[[run_requests.Ticket], str]
+Enqueue = Callable[[run_requests.RunRequest], str]
 
 
 def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
@@ -34,7 +34,7 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
     for trigger in agent.triggers:
         if agent.enabled and isinstance(trigger, CronTrigger) and _name(agent, trigger) == context["name"]:
             key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
-            enqueue(run_requests.issue(agent.id, "", "cron", template=trigger.input, key=key))
+            enqueue(run_requests.new_request(agent.id, "", "cron", template=trigger.input, key=key))
 
 
 class Triggers:

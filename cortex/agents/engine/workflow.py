@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from cortex.agents import routing, steps
 from cortex.agents.engine import events, records, run_requests
 from cortex.agents.engine.records import Link, Run, Status
-from cortex.agents.engine.run_requests import Ticket
+from cortex.agents.engine.run_requests import RunRequest
 from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
-from cortex.agents.templates import now, render
+from cortex.agents.templates import now, render_text
 from cortex.types import CortexError
 
 Kept = TypeVar("Kept")
@@ -32,10 +32,10 @@ class Interrupted(BaseException):
 
 
 @dataclasses.dataclass
-class Post:
+class RunControl:
     """A workflow's place in the process that executes it."""
 
-    enqueue: Callable[[Ticket], str]
+    enqueue: Callable[[RunRequest], str]
     leaving: threading.Event  # the process is shutting down: start nothing
     halted: threading.Event = dataclasses.field(default_factory=threading.Event)  # stop the commands
     open_runs: list[str] = dataclasses.field(default_factory=list)
@@ -51,7 +51,7 @@ class _Done(msgspec.Struct):
 
 
 class _Call(msgspec.Struct):
-    ticket: Ticket | None
+    ticket: RunRequest | None
     error: str = ""
 
 
@@ -61,8 +61,8 @@ class _Ending(msgspec.Struct):
     seconds: float
 
 
-class Conductor:
-    def __init__(self, ticket: Ticket, post: Post, seconds: float = float("inf")) -> None:
+class WorkflowRunner:
+    def __init__(self, ticket: RunRequest, post: RunControl, seconds: float = float("inf")) -> None:
         self._ticket, self._post, self._agent = ticket, post, ticket.agent
         self._id, self._mask = ticket.run.id, steps.mask_for(self._agent)
         # Only time spent in steps counts, so a run that waited for a restart still has its own.
@@ -126,7 +126,7 @@ class Conductor:
     def _perform(self, step: Step, deadline: float) -> StepResult:
         assert not isinstance(step, CallStep)
         if isinstance(step, EndStep):
-            output = self._mask(render(step.output or "", self._variables))
+            output = self._mask(render_text(step.output or "", self._variables))
             ok = step.status == "succeeded"
             return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
         context = steps.Context(
@@ -140,7 +140,7 @@ class Conductor:
         if call.ticket is None:
             return self._once("return", _Done, self._conclude, step, _failure(call.error), 0.0)
         seconds = min(self._allowed - self._spent, (step.timeout_minutes or float("inf")) * 60)
-        ending = Conductor(call.ticket, self._post, seconds).conduct()
+        ending = WorkflowRunner(call.ticket, self._post, seconds).conduct()
         run, ok = ending.run, ending.run.status == "succeeded"
         error = "" if ok else f"{run.agent_id}: {run.error}"
         value = {"status": run.status, "ok": ok, "output": ending.output, "error": run.error, "runId": run.id}
@@ -151,7 +151,7 @@ class Conductor:
         self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
         calls = self._post.calls
         try:
-            ticket = run_requests.issue(
+            ticket = run_requests.new_request(
                 step.agent_id,
                 self._handed_on(step.input, self._variables),
                 "call",
@@ -203,7 +203,7 @@ class Conductor:
         links = []
         for index, link in enumerate(self._agent.chain):
             try:
-                ticket = run_requests.issue(
+                ticket = run_requests.new_request(
                     link.agent_id,
                     self._handed_on(link.input, {**self._variables, "output": output}),
                     "chain",
@@ -212,7 +212,9 @@ class Conductor:
                     allowance=(self._ticket.allowance - 1) // len(self._agent.chain),
                 )
             except CortexError as error:
-                links.append(Link(link.agent_id, error=str(error), skipped=isinstance(error, run_requests.Disabled)))
+                links.append(
+                    Link(link.agent_id, error=str(error), skipped=isinstance(error, run_requests.DisabledError))
+                )
             else:
                 links.append(Link(link.agent_id, self._post.enqueue(ticket)))
                 self._emit(type="run_linked", run=ticket.run.id, agent=link.agent_id, trigger="chain")
@@ -220,7 +222,7 @@ class Conductor:
 
     def _handed_on(self, template: str, variables: Variables) -> str:
         """Another agent does not know this one's secrets, and would record them."""
-        return steps.terms_of(self._agent).hide(render(template, variables))
+        return steps.terms_of(self._agent).hide(render_text(template, variables))
 
     def _emit(self, **event: Any) -> None:
         events.append(self._id, event)

@@ -7,9 +7,9 @@ from itertools import islice, pairwise
 
 from cortex.agents.shell_template.quoting import UnsafeCommand, lay_out
 from cortex.bash.lexer import parse
-from cortex.bash.nodes import Unreadable
-from cortex.reflexes.shell.analyzer import Reader
-from cortex.reflexes.shell.model import UNKNOWN, Call, Reading, Scope, is_known, program_name
+from cortex.bash.nodes import UnreadableError
+from cortex.reflexes.shell.analyzer import Analyzer
+from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis, is_known, program_name
 from cortex.reflexes.shell.options import flag_set, split
 from cortex.reflexes.shell.wrappers import SHELLS
 
@@ -47,12 +47,12 @@ def mark(slot: int) -> str:
 
 def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
     """`source` has each slot's mark for its value. Raises UnsafeCommand."""
-    reading = Reading()
+    reading = ScriptAnalysis()
     follower, scope = _Follower(reading), Scope("/", {})
     try:
         follower.run(parse(source), scope, UNKNOWN)
         follower.finish(scope)
-    except (Unreadable, RecursionError) as error:
+    except (UnreadableError, RecursionError) as error:
         raise UnsafeCommand(None, str(error)) from None
     for call in reading.calls:
         _refuse(call.program, "it would choose the program that runs; name the program, and pass it as an argument")
@@ -69,8 +69,8 @@ def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
         _refuse(" ".join(value for name, value in follower.held if name in names), why)
 
 
-class _Follower(Reader):
-    def __init__(self, reading: Reading) -> None:
+class _Follower(Analyzer):
+    def __init__(self, reading: ScriptAnalysis) -> None:
         super().__init__(reading, budget=10_000_000)
         self.held: list[tuple[str, str]] = []  # each value that a variable is given
         self.arithmetic: list[tuple[str, str]] = []  # of the scripts inside the command

@@ -10,7 +10,7 @@ from cortex.agents.steps.context import Context, StepError, StepResult
 from cortex.agents.steps.decision_backends import Answers
 from cortex.agents.steps.replay_cache import digest
 from cortex.agents.steps.session_pool import mask_for, masked, workspace
-from cortex.agents.templates import as_text, render, render_data
+from cortex.agents.templates import as_text, render_data, render_text
 from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
 
 _NOISE = 0.05  # answers whose numbers differ by no more than this count as the same one
@@ -91,8 +91,10 @@ def _alike(one: object, other: object) -> bool:
 
 
 def _filled(question: Question, variables: Variables) -> Question:
-    criteria = masked(question.criteria, lambda text: render(text, variables))
-    return question.model_copy(update={"instructions": render(question.instructions, variables), "criteria": criteria})
+    criteria = masked(question.criteria, lambda text: render_text(text, variables))
+    return question.model_copy(
+        update={"instructions": render_text(question.instructions, variables), "criteria": criteria}
+    )
 
 
 def _as_sent(question: Question, mask: Callable[[str], str]) -> dict[str, Any]:

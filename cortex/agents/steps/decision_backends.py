@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from cortex.agents.schema import Question
 from cortex.agents.steps.context import StepError
-from cortex_prompts import say
+from cortex_prompts import render
 
 Answers = dict[str, dict[str, Any]]
 Questions = Mapping[str, Question]
@@ -40,8 +40,8 @@ async def ask_model(
     texts = {key: json.dumps(data, ensure_ascii=False) for key, data in (("state", state), ("questions", asked))}
     form = _form("Answers", _Form, {key: _answer_form(question) for key, question in questions.items()})
     async with connected(name, base_url) as model:
-        judge = pydantic_ai.Agent(model, instructions=say("agents.decide"), output_type=form, retries=2)
-        given = (await judge.run(say("agents.decide_request", **texts))).output.model_dump(by_alias=True)
+        judge = pydantic_ai.Agent(model, instructions=render("agents.decide"), output_type=form, retries=2)
+        given = (await judge.run(render("agents.decide_request", **texts))).output.model_dump(by_alias=True)
     return {key: _answer(question, given[key]) for key, question in questions.items()}
 
 
@@ -75,7 +75,7 @@ class _Spread(_Form):
     @model_validator(mode="after")
     def _adds_up(self) -> "_Spread":
         if not 0.9 <= sum(self.model_dump().values()) <= 1.1:
-            raise ValueError(say("agents.decide_sum"))
+            raise ValueError(render("agents.decide_sum"))
         return self
 
 

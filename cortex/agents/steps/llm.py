@@ -10,16 +10,16 @@ from cortex.agents.schema import Agent, LlmStep, Variables
 from cortex.agents.steps import shell
 from cortex.agents.steps.context import Context, StepError, StepResult
 from cortex.agents.steps.program import output_of
-from cortex.agents.steps.replay_cache import Practice, Programs
+from cortex.agents.steps.replay_cache import Programs, ReplayCache
 from cortex.agents.steps.session_pool import borrowed, masked, workspace
-from cortex.agents.templates import render
+from cortex.agents.templates import render_text
 from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.result import Result
 from cortex.session.headless import Headless
-from cortex.session.turn import Order
+from cortex.session.turn import TurnRequest
 from cortex.types import CortexError
-from cortex_prompts import say
+from cortex_prompts import render
 
 
 def perform(agent: Agent, step: LlmStep, variables: Variables, context: Context) -> StepResult:
@@ -51,7 +51,7 @@ class _Job:
         )
         self._tools = agent.tools if step.tools is None else step.tools
         self._verify = step.verify or agent.verify
-        self._prompt = session.mask(render(step.prompt, variables))
+        self._prompt = session.mask(render_text(step.prompt, variables))
         self._worked: Programs = []
         self.answer, self.calls, self.was_replayed = "", 0, False
 
@@ -59,7 +59,7 @@ class _Job:
         if not self._verify:
             return self._ask(self._prompt)
         task = (self._prompt, self._instructions(), self._tools)
-        practice = Practice(workspace(self._agent), self._agent.id, self._step.id, task)
+        practice = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task)
         prompt = self._prompt
         if programs := practice.served():
             restore = self._session.savepoint()
@@ -71,8 +71,8 @@ class _Job:
             self._go_on()
             practice.count(programs, False)
             self._context.emit({"type": "replay_failed", "error": why, "notRolledBack": left})
-            prompt += "\n\n" + say("agents.replay_failed", why=why)
-            prompt += "\n" + say("agents.not_rolled_back", what="\n".join(left)) if left else ""
+            prompt += "\n\n" + render("agents.replay_failed", why=why)
+            prompt += "\n" + render("agents.not_rolled_back", what="\n".join(left)) if left else ""
         self.answer = ""
         self._ask(self._session.mask(prompt))
         why = self._verified()
@@ -105,12 +105,12 @@ class _Job:
         return "" if result.ok else f"verify failed: {result.error}"
 
     def _instructions(self) -> str:
-        parts = [say("agents.role", name=self._agent.name)]
+        parts = [render("agents.role", name=self._agent.name)]
         if self._tools is not None:
-            parts.append(say("agents.tools", tools=", ".join(self._tools) or "plain Python"))
+            parts.append(render("agents.tools", tools=", ".join(self._tools) or "plain Python"))
         if self._verify:
-            parts.append(say("agents.verify", command=render(self._verify, self._variables)))
-        parts += (render(text, self._variables) for text in (self._agent.instructions, self._step.instructions))
+            parts.append(render("agents.verify", command=render_text(self._verify, self._variables)))
+        parts += (render_text(text, self._variables) for text in (self._agent.instructions, self._step.instructions))
         return self._session.mask("\n\n".join(filter(None, parts)))
 
     def _ask(self, prompt: str) -> str:
@@ -170,7 +170,7 @@ class _Job:
     def _run(self, call: arguments.Arguments) -> Result:
         self._go_on()
         self._context.emit({"type": "tool_call", "code": call.code})
-        order = Order(call.code, call.timeout, call.atomic, call.inputs or {})
+        order = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {})
         result = self._session.program(order, self._tools, self._context.is_over)
         self._context.emit({"type": "tool_result", "turn": result.turn, "status": result.status, "text": result.text})
         return result

@@ -14,7 +14,7 @@ def digest(*things: object) -> str:
     return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()
 
 
-class Practice:
+class ReplayCache:
     """A fabric that cannot be used only means that the model is asked."""
 
     def __init__(self, root: str, agent: str, step: str, task: object) -> None:

@@ -12,7 +12,7 @@ from cortex.agents.schema import Agent
 from cortex.agents.steps.context import Context, StepError
 from cortex.config.paths import find_project, real_folder
 from cortex.session.headless import Headless
-from cortex.session.overrides import Terms
+from cortex.session.overrides import SessionOverrides
 from cortex.util.masking import Masker
 
 MOST_IDLE = 8
@@ -25,8 +25,8 @@ def workspace(agent: Agent) -> str:
     return real_folder(agent.cwd) if agent.cwd else find_project(".")
 
 
-def terms_of(agent: Agent) -> Terms:
-    return Terms(agent.reflex, tuple(agent.secrets))
+def terms_of(agent: Agent) -> SessionOverrides:
+    return SessionOverrides(agent.reflex, tuple(agent.secrets))
 
 
 def mask_for(agent: Agent) -> Callable[[str], str]:
@@ -48,13 +48,13 @@ def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
     """A session that is named after the run, so the run's steps share a `state`."""
     if unset := [name for name in agent.secrets if name not in os.environ]:
         raise StepError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
-    root, terms = workspace(agent), terms_of(agent)
+    root, overrides = workspace(agent), terms_of(agent)
     # A session holds on to the folder and the variables that it was made with.
-    key = (root, os.stat(root).st_ino, terms, _variables())
+    key = (root, os.stat(root).st_ino, overrides, _variables())
     with _lock:
         at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)
         session = None if at is None else _idle.pop(at)[1]
-    session = session or Headless(root, terms)
+    session = session or Headless(root, overrides)
     try:
         session.begin(context.run_id, agent.id)
         yield session

@@ -4,7 +4,7 @@ from cortex.agents import shell_template
 from cortex.agents.schema import Agent, ShellStep, Variables
 from cortex.agents.steps.context import Context, StepResult
 from cortex.agents.steps.session_pool import borrowed
-from cortex.agents.templates import render
+from cortex.agents.templates import render_text
 from cortex.session.headless import Headless
 
 MAX_OUTPUT = 32 << 20  # characters; the engine stores every step's value
@@ -13,7 +13,7 @@ _LAST_WORDS = 1000
 
 def perform(agent: Agent, step: ShellStep, variables: Variables, context: Context) -> StepResult:
     with borrowed(agent, context) as session:
-        return run(session, step.run, render(step.stdin, variables), variables, context)
+        return run(session, step.run, render_text(step.stdin, variables), variables, context)
 
 
 def run(session: Headless, template: str, stdin: str, variables: Variables, context: Context) -> StepResult:

@@ -40,7 +40,7 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-class Ledger:
+class AcceptedPolicy:
     """Not for several threads at once."""
 
     def __init__(self, root: str) -> None:
@@ -64,7 +64,7 @@ class Ledger:
         # Looked for after the scan: without the folder, no command had started by then.
         if os.access(self._folder, os.F_OK):
             with self._locked():
-                self._settle()
+                self._reconcile()
         else:
             self.record, self._seen, self._others_run = Record(accepted=self.scan.files), None, False
 
@@ -73,7 +73,7 @@ class Ledger:
         if self._marker and not token:
             return
         with self._locked():
-            self._settle()
+            self._reconcile()
             self._save()
             path = os.path.join(self._folder, _name(token) if token else _HELD + os.urandom(8).hex())
             descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
@@ -104,7 +104,7 @@ class Ledger:
         if not self._others_run:
             return
         with self._locked():
-            self._settle()
+            self._reconcile()
             self._save()
             for name in os.listdir(self._folder):
                 if name.startswith(_name(below) if below else _NAMED) and name != _name(sparing):
@@ -119,13 +119,13 @@ class Ledger:
     def accept(self, shown: Mapping[str, File | None], trusted: Mapping[str, str]) -> None:
         """Put in force exactly what the user was shown. What has changed again since then goes on waiting."""
         with self._locked():
-            self._settle()
+            self._reconcile()
             accepted = {name: file for name, file in {**self.record.accepted, **shown}.items() if file}
             waiting = [name for name in self.record.waiting if accepted.get(name) != self.scan.files.get(name)]
             self.record = Record(FORMAT, accepted, waiting, dict(trusted))
             self._save()
 
-    def place(self) -> str:
+    def reflex_dir(self) -> str:
         """A folder that holds the accepted reflexes: the project, or a copy while a change to them waits."""
         if all(name in SETTINGS for name in self.record.waiting):
             return self.root
@@ -152,7 +152,7 @@ class Ledger:
     def _release(self, prefix: str) -> None:
         with self._locked():
             self._revive(prefix)
-            self._settle()
+            self._reconcile()
             if self.record.waiting:
                 self._save()
             for name in os.listdir(self._folder):
@@ -173,7 +173,7 @@ class Ledger:
         if not self.scan.is_current():
             self.scan = Scan(self.root)
 
-    def _settle(self) -> None:
+    def _reconcile(self) -> None:
         self._seen = stamp(self._folder)
         own = self._marker and self._marker[0]
         names = os.listdir(self._folder)

@@ -20,14 +20,14 @@ _MOST_OUTPUT = 48 << 20
 _MOST_ARGUMENT_BYTES = min(os.sysconf("SC_ARG_MAX") // 2, 1 << 20)
 
 
-class Sieve(NamedTuple):
+class Prefilter(NamedTuple):
     pattern: str  # in ripgrep's syntax
     clue: str | None  # gives away UTF-16 and UTF-32 files that could match; without one, any NUL does
     context: int
     multiline: bool
 
 
-class Sifted(NamedTuple):
+class Candidates(NamedTuple):
     lines: dict[str, str]  # for each file, rows of `number:text`
     whole: list[str]  # files that have to be decoded and searched in full
 
@@ -66,8 +66,10 @@ def locate() -> str | None:
     return next((path for path in bundled if os.access(path, os.X_OK)), None) or shutil.which("rg")
 
 
-def sift(program: str, run: Run, folder: str, targets: Targets, sieve: Sieve, check: Callable[[], None]) -> Sifted:
-    sifted = Sifted({}, [])
+def sift(
+    program: str, run: Run, folder: str, targets: Targets, sieve: Prefilter, check: Callable[[], None]
+) -> Candidates:
+    sifted = Candidates({}, [])
     room = _MOST_OUTPUT
 
     def output(options: tuple[str, ...], batch: list[str], most: int) -> bytes | None:
@@ -110,7 +112,7 @@ def _batches(files: list[str]) -> Iterator[list[str]]:
         yield files
 
 
-def _sort_out(output: bytes, targets: Targets, sifted: Sifted) -> None:
+def _sort_out(output: bytes, targets: Targets, sifted: Candidates) -> None:
     for block in output.removesuffix(b"\n").split(b"\n\n") if output else ():
         heading, _, rows = block.partition(b"\0")
         name = os.fsdecode(heading).removeprefix("./")

@@ -8,7 +8,7 @@ from typing import Literal
 
 from cortex.effects.search import ripgrep
 from cortex.effects.search.repository import Run
-from cortex.effects.search.ripgrep import Sieve, Sifted, Targets
+from cortex.effects.search.ripgrep import Candidates, Prefilter, Targets
 from cortex.effects.search.selection import Query, Selected, Selection
 from cortex.effects.search.tree import Tree
 from cortex.util.files import peek, stamp
@@ -61,11 +61,11 @@ class Searcher:
         others = [link for link in links if os.path.isfile(query.folder + link)] + folders
         return sorted(files + others) if others else files
 
-    def sift(self, query: Query, sieve: Sieve | None, check: Check) -> Sifted:
+    def sift(self, query: Query, sieve: Prefilter | None, check: Check) -> Candidates:
         """Everything in a folder that could match, less binaries and links."""
         return self._sift(query.folder, self._select(query, check), sieve, check)
 
-    def sift_file(self, query: Query, name: str, sieve: Sieve | None, check: Check) -> Sifted:
+    def sift_file(self, query: Query, name: str, sieve: Prefilter | None, check: Check) -> Candidates:
         """The same for one file in the query's folder, ignored or not."""
         large = os.path.getsize(query.folder + name) > _WORTH_A_PROCESS
         files = [name] if self._selection(query).takes(name) else []
@@ -81,14 +81,14 @@ class Searcher:
         with self._lock:
             return selection.of(self._tree.walk(query.folder, query.include_ignored, enter, selection.walk))
 
-    def _sift(self, folder: str, selected: Selected, sieve: Sieve | None, check: Check) -> Sifted:
+    def _sift(self, folder: str, selected: Selected, sieve: Prefilter | None, check: Check) -> Candidates:
         def kind(name: str) -> Kind:
             check()
             return self._kind(folder + name)
 
         program = ripgrep.locate()
         if program is None or sieve is None:
-            return Sifted({}, [name for name in selected.files if kind(name) != "binary"])
+            return Candidates({}, [name for name in selected.files if kind(name) != "binary"])
         plan = self._plan
         if plan.selected is not selected:
             plan = self._plan = _Plan(selected)
@@ -102,7 +102,7 @@ class Searcher:
             for name in [name for name in lines if kind(name) != "narrow"]:
                 del lines[name]
                 whole.append(name)
-        return Sifted(lines, left + [name for name in whole if kind(name) != "binary"])
+        return Candidates(lines, left + [name for name in whole if kind(name) != "binary"])
 
     def _kind(self, path: str) -> Kind:
         # Were the host to open and close its own database, it would lose SQLite's locks on it.

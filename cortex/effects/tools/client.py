@@ -19,7 +19,7 @@ from cortex.config.settings import Server
 from cortex.effects.tools import transport
 from cortex.effects.tools.registry import Arguments, Tool
 from cortex.sandbox.supervisor import Supervisor
-from cortex_prompts import say
+from cortex_prompts import render
 
 Value = TypeVar("Value")
 
@@ -97,17 +97,17 @@ class Connection:
             if len(positional) == 1 and isinstance(whole := positional[0], dict) and whole.keys() <= set(parameters):
                 return {**whole, **named}
             if len(positional) > len(parameters) or named.keys() & parameters[: len(positional)]:
-                raise TypeError(say("tools.by_keyword", name=name, parameters=", ".join(parameters) or "none"))
+                raise TypeError(render("tools.by_keyword", name=name, parameters=", ".join(parameters) or "none"))
             return {**dict(zip(parameters, positional, strict=False)), **named}
 
         async def call(arguments: Arguments) -> Any:
             try:
                 result = await self._request(lambda _, client: client.call_tool(given.name, dict(arguments)))
             except MCPError as error:
-                raise RuntimeError(say("tools.failed", name=name, why=error)) from None
+                raise RuntimeError(render("tools.failed", name=name, why=error)) from None
             if result.is_error:
                 why = "\n".join(getattr(block, "text", "") for block in result.content)
-                raise RuntimeError(say("tools.failed", name=name, why=why))
+                raise RuntimeError(render("tools.failed", name=name, why=why))
             return _as_data(result)
 
         description = given.description or given.title or ""
@@ -128,16 +128,16 @@ class Connection:
                 self._submit(link.end())
             raise
         except TimeoutError:
-            raise TimeoutError(await self._give_up(link, say("tools.slow", seconds=f"{seconds:g}"))) from None
+            raise TimeoutError(await self._give_up(link, render("tools.slow", seconds=f"{seconds:g}"))) from None
         except Exception as error:
             if problem == "tools.died" and isinstance(error, MCPError) and not _is_closed(error):
                 raise
-            raise ConnectionError(await self._give_up(link, say(problem, why=_cause(error)))) from None
+            raise ConnectionError(await self._give_up(link, render(problem, why=_cause(error)))) from None
 
     async def _give_up(self, link: _Link, what: str) -> str:
         await self._drop(link)
-        said = link.said and say("tools.said", text=link.said)
-        return say("tools.unreachable", name=self._name, what=what, said=said)
+        said = link.said and render("tools.said", text=link.said)
+        return render("tools.unreachable", name=self._name, what=what, said=said)
 
     async def _drop(self, link: _Link) -> None:
         if self._link is link:

@@ -14,7 +14,7 @@ from cortex.config.settings import Server
 from cortex.sandbox.supervisor import Supervisor
 from cortex.types import CortexError
 from cortex.util.threads import in_thread, unless_over
-from cortex_prompts import say
+from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.effects.tools.client import Connection
@@ -122,7 +122,7 @@ def _unknown(value: Any) -> Any:
 IsOver = Callable[[], bool]
 
 
-class Toolbox:
+class ToolRegistry:
     def __init__(self, callables: object, supervisor: Supervisor, root: str) -> None:
         self._own = from_callables(callables)
         self._supervisor, self._root = supervisor, root
@@ -144,7 +144,7 @@ class Toolbox:
         known = list(self._own)
         for server in self._servers:
             if spelled(name) == spelled(server) and not _named(name, known):
-                raise TypeError(say("tools.is_server", name=name))
+                raise TypeError(render("tools.is_server", name=name))
             if spelled(name).startswith(spelled(server) + "."):
                 known += unless_over(self._listing(server), is_over)
                 if not _named(name, known):  # it may have been added since
@@ -155,7 +155,7 @@ class Toolbox:
 
         near = get_close_matches(name, [*(tool.name for tool in known), *self._servers], n=1, cutoff=0.5)
         raise AttributeError(
-            say("tools.unknown", name=name, near=say("tools.near", name=_callable_as(near[0])) if near else "")
+            render("tools.unknown", name=name, near=render("tools.near", name=_callable_as(near[0])) if near else "")
         )
 
     def search(self, words: str, is_over: IsOver, on_failure: Callable[[str], None]) -> list[Tool]:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from cortex.config.trust.files import CONFIG, FOLDER, Files, module_path
-from cortex_prompts import say
+from cortex_prompts import render
 
 Event = Literal["onToolCall", "onToolResult"]
 Shape = TypeVar("Shape")
@@ -43,7 +43,7 @@ class Manifest(Struct, frozen=True):
     files: tuple[str, ...] = ()  # what a download needs besides the entry
 
 
-class Reflex(Struct, frozen=True):
+class ProjectReflex(Struct, frozen=True):
     name: str
     path: str  # its file or folder, relative to the project
     entry: str  # the file that runs
@@ -69,7 +69,7 @@ class _Config(Struct, frozen=True):
 
 class Found:
     def __init__(self, files: Files) -> None:
-        self.reflexes: list[Reflex] = []
+        self.reflexes: list[ProjectReflex] = []
         self.problems: list[str] = []
         self._files = files
         if CONFIG in files:
@@ -83,7 +83,7 @@ class Found:
             if parts[2:] == [MANIFEST] or (len(parts) == 2 and name.endswith(".py")):
                 self._add(path, _Listing(path))
 
-    def fingerprint(self, reflex: Reflex) -> str:
+    def fingerprint(self, reflex: ProjectReflex) -> str:
         """What trust is given to: the reflex, and the loose files that it may import."""
         others = [other for other in self.reflexes if other.path != reflex.path]
         files = {
@@ -126,7 +126,7 @@ class Found:
             if path := module_path(listing.source):
                 self._add(self._folder_run_by(path) or path, listing)
             else:
-                self._skip(listing.source, say("project.outside"))
+                self._skip(listing.source, render("project.outside"))
 
     def _folder_run_by(self, entry: str) -> str:
         """A listed file that is a folder's entry stands for the folder, which would otherwise run twice."""
@@ -141,17 +141,17 @@ class Found:
             reflex = describe(path, self._files)
             capabilities = listing.capabilities or reflex.capabilities
             if any(not folder.isprintable() or not is_relative(folder) for folder in capabilities.writes):
-                raise ValueError(say("project.writes_outside"))
+                raise ValueError(render("project.writes_outside"))
         except ValueError as error:
             self._skip(path, error)
         else:
             self.reflexes.append(msgspec.structs.replace(reflex, options=listing.options, capabilities=capabilities))
 
     def _skip(self, path: str, why: object) -> None:
-        self.problems.append(say("project.skipped", path=path, why=str(why).replace("`", "")))
+        self.problems.append(render("project.skipped", path=path, why=str(why).replace("`", "")))
 
 
-def describe(path: str, files: Files) -> Reflex:
+def describe(path: str, files: Files) -> ProjectReflex:
     """The reflex in a file or folder. Raises ValueError."""
     name = os.path.basename(path)
     if file := files.get(f"{path}/{MANIFEST}"):
@@ -161,12 +161,14 @@ def describe(path: str, files: Files) -> Reflex:
             raise ValueError(f"{MANIFEST}: {error}") from None
         entry = os.path.normpath(f"{path}/{given.entry}")
         if entry not in files or not is_relative(given.entry):
-            raise ValueError(say("project.no_entry", entry=given.entry))
-        return Reflex(given.name or name, path, entry, given.description, given.events, given.tools, given.capabilities)
+            raise ValueError(render("project.no_entry", entry=given.entry))
+        return ProjectReflex(
+            given.name or name, path, entry, given.description, given.events, given.tools, given.capabilities
+        )
     if path not in files:
-        raise ValueError(say("project.missing"))
+        raise ValueError(render("project.missing"))
     name = os.path.splitext(name)[0]
-    return _python_file(name, path, files[path].content) if path.endswith(".py") else Reflex(name, path, path)
+    return _python_file(name, path, files[path].content) if path.endswith(".py") else ProjectReflex(name, path, path)
 
 
 def parse(content: bytes, shape: type[Shape]) -> Shape:
@@ -182,7 +184,7 @@ def is_relative(path: str) -> bool:
     return os.path.normpath(path).partition("/")[0] not in ("", "..", "~")
 
 
-def _python_file(name: str, path: str, source: bytes) -> Reflex:
+def _python_file(name: str, path: str, source: bytes) -> ProjectReflex:
     import ast
 
     capabilities = Capabilities()
@@ -197,7 +199,11 @@ def _python_file(name: str, path: str, source: bytes) -> Reflex:
                     try:
                         capabilities = msgspec.convert(ast.literal_eval(value), Capabilities)
                     except (ValueError, TypeError, msgspec.ValidationError) as error:
-                        raise ValueError(say("project.bad_capabilities", why=str(error).partition(": <")[0])) from None
+                        raise ValueError(
+                            render("project.bad_capabilities", why=str(error).partition(": <")[0])
+                        ) from None
     except (SyntaxError, RecursionError, MemoryError) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from None
-    return Reflex(name, path, path, (ast.get_docstring(tree) or "").partition("\n")[0], capabilities=capabilities)
+    return ProjectReflex(
+        name, path, path, (ast.get_docstring(tree) or "").partition("\n")[0], capabilities=capabilities
+    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from cortex.types import Operation
-from cortex_prompts import say
+from cortex_prompts import render
 
 # Gives an operation on files new paths, as they are spelled.
 Relocate = Callable[[Operation, list[str]], Operation]
@@ -53,13 +53,13 @@ def modified(op: Operation, view: View, args: Mapping[str, Any], relocate: Reloc
         return replace(op, arguments={**(op.arguments or {}), **args})
     given = _input(op, op.paths[view.places.start : view.places.stop])
     if given.keys().isdisjoint(args) or (op.content is None and "content" in args):
-        raise ValueError(say("project.bad_args", names=", ".join(given)))
+        raise ValueError(render("project.bad_args", names=", ".join(given)))
     for name, value in args.items():
         if name not in given or value == given[name]:
             continue
         is_name = name in ("command", "file_path")
         if not isinstance(value, str) or (is_name and (not value.strip() or "\0" in value)):
-            raise ValueError(say("project.bad_args", names=", ".join(given)))
+            raise ValueError(render("project.bad_args", names=", ".join(given)))
         if name == "command":
             op = replace(op, command=value)
         elif name == "file_path":

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from cortex.config.settings import Settings
 from cortex.config.trust.files import File
 from cortex.config.zones import Zones, inside
-from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Found, Reflex
+from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Found, ProjectReflex
 from cortex.sandbox.ipc import Profile
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.kernel import landlock_version
 
 
@@ -20,11 +20,11 @@ def is_confined(settings: Settings) -> bool:
     return settings.confinement == "on" and landlock_version() > 0
 
 
-def is_trusted(reflex: Reflex, found: Found, trusted: Mapping[str, str]) -> bool:
+def is_trusted(reflex: ProjectReflex, found: Found, trusted: Mapping[str, str]) -> bool:
     return reflex.path in trusted and trusted[reflex.path] == found.fingerprint(reflex)
 
 
-def needs(reflex: Reflex, settings: Settings) -> list[str]:
+def needs(reflex: ProjectReflex, settings: Settings) -> list[str]:
     """What it needs trust for."""
     return reflex.capabilities.needing_trust if is_confined(settings) else ["runs unconfined"]
 
@@ -66,7 +66,7 @@ def profile(granted: Capabilities, zones: Zones) -> Profile:
     folders = tuple(os.path.realpath(os.path.join(zones.root, folder)) for folder in granted.writes)
     for folder in folders:
         if not inside(folder, zones.root):
-            raise ValueError(say("project.writes_outside"))
+            raise ValueError(render("project.writes_outside"))
         if not os.path.exists(folder):
             os.makedirs(folder, exist_ok=True)
     return Profile(True, folders, (*zones.data, *zones.install) if folders else (), granted.network)
@@ -75,4 +75,4 @@ def profile(granted: Capabilities, zones: Zones) -> Profile:
 def _installed(program: str) -> str:
     if found := shutil.which(program):
         return found
-    raise ValueError(say("project.not_installed", program=program))
+    raise ValueError(render("project.not_installed", program=program))

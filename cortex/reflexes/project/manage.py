@@ -12,9 +12,9 @@ from typing import Any
 from cortex.config import loading
 from cortex.config.trust import settings
 from cortex.config.trust.files import CONFIG, FOLDER, File, Files, module_path
-from cortex.config.trust.policy import Ledger, write_files
+from cortex.config.trust.policy import AcceptedPolicy, write_files
 from cortex.reflexes import catalogue
-from cortex.reflexes.project.discovery import MANIFEST, Found, Reflex
+from cortex.reflexes.project.discovery import MANIFEST, Found, ProjectReflex
 from cortex.types import CortexError
 from cortex_sdk.text import UTF8, detect
 
@@ -101,9 +101,9 @@ _SETTINGS = "cortex.toml"
 class Editor:
     def __init__(self, root: str) -> None:
         self._root = root
-        self._ledger = Ledger(root)
+        self._ledger = AcceptedPolicy(root)
 
-    def plan(self, path: str, files: Files) -> tuple[Reflex, Files]:
+    def plan(self, path: str, files: Files) -> tuple[ProjectReflex, Files]:
         """The reflex that the files make, and all that adding it would write."""
         if os.path.lexists(os.path.join(self._root, path)):
             raise CortexError(f"{path} exists already; remove it first")

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from cortex.types import PASS, STRICTNESS, Operation, Verdict
-from cortex_prompts import say
+from cortex_prompts import render
 
 _REASONS_SHOWN = 3
 
 
-def decide(
+def merge_verdicts(
     op: Operation, built_in: Callable[[Operation], Verdict], own: Callable[[Operation], list[Verdict]]
 ) -> Verdict:
     objections: list[Verdict] = []
@@ -35,7 +35,7 @@ def decide(
         changes.append(change)
         op = change.operation
     if wanted:
-        objections.append(Verdict("ask", tuple(authors), say("project.unsettled", names=", ".join(authors))))
+        objections.append(Verdict("ask", tuple(authors), render("project.unsettled", names=", ".join(authors))))
     if not objections and not changes:
         return PASS
     return replace(_strictest(objections + changes), operation=op if changes else None)

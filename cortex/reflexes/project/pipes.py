@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 
 from cortex.sandbox.child import Child
-from cortex_prompts import say
+from cortex_prompts import render
 
 _MAX_UNREAD = 16 << 20
 _MAX_EXCHANGE = 10  # seconds, for all the answers about one operation
 _CHUNK = 1 << 16
 
 
-class Broken(Exception):
+class BrokenReflexError(Exception):
     """The process is of no further use. The message says why."""
 
 
@@ -32,7 +32,7 @@ class Pipes:
         os.set_blocking(self._input, False)
         self._unsent = memoryview(b"")
         self._unread = bytearray()
-        self._last_words = b""
+        self._read_crash_dump = b""
         self._lines = 0
 
     def exchange(self, data: bytes, count: int, patience: float) -> list[bytes]:
@@ -43,13 +43,13 @@ class Pipes:
             if self._output not in self._open:
                 raise self._ended(self._child.wait(0.2))
             if (left := min(progressed + patience, began + _MAX_EXCHANGE) - time.monotonic()) <= 0:
-                raise Broken(say("project.hung"))
+                raise BrokenReflexError(render("project.hung"))
             self._pump(left)
             if self._lines > lines:
                 progressed = time.monotonic()
         *answers, rest = bytes(self._unread).split(b"\n", count)
         if rest.strip():
-            raise Broken(say("project.rubbish", text=excerpt(self._unread)))
+            raise BrokenReflexError(render("project.rubbish", text=excerpt(self._unread)))
         self._unread, self._lines = bytearray(), 0
         return answers
 
@@ -65,7 +65,7 @@ class Pipes:
             # A child that it left may hold the pipe open, so the exit counts too.
             if not self._pump(0 if has_ended or exit_code is not None else min(left, 0.02)) and exit_code is not None:
                 return bytes(self._unread), str(self._ended(exit_code)) if exit_code else ""
-        raise Broken(say("project.hung"))
+        raise BrokenReflexError(render("project.hung"))
 
     def stop(self) -> None:
         self._close(*self._open)
@@ -96,18 +96,20 @@ class Pipes:
             elif not (data := os.read(pipe, _CHUNK)):
                 self._close(pipe)
             elif pipe == self._errors:
-                self._last_words = (self._last_words + data)[-2000:]
+                self._read_crash_dump = (self._read_crash_dump + data)[-2000:]
             else:
                 self._unread += data
                 self._lines += data.count(b"\n")
         if len(self._unread) > _MAX_UNREAD:
-            raise Broken(say("project.rubbish", text=excerpt(self._unread)))
+            raise BrokenReflexError(render("project.rubbish", text=excerpt(self._unread)))
         return bool(ready)
 
-    def _ended(self, exit_code: int | None) -> Broken:
+    def _ended(self, exit_code: int | None) -> BrokenReflexError:
         self._pump(0)
-        said = " ".join(self._last_words.decode("utf-8", "replace").split())[-200:]
-        return Broken(say("project.ended", code="?" if exit_code is None else exit_code, said=said).strip())
+        said = " ".join(self._read_crash_dump.decode("utf-8", "replace").split())[-200:]
+        return BrokenReflexError(
+            render("project.ended", code="?" if exit_code is None else exit_code, said=said).strip()
+        )
 
     def _close(self, *pipes: int) -> None:
         for pipe in self._open.intersection(pipes):

@@ -8,20 +8,20 @@ from typing import Any
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
 from cortex.reflexes.project import events, launch
-from cortex.reflexes.project.discovery import Capabilities, Event, Found, Reflex
+from cortex.reflexes.project.discovery import Capabilities, Event, Found, ProjectReflex
 from cortex.reflexes.project.events import Relocate, View
 from cortex.reflexes.project.runner import Answer, Runner
 from cortex.sandbox.ipc import Profile
 from cortex.sandbox.supervisor import Supervisor
 from cortex.types import Action, Operation, Verdict
-from cortex_prompts import say
+from cortex_prompts import render
 
 _MAX_REASON = 1000
 _MAX_NOTE = 2000
 _MAX_OUTPUT = 1 << 20
 
 
-class Panel:
+class ReflexSet:
     """Starts no process until it is asked. Not for several threads at once."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Panel:
                 command = launch.command(os.path.join(place, reflex.entry), files[reflex.entry])
                 profile = self._profile(reflex, is_trusted, zones, confined)
             except (ValueError, OSError) as error:
-                self._problems.append(say("project.skipped", path=reflex.path, why=error))
+                self._problems.append(render("project.skipped", path=reflex.path, why=error))
             else:
                 start = partial(supervisor.start, profile, command.argv, zones.root, launch.variables())
                 self._runners.append(Runner(reflex, command.hosted, start))
@@ -57,7 +57,7 @@ class Panel:
             for view, answer in answers:
                 reason = (answer.reason or "").strip()[:_MAX_REASON]
                 if answer.action in ("ask", "deny"):
-                    reason = reason or say("project.no_reason")
+                    reason = reason or render("project.no_reason")
                     matched = op.paths[view.places[0]] if len(view.places) == 1 else op.command[:300]
                     action: Action = "deny" if answer.action == "deny" else "ask"
                     verdicts.append(Verdict(action, (runner.name,), reason, matched=matched))
@@ -67,7 +67,7 @@ class Panel:
                     except ValueError as error:
                         runner.report(error)
             if changed != op:
-                verdicts.append(Verdict("modify", (runner.name,), why or say("project.changed"), operation=changed))
+                verdicts.append(Verdict("modify", (runner.name,), why or render("project.changed"), operation=changed))
         return verdicts
 
     def reactions(self, op: Operation, output: str, exit_code: int | None, raw: object) -> list[str]:
@@ -77,7 +77,7 @@ class Panel:
         if exit_code is not None:
             result["success"] = exit_code == 0
         return [
-            say(f"project.{answer.action}", name=runner.name, text=text[:_MAX_NOTE])
+            render(f"project.{answer.action}", name=runner.name, text=text[:_MAX_NOTE])
             for runner, answers in self._ask("onToolResult", op, result)
             for _, answer in answers
             if answer.action != "none" and (text := answer.context or answer.reason)
@@ -97,14 +97,14 @@ class Panel:
         for runner in self._runners:
             runner.close()
 
-    def _profile(self, reflex: Reflex, is_trusted: bool, zones: Zones, confined: bool) -> Profile:
+    def _profile(self, reflex: ProjectReflex, is_trusted: bool, zones: Zones, confined: bool) -> Profile:
         if not confined:
             if not is_trusted:
-                raise ValueError(say("project.unconfined"))
+                raise ValueError(render("project.unconfined"))
             launch.profile(reflex.capabilities, zones)  # its folders are made all the same
             return Profile(confined=False)
         if not is_trusted and (wishes := reflex.capabilities.needing_trust):
-            self._problems.append(say("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))
+            self._problems.append(render("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))
         return launch.profile(reflex.capabilities if is_trusted else Capabilities(), zones)
 
     def _ask(

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from cortex.reflexes.project.discovery import Event, Reflex
-from cortex.reflexes.project.pipes import Broken, Pipes, excerpt
+from cortex.reflexes.project.discovery import Event, ProjectReflex
+from cortex.reflexes.project.pipes import BrokenReflexError, Pipes, excerpt
 from cortex.sandbox.child import Child
-from cortex_prompts import say
+from cortex_prompts import render
 
 # In seconds.
 _TO_ANSWER = 2
@@ -43,7 +43,7 @@ class _Greeting(msgspec.Struct, frozen=True):
 class Runner:
     """Not for several threads at once."""
 
-    def __init__(self, reflex: Reflex, hosted: bool, start: Callable[[list[int]], Child]) -> None:
+    def __init__(self, reflex: ProjectReflex, hosted: bool, start: Callable[[list[int]], Child]) -> None:
         self.reflex, self.hosted, self.name = reflex, hosted, reflex.name
         self.problem = ""  # the first, so that a failure on every file of a loop is reported once
         self._start = start
@@ -71,13 +71,13 @@ class Runner:
         questions = [_encoded(context | shared) for context in contexts]
         try:
             lines = self._ask_host(event, questions) if self.hosted else list(map(self._ask_program, questions))
-        except (Broken, OSError) as error:
+        except (BrokenReflexError, OSError) as error:
             self._strike(error)
             lines = [b""] * len(contexts)
         return [None if line in _SILENT else self._understood(event, line) for line in lines]
 
     def report(self, why: object) -> None:
-        self.problem = self.problem or say("project.skipped", path=self.reflex.path, why=why)
+        self.problem = self.problem or render("project.skipped", path=self.reflex.path, why=why)
 
     def close(self) -> None:
         if self._pipes:
@@ -89,7 +89,7 @@ class Runner:
         if not self._has_greeted:
             try:
                 self._greet(pipes)
-            except Broken:
+            except BrokenReflexError:
                 self._strikes = _STRIKES  # what cannot load will not load for the next operation either
                 raise
         if event not in self._events:
@@ -101,9 +101,9 @@ class Runner:
         try:
             greeting = msgspec.json.decode(line, type=_Greeting)
         except (msgspec.DecodeError, ValueError):
-            raise Broken(say("project.rubbish", text=excerpt(line))) from None
+            raise BrokenReflexError(render("project.rubbish", text=excerpt(line))) from None
         if greeting.error or not greeting.events:
-            raise Broken(greeting.error or say("project.no_handler"))
+            raise BrokenReflexError(greeting.error or render("project.no_handler"))
         self.name = greeting.name[:100] or self.name
         self._events = tuple(event for event in self.reflex.events if event in greeting.events)
         self._has_greeted = True
@@ -114,7 +114,7 @@ class Runner:
         if self._may_stay and self._runs > _RUNS_BEFORE_STAYING:
             patience = _TO_ANSWER if self._pipes else _TO_PROVE_IT_STAYS
             self._pipes = self._pipes or Pipes(self._start)
-            with contextlib.suppress(Broken, ValueError, RecursionError):
+            with contextlib.suppress(BrokenReflexError, ValueError, RecursionError):
                 (line,) = self._pipes.exchange(question, 1, patience)
                 json.loads(line)
                 return line
@@ -138,7 +138,7 @@ class Runner:
             return answer
         # A program that does not look at `event` gives its verdict after the operation too.
         if given not in ({}, None) and answer.action not in ("none", *_ACTIONS["onToolCall"]):
-            self.report(answer.error[:300] or say("project.rubbish", text=excerpt(line)))
+            self.report(answer.error[:300] or render("project.rubbish", text=excerpt(line)))
         return None
 
     def _strike(self, why: Exception) -> None:

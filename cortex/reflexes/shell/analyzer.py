@@ -17,7 +17,7 @@ from cortex.bash.nodes import (
     Redirect,
     Simple,
     Substitution,
-    Unreadable,
+    UnreadableError,
 )
 from cortex.reflexes.rules.system import FORK_BOMB, RUN_DOWNLOAD, RUN_REMOTE_CODE
 from cortex.reflexes.shell import builtins, file_access, outputs, wrappers
@@ -30,8 +30,8 @@ from cortex.reflexes.shell.model import (
     UNSET,
     Access,
     Call,
-    Reading,
     Scope,
+    ScriptAnalysis,
     Touch,
     program_name,
 )
@@ -40,20 +40,20 @@ MAX_LENGTH = 1 << 20
 _LONGEST_APPENDED = 1 << 14
 
 
-def read(source: str, scope: Scope, stdin: str, reading: Reading) -> None:
+def analyze(source: str, scope: Scope, stdin: str, reading: ScriptAnalysis) -> None:
     """Fill `reading`. If the script turns out to be unreadable, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
-        raise Unreadable("it is longer than 1 MiB")
-    reader = Reader(reading, budget=400_000 + 40 * len(source))
+        raise UnreadableError("it is longer than 1 MiB")
+    reader = Analyzer(reading, budget=400_000 + 40 * len(source))
     try:
         reader.run(parse(source), scope, stdin)
         reader.finish(scope)
     except RecursionError:
-        raise Unreadable(TOO_DEEP) from None
+        raise UnreadableError(TOO_DEEP) from None
 
 
-class Reader(Expander):
-    def __init__(self, reading: Reading, budget: int) -> None:
+class Analyzer(Expander):
+    def __init__(self, reading: ScriptAnalysis, budget: int) -> None:
         self.reading = reading
         self._budget = budget
         self._depth = 0
@@ -69,7 +69,7 @@ class Reader(Expander):
     def spend(self, characters: int) -> None:
         self._budget -= characters
         if self._budget < 0:
-            raise Unreadable("its loops and expansions multiply too far")
+            raise UnreadableError("its loops and expansions multiply too far")
 
     def substitute(self, part: Substitution, scope: Scope) -> str:
         output = self.run(part.body, scope.child(), self._stdin)
@@ -184,7 +184,7 @@ class Reader(Expander):
     def _descend(self) -> None:
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise Unreadable(TOO_DEEP)
+            raise UnreadableError(TOO_DEEP)
 
     def _simple(self, node: Simple, scope: Scope, stdin: str) -> str:
         self.spend(len(node.words) + len(node.assignments) + len(stdin) // 16 + 1)

@@ -8,19 +8,19 @@ from cortex.reflexes.shell.model import BREAK, UNKNOWN, UNSET, Call, Scope
 from cortex.reflexes.shell.options import split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
-Handler = Callable[["Reader", Call], str]
+Handler = Callable[["Analyzer", Call], str]
 
 _DECLARING = ("export", "local", "declare", "typeset", "readonly")
 
 
-def declared(reader: "Reader", words: list[Word], scope: Scope) -> list[str]:
+def declared(reader: "Analyzer", words: list[Word], scope: Scope) -> list[str]:
     """The arguments of `export` and its kin, which bash does not split; nothing for other commands."""
     return [reader.text(word, scope) for word in words] if words and words[0] in _DECLARING else []
 
 
-def _declare(reader: "Reader", call: Call) -> str:
+def _declare(reader: "Analyzer", call: Call) -> str:
     for arg in call.args:
         name, equals, value = arg.partition("=")
         if equals:
@@ -28,18 +28,18 @@ def _declare(reader: "Reader", call: Call) -> str:
     return ""
 
 
-def _unset(reader: "Reader", call: Call) -> str:
+def _unset(reader: "Analyzer", call: Call) -> str:
     call.scope.assigned |= dict.fromkeys(call.operands, UNSET)
     return ""
 
 
-def _set(reader: "Reader", call: Call) -> str:
+def _set(reader: "Analyzer", call: Call) -> str:
     if "--" in call.args:
         call.scope.set_arguments(call.args[call.args.index("--") + 1 :])
     return ""
 
 
-def _shift(reader: "Reader", call: Call) -> str:
+def _shift(reader: "Analyzer", call: Call) -> str:
     arguments = call.scope.get("@")
     reader.spend(len(arguments))
     if arguments != UNSET:
@@ -47,7 +47,7 @@ def _shift(reader: "Reader", call: Call) -> str:
     return ""
 
 
-def _read(reader: "Reader", call: Call) -> str:
+def _read(reader: "Analyzer", call: Call) -> str:
     """One variable stands for all the lines that it would hold in turn."""
     options = split(call.args, "-p -d -n -N -t -u -a")[0]
     names = options.operands or options.of("-a") or ["REPLY"]
@@ -57,7 +57,7 @@ def _read(reader: "Reader", call: Call) -> str:
     return ""
 
 
-def _cd(reader: "Reader", call: Call) -> str:
+def _cd(reader: "Analyzer", call: Call) -> str:
     scope = call.scope
     target = call.operands[0] if call.operands else scope.get("HOME")
     if call.name == "pushd":
@@ -66,24 +66,24 @@ def _cd(reader: "Reader", call: Call) -> str:
     return ""
 
 
-def _popd(reader: "Reader", call: Call) -> str:
+def _popd(reader: "Analyzer", call: Call) -> str:
     scope = call.scope
     if scope.pushed:
         scope.cwd, scope.pushed = scope.pushed[-1], scope.pushed[:-1]
     return ""
 
 
-def _eval(reader: "Reader", call: Call) -> str:
+def _eval(reader: "Analyzer", call: Call) -> str:
     return reader.script(" ".join(call.args).removeprefix("-- "), call, call.scope, call.stdin)
 
 
-def _trap(reader: "Reader", call: Call) -> str:
+def _trap(reader: "Analyzer", call: Call) -> str:
     if len(call.operands) > 1:
         reader.defer(call.operands[0], call)
     return ""
 
 
-def _source(reader: "Reader", call: Call) -> str:
+def _source(reader: "Analyzer", call: Call) -> str:
     return reader.run_file(call.args[0], call) if call.args else ""
 
 

@@ -7,7 +7,7 @@ from cortex.reflexes.shell.model import NAME, UNKNOWN, Call
 from cortex.reflexes.shell.options import flag_set, split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 _EXECUTING = ("-exec", "-execdir", "-ok", "-okdir")
 _NARROWING = flag_set(
@@ -18,7 +18,7 @@ _XARGS = "-I -n -P -L -d -E -s -a -J --max-args --max-procs --delimiter --arg-fi
 _PARALLEL = "-j -n -N -P -S -a -I --jobs --colsep --joblog --timeout --delay --halt --results"
 
 
-def find(reader: "Reader", call: Call) -> str:
+def find(reader: "Analyzer", call: Call) -> str:
     args = call.args[1:] if call.args[:1] in (["-L"], ["-H"], ["-P"], ["-E"]) else call.args
     count = next((at for at, arg in enumerate(args) if arg.startswith(("-", "(", "!"))), len(args))
     tests, commands = _tests_and_commands(args[count:])
@@ -62,7 +62,7 @@ def _names(tests: list[str]) -> list[str]:
     return names or [NAME if is_narrowed else "*"]
 
 
-def fd(reader: "Reader", call: Call) -> str:
+def fd(reader: "Analyzer", call: Call) -> str:
     args = call.args
     end = next((at for at, arg in enumerate(args) if arg in ("-x", "-X", "--exec", "--exec-batch")), len(args))
     operands = split(args[:end], "-e -t -d -E --extension --type --exclude --max-depth")[0].operands
@@ -72,7 +72,7 @@ def fd(reader: "Reader", call: Call) -> str:
     return "\n".join(paths) + "\n"
 
 
-def xargs(reader: "Reader", call: Call) -> str:
+def xargs(reader: "Analyzer", call: Call) -> str:
     options, command = split(call.args, _XARGS, stop_at_operand=True)
     given = (UNKNOWN if options.has("-a", "--arg-file") else call.stdin).replace("\0", "\n")
     slots = options.of("-I", "-J", "--replace") or (["{}"] if options.has("-i", "--replace") else [])
@@ -81,7 +81,7 @@ def xargs(reader: "Reader", call: Call) -> str:
     return reader.command([*(command or ["echo"]), *given.split()], call.scope.child(), "", call.text, call)
 
 
-def parallel(reader: "Reader", call: Call) -> str:
+def parallel(reader: "Analyzer", call: Call) -> str:
     rest = split(call.args, _PARALLEL, stop_at_operand=True)[1]
     end = next((at for at, arg in enumerate(rest) if arg.startswith(":::")), len(rest))
     template = " ".join(rest[:end])
@@ -93,7 +93,7 @@ def parallel(reader: "Reader", call: Call) -> str:
     return UNKNOWN
 
 
-def _for_each(reader: "Reader", call: Call, command: list[str], slot: str, items: list[str]) -> str:
+def _for_each(reader: "Analyzer", call: Call, command: list[str], slot: str, items: list[str]) -> str:
     printed = []
     for item in items:
         reader.spend(sum(len(arg) + len(item) * arg.count(slot) for arg in command))

@@ -8,7 +8,7 @@ from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call
 from cortex.reflexes.shell.options import split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 _NODE = ("-e -p --eval --print", "-r --require --import --loader --env-file --input-type")
 # For each interpreter: the options that carry code, and the others that take a value.
@@ -25,7 +25,7 @@ _LAUNCHERS = ("manage.py", "artisan", "console", "rails", "rake", "setup.py", "c
 _MODULES = {"django": "manage.py", "cortex.__main__": "cortex", "cortex.cli": "cortex"}
 
 
-def interpret(reader: "Reader", call: Call) -> str:
+def interpret(reader: "Analyzer", call: Call) -> str:
     if call.name == "awk":
         code = "" if call.has("-f") or not call.operands else call.operands[0]
     elif call.name == "bun" and call.args[:1] == ["x"]:
@@ -45,7 +45,7 @@ def interpret(reader: "Reader", call: Call) -> str:
     return FETCHED if FETCHED in call.stdin else UNKNOWN
 
 
-def _code(reader: "Reader", call: Call) -> str:
+def _code(reader: "Analyzer", call: Call) -> str:
     carrying, valued = _OPTIONS[call.name]
     args = ["-e" if arg == "-pe" and call.name == "node" else arg for arg in call.args]
     if call.name == "deno" and args[:1] in (["eval"], ["run"]):
@@ -78,7 +78,7 @@ def _code(reader: "Reader", call: Call) -> str:
     return code
 
 
-def _launch(reader: "Reader", call: Call, argv: list[str]) -> None:
+def _launch(reader: "Analyzer", call: Call, argv: list[str]) -> None:
     if argv[0] == "json.tool":
         argv = ["cat", *argv[1:2]]
     reader.command([argv[0].rpartition("/")[2], *argv[1:]], call.scope.child(), call.stdin, call.text, call)

@@ -165,7 +165,7 @@ class Access(Struct):
     copy: str = ""  # where what is read ends up, if it is only copied or moved
 
 
-class Reading(Struct):
+class ScriptAnalysis(Struct):
     calls: list[Call] = []
     accesses: list[Access] = []
     alarms: list[tuple[Rule, Call]] = []  # what only the flow of the script shows

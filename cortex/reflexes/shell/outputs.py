@@ -9,7 +9,7 @@ from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE
 from cortex.reflexes.shell.options import flag_set
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 _DOWNLOADERS = ("curl", "wget", "http", "https", "xh", "fetch", "aria2c", "nc", "ncat")
 _SILENT = flag_set(": true false test [ mkdir rm cp mv touch chmod sleep exit return")
@@ -24,7 +24,7 @@ _GIT_PRINTS = {
 }
 
 
-def printed(reader: "Reader", call: Call) -> str:
+def printed(reader: "Analyzer", call: Call) -> str:
     name = call.name
     if name in _SILENT:
         return ""
@@ -53,7 +53,7 @@ def unknown(call: Call) -> str:
     return AROUND_FILE if call.name in _EDITING and names_file(call.stdin) else UNKNOWN
 
 
-def _printf(reader: "Reader", args: list[str]) -> str:
+def _printf(reader: "Analyzer", args: list[str]) -> str:
     if not args:
         return ""
     pieces = re.split(r"%[-\d.]{0,9}[sbdq]", unescape(args[0]))
@@ -67,7 +67,7 @@ def _printf(reader: "Reader", args: list[str]) -> str:
     )
 
 
-def _download(reader: "Reader", call: Call) -> str:
+def _download(reader: "Analyzer", call: Call) -> str:
     files = call.options.of("-o", "--output") if call.name == "curl" else call.options.of("-O", "--output-document")
     if not files and (call.name == "wget" or call.has("-O", "--remote-name")):
         files = [url.partition("?")[0].rpartition("/")[2] for url in call.operands if "/" in url]

@@ -1,7 +1,7 @@
 """Commands that are known to change no file. Being wrong here loses an undo, so anything doubtful is left out."""
 
 from cortex.reflexes.paths import is_stream
-from cortex.reflexes.shell.model import Call, Reading, is_known
+from cortex.reflexes.shell.model import Call, ScriptAnalysis, is_known
 from cortex.reflexes.shell.options import flag_set
 
 _ALWAYS = flag_set(
@@ -26,7 +26,7 @@ _GIT_LISTING = flag_set("-a -r -v -vv -l --all --list --show-current --remotes -
 _HARMLESS_VARIABLES = ("LC_", "LANG", "TZ", "NO_COLOR", "COLUMNS", "TERM", "IFS")
 
 
-def only_reads(reading: Reading) -> bool:
+def only_reads(reading: ScriptAnalysis) -> bool:
     return (
         not reading.has_unknown_program
         and all(_call_only_reads(call) for call in reading.calls)

@@ -7,7 +7,7 @@ from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Scope
 from cortex.reflexes.shell.options import VALUED, split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 _SSH = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -R -S -W -w"
 _DOCKER = "-H -c -f -p --host --context --file --project-name --profile --env-file --project-directory"
@@ -24,7 +24,7 @@ def _elsewhere(call: Call) -> Scope:
     return scope
 
 
-def _ssh(reader: "Reader", call: Call) -> str:
+def _ssh(reader: "Analyzer", call: Call) -> str:
     after_host = split(call.args, _SSH, stop_at_operand=True)[1][1:]
     command = split(after_host, _SSH, stop_at_operand=True)[1]
     if not command:
@@ -32,7 +32,7 @@ def _ssh(reader: "Reader", call: Call) -> str:
     return reader.script(" ".join(command), call, _elsewhere(call), call.stdin)
 
 
-def _docker(reader: "Reader", call: Call) -> str:
+def _docker(reader: "Analyzer", call: Call) -> str:
     rest = split(call.args, _DOCKER, stop_at_operand=True)[1]
     is_compose = call.name == "docker-compose" or rest[:1] == ["compose"]
     if rest[:1] in (["compose"], ["container"]):
@@ -65,7 +65,7 @@ def _bind_mount(mount: str) -> list[str]:
     return [fields.get("src") or fields.get("source", ""), target] if target else []
 
 
-def _given_by_option(reader: "Reader", call: Call) -> str:
+def _given_by_option(reader: "Analyzer", call: Call) -> str:
     """`vagrant ssh -c`, `gcloud compute ssh --command`, `ansible -a` and their kin."""
     if call.name == "ansible":
         is_command = {module.rpartition(".")[2] for module in call.options.of("-m")} <= {"shell", "command", "raw"}
@@ -81,7 +81,7 @@ def _given_by_option(reader: "Reader", call: Call) -> str:
     return UNKNOWN
 
 
-def _kubectl(reader: "Reader", call: Call) -> str:
+def _kubectl(reader: "Analyzer", call: Call) -> str:
     if call.operands[:2] == ["config", "use-context"]:
         call.scope.assigned["KUBECONTEXT"] = call.operands[-1]
     if "exec" not in call.operands[:2] and "run" not in call.operands[:1]:
@@ -93,7 +93,7 @@ def _kubectl(reader: "Reader", call: Call) -> str:
     return reader.command(command, _elsewhere(call), call.stdin, call.text, call)
 
 
-def _heroku(reader: "Reader", call: Call) -> str:
+def _heroku(reader: "Analyzer", call: Call) -> str:
     if call.args[:1] != ["run"]:
         return UNKNOWN
     command = split(call.args[1:], "-a -r --app --remote", stop_at_operand=True)[1]

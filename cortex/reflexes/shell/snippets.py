@@ -8,14 +8,14 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from cortex.bash.nodes import Unreadable
+from cortex.bash.nodes import UnreadableError
 from cortex.bash.words import unescape
 from cortex.reflexes.rules.system import RUN_REMOTE_CODE
 from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, Call, Touch
 from cortex.reflexes.shell.options import flag_set
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 _TOKEN = (
     r'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+(?:""")?|\'\'\'(?:[^'\\]|\\.|'(?!''))*+(?:\'\'\')?'''
@@ -51,7 +51,7 @@ _DOWNLOADING = flag_set("urlopen fetch requests httpx")
 
 
 class Snippet:
-    def __init__(self, reader: "Reader", call: Call, code: str) -> None:
+    def __init__(self, reader: "Analyzer", call: Call, code: str) -> None:
         self._reader = reader
         self._call = Call(call.name, call.args, call.scope.child(), call.stdin, call.text, call.parent)
         self._owner = call
@@ -181,7 +181,7 @@ class Snippet:
 
     def _shell(self, source: str) -> None:
         # The text is a guess: `run("it's done")` may be anybody's function.
-        with suppress(Unreadable):
+        with suppress(UnreadableError):
             self._reader.script(source, self._owner, self._call.scope.child())
         self._reader.spend(0)
 

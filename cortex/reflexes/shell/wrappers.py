@@ -9,7 +9,7 @@ from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call, Scope
 from cortex.reflexes.shell.options import flag_set, split
 
 if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Reader
+    from cortex.reflexes.shell.analyzer import Analyzer
 
 SHELLS = ("bash", "sh", "zsh", "dash", "ksh", "ash", "fish", "pwsh")
 _INTERPRETERS = ("python", "node", "bun", "deno", "tsx", "ts-node", "ruby", "perl", "php", "lua", "Rscript", "awk")
@@ -66,7 +66,7 @@ _NODE_TOOLS = flag_set(
 ELEVATING = ("sudo", "doas", "pkexec", "su", "runuser", "run0")
 
 
-def _run(reader: "Reader", call: Call, args: list[str], valued: str, skipped: int) -> str:
+def _run(reader: "Analyzer", call: Call, args: list[str], valued: str, skipped: int) -> str:
     options, argv = split(args, valued, stop_at_operand=True)
     argv = argv[skipped:]
     if call.name == "command" and options.has("-v", "-V"):
@@ -97,7 +97,7 @@ def _run(reader: "Reader", call: Call, args: list[str], valued: str, skipped: in
     return reader.command(argv, scope, call.stdin, call.text, call)
 
 
-def _after_assignments(reader: "Reader", argv: list[str], scope: Scope) -> list[str]:
+def _after_assignments(reader: "Analyzer", argv: list[str], scope: Scope) -> list[str]:
     for at, arg in enumerate(argv):
         name, equals, value = arg.partition("=")
         if equals and name.isidentifier():
@@ -107,14 +107,14 @@ def _after_assignments(reader: "Reader", argv: list[str], scope: Scope) -> list[
     return []
 
 
-def _prefix(reader: "Reader", call: Call) -> str:
+def _prefix(reader: "Analyzer", call: Call) -> str:
     args = call.args
     if call.name == "dotenv" and "run" in args:
         args = args[args.index("run") + 1 :]
     return _run(reader, call, args, *_PREFIXES[call.name])
 
 
-def _runner(reader: "Reader", call: Call) -> str:
+def _runner(reader: "Analyzer", call: Call) -> str:
     rest = split(call.args, _RUNNER_OPTIONS, stop_at_operand=True)[1]
     if call.name == "uv" and rest[:2] == ["tool", "run"]:
         rest = rest[1:]
@@ -129,7 +129,7 @@ def _runner(reader: "Reader", call: Call) -> str:
     return outputs.printed(reader, call)
 
 
-def _shell(reader: "Reader", call: Call) -> str:
+def _shell(reader: "Analyzer", call: Call) -> str:
     args = ["-o" if arg in ("+o", "+O") else arg for arg in call.args]
     options, rest = split(args, "-o -O --rcfile --init-file", stop_at_operand=True)
     if options.has("--help", "--version") or (options.has("-n") and "-norc" not in args):
@@ -147,7 +147,7 @@ def _shell(reader: "Reader", call: Call) -> str:
     return reader.script(call.stdin, call, scope)
 
 
-def _with_command_option(reader: "Reader", call: Call) -> str:
+def _with_command_option(reader: "Analyzer", call: Call) -> str:
     """`su -c`, `script -c` and `nix-shell --run`."""
     scope = call.scope.child()
     scope.elevated = scope.elevated or call.name == "su"
@@ -157,27 +157,27 @@ def _with_command_option(reader: "Reader", call: Call) -> str:
     return reader.script(given[0] if given else call.stdin, call, scope)
 
 
-def _gio(reader: "Reader", call: Call) -> str:
+def _gio(reader: "Analyzer", call: Call) -> str:
     if call.args[:1] in (["trash"], ["remove"]):
         return reader.command(["trash", *call.args[1:]], call.scope, "", call.text, call)
     return UNKNOWN
 
 
-def _expect(reader: "Reader", call: Call) -> str:
+def _expect(reader: "Analyzer", call: Call) -> str:
     for source in split(call.args, "-c")[0].of("-c") or [call.stdin]:
         for spawned in re.findall(r"\bspawn +([^;\n]+)", source):
             reader.script(spawned, call, call.scope.child())
     return UNKNOWN
 
 
-def _watch(reader: "Reader", call: Call) -> str:
+def _watch(reader: "Analyzer", call: Call) -> str:
     options, rest = split(call.args, "-n --interval", stop_at_operand=True)
     if options.has("-x", "--exec"):
         return reader.command(rest, call.scope.child(), "", call.text, call)
     return reader.script(" ".join(rest), call, call.scope.child())
 
 
-def _scripts(reader: "Reader", call: Call) -> str:
+def _scripts(reader: "Analyzer", call: Call) -> str:
     """Programs whose operands are each a command line."""
     options = split(call.args, "-p -s -c -n -w -r --prepare --setup --cleanup --names --warmup --runs")[0]
     for source in (*options.operands, *options.of("--prepare", "--setup", "--cleanup")):
@@ -185,14 +185,14 @@ def _scripts(reader: "Reader", call: Call) -> str:
     return UNKNOWN
 
 
-def _tmux(reader: "Reader", call: Call) -> str:
+def _tmux(reader: "Analyzer", call: Call) -> str:
     operands = split(call.args, "-s -t -n -c -L -S")[0].operands
     if len(operands) > 1 and operands[0] in ("new", "new-session", "new-window", "split-window", "send-keys"):
         reader.script(" ".join(word for word in operands[1:] if word not in ("Enter", "C-m")), call, call.scope.child())
     return UNKNOWN
 
 
-def _git(reader: "Reader", call: Call) -> str:
+def _git(reader: "Analyzer", call: Call) -> str:
     for words in (["submodule", "foreach"], ["bisect", "run"]):
         if call.operands[:2] == words and words[1] in call.args:
             rest = split(call.args[call.args.index(words[1]) + 1 :], "", stop_at_operand=True)[1]
@@ -207,7 +207,7 @@ def _git(reader: "Reader", call: Call) -> str:
     return outputs.printed(reader, call)
 
 
-def _interpreter(reader: "Reader", call: Call) -> str:
+def _interpreter(reader: "Analyzer", call: Call) -> str:
     from cortex.reflexes.shell.interpreters import interpret
 
     return interpret(reader, call)

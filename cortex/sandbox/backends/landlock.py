@@ -29,14 +29,14 @@ def confine(profile: Profile) -> list[str]:
     writing = AccessFS(sum(right for right in fs_for_abi(abi) if not right & reading))
     if not profile.writable:  # Landlock would walk up each opened file's path for it, which slows a search by a tenth
         writing &= ~AccessFS.TRUNCATE
-    on_files = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+    file_operation = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
     with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope & scope_for_abi(abi)) as ruleset:
         for path in (*profile.writable, *_DEVICES):
             is_folder = os.path.isdir(path) and path not in _DEVICES
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 ruleset.allow_path(
-                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_folder else on_files
+                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_folder else file_operation
                 )
         kernel.keep_capabilities(_CAPABILITIES)
         if profile.writable and not ruleset.handled_fs & AccessFS.REFER:

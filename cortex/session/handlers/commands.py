@@ -9,13 +9,13 @@ from functools import partial
 from cortex.effects import hints
 from cortex.effects.commands import Launch, Outcome, Spawned
 from cortex.feedback.turn_events import as_text
-from cortex.gate.gate import Started
+from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_secret_files
-from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.paths import failure, resolve
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 _HINTED = 4096
@@ -25,21 +25,21 @@ _LAST_WORDS = 1500
 @handles(wire.Run, slow=True)
 def run(turn: Turn, call: wire.Run, blob: bytes) -> tuple[bytes, bytes, int, bool, float]:
     asked = operation_of(turn, call.command, blob, call.unconfined)
-    own_time = turn.clock.paused() if call.timeout else contextlib.nullcontext()
-    with turn.gate.starting(asked) as started, own_time:
+    own_time = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
+    with turn.gate.command(asked) as started, own_time:
         launch = launch_of(turn, call.command, asked, started.op)
         try:
             outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file)
         except (FileNotFoundError, PermissionError) as error:
             # As bash answers, so that a list of arguments and a string fail alike.
             missing, name = isinstance(error, FileNotFoundError), os.fsdecode(launch.argv[0])
-            message = say("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
+            message = render("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
             outcome = Outcome(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
         if turn.settings.mode == "enforce" and started.entry.outcome != "approved":
             outcome = outcome._replace(stdout=without_secret_files(started.op.command, started.op.cwd, outcome.stdout))
         _conclude(turn, started, outcome)
         if outcome.overflowed:
-            raise ValueError(say("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
+            raise ValueError(render("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
     stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
     return outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration
 
@@ -49,7 +49,7 @@ def spawn(turn: Turn, call: wire.Spawn, blob: bytes, *streams: int) -> int:
     if len(streams) != wire.MAX_DESCRIPTORS:
         raise failure(errno.EMFILE)
     asked = operation_of(turn, call.command, blob, unconfined=False)
-    with turn.gate.starting(asked) as started:
+    with turn.gate.command(asked) as started:
         launch = launch_of(turn, call.command, asked, started.op)
         on_exit = partial(_conclude, turn, started, is_relayed=_is_printed(turn, streams[1]))
         return turn.commands.spawn(launch, list(streams), call.merged, turn.output_pipe, on_exit)
@@ -61,19 +61,19 @@ def wait(turn: Turn, call: wire.Wait, blob: bytes) -> int | None:
     if child.wait(0) is None and not call.block:
         return None
     if child.wait(0) is None or not settled.is_set():
-        leave_the_loop()
+        retry_in_thread()
     exit_code = child.wait()
     while not settled.wait(0.1) and not turn.over:
         pass
     return exit_code
 
 
-@handles(wire.Allow)
-def allow(turn: Turn, call: wire.Allow, blob: bytes) -> None:
+@handles(wire.PauseDeadline)
+def allow(turn: Turn, call: wire.PauseDeadline, blob: bytes) -> None:
     child = _spawned(turn, call.pid).child
 
     def off_the_clock() -> None:
-        with turn.clock.paused():
+        with turn.deadline.paused():
             child.wait(call.seconds)
 
     if call.seconds > 0:
@@ -94,7 +94,7 @@ def _is_printed(turn: Turn, stream: int) -> bool:
 
 def _spawned(turn: Turn, pid: int) -> Spawned:
     if pid not in turn.commands.spawned:
-        raise failure(errno.EPERM, say("effects.not_ours"))
+        raise failure(errno.EPERM, render("effects.not_ours"))
     return turn.commands.spawned[pid]
 
 
@@ -119,16 +119,18 @@ def launch_of(turn: Turn, command: wire.Command, asked: Operation, op: Operation
     return Launch(argv, op.cwd, command.env, op.unconfined, turn.umask if command.umask is None else command.umask)
 
 
-def _conclude(turn: Turn, started: Started, outcome: Outcome, is_relayed: bool = False) -> None:
+def _conclude(turn: Turn, started: RunningCommand, outcome: Outcome, is_relayed: bool = False) -> None:
     started.end()
     op, entry = started.op, started.entry
     entry.outcome = "timed out" if outcome.timed_out else entry.outcome
-    turn.gate.conclude(op, entry, as_text(outcome.stdout, outcome.stderr), outcome.exit_code)
+    turn.gate.record_exit(op, entry, as_text(outcome.stdout, outcome.stderr), outcome.exit_code)
     turn.handled += len(outcome.stdout) + len(outcome.stderr)
     output = as_text(outcome.stdout[-_HINTED:], outcome.stderr[-_HINTED:])
     if turn.over:
         if output.strip() and outcome.exit_code and not is_relayed:
-            turn.note(say("effects.cut_short", command=entry.target[:100], output=entry.output[-_LAST_WORDS:].rstrip()))
+            turn.note(
+                render("effects.cut_short", command=entry.target[:100], output=entry.output[-_LAST_WORDS:].rstrip())
+            )
         return
     failed = outcome.exit_code != 0
     confined = turn.confined and not op.unconfined
@@ -146,7 +148,7 @@ def _conclude(turn: Turn, started: Started, outcome: Outcome, is_relayed: bool =
 def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
     turn.jobs.check_room(call.name)
     asked = operation_of(turn, call.command, b"", call.unconfined)
-    with turn.gate.starting(asked) as started:
+    with turn.gate.command(asked) as started:
         launch = launch_of(turn, call.command, asked, started.op)
         command = " ".join(started.entry.target.split())
         job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, started.detach())
@@ -158,13 +160,13 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
 @handles(wire.JobOutput, slow=True)
 def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, int | None, float]:
     job = turn.jobs.get(call.name)
-    with turn.clock.paused() if call.off_the_clock else contextlib.nullcontext():
+    with turn.deadline.paused() if call.off_the_clock else contextlib.nullcontext():
         # The program asks again and again, so that a turn that ends need not wait for this.
         data, end, exit_code = job.output(job.seen if call.since is None else call.since, min(call.patience, 0.2))
     job.seen = end
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True
-        turn.gate.trail.ran("Bash", job.command, as_text(job.output(0, 0)[0]), exit_code)
+        turn.gate.events.ran("Bash", job.command, as_text(job.output(0, 0)[0]), exit_code)
     return data, end, exit_code, job.duration
 
 

@@ -11,17 +11,17 @@ from cortex.effects.jobs import Jobs
 from cortex.effects.open_files import OpenFiles
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
-from cortex.effects.tools import Toolbox
+from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import Program
 from cortex.gate.gate import Decision, Gate
 from cortex.history.tracker import Tracker
 from cortex.report.transcript import Transcript
 from cortex.sandbox.framing import Frame
-from cortex.sandbox.worker_loop import TooSlowForTheLoop, leave_the_loop
+from cortex.sandbox.worker_loop import RetryInThread, retry_in_thread
 from cortex.store.journal import Journal
 from cortex.store.state import SavedState
-from cortex.util.deadline import Clock
+from cortex.util.deadline import Deadline
 from cortex.util.locks import FileLock
 from cortex_sdk import wire
 
@@ -46,7 +46,7 @@ class Turn:
     settings: Settings
     zones: Zones
     confined: bool
-    clock: Clock
+    deadline: Deadline
     gate: Gate
     journal: Journal
     saved_state: SavedState
@@ -55,7 +55,7 @@ class Turn:
     searcher: Searcher
     commands: Commands
     jobs: Jobs
-    toolbox: Toolbox
+    registry: ToolRegistry
     tracker: Tracker
     transcript: Transcript
     mask: Callable[[str], str]
@@ -73,7 +73,7 @@ class Turn:
 
     @property
     def over(self) -> bool:
-        return self.clock.is_over
+        return self.deadline.is_over
 
     @property
     def max_file(self) -> int:
@@ -85,11 +85,11 @@ class Turn:
     def serve(self, frame: Frame) -> Any:
         handler, slow = _HANDLERS[type(frame.call)]
         if slow:
-            leave_the_loop()
+            retry_in_thread()
         decisions = self.gate.begin_call(self._restarted.pop(id(frame), None))
         try:
             return handler(self, frame.call, frame.blob, *frame.descriptors)
-        except TooSlowForTheLoop:
+        except RetryInThread:
             self._restarted[id(frame)] = decisions
             raise
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from cortex.effects import editing, reading, writing
 from cortex.reflexes.project.events import MAX_TEXT
-from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.paths import failure
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import text, wire
 
 _ENCODING_SAMPLE = 64 << 10
@@ -24,7 +24,7 @@ _GUESSES_NOTED = 3
 
 @handles(wire.Read)
 def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
-    path = turn.gate.admit(turn.gate.on_files("read", call.path)).paths[0]
+    path = turn.gate.authorize(turn.gate.file_operation("read", call.path)).paths[0]
     if not call.text:
         turn.handled += len(data := reading.read(path, turn.max_file))
         return data
@@ -46,12 +46,12 @@ def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]
     names = os.fsdecode(call.paths).split("\0")[:8192]
     batch = reading.Batch(os.path.join(turn.zones.root, os.fsdecode(call.folder)), names)
     op = Operation("read", tuple(batch.real), () if batch.real == batch.spelled else tuple(batch.spelled))
-    if (admitted := turn.gate.admit(op)).paths != op.paths:
+    if (admitted := turn.gate.authorize(op)).paths != op.paths:
         batch = reading.Batch("/", list(admitted.paths))
     contents = batch.read(turn.max_file)
     for at, content in enumerate(contents):
         if content == errno.ELOOP:  # a link, whose target is judged by itself
-            linked = turn.gate.admit(turn.gate.on_files("read", batch.spelled[at])).paths[0]
+            linked = turn.gate.authorize(turn.gate.file_operation("read", batch.spelled[at])).paths[0]
             try:
                 contents[at] = reading.read(linked, turn.max_file)
             except OSError as error:
@@ -71,7 +71,7 @@ def _guess(turn: Turn, name: str, data: bytes) -> text.Encoding | None:
     found = text.guess(data)
     if found and found.is_guess and name and len(turn.guessed) < _GUESSES_NOTED:
         turn.guessed.add(name)
-        turn.note(say("editing.guessed", name=name[:200], codec=found.codec))
+        turn.note(render("editing.guessed", name=name[:200], codec=found.codec))
     return found
 
 
@@ -97,8 +97,10 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
         raise failure(errno.EISDIR)
     if call.path == b"/dev/null":
         return
-    op = turn.gate.on_files("write", call.path, content=blob, detail=_detail("appending" if call.append else "", call))
-    with turn.gate.passing(op) as (op, _):
+    op = turn.gate.file_operation(
+        "write", call.path, content=blob, detail=_detail("appending" if call.append else "", call)
+    )
+    with turn.gate.operation(op) as (op, _):
         path, data = op.paths[0], op.content or b""
         if call.text:
             data = _encoded(turn, path, data.decode("utf-8", "surrogateescape"), call)
@@ -111,11 +113,13 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
 @handles(wire.Edit)
 def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
     # A failed edit shows the nearest lines, and one that succeeds tells what was there.
-    turn.gate.admit(turn.gate.on_files("read", call.path), quietly=True)
+    turn.gate.authorize(turn.gate.file_operation("read", call.path), quietly=True)
     detail = _detail("everywhere" if call.everywhere else "", call)
-    op = turn.gate.on_files("write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail)
+    op = turn.gate.file_operation(
+        "write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail
+    )
     patience = time.monotonic() + 5
-    with turn.gate.passing(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
+    with turn.gate.operation(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
         path = op.paths[0]
         data, name = reading.read(path, turn.max_file), turn.zones.short(path)
@@ -130,7 +134,7 @@ def _detail(how: str, call: wire.Write | wire.Edit) -> str:
 
 @handles(wire.MakeFolder)
 def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("mkdir", call.path)) as (op, _):
+    with turn.gate.operation(turn.gate.file_operation("mkdir", call.path)) as (op, _):
         if os.path.lexists(op.paths[0]) and not os.path.isdir(op.paths[0]):
             raise failure(errno.EEXIST)
         with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
@@ -139,8 +143,8 @@ def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
 
 @handles(wire.MakePipe)
 def make_pipe(turn: Turn, call: wire.MakePipe, blob: bytes) -> None:
-    asked = turn.gate.on_files("write", call.path, follow=False, detail="as a named pipe")
-    with turn.gate.passing(asked) as (op, _), writing.creating(op.paths[0], call.mode, turn.umask) as mode:
+    asked = turn.gate.file_operation("write", call.path, follow=False, detail="as a named pipe")
+    with turn.gate.operation(asked) as (op, _), writing.creating(op.paths[0], call.mode, turn.umask) as mode:
         writing.make_pipe(op.paths[0], mode)
 
 
@@ -152,22 +156,22 @@ def set_umask(turn: Turn, call: wire.SetUmask, blob: bytes) -> None:
 @handles(wire.Remove)
 def remove(turn: Turn, call: wire.Remove, blob: bytes) -> None:
     if call.recursive:
-        leave_the_loop()
-    with turn.gate.passing(turn.gate.on_files("delete", call.path, recursive=call.recursive)) as (op, _):
+        retry_in_thread()
+    with turn.gate.operation(turn.gate.file_operation("delete", call.path, recursive=call.recursive)) as (op, _):
         writing.remove(op.paths[0], files=call.files, folders=call.folders, recursive=op.recursive)
 
 
 @handles(wire.Move)
 def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
     if os.path.isdir(call.source):  # its checkpoint may be large
-        leave_the_loop()
-    asked = turn.gate.on_files("move", call.source, call.target)
+        retry_in_thread()
+    asked = turn.gate.file_operation("move", call.source, call.target)
     if asked.paths[0] in turn.open_files.authored:
         # Writing a temporary file and renaming it is one more way to write the target.
         with contextlib.suppress(OSError):
             content = reading.read(asked.paths[0], MAX_TEXT)
             asked = replace(asked, content=content, previous=content)
-    with turn.gate.passing(asked) as (op, _):
+    with turn.gate.operation(asked) as (op, _):
         writing.move(op.paths[0], op.paths[1], parents=call.parents)
         turn.open_files.moved[op.paths[0]] = op.paths[1]
         if op.content is not None:
@@ -178,35 +182,44 @@ def move(turn: Turn, call: wire.Move, blob: bytes) -> None:
 
 @handles(wire.Copy, slow=True)
 def copy(turn: Turn, call: wire.Copy, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("copy", call.source, call.target)) as (op, _):
+    with turn.gate.operation(turn.gate.file_operation("copy", call.source, call.target)) as (op, _):
         writing.copy(op.paths[0], op.paths[1])
 
 
 @handles(wire.Link)
 def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
     if call.symbolic:
-        op = turn.gate.on_files("write", call.target, follow=False, detail=f"as a link to {os.fsdecode(call.source)}")
-        with turn.gate.passing(op) as (op, _):
+        op = turn.gate.file_operation(
+            "write", call.target, follow=False, detail=f"as a link to {os.fsdecode(call.source)}"
+        )
+        with turn.gate.operation(op) as (op, _):
             writing.symbolic_link(call.source, op.paths[0])
     else:
-        with turn.gate.passing(turn.gate.on_files("link", call.source, call.target)) as (op, _):
+        with turn.gate.operation(turn.gate.file_operation("link", call.source, call.target)) as (op, _):
             writing.hard_link(op.paths[0], op.paths[1])
 
 
 @handles(wire.SetMode)
 def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")) as (op, _):
+    with turn.gate.operation(
+        turn.gate.file_operation("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")
+    ) as (op, _):
         writing.set_mode(op.paths[0], call.mode)
 
 
 @handles(wire.SetOwner)
 def set_owner(turn: Turn, call: wire.SetOwner, blob: bytes) -> None:
-    asked = turn.gate.on_files("chmod", call.path, follow=call.follow, detail=f"to owner {call.user}:{call.group}")
-    with turn.gate.passing(asked) as (op, _):
+    asked = turn.gate.file_operation(
+        "chmod", call.path, follow=call.follow, detail=f"to owner {call.user}:{call.group}"
+    )
+    with turn.gate.operation(asked) as (op, _):
         writing.set_owner(op.paths[0], call.user, call.group)
 
 
 @handles(wire.SetTimes)
 def set_times(turn: Turn, call: wire.SetTimes, blob: bytes) -> None:
-    with turn.gate.passing(turn.gate.on_files("chmod", call.path, follow=call.follow, detail="times only")) as (op, _):
+    with turn.gate.operation(turn.gate.file_operation("chmod", call.path, follow=call.follow, detail="times only")) as (
+        op,
+        _,
+    ):
         writing.set_times(op.paths[0], call.nanoseconds)

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 
 from cortex.config.settings import MIB
 from cortex.fabric import Fabric, FabricError
-from cortex.fabric.saved_programs import Shelf
+from cortex.fabric.saved_programs import SavedPrograms
 from cortex.session.handlers.context import Turn, handles
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 
@@ -21,7 +21,7 @@ def opened(turn: Turn) -> Iterator[Fabric]:
     try:
         yield turn.fabric.open()
     except FabricError as error:
-        raise RuntimeError(say("fabric.unusable", why=error)) from None
+        raise RuntimeError(render("fabric.unusable", why=error)) from None
 
 
 @handles(wire.LookUp, slow=True)
@@ -44,25 +44,25 @@ _runs = itertools.count(1)
 @handles(wire.SaveProgram, slow=True)
 def save(turn: Turn, call: wire.SaveProgram, blob: bytes) -> None:
     if len(blob) > (limit := turn.settings.limits.program_mb) * MIB:
-        raise ValueError(say("fabric.too_large", limit=f"{limit:g}"))
+        raise ValueError(render("fabric.too_large", limit=f"{limit:g}"))
     with opened(turn) as fabric:
-        Shelf(fabric, turn.fabric.root).save(call.name, blob.decode(), turn.mask(call.description))
+        SavedPrograms(fabric, turn.fabric.root).save(call.name, blob.decode(), turn.mask(call.description))
 
 
 @handles(wire.ListPrograms, slow=True)
 def summaries(turn: Turn, call: wire.ListPrograms, blob: bytes) -> list[dict[str, Any]]:
     with opened(turn) as fabric:
-        return [program.summary() for program in Shelf(fabric, turn.fabric.root).all()]
+        return [program.summary() for program in SavedPrograms(fabric, turn.fabric.root).all()]
 
 
 @handles(wire.BeginProgram, slow=True)
 def begin(turn: Turn, call: wire.BeginProgram, blob: bytes) -> tuple[int, str, list[str]]:
     with opened(turn) as fabric:
-        shelf = Shelf(fabric, turn.fabric.root)
+        shelf = SavedPrograms(fabric, turn.fabric.root)
         if not (program := shelf.find(call.name)):
             names = ", ".join(other.name for other in shelf.all()[:_NAMES_SHOWN])
-            known = say("fabric.known", names=names) if names else say("fabric.none_known")
-            raise LookupError(say("fabric.unknown", name=repr(call.name), known=known))
+            known = render("fabric.known", names=names) if names else render("fabric.none_known")
+            raise LookupError(render("fabric.unknown", name=repr(call.name), known=known))
     turn.running_programs[run := next(_runs)] = program
     return run, program.code, program.inputs
 
@@ -71,11 +71,11 @@ def begin(turn: Turn, call: wire.BeginProgram, blob: bytes) -> tuple[int, str, l
 def end(turn: Turn, call: wire.EndProgram, blob: bytes) -> None:
     if (program := turn.running_programs.pop(call.run, None)) and call.success is not None:
         with contextlib.suppress(FabricError):
-            Shelf(turn.fabric.open(), turn.fabric.root).count(program, call.success)
+            SavedPrograms(turn.fabric.open(), turn.fabric.root).count(program, call.success)
 
 
 def count_cut_off(turn: Turn) -> None:
     """A program that was running when its turn was killed has failed."""
     for program in {program.name: program for program in list(turn.running_programs.values())}.values():
         with contextlib.suppress(FabricError):
-            Shelf(turn.fabric.open(), turn.fabric.root).count(program, False)
+            SavedPrograms(turn.fabric.open(), turn.fabric.root).count(program, False)

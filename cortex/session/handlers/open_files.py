@@ -14,12 +14,12 @@ from cortex.effects import reading, writing
 from cortex.effects.open_files import OpenFile
 from cortex.gate.gate import TEMPORARY, Decision
 from cortex.sandbox.framing import Descriptor
-from cortex.sandbox.worker_loop import leave_the_loop
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import PASS, Operation
 from cortex.util.masking import MASK
 from cortex.util.paths import failure
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
@@ -33,19 +33,19 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
     if os.fsdecode(call.path) in reading.DEVICES:
         return Descriptor(reading.open_file(os.fsdecode(call.path), call.flags & (os.O_WRONLY | os.O_RDWR)))
     follow = not call.flags & (os.O_NOFOLLOW | os.O_EXCL)
-    op = turn.gate.on_files("read", call.path, follow=follow)
+    op = turn.gate.file_operation("read", call.path, follow=follow)
     if call.path.endswith(b"/") and not os.path.isdir(op.paths[0]):
         raise failure(errno.ENOTDIR if os.path.exists(op.paths[0]) else errno.ENOENT)
     if not call.flags & _CHANGING:
-        path = turn.gate.admit(op).paths[0]
+        path = turn.gate.authorize(op).paths[0]
         pipe = reading.open_pipe(path) if call.flags & os.O_NONBLOCK else None
         return Descriptor(reading.open_file(path, call.flags) if pipe is None else pipe)
     if os.path.isdir(op.paths[0]):  # also how `tempfile` learns that files without a name are not offered
         raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
     if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-        turn.gate.admit(op, quietly=True)
+        turn.gate.authorize(op, quietly=True)
     detail = _detail(call)
-    asked = turn.gate.on_files("write", call.path, follow=follow, detail=detail)
+    asked = turn.gate.file_operation("write", call.path, follow=follow, detail=detail)
     try:
         return _open_for_writing(turn, call, asked, blob if call.content == "given" else None)
     except Denied:
@@ -63,14 +63,14 @@ def _detail(call: wire.Open) -> str:
 
 def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes | None) -> Descriptor | bool:
     if os.path.isfile(asked.paths[0]) and os.path.getsize(asked.paths[0]) > _QUICK_TO_COPY:
-        leave_the_loop()
+        retry_in_thread()
     file = turn.open_files.get(call.handle) or OpenFile(asked, call.flags)
     decision = turn.gate.decide(asked if data is None else file.writing(data, call.encoding))
     if call.content == "later" and turn.gate.may_depend_on_content(decision):
         file.objection = _objection(decision)
         turn.open_files.add(call.handle, file)
         return False
-    with turn.gate.passing(decision, is_complete=False) as (op, _):
+    with turn.gate.operation(decision, is_complete=False) as (op, _):
         data = data if data is None else file.accept(op, data, call.encoding)
         with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
             descriptor = file.open(op, mode, data or b"", turn.max_file)
@@ -94,16 +94,16 @@ def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> tuple[bytes |
     try:
         if decision.observed is not PASS and not is_covered:
             if is_asked:
-                leave_the_loop()
+                retry_in_thread()
             # Whoever is asked may look at the file, and must not find it empty.
             with file.as_it_was() if is_asked else contextlib.nullcontext():
-                op = turn.gate.admit(decision)
+                op = turn.gate.authorize(decision)
         if op.paths[0] != file.path:
-            raise ValueError(say("effects.cannot_redirect", name=turn.zones.short(file.path)))
+            raise ValueError(render("effects.cannot_redirect", name=turn.zones.short(file.path)))
         data = file.accept(op, blob, call.encoding)
     except (Denied, InterruptedError, ValueError):
         if not file.restore():
-            turn.note(say("effects.not_put_back", name=turn.zones.short(file.path)))
+            turn.note(render("effects.not_put_back", name=turn.zones.short(file.path)))
         turn.open_files.bring_back(file.path)
         file.accepted = None
         raise

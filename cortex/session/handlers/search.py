@@ -5,11 +5,11 @@ import os
 import stat
 from functools import partial
 
-from cortex.effects.search import Query, Sieve
+from cortex.effects.search import Prefilter, Query
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.secrets import is_secret
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 
@@ -28,7 +28,7 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
     """Names are relative to the folder searched; a file that is searched by itself has the empty name."""
     path, is_folder = _admit(turn, call.scope)
     most = turn.settings.limits.listed
-    sieve = None if call.sieve is None else Sieve(call.sieve, call.clue, call.context, call.multiline)
+    sieve = None if call.sieve is None else Prefilter(call.sieve, call.clue, call.context, call.multiline)
     if not is_folder:
         folder, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
@@ -40,7 +40,7 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
     paths = [query.folder + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
-        turn.note(say("search.guarded"))
+        turn.note(render("search.guarded"))
     if skipped := {path[len(query.folder) :] for path in (*secrets, *guarded)}:
         lines = {name: rows for name, rows in lines.items() if name not in skipped}
         whole = [name for name in whole if name not in skipped]
@@ -57,7 +57,7 @@ def _guarded(turn: Turn, paths: list[str]) -> list[str]:
 
 
 def _admit(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
-    path = turn.gate.admit(turn.gate.on_files("search", scope.path)).paths[0]
+    path = turn.gate.authorize(turn.gate.file_operation("search", scope.path)).paths[0]
     try:
         return path, stat.S_ISDIR(os.stat(path).st_mode)
     except OSError as error:

@@ -7,7 +7,7 @@ from cortex.history import diffs, undo
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import CortexError
 from cortex.util.secrets import is_secret
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 
@@ -31,7 +31,7 @@ def state_put(turn: Turn, call: wire.StatePut, blob: bytes) -> None:
         return
     growth = len(blob) - sizes.get(call.key, -len(call.key))
     if growth > 0 and turn.state_size + growth > limit * MIB:
-        raise ValueError(say("sdk.state_full", limit=f"{limit:g}"))
+        raise ValueError(render("sdk.state_full", limit=f"{limit:g}"))
     turn.state_size += growth
     sizes[call.key], turn.state_changes[call.key] = len(blob), blob
 
@@ -51,8 +51,8 @@ def _sizes(turn: Turn) -> dict[str, int]:
     return turn.state_sizes
 
 
-@handles(wire.Mark, slow=True)
-def mark(turn: Turn, call: wire.Mark, blob: bytes) -> int:
+@handles(wire.Savepoint, slow=True)
+def mark(turn: Turn, call: wire.Savepoint, blob: bytes) -> int:
     turn.tracker.watch(turn.commands.has_processes)
     return turn.tracker.mark()
 
@@ -66,16 +66,16 @@ def release(turn: Turn, call: wire.Release, blob: bytes) -> None:
 @handles(wire.DiffSince, slow=True)
 def diff(turn: Turn, call: wire.DiffSince, blob: bytes) -> str:
     def is_hidden(path: str) -> bool:
-        read = turn.gate.on_files("read", path, follow=False)
+        read = turn.gate.file_operation("read", path, follow=False)
         return is_secret(os.path.join(turn.zones.root, path)) or turn.gate.verdict(read)[0].action != "pass"
 
     with turn.tracker.lock:
-        return diffs.unified(turn.tracker.since(call.mark).changes, turn.tracker.vault.contents, is_hidden)
+        return diffs.unified(turn.tracker.since(call.mark).changes, turn.tracker.store.contents, is_hidden)
 
 
 @handles(wire.RollBack, slow=True)
 def roll_back(turn: Turn, call: wire.RollBack, blob: bytes) -> list[str]:
-    with turn.tracker.lock, turn.clock.paused():
+    with turn.tracker.lock, turn.deadline.paused():
         paths, notes = undo.roll_back(turn.tracker, turn.tracker.since(call.mark).changes, is_whole=False)
     for note in notes:
         turn.note(note)

@@ -9,7 +9,7 @@ from cortex.effects.tools.registry import spelled
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.threads import unless_over
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import wire
 
 _decode = msgspec.msgpack.Decoder(tuple[list[Any], dict[str, Any]]).decode
@@ -18,22 +18,22 @@ _KEPT_OUTPUT = 1 << 16
 
 @handles(wire.CallTool, slow=True)
 def call_tool(turn: Turn, call: wire.CallTool, blob: bytes) -> Any:
-    tool = turn.toolbox.find(call.name, lambda: turn.over)
+    tool = turn.registry.find(call.name, lambda: turn.over)
     asked = Operation("tool", tool=tool.name, arguments=tool.bind(*_decode(blob)), destructive=tool.destructive)
-    with turn.gate.passing(asked) as (op, entry):
+    with turn.gate.operation(asked) as (op, entry):
         value = unless_over(tool.start(op.arguments or {}), lambda: turn.over)
     turn.handled += (size := len(marshal.dumps(value)))
     if size > turn.max_file:
-        raise ValueError(say("tools.too_large", name=tool.name, limit=f"{turn.settings.limits.file_mb:g}"))
-    turn.gate.conclude(op, entry, str(value)[-_KEPT_OUTPUT:], None)
+        raise ValueError(render("tools.too_large", name=tool.name, limit=f"{turn.settings.limits.file_mb:g}"))
+    turn.gate.record_exit(op, entry, str(value)[-_KEPT_OUTPUT:], None)
     return value
 
 
 @handles(wire.SearchTools, slow=True)
 def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, str]]:
-    found = turn.toolbox.search(call.words, lambda: turn.over, turn.note)
+    found = turn.registry.search(call.words, lambda: turn.over, turn.note)
     if len(found) > call.limit:
-        turn.note(say("tools.more", count=len(found), limit=call.limit))
+        turn.note(render("tools.more", count=len(found), limit=call.limit))
     return [
         {"name": spelled(tool.name), "description": tool.description.strip().partition("\n")[0][:200]}
         for tool in found[: call.limit]
@@ -42,6 +42,6 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
 
 @handles(wire.DescribeTool, slow=True)
 def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]:
-    tool = turn.toolbox.find(call.name, lambda: turn.over)
+    tool = turn.registry.find(call.name, lambda: turn.over)
     details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
     return {"name": spelled(tool.name), **details}

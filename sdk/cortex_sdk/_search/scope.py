@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 
 Path = str | os.PathLike[str]
@@ -86,12 +86,12 @@ def _expanded(patterns: Patterns) -> list[str]:
     expanded = []
     for pattern in given:
         if not isinstance(pattern, str | os.PathLike):
-            raise TypeError(say("search.bad-glob", value=repr(pattern)[:80]))
+            raise TypeError(render("search.bad-glob", value=repr(pattern)[:80]))
         pending, steps = [os.fspath(pattern)], 0
         while pending:
             steps += 1
             if steps > _MOST_EXPANSIONS or len(pending[-1]) > _LONGEST:
-                raise ValueError(say("search.huge-glob", pattern=repr(os.fspath(pattern)[:80])))
+                raise ValueError(render("search.huge-glob", pattern=repr(os.fspath(pattern)[:80])))
             text = pending.pop()
             if choices := _choices(text):
                 pending += reversed(choices)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from cortex_prompts import say
+from cortex_prompts import render
 
 _PROCESS_CALLS = ("fork", "forkpty", "execv", "execve", "posix_spawn", "posix_spawnp")
 _OTHER_CALLS = ("mknod", "chroot", "openpty")
@@ -19,14 +19,14 @@ _ABSENT = ("pidfd_open", "listxattr", "getxattr", "setxattr", "removexattr", "ch
 
 
 def refuse(what: str) -> NoReturn:
-    raise PermissionError(say("sdk.cannot", what=what))
+    raise PermissionError(render("sdk.cannot", what=what))
 
 
 def stand_ins() -> dict[Any, Callable[..., Any]]:
     return {
-        **{getattr(os, name): _refusing(say("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
+        **{getattr(os, name): _refusing(render("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
         **{getattr(os, name): _refusing(f"call os.{name}") for name in _OTHER_CALLS if hasattr(os, name)},
-        **{getattr(_socket, name): _refusing(say("sdk.network")) for name in _LOOKUPS},
+        **{getattr(_socket, name): _refusing(render("sdk.network")) for name in _LOOKUPS},
     }
 
 
@@ -37,7 +37,7 @@ def install() -> None:
 
     def make_socket(self: socket.socket, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None) -> None:
         if fileno is None:
-            refuse(say("sdk.network"))
+            refuse(render("sdk.network"))
         wrap_descriptor(self, family, type, proto, fileno)
 
     socket.socket.__init__ = make_socket  # type: ignore[method-assign]
@@ -58,7 +58,7 @@ def _adapt_sqlite(module: Any) -> None:
 
     def connect(database: Any, *arguments: Any, **options: Any) -> Any:
         if not is_in_memory(database):
-            refuse(say("sdk.sqlite"))
+            refuse(render("sdk.sqlite"))
         connection = real_connect(database, *arguments, **options)
         connection.execute("PRAGMA temp_store = MEMORY")
         # ATTACH and VACUUM INTO would open a file behind the gate's back.
@@ -71,15 +71,15 @@ def _adapt_sqlite(module: Any) -> None:
 
 
 def _adapt_multiprocessing(module: Any) -> None:
-    module.SemLock.__init__ = _refusing(say("sdk.fork"))
+    module.SemLock.__init__ = _refusing(render("sdk.fork"))
 
 
 def _adapt_interpreters(module: Any) -> None:
-    module.create = _refusing(say("sdk.interpreters"))
+    module.create = _refusing(render("sdk.interpreters"))
 
 
 def _adapt_interpreter_pool(module: Any) -> None:
-    module.InterpreterPoolExecutor.__init__ = _refusing(say("sdk.interpreters"))
+    module.InterpreterPoolExecutor.__init__ = _refusing(render("sdk.interpreters"))
 
 
 class OnImport:

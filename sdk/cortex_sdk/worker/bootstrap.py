@@ -20,7 +20,7 @@ def output(turn: int) -> str:
     """All that an earlier turn printed, to slice or search."""
     if not isinstance(turn, int) or abs(turn) >= 1 << 63:
         raise TypeError(f"turn must be a turn's number, not {turn!r}")
-    return str(channel.ask(wire.Output(turn)), "utf-8", "replace")
+    return str(channel.request(wire.Output(turn)), "utf-8", "replace")
 
 
 def prepare(root: str) -> dict[str, Any]:

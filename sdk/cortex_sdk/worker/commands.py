@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 
 _children: set[int] = set()
@@ -25,7 +25,7 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
         if pid == os.getpid():
             real_kill(pid, number)
         else:
-            channel.ask(wire.Signal(abs(pid), number))
+            channel.request(wire.Signal(abs(pid), number))
 
     def putenv(name: Any, value: Any) -> None:
         real_put(name, value)
@@ -86,7 +86,7 @@ def waitid(idtype: int, pid: int, options: int) -> Any:
 def _exit_code(pid: int, options: int) -> int | None:
     if pid not in _children:
         raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
-    exit_code: int | None = channel.ask(wire.Wait(pid, block=not options & os.WNOHANG))
+    exit_code: int | None = channel.request(wire.Wait(pid, block=not options & os.WNOHANG))
     return exit_code
 
 
@@ -99,7 +99,7 @@ def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _clos
     _restore_signals, *identity, umask = rest[12:17]
     # Each command has a session of its own anyway.
     if pass_fds or preexec_fn not in (None, os.setsid, os.setpgrp) or identity != [None] * 3:
-        raise PermissionError(say("sdk.popen_option"))
+        raise PermissionError(render("sdk.popen_option"))
     argv = [os.fsencode(word) for word in ([args] if isinstance(args, (str, bytes, os.PathLike)) else args)]
     if shell and len(argv) > 1:
         argv, shell = [b"bash", b"-c", *argv], False
@@ -112,7 +112,7 @@ def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _clos
     command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables, umask if umask >= 0 else None)
     streams = [given if given != -1 else number for number, given in enumerate((pipes[0], pipes[3], pipes[5]))]
     stdin = channel.check_size(getattr(_upcoming, "input", b""), "The input")
-    self.pid = channel.ask(wire.Spawn(command, merged=streams[1] == streams[2]), stdin, streams)
+    self.pid = channel.request(wire.Spawn(command, merged=streams[1] == streams[2]), stdin, streams)
     self._child_created = True
     _children.add(self.pid)
     self._close_pipe_fds(*pipes)
@@ -120,7 +120,7 @@ def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _clos
 
 def _internal_poll(self: Any, _deadstate: int | None = None) -> Any:
     if self.returncode is None and _deadstate is None:
-        self.returncode = channel.ask(wire.Wait(self.pid, block=False))
+        self.returncode = channel.request(wire.Wait(self.pid, block=False))
     return self.returncode
 
 
@@ -130,7 +130,7 @@ def _off_the_clock(method: Callable[..., Any], position: int) -> Callable[..., A
         timeout = arguments[position] if len(arguments) > position else options.get("timeout")
         if timeout and self.returncode is None:
             with contextlib.suppress(TypeError):  # the method itself says what is wrong with it
-                channel.ask(wire.Allow(self.pid, timeout + 0.0))
+                channel.request(wire.PauseDeadline(self.pid, timeout + 0.0))
         return method(self, *arguments, **options)
 
     return waiting

@@ -10,7 +10,7 @@ from typing import Any
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.wire import PROGRAM
 
 VALUE, MAIN, AWAITED = "<value>", "<module>", "<awaited>"  # names that a program cannot write
@@ -32,7 +32,7 @@ class Policy(RestrictingNodeTransformer):
     def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
         if name in _TRICKS:
             place = (PROGRAM, node.lineno, None, None)
-            raise SyntaxError(say("sdk.introspection", name=name), place)
+            raise SyntaxError(render("sdk.introspection", name=name), place)
 
     def check(self, tree: ast.AST) -> None:
         for node in ast.walk(tree):  # not recursive, so a long chain of operators is fine

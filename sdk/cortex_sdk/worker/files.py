@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from cortex_sdk import channel, wire
-from cortex_sdk.channel import AnyPath, absolute, ask_about
+from cortex_sdk.channel import AnyPath, absolute, request_for_path
 from cortex_sdk.errors import Denied
 
 LIBRARY = tuple({os.path.dirname(os.__file__) + "/", *(f"{path}/" for path in sys.path if path.endswith("-dynload"))})
@@ -54,23 +54,23 @@ def mkdir(path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> Non
     whole, mode = located(path, dir_fd), operator.index(mode)
     if os.path.lexists(whole):  # `exist_ok` on a folder outside the workspace changes nothing, and is no refusal
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
-    ask_about(wire.MakeFolder(whole, mode, parents=False), path)
+    request_for_path(wire.MakeFolder(whole, mode, parents=False), path)
 
 
 def unlink(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    ask_about(wire.Remove(located(path, dir_fd), files=True, folders=False), path)
+    request_for_path(wire.Remove(located(path, dir_fd), files=True, folders=False), path)
 
 
 def rmdir(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    ask_about(wire.Remove(located(path, dir_fd), files=False, folders=True), path)
+    request_for_path(wire.Remove(located(path, dir_fd), files=False, folders=True), path)
 
 
 def rename(src: AnyPath, dst: AnyPath, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
-    ask_about(wire.Move(located(src, src_dir_fd), located(dst, dst_dir_fd), parents=False), src, dst)
+    request_for_path(wire.Move(located(src, src_dir_fd), located(dst, dst_dir_fd), parents=False), src, dst)
 
 
 def symlink(src: AnyPath, dst: AnyPath, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
-    ask_about(wire.Link(os.fsencode(src), located(dst, dir_fd), symbolic=True), src, dst)
+    request_for_path(wire.Link(os.fsencode(src), located(dst, dir_fd), symbolic=True), src, dst)
 
 
 def link(
@@ -81,13 +81,13 @@ def link(
     dst_dir_fd: int | None = None,
     follow_symlinks: bool = True,
 ) -> None:
-    ask_about(wire.Link(located(src, src_dir_fd), located(dst, dst_dir_fd), symbolic=False), src, dst)
+    request_for_path(wire.Link(located(src, src_dir_fd), located(dst, dst_dir_fd), symbolic=False), src, dst)
 
 
 def chmod(path: AnyPath | int, mode: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
     whole = _file_or_descriptor(path, dir_fd)
     if follow_symlinks or not os.path.islink(whole):
-        ask_about(wire.SetMode(whole, operator.index(mode)), whole if isinstance(path, int) else path)
+        request_for_path(wire.SetMode(whole, operator.index(mode)), whole if isinstance(path, int) else path)
 
 
 def chown(path: AnyPath | int, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
@@ -95,11 +95,11 @@ def chown(path: AnyPath | int, uid: int, gid: int, *, dir_fd: int | None = None,
     uid, gid = operator.index(uid), operator.index(gid)
     if not all(-1 <= number < 1 << 32 for number in (uid, gid)):
         raise OverflowError("uid or gid is out of range")
-    ask_about(wire.SetOwner(whole, uid, gid, follow_symlinks), whole if isinstance(path, int) else path)
+    request_for_path(wire.SetOwner(whole, uid, gid, follow_symlinks), whole if isinstance(path, int) else path)
 
 
 def mkfifo(path: AnyPath, mode: int = 0o666, *, dir_fd: int | None = None) -> None:
-    ask_about(wire.MakePipe(located(path, dir_fd), operator.index(mode)), path)
+    request_for_path(wire.MakePipe(located(path, dir_fd), operator.index(mode)), path)
 
 
 def utime(
@@ -118,7 +118,7 @@ def utime(
         raise ValueError("utime: cannot use a descriptor together with dir_fd or follow_symlinks")
     whole = _file_or_descriptor(path, dir_fd)
     when = (_nanoseconds(times[0]), _nanoseconds(times[1])) if times else ns
-    ask_about(wire.SetTimes(whole, when, follow_symlinks), whole if isinstance(path, int) else path)
+    request_for_path(wire.SetTimes(whole, when, follow_symlinks), whole if isinstance(path, int) else path)
 
 
 def truncate(path: AnyPath | int, length: int) -> None:
@@ -128,7 +128,7 @@ def truncate(path: AnyPath | int, length: int) -> None:
 
 def umask(mask: int) -> int:
     earlier = int(_real.umask(mask))
-    channel.ask(wire.SetUmask(mask & 0o777))
+    channel.request(wire.SetUmask(mask & 0o777))
     return earlier
 
 
@@ -146,7 +146,7 @@ def whole_trees(rmtree: Callable[..., None]) -> Callable[..., None]:
     def remove_tree(path: AnyPath, ignore_errors: bool = False, *handlers: Any, **options: Any) -> None:
         try:
             whole = located(path, options.get("dir_fd"))
-            ask_about(wire.Remove(whole, files=False, folders=True, recursive=True), path)
+            request_for_path(wire.Remove(whole, files=False, folders=True, recursive=True), path)
         except Denied:
             if not ignore_errors:
                 raise

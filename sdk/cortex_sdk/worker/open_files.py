@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any, Literal
 
 from cortex_sdk import channel, wire
-from cortex_sdk.channel import AnyPath, ask_about
+from cortex_sdk.channel import AnyPath, request_for_path
 from cortex_sdk.errors import Denied
 from cortex_sdk.worker import files
 
@@ -99,14 +99,14 @@ class _Handle:
             self._unshown, self._end = self._unshown + len(data), _ending(end, data)
             return data
         instead: bytes | None
-        instead, self._sought = channel.ask(wire.CheckWrite(self._number, encoding, self._unshown, end), data)
+        instead, self._sought = channel.request(wire.CheckWrite(self._number, encoding, self._unshown, end), data)
         self._unshown, self._end = 0, _ending(end, data)
         return data if instead is None else instead
 
     def close(self) -> None:
         if _handles.get(self.descriptor) is self:
             del _handles[self.descriptor]
-        channel.when_free(partial(channel.ask, wire.Close(self._number)))
+        channel.when_free(partial(channel.request, wire.Close(self._number)))
 
 
 def _ending(earlier: bytes, data: bytes) -> bytes:
@@ -342,7 +342,7 @@ def _descriptor(path: AnyPath, flags: int, mode: int, dir_fd: int | None, *, may
 
 
 def _open(call: wire.Open, path: AnyPath, blob: bytes = b"") -> int:
-    descriptor: int | None = ask_about(call, path, blob=blob)
+    descriptor: int | None = request_for_path(call, path, blob=blob)
     if descriptor is None:  # the kernel had no room to hand it over
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE), os.fspath(path))
     return descriptor

@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk.worker import files, open_files
 from cortex_sdk.worker.blocked_calls import is_in_memory, refuse
 
@@ -35,13 +35,13 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
         _check_open(*details)
     elif event == "import":
         if details[0].partition(".")[0] in _MODULES or (details[1] and not files.is_library(details[1])):
-            raise ImportError(say("sdk.cannot", what=f"import {details[0]}"), name=details[0])
+            raise ImportError(render("sdk.cannot", what=f"import {details[0]}"), name=details[0])
     elif (event == "socket.__new__" and details[1] != socket.AF_UNIX) or (
         event == "socket.sendmsg" and details[1] is not None
     ):
-        refuse(say("sdk.network"))
+        refuse(render("sdk.network"))
     elif event == "sqlite3.connect" and not is_in_memory(details[0]):
-        refuse(say("sdk.sqlite"))
+        refuse(render("sdk.sqlite"))
     elif event == "os.kill" and details[0] != os.getpid():
         refuse("signal other processes")
 

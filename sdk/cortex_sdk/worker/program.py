@@ -14,7 +14,7 @@ from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
 from cortex_sdk.worker import compiler, open_files, results
@@ -61,8 +61,8 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         if status == "ok" and isinstance(failure, Denied):
             status, error = "denied", results.error(failure, names)
         else:
-            notes.append(say("sdk.not_flushed", why=failure))
-    channel.tell(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
+            notes.append(render("sdk.not_flushed", why=failure))
+    channel.send(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
 
 
 def rehearse() -> None:

@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import Any
 
-from cortex_prompts import say
+from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk.shell import Completed
 from cortex_sdk.worker.files import is_library
@@ -76,9 +76,9 @@ def error(raised: BaseException, names: dict[str, Any]) -> str:
         waiting += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
     text = _shortened("".join(report.format()).rstrip(), _MAX_ERROR)
     if isinstance(raised, ModuleNotFoundError):
-        text += "\n" + say("sdk.no_import_needed" if raised.name in names else "sdk.no_packages", name=raised.name)
+        text += "\n" + render("sdk.no_import_needed" if raised.name in names else "sdk.no_packages", name=raised.name)
     if isinstance(raised, NameError) and raised.name:
-        text += "\n" + say(
+        text += "\n" + render(
             "sdk.import_it" if raised.name in sys.stdlib_module_names else "sdk.no_name", name=raised.name
         )
     return text.encode("utf-8", "backslashreplace").decode()
@@ -96,4 +96,4 @@ def _own(frame: traceback.FrameSummary) -> traceback.FrameSummary:
 def _shortened(text: str, length: int) -> str:
     if len(text) <= length:
         return text
-    return text[: length // 2] + say("sdk.dropped", count=f"{len(text) - length:,}") + text[-length // 2 :]
+    return text[: length // 2] + render("sdk.dropped", count=f"{len(text) - length:,}") + text[-length // 2 :]

@@ -8,7 +8,7 @@ import pytest
 from cortex.agents import repository
 from cortex.agents.engine import engine as face
 from cortex.agents.engine import records, run_requests
-from cortex.agents.engine.engine import Disabled
+from cortex.agents.engine.engine import DisabledError
 from cortex.types import CortexError
 from cortex.util.masking import MASK
 from saved_agents import HOLD, ended, held, is_gone, save, shell, started_steps, trail
@@ -167,7 +167,7 @@ def test_one_idempotency_key_is_one_run_for_each_agent(engine, root):
 def test_a_disabled_agent_starts_only_when_its_user_insists(engine, root):
     save(root, "job", end("x"), enabled=False)
     save(root, "caller", call("job"))
-    with pytest.raises(Disabled):
+    with pytest.raises(DisabledError):
         engine.start("job", trigger="webhook")
     assert "disabled" in ended(engine.start("caller")).error
     assert ended(engine.start("job", anyway=True)).status == "succeeded"
