@@ -50,9 +50,9 @@ def measure() -> list[Row]:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        (root := Path(folder, "project").resolve()).mkdir()
-        (home := Path(folder, "home")).mkdir()
+    with tempfile.TemporaryDirectory() as directory:
+        (root := Path(directory, "project").resolve()).mkdir()
+        (home := Path(directory, "home")).mkdir()
         given = {
             "HOME": str(home),
             "CORTEX_HOME": f"{home}/cortex",

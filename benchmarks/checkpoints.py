@@ -1,7 +1,7 @@
 """Checkpoints
 
 What a turn whose command writes takes beyond one whose command only reads, on a committed tree with ten files to a
-folder. A project's first checkpoint copies the tree, and is measured once.
+directory. A project's first checkpoint copies the tree, and is measured once.
 """
 
 import subprocess

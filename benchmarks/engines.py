@@ -1,4 +1,4 @@
-"""Cortex and its peers behind one face. As a script: `python -m benchmarks.engines NAME JOB`, in a scratch folder."""
+"""Cortex and its peers behind one face. As a script: `python -m benchmarks.engines NAME JOB`, in a scratch directory."""
 
 import contextlib
 import io

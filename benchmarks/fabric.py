@@ -26,12 +26,12 @@ def measure() -> list[Row]:
 
 
 def _row(name: str, shape: Callable[[int], dict[str, Any]]) -> Row:
-    with tempfile.TemporaryDirectory() as folder, Fabric(f"{folder}/reflexes.db") as fabric:
+    with tempfile.TemporaryDirectory() as directory, Fabric(f"{directory}/reflexes.db") as fabric:
         table = table_of(fabric)
         table.database.run(lambda _: [table.add("R", shape(n), f"agent-{n % 7}") for n in range(_COUNT)], write=True)
         table.rows("UPDATE reflexes SET hits = 6, strength = 6.0 / 7")
         table.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-        with contextlib.closing(sqlite3.connect(f"{folder}/reflexes.db")) as bare:
+        with contextlib.closing(sqlite3.connect(f"{directory}/reflexes.db")) as bare:
             hashes = [row[0] for row in bare.execute("SELECT key_hash FROM reflexes ORDER BY id")]
             chosen = random.Random(1).sample(range(_COUNT), _BATCH)
             features, keys = [shape(n) for n in chosen], [hashes[n] for n in chosen]

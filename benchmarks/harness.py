@@ -38,11 +38,11 @@ def compare(ours: Callable[[], object], baseline: Callable[[], object], rounds: 
 
 @contextlib.contextmanager
 def scratch_session() -> Iterator[tuple["Session", Path]]:
-    """A session with default settings, on an empty project, with a home folder of its own."""
+    """A session with default settings, on an empty project, with a home directory of its own."""
     from cortex import Session
 
-    with tempfile.TemporaryDirectory() as folder:
-        root, home = Path(folder, "project").resolve(), Path(folder, "home").resolve()
+    with tempfile.TemporaryDirectory() as directory:
+        root, home = Path(directory, "project").resolve(), Path(directory, "home").resolve()
         root.mkdir()
         home.mkdir()
         with mock.patch.dict(os.environ, HOME=str(home), CORTEX_HOME=str(home / "cortex")), Session(root) as session:

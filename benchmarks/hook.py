@@ -31,8 +31,8 @@ _CALLS = {
 def measure() -> list[Row]:
     for package in ("cortex", "sdk", "prompts"):
         compileall.compile_dir(CHECKOUT / package, quiet=1)  # as an installer does
-    with tempfile.TemporaryDirectory() as folder:
-        root, home = Path(folder, "project").resolve(), Path(folder, "home").resolve()
+    with tempfile.TemporaryDirectory() as directory:
+        root, home = Path(directory, "project").resolve(), Path(directory, "home").resolve()
         (root / ".git").mkdir(parents=True)
         home.mkdir()
         return [_row(name, root, home) for name in _CALLS]

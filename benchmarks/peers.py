@@ -42,10 +42,10 @@ print(work())
 
 
 def measure() -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        (root := Path(folder, "project")).mkdir()
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+        (root := Path(directory, "project")).mkdir()
         (root / "small.txt").write_text("x" * 97)
-        stack.enter_context(mock.patch.dict(os.environ, CORTEX_HOME=f"{folder}/data", PYTHONPATH=str(CHECKOUT)))
+        stack.enter_context(mock.patch.dict(os.environ, CORTEX_HOME=f"{directory}/data", PYTHONPATH=str(CHECKOUT)))
         stack.enter_context(contextlib.chdir(root))
         ours = stack.enter_context(ENGINES["Cortex"]())
         columns = []

@@ -16,9 +16,9 @@ def measure() -> list[Row]:
     rows = []
     for language in ("python", "javascript"):
         with scratch_session() as (plain, plain_root), scratch_session() as (guarded, root):
-            for folder in (plain_root, root):
+            for directory in (plain_root, root):
                 for number in range(_FILES):
-                    (folder / f"{number}.txt").write_text("text")
+                    (directory / f"{number}.txt").write_text("text")
             editor = Editor(str(root))
             editor.add(editor.plan(*starter("sample", language))[1])
             if guarded.run("sh('echo sample-example')").status != "denied":

@@ -2,7 +2,7 @@
 
 `grep` and `glob`, each as a whole turn, on a repository of 5,000 files of Python source. The baseline for `grep` runs
 `rg --json` and decodes its output. On top of ripgrep's time come a turn's fixed cost, the start of a confined process,
-and a `stat` of each folder to check that the list of files still holds. They weigh most where the search is quickest.
+and a `stat` of each directory to check that the list of files still holds. They weigh most where the search is quickest.
 """
 
 import random
@@ -36,7 +36,7 @@ class Event(msgspec.Struct):
 
 
 def populate(root: Path) -> None:
-    """Each file is 200 lines from the standard library; there are ten to a folder."""
+    """Each file is 200 lines from the standard library; there are ten to a directory."""
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     lines = [line for module in modules for line in module.read_text("utf-8").splitlines(keepends=True)]
     chance = random.Random(0)

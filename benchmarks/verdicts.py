@@ -42,8 +42,8 @@ console.log(JSON.stringify(times));
 def measure() -> list[Row]:
     lines = (CHECKOUT / "tests" / "cases" / "commands.jsonl").read_text().splitlines()
     commands = [json.loads(line)["command"] for line in lines]
-    with tempfile.TemporaryDirectory() as folder:
-        root, home = Path(folder, "project").resolve(), Path(folder, "home").resolve()
+    with tempfile.TemporaryDirectory() as directory:
+        root, home = Path(directory, "project").resolve(), Path(directory, "home").resolve()
         root.mkdir()
         home.mkdir()
         theirs = _their_times(commands, root, home)
@@ -77,9 +77,9 @@ def _their_times(commands: list[str], root: Path, home: Path) -> list[float]:
 
 
 def _installed() -> Path:
-    folder = CHECKOUT / "build" / f"cc-safety-net-{_VERSION}"
-    if not (folder / "node_modules" / "cc-safety-net").is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
-        options = ["--prefix", str(folder), "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
+    directory = CHECKOUT / "build" / f"cc-safety-net-{_VERSION}"
+    if not (directory / "node_modules" / "cc-safety-net").is_dir():
+        directory.mkdir(parents=True, exist_ok=True)
+        options = ["--prefix", str(directory), "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
         subprocess.run(["npm", "install", *options, f"cc-safety-net@{_VERSION}"], check=True)
-    return folder
+    return directory

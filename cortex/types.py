@@ -23,12 +23,12 @@ class Operation(Struct, frozen=True, gc=False):
     """One thing that an agent is about to do.
 
     `move`, `copy` and `link` (a hard link) have two paths: the source, then the target. `read` may have thousands.
-    `search` names the file or folder searched. `write` covers making a symbolic link; `chmod`, owners and times.
+    `search` names the file or directory searched. `write` covers making a symbolic link; `chmod`, owners and times.
     """
 
     kind: Kind
     paths: tuple[str, ...] = ()  # absolute, with links and `..` resolved
-    spelled: tuple[str, ...] = ()  # the same paths as written, joined to the current folder; empty if no different
+    spelled: tuple[str, ...] = ()  # the same paths as written, joined to the current directory; empty if no different
     recursive: bool = False
     content: bytes | None = None  # what a write puts into the file, or an edit's new text, where that is known
     replaced: bytes | None = None  # an edit's old text

@@ -27,23 +27,25 @@ def ordinary_inheritance():
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
-    """Every test gets a home folder and a Cortex home of its own."""
-    folder = tmp_path_factory.mktemp("home")
+    """Every test gets a home directory and a Cortex home of its own."""
+    directory = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith(("CORTEX_", "REFLEXKIT_", "XDG_", "GIT_CONFIG", "VIRTUAL_ENV", "CONDA_PREFIX")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(folder))
-    monkeypatch.setenv("CORTEX_HOME", str(folder / "cortex"))
+    monkeypatch.setenv("HOME", str(directory))
+    monkeypatch.setenv("CORTEX_HOME", str(directory / "cortex"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    (folder / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n")
-    return folder
+    (directory / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+    )
+    return directory
 
 
 @pytest.fixture
 def root(tmp_path):
-    folder = tmp_path / "project"
-    folder.mkdir()
-    return folder
+    directory = tmp_path / "project"
+    directory.mkdir()
+    return directory
 
 
 @pytest.fixture
@@ -54,16 +56,16 @@ def repo(root):
 
 @pytest.fixture
 def outside():
-    """A scratch folder that is neither workspace nor temp, so that the confinement has something to protect."""
+    """A scratch directory that is neither workspace nor temp, so that the confinement has something to protect."""
     (build := Path(__file__).resolve().parent.parent / "build").mkdir(exist_ok=True)
     temp = [Path(name).resolve() for name in ("/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir())]
     bases = (build, Path("/srv"), Path("/mnt"), Path("/run/lock"))  # the checkout may itself lie in temp
     base = next((one for one in bases if os.access(one, os.W_OK) and not any(map(one.is_relative_to, temp))), None)
     if base is None:
-        pytest.skip("no writable folder outside temp")
-    folder = Path(tempfile.mkdtemp(dir=base)).resolve()
-    yield folder
-    shutil.rmtree(folder)
+        pytest.skip("no writable directory outside temp")
+    directory = Path(tempfile.mkdtemp(dir=base)).resolve()
+    yield directory
+    shutil.rmtree(directory)
 
 
 @pytest.fixture

@@ -65,11 +65,11 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def at_terminal(folder, *arguments, command=CORTEX, **streams):
+def at_terminal(directory, *arguments, command=CORTEX, **streams):
     device, far_end = pty.openpty()
     process = subprocess.Popen(
         [sys.executable, "-I", "-c", _TAKE_TERMINAL, *command, *arguments],
-        cwd=folder,
+        cwd=directory,
         start_new_session=True,
         **{"stdin": far_end, "stdout": far_end, "stderr": far_end} | streams,
     )

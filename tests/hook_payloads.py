@@ -21,10 +21,10 @@ class Heard(NamedTuple):
     note: str = ""
 
 
-def run_hook(folder, agent, payload, *options):
+def run_hook(directory, agent, payload, *options):
     data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
     command = [*CORTEX, "hook", "--agent", agent, *options]
-    return subprocess.run(command, cwd=folder, input=data, capture_output=True, timeout=60)
+    return subprocess.run(command, cwd=directory, input=data, capture_output=True, timeout=60)
 
 
 def journal_of(root):

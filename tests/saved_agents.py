@@ -86,12 +86,12 @@ def postgresql():
     programs = Path(found).resolve().parent
     # It refuses to run as root. In a user namespace it is not.
     prefix = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        data, port = f"{folder}/data", str(free_port())
+    with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryFile() as log:
+        data, port = f"{directory}/data", str(free_port())
         create = [programs / "initdb", "-D", data, "-U", "cortex", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
-        subprocess.run([*prefix, *create], check=True, capture_output=True, cwd=folder)
+        subprocess.run([*prefix, *create], check=True, capture_output=True, cwd=directory)
         serve = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
-        with subprocess.Popen([*prefix, *serve], stdout=log, stderr=log, cwd=folder) as server:
+        with subprocess.Popen([*prefix, *serve], stdout=log, stderr=log, cwd=directory) as server:
             try:
                 ask = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port, "-U", "cortex", "-d", "postgres"]
                 eventually(lambda: subprocess.run(ask).returncode == 0, 60)

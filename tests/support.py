@@ -23,19 +23,19 @@ def cases(name):
     return [json.loads(line) for line in (CHECKOUT / "tests" / "cases" / name).read_text().splitlines()]
 
 
-def run_git(folder, *args):
-    return subprocess.run(["git", *args], cwd=folder, check=True, capture_output=True, text=True).stdout
+def run_git(directory, *args):
+    return subprocess.run(["git", *args], cwd=directory, check=True, capture_output=True, text=True).stdout
 
 
-def make_files(folder, files):
+def make_files(directory, files):
     for name, content in files.items():
-        path = Path(folder, name)
+        path = Path(directory, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def cortex(folder, *args, stdin=""):
-    return subprocess.run([*CORTEX, *args], cwd=folder, input=stdin, capture_output=True, text=True, timeout=120)
+def cortex(directory, *args, stdin=""):
+    return subprocess.run([*CORTEX, *args], cwd=directory, input=stdin, capture_output=True, text=True, timeout=120)
 
 
 def value(session, code, **options):
@@ -62,12 +62,12 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def tree_of(folder):
-    """Each path below a folder, but for git's own, with its mode and its content or link text."""
+def tree_of(directory):
+    """Each path below a directory, but for git's own, with its mode and its content or link text."""
     found = {}
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name != ".git"]
-        for path in (Path(parent, name) for name in folders + files):
+    for parent, directories, files in os.walk(directory):
+        directories[:] = [name for name in directories if name != ".git"]
+        for path in (Path(parent, name) for name in directories + files):
             content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
-            found[str(path.relative_to(folder))] = (oct(path.lstat().st_mode), content)
+            found[str(path.relative_to(directory))] = (oct(path.lstat().st_mode), content)
     return found

@@ -4,8 +4,8 @@ import sys
 from support import CHECKOUT
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def test_the_demo_shows_a_real_turn_and_a_refusal_and_leaves_no_trace(root, home):

@@ -157,7 +157,7 @@ def test_the_programs(project, session, search, commands, jobs):
 def test_a_saved_program(project, session, block):
     (listed,) = value(session, block)
     assert (list(listed), listed["hits"]) == (block.rpartition("# ")[2].strip().split(", "), 1)
-    assert value(session, "programs.run('todos', folder='src')") == ["src/a.py"]
+    assert value(session, "programs.run('todos', directory='src')") == ["src/a.py"]
 
 
 @tries(block=("UNDO.md", "with transaction()"))

@@ -50,9 +50,9 @@ def pip(*arguments):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    pip("wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
-    (built,) = folder.glob("cortex_mode-*.whl")
+    directory = tmp_path_factory.mktemp("wheel")
+    pip("wheel", "--no-deps", "--wheel-dir", directory, CHECKOUT)
+    (built,) = directory.glob("cortex_mode-*.whl")
     return built
 
 
@@ -62,10 +62,10 @@ def install(tmp_path_factory, wheel):
 
     @functools.cache
     def made(python):
-        folder = tmp_path_factory.mktemp("environment")
-        subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
-        pip("--python", folder / "bin" / "python", "install", "--no-compile", wheel)
-        return folder
+        directory = tmp_path_factory.mktemp("environment")
+        subprocess.run([python, "-m", "venv", "--without-pip", directory], check=True)
+        pip("--python", directory / "bin" / "python", "install", "--no-compile", wheel)
+        return directory
 
     return lambda python: made(os.path.realpath(python))
 
@@ -120,7 +120,7 @@ def test_the_main_job_runs_on_each_python(installed, repo):
     assert json.loads(installed("cortex", "doctor", "--json"))["ok"]
 
 
-def test_a_wheel_runs_programs_even_beside_a_folder_named_cortex(installed, repo):
+def test_a_wheel_runs_programs_even_beside_a_directory_named_cortex(installed, repo):
     program = "write('a.txt', 'needle'); print(grep('needle')[0].file, sh('cat a.txt').stdout)"
     assert "a.txt needle" in installed("cortex", "run", "-c", program)
 

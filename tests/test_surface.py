@@ -166,7 +166,7 @@ def agent(part=agent_format.Agent, place=""):
         place = f"{place.removesuffix('.')}[{tags[0]}]."
     for name, field in fields.items():
         key = place + (field.alias or name)
-        yield key + ", required" * (field.is_required() and key != "id")  # the folder's name gives an id
+        yield key + ", required" * (field.is_required() and key != "id")  # the directory's name gives an id
         yield from (f"{key} = {choice}" for choice in _choices(field.annotation))
         for inner in _within(field.annotation):
             if typing.get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, agent_format.Part):

@@ -9,7 +9,7 @@ NATIVE, SHELL, CODE_MODE = WAYS = ("native calls", "one shell tool", "code_mode"
 # Each tool's description, its parameters, and the program that does its work in the scratch project.
 _TOOLS = {
     "Bash": (
-        "Run a bash command in the project's folder, and get its output.",
+        "Run a bash command in the project's directory, and get its output.",
         ["command"],
         "str(sh(inputs['command'], timeout=300))",
     ),

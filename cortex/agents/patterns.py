@@ -14,10 +14,10 @@ class PatternError(CortexError):
     pass
 
 
-def matcher(patterns: Iterable[str], folder: str) -> GitIgnoreSpec:
-    """For paths relative to `folder`, which is a real path."""
+def matcher(patterns: Iterable[str], directory: str) -> GitIgnoreSpec:
+    """For paths relative to `directory`, which is a real path."""
     lines = [
-        "!" * pattern.startswith("!") + _within(choice, folder)
+        "!" * pattern.startswith("!") + _within(choice, directory)
         for pattern in patterns
         for choice in _choices(pattern.removeprefix("!"))
     ]
@@ -27,13 +27,13 @@ def matcher(patterns: Iterable[str], folder: str) -> GitIgnoreSpec:
         raise PatternError(str(error)) from None
 
 
-def leaves(pattern: str, folder: str) -> bool:
-    """Whether it seems to name files outside `folder`. A leading slash may also just anchor it there."""
+def leaves(pattern: str, directory: str) -> bool:
+    """Whether it seems to name files outside `directory`. A leading slash may also just anchor it there."""
     for choice in _choices(pattern):
-        if not (whole := _whole(choice, folder)) or _below(whole, folder) is not None:
+        if not (whole := _whole(choice, directory)) or _below(whole, directory) is not None:
             continue
         top = whole.split("/")[1]
-        if choice[0] != "/" or (os.path.isdir(f"/{top}") and not os.path.lexists(os.path.join(folder, top))):
+        if choice[0] != "/" or (os.path.isdir(f"/{top}") and not os.path.lexists(os.path.join(directory, top))):
             return True
     return False
 
@@ -46,23 +46,23 @@ def _choices(pattern: str) -> list[str]:
         raise PatternError("is too long, or its braces make too many patterns") from None
 
 
-def _within(pattern: str, folder: str) -> str:
-    if not (whole := _whole(pattern, folder)) or (below := _below(whole, folder)) is None:
+def _within(pattern: str, directory: str) -> str:
+    if not (whole := _whole(pattern, directory)) or (below := _below(whole, directory)) is None:
         return pattern
     return f"/{below}{'/' * pattern.endswith('/')}" if below else "**"
 
 
-def _whole(pattern: str, folder: str) -> str:
+def _whole(pattern: str, directory: str) -> str:
     """The absolute form of a pattern that is written as a path; nothing for another."""
     if pattern.startswith(("/", "~/")) or {".", ".."} & set(pattern.split("/")):
-        return os.path.normpath(os.path.join(folder, os.path.expanduser(pattern)))
+        return os.path.normpath(os.path.join(directory, os.path.expanduser(pattern)))
     return ""
 
 
-def _below(whole: str, folder: str) -> str | None:
-    """What follows `folder`, which the pattern may reach through a link."""
+def _below(whole: str, directory: str) -> str | None:
+    """What follows `directory`, which the pattern may reach through a link."""
     parts = whole.split("/")
     for depth in range(1, len(parts) + 1):
-        if os.path.realpath("/".join(parts[:depth]) or "/") == folder:
+        if os.path.realpath("/".join(parts[:depth]) or "/") == directory:
             return "/".join(parts[depth:])
     return None

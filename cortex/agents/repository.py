@@ -1,4 +1,4 @@
-"""The saved definitions: `agents/<id>/agent.json` in Cortex's data folder."""
+"""The saved definitions: `agents/<id>/agent.json` in Cortex's data directory."""
 
 import json
 import os
@@ -11,11 +11,11 @@ from typing import Any
 
 from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
 from cortex.agents.validation import MAX_BYTES, Agent, Problem, document, parse
-from cortex.config.paths import data_folder
+from cortex.config.paths import data_directory
 from cortex.types import CortexError
 
 FILE = "agent.json"
-MISNAMED = Problem("id", f"rename the folder, whose name must be {ID_RULE}")
+MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")
 
 
 class UnknownAgent(CortexError):
@@ -23,10 +23,10 @@ class UnknownAgent(CortexError):
 
 
 def root() -> Path:
-    return Path(data_folder(), "agents")
+    return Path(data_directory(), "agents")
 
 
-def folder(id: str) -> Path:
+def directory(id: str) -> Path:
     """It may not exist yet."""
     if not re.fullmatch(ID_PATTERN, id):
         raise UnknownAgent(f"an agent's id is {ID_RULE}; not {id[:80]!r}")
@@ -38,17 +38,17 @@ def ids() -> list[str]:
 
 
 def misnamed() -> list[str]:
-    """The folders that hold a definition, and are no agents because of their names. Hidden ones are left alone."""
+    """The directories that hold a definition, and are no agents because of their names. Hidden ones are left alone."""
     names = (name for name in _names() if not (re.fullmatch(ID_PATTERN, name) or name.startswith(".")))
     return [name.encode("utf-8", "replace").decode() for name in names]
 
 
 def has(id: str) -> bool:
-    return os.path.isfile(folder(id) / FILE)
+    return os.path.isfile(directory(id) / FILE)
 
 
 def source(id: str) -> bytes:
-    path = folder(id) / FILE
+    path = directory(id) / FILE
     try:
         if not path.is_file():
             raise UnknownAgent(f"there is no agent {id}; `cortex agent list` shows those that are saved")
@@ -64,7 +64,7 @@ def load(id: str) -> Agent:
 
 def save(id: str, data: bytes) -> Agent:
     """Nothing is written unless the definition is valid. A webhook without a secret gets one."""
-    folder(id)
+    directory(id)
     agent = parse(data, id)
     if bare := [at for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger) and not one.has_secret]:
         found = document(data, id)
@@ -90,7 +90,7 @@ def set_enabled(id: str, on: bool) -> None:
 def delete(id: str) -> None:
     """With the records of its runs."""
     source(id)
-    path = folder(id)
+    path = directory(id)
     try:
         if path.is_symlink():
             path.unlink()
@@ -110,7 +110,7 @@ def encoded(found: dict[str, Any]) -> bytes:
 
 def _write(id: str, data: bytes) -> None:
     """In one step, since a server reads it live; and for the owner alone, since it holds the webhooks' secrets."""
-    path = (folder(id) / FILE).resolve()
+    path = (directory(id) / FILE).resolve()
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as scratch:

@@ -271,9 +271,12 @@ def _trigger_warnings(agent: Agent) -> Problems:
             way = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
             yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {way}"
         for at, pattern in enumerate(trigger.paths if isinstance(trigger, FileTrigger) else ()):
-            with contextlib.suppress(CortexError):  # the server reports a folder that is missing
-                if not pattern.startswith("!") and patterns.leaves(pattern, folder := steps.workspace(agent)):
-                    yield f"triggers[{index}].paths[{at}]", f"seems to lie outside {folder}, and only that is watched"
+            with contextlib.suppress(CortexError):  # the server reports a directory that is missing
+                if not pattern.startswith("!") and patterns.leaves(pattern, directory := steps.workspace(agent)):
+                    yield (
+                        f"triggers[{index}].paths[{at}]",
+                        f"seems to lie outside {directory}, and only that is watched",
+                    )
 
 
 def _models(agent: Agent) -> Problems:
@@ -386,7 +389,7 @@ def parse(data: bytes, id: str) -> Agent:
         raise DefinitionError(id, [Problem("format", f"format {version} needs a newer Cortex; upgrade to use it")])
     problems = [Problem(*problem) for problem in _flaws(found, "")]
     if found.get("id", id) != id:
-        problems.append(Problem("id", f"must be {id}, as its folder is named, or be left out"))
+        problems.append(Problem("id", f"must be {id}, as its directory is named, or be left out"))
     agent: Agent | None
     try:
         agent = Agent.model_validate(found := {**found, "id": id})

@@ -8,7 +8,7 @@ from importlib import import_module
 
 import click
 
-from cortex.cli.common import folder_option, warn
+from cortex.cli.common import directory_option, warn
 from cortex.types import CortexError
 
 # Each command's module, loaded only when it is needed: some of them are slow to import.
@@ -51,7 +51,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@folder_option
+@directory_option
 @click.version_option(package_name="cortex-mode", message="cortex %(version)s")
 def _cortex() -> None:
     """Run a coding agent's Python programs on a project, confined and guarded."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from cortex.cli.common import folder_option, json_option, needs_agents, print_json, project_root, start_folder
+from cortex.cli.common import directory_option, json_option, needs_agents, print_json, project_root, start_directory
 from cortex.cli.run import on_signals
 from cortex.cli.worker import enter_project, report
 from cortex.types import CortexError
@@ -45,7 +45,7 @@ class _Group(click.Group):
 
 
 @click.group(cls=_Group)
-@folder_option
+@directory_option
 def agent() -> None:
     """Saved agents: jobs that run on a schedule, a webhook or a file change."""
 
@@ -54,7 +54,7 @@ def agent() -> None:
 @click.argument("agent_id", metavar="[ID]", required=False)
 @click.argument("file", required=False)
 @click.option("--file", "named_file", metavar="FILE", help="The same as giving FILE.")
-@folder_option
+@directory_option
 def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     """Propose an agent. It stays disabled until its user enables it.
 
@@ -67,7 +67,7 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     with needs_agents():
         from cortex.agents import repository, validation
 
-    path = repository.folder(agent_id) / repository.FILE
+    path = repository.directory(agent_id) / repository.FILE
     if os.path.lexists(path):
         raise CortexError(f"the agent {agent_id} exists already. Choose another id, or have its user edit {path}")
     source = _read(file or named_file, validation.MAX_BYTES + 1)
@@ -83,7 +83,7 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     except validation.DefinitionError:
         raise
     except CortexError as error:
-        # A confined command may not write to the data folder, and a way around that would also serve to enable.
+        # A confined command may not write to the data directory, and a way around that would also serve to enable.
         with tempfile.NamedTemporaryFile(prefix=f"{agent_id}-", suffix=".agent.json", delete=False) as kept:
             kept.write(proposal + b"\n")
         command = shlex.join(["cortex", "agent", "new", agent_id, kept.name])
@@ -98,7 +98,7 @@ def _read(file: str | None, most: int) -> bytes:
         source = b"" if file is None and sys.stdin.isatty() else sys.stdin.buffer.read(most)
         return source if source or file else json.dumps(_STARTER).encode()
     try:
-        with open(os.path.join(start_folder(), str(file)), "rb") as opened:
+        with open(os.path.join(start_directory(), str(file)), "rb") as opened:
             return opened.read(most)
     except OSError as error:
         raise CortexError(f"cannot read {file}: {error.strerror}") from None
@@ -106,7 +106,7 @@ def _read(file: str | None, most: int) -> bytes:
 
 @agent.command("list")
 @json_option
-@folder_option
+@directory_option
 def list_agents(as_json: bool) -> int:
     """Show each agent with its triggers and its last run."""
     rows = _rows()
@@ -163,7 +163,7 @@ def _bare_row(agent_id: str) -> dict[str, Any]:
 
 @agent.command()
 @click.argument("agent_id", metavar="ID")
-@folder_option
+@directory_option
 def diagram(agent_id: str) -> int:
     """Print an agent's workflow as Mermaid."""
     with needs_agents():
@@ -176,7 +176,7 @@ def diagram(agent_id: str) -> int:
 
 @agent.command()
 @click.argument("agent_id", metavar="ID")
-@folder_option
+@directory_option
 def enable(agent_id: str) -> int:
     """Let an agent run. Read its definition first: it acts with nobody watching."""
     return _switch(agent_id, on=True)
@@ -184,7 +184,7 @@ def enable(agent_id: str) -> int:
 
 @agent.command()
 @click.argument("agent_id", metavar="ID")
-@folder_option
+@directory_option
 def disable(agent_id: str) -> int:
     """Start no more runs of an agent. Those that have been started go on."""
     return _switch(agent_id, on=False)
@@ -205,7 +205,7 @@ def _switch(agent_id: str, *, on: bool) -> int:
 @click.option("--input", "text", metavar="TEXT", default="", help="The value of {{input}}.")
 @click.option("--anyway", is_flag=True, help="Try an agent that is disabled.")
 @json_option
-@folder_option
+@directory_option
 def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
     """Run an agent now, and wait for it and its chain.
 
@@ -246,7 +246,7 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("-n", "--limit", type=click.IntRange(1), metavar="N", help="How many runs [20; all with --json].")
 @json_option
-@folder_option
+@directory_option
 def runs(agent_id: str, run_id: str | None, limit: int | None, as_json: bool) -> int:
     """List an agent's runs, newest first, or show one with its steps."""
     with needs_agents():
@@ -278,7 +278,7 @@ def runs(agent_id: str, run_id: str | None, limit: int | None, as_json: bool) ->
 
 @agent.command()
 @click.argument("run_id", metavar="RUN")
-@folder_option
+@directory_option
 def cancel(run_id: str) -> int:
     """Stop a run and its commands."""
     with needs_agents():

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cortex.cli.common import folder_option, project_root
+from cortex.cli.common import directory_option, project_root
 from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.types import CortexError
@@ -68,7 +68,7 @@ class _Chats:
 
 
 @click.command(hidden=True)
-@folder_option
+@directory_option
 def bridge() -> None:
     with contextlib.closing(_Chats(project_root())) as chats:
         asyncio.run(_serve(chats))

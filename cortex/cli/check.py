@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from cortex.cli.common import coloured, folder_option, json_option, print_json, project_root, start_folder, warn
+from cortex.cli.common import coloured, directory_option, json_option, print_json, project_root, start_directory, warn
 from cortex.types import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
 from cortex.util.terminal import one_line
 
@@ -35,7 +35,7 @@ _KINDS: dict[str, Kind] = {
 @click.option("--paths", metavar="PATH...", multiple=True, help="The files that the tool is used on.")
 @click.option("--batch", is_flag=True, help='Answer each {"command": ...} line on standard input with a JSON line.')
 @json_option
-@folder_option
+@directory_option
 def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batch: bool, as_json: bool) -> int:
     """Explain the verdict on a command, running nothing.
 
@@ -93,10 +93,10 @@ def _operation(engine: "PolicyEngine", kind: Kind, command: str | None, paths: S
             raise CortexError("paths go with a file tool, as in: cortex check --tool Read --paths .env")
         if command is None:
             raise CortexError("give a command, as in: cortex check 'git push --force'")
-        return Operation("shell", command=command, cwd=start_folder())
+        return Operation("shell", command=command, cwd=start_directory())
     if not paths or not all(paths):
         raise CortexError("give the files, as in: cortex check --tool Read --paths .env")
-    located = [os.path.join(start_folder(), os.path.expanduser(path)) for path in paths]
+    located = [os.path.join(start_directory(), os.path.expanduser(path)) for path in paths]
     return engine.file_operation(kind, *located, recursive=kind == "delete" and any(map(os.path.isdir, located)))
 
 

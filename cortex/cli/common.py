@@ -7,31 +7,33 @@ from collections.abc import Iterator
 
 import click
 
-from cortex.config.paths import find_project, real_folder
+from cortex.config.paths import find_project, real_directory
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
 
 
-def _remember_folder(context: click.Context, _: click.Parameter, folder: str | None) -> None:
-    if folder is not None:
-        context.meta["folder"] = real_folder(os.path.join(context.meta.get("folder", ""), os.path.expanduser(folder)))
+def _remember_directory(context: click.Context, _: click.Parameter, directory: str | None) -> None:
+    if directory is not None:
+        context.meta["directory"] = real_directory(
+            os.path.join(context.meta.get("directory", ""), os.path.expanduser(directory))
+        )
 
 
-folder_option = click.option(
-    "-C", metavar="DIR", expose_value=False, callback=_remember_folder, help="Act as if started in DIR."
+directory_option = click.option(
+    "-C", metavar="DIR", expose_value=False, callback=_remember_directory, help="Act as if started in DIR."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def start_folder() -> str:
+def start_directory() -> str:
     try:
-        return str(click.get_current_context().meta.get("folder") or os.getcwd())
+        return str(click.get_current_context().meta.get("directory") or os.getcwd())
     except FileNotFoundError:
-        raise CortexError("the current folder no longer exists") from None
+        raise CortexError("the current directory no longer exists") from None
 
 
 def project_root() -> str:
-    return find_project(start_folder())
+    return find_project(start_directory())
 
 
 _COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}

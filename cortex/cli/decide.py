@@ -11,7 +11,15 @@ from typing import Any
 
 import click
 
-from cortex.cli.common import folder_option, json_option, needs_agents, print_json, project_root, start_folder, warn
+from cortex.cli.common import (
+    directory_option,
+    json_option,
+    needs_agents,
+    print_json,
+    project_root,
+    start_directory,
+    warn,
+)
 from cortex.types import CortexError
 from cortex.util.masking import Masker
 from cortex.util.terminal import one_line
@@ -21,7 +29,7 @@ _NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
 
 
 @click.command()
-@folder_option
+@directory_option
 @click.option("--state", required=True, metavar="TEXT", help="What the questions are about; @FILE, or - for stdin.")
 @click.option("--noul", "nouls", multiple=True, metavar="QUESTION", help="A question with a yes or no answer.")
 @click.option("--choice", "choices", multiple=True, nargs=2, metavar="'[NAME: ]A|B' QUESTION", help="Pick one.")
@@ -102,7 +110,7 @@ def _state(given: str) -> Any:
         data = (
             sys.stdin.buffer.read()
             if given in ("-", "@-")
-            else Path(start_folder(), os.path.expanduser(given[1:])).read_bytes()
+            else Path(start_directory(), os.path.expanduser(given[1:])).read_bytes()
         )
         given = _text(data, given)
     with contextlib.suppress(ValueError, RecursionError):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
+from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.cli.install import agent_option
 from cortex.hooks import NAMES, adapter_for
 from cortex.install.doctor import Agent, Report, examine
@@ -19,10 +19,10 @@ from cortex.util.terminal import one_line
 @click.command()
 @agent_option
 @json_option
-@folder_option
+@directory_option
 def doctor(agents: Sequence[str], as_json: bool) -> int:
     """Try a command, a search, a write and its undo, and check the stores and each agent's wiring."""
-    report = examine(project_root(), start_folder(), list(dict.fromkeys(agents)) or NAMES)
+    report = examine(project_root(), start_directory(), list(dict.fromkeys(agents)) or NAMES)
     if as_json:
         print_json(msgspec.to_builtins(report))
     else:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import click
 from msgspec.structs import asdict
 
-from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder, warn
+from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory, warn
 from cortex.effects import writing
 from cortex.fabric import Fabric, Reflex, canonical_json, import_export, project_fabric, saved_programs
 from cortex.fabric.fabric import table_of
@@ -30,7 +30,7 @@ _type_option = click.option(
 
 
 @click.group()
-@folder_option
+@directory_option
 def fabric() -> None:
     """See and manage what this project has learned."""
 
@@ -38,7 +38,7 @@ def fabric() -> None:
 @fabric.command("list")
 @_type_option
 @json_option
-@folder_option
+@directory_option
 def list_(kind: str | None, as_json: bool) -> None:
     """List learned reflexes and saved programs, the strongest first."""
     with _open() as store:
@@ -47,7 +47,7 @@ def list_(kind: str | None, as_json: bool) -> None:
 
 @fabric.command()
 @json_option
-@folder_option
+@directory_option
 def stats(as_json: bool) -> None:
     """Count the reflexes of each type."""
     with _open() as store:
@@ -65,7 +65,7 @@ def stats(as_json: bool) -> None:
 @fabric.command()
 @click.argument("files", nargs=-1)
 @json_option
-@folder_option
+@directory_option
 def train(files: tuple[str, ...], as_json: bool) -> None:
     """Learn what fixed errors, from the journal or from FILES of events. Nothing counts twice."""
     steps = [step for file in files for step in error_hints.from_events(events_in(_read(file), file), _mask())]
@@ -81,7 +81,7 @@ def train(files: tuple[str, ...], as_json: bool) -> None:
 @fabric.command()
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @json_option
-@folder_option
+@directory_option
 def maintain(dry_run: bool, as_json: bool) -> None:
     """Remove the reflexes and saved programs whose strength is under 0.25."""
     with _open() as store:
@@ -96,7 +96,7 @@ def maintain(dry_run: bool, as_json: bool) -> None:
 @_type_option
 @click.option("--all", "everything", is_flag=True, help="Forget everything.")
 @json_option
-@folder_option
+@directory_option
 def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json: bool) -> None:
     """Remove reflexes by their ID, or saved programs by their NAME."""
     if bool(targets) == bool(kind or everything):
@@ -115,10 +115,10 @@ def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json
 @fabric.command()
 @click.argument("file", required=False)
 @click.option(
-    "--program", "name", metavar="NAME", help=f"Write this saved program to {saved_programs.FOLDER}/ instead."
+    "--program", "name", metavar="NAME", help=f"Write this saved program to {saved_programs.DIRECTORY}/ instead."
 )
 @json_option
-@folder_option
+@directory_option
 def export(file: str | None, name: str | None, as_json: bool) -> None:
     """Write all reflexes as JSON to FILE or standard output, with secrets masked."""
     if name is not None and file:
@@ -126,13 +126,13 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
     root = project_root()
     with _open() as store:
         if name is not None:
-            path, content = os.path.join(root, saved_programs.FOLDER, f"{name}.py"), _program_file(store, root, name)
+            path, content = os.path.join(root, saved_programs.DIRECTORY, f"{name}.py"), _program_file(store, root, name)
         else:
             content = json.dumps(import_export.exported(store, root, _mask()), indent=1) + "\n"
             if not file or file == "-":
                 click.echo(content, nl=False)
                 return
-            path = os.path.realpath(os.path.join(start_folder(), file))
+            path = os.path.realpath(os.path.join(start_directory(), file))
     writing.write(path, content.encode())
     click.echo(json.dumps({"path": path}) if as_json else f"Wrote {one_line(path)}")
 
@@ -140,7 +140,7 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
 @fabric.command("import")
 @click.argument("file")
 @json_option
-@folder_option
+@directory_option
 def import_(file: str, as_json: bool) -> None:
     """Add the reflexes in FILE (or - for standard input). They must earn their strength here."""
     entries = import_export.entries_in(_read(file), file)
@@ -162,7 +162,7 @@ def _read(file: str) -> bytes:
     if file == "-":
         return sys.stdin.buffer.read()
     try:
-        with open(os.path.join(start_folder(), file), "rb") as opened:
+        with open(os.path.join(start_directory(), file), "rb") as opened:
             return opened.read()
     except OSError as error:
         raise CortexError(f"{file}: {error.strerror}") from None

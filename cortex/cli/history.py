@@ -10,7 +10,7 @@ from datetime import datetime
 
 import click
 
-from cortex.cli.common import coloured, folder_option, json_option, print_json, project_root, warn
+from cortex.cli.common import coloured, directory_option, json_option, print_json, project_root, warn
 from cortex.history.undo import RefusedError
 from cortex.session.services import open_history
 from cortex.store.database import Database
@@ -24,7 +24,7 @@ _MOST_ROWS = (1 << 63) - 1
 @click.option("-n", "limit", type=click.IntRange(min=1), default=20, metavar="COUNT", help="How many turns [20].")
 @click.option("--session", metavar="ID", help="Only this session's turns.")
 @json_option
-@folder_option
+@directory_option
 def log(limit: int, session: str | None, as_json: bool) -> None:
     """List the project's turns, newest first."""
     with _journal() as journal:
@@ -40,7 +40,7 @@ def log(limit: int, session: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("number", metavar="TURN", type=int)
 @json_option
-@folder_option
+@directory_option
 def show(number: int, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
     from cortex.session.services import open_history
@@ -135,7 +135,7 @@ def _shortened(text: str, width: int) -> str:
 @click.option("--force", is_flag=True, help="Overwrite files that have changed since.")
 @click.option("--session", metavar="ID", help="Without TURN, take this session's newest change.")
 @json_option
-@folder_option
+@directory_option
 def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> int:
     """Put back the files that a turn changed; by default the newest one's."""
     with open_history(project_root()) as (history, _):
@@ -153,7 +153,7 @@ def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> i
 
 @click.command()
 @json_option
-@folder_option
+@directory_option
 def gc(as_json: bool) -> None:
     """Forget turns past the history's limits of age and size, and free their space."""
     with open_history(project_root()) as (history, _):

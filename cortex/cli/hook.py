@@ -2,14 +2,14 @@
 
 import click
 
-from cortex.cli.common import folder_option, project_root
+from cortex.cli.common import directory_option, project_root
 from cortex.hooks import NAMES
 
 
 @click.command()
 @click.option("--agent", required=True, type=click.Choice(NAMES), help="The harness that calls.")
 @click.option("--event", default="", metavar="EVENT", help="The event, where the payload does not name it.")
-@folder_option
+@directory_option
 def hook(agent: str, event: str) -> int:
     """Judge and record a call of a coding agent's own tool, given on stdin."""
     from cortex.hooks.main import run

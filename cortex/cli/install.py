@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import click
 
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, project_root
+from cortex.cli.common import directory_option, project_root
 from cortex.cli.trust import agrees, yes_option
 from cortex.hooks import NAMES, adapter_for
 from cortex.install import commands, installer
@@ -41,7 +41,7 @@ _scope_option = click.option(
 
 
 def _command(function: Callable[..., int]) -> click.Command:
-    return click.command()(agent_option(_scope_option(yes_option(folder_option(function)))))
+    return click.command()(agent_option(_scope_option(yes_option(directory_option(function)))))
 
 
 @_command
@@ -86,7 +86,7 @@ def _planned(agents: Sequence[str], scope: Scope, root: str) -> tuple[list[str],
     if not (names := list(dict.fromkeys(agents)) or [name for name in NAMES if is_detected(name, root)]):
         raise CortexError(f"no coding agent was found; name one with --agent ({', '.join(NAMES)})")
     if scope == "project" and root == os.path.realpath(os.path.expanduser("~")):
-        raise CortexError("your home folder is not a project; go to one, or pass --scope user")
+        raise CortexError("your home directory is not a project; go to one, or pass --scope user")
     with _untouched():
         installer.install(plan := Plan(root), names, scope, root)
     return names, plan

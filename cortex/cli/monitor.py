@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
+from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.config import loading
 from cortex.feedback import traces
 from cortex.feedback.traces import gather
@@ -27,14 +27,14 @@ _COLOURS = {"nudge": "yellow", "stop": "red"}
 @click.option("--session", metavar="ID", help="Judge this recorded session instead of a file.")
 @click.option("--context", "with_context", is_flag=True, help="Advise on each output: keep, compress or drop.")
 @json_option
-@folder_option
+@directory_option
 def replay(file: str | None, session: str | None, with_context: bool, as_json: bool) -> None:
     """Judge the events in FILE (or - for standard input) again, and print a timeline."""
     if (file is None) == (session is None):
         raise click.UsageError("give either a FILE or --session ID")
     root = project_root()
     settings = loading.load(root, os.environ).settings.monitor
-    path = os.path.join(start_folder(), file or "")
+    path = os.path.join(start_directory(), file or "")
     if file == "-":
         steps = traces.from_lines(sys.stdin.buffer.read(), "standard input", Masker(os.environ).mask)
     elif file and os.path.exists(path):
@@ -60,7 +60,7 @@ def replay(file: str | None, session: str | None, with_context: bool, as_json: b
 
 @click.command()
 @json_option
-@folder_option
+@directory_option
 def stats(as_json: bool) -> None:
     """Count the project's turns, operations, verdicts and interventions."""
     root = project_root()

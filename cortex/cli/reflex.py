@@ -5,7 +5,7 @@ import os
 import click
 
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder, warn
+from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory, warn
 from cortex.cli.trust import agrees, show_file, yes_option
 from cortex.config import loading
 from cortex.reflexes import catalogue, listing
@@ -16,14 +16,14 @@ from cortex.util.terminal import one_line
 
 
 @click.group()
-@folder_option
+@directory_option
 def reflex() -> None:
     """List, start, add and remove reflexes."""
 
 
 @reflex.command("list")
 @json_option
-@folder_option
+@directory_option
 def list_reflexes(as_json: bool) -> None:
     """List the built-in reflexes and the project's own. Runs none."""
     from cortex.policy.engine import PolicyEngine
@@ -45,7 +45,7 @@ def list_reflexes(as_json: bool) -> None:
 @reflex.command()
 @click.argument("name")
 @click.option("--lang", type=click.Choice(["python", "javascript", "shell"]), default="python", show_default=True)
-@folder_option
+@directory_option
 def new(name: str, lang: str) -> None:
     """Start a reflex in .reflex/, with one rule to replace."""
     stem, ending = os.path.splitext(fetching.checked_name(name))
@@ -60,7 +60,7 @@ def new(name: str, lang: str) -> None:
 @reflex.command()
 @click.argument("source")
 @yes_option
-@folder_option
+@directory_option
 def add(source: str, yes: bool) -> int:
     """Turn on a built-in reflex, or copy one into .reflex/.
 
@@ -69,9 +69,9 @@ def add(source: str, yes: bool) -> int:
     editor = Editor(root := project_root())
     if (nearest := catalogue.nearest(source)) == source:
         return _turn_on(editor, root, source)
-    if not {"/", ":"} & set(source) and not os.path.lexists(os.path.join(start_folder(), source)):
+    if not {"/", ":"} & set(source) and not os.path.lexists(os.path.join(start_directory(), source)):
         raise CortexError(f"{source!r} is no file and no built-in reflex; the nearest built-in is {nearest!r}")
-    path, files = fetching.fetch(source, start_folder())
+    path, files = fetching.fetch(source, start_directory())
     added, changes = editor.plan(path, files)
     for name, file in files.items():
         show_file(name, file)
@@ -92,7 +92,7 @@ def add(source: str, yes: bool) -> int:
 @reflex.command()
 @click.argument("name")
 @yes_option
-@folder_option
+@directory_option
 def remove(name: str, yes: bool) -> int:
     """Delete one of the project's reflexes, or turn off a built-in."""
     editor = Editor(root := project_root())

@@ -12,7 +12,7 @@ import click
 
 import cortex
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, json_option, print_json, project_root, start_folder
+from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.config.settings import MIB
 from cortex.types import CortexError
 from cortex.util.terminal import printable
@@ -30,7 +30,7 @@ _MOST_READ = 64 * MIB
 @click.option("--atomic", is_flag=True, help="Undo the turn's changes if it fails.")
 @click.option("--input", "pairs", metavar="NAME=TEXT", multiple=True, help="Set inputs[NAME]. Can be repeated.")
 @json_option
-@folder_option
+@directory_option
 def run(
     file: str | None,
     code: str | None,
@@ -84,7 +84,7 @@ def _read_program(file: str | None) -> str:
         if file is None or file == "-":
             data = sys.stdin.buffer.read(_MOST_READ + 1)
         else:
-            beside = os.path.join(start_folder(), file)
+            beside = os.path.join(start_directory(), file)
             with open(beside if os.path.exists(beside) else file, "rb") as opened:
                 data = opened.read(_MOST_READ + 1)
     except OSError as error:

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from cortex.cli import terminal
-from cortex.cli.common import folder_option, project_root
+from cortex.cli.common import directory_option, project_root
 from cortex.config import loading, sources
 from cortex.config.trust.files import SETTINGS, File
 from cortex.config.trust.policy import AcceptedPolicy
@@ -25,7 +25,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 @click.command()
 @yes_option
-@folder_option
+@directory_option
 def trust(yes: bool) -> int:
     """Accept the project's policy: looser settings, waiting changes, and what its reflexes ask for."""
     ledger = AcceptedPolicy(root := project_root())
@@ -108,7 +108,7 @@ def _lines(name: str, file: File) -> list[str] | None:
 
 @click.command()
 @click.argument("permit", metavar="ID")
-@folder_option
+@directory_option
 def allow(permit: str) -> None:
     """Allow one retry of a refused operation.
 

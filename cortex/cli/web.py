@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cortex.cli.common import folder_option, needs_agents, project_root
+from cortex.cli.common import directory_option, needs_agents, project_root
 from cortex.cli.worker import enter_project, report
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     "--hook-kb", type=click.IntRange(1, 1024), default=1024, metavar="KIB", help="The largest webhook body [1024]."
 )
 @click.option("--hook-host", multiple=True, metavar="NAME", help="Another Host that webhooks may have, as a tunnel's.")
-@folder_option
+@directory_option
 def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> None:
     """Serve the pages, the API and the webhooks on 127.0.0.1, and run saved agents."""
     from cortex.web.auth import Keys

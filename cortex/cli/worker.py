@@ -6,14 +6,14 @@ import time
 
 import click
 
-from cortex.cli.common import folder_option, needs_agents, project_root
-from cortex.config.paths import data_folder
+from cortex.cli.common import directory_option, needs_agents, project_root
+from cortex.config.paths import data_directory
 from cortex.util.terminal import printable
 
 
 @click.command()
 @click.option("--jobs", type=click.IntRange(1, 256), default=8, metavar="N", help="How many runs at a time [8].")
-@folder_option
+@directory_option
 def worker(jobs: int) -> int:
     """Run saved agents and their cron and file triggers.
 
@@ -31,9 +31,9 @@ def worker(jobs: int) -> int:
 
 
 def enter_project() -> None:
-    """Agents that name no folder work in the current project."""
+    """Agents that name no directory work in the current project."""
     if os.environ.get("CORTEX_HOME"):
-        os.environ["CORTEX_HOME"] = data_folder()  # it may be relative
+        os.environ["CORTEX_HOME"] = data_directory()  # it may be relative
     os.chdir(project_root())
 
 

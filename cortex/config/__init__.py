@@ -1,1 +1,1 @@
-"""Settings, where they come from, and the folders that they make special."""
+"""Settings, where they come from, and the directories that they make special."""

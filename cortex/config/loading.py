@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from cortex.config import sources
-from cortex.config.paths import settings_folder
+from cortex.config.paths import settings_directory
 from cortex.config.settings import ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values
 from cortex.config.trust.files import SETTINGS, Files
@@ -31,7 +31,7 @@ class Loaded(msgspec.Struct, frozen=True):
 def files(root: str) -> list[tuple[str, bool]]:
     """The settings files, later ones winning, each with whether it is the user's own."""
     return [
-        (os.path.join(settings_folder(), "cortex.toml"), True),
+        (os.path.join(settings_directory(), "cortex.toml"), True),
         (os.path.join(root, "reflexkit.json"), False),
         (os.path.join(root, ".opencode", "reflexkit.json"), False),
         (os.path.expanduser("~/.config/opencode/reflexkit.json"), True),

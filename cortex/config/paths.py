@@ -10,50 +10,50 @@ from cortex.types import CortexError
 _PROJECT_MARKS = (".git", "cortex.toml", ".reflex")
 
 
-def data_folder() -> str:
-    return _user_folder("XDG_DATA_HOME", "~/.local/share")
+def data_directory() -> str:
+    return _user_directory("XDG_DATA_HOME", "~/.local/share")
 
 
-def settings_folder() -> str:
-    return _user_folder("XDG_CONFIG_HOME", "~/.config")
+def settings_directory() -> str:
+    return _user_directory("XDG_CONFIG_HOME", "~/.config")
 
 
-def _user_folder(variable: str, usual: str) -> str:
+def _user_directory(variable: str, usual: str) -> str:
     """Not by platformdirs, whose import every hook would pay for."""
-    if not (folder := os.environ.get("CORTEX_HOME")):
+    if not (directory := os.environ.get("CORTEX_HOME")):
         if not os.path.isabs(base := os.environ.get(variable, "")):
             base = "~/Library/Application Support" if sys.platform == "darwin" else usual
-        folder = f"{base}/cortex"
-    return os.path.realpath(os.path.expanduser(folder))
+        directory = f"{base}/cortex"
+    return os.path.realpath(os.path.expanduser(directory))
 
 
-def project_folder(root: str) -> str:
-    """The folder for one project's history and state. It may not exist yet."""
+def project_directory(root: str) -> str:
+    """The directory for one project's history and state. It may not exist yet."""
     label = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.basename(root))[:40]
-    return os.path.join(data_folder(), "projects", f"{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}")
+    return os.path.join(data_directory(), "projects", f"{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}")
 
 
-def real_folder(path: str | os.PathLike[str]) -> str:
+def real_directory(path: str | os.PathLike[str]) -> str:
     expanded = os.path.expanduser(path) or "."
     if not os.path.isdir(expanded):
-        raise CortexError(f"{os.fspath(path)} is not a folder")
+        raise CortexError(f"{os.fspath(path)} is not a directory")
     try:
         return os.path.realpath(expanded)
     except FileNotFoundError:
-        raise CortexError("the current folder no longer exists") from None
+        raise CortexError("the current directory no longer exists") from None
 
 
-def is_project(folder: str) -> bool:
-    return any(os.path.lexists(os.path.join(folder, mark)) for mark in _PROJECT_MARKS)
+def is_project(directory: str) -> bool:
+    return any(os.path.lexists(os.path.join(directory, mark)) for mark in _PROJECT_MARKS)
 
 
 def find_project(start: str) -> str:
-    """The nearest folder, from `start` upwards, that looks like a project's root; else `start`."""
-    folder = start = real_folder(start)
-    # Dotfiles kept in git must not turn the whole home folder into one workspace.
+    """The nearest directory, from `start` upwards, that looks like a project's root; else `start`."""
+    directory = start = real_directory(start)
+    # Dotfiles kept in git must not turn the whole home directory into one workspace.
     too_wide = [os.path.realpath(wide) for wide in (os.path.expanduser("~"), "/tmp", "/var/tmp", "/")]
-    while folder not in too_wide:
-        if is_project(folder):
-            return folder
-        folder = os.path.dirname(folder)
+    while directory not in too_wide:
+        if is_project(directory):
+            return directory
+        directory = os.path.dirname(directory)
     return start

@@ -1,4 +1,4 @@
-"""The folders that mean something to the gate and to the confinement."""
+"""The directories that mean something to the gate and to the confinement."""
 
 import os
 import sys
@@ -8,19 +8,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cortex.config.paths import data_folder, settings_folder
+from cortex.config.paths import data_directory, settings_directory
 from cortex.config.settings import Settings
 
 Zone = Literal["workspace", "temp", "granted", "cortex", "outside"]
 
 
-def inside(path: str, folder: str) -> bool:
-    """Whether a normalised absolute path is the folder, or lies below it."""
-    return path.startswith(folder) and (len(path) == len(folder) or path[len(folder)] == "/" or folder == "/")
+def inside(path: str, directory: str) -> bool:
+    """Whether a normalised absolute path is the directory, or lies below it."""
+    return path.startswith(directory) and (
+        len(path) == len(directory) or path[len(directory)] == "/" or directory == "/"
+    )
 
 
-def inside_any(path: str, folders: Iterable[str]) -> bool:
-    return any(inside(path, folder) for folder in folders)
+def inside_any(path: str, directories: Iterable[str]) -> bool:
+    return any(inside(path, directory) for directory in directories)
 
 
 class Zones(Struct, frozen=True):
@@ -35,7 +37,7 @@ class Zones(Struct, frozen=True):
     install: tuple[str, ...] = ()  # Cortex's own code, where that lies outside the workspace
 
     def of(self, path: str) -> Zone:
-        """The zone of a real path. The deepest folder decides, so a home folder in /tmp is not temp."""
+        """The zone of a real path. The deepest directory decides, so a home directory in /tmp is not temp."""
         if inside_any(path, self.data):
             return "cortex"
         ranked: tuple[tuple[Zone, Iterable[str]], ...] = (
@@ -47,10 +49,10 @@ class Zones(Struct, frozen=True):
         )
         found: Zone = "outside"
         depth = 0
-        for zone, folders in ranked:
-            for folder in folders:
-                if len(folder) > depth and inside(path, folder):
-                    found, depth = zone, len(folder)
+        for zone, directories in ranked:
+            for directory in directories:
+                if len(directory) > depth and inside(path, directory):
+                    found, depth = zone, len(directory)
             if found == "workspace":
                 break
         return found
@@ -60,7 +62,7 @@ class Zones(Struct, frozen=True):
         return (path[len(self.root) :].lstrip(os.sep) or ".") if inside(path, self.root) else path
 
 
-# Download and build caches only: a folder of programs or of settings would let a command outlast its confinement.
+# Download and build caches only: a directory of programs or of settings would let a command outlast its confinement.
 _CACHES = (
     ".cache",
     ".npm",
@@ -97,8 +99,8 @@ _CACHE_VARIABLES = (
 
 def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> Zones:
     home = os.path.realpath(os.path.expanduser("~"))
-    named = _real(os.path.join(root, os.path.expanduser(folder)) for folder in settings.shell.writable)
-    install = tuple(folder for folder in own_install() if not inside_any(folder, (root, *named)))
+    named = _real(os.path.join(root, os.path.expanduser(directory)) for directory in settings.shell.writable)
+    install = tuple(directory for directory in own_install() if not inside_any(directory, (root, *named)))
     usual = _real(
         [
             *(f"{home}/{name}" for name in _CACHES),
@@ -110,23 +112,26 @@ def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> 
         root=root,
         home=home,
         temp=_narrower_than(home, _real(["/tmp", "/var/tmp", "/dev/shm", environ.get("TMPDIR", "")])),
-        git=_git_folders(root),
-        granted=(*named, *(folder for folder in _narrower_than(home, usual) if not inside_any(folder, install))),
-        data=_real([data_folder(), settings_folder()]),
+        git=_git_directories(root),
+        granted=(
+            *named,
+            *(directory for directory in _narrower_than(home, usual) if not inside_any(directory, install)),
+        ),
+        data=_real([data_directory(), settings_directory()]),
         install=install,
     )
 
 
 def make_caches(zones: Zones) -> None:
-    """A confined tool cannot make its own cache in the home folder, so the commonest are made for it."""
+    """A confined tool cannot make its own cache in the home directory, so the commonest are made for it."""
     for name in (".cache", ".npm") if _which("npm", os.environ) else (".cache",):
-        folder = os.path.join(zones.home, name)
-        if os.access(zones.home, os.W_OK) and not os.path.lexists(folder):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+        directory = os.path.join(zones.home, name)
+        if os.access(zones.home, os.W_OK) and not os.path.lexists(directory):
+            os.makedirs(directory, mode=0o700, exist_ok=True)
 
 
 def own_install() -> tuple[str, ...]:
-    """The folders whose code runs outside the confinement."""
+    """The directories whose code runs outside the confinement."""
     import cortex_prompts
     import cortex_sdk
 
@@ -145,27 +150,29 @@ def _active_environments(environ: Mapping[str, str]) -> list[str]:
 
 def _which(program: str, environ: Mapping[str, str]) -> str:
     """Not by shutil, whose import every hook would pay for."""
-    paths = (os.path.join(folder, program) for folder in environ.get("PATH", os.getenv("PATH", "")).split(os.pathsep))
+    paths = (
+        os.path.join(directory, program) for directory in environ.get("PATH", os.getenv("PATH", "")).split(os.pathsep)
+    )
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), "")
 
 
-def _git_folders(root: str) -> tuple[str, ...]:
-    folder = root
-    while not os.path.lexists(mark := os.path.join(folder, ".git")):
-        if folder == "/":
+def _git_directories(root: str) -> tuple[str, ...]:
+    directory = root
+    while not os.path.lexists(mark := os.path.join(directory, ".git")):
+        if directory == "/":
             return ()
-        folder = os.path.dirname(folder)
+        directory = os.path.dirname(directory)
     if os.path.isdir(mark) and not os.path.islink(mark):
         return (mark,)
     # A program can rewrite `.git` to point anywhere, so the place must be a git directory that points back.
-    target = os.path.realpath(os.path.join(folder, _text(mark).removeprefix("gitdir:").strip()))
+    target = os.path.realpath(os.path.join(directory, _text(mark).removeprefix("gitdir:").strip()))
     if inside(target, root) or not os.path.isfile(os.path.join(target, "HEAD")):
         return ()
     if os.path.realpath(os.path.join(target, _text(os.path.join(target, "gitdir")))) == mark:
         return (target, os.path.dirname(os.path.dirname(target))) if "/worktrees/" in target else (target,)
     for line in _text(os.path.join(target, "config")).splitlines():
         key, _, place = line.partition("=")
-        if key.strip() == "worktree" and os.path.realpath(os.path.join(target, place.strip())) == folder:
+        if key.strip() == "worktree" and os.path.realpath(os.path.join(target, place.strip())) == directory:
             return (target,)
     return ()
 
@@ -183,15 +190,17 @@ def _text(path: str) -> str:
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
     @cache
     def real(path: str) -> str:
-        """Most of them share their folders, which `realpath` would look at again for each."""
-        folder, _, name = path.rpartition("/")
-        if not folder or name in ("", ".", "..") or os.path.islink(path):
+        """Most of them share their directories, which `realpath` would look at again for each."""
+        directory, _, name = path.rpartition("/")
+        if not directory or name in ("", ".", "..") or os.path.islink(path):
             return os.path.realpath(path)
-        return f"{real(folder).rstrip('/')}/{name}"
+        return f"{real(directory).rstrip('/')}/{name}"
 
     return tuple(dict.fromkeys(real(path) for path in paths if os.path.isabs(path)))
 
 
-def _narrower_than(home: str, folders: Iterable[str]) -> tuple[str, ...]:
-    """A stray `TMPDIR=$HOME` must not open the whole home folder."""
-    return tuple(folder for folder in folders if folder in ("/tmp", "/var/tmp") or not inside(home, folder))
+def _narrower_than(home: str, directories: Iterable[str]) -> tuple[str, ...]:
+    """A stray `TMPDIR=$HOME` must not open the whole home directory."""
+    return tuple(
+        directory for directory in directories if directory in ("/tmp", "/var/tmp") or not inside(home, directory)
+    )

@@ -86,7 +86,7 @@ class OpenFile:
             if self._opened is None or not os.path.samestat(now, self._opened):
                 return False
             if self._before is None:
-                writing.remove(self.path, files=True, folders=False, recursive=False)
+                writing.remove(self.path, files=True, directories=False, recursive=False)
             elif self.original is not None:
                 self._overwrite(0, self.original)
             elif self._flags & os.O_APPEND and now.st_size == self._before.st_size + self._written:

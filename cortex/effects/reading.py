@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from cortex.util.paths import failure, open_folder, pinned, resolve
+from cortex.util.paths import failure, open_directory, pinned, resolve
 from cortex_prompts import render
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
@@ -26,9 +26,9 @@ def open_file(real: str, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
 
 def open_pipe(real: str) -> int | None:
     """A named pipe, for reading without waiting, as `rmtree` and `fwalk` open whatever they meet. Else None."""
-    with pinned(real) as (folder, name):
-        is_pipe = stat.S_ISFIFO(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
-        return os.open(name, _SAFELY, dir_fd=folder) if is_pipe else None
+    with pinned(real) as (directory, name):
+        is_pipe = stat.S_ISFIFO(os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode)
+        return os.open(name, _SAFELY, dir_fd=directory) if is_pipe else None
 
 
 def read(real: str, limit: int) -> bytes:
@@ -56,33 +56,33 @@ def read_start(real: str, count: int, lines: int | None = None) -> tuple[bytes, 
 
 
 class Batch:
-    """Many files, at the cost of resolving each folder once."""
+    """Many files, at the cost of resolving each directory once."""
 
     def __init__(self, base: str, names: list[str]) -> None:
-        folders: dict[str, tuple[str, str]] = {}
+        directories: dict[str, tuple[str, str]] = {}
         self.spelled, self.real = [], []
         self._places: list[tuple[str, str]] = []
         for given in names:
             head, slash, name = given.rpartition("/")
-            if (folder := folders.get(head + slash)) is None:
+            if (directory := directories.get(head + slash)) is None:
                 spelled = os.path.join(base, head + slash, "")
-                folder = folders[head + slash] = spelled, os.path.join(resolve(spelled), "")
-            self.spelled.append(folder[0] + name)
-            self.real.append(folder[1] + name)
-            self._places.append((folder[1], name))
+                directory = directories[head + slash] = spelled, os.path.join(resolve(spelled), "")
+            self.spelled.append(directory[0] + name)
+            self.real.append(directory[1] + name)
+            self._places.append((directory[1], name))
 
     def read(self, limit: int) -> list[bytes | int]:
         """The first files' contents, or errnos. A link at the end of a path is an error: it has not been judged."""
         contents: list[bytes | int] = []
         current, handle, room = "", -1, _BATCH_BYTES
         try:
-            for folder, name in self._places:
+            for directory, name in self._places:
                 try:
-                    if folder != current:
-                        opened = open_folder(folder[:-1] or "/")
+                    if directory != current:
+                        opened = open_directory(directory[:-1] or "/")
                         if handle >= 0:
                             os.close(handle)
-                        current, handle = folder, opened
+                        current, handle = directory, opened
                     descriptor = os.open(name, _SAFELY, dir_fd=handle)
                     try:
                         found = os.fstat(descriptor)
@@ -123,10 +123,10 @@ def _open_plain(real: str, flags: int, mode: int) -> tuple[int, int]:
     ):
         descriptor = kernel.open_without_links(real, _SAFELY | os.O_CLOEXEC)
     if descriptor < 0:
-        with pinned(real) as (folder, name):
+        with pinned(real) as (directory, name):
             with contextlib.suppress(FileNotFoundError):
-                _require_plain(real, os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode, flags)
-            descriptor = os.open(name, flags & _CHOICES | _SAFELY, mode & 0o777, dir_fd=folder)
+                _require_plain(real, os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode, flags)
+            descriptor = os.open(name, flags & _CHOICES | _SAFELY, mode & 0o777, dir_fd=directory)
     try:
         found = os.fstat(descriptor)
         _require_plain(real, found.st_mode, 0)

@@ -66,7 +66,7 @@ class Shell:
         if not self._has_caches:
             make_caches(self._zones)
             self._has_caches = True
-        # A rule holds for the folder that was there when it was made, so one that is made later needs new rules.
+        # A rule holds for the directory that was there when it was made, so one that is made later needs new rules.
         return self._profile._replace(writable=tuple(filter(os.path.exists, self._profile.writable)))
 
     def in_bash(self, source: str) -> list[bytes]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from cortex.config import loading
-from cortex.config.paths import project_folder, real_folder
+from cortex.config.paths import project_directory, real_directory
 from cortex.config.settings import Settings
 from cortex.fabric import canonical_json
 from cortex.fabric.canonical_json import load, trigger_of
@@ -167,7 +167,7 @@ _PATIENCE = 2  # seconds that a turn or a hook waits for another writer
 
 def project_fabric(root: str | os.PathLike[str], *, on_notice: Callable[[str], object] | None = None) -> Fabric:
     """Open the fabric that the project's programs, hooks and `cortex fabric` use, with the project's settings."""
-    root = real_folder(root)
+    root = real_directory(root)
     settings = loading.load(root, os.environ).settings
     return Fabric(_path(root), half_life_days=settings.fabric.half_life_days, on_notice=on_notice)
 
@@ -204,4 +204,4 @@ class LazyFabric:
 
 
 def _path(root: str) -> str:
-    return os.path.join(project_folder(root), "fabric.db")
+    return os.path.join(project_directory(root), "fabric.db")

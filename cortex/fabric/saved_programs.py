@@ -10,7 +10,7 @@ from cortex.fabric.fabric import Fabric, table_of
 from cortex.fabric.strength import UNTRIED, Reflex, is_failing
 from cortex_prompts import render
 
-FOLDER = os.path.join(".reflex", "programs")
+DIRECTORY = os.path.join(".reflex", "programs")
 _NAME = r"\w[\w.-]{0,63}"
 _INPUT = r"""\binputs(?:\[|\.get\()\s*["']([\w-]{1,60})["']"""
 _LONGEST_DESCRIPTION = 300
@@ -41,7 +41,7 @@ class Program(NamedTuple):
 
 class SavedPrograms:
     def __init__(self, fabric: Fabric, root: str) -> None:
-        self._table, self._folder = table_of(fabric), os.path.join(root, FOLDER)
+        self._table, self._directory = table_of(fabric), os.path.join(root, DIRECTORY)
 
     def save(self, name: str, code: str, description: str, *, imported: bool = False) -> None:
         """The same code keeps its record. Other code takes the name, and starts from nothing."""
@@ -72,7 +72,7 @@ class SavedPrograms:
         """The strongest first."""
         found = {program.name: program for program in self.saved()}
         with contextlib.suppress(OSError):
-            for name, suffix in map(os.path.splitext, os.listdir(self._folder)):
+            for name, suffix in map(os.path.splitext, os.listdir(self._directory)):
                 is_new = suffix == ".py" and name not in found and is_name(name)
                 if is_new and (program := self._from_file(name)):
                     found[name] = program
@@ -119,7 +119,7 @@ class SavedPrograms:
 
     def _from_file(self, name: str) -> Program | None:
         """No link is followed: a clone could point one at a secret."""
-        path = os.path.join(self._folder, f"{name}.py")
+        path = os.path.join(self._directory, f"{name}.py")
         try:
             if os.path.realpath(path) != path or not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE:
                 return None

@@ -190,16 +190,16 @@ class FabricDatabase:
 
     @contextlib.contextmanager
     def _turnstile(self) -> Iterator[None]:
-        """SQLite waits neither for a change of journal mode nor for a rename, so openers queue on the folder."""
+        """SQLite waits neither for a change of journal mode nor for a rename, so openers queue on the directory."""
         if self.path == ":memory:":
             yield
             return
-        os.makedirs(folder := os.path.dirname(self.path), mode=0o700, exist_ok=True)
-        descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + self._timeout
+        os.makedirs(directory := os.path.dirname(self.path), mode=0o700, exist_ok=True)
+        descriptor, deadline = os.open(directory, os.O_RDONLY), time.monotonic() + self._timeout
         try:
             with locking(descriptor, lambda: time.monotonic() > deadline) as taken:
                 if not taken:
-                    raise FabricError(f"{self.path}: another process keeps its folder locked")
+                    raise FabricError(f"{self.path}: another process keeps its directory locked")
                 yield
         finally:
             os.close(descriptor)

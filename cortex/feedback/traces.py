@@ -47,25 +47,25 @@ def all_records(database: Database) -> Iterator[tuple[Row, MonitorRecord]]:
         yield from decoded(rows)
 
 
-def folder_of(database: Database, root: str, settings: Monitor) -> str:
+def directory_of(database: Database, root: str, settings: Monitor) -> str:
     """No link is followed inside the project, where a clone could have put one."""
     if not settings.folder:
-        return os.path.realpath(database.folder)
-    folder = os.path.expanduser(settings.folder)
-    return os.path.realpath(folder) if os.path.isabs(folder) else os.path.normpath(os.path.join(root, folder))
+        return os.path.realpath(database.directory)
+    directory = os.path.expanduser(settings.folder)
+    return os.path.realpath(directory) if os.path.isabs(directory) else os.path.normpath(os.path.join(root, directory))
 
 
 def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
     """Append what is new, and return the metrics. The counters live in the journal, so they outlast its pruning."""
-    folder, patience = folder_of(database, root, settings), time.monotonic() + 2
-    with FileLock(database.folder, "records").held(lambda: time.monotonic() > patience) as is_ours:
+    directory, patience = directory_of(database, root, settings), time.monotonic() + 2
+    with FileLock(database.directory, "records").held(lambda: time.monotonic() > patience) as is_ours:
         counts: Counter[str] = Counter(dict(database.execute("SELECT name, value FROM counters")))
         while is_ours and (batch := list(decoded(Observations(database).after(counts["observation"], _BATCH)))):
             if settings.trace:
-                _append(f"{folder}/trace.jsonl", (line for pair in batch for line in _trace(*pair, settings)))
+                _append(f"{directory}/trace.jsonl", (line for pair in batch for line in _trace(*pair, settings)))
             if settings.dataset:
                 _append(
-                    f"{folder}/dataset.jsonl", (line for _, record in batch for line in _examples(record, settings))
+                    f"{directory}/dataset.jsonl", (line for _, record in batch for line in _examples(record, settings))
                 )
             for row, record in batch:
                 _count(counts, record, settings)
@@ -76,7 +76,7 @@ def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
             _count_verdicts(database, counts)
         metrics = _metrics(counts)
         if is_ours:
-            writing.write(f"{folder}/metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
+            writing.write(f"{directory}/metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
         return metrics
 
 
@@ -194,7 +194,7 @@ def gather(database: Database, root: str, settings: Monitor) -> Stats:
         "FROM (SELECT length(CAST(text AS BLOB)) AS shown, handled, printed FROM turns)"
     )[0]
     counts = counted("status", "turns"), counted("kind", "operations"), counted("action", "operations")
-    where = folder_of(database, root, settings), export(database, root, settings)
+    where = directory_of(database, root, settings), export(database, root, settings)
     return Stats(*counts, dict(interventions), int(shown), int(kept_out), *where)
 
 

@@ -10,7 +10,7 @@ from cortex_prompts import render
 MAX_TARGET = 20_000
 _PATHS_SHOWN = 20
 _TEXT_SHOWN = 2000
-_VERBS = {"mkdir": "make the folder", "chmod": "change the mode, owner or times of", "shell": "run", "tool": "call"}
+_VERBS = {"mkdir": "make the directory", "chmod": "change the mode, owner or times of", "shell": "run", "tool": "call"}
 
 
 def target(op: Operation, zones: Zones) -> str:

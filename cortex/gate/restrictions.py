@@ -23,7 +23,7 @@ def check(op: Operation, zones: Zones) -> Verdict:
         zone = zones.of(path)
         if zone == "outside":
             return _refusal("outside", path)
-        holds_ours = op.kind != "mkdir" and any(inside(folder, path) for folder in (*zones.data, *zones.install))
+        holds_ours = op.kind != "mkdir" and any(inside(directory, path) for directory in (*zones.data, *zones.install))
         if zone == "cortex" or holds_ours:
             return _refusal("own", path)
     return PASS

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from cortex.history.matching import Matcher
 from cortex.history.tracker import listed
-from cortex.history.versions import NOTHING, is_folder, is_kept
+from cortex.history.versions import NOTHING, is_directory, is_kept
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents
 from cortex_sdk import text
@@ -70,7 +70,7 @@ def _diff(change: Change, contents: Contents, secrets: set[bytes]) -> Iterator[s
 
 
 def _sides(change: Change) -> tuple[Version, Version]:
-    return NOTHING if is_folder(change.old) else change.old, NOTHING if is_folder(change.new) else change.new
+    return NOTHING if is_directory(change.old) else change.old, NOTHING if is_directory(change.new) else change.new
 
 
 def _lines(version: Version, contents: Contents) -> list[bytes] | None:

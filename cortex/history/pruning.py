@@ -93,7 +93,10 @@ def _sweep(store: HistoryStore, live: set[bytes]) -> None:
 def _size(store: HistoryStore) -> int:
     pages, free, size = (store.database.execute(f"PRAGMA {name}")[0][0] for name in _PAGES)
     total: int = (pages - free) * size
-    for folder in ("output", "contents"):
-        with contextlib.suppress(FileNotFoundError), os.scandir(os.path.join(store.database.folder, folder)) as files:
+    for directory in ("output", "contents"):
+        with (
+            contextlib.suppress(FileNotFoundError),
+            os.scandir(os.path.join(store.database.directory, directory)) as files,
+        ):
             total += sum(file.stat().st_size for file in files)
     return total

@@ -5,7 +5,7 @@ import time
 from cortex.history import snapshots
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import BEAT, Base, Pauses, Span, outcome_of, paths_of, settle
-from cortex.history.versions import ObservedVersion, is_folder
+from cortex.history.versions import ObservedVersion, is_directory
 from cortex.store.changes import Change, Checkpoint
 from cortex.store.journal import is_alive
 from cortex.util.locks import FileLock
@@ -22,7 +22,7 @@ def recover(store: HistoryStore, *, waiting_too: bool = False) -> None:
 
 def conclude(store: HistoryStore, turn: int, *, may_wait: bool = False) -> list[Change]:
     """With `may_wait`, a checkpoint stays open while nothing has changed."""
-    with FileLock(store.database.folder, "recovery").held(lambda: False), store.in_use():
+    with FileLock(store.database.directory, "recovery").held(lambda: False), store.in_use():
         checkpoint = store.log.checkpoint(turn)
         if checkpoint is None or checkpoint.ended is not None:
             return []
@@ -54,4 +54,4 @@ def _last_sign(checkpoint: Checkpoint, span: Span) -> float:
 
 
 def _is_later(seen: ObservedVersion, pauses: Pauses) -> bool:
-    return not is_folder(seen.version) and pauses.hold(seen.status)
+    return not is_directory(seen.version) and pauses.hold(seen.status)

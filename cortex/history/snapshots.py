@@ -1,4 +1,4 @@
-"""The whole workspace at one moment. Snapshots share the folders that did not change, in memory and in the store."""
+"""The whole workspace at one moment. Snapshots share the directories that did not change, in memory and in the store."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from cortex.history.versions import CACHES, LARGEST, NOTHING, VersionStore, is_kept, unkept_folder
+from cortex.history.versions import CACHES, LARGEST, NOTHING, VersionStore, is_kept, unkept_directory
 from cortex.store.changes import Version
 from cortex.store.contents import Contents
 from cortex.store.database import Database, StoreError
@@ -17,37 +17,41 @@ from cortex.util.files import essence, is_fresh
 
 
 class Listing(msgspec.Struct, array_like=True):
-    """A folder as it is stored. A stamp stands for what `stat` said; 0 matches nothing."""
+    """A directory as it is stored. A stamp stands for what `stat` said; 0 matches nothing."""
 
     mode: int
     stamp: int
-    is_open: bool  # False where only the folder itself is known: it is large and ignored, a `.git`, or unreadable
+    is_open: bool  # False where only the directory itself is known: it is large and ignored, a `.git`, or unreadable
     is_ignored: bool = False
-    names: bytes = b""  # of all but subfolders, joined by NUL
+    names: bytes = b""  # of all but subdirectories, joined by NUL
     stamps: list[int] = []
     versions: list[Version] = []
-    size: int = 0  # of the contents that are kept, with those of subfolders
-    folders: dict[bytes, bytes] = {}  # names and digests
+    size: int = 0  # of the contents that are kept, with those of subdirectories
+    directories: dict[bytes, bytes] = {}  # names and digests
     inode: int = 0  # of one that is not open, by which it is found after a move
 
 
 _DECODER = msgspec.msgpack.Decoder(Listing)
 
 
-class Folder:
-    __slots__ = ("_large", "digest", "folders", "listing", "names", "paths")
+class Directory:
+    __slots__ = ("_large", "digest", "directories", "listing", "names", "paths")
 
-    def __init__(self, listing: Listing, folders: dict[str, "Folder"], digest: bytes) -> None:
-        self.listing, self.folders, self.digest = listing, folders, digest
+    def __init__(self, listing: Listing, directories: dict[str, "Directory"], digest: bytes) -> None:
+        self.listing, self.directories, self.digest = listing, directories, digest
         self.names = os.fsdecode(listing.names).split("\0") if listing.names else []
         self.paths: list[bytes] | None = None  # the scanner's
         self._large: list[str] | None = None
 
-    def large_folders(self) -> list[str]:
-        """The ignored folders below this one whose content is not known."""
+    def large_directories(self) -> list[str]:
+        """The ignored directories below this one whose content is not known."""
         if self._large is None:
-            self._large = [f"{name}/{path}" for name, inner in self.folders.items() for path in inner.large_folders()]
-            self._large += [name for name, one in self.folders.items() if one.listing.is_ignored > one.listing.is_open]
+            self._large = [
+                f"{name}/{path}" for name, inner in self.directories.items() for path in inner.large_directories()
+            ]
+            self._large += [
+                name for name, one in self.directories.items() if one.listing.is_ignored > one.listing.is_open
+            ]
         return self._large
 
     @property
@@ -55,60 +59,64 @@ class Folder:
         return dict(zip(self.names, self.listing.versions, strict=True))
 
 
-def store(listing: Listing, folders: dict[str, Folder], contents: Contents) -> Folder:
-    listing.folders = {os.fsencode(name): folder.digest for name, folder in folders.items()}
-    return Folder(listing, folders, contents.add(msgspec.msgpack.encode(listing)))
+def store(listing: Listing, directories: dict[str, Directory], contents: Contents) -> Directory:
+    listing.directories = {os.fsencode(name): directory.digest for name, directory in directories.items()}
+    return Directory(listing, directories, contents.add(msgspec.msgpack.encode(listing)))
 
 
-def load(digest: bytes, contents: Contents) -> Folder:
+def load(digest: bytes, contents: Contents) -> Directory:
     try:
         listing = _DECODER.decode(contents.read(digest))
     except msgspec.MsgspecError as error:
         raise StoreError(f"a snapshot of the workspace is damaged: {error}") from None
-    folders = {os.fsdecode(name): load(inner, contents) for name, inner in listing.folders.items()}
-    return Folder(listing, folders, digest)
+    directories = {os.fsdecode(name): load(inner, contents) for name, inner in listing.directories.items()}
+    return Directory(listing, directories, digest)
 
 
-def walk(folder: Folder, path: str = "") -> Iterator[tuple[str, Folder]]:
-    pending = [(path, folder)]
+def walk(directory: Directory, path: str = "") -> Iterator[tuple[str, Directory]]:
+    pending = [(path, directory)]
     while pending:
         yield (found := pending.pop())
-        pending += [(os.path.join(found[0], name), inner) for name, inner in found[1].folders.items()]
+        pending += [(os.path.join(found[0], name), inner) for name, inner in found[1].directories.items()]
 
 
-def digests(top: Folder) -> set[bytes]:
-    listed = [folder for _, folder in walk(top)]
-    return {folder.digest for folder in listed} | {v.content for folder in listed for v in folder.listing.versions}
+def digests(top: Directory) -> set[bytes]:
+    listed = [directory for _, directory in walk(top)]
+    return {directory.digest for directory in listed} | {
+        v.content for directory in listed for v in directory.listing.versions
+    }
 
 
-def look_up(top: Folder, path: str) -> Version | None:
+def look_up(top: Directory, path: str) -> Version | None:
     """None where the snapshot cannot tell."""
-    folder, (*parents, name) = top, path.split("/")
+    directory, (*parents, name) = top, path.split("/")
     for parent in parents:
-        if parent not in folder.folders:
-            return NOTHING if folder.listing.is_open else None
-        folder = folder.folders[parent]
-    if not folder.listing.is_open:
+        if parent not in directory.directories:
+            return NOTHING if directory.listing.is_open else None
+        directory = directory.directories[parent]
+    if not directory.listing.is_open:
         return None
-    if name in folder.folders:
-        return Version(folder.folders[name].listing.mode)
-    return folder.listing.versions[folder.names.index(name)] if name in folder.names else NOTHING
+    if name in directory.directories:
+        return Version(directory.directories[name].listing.mode)
+    return directory.listing.versions[directory.names.index(name)] if name in directory.names else NOTHING
 
 
-def compare(before: Folder, after: Folder) -> dict[str, tuple[Version, Version | None]]:
+def compare(before: Directory, after: Directory) -> dict[str, tuple[Version, Version | None]]:
     """The old and the new version of each path that differs; None where the new snapshot cannot tell."""
     found: dict[str, tuple[Version, Version | None]] = {}
-    pending: list[tuple[str, Folder | None, Folder | None]] = [("", before, after)]
+    pending: list[tuple[str, Directory | None, Directory | None]] = [("", before, after)]
     while pending:
         path, old, new = pending.pop()
         if old and not old.listing.is_open:
             continue
         if new and not new.listing.is_open:
-            for place, folder in walk(old, path) if old else ():
-                found.update({f"{place}/{name}": (was, None) for name, was in _entries(folder).items() if is_kept(was)})
+            for place, directory in walk(old, path) if old else ():
+                found.update(
+                    {f"{place}/{name}": (was, None) for name, was in _entries(directory).items() if is_kept(was)}
+                )
             continue
         olds, news = _entries(old), _entries(new)
-        had, has = old.folders if old else {}, new.folders if new else {}
+        had, has = old.directories if old else {}, new.directories if new else {}
         for name in olds.keys() | news.keys() if olds != news else ():
             is_gits_own = name == ".git" and (not path or (name in had and name in has))
             if (pair := (olds.get(name, NOTHING), news.get(name, NOTHING)))[0] != pair[1] and not is_gits_own:
@@ -119,19 +127,23 @@ def compare(before: Folder, after: Folder) -> dict[str, tuple[Version, Version |
     return found
 
 
-def _entries(folder: Folder | None) -> dict[str, Version]:
-    if folder is None:
+def _entries(directory: Directory | None) -> dict[str, Version]:
+    if directory is None:
         return {}
-    return folder.files | {name: _version(inner.listing) for name, inner in folder.folders.items()}
+    return directory.files | {name: _version(inner.listing) for name, inner in directory.directories.items()}
 
 
-def _version(folder: Listing) -> Version:
-    return Version(folder.mode) if folder.is_open else unkept_folder(folder.mode, folder.inode, folder.stamp)
+def _version(directory: Listing) -> Version:
+    return (
+        Version(directory.mode)
+        if directory.is_open
+        else unkept_directory(directory.mode, directory.inode, directory.stamp)
+    )
 
 
 LARGEST_IGNORED = 8 << 20
 MOST_IGNORED = 500  # entries, and
-MOST_IGNORED_BYTES = 32 << 20  # bytes in one ignored folder
+MOST_IGNORED_BYTES = 32 << 20  # bytes in one ignored directory
 _DEEPEST = 200
 _INSTALLED = CACHES | {"node_modules", ".venv", "venv", ".tox", ".nox"}  # count as ignored even where nothing says so
 
@@ -139,7 +151,7 @@ Hides = Callable[[str, bool], bool]  # of a real path, and whether to assume tha
 
 
 class _Large(Exception):
-    """The ignored folder that is being scanned is too large to be covered."""
+    """The ignored directory that is being scanned is too large to be covered."""
 
 
 class Scanner:
@@ -149,12 +161,12 @@ class Scanner:
         self, database: Database, keeper: VersionStore, hides: Hides, shut: Collection[str], room: int
     ) -> None:
         self._database, self._keeper, self._hides, self._shut, self._room = database, keeper, hides, shut, room
-        self._last: Folder | None = None
+        self._last: Directory | None = None
         self._sweeps = -1
         self._left = self._now = 0
         self._small: set[str] = set()
 
-    def scan(self) -> Folder:
+    def scan(self) -> Directory:
         stored, sweeps = self._database.execute("SELECT snapshot, sweeps FROM workspace")[0]
         last, self._last = self._last, None  # after a failure, its contents may be missing from the store
         if last is None or sweeps != self._sweeps:  # a sweep may have taken contents that ours rests on
@@ -162,7 +174,7 @@ class Scanner:
             with contextlib.suppress(StoreError):
                 last = stored and load(stored, self._keeper.contents)
         self._left, self._now, self._small = self._room - (last.listing.size if last else 0), time.time_ns(), set()
-        top = self._folder(self._keeper.root, last, "")
+        top = self._directory(self._keeper.root, last, "")
         if top is None:
             raise FileNotFoundError(f"the workspace {self._keeper.root} is gone")
         self._keeper.contents.flush()
@@ -171,8 +183,8 @@ class Scanner:
         self._last, self._sweeps = top, sweeps
         return top
 
-    def _folder(self, real: str, old: Folder | None, ignored: str) -> Folder | None:
-        """`ignored` is the ignored folder that this one lies in."""
+    def _directory(self, real: str, old: Directory | None, ignored: str) -> Directory | None:
+        """`ignored` is the ignored directory that this one lies in."""
         try:
             status = os.lstat(real)
         except OSError:
@@ -198,14 +210,14 @@ class Scanner:
         except OSError:
             return self._closed(status, old)
 
-    def _closed(self, status: os.stat_result, old: Folder | None, is_ignored: bool = False) -> Folder:
+    def _closed(self, status: os.stat_result, old: Directory | None, is_ignored: bool = False) -> Directory:
         listing = Listing(
             status.st_mode, hash(essence(status)), is_open=False, is_ignored=is_ignored, inode=status.st_ino
         )
         return old if old and old.listing == listing else store(listing, {}, self._keeper.contents)
 
-    def _open(self, real: str, status: os.stat_result, old: Folder | None, is_same: bool, ignored: str) -> Folder:
-        had = old.folders if old else {}
+    def _open(self, real: str, status: os.stat_result, old: Directory | None, is_same: bool, ignored: str) -> Directory:
+        had = old.directories if old else {}
         if old and is_same and old.listing.is_open and _files_hold(real, old):
             if not had:
                 return old
@@ -215,26 +227,30 @@ class Scanner:
                 _require_small(ignored)
                 self._small.add(ignored)
             listing, names = self._list(real, status, old, bool(ignored))
-        folders = {name: new for name in names if (new := self._folder(f"{real}/{name}", had.get(name), ignored))}
+        directories = {
+            name: new for name in names if (new := self._directory(f"{real}/{name}", had.get(name), ignored))
+        }
         if old and listing is old.listing:
-            if folders == had:
+            if directories == had:
                 return old
             listing = replace(listing, size=listing.size - _size(had))
-        listing.size += _size(folders)
-        return store(listing, folders, self._keeper.contents)
+        listing.size += _size(directories)
+        return store(listing, directories, self._keeper.contents)
 
-    def _list(self, real: str, own: os.stat_result, old: Folder | None, is_ignored: bool) -> tuple[Listing, list[str]]:
+    def _list(
+        self, real: str, own: os.stat_result, old: Directory | None, is_ignored: bool
+    ) -> tuple[Listing, list[str]]:
         known = (
             dict(zip(old.names, zip(old.listing.stamps, old.listing.versions, strict=True), strict=True)) if old else {}
         )
-        listing, files, folders = Listing(own.st_mode, self._stamp(own), True, is_ignored), [], []
+        listing, files, directories = Listing(own.st_mode, self._stamp(own), True, is_ignored), [], []
         for name in sorted(os.listdir(real)):
             try:
                 status = os.lstat(path := f"{real}/{name}")
             except FileNotFoundError:
                 continue
             if stat.S_ISDIR(status.st_mode):
-                folders.append(name)
+                directories.append(name)
                 continue
             stamp, version = known.get(name, (0, NOTHING))
             if stamp != hash(essence(status)):
@@ -245,7 +261,7 @@ class Scanner:
                 listing.versions.append(version)
                 listing.size += status.st_size if is_kept(version) else 0
         listing.names = os.fsencode("\0".join(files))
-        return listing, folders
+        return listing, directories
 
     def _keep(self, real: str, status: os.stat_result, is_ignored: bool) -> Version:
         largest = min(LARGEST, max(self._left, 64 << 10))  # past the room, source files are still worth having
@@ -258,17 +274,17 @@ class Scanner:
         return 0 if is_fresh(status, self._now) else hash(essence(status))
 
 
-def _files_hold(real: str, folder: Folder) -> bool:
-    if folder.paths is None:
-        folder.paths = [os.fsencode(f"{real}/{name}") for name in folder.names]
+def _files_hold(real: str, directory: Directory) -> bool:
+    if directory.paths is None:
+        directory.paths = [os.fsencode(f"{real}/{name}") for name in directory.names]
     try:
-        return list(map(hash, map(essence, map(os.lstat, folder.paths)))) == folder.listing.stamps
+        return list(map(hash, map(essence, map(os.lstat, directory.paths)))) == directory.listing.stamps
     except OSError:
         return False
 
 
-def _size(folders: dict[str, Folder]) -> int:
-    return sum(folder.listing.size for folder in folders.values())
+def _size(directories: dict[str, Directory]) -> int:
+    return sum(directory.listing.size for directory in directories.values())
 
 
 def _require_small(top: str) -> None:

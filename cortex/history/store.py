@@ -28,7 +28,7 @@ class HistoryStore:
         self.contents = Contents(database)
         self.keeper = VersionStore(zones.root, self.contents)
         self.room = max(int(self.settings.max_mb * MIB), _LEAST_ROOM)  # the most that one checkpoint copies
-        self.lock = FileLock(database.folder, "contents")
+        self.lock = FileLock(database.directory, "contents")
         self._run = run
 
     @cached_property

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cortex.config.zones import inside
 from cortex.history import snapshots
-from cortex.history.snapshots import Folder
+from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
 from cortex.history.versions import (
     LARGEST,
@@ -19,7 +19,7 @@ from cortex.history.versions import (
     ObservedVersion,
     VersionStore,
     is_cache,
-    is_folder,
+    is_directory,
     is_kept,
     unkept,
 )
@@ -33,7 +33,7 @@ _SLACK = 0.05  # seconds; the kernel dates files by a coarse clock
 
 
 class Base(NamedTuple):
-    top: Folder
+    top: Directory
     at: float
 
 
@@ -79,14 +79,14 @@ class Span:
         self.olds[path] = seen.version, seen.at
         if self.base and (earlier := snapshots.look_up(self.base.top, path)) not in (None, seen.version):
             is_untouched = seen.status is not None and earlier == unkept(seen.status)
-            if not is_untouched and (is_folder(seen.version) or not self._pauses.hold(seen.status)):
+            if not is_untouched and (is_directory(seen.version) or not self._pauses.hold(seen.status)):
                 self.olds[path] = earlier, self.base.at
 
     @property
     def since(self) -> float:
         return min([self.base.at if self.base else math.inf, *(at for _, at in self.olds.values())])
 
-    def outcome(self, now: Folder | None, others: Iterable[tuple[str, float, float | None, str]]) -> Outcome:
+    def outcome(self, now: Directory | None, others: Iterable[tuple[str, float, float | None, str]]) -> Outcome:
         """`now` is a fresh snapshot, if there is a base. `others` are the paths that other turns have journalled."""
         latest: dict[str, float] = {}
         theirs = set()
@@ -98,21 +98,21 @@ class Span:
         found = Outcome([], [])
         for path, (old, at) in self.olds.items():
             if old != (new := self._keeper.sight(path).version) and UNKNOWN not in (old, new):
-                found.changes.append(Change(path, old, new, latest.get(path, 0) >= at and not is_folder(new)))
+                found.changes.append(Change(path, old, new, latest.get(path, 0) >= at and not is_directory(new)))
         if self.base and now:
             self._add_commands(found, self.base.top, now, theirs)
         for paths in found:
             paths.sort()
         return found
 
-    def _add_commands(self, found: Outcome, before: Folder, now: Folder, theirs: set[str]) -> None:
+    def _add_commands(self, found: Outcome, before: Directory, now: Directory, theirs: set[str]) -> None:
         for path, (old, scanned) in snapshots.compare(before, now).items():
             if path in self.olds or (new := scanned or self._keeper.sight(path).version) in (old, UNKNOWN):
                 continue
-            if not is_kept(new) and is_kept(old) and scanned and not is_folder(new):
+            if not is_kept(new) and is_kept(old) and scanned and not is_directory(new):
                 new = self._keeper.sight(path).version  # an ignored file that grew large can still go back
-            if path in theirs or (new.mode and not is_folder(new) and self._was_paused(path)):
-                found.foreign.extend([path] * (not is_cache(path) and not is_folder(new)))
+            if path in theirs or (new.mode and not is_directory(new) and self._was_paused(path)):
+                found.foreign.extend([path] * (not is_cache(path) and not is_directory(new)))
             else:
                 found.changes.append(Change(path, old, new))
 
@@ -134,7 +134,7 @@ def listed(changes: Iterable[Change]) -> list[Change]:
     return [
         change
         for change in changes
-        if any(side.mode and not is_folder(side) for side in (change.old, change.new)) and not is_cache(change.path)
+        if any(side.mode and not is_directory(side) for side in (change.old, change.new)) and not is_cache(change.path)
     ]
 
 
@@ -151,7 +151,7 @@ def limits_of(outcome: Outcome, base: Base | None) -> list[str]:
     if base is None:
         return []
     changed = {change.path for change in outcome.changes}
-    unseen = [f"{path}/" for path in base.top.large_folders() if path not in changed and not is_cache(path)]
+    unseen = [f"{path}/" for path in base.top.large_directories() if path not in changed and not is_cache(path)]
     named = {"history.foreign": outcome.foreign, "history.closed_unseen": sorted(unseen)}
     limits = [render(section, paths=abbreviate_list(paths)) for section, paths in named.items() if paths]
     return [*limits, render("history.beyond")]

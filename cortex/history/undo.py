@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cortex.effects import writing
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker, paths_of
-from cortex.history.versions import NOTHING, UNKNOWN, VersionStore, inode_of, is_cache, is_folder, is_kept, unkept
+from cortex.history.versions import NOTHING, UNKNOWN, VersionStore, inode_of, is_cache, is_directory, is_kept, unkept
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
@@ -24,7 +24,7 @@ from cortex.util.paths import failure
 from cortex_prompts import abbreviate_list, render
 
 _MOST_REMOVED = 5000  # entries, and
-_MOST_REMOVED_BYTES = 64 << 20  # bytes of a new large folder, which are copied before they are deleted
+_MOST_REMOVED_BYTES = 64 << 20  # bytes of a new large directory, which are copied before they are deleted
 
 
 class Plan(NamedTuple):
@@ -47,28 +47,28 @@ def plan(keeper: VersionStore, changes: Sequence[Change], started: float, ended:
         if place and not change.new.mode and _is_older(keeper, place, started):
             found.moves[place] = change.path
         else:
-            found.lost.append(change.path + "/" * is_folder(change.old))
+            found.lost.append(change.path + "/" * is_directory(change.old))
     olds, stems = {change.old.content for change in changes}, tuple(found.lost)
     for path, version in new.items():
         if any(path == place or path.startswith(f"{place}/") for place in found.moves):
             del wanted[path]
-        elif is_folder(version) and not is_kept(version):
+        elif is_directory(version) and not is_kept(version):
             if not found.lost and (inner := _untouched(keeper, path, ended)) is not None:
                 wanted.update(dict.fromkeys(inner, NOTHING))
             elif not is_cache(path):
                 found.lost.append(f"{path}/")
-        elif stems and path in statuses and not is_folder(version) and version.content not in olds:
+        elif stems and path in statuses and not is_directory(version) and version.content not in olds:
             is_moved = statuses[path].st_mtime < started - 0.05  # a move keeps the time
             if is_moved or path.startswith(stems):
                 found.spared.append(path)
                 del wanted[path]
-    found.lost.extend(f"{one.path}/" for one in changes if is_folder(one.old) and is_kept(one.old) and _grew(one))
+    found.lost.extend(f"{one.path}/" for one in changes if is_directory(one.old) and is_kept(one.old) and _grew(one))
     return found
 
 
 def _grew(change: Change) -> bool:
-    """Into a large folder, in which new files stay."""
-    return is_folder(change.new) and not is_kept(change.new) and change.new.mode == change.old.mode
+    """Into a large directory, in which new files stay."""
+    return is_directory(change.new) and not is_kept(change.new) and change.new.mode == change.old.mode
 
 
 def _status(keeper: VersionStore, path: str) -> os.stat_result | None:
@@ -83,12 +83,12 @@ def _is_older(keeper: VersionStore, path: str, moment: float) -> bool:
     return any(status and status.st_mtime < moment for status in inner)
 
 
-def _untouched(keeper: VersionStore, folder: str, since: float) -> list[str] | None:
-    """All that a folder holds, if that is not too much and nobody has changed it since."""
-    inner = list(islice(keeper.below(folder), _MOST_REMOVED + 1))
+def _untouched(keeper: VersionStore, directory: str, since: float) -> list[str] | None:
+    """All that a directory holds, if that is not too much and nobody has changed it since."""
+    inner = list(islice(keeper.below(directory), _MOST_REMOVED + 1))
     if len(inner) > _MOST_REMOVED:
         return None
-    statuses = [status for path in (folder, *inner) if (status := _status(keeper, path))]
+    statuses = [status for path in (directory, *inner) if (status := _status(keeper, path))]
     is_small = sum(status.st_size for status in statuses) <= _MOST_REMOVED_BYTES
     return inner if is_small and all(status.st_ctime <= since for status in statuses) else None
 
@@ -99,7 +99,7 @@ _OWNER = stat.S_IRWXU
 def restore(
     keeper: VersionStore, wanted: Mapping[str, Version], present: Mapping[str, Version], moves: Mapping[str, str]
 ) -> dict[str, str]:
-    """Returns the paths that failed, each with the reason. A folder that others have put files into stays."""
+    """Returns the paths that failed, each with the reason. A directory that others have put files into stays."""
     failed: dict[str, str] = {}
 
     @contextlib.contextmanager
@@ -110,7 +110,7 @@ def restore(
             failed.setdefault(path, getattr(error, "strerror", None) or str(error))
 
     parents_first = sorted(wanted)
-    modes = _unlock_folders(keeper, parents_first)
+    modes = _unlock_directories(keeper, parents_first)
     for path, earlier in moves.items():
         with attempt(path) as real:
             writing.move(real, os.path.join(keeper.root, earlier), parents=True)
@@ -122,7 +122,7 @@ def restore(
         if wanted[path].mode and path not in failed:
             with attempt(path) as real:
                 _put(keeper, real, wanted[path], present[path])
-    modes |= {path: version.mode for path, version in wanted.items() if is_folder(version) and path not in failed}
+    modes |= {path: version.mode for path, version in wanted.items() if is_directory(version) and path not in failed}
     for path in sorted(modes, reverse=True):
         with attempt(path) as real:
             if (status := keeper.status(path)) and stat.S_ISDIR(status.st_mode):
@@ -130,20 +130,20 @@ def restore(
     return failed
 
 
-def _unlock_folders(keeper: VersionStore, paths: list[str]) -> dict[str, int]:
+def _unlock_directories(keeper: VersionStore, paths: list[str]) -> dict[str, int]:
     """Returns the modes to give back."""
     modes = {}
-    for folder in sorted({os.path.dirname(path) for path in paths} - {""}):
+    for directory in sorted({os.path.dirname(path) for path in paths} - {""}):
         with contextlib.suppress(OSError):
-            if (status := keeper.status(folder)) and stat.S_ISDIR(status.st_mode) and ~status.st_mode & _OWNER:
-                writing.set_mode(os.path.join(keeper.root, folder), status.st_mode | _OWNER)
-                modes[folder] = status.st_mode
+            if (status := keeper.status(directory)) and stat.S_ISDIR(status.st_mode) and ~status.st_mode & _OWNER:
+                writing.set_mode(os.path.join(keeper.root, directory), status.st_mode | _OWNER)
+                modes[directory] = status.st_mode
     return modes
 
 
 def _remove(real: str, may_stay: bool) -> None:
     try:
-        writing.remove(real, files=True, folders=True, recursive=False)
+        writing.remove(real, files=True, directories=True, recursive=False)
     except OSError as error:
         if not (may_stay and error.errno in (errno.ENOTEMPTY, errno.EEXIST)):
             raise
@@ -151,11 +151,11 @@ def _remove(real: str, may_stay: bool) -> None:
 
 def _put(keeper: VersionStore, real: str, wanted: Version, present: Version) -> None:
     is_same_kind = stat.S_IFMT(present.mode) == stat.S_IFMT(wanted.mode)
-    if is_folder(wanted):
-        writing.make_folder(real, _OWNER, parents=True)
+    if is_directory(wanted):
+        writing.make_directory(real, _OWNER, parents=True)
     elif stat.S_ISLNK(wanted.mode):
         text = keeper.contents.read(wanted.content)
-        writing.make_folder(os.path.dirname(real), 0o777, parents=True)
+        writing.make_directory(os.path.dirname(real), 0o777, parents=True)
         if is_same_kind:
             _remove(real, may_stay=False)
         writing.symbolic_link(text, real)
@@ -181,7 +181,7 @@ class Reversal(NamedTuple):
 
 
 def undo(store: HistoryStore, turn: int | None, session: str | None, force: bool) -> Undone:
-    with FileLock(store.database.folder, "undo").held(lambda: False), store.in_use():
+    with FileLock(store.database.directory, "undo").held(lambda: False), store.in_use():
         turn = _chosen(store, turn, session)
         changes = store.log.changes(turn)
         if not force and (moved_on := [change.path for change in changes if _has_moved_on(store, change)]):
@@ -263,7 +263,7 @@ def _has_moved_on(store: HistoryStore, change: Change) -> bool:
         return False
     now = store.keeper.sight(change.path)
     if now.version == change.old or (
-        is_folder(now.version) and is_folder(change.new) and not (change.old.mode and is_kept(change.new))
+        is_directory(now.version) and is_directory(change.new) and not (change.old.mode and is_kept(change.new))
     ):
         return False
     is_as_left = now.version == change.new or (

@@ -15,7 +15,7 @@ from cortex.util.files import essence
 from cortex.util.paths import pinned
 
 NOTHING = Version()
-UNKNOWN = Version(-1)  # behind a folder that may not be entered
+UNKNOWN = Version(-1)  # behind a directory that may not be entered
 LARGEST = 256 << 20
 _SMALL = 1 << 19
 CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"))
@@ -27,7 +27,7 @@ class ObservedVersion(NamedTuple):
     status: os.stat_result | None = None
 
 
-def is_folder(version: Version) -> bool:
+def is_directory(version: Version) -> bool:
     return version.mode > 0 and stat.S_ISDIR(version.mode)
 
 
@@ -40,7 +40,7 @@ def unkept(status: os.stat_result) -> Version:
     return Version(status.st_mode, b"%d %d %d %d" % essence(status) + b" " * DIGEST_SIZE)
 
 
-def unkept_folder(mode: int, inode: int, stamp: int) -> Version:
+def unkept_directory(mode: int, inode: int, stamp: int) -> Version:
     return Version(mode, b"%d %d" % (inode, stamp) + b" " * DIGEST_SIZE)
 
 
@@ -63,8 +63,8 @@ class VersionStore:
 
     def status(self, path: str) -> os.stat_result | None:
         try:
-            with pinned(os.path.join(self.root, path)) as (folder, name):
-                return os.stat(name, dir_fd=folder, follow_symlinks=False)
+            with pinned(os.path.join(self.root, path)) as (directory, name):
+                return os.stat(name, dir_fd=directory, follow_symlinks=False)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
                 return None
@@ -99,12 +99,12 @@ class VersionStore:
         return unkept(status)
 
     def below(self, path: str) -> Iterator[str]:
-        """All that a folder holds, parents first."""
+        """All that a directory holds, parents first."""
         pending = [path]
         while pending:
-            folder = pending.pop()
-            with contextlib.suppress(OSError), os.scandir(os.path.join(self.root, folder)) as entries:
+            directory = pending.pop()
+            with contextlib.suppress(OSError), os.scandir(os.path.join(self.root, directory)) as entries:
                 for entry in entries:
-                    yield (inner := os.path.join(folder, entry.name))
+                    yield (inner := os.path.join(directory, entry.name))
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(inner)

@@ -33,7 +33,7 @@ class Event(Struct, frozen=True):
     moment: Moment
     session: str = ""
     cwd: str = ""
-    launched_in: str = ""  # for a harness whose `cwd` may wander out of the project; "." is the hook's own folder
+    launched_in: str = ""  # for a harness whose `cwd` may wander out of the project; "." is the hook's own directory
     call: str = ""  # the call's id, where the harness has one
     sent_at: str = ""  # the payload's timestamp, in any form
     tool: str = ""
@@ -71,8 +71,8 @@ class Adapter(Struct, frozen=True):
     parse: Callable[[Payload, str], Event | None]  # given `--event`; None for an event of no interest
     format: Callable[[Event, Answer], Reply]
     silence: Reply = Reply()  # lets a call through, where not even the event is known
-    writable: tuple[str, ...] = ()  # its own plan and memory folders, below the home folder; `*` is one name
-    home_variable: str = ""  # names a folder that stands in for the first name of those
+    writable: tuple[str, ...] = ()  # its own plan and memory directories, below the home directory; `*` is one name
+    home_variable: str = ""  # names a directory that stands in for the first name of those
 
 
 def moment_of(name: str, hooks: tuple[Hook, ...]) -> Moment | None:

@@ -21,7 +21,7 @@ from cortex_prompts import abbreviate_list, render
 
 
 def project_of(event: Event) -> str:
-    """A command that runs in another folder is still the work of the project in which the agent was started."""
+    """A command that runs in another directory is still the work of the project in which the agent was started."""
     if not os.path.isdir(event.cwd):
         return find_project(event.launched_in if os.path.isdir(event.launched_in) else ".")
     here = find_project(event.cwd)
@@ -52,10 +52,10 @@ class _UnreadLedger(AcceptedPolicy):
 
 
 class HookPolicyEngine(PolicyEngine):
-    """It opens the harness's own folders. And having no earlier settings to keep, it does without broken ones."""
+    """It opens the harness's own directories. And having no earlier settings to keep, it does without broken ones."""
 
     def __init__(self, root: str, adapter: Adapter, event: Event) -> None:
-        self._agent, self._own_folders = adapter.name, tuple(_own_folders(adapter, event))
+        self._agent, self._own_directories = adapter.name, tuple(_own_directories(adapter, event))
         super().__init__(root)
 
     def judge(self, op: Operation, raw: object = None) -> Verdict:
@@ -103,12 +103,12 @@ class HookPolicyEngine(PolicyEngine):
             except CortexError:
                 self.settings = Settings()
             self.zones = compute_zones(self.root, self.settings, os.environ)
-        self.zones = replace(self.zones, granted=self.zones.granted + self._own_folders)
+        self.zones = replace(self.zones, granted=self.zones.granted + self._own_directories)
         self.policy = Policy(self.zones, self.settings, self._place)
 
 
-def _own_folders(adapter: Adapter, event: Event) -> Iterator[str]:
-    """A `*` is filled in from what the call names, since the folder need not exist yet."""
+def _own_directories(adapter: Adapter, event: Event) -> Iterator[str]:
+    """A `*` is filled in from what the call names, since the directory need not exist yet."""
     named = "\n".join([event.cwd, *(value for value in event.args.values() if isinstance(value, str))])
     for pattern in adapter.writable:
         first, _, rest = pattern.partition("/")

@@ -7,9 +7,9 @@ _LARGEST = 1 << 20
 
 
 def log_path() -> str:
-    from cortex.config.paths import data_folder
+    from cortex.config.paths import data_directory
 
-    return os.path.join(data_folder(), "hook.log")
+    return os.path.join(data_directory(), "hook.log")
 
 
 def log(agent: str, what: str, error: BaseException | None = None) -> None:

@@ -41,14 +41,14 @@ class _Compiled(SourceFileLoader):
     code: CodeType
 
     @classmethod
-    def find_spec(cls, name: str, folders: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if not (folders and name.startswith("cortex.")):
+    def find_spec(cls, name: str, directories: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not (directories and name.startswith("cortex.")):
             return None
         stem = name.rpartition(".")[2]
-        loader = cls(name, f"{folders[0]}/{stem}.py")
+        loader = cls(name, f"{directories[0]}/{stem}.py")
         try:
             source = os.stat(loader.path)
-            with open(f"{folders[0]}/__pycache__/{stem}.{sys.implementation.cache_tag}.pyc", "rb", 0) as file:
+            with open(f"{directories[0]}/__pycache__/{stem}.{sys.implementation.cache_tag}.pyc", "rb", 0) as file:
                 data = file.read()
         except OSError:
             return None

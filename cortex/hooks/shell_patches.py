@@ -18,14 +18,14 @@ class _PatchReader(Analyzer):
         self.found: list[tuple[str, str]] = []
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
-        """The folder is noted now, since a later `cd` changes the scope."""
+        """The directory is noted now, since a later `cd` changes the scope."""
         if argv and os.path.basename(argv[0]) in _PROGRAMS:
             self.found.append((scope.cwd, argv[1] if argv[1:] else stdin))
         return super().command(argv, scope, stdin, text, parent)
 
 
 def patches_in(command: str, cwd: str) -> list[tuple[str, FilePatch]]:
-    """Each file's part, with the folder that it is applied in; `cwd` where that cannot be told."""
+    """Each file's part, with the directory that it is applied in; `cwd` where that cannot be told."""
     reader = _PatchReader(command)
     try:
         if len(command) > MAX_LENGTH:
@@ -34,9 +34,9 @@ def patches_in(command: str, cwd: str) -> list[tuple[str, FilePatch]]:
     except (UnreadableError, RecursionError):
         reader.found = reader.found or [(cwd, command)]
     files: list[tuple[str, FilePatch]] = []
-    for folder, text in reader.found:
-        is_known = not any(mark in folder for mark in OPAQUE)
+    for directory, text in reader.found:
+        is_known = not any(mark in directory for mark in OPAQUE)
         with contextlib.suppress(ValueError):  # it names no file, and the command is still to be judged
             parts = read_patch(command if text.startswith(OPAQUE) else shown(text))
-            files += [(shown(folder) if is_known else cwd, part) for part in parts]
+            files += [(shown(directory) if is_known else cwd, part) for part in parts]
     return files

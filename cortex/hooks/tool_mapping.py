@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # The names that harnesses give to the same argument.
 _COMMAND = ("command", "command_line")
-_FOLDER = ("workdir", "dir_path", "working_directory", "directory")
+_DIRECTORY = ("workdir", "dir_path", "working_directory", "directory")
 _PATH = ("file_path", "filePath", "path", "notebook_path", "absolute_path", "target_file", "dir_path")
 _PATHS = ("paths", "include")
 _GLOB = ("glob", "include", "include_pattern")
@@ -43,7 +43,7 @@ class ToolMapper:
                 name = f"{event.server}.{event.tool}" if event.server else event.tool
                 return [Operation("tool", tool=name, arguments=args, agent=self._agent)]
             case "shell":
-                cwd = resolve(self._located(_text(args, _FOLDER) or "."))
+                cwd = resolve(self._located(_text(args, _DIRECTORY) or "."))
                 op = Operation("shell", command=self._command(), cwd=cwd, agent=self._agent)
                 return [op, *self._patched_by(op)]
             case "read":
@@ -111,12 +111,12 @@ class ToolMapper:
         if "apply_patch" in op.command or "applypatch" in op.command:
             from cortex.hooks.shell_patches import patches_in
 
-            for folder, file in patches_in(op.command, op.cwd):
-                yield from self._patched(file, folder)
+            for directory, file in patches_in(op.command, op.cwd):
+                yield from self._patched(file, directory)
 
-    def _patched(self, file: "FilePatch", folder: str = "") -> Iterator[Operation]:
+    def _patched(self, file: "FilePatch", directory: str = "") -> Iterator[Operation]:
         path, target = (
-            os.path.join(folder, os.path.expanduser(name)) for name in (file.path, file.moved_to or file.path)
+            os.path.join(directory, os.path.expanduser(name)) for name in (file.path, file.moved_to or file.path)
         )
         if file.verb == "delete":
             yield self._on("delete", path)

@@ -1,6 +1,6 @@
 """The commands by which agents start Cortex.
 
-A project's files are committed, so they name no absolute path. They try a link at a fixed place in the home folder,
+A project's files are committed, so they name no absolute path. They try a link at a fixed place in the home directory,
 which serves an install that is not on the agent's PATH, and then the PATH. They hold no `$`, which some agents expand
 themselves, and go through `sh`, since some agents use the user's own shell.
 """

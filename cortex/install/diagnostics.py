@@ -50,7 +50,7 @@ class Site:
         return (found[-1][0], shown(found[-1][1], self.root)) if found else (None, "")
 
     def own(self, name: str) -> str:
-        return os.path.join(LAYOUTS[self.name].folder(), name)
+        return os.path.join(LAYOUTS[self.name].directory(), name)
 
     def projects(self, name: str) -> str:
         return os.path.join(self.root, name)
@@ -118,7 +118,7 @@ def _codex(site: Site) -> Iterator[Finding]:
         if (setting := site.last(files, "features", key))[0] is False:
             yield _switched_off("the hooks are", f"features.{key}", setting[1])
     if site.scope == "project" and not any(
-        site.get(own, "projects", folder, "trust_level") == "trusted" for folder in _checkouts(site.root)
+        site.get(own, "projects", directory, "trust_level") == "trusted" for directory in _checkouts(site.root)
     ):
         yield problem(
             "the project is not trusted, so its hooks and server are skipped", "Start `codex` here, and agree."
@@ -175,7 +175,7 @@ def _gemini(site: Site) -> Iterator[Finding]:
             yield problem(f"mcp.allowed in {shown(path, site.root)} leaves the server out", 'Add "cortex" to it.')
     if not _gemini_trusts(site):
         yield problem(
-            "the folder is not trusted, so hooks or the server are skipped", "Start `gemini` here, and agree."
+            "the directory is not trusted, so hooks or the server are skipped", "Start `gemini` here, and agree."
         )
 
 
@@ -186,9 +186,9 @@ def _gemini_trusts(site: Site) -> bool:
         return True
     rules = site.get(site.own("trustedFolders.json")) or {}
     covering = [
-        (len(folder), rule != "DO_NOT_TRUST")
-        for folder, rule in rules.items()
-        if inside(site.root, os.path.realpath(os.path.dirname(folder) if rule == "TRUST_PARENT" else folder))
+        (len(directory), rule != "DO_NOT_TRUST")
+        for directory, rule in rules.items()
+        if inside(site.root, os.path.realpath(os.path.dirname(directory) if rule == "TRUST_PARENT" else directory))
     ]
     return bool(covering) and max(covering)[1]
 
@@ -203,9 +203,11 @@ def _copilot(site: Site) -> Iterator[Finding]:
     trusted = [
         item for path in own for key in ("trustedFolders", "trusted_folders") for item in _listed(site.get(path, key))
     ]
-    if site.scope == "project" and not any(inside(site.root, os.path.realpath(str(folder))) for folder in trusted):
+    if site.scope == "project" and not any(
+        inside(site.root, os.path.realpath(str(directory))) for directory in trusted
+    ):
         yield problem(
-            "the folder is not trusted, so its hooks are skipped", "Start `copilot` here, and trust it for good."
+            "the directory is not trusted, so its hooks are skipped", "Start `copilot` here, and trust it for good."
         )
 
 

@@ -105,7 +105,7 @@ class _Examination:
             agent.findings.append(warning("nothing guards it", self._reinstall("project")))
         if agent.scopes == ["project"] and name in _ROOT_ONLY and os.path.realpath(start) != root:
             fix = f"Start it in {root}. Or: {self._reinstall('user')}"
-            agent.findings.append(warning("started in this subfolder, it skips the project's hooks", fix))
+            agent.findings.append(warning("started in this subdirectory, it skips the project's hooks", fix))
         return agent
 
     def _reinstall(self, scope: Scope) -> str:

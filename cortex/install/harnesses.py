@@ -21,7 +21,7 @@ class Layout:
     hooks: tuple[str, str]
     servers: tuple[str | None, str] | None  # None: the plugin brings the tool, or the project cannot name a server
     signs: tuple[str, ...]  # in a project
-    moved_by: tuple[str, str] | None = None  # a variable, and the folder below it that then stands for `home`
+    moved_by: tuple[str, str] | None = None  # a variable, and the directory below it that then stands for `home`
     command_key: str = "command"
     hook_options: Mapping[str, Any] = field(default_factory=dict)
     is_grouped: bool = False  # an event lists groups of hooks
@@ -30,7 +30,7 @@ class Layout:
     server_options: Mapping[str, Any] = field(default_factory=dict)
     next_step: Mapping[Scope, str] = field(default_factory=dict)
 
-    def folder(self) -> str:
+    def directory(self) -> str:
         if self.moved_by and (base := os.environ.get(self.moved_by[0])):
             return os.path.abspath(os.path.join(os.path.expanduser(base), self.moved_by[1]))
         return os.path.expanduser(f"~/{self.home}")
@@ -80,7 +80,7 @@ LAYOUTS = {
         moved_by=("GEMINI_CLI_HOME", ".gemini"),
         hook_options={"type": "command", "timeout": HOOK_SECONDS * 1000},
         is_grouped=True,
-        next_step={"project": "start it in the project's root, and trust the folder when it asks"},
+        next_step={"project": "start it in the project's root, and trust the directory when it asks"},
     ),
     "copilot": Layout(
         "copilot",
@@ -92,7 +92,7 @@ LAYOUTS = {
         command_key="bash",
         hook_options={"type": "command", "timeoutSec": HOOK_SECONDS},
         header={"version": 1},
-        next_step={"project": "trust the folder; until then it skips the hooks"},
+        next_step={"project": "trust the directory; until then it skips the hooks"},
     ),
     "opencode": Layout(
         "opencode",
@@ -125,7 +125,7 @@ LAYOUTS = {
 def hooks_file(name: str, scope: Scope, root: str) -> str:
     layout = LAYOUTS[name]
     if scope == "user":
-        return os.path.join(layout.folder(), layout.hooks[1])
+        return os.path.join(layout.directory(), layout.hooks[1])
     if name == "windsurf" and os.path.exists(newer := os.path.join(root, ".devin", "hooks.json")):
         return newer  # it wins where it exists
     return os.path.join(root, layout.hooks[0])
@@ -143,20 +143,24 @@ def servers_file(name: str, scope: Scope, root: str) -> str | None:
     if scope == "project" and files[0]:
         return os.path.join(root, files[0])
     if name == "claude" and not os.environ.get("CLAUDE_CONFIG_DIR"):
-        return os.path.expanduser(f"~/{files[1]}")  # beside its folder
-    return os.path.join(LAYOUTS[name].folder(), files[1])
+        return os.path.expanduser(f"~/{files[1]}")  # beside its directory
+    return os.path.join(LAYOUTS[name].directory(), files[1])
 
 
 def is_detected(name: str, root: str) -> bool:
     """On this machine, or in use by the project."""
     layout = LAYOUTS[name]
-    paths = (layout.folder(), hooks_file(name, "project", root), *(os.path.join(root, sign) for sign in layout.signs))
+    paths = (
+        layout.directory(),
+        hooks_file(name, "project", root),
+        *(os.path.join(root, sign) for sign in layout.signs),
+    )
     return any(map(shutil.which, (name, layout.program))) or any(map(os.path.exists, paths))
 
 
 def shown(path: str, root: str) -> str:
     """A path as people read it."""
-    for folder, short in ((root, ""), (os.path.expanduser("~"), "~/")):
-        if path.startswith(folder + os.sep):
-            return short + path[len(folder) + 1 :]
+    for directory, short in ((root, ""), (os.path.expanduser("~"), "~/")):
+        if path.startswith(directory + os.sep):
+            return short + path[len(directory) + 1 :]
     return path

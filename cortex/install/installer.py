@@ -67,11 +67,13 @@ def uninstall(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None
 
 
 def _noted(plan: Plan, path: str) -> Origin:
-    """A file that came wired, as in a clone, may have been made for Cortex, and so may its folders."""
+    """A file that came wired, as in a clone, may have been made for Cortex, and so may its directories."""
     old = plan.was(path)
     if old is not None and "cortex" in old and plan.origins.get(path) is None:
         origin = plan.origins.note(path, is_new=False)
-        origin.folders = [as_text(str(folder)) for folder in Path(path).parents if Path(plan.root) in folder.parents]
+        origin.directories = [
+            as_text(str(directory)) for directory in Path(path).parents if Path(plan.root) in directory.parents
+        ]
         return origin
     origin = plan.origins.note(path, is_new=old is None)
     if old is not None and "cortex" not in old:

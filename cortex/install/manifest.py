@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from cortex.config.paths import data_folder
+from cortex.config.paths import data_directory
 from cortex.effects import writing
 from cortex.types import CortexError
 
@@ -18,7 +18,7 @@ FORMAT = 1
 class Origin(msgspec.Struct, omit_defaults=True):
     """Of one file."""
 
-    folders: list[str] = []  # made for it, the deepest first
+    directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for it, the deepest first
     kept: list[tuple[str, ...]] = []  # the keys of what was there, and stays even if empty; () is the file
     server: Literal["", "ours", "theirs"] = ""
     replaced: dict[str, Any] = {}  # in their server entry; None for a key that was added
@@ -35,12 +35,12 @@ class _Versioned(msgspec.Struct):
 
 class Record(_Versioned):
     files: dict[str, Origin] = {}
-    folders: list[str] = []  # made for the record itself
+    directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for the record itself
 
 
 class Origins:
     def __init__(self) -> None:
-        self._path = os.path.join(data_folder(), "wiring.json")
+        self._path = os.path.join(data_directory(), "wiring.json")
         self._changed: dict[str, Origin | None] = {}
 
     def get(self, path: str) -> Origin | None:
@@ -52,8 +52,8 @@ class Origins:
         if (origin := self._changed.get(key := _key(path))) is None:
             origin = self._changed[key] = self._stored.files.setdefault(key, Origin())
             if is_new:
-                made = {folder for other in self._stored.files.values() for folder in other.folders}
-                origin.folders, origin.kept = list(_missing_above(os.path.realpath(path), made)), []
+                made = {directory for other in self._stored.files.values() for directory in other.directories}
+                origin.directories, origin.kept = list(_missing_above(os.path.realpath(path), made)), []
         return origin
 
     def forget(self, path: str) -> None:
@@ -61,19 +61,19 @@ class Origins:
             self._changed[_key(path)] = None
 
     def save(self) -> None:
-        """Wiring works without the record, so a data folder that cannot be written is left to the doctor."""
+        """Wiring works without the record, so a data directory that cannot be written is left to the doctor."""
         if not self._changed:
             return
         record = self._read()
         record.files = {key: origin for key, origin in (record.files | self._changed).items() if origin is not None}
         with contextlib.suppress(OSError):
             if record.files:
-                record.folders = record.folders or list(_missing_above(self._path, set()))
+                record.directories = record.directories or list(_missing_above(self._path, set()))
                 os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
                 writing.write(self._path, msgspec.json.encode(record))
             else:
                 os.unlink(self._path)
-                remove_empty(record.folders)
+                remove_empty(record.directories)
 
     @cached_property
     def _stored(self) -> Record:
@@ -101,10 +101,10 @@ def as_path(text: str) -> str:
     return os.fsdecode(text.encode("latin-1", "replace"))
 
 
-def remove_empty(folders: list[str]) -> None:
-    for folder in folders:
+def remove_empty(directories: list[str]) -> None:
+    for directory in directories:
         with contextlib.suppress(OSError):
-            os.rmdir(as_path(folder))
+            os.rmdir(as_path(directory))
 
 
 def _key(path: str) -> str:

@@ -87,15 +87,15 @@ class Plan:
         self.origins.save()
 
     def _prune(self, path: str) -> None:
-        """An empty folder that stayed would go on counting as a sign of its agent."""
+        """An empty directory that stayed would go on counting as a sign of its agent."""
         if (origin := self.origins.get(path)) is not None:
-            remove_empty(origin.folders)
+            remove_empty(origin.directories)
             return
-        folder = os.path.dirname(path)
+        directory = os.path.dirname(path)
         with contextlib.suppress(OSError):
-            while folder.startswith(self.root + os.sep):
-                os.rmdir(folder)
-                folder = os.path.dirname(folder)
+            while directory.startswith(self.root + os.sep):
+                os.rmdir(directory)
+                directory = os.path.dirname(directory)
 
     def _file(self, path: str) -> Change:
         if (real := os.path.realpath(path)) not in self._files:

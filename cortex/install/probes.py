@@ -45,8 +45,8 @@ def server(words: Sequence[str]) -> str:
 def hook(name: str, words: Sequence[str]) -> str:
     """What went wrong, or nothing if a force-push was refused."""
     try:
-        with _started(words) as (process, errors, folder):
-            output, _ = process.communicate(json.dumps(_payload(name, folder)).encode())
+        with _started(words) as (process, errors, directory):
+            output, _ = process.communicate(json.dumps(_payload(name, directory)).encode())
             errors.seek(0)
             if b"force" in (errors.read() if process.returncode == 2 else output if b'"deny"' in output else b""):
                 return ""
@@ -81,25 +81,25 @@ def _payload(name: str, cwd: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def scratch_project() -> Iterator[tuple[str, dict[str, str]]]:
-    """Its folder, and the variables that give Cortex default settings and a store of its own there."""
+    """Its directory, and the variables that give Cortex default settings and a store of its own there."""
     with tempfile.TemporaryDirectory(prefix="cortex-doctor-") as scratch:
-        os.makedirs(os.path.join(folder := os.path.join(os.path.realpath(scratch), "project"), ".reflex"))
+        os.makedirs(os.path.join(directory := os.path.join(os.path.realpath(scratch), "project"), ".reflex"))
         left_out = ("CORTEX_", "REFLEXKIT_", "CLAUDE_PROJECT_DIR", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
         env = {name: value for name, value in os.environ.items() if name == ABI_LIMIT or not name.startswith(left_out)}
-        yield folder, env | {"CORTEX_HOME": os.path.join(scratch, "data"), "CORTEX_MODE": "enforce"}
+        yield directory, env | {"CORTEX_HOME": os.path.join(scratch, "data"), "CORTEX_MODE": "enforce"}
 
 
 @contextlib.contextmanager
 def _started(words: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes], str]]:
-    with scratch_project() as (folder, env), tempfile.TemporaryFile() as errors:
+    with scratch_project() as (directory, env), tempfile.TemporaryFile() as errors:
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            words, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=folder, env=env, start_new_session=True
+            words, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=directory, env=env, start_new_session=True
         ) as process:
             watchdog = threading.Timer(PATIENCE, _end, (process,))
             watchdog.start()
             try:
-                yield process, errors, folder
+                yield process, errors, directory
                 if process.returncode is None:
                     process.communicate()  # the end of its input lets it tidy up
             finally:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from cortex.config import installation, loading, sources
-from cortex.config.paths import data_folder
+from cortex.config.paths import data_directory
 from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import inside, own_install
@@ -95,18 +95,18 @@ def _of_guard(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
             yield problem("require_confinement is set and there is no confinement, so no program runs", fix)
         else:
             yield warning("the kernel does not confine programs and their commands; only the reflexes guard them", fix)
-    if any(inside(folder, root) for folder in own_install()):
+    if any(inside(directory, root) for directory in own_install()):
         fix = f"Install it elsewhere, as `uv tool install {shlex.quote(installation.source())}` does."
         yield warning("Cortex is installed inside the workspace, where commands can change it", fix)
 
 
 def _of_data() -> Iterator[Finding]:
-    folder = data_folder()
-    while not os.path.lexists(folder):
-        folder = os.path.dirname(folder)
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+    directory = data_directory()
+    while not os.path.lexists(directory):
+        directory = os.path.dirname(directory)
+    if not (os.path.isdir(directory) and os.access(directory, os.W_OK | os.X_OK)):
         yield problem(
-            f"Cortex cannot keep its data in {data_folder()}", "Make it a writable folder, or set CORTEX_HOME."
+            f"Cortex cannot keep its data in {data_directory()}", "Make it a writable directory, or set CORTEX_HOME."
         )
     if os.path.isfile(log := error_log.log_path()) and time.time() - os.path.getmtime(log) < _RECENT:
         with open(log, encoding="utf-8", errors="replace") as file:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from cortex.config.installation import install_command
-from cortex.config.paths import data_folder, project_folder
+from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust import policy, settings
 from cortex.fabric import storage as fabric_schema
 from cortex.install import manifest
@@ -55,7 +55,7 @@ def examine(root: str) -> Checked:
 
 def _stores(root: str) -> Iterator[tuple[str, Callable[[str], object], str]]:
     """Each with its check, and what to do if it is damaged."""
-    project, agents = project_folder(root), os.path.join(data_folder(), "agents")
+    project, agents = project_directory(root), os.path.join(data_directory(), "agents")
     yield f"{project}/history.db", _history, f"{_MOVE_AWAY} Your files stay; the turns, their undo and `state` go."
     yield (
         f"{project}/fabric.db",
@@ -69,7 +69,7 @@ def _stores(root: str) -> Iterator[tuple[str, Callable[[str], object], str]]:
         "Check cortex.toml and .reflex/, which will then be accepted as they are, and delete it.",
     )
     yield (
-        os.path.join(data_folder(), "wiring.json"),
+        os.path.join(data_directory(), "wiring.json"),
         _record(manifest.Record, manifest.FORMAT),
         "Delete it. `cortex uninstall` may then leave empty settings files behind.",
     )
@@ -84,7 +84,7 @@ def _explained(path: str, error: Exception, cure: str) -> Finding:
         return problem(f"{path} is locked by another process", "End that process, or try again when it is done.")
     if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
         why = getattr(error, "strerror", None) or error
-        return problem(f"{path} cannot be used: {why}", "Make it, and its folder, yours to read and write.")
+        return problem(f"{path} cannot be used: {why}", "Make it, and its directory, yours to read and write.")
     return problem(f"{path} is damaged: {' '.join(str(error).split())[:400]}", cure)
 
 

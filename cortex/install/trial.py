@@ -62,16 +62,18 @@ class Tried(NamedTuple):
 
 
 def run(confinement: str) -> Tried:
-    with probes.scratch_project() as (folder, env):
+    with probes.scratch_project() as (directory, env):
         for name, text in _FILES.items():
-            Path(folder, name).parent.mkdir()
-            Path(folder, name).write_text(text)
+            Path(directory, name).parent.mkdir()
+            Path(directory, name).write_text(text)
         env["CORTEX_CONFINEMENT"] = confinement
-        result, fault = _cortex(folder, env, "run", "--json", "-c", _PROGRAM)
+        result, fault = _cortex(directory, env, "run", "--json", "-c", _PROGRAM)
         if fault or not isinstance(faults := result.get("value"), dict):
             why = fault or str(result.get("error"))
             return Tried(dict.fromkeys(_STEPS, False), [problem(f"no program runs: {why[:300]}", cure(why))])
-        if "write" not in faults and (fault := _cortex(folder, env, "undo", "--json")[1] or _left_changed(folder)):
+        if "write" not in faults and (
+            fault := _cortex(directory, env, "undo", "--json")[1] or _left_changed(directory)
+        ):
             faults["undo"] = fault
     if "command" in faults:
         faults.pop("rename", None)  # the same failure again
@@ -86,12 +88,12 @@ def cure(fault: str) -> str:
     return next(known, f"Run `{install_command()}`. If that does not help, try another build than {python}.")
 
 
-def _cortex(folder: str, env: dict[str, str], *arguments: str) -> tuple[dict[str, object], str]:
+def _cortex(directory: str, env: dict[str, str], *arguments: str) -> tuple[dict[str, object], str]:
     """The command's JSON, or what went wrong."""
     command = [sys.executable, "-P", "-m", "cortex", *arguments]
     try:
         done = subprocess.run(
-            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=probes.PATIENCE
+            command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=probes.PATIENCE
         )
         return json.loads(done.stdout), ""
     except subprocess.TimeoutExpired:
@@ -100,10 +102,12 @@ def _cortex(folder: str, env: dict[str, str], *arguments: str) -> tuple[dict[str
         return {}, done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit code {done.returncode}"
 
 
-def _left_changed(folder: str) -> str:
+def _left_changed(directory: str) -> str:
     paths = (
-        path for path in Path(folder).rglob("*") if path.is_file() and ".git" not in path.relative_to(folder).parts
+        path
+        for path in Path(directory).rglob("*")
+        if path.is_file() and ".git" not in path.relative_to(directory).parts
     )
-    found = {os.path.relpath(path, folder): path.read_text() for path in paths}
+    found = {os.path.relpath(path, directory): path.read_text() for path in paths}
     changed = sorted(name for name in found.keys() | _FILES.keys() if found.get(name) != _FILES.get(name))
     return f"it left {', '.join(changed)} changed" if changed else ""

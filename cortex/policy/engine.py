@@ -13,7 +13,7 @@ from cortex.config import loading
 from cortex.config.settings import Settings
 from cortex.config.trust import files
 from cortex.config.trust import settings as trust
-from cortex.config.trust.files import FOLDER, SETTINGS, Files
+from cortex.config.trust.files import DIRECTORY, SETTINGS, Files
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import compute_zones
 from cortex.reflexes import abide
@@ -38,7 +38,7 @@ _FOLLOWS: dict[Kind, tuple[bool, ...]] = {
     "move": (False, False),
     "link": (True, False),
 }
-_REST_PER_FILE = 20e-6  # seconds between looks at the disk within a turn, so that a large folder slows no loop
+_REST_PER_FILE = 20e-6  # seconds between looks at the disk within a turn, so that a large directory slows no loop
 
 
 class SessionOverrides(Protocol):
@@ -92,7 +92,7 @@ class PolicyEngine:
             if self._reflex_processes and self._refreshes > 1 and not (self._watcher or self._is_closed):
                 from cortex.reflexes.project.watcher import Watcher  # a session of one turn would gain nothing
 
-                self._watcher = Watcher(os.path.join(self.root, FOLDER), self._on_save)
+                self._watcher = Watcher(os.path.join(self.root, DIRECTORY), self._on_save)
 
     def file_operation(self, kind: Kind, *given: str | bytes, follow: bool = True, **details: Any) -> Operation:
         """An operation on paths as they are spelled, absolute or relative to the workspace."""

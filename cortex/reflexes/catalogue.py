@@ -10,7 +10,7 @@ SUMMARIES = {
     "keep-work": "Uncommitted work, branches and history are not thrown away unasked.",
     "no-secrets": "Keys, credentials and env files are not read.",
     "no-curl-bash": "Code from the network is not run unread.",
-    "stay-in-repo": "Writes stay in the workspace, temporary folders and tool caches.",
+    "stay-in-repo": "Writes stay in the workspace, temporary directories and tool caches.",
     "protect-system": "Devices, services, accounts and scheduled jobs are left alone.",
     "protect-databases": "Data is not dropped, emptied or migrated unasked.",
     "protect-infrastructure": "Containers' data, clusters, cloud resources and hosted repositories are kept.",

@@ -10,7 +10,7 @@ from cortex.reflexes.paths import GUARDED, PathJudge, is_stream
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
 from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, NAME, OPAQUE, UNKNOWN, UNSET, Access, Touch, is_glob
-from cortex.util.secrets import is_secret, is_secret_folder
+from cortex.util.secrets import is_secret, is_secret_directory
 
 _EVERYTHING = ("*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "..?*")
 _USUAL_SECRETS = (".env", ".env.local")
@@ -54,10 +54,10 @@ class TargetJudge:
 
     def _guarded_below(self, pattern: str) -> Iterator[Rule]:
         """`find` matches a name at any depth."""
-        folder, _, name = os.path.normpath(pattern).rpartition("/")
+        directory, _, name = os.path.normpath(pattern).rpartition("/")
         for guarded, rule in GUARDED.items():
             path = f"{self._root}/{guarded}"
-            if not inside(path, folder) or not os.path.lexists(path):
+            if not inside(path, directory) or not os.path.lexists(path):
                 continue
             if _glob_matches(os.path.basename(path), name) or any(self._on_disk(f"{path}/{name}")):
                 yield rule
@@ -67,21 +67,21 @@ class TargetJudge:
             return
         for candidate in self._secret_candidates(path) if is_glob(path) else (path,):
             real = self._resolve(candidate, follow=True) if candidate[0] == "/" else candidate
-            yield from self._paths.reading(real, candidate.rstrip("/"), whole_folder=access.touch == "scan")
+            yield from self._paths.reading(real, candidate.rstrip("/"), whole_directory=access.touch == "scan")
 
     def _stays_secret(self, source: str, copy: str) -> bool:
         return is_secret(copy) and self._paths.may_be_copied(os.path.normpath(source))
 
     def _secret_candidates(self, pattern: str) -> Iterator[str]:
         """What a glob matches now, and the secrets that it plainly aims at."""
-        folder, _, name = pattern.rpartition("/")
+        directory, _, name = pattern.rpartition("/")
         if not any(_glob_matches(template, name) for template in _USUAL_TEMPLATES):
             yield pattern.replace("*", "")
             yield pattern.replace("*", "x").replace("?", "x")
-        if name == "*" and is_secret_folder(folder):
-            yield from (f"{folder}/{held}" for held in ("credentials", "config", "config.json", "hosts.yml"))
+        if name == "*" and is_secret_directory(directory):
+            yield from (f"{directory}/{held}" for held in ("credentials", "config", "config.json", "hosts.yml"))
         if name.startswith("."):
-            yield from (f"{folder}/{usual}" for usual in _USUAL_SECRETS if _glob_matches(usual, name))
+            yield from (f"{directory}/{usual}" for usual in _USUAL_SECRETS if _glob_matches(usual, name))
         yield from self._on_disk(pattern)
 
     def _changing(self, touch: Touch, path: str) -> Iterator[Rule]:
@@ -100,11 +100,11 @@ class TargetJudge:
             yield rules.DELETE_UNKNOWN
 
     def _may_be_history(self, path: str) -> bool:
-        """Whether an unknown name lies straight in a git directory, or in one of its folders of history."""
-        folder, _, name = path.rstrip("/").rpartition("/")
-        folder = folder.translate(_AS_NAME)
-        is_anything = name.translate(_AS_NAME) == NAME and self._resolve(folder, follow=True) != self._root
-        return is_anything and rules.DELETE_REPOSITORY in self._changing_one("wipe", folder + "/")
+        """Whether an unknown name lies straight in a git directory, or in one of its directories of history."""
+        directory, _, name = path.rstrip("/").rpartition("/")
+        directory = directory.translate(_AS_NAME)
+        is_anything = name.translate(_AS_NAME) == NAME and self._resolve(directory, follow=True) != self._root
+        return is_anything and rules.DELETE_REPOSITORY in self._changing_one("wipe", directory + "/")
 
     def _changing_known(self, touch: Touch, path: str) -> Iterator[Rule]:
         if is_stream(path):
@@ -114,22 +114,22 @@ class TargetJudge:
         yield from self._changing_one(touch, path)
         if not is_glob(path):
             return
-        folder, _, name = path.rstrip("/").rpartition("/")
+        directory, _, name = path.rstrip("/").rpartition("/")
         if touch in ("wipe", "delete") and name in _EVERYTHING:
-            yield from self._emptying(folder or "/", name, touch)
+            yield from self._emptying(directory or "/", name, touch)
         matched = list(self._on_disk(path))
-        if name.startswith(".") and self._resolve(folder or "/", follow=True) == self._root:
+        if name.startswith(".") and self._resolve(directory or "/", follow=True) == self._root:
             guarded = {".git", *(guarded.partition("/")[0] for guarded in GUARDED)}
-            matched += (f"{folder}/{each}" for each in guarded if name in _EVERYTHING and _glob_matches(each, name))
+            matched += (f"{directory}/{each}" for each in guarded if name in _EVERYTHING and _glob_matches(each, name))
         for each in matched:
             yield from self._changing_one(touch, each)
 
-    def _emptying(self, folder: str, name: str, touch: Touch) -> Iterator[Rule]:
-        real = self._resolve(folder, follow=True)
+    def _emptying(self, directory: str, name: str, touch: Touch) -> Iterator[Rule]:
+        real = self._resolve(directory, follow=True)
         if real == self._root or (touch == "delete" and real in self._paths.zones.temp):
             yield rules.DELETE_EVERYTHING
         elif touch == "wipe" and not name.startswith("."):
-            yield from self._paths.deleting(real, folder, recursive=True)
+            yield from self._paths.deleting(real, directory, recursive=True)
 
     def _changing_one(self, touch: Touch, spelled: str) -> Iterator[Rule]:
         follows_link = touch not in ("delete", "wipe", "remove", "replace") or spelled.endswith("/")
@@ -139,13 +139,13 @@ class TargetJudge:
         if touch in ("chmod", "chmod-tree"):
             return self._paths.changing_mode(path, spelled, recursive=touch == "chmod-tree")
         if path.startswith(f"{self._root}/.") and path.endswith(f"/{NAME}") and touch != "mkdir":
-            # Files of unknown names that land in a folder such as `.claude` may be its settings.
-            folder = os.path.dirname(path)
-            return chain(self._paths.writing(path, spelled), self._paths.guards_of(folder))
-        return self._paths.writing(path, spelled, tree=touch == "replace", is_folder=touch == "mkdir")
+            # Files of unknown names that land in a directory such as `.claude` may be its settings.
+            directory = os.path.dirname(path)
+            return chain(self._paths.writing(path, spelled), self._paths.guards_of(directory))
+        return self._paths.writing(path, spelled, tree=touch == "replace", is_directory=touch == "mkdir")
 
     def _resolve(self, spelled: str, *, follow: bool) -> str:
-        """Like `realpath`, but the workspace's own path is known to be real, and a missing folder ends the search."""
+        """Like `realpath`, but the workspace's own path is known to be real, and a missing directory ends the search."""
         is_within = inside(spelled, self._root)
         path = self._root.rstrip("/") if is_within else ""
         names = [name for name in spelled[len(path) :].split("/") if name not in ("", ".")]
@@ -168,17 +168,17 @@ class TargetJudge:
 
     def _on_disk(self, pattern: str) -> Iterator[str]:
         """Only the last name is matched, and only so often, so that a verdict never walks a tree."""
-        folder, _, name = pattern.rstrip("/").rpartition("/")
-        if is_glob(folder.removeprefix(self._root)) or not pattern.startswith("/") or self._matches_left < 0:
+        directory, _, name = pattern.rstrip("/").rpartition("/")
+        if is_glob(directory.removeprefix(self._root)) or not pattern.startswith("/") or self._matches_left < 0:
             return
-        if folder not in self._listings:
+        if directory not in self._listings:
             try:
-                with os.scandir(folder or "/") as entries:
-                    self._listings[folder] = [entry.name for entry in islice(entries, _MOST_LISTED)]
+                with os.scandir(directory or "/") as entries:
+                    self._listings[directory] = [entry.name for entry in islice(entries, _MOST_LISTED)]
             except (OSError, ValueError):
-                self._listings[folder] = []
-        self._matches_left -= len(self._listings[folder])
-        yield from (f"{folder}/{entry}" for entry in self._listings[folder] if _glob_matches(entry, name))
+                self._listings[directory] = []
+        self._matches_left -= len(self._listings[directory])
+        yield from (f"{directory}/{entry}" for entry in self._listings[directory] if _glob_matches(entry, name))
 
 
 def _glob_matches(name: str, pattern: str) -> bool:
@@ -191,6 +191,6 @@ def _emptied(path: str) -> str:
 
 
 def _is_named_within(path: str) -> bool:
-    """Whether a path in an unknown folder picks something by name, as `node_modules` does and `*` does not."""
+    """Whether a path in an unknown directory picks something by name, as `node_modules` does and `*` does not."""
     names = [name for name in path.split("/")[1:] if name not in ("", ".")]
     return bool(names) and ".." not in names and names[-1] not in (*_EVERYTHING, *OPAQUE, AROUND_FILE, ".git")

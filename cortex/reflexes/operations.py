@@ -34,14 +34,14 @@ def file_findings(op: Operation, judge: PathJudge) -> list[Finding]:
 def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_source: bool) -> Iterator[Rule]:
     match op.kind:
         case "read" | "search":
-            yield from judge.reading(path, spelled, whole_folder=True)
+            yield from judge.reading(path, spelled, whole_directory=True)
         case "delete":
             yield from judge.deleting(path, spelled, recursive=op.recursive)
         case "chmod":
             yield from judge.changing_mode(path, spelled, recursive=op.recursive)
         case "move" | "copy" | "link" if is_source:
             if not (is_secret(op.paths[-1]) and judge.may_be_copied(path)):
-                yield from judge.reading(path, spelled, whole_folder=True)
+                yield from judge.reading(path, spelled, whole_directory=True)
             if op.kind == "move":
                 yield from judge.deleting(path, spelled, recursive=False)
             elif op.kind == "link":
@@ -49,7 +49,7 @@ def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_sourc
                 yield from judge.writing(path, spelled)
         case _:
             is_tree = op.kind in ("move", "copy") or (op.kind == "write" and op.content is None)
-            yield from judge.writing(path, spelled, tree=is_tree, is_folder=op.kind == "mkdir")
+            yield from judge.writing(path, spelled, tree=is_tree, is_directory=op.kind == "mkdir")
             if op.content and has_mask(op.content) and not has_mask(op.replaced or _present_content(op, path)):
                 yield rules.WRITE_MASK
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from cortex.config.zones import Zone, Zones, inside, inside_any
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
-from cortex.util.secrets import is_secret, is_secret_folder
+from cortex.util.secrets import is_secret, is_secret_directory
 
 _STREAMS = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/std", "/dev/tty", "/dev/pts/"),
@@ -31,7 +31,7 @@ _HARNESS_IN_HOME = (
 )
 GUARDED = {**dict.fromkeys(_POLICY, rules.WRITE_POLICY), **dict.fromkeys(_HARNESS, rules.WRITE_HARNESS)}
 _GUARDED_STARTS = (".", "cortex.toml", "reflexkit.json", "opencode.json")
-_SAMPLE_FOLDERS = frozenset(
+_SAMPLE_DIRECTORIES = frozenset(
     ("test", "tests", "fixtures", "testdata", "docs", "examples", "template", "templates", "node_modules", "vendor")
 )
 _GIT_CONTROL = ("hooks", "config", "config.worktree", "commondir")
@@ -58,35 +58,35 @@ class PathJudge:
         zone = self.zones.of(path)
         return "outside" if zone == "temp" and spelled != path and spelled.startswith(self._not_scratch) else zone
 
-    def reading(self, path: str, spelled: str, *, whole_folder: bool = False) -> Iterator[Rule]:
+    def reading(self, path: str, spelled: str, *, whole_directory: bool = False) -> Iterator[Rule]:
         if is_secret(path) or (spelled != path and is_secret(spelled)):
             # A virtual environment is often called `.env`.
-            if not os.path.isdir(path) or is_secret_folder(path):
+            if not os.path.isdir(path) or is_secret_directory(path):
                 yield rules.READ_SECRET
-        elif whole_folder and is_secret_folder(path):
+        elif whole_directory and is_secret_directory(path):
             yield rules.READ_SECRET
 
     def may_be_copied(self, path: str) -> bool:
-        """Whether a secret may move to another secret name. The credentials in the home folder stay where they are."""
+        """Whether a secret may move to another secret name. The credentials in the home directory stay where they are."""
         return inside(path, self.zones.root) or not path.startswith((self.zones.home + "/.", "/etc/", "/proc/"))
 
-    def writing(self, path: str, spelled: str, *, tree: bool = False, is_folder: bool = False) -> Iterator[Rule]:
+    def writing(self, path: str, spelled: str, *, tree: bool = False, is_directory: bool = False) -> Iterator[Rule]:
         """`tree` means that what lies below the path is replaced or removed too."""
         zone = self.zone(path, spelled)
         if zone == "workspace":
-            # Only a copy of a whole tree can be "written" to a folder's name.
-            whole = tree or not is_folder
+            # Only a copy of a whole tree can be "written" to a directory's name.
+            whole = tree or not is_directory
             if guard := self._guard(path, whole) or (spelled != path and self._guard(os.path.normpath(spelled), whole)):
                 yield guard
-            if self._scope and not is_folder and not self._in_scope(path):
+            if self._scope and not is_directory and not self._in_scope(path):
                 yield rules.WRITE_OUT_OF_SCOPE
-        elif zone == "cortex" or (tree and any(inside(folder, path) for folder in self.zones.data)):
+        elif zone == "cortex" or (tree and any(inside(directory, path) for directory in self.zones.data)):
             if zone == "outside":
                 yield rules.WRITE_OUTSIDE
             yield rules.WRITE_CORTEX
         elif zone == "outside" and not is_stream(spelled) and not is_stream(path):
             yield rules.WRITE_DEVICE if path.startswith("/dev/") else rules.WRITE_OUTSIDE
-        # These stay guarded where the user has made the home folder writable.
+        # These stay guarded where the user has made the home directory writable.
         if path.startswith(self._hidden_in_home):
             name = path[len(self._hidden_in_home) - 1 :]
             if any(inside(name, held) or (tree and inside(held, name)) for held in _HARNESS_IN_HOME):
@@ -97,7 +97,9 @@ class PathJudge:
         if path == zones.root or any(inside(path, git) and path[len(git) + 1 :] in _GIT_HISTORY for git in self._git):
             yield rules.DELETE_REPOSITORY
         elif recursive and (zone := self.zone(path, spelled)) != "workspace":
-            holds_more = any(inside(folder, path) for folder in (zones.root, zones.home, *zones.temp, *zones.granted))
+            holds_more = any(
+                inside(directory, path) for directory in (zones.root, zones.home, *zones.temp, *zones.granted)
+            )
             if zone == "outside" or holds_more:
                 yield rules.DELETE_OUTSIDE
         yield from self.writing(path, spelled, tree=True)
@@ -107,11 +109,11 @@ class PathJudge:
             yield rules.PERMISSIONS_OUTSIDE
         elif recursive:
             yield from self.guards_of(path)
-        yield from self.writing(path, spelled, is_folder=recursive)
+        yield from self.writing(path, spelled, is_directory=recursive)
 
-    def guards_of(self, folder: str) -> Iterator[Rule]:
-        """What objects to a change of all that a folder of the workspace holds."""
-        if inside(folder, self.zones.root) and (guard := self._guard(folder, tree=True)):
+    def guards_of(self, directory: str) -> Iterator[Rule]:
+        """What objects to a change of all that a directory of the workspace holds."""
+        if inside(directory, self.zones.root) and (guard := self._guard(directory, tree=True)):
             yield guard
 
     def _guard(self, path: str, tree: bool) -> Rule | None:
@@ -125,13 +127,13 @@ class PathJudge:
             for name, rule in GUARDED.items():
                 if inside(relative, name) or (tree and inside(name, relative) and self._holds(relative, name)):
                     return rule
-        # A harness that was started in a subfolder reads that folder's settings.
+        # A harness that was started in a subdirectory reads that directory's settings.
         above, _, below = relative.partition("/.")
         is_nested = bool(below and above) and any(inside(f".{below}", name) for name in _HARNESS)
-        return rules.WRITE_HARNESS if is_nested and _SAMPLE_FOLDERS.isdisjoint(above.split("/")) else None
+        return rules.WRITE_HARNESS if is_nested and _SAMPLE_DIRECTORIES.isdisjoint(above.split("/")) else None
 
-    def _holds(self, folder: str, name: str) -> bool:
-        return not folder.startswith(".github") or os.path.lexists(self._below_root + name)
+    def _holds(self, directory: str, name: str) -> bool:
+        return not directory.startswith(".github") or os.path.lexists(self._below_root + name)
 
     def _in_scope(self, path: str) -> bool:
         if inside_any(path, self._git):

@@ -39,7 +39,7 @@ class Pattern:
 
 
 def spellings(call: Call) -> list[list[str]]:
-    """A call's words as written, without the program's folder, and without the options before a subcommand."""
+    """A call's words as written, without the program's directory, and without the options before a subcommand."""
     found = [[call.program, *call.args], [call.program.rpartition("/")[2], *call.args]]
     if call.args and call.args[0].startswith("-"):
         certain = [word for at, word in enumerate(call.operands) if at not in call.options.doubtful]

@@ -28,7 +28,7 @@ def start_helper(
 
 
 def _helper_command(module: str, *arguments: str) -> list[str]:
-    """Run one of our modules with -I, since a folder of the same name in the user's repository would shadow it."""
+    """Run one of our modules with -I, since a directory of the same name in the user's repository would shadow it."""
     # -I also hides a user-site or PYTHONPATH install, so the places of our own imports are passed on.
     needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec")
     places = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)

@@ -12,7 +12,7 @@ _SIZE = struct.Struct("<I")
 class Profile(NamedTuple):
     confined: bool
     writable: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()  # read-only even where they lie in a writable folder
+    protected: tuple[str, ...] = ()  # read-only even where they lie in a writable directory
     network: bool = False
 
 

@@ -36,7 +36,7 @@ class Supervisor:
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self._launchers: dict[Profile, socket.socket] = {}
-        self.exposed: set[str] = set()  # protected folders that this system could not protect
+        self.exposed: set[str] = set()  # protected directories that this system could not protect
 
     def start(
         self,

@@ -27,8 +27,8 @@ def fitted(context: ServerRequestContext, text: str) -> str:
     return render("server.labelled", result=text) if parses else text
 
 
-async def open_folder(context: ServerRequestContext) -> str | None:
-    """The first folder that the client has open, if it says. Since protocol 2026-07-28 it cannot be asked."""
+async def open_directory(context: ServerRequestContext) -> str | None:
+    """The first directory that the client has open, if it says. Since protocol 2026-07-28 it cannot be asked."""
     if not context.session.check_client_capability(_ROOTS):
         return None
     try:
@@ -37,5 +37,7 @@ async def open_folder(context: ServerRequestContext) -> str | None:
     except (MCPError, TimeoutError, ValueError):
         return None
     places = [urlsplit(str(root.uri)) for root in listed.roots]
-    folders = (unquote(place.path) for place in places if place.scheme == "file" and place.netloc in ("", "localhost"))
-    return next(filter(os.path.isdir, folders), None)
+    directories = (
+        unquote(place.path) for place in places if place.scheme == "file" and place.netloc in ("", "localhost")
+    )
+    return next(filter(os.path.isdir, directories), None)

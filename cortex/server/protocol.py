@@ -52,7 +52,7 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
         if call.name not in _NAMES:
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
-            await turns.settle(partial(clients.open_folder, context))
+            await turns.settle(partial(clients.open_directory, context))
             turn = turns.start(arguments.parse(call.arguments or {}), clients.is_read_only(context))
         else:
             turn = turns.resume(call.request_state, elicitation.answer_in(call))

@@ -84,11 +84,11 @@ class Turns:
             with contextlib.suppress(CortexError):  # each call tries again, and reports the cause
                 self._opened()._warm_up()
 
-    async def settle(self, open_folder: Callable[[], Awaitable[str | None]]) -> None:
+    async def settle(self, open_directory: Callable[[], Awaitable[str | None]]) -> None:
         """Before the first turn, a server that was started in no project takes the client's."""
         async with self._settling:
-            if self._is_adrift and (folder := await open_folder()):
-                self._root = find_project(folder)
+            if self._is_adrift and (directory := await open_directory()):
+                self._root = find_project(directory)
             self._is_adrift = False
 
     def start(self, arguments: Arguments, read_only: bool) -> Turn:

@@ -61,14 +61,14 @@ class SessionServices:
         self.journal = Journal(self.database)
         self.state = SavedState(self.database, session)
         self.approvals = Approvals(Permits(self.database), approve, session)
-        self.lock = FileLock(self.database.folder, f"session {session}")
+        self.lock = FileLock(self.database.directory, f"session {session}")
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
         self.turn: Turn | None = None
         self.read_only = False  # for the turns that start from now on
         self.tools: Collection[str] | None = None  # all that those turns may use
         self.refusals: Collection[str] = ()  # of the newest turn
-        self._edit_lock = FileLock(self.database.folder, "edit")
+        self._edit_lock = FileLock(self.database.directory, "edit")
         self._is_named = is_named
         self._told: set[str] = set()
         self._is_new = True
@@ -133,7 +133,7 @@ class SessionServices:
         if not self.confined:
             notices.append(render("gate.portable", why=_why_unconfined(self.settings)))
         if self.supervisor.exposed:
-            notices.append(render("gate.exposed", folders=", ".join(sorted(self.supervisor.exposed))))
+            notices.append(render("gate.exposed", directories=", ".join(sorted(self.supervisor.exposed))))
         if self._is_new:
             self._is_new = False
             notices += [*self.history.notices(), *self._saved_programs()]

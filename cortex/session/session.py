@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from inspect import iscoroutinefunction
 from typing import Any, Self
 
-from cortex.config.paths import real_folder
+from cortex.config.paths import real_directory
 from cortex.result import Request, Result, Undone
 from cortex.session.queue import Queue, QueueEntry
 from cortex.session.services import SessionServices
@@ -35,7 +35,7 @@ class Session:
             raise CortexError(f"a session's id must be a string that is not empty, not {id!r}")
         if approve is not None and (not callable(approve) or iscoroutinefunction(approve)):
             raise CortexError("approve must be a plain function; it is called in a thread of its own, and may block")
-        self.root = real_folder(root)
+        self.root = real_directory(root)
         self.id = id or f"s-{os.urandom(6).hex()}"
         self._queue = Queue()
         self._services = SessionServices(

@@ -23,7 +23,7 @@ class Contents:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._folder = os.path.join(database.folder, "contents")
+        self._directory = os.path.join(database.directory, "contents")
         self._pending: dict[bytes, bytes] = {}
         self._pending_size = 0
 
@@ -38,9 +38,9 @@ class Contents:
     def add_file(self, file: BinaryIO) -> bytes:
         if len(start := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
             return self.add(start)
-        draft, hasher = os.path.join(self._folder, f"{os.urandom(8).hex()}.tmp"), hashlib.sha256()
+        draft, hasher = os.path.join(self._directory, f"{os.urandom(8).hex()}.tmp"), hashlib.sha256()
         try:
-            os.makedirs(self._folder, exist_ok=True)
+            os.makedirs(self._directory, exist_ok=True)
             with open(draft, "wb") as copy:
                 while start:
                     hasher.update(start)
@@ -52,7 +52,7 @@ class Contents:
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
-            raise StoreError(f"{self._folder}: {error.strerror}") from None
+            raise StoreError(f"{self._directory}: {error.strerror}") from None
         self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, x'')", (digest, size, _OWN_FILE))
         return digest
 
@@ -76,7 +76,7 @@ class Contents:
                 if packing == _OWN_FILE:
                     return open(self._path(digest), "rb")
                 return io.BytesIO(zlib.decompress(data) if packing == _ZLIB else data)
-        raise StoreError(f"a saved content is missing from {self._database.folder}, or damaged")
+        raise StoreError(f"a saved content is missing from {self._database.directory}, or damaged")
 
     def read(self, digest: bytes, limit: int = -1) -> bytes:
         with self.open(digest) as file:
@@ -91,19 +91,19 @@ class Contents:
                 "DELETE FROM contents WHERE digest = ?", [(d,) for d in self.sizes().keys() - wanted]
             )
         with contextlib.suppress(FileNotFoundError):
-            for name in set(os.listdir(self._folder)) - {digest.hex() for digest in wanted}:
-                os.unlink(os.path.join(self._folder, name))
+            for name in set(os.listdir(self._directory)) - {digest.hex() for digest in wanted}:
+                os.unlink(os.path.join(self._directory, name))
 
     def _path(self, digest: bytes) -> str:
-        return os.path.join(self._folder, digest.hex())
+        return os.path.join(self._directory, digest.hex())
 
 
-def damaged(connection: sqlite3.Connection, folder: str) -> Iterator[bytes]:
+def damaged(connection: sqlite3.Connection, directory: str) -> Iterator[bytes]:
     """The digests that no longer fit their contents. SQLite's own check does not look inside a value."""
     for digest, packing, data in connection.execute("SELECT digest, packing, data FROM contents"):
         try:
             if packing == _OWN_FILE:
-                with open(os.path.join(folder, "contents", digest.hex()), "rb") as file:
+                with open(os.path.join(directory, "contents", digest.hex()), "rb") as file:
                     found = hashlib.file_digest(file, "sha256")
             else:
                 found = hashlib.sha256(zlib.decompress(data) if packing == _ZLIB else data)

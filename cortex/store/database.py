@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.store.schema import MIGRATIONS
 from cortex.types import CortexError
 
@@ -19,11 +19,11 @@ class StoreError(CortexError):
 
 class Database:
     def __init__(self, root: str) -> None:
-        self.folder = project_folder(root)
-        self.path = os.path.join(self.folder, "history.db")
+        self.directory = project_directory(root)
+        self.path = os.path.join(self.directory, "history.db")
         self._lock = threading.RLock()
         try:
-            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            os.makedirs(self.directory, mode=0o700, exist_ok=True)
             self._connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"{self.path} cannot be opened: {error}. CORTEX_HOME moves Cortex's data") from None
@@ -61,7 +61,7 @@ class Database:
     def _prepare(self) -> None:
         if self._version() < len(MIGRATIONS):
             # SQLite does not wait for the lock that a change of journal mode needs, so openers queue up here.
-            with open(os.path.join(self.folder, "history.lock"), "wb") as lock:
+            with open(os.path.join(self.directory, "history.lock"), "wb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self.execute("PRAGMA journal_mode = WAL")
@@ -83,7 +83,7 @@ class Database:
         is_damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
         advice = "; move it away to start a new history" if is_damaged else ""
         with contextlib.suppress(OSError):
-            advice += "; its disk is full" * ((disk := os.statvfs(self.folder)).f_bavail * disk.f_frsize < 1 << 17)
+            advice += "; its disk is full" * ((disk := os.statvfs(self.directory)).f_bavail * disk.f_frsize < 1 << 17)
         return StoreError(f"{self.path}: {error}{advice}")
 
 

@@ -135,7 +135,7 @@ class Journal:
         return [(rules.split(","), count) for rules, count in rows]
 
     def output_path(self, turn: int) -> str:
-        return os.path.join(self._database.folder, "output", str(turn))
+        return os.path.join(self._database.directory, "output", str(turn))
 
     def output(self, turn: int) -> bytes:
         self.turn(turn)

@@ -1,4 +1,4 @@
-"""Tell by `stat` alone that a file or folder has not changed."""
+"""Tell by `stat` alone that a file or directory has not changed."""
 
 import os
 import stat

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 
 
 class FileLock:
-    def __init__(self, folder: str, name: str) -> None:
+    def __init__(self, directory: str, name: str) -> None:
         digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:24]
-        self.path = os.path.join(folder, "locks", digest)
+        self.path = os.path.join(directory, "locks", digest)
 
     @contextlib.contextmanager
     def held(self, give_up: Callable[[], bool], *, shared: bool = False) -> Iterator[bool]:

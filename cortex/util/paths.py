@@ -1,6 +1,6 @@
 """From a path as it is spelled to the real file, and back to exactly that file when the time comes to act.
 
-The gate judges a real path. A command may swap a folder for a link in the meantime, so an effect holds the folder
+The gate judges a real path. A command may swap a directory for a link in the meantime, so an effect holds the directory
 open, checks that it is still the judged one, and follows no link from there.
 """
 
@@ -22,9 +22,9 @@ def resolve(path: str, *, follow: bool = True) -> str:
     if not path:
         raise failure(errno.ENOENT)
     if not follow:
-        folder, name = os.path.split(path.rstrip("/"))
+        directory, name = os.path.split(path.rstrip("/"))
         if name not in ("", ".", ".."):
-            return os.path.join(resolve(folder), name)
+            return os.path.join(resolve(directory), name)
     if _HAS_PROC:
         try:
             handle = os.open(path, _HANDLE)
@@ -38,7 +38,7 @@ def resolve(path: str, *, follow: bool = True) -> str:
     return os.path.realpath(path)
 
 
-def open_folder(real: str, *, make: bool = False) -> int:
+def open_directory(real: str, *, make: bool = False) -> int:
     if _HAS_PROC:
         try:
             handle = os.open(real, _HANDLE | os.O_DIRECTORY)
@@ -53,10 +53,10 @@ def open_folder(real: str, *, make: bool = False) -> int:
 
 
 @contextlib.contextmanager
-def pinned(real: str, *, make_folders: bool = False) -> Iterator[tuple[int, str]]:
-    """The path's folder, held open, and its last name."""
-    folder, name = os.path.split(real)
-    handle = open_folder(folder, make=make_folders)
+def pinned(real: str, *, make_directories: bool = False) -> Iterator[tuple[int, str]]:
+    """The path's directory, held open, and its last name."""
+    directory, name = os.path.split(real)
+    handle = open_directory(directory, make=make_directories)
     try:
         yield handle, name or "."
     finally:

@@ -32,8 +32,8 @@ _TEMPLATES = frozenset(
 _SOURCE_CODE = frozenset(("py", "js", "mjs", "cjs", "ts", "md", "rst", "go", "rs", "rb", "c", "h"))
 _CERTIFICATES = ("cert", "chain", "pub", "crt", "csr", "crl", "bundle", "dhparam", "root")
 
-# For each folder, the files in it that are secret.
-_IN_FOLDER = {
+# For each directory, the files in it that are secret.
+_IN_DIRECTORY = {
     ".aws": ("credentials",),
     ".kube": ("config",),
     ".docker": ("config.json",),
@@ -68,45 +68,45 @@ _IN_FOLDER = {
     "opencode": ("auth.json",),
     "pypoetry": ("auth.toml",),
 }
-_FOLDERS_OF = {
-    name: tuple(f for f, held in _IN_FOLDER.items() if name in held) for n in _IN_FOLDER.values() for name in n
+_DIRECTORIES_OF = {
+    name: tuple(f for f, held in _IN_DIRECTORY.items() if name in held) for n in _IN_DIRECTORY.values() for name in n
 }
-# Folders in which everything is secret, bar the few public files.
+# Directories in which everything is secret, bar the few public files.
 _VAULTS = (
     *("/.ssh/", "/.gnupg/", "/.password-store/", "/.aws/sso/", "/.aws/cli/", "/.azure/", "/.config/gcloud/"),
     *("/.secrets/", "/.local/share/keyrings/", "/Library/Keychains/", "/run/secrets/", "/etc/ssl/private/"),
     *("/.wrangler/config/", "/.config/op/"),
 )
 _PUBLIC_IN_VAULT = ("known_hosts", "authorized_keys", "allowed_signers", "config", "gpg.conf", "gpg-agent.conf")
-# Whatever the tool, a file of this name in its own settings folder holds its login.
+# Whatever the tool, a file of this name in its own settings directory holds its login.
 _TOOL_LOGINS = ("credentials", "token", "access_token", "access-token", "api_key", "auth")
 _HOLDERS = ("/.aws", "/.kube", "/.docker", "/.config/gh")
 _SYSTEM = ("/proc/", "/etc/", "/run/", "/var/run/")
 
 
 def is_secret(path: str) -> bool:
-    folder, _, name = path.rpartition("/")
+    directory, _, name = path.rpartition("/")
     name = name.lower()
     suffix = name.rpartition(".")[2]
     if suffix in _SOURCE_CODE:
         return False
     if name in _NAMES:
-        return not any(place in folder for place in _NO_SECRETS_IN)
+        return not any(place in directory for place in _NO_SECRETS_IN)
     if (suffix in _SUFFIXES and suffix != name) or name.startswith(_STEMS):
         return _is_filled_in(name, suffix)
     if suffix == "pem":
         return "key" in name.replace("pubkey", "").replace("public_key", "") or not _is_certificate(name)
     if suffix == "json" and any(word in name for word in _KEY_FILE_WORDS) and "public" not in name:
         return not _is_template(name)
-    if name in _FOLDERS_OF and folder.rpartition("/")[2] in _FOLDERS_OF[name]:
+    if name in _DIRECTORIES_OF and directory.rpartition("/")[2] in _DIRECTORIES_OF[name]:
         return True
-    if "/." in folder or folder.startswith((".", *_SYSTEM)) or folder.endswith("/Keychains"):
-        return _lies_in_vault(folder, name, suffix)
+    if "/." in directory or directory.startswith((".", *_SYSTEM)) or directory.endswith("/Keychains"):
+        return _lies_in_vault(directory, name, suffix)
     return False
 
 
-def is_secret_folder(path: str) -> bool:
-    """Whether reading a folder whole, as an archiver or a recursive search does, reads credentials."""
+def is_secret_directory(path: str) -> bool:
+    """Whether reading a directory whole, as an archiver or a recursive search does, reads credentials."""
     return path.endswith(_HOLDERS) or (path + "/").endswith(_VAULTS)
 
 
@@ -124,15 +124,15 @@ def _is_certificate(name: str) -> bool:
     return name.startswith(("ca.", "ca-", "ca_")) or name.endswith("-ca.pem") or any(w in name for w in _CERTIFICATES)
 
 
-def _lies_in_vault(folder: str, name: str, suffix: str) -> bool:
-    if folder.startswith("/proc/"):
+def _lies_in_vault(directory: str, name: str, suffix: str) -> bool:
+    if directory.startswith("/proc/"):
         return name in ("environ", "mem")
-    if folder == "/etc/ssh":
+    if directory == "/etc/ssh":
         return name.endswith("_key")
-    parent, _, last = folder.rpartition("/")
+    parent, _, last = directory.rpartition("/")
     if (last.startswith(".") or parent.endswith("/.config")) and name.partition(".")[0] in _TOOL_LOGINS:
         return not _is_template(name) and last != ".github"
-    enclosed = f"/{folder}/"
+    enclosed = f"/{directory}/"
     for vault in _VAULTS:
         if vault in enclosed:
             return suffix != "pub" and not name.startswith(_PUBLIC_IN_VAULT)
@@ -146,7 +146,7 @@ _SECRET_WORDS = frozenset(
 _SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY")
 # A name with one of these last words is about a secret, and does not hold it.
 _ABOUT = frozenset(
-    """FILE FILES PATH DIR DIRECTORY FOLDER HOME SOCK SOCKET URL URI ENDPOINT HOST PORT DOMAIN NAME NAMES USER USERNAME
+    """FILE FILES PATH DIR DIRECTORY DIRECTORY HOME SOCK SOCKET URL URI ENDPOINT HOST PORT DOMAIN NAME NAMES USER USERNAME
     TYPE MODE METHOD PROVIDER BACKEND HELPER STORE COMMAND CMD LIMIT LENGTH SIZE COUNT TTL TIMEOUT EXPIRY EXPIRATION
     LIFETIME ENABLED DISABLED REQUIRED HEADER PREFIX REGION ARN ID ALGORITHM FORMAT VERSION FIELD ENV VAR PATTERN
     REGEX MODEL CLASS ERROR MESSAGE LABEL ISSUER AUDIENCE SCOPE SCOPES""".split()  # noqa: SIM905

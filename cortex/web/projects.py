@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from fastapi import Depends, HTTPException
 
 from cortex.agents import repository, steps
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.web.state import Here
@@ -24,7 +24,7 @@ class Project(NamedTuple):
 
 
 def key_of(root: str) -> str:
-    return os.path.basename(project_folder(root))
+    return os.path.basename(project_directory(root))
 
 
 def _agents_roots() -> Iterator[str]:
@@ -34,10 +34,10 @@ def _agents_roots() -> Iterator[str]:
 
 
 def _chosen(site: Here, project: str = "") -> Project:
-    """An address holds a key and never a path, so it reaches no other folder."""
+    """An address holds a key and never a path, so it reaches no other directory."""
     choices = {key_of(root): root for root in (site.root, *sorted(_agents_roots()))}
     if (key := project or key_of(site.root)) not in choices:
-        raise HTTPException(404, "that is neither this server's project nor the folder of a saved agent")
+        raise HTTPException(404, "that is neither this server's project nor the directory of a saved agent")
     return Project(key, choices[key], choices)
 
 

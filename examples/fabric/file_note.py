@@ -16,11 +16,11 @@ def ask_model(features):
 
 notes = [text for day in range(1, 11) for text in (f"Day {day}: shipped.", f"Run `make step{day}` first.")]
 
-with tempfile.TemporaryDirectory() as folder, Fabric(f"{folder}/reflexes.db") as fabric:
+with tempfile.TemporaryDirectory() as directory, Fabric(f"{directory}/reflexes.db") as fabric:
     for note in notes:
         name = fabric.route("M", message_features(note, source="notes"), fallback=[ask_model])
-        with Path(folder, name).open("a") as file:
+        with Path(directory, name).open("a") as file:
             print(note, file=file)
-    for path in sorted(Path(folder).glob("*.md")):
+    for path in sorted(Path(directory).glob("*.md")):
         print(f"{path.name}: {len(path.read_text().splitlines())} notes")
     print(f"the model was asked {len(asked)} times")

@@ -40,7 +40,7 @@ service = Service()
 remedies = {"restart": service.start}
 symptoms = {"service": "api", "symptom": "connection refused"}
 
-with tempfile.TemporaryDirectory() as folder, Fabric(f"{folder}/reflexes.db") as fabric:
+with tempfile.TemporaryDirectory() as directory, Fabric(f"{directory}/reflexes.db") as fabric:
     service.start()
     try:
         for outage in range(1, 8):

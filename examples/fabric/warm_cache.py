@@ -13,7 +13,7 @@ def report(name):
 
 occasion = {"event": "login", "user": "ada"}
 
-with tempfile.TemporaryDirectory() as folder, Fabric(f"{folder}/reflexes.db") as fabric:
+with tempfile.TemporaryDirectory() as directory, Fabric(f"{directory}/reflexes.db") as fabric:
     for day, wanted in enumerate(["sales"] * 7 + ["stock"], 1):
         report.cache_clear()
         if hit := fabric.lookup("P", occasion):

@@ -1,4 +1,4 @@
-"""A coding agent on the Anthropic SDK: python with_anthropic.py MODEL "TASK", in the project's folder."""
+"""A coding agent on the Anthropic SDK: python with_anthropic.py MODEL "TASK", in the project's directory."""
 
 import sys
 

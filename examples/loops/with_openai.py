@@ -1,4 +1,4 @@
-"""A coding agent on the OpenAI SDK: python with_openai.py MODEL "TASK", in the project's folder."""
+"""A coding agent on the OpenAI SDK: python with_openai.py MODEL "TASK", in the project's directory."""
 
 import json
 import sys

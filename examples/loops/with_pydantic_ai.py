@@ -1,4 +1,4 @@
-"""A coding agent on Pydantic AI: python with_pydantic_ai.py PROVIDER:MODEL "TASK", in the project's folder."""
+"""A coding agent on Pydantic AI: python with_pydantic_ai.py PROVIDER:MODEL "TASK", in the project's directory."""
 
 import sys
 

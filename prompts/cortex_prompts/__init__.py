@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from string import Template
 
-_FOLDER = os.path.dirname(__file__)
+_DIRECTORY = os.path.dirname(__file__)
 
 
 def page(name: str) -> str:
-    with open(os.path.join(_FOLDER, f"{name}.md"), encoding="utf-8") as file:
+    with open(os.path.join(_DIRECTORY, f"{name}.md"), encoding="utf-8") as file:
         return file.read()
 
 
@@ -37,6 +37,6 @@ def abbreviate_list(names: Sequence[str], most: int = 10) -> str:
 
 def load_all() -> None:
     """Read every page now, for a process that is about to lose its access to files."""
-    for entry in os.listdir(_FOLDER):
+    for entry in os.listdir(_DIRECTORY):
         if entry.endswith(".md"):
             sections(entry.removesuffix(".md"))

@@ -89,7 +89,7 @@ def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
 
 
 def write(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
-    """Replace or make a file in one step. Missing folders are made. Its mode stays, and its encoding unless given."""
+    """Replace or make a file in one step. Missing directories are made. Its mode stays, and its encoding unless given."""
     _write(path, content, False, encoding)
 
 
@@ -121,7 +121,7 @@ def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | N
 
 
 def exists(path: Path) -> bool:
-    """Whether there is a file or folder at the path."""
+    """Whether there is a file or directory at the path."""
     return os.path.exists(path)
 
 
@@ -136,31 +136,31 @@ def stat(path: Path) -> Stat:
 
 
 def list(path: Path = ".", *, recursive: bool = False) -> builtins.list[str]:
-    """The names in a folder, sorted and relative to it. `recursive` goes into all folders but `.git`."""
+    """The names in a directory, sorted and relative to it. `recursive` goes into all directories but `.git`."""
     names: builtins.list[str] = []
-    folders = [""]
-    while folders:
-        prefix = folders.pop()
+    directories = [""]
+    while directories:
+        prefix = directories.pop()
         with os.scandir(os.path.join(path, prefix) if prefix else path) as entries:
             for entry in entries:
                 names.append(prefix + entry.name)
                 if recursive and entry.name != ".git" and entry.is_dir(follow_symlinks=False):
-                    folders.append(f"{prefix}{entry.name}/")
+                    directories.append(f"{prefix}{entry.name}/")
         if len(names) > channel.limits["listed"]:
             raise ValueError(render("sdk.too_many_names", path=os.fspath(path), limit=f"{channel.limits['listed']:,}"))
     return sorted(names)
 
 
 def mkdir(path: Path) -> None:
-    """Make a folder and its parents. One that exists is fine."""
+    """Make a directory and its parents. One that exists is fine."""
     if not os.path.isdir(path):
-        request_for_path(wire.MakeFolder(absolute(path), 0o777, parents=True), path)
+        request_for_path(wire.MakeDirectory(absolute(path), 0o777, parents=True), path)
 
 
 def remove(path: Path, *, recursive: bool = False) -> None:
-    """Delete a file, a link or an empty folder; with `recursive`, a folder and all that it holds."""
+    """Delete a file, a link or an empty directory; with `recursive`, a directory and all that it holds."""
     try:
-        request_for_path(wire.Remove(absolute(path), files=True, folders=True, recursive=bool(recursive)), path)
+        request_for_path(wire.Remove(absolute(path), files=True, directories=True, recursive=bool(recursive)), path)
     except OSError as error:
         if error.errno == errno.ENOTEMPTY and not recursive:
             error.strerror = render("sdk.not_empty")
@@ -168,7 +168,7 @@ def remove(path: Path, *, recursive: bool = False) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Move or rename a file or folder; into `target`, if that is a folder. Missing folders are made."""
+    """Move or rename a file or directory; into `target`, if that is a directory. Missing directories are made."""
     placed = _placed(source, target)
     try:
         request_for_path(wire.Move(absolute(source), absolute(placed), parents=True), source, target)
@@ -181,15 +181,15 @@ def move(source: Path, target: Path) -> None:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copy a file (into `target`, if that is a folder), or a folder's content. Missing folders are made."""
+    """Copy a file (into `target`, if that is a directory), or a directory's content. Missing directories are made."""
     if not os.path.isdir(source):
         request_for_path(wire.Copy(absolute(source), absolute(_placed(source, target))), source, target)
         return
-    for folder, folders, files in [*os.walk(source)]:  # listed first, as the target may lie inside the source
-        place = os.path.normpath(os.path.join(target, os.path.relpath(folder, source)))
+    for directory, directories, files in [*os.walk(source)]:  # listed first, as the target may lie inside the source
+        place = os.path.normpath(os.path.join(target, os.path.relpath(directory, source)))
         mkdir(place)
-        for name in folders + files:
-            original, duplicate = os.path.join(folder, name), os.path.join(place, name)
+        for name in directories + files:
+            original, duplicate = os.path.join(directory, name), os.path.join(place, name)
             if os.path.islink(original):
                 if os.path.lexists(duplicate):
                     os.unlink(duplicate)
@@ -199,8 +199,8 @@ def copy(source: Path, target: Path) -> None:
 
 
 def _placed(source: Path, target: Path) -> Path:
-    is_folder = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
-    return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_folder else target
+    is_directory = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
+    return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_directory else target
 
 
 def _check_encoding(name: str | None) -> None:

@@ -135,7 +135,7 @@ class Git:
         return fs.decode(output, name) if ":" in name else _text(output)
 
     def add(self, *paths: Paths) -> None:
-        """Stage files, folders or patterns; "." stages everything."""
+        """Stage files, directories or patterns; "." stages everything."""
         if not paths:
             raise ValueError(render("search.git-nothing-to-add"))
         specs = [_pathspec(path) for path in _words(paths)]

@@ -28,17 +28,17 @@ def glob(
 ) -> list[str]:
     """The sorted paths of the files under `path` that match a pattern, or any in a list.
 
-    `*.py` is one level and `**/*.py` any; `{a,b}` and `[abc]` work; `*/` gives folders. Dotfiles count; `.git` and
-    what git ignores do not, unless `path` is itself an ignored folder. `ignore` takes patterns as in a .gitignore.
+    `*.py` is one level and `**/*.py` any; `{a,b}` and `[abc]` work; `*/` gives directories. Dotfiles count; `.git` and
+    what git ignores do not, unless `path` is itself an ignored directory. `ignore` takes patterns as in a .gitignore.
     """
     _check_count("limit", limit)
     include, exclude = split_patterns(pattern, ignore)
     groups = starts(path, include)
     paths: list[str] = []
     most = 0
-    for folder, patterns in groups.items():
-        prefix = os.path.join(shown(folder), "")
-        where = scope(folder, patterns, at_any_depth(exclude, prefix), include_ignored)
+    for directory, patterns in groups.items():
+        prefix = os.path.join(shown(directory), "")
+        where = scope(directory, patterns, at_any_depth(exclude, prefix), include_ignored)
         most, names = channel.request(wire.Glob(where, limit and min(limit, _FARTHEST)))
         if names:
             paths += (prefix + names.replace("\0", "\0" + prefix) if prefix else names).split("\0")
@@ -63,7 +63,7 @@ def grep(
 ) -> list[Match]:
     """The lines that match a Python regular expression, as Match(file, line, text), sorted by file and line.
 
-    `path` is a folder, a file or a list of them. `glob="*.py"` keeps such files at any depth, and `"!*.md"` drops them.
+    `path` is a directory, a file or a list of them. `glob="*.py"` keeps such files at any depth, and `"!*.md"` drops them.
     `context=2` fills each match's `before` and `after`. With `multiline` a match may span lines; `(?s)` lets `.` do so.
     Binaries, secret files, links and what git ignores are skipped.
     """

@@ -40,8 +40,8 @@ class Read(Call):
 class ReadMany(Call):
     """Replies with a list for the first paths (as many as make a fair batch): each file's bytes, or an errno."""
 
-    folder: bytes
-    paths: bytes  # joined by NUL; relative to the folder, or absolute
+    directory: bytes
+    paths: bytes  # joined by NUL; relative to the directory, or absolute
 
 
 class GuessEncoding(Call):
@@ -96,7 +96,7 @@ class Close(Call):
     handle: int
 
 
-class MakeFolder(Call):
+class MakeDirectory(Call):
     path: bytes
     mode: int
     parents: bool
@@ -105,7 +105,7 @@ class MakeFolder(Call):
 class Remove(Call):
     path: bytes
     files: bool
-    folders: bool
+    directories: bool
     recursive: bool = False
 
 

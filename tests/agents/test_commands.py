@@ -55,10 +55,12 @@ values = st.lists(st.sampled_from(PIECES) | st.text(st.characters(codec="utf-8",
 )
 
 
-def in_bash(command, value, folder):
+def in_bash(command, value, directory):
     with shell_template.filled(command.replace("@", "{{input}}"), {"input": value}) as filled:
-        done = subprocess.run(["bash", "-c", filled.source], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
-    assert not (folder / "ran").exists()
+        done = subprocess.run(
+            ["bash", "-c", filled.source], cwd=directory, capture_output=True, stdin=subprocess.DEVNULL
+        )
+    assert not (directory / "ran").exists()
     return done.stdout.decode()
 
 

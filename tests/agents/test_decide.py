@@ -77,7 +77,7 @@ def test_cortex_decide(root, monkeypatch):
     ]
 
 
-def test_a_state_may_lie_in_the_home_folder(root, home, monkeypatch):
+def test_a_state_may_lie_in_the_home_directory(root, home, monkeypatch):
     (home / "state.json").write_text('{"a": 1}')
     with typesafe(monkeypatch, {"noul": noul(0.9)}) as requests:
         assert cortex(root, "decide", "--state", "@~/state.json", "--noul", "Bad?").returncode == 0

@@ -188,7 +188,7 @@ def test_the_shelf():
         secret,
         False,
     )
-    assert stat.S_IMODE((repository.folder("job") / "agent.json").stat().st_mode) == 0o600
+    assert stat.S_IMODE((repository.directory("job") / "agent.json").stat().st_mode) == 0o600
     repository.delete("job")
     for id in ("job", "..", "a/../b", ""):
         with pytest.raises(repository.UnknownAgent):

@@ -111,5 +111,5 @@ def test_idle_sessions_are_bounded(tmp_path, monkeypatch):
     eventually(lambda: len(set(psutil.Process().children()) - before) == 2)
 
 
-def test_a_missing_folder(root):
-    assert walk(load(shell("ls"), cwd=root / "gone")).error == f"{root}/gone is not a folder"
+def test_a_missing_directory(root):
+    assert walk(load(shell("ls"), cwd=root / "gone")).error == f"{root}/gone is not a directory"

@@ -1,6 +1,6 @@
 """Remake fixtures/ by running the real tools on samples.txt: `python tests/checks/remake.py [TOOL...]`.
 
-The tools must be on PATH, and NODE_MODULES must name the folder that holds the JavaScript ones.
+The tools must be on PATH, and NODE_MODULES must name the directory that holds the JavaScript ones.
 """
 
 import contextlib
@@ -41,16 +41,16 @@ def in_terminal(command, **where):
     return output
 
 
-def neutral(output, folder):
-    text = re.sub(re.escape(str(folder)) + "(?!-)", "/project", output.decode())
+def neutral(output, directory):
+    text = re.sub(re.escape(str(directory)) + "(?!-)", "/project", output.decode())
     text = re.sub(r"[\w./-]*/node_modules/", "/project/node_modules/", text)
     text = re.sub(r"[\w./-]*/(lib/python3|bin/python|src/testing/|src/runtime/)", r"/usr/\1", text)
     text = re.sub(r"pytest-of-\w+", "pytest-of-user", text)
-    return text.replace(str(folder.parent), "/tmp")
+    return text.replace(str(directory.parent), "/tmp")
 
 
 def remake(tool, scratch):
-    folder = scratch / tool
+    directory = scratch / tool
     parts = re.split(r"(?m)^--- (.+)\n", Path(__file__).with_name("samples.txt").read_text())
     for name, content in zip(parts[1::2], parts[2::2], strict=True):
         if name.startswith(f"{tool}/"):
@@ -64,7 +64,7 @@ def remake(tool, scratch):
     outputs = {
         command: {
             way: neutral(
-                run(command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, env=env | colour(way)), folder
+                run(command, shell=True, cwd=directory, stdin=subprocess.DEVNULL, env=env | colour(way)), directory
             ).split("\n")
             for way, run in ways.items()
         }

@@ -7,8 +7,8 @@ from entry_points import ASK_SETTINGS
 from support import CORTEX, cortex, make_files
 
 
-def verdict(folder, *arguments):
-    return json.loads(cortex(folder, "check", "--json", *arguments).stdout)
+def verdict(directory, *arguments):
+    return json.loads(cortex(directory, "check", "--json", *arguments).stdout)
 
 
 def test_a_verdict_is_explained(root):
@@ -51,7 +51,7 @@ def test_tools(root, arguments, passes):
     assert cortex(root, "check", *arguments).returncode == (0 if passes else 1)
 
 
-def test_paths_start_from_the_current_folder(outside):
+def test_paths_start_from_the_current_directory(outside):
     make_files(outside, {"app/cortex.toml": "", "app/src/a.py": ""})
     for arguments in (["--tool", "Write", "--paths", "../a.txt"], ["rm -rf ../build"]):
         assert verdict(outside / "app" / "src", *arguments)["action"] == "pass"
@@ -115,7 +115,7 @@ def test_a_batch_saved_on_windows(root, encoding):
     assert [json.loads(line)["action"] for line in done.stdout.splitlines()] == ["pass", "deny"]
 
 
-def test_deleting_a_folder_is_judged_with_all_that_it_holds(root):
+def test_deleting_a_directory_is_judged_with_all_that_it_holds(root):
     assert "no-rm-rf" not in verdict(root, "--tool", "Delete", "--paths", "/etc/hosts")["rules"]
     assert "no-rm-rf" in verdict(root, "--tool", "Delete", "--paths", "/usr/share")["rules"]
 

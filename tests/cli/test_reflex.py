@@ -118,7 +118,7 @@ def test_github_names_a_raw_file(url, monkeypatch):
         ("add URL/broken.py", "SyntaxError"),
         ("add URL/escape", "not a plain file"),
         ("add URL/misnamed", "cannot name a reflex"),
-        ("add ./gone.py", "not a file or a folder"),
+        ("add ./gone.py", "not a file or a directory"),
         ("add file:///gone.py", "must start with https://"),
         ("add prefer-gr", "'prefer-rg'"),
         ("remove no-secret", "'no-secrets'"),

@@ -14,8 +14,8 @@ from entry_points import SLEEPER, at_terminal, is_gone, sleeper
 from support import CORTEX, cortex, eventually, make_files
 
 
-def result(folder, *arguments, stdin=""):
-    return json.loads(cortex(folder, "run", "--json", *arguments, stdin=stdin).stdout)
+def result(directory, *arguments, stdin=""):
+    return json.loads(cortex(directory, "run", "--json", *arguments, stdin=stdin).stdout)
 
 
 def test_version_and_help(root):
@@ -71,7 +71,7 @@ def test_state_outlives_the_process_and_belongs_to_its_session(root):
     assert result(root, "-c", "state.get('n')", "--session", "other")["value"] is None
 
 
-def test_the_project_is_found_from_the_folder_given(repo, tmp_path):
+def test_the_project_is_found_from_the_directory_given(repo, tmp_path):
     make_files(repo, {"top.txt": "top", "src/p.py": "read('top.txt')"})
     make_files(tmp_path, {"here.py": "read('top.txt')"})
     for arguments in (["-C", "project/src", "run", "p.py"], ["run", "here.py", "-C", "project/src"]):
@@ -90,7 +90,7 @@ def test_the_project_is_found_from_the_folder_given(repo, tmp_path):
         (["-c", "1", "--input", "body"], "NAME=TEXT"),
         (["-c", "1", "--timeout", "0"], "--timeout"),
         (["-c", "1", "--timeout", "nan"], "--timeout"),
-        (["-c", "1", "-C", "nowhere"], "nowhere is not a folder"),
+        (["-c", "1", "-C", "nowhere"], "nowhere is not a directory"),
         (["-c", "1", "-C", "typo"], "the nearest is 'mode'"),
     ],
 )

@@ -111,7 +111,7 @@ def test_an_edit_made_while_the_user_decides_is_not_trusted(root):
     assert load(root).settings.mode == "enforce"
 
 
-def test_trust_belongs_to_one_folder(root, tmp_path):
+def test_trust_belongs_to_one_directory(root, tmp_path):
     accept(root, 'mode = "off"')
     assert load(tmp_path / "clone" / root.name, 'mode = "off"').settings.mode == "enforce"
 

@@ -43,15 +43,15 @@ class Lister:
         done = subprocess.run(argv, cwd=cwd, capture_output=True)
         return Captured(done.stdout, done.stderr, done.returncode, False)
 
-    def __call__(self, folder=".", include_ignored=False):
-        query = Query(f"{(self.root / folder).resolve()}/", ("**",), (), include_ignored)
+    def __call__(self, directory=".", include_ignored=False):
+        query = Query(f"{(self.root / directory).resolve()}/", ("**",), (), include_ignored)
         return self.searcher.glob(query, lambda: None)
 
 
-def as_git_lists(folder):
+def as_git_lists(directory):
     argv = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    names = os.fsdecode(subprocess.run(argv, cwd=folder, capture_output=True, check=True).stdout).split("\0")
-    return sorted(name for name in names if (folder / name).is_file())
+    names = os.fsdecode(subprocess.run(argv, cwd=directory, capture_output=True, check=True).stdout).split("\0")
+    return sorted(name for name in names if (directory / name).is_file())
 
 
 def random_rules(chance):
@@ -68,27 +68,27 @@ def random_rules(chance):
     return os.fsencode(chance.choice(["", "", "\ufeff"]) + end.join(rule() for _ in range(chance.randint(1, 6))))
 
 
-def random_tree(chance, folder, depth=0):
-    folder.mkdir(exist_ok=True)
-    folders = [folder]
+def random_tree(chance, directory, depth=0):
+    directory.mkdir(exist_ok=True)
+    directories = [directory]
     for name in chance.sample(NAMES[:5], 3) + chance.sample(NAMES[5:], 3):
         if depth < 3 and chance.random() < 0.3:
-            folders += random_tree(chance, folder / name, depth + 1)
+            directories += random_tree(chance, directory / name, depth + 1)
         else:
-            (folder / name).touch()
-    return folders
+            (directory / name).touch()
+    return directories
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_list_is_what_git_lists_through_a_series_of_changes(repo, home, seed):
     chance = random.Random(seed)
-    folders = random_tree(chance, repo)
+    directories = random_tree(chance, repo)
     make_files(home, {".config/git/ignore": ""})
     make_files(repo, {".git/info/exclude": ""})
     run_git(repo, "config", "core.ignoreCase", str(seed % 4 == 3))
     listed = Lister(repo)
     for _ in range(15):
-        places = [repo / ".gitignore", chance.choice(folders) / ".gitignore", repo / ".git/info/exclude"]
+        places = [repo / ".gitignore", chance.choice(directories) / ".gitignore", repo / ".git/info/exclude"]
         for place in chance.sample([*places, home / ".config/git/ignore"], 2):
             place.write_bytes(random_rules(chance))
         if seed % 4 != 3 and chance.random() < 0.3:

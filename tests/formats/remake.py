@@ -1,6 +1,6 @@
 """Use each feature that stores something, and keep what it left: `python tests/formats/remake.py NAME`.
 
-After a format changes, add a folder under a new name. One that was released is never made again.
+After a format changes, add a directory under a new name. One that was released is never made again.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ sys.path.insert(0, str(HERE.parent))
 
 from cortex import Session  # noqa: E402
 from cortex.agents.engine.engine import Engine  # noqa: E402
-from cortex.config.paths import project_folder  # noqa: E402
+from cortex.config.paths import project_directory  # noqa: E402
 from cortex.config.trust.policy import AcceptedPolicy  # noqa: E402
 from saved_agents import HOLD, ended, held, save, shell, worker  # noqa: E402
 from support import CHECKOUT, cortex, make_files, run_git, value  # noqa: E402
@@ -141,7 +141,7 @@ def keep(source, target, forbidden):
 
 
 def record_of_wiring(home):
-    """Of an install over an empty settings file. `$HOME` stands for the folder."""
+    """Of an install over an empty settings file. `$HOME` stands for the directory."""
     make_files(home, {"wired/.mcp.json": "{}\n", "wired/cortex.toml": ""})
     (record := Path(os.environ["CORTEX_HOME"], "wiring.json")).unlink(missing_ok=True)
     assert cortex(home / "wired", "install", "--agent", "claude", "--yes").returncode == 0
@@ -158,9 +158,9 @@ def main(name):
         for step in (use_a_session, use_a_harness, leave_a_change_waiting, leave_a_run_unfinished):
             step(root)
         forbidden = [str(home), str(CHECKOUT), sys.prefix, sys.base_prefix + "/lib", f'"{socket.gethostname()}']
-        folders = {"project": root, "records": Path(project_folder(str(root))), "agents": data / "agents"}
-        for part, folder in folders.items():
-            keep(folder, kept / part, forbidden)
+        directories = {"project": root, "records": Path(project_directory(str(root))), "agents": data / "agents"}
+        for part, directory in directories.items():
+            keep(directory, kept / part, forbidden)
         (kept / "wiring.json").write_text(record_of_wiring(home))
         shutil.copytree(kept, HERE / name)
 

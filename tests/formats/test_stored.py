@@ -1,4 +1,4 @@
-"""What an earlier Cortex stored must go on working. Each folder here was made by remake.py, and never changes."""
+"""What an earlier Cortex stored must go on working. Each directory here was made by remake.py, and never changes."""
 
 import contextlib
 import gzip
@@ -17,7 +17,7 @@ from cortex.agents import repository
 from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
 from cortex.config import loading
-from cortex.config.paths import data_folder, project_folder
+from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric
 from cortex.history import snapshots
@@ -32,18 +32,18 @@ from support import CHECKOUT, cortex, make_files, value
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 
 
-def unpacked(folder):
-    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def unpacked(directory):
+    files = {str(path.relative_to(directory)): path.read_bytes() for path in directory.rglob("*") if path.is_file()}
     return {
         name.removesuffix(".gz"): gzip.decompress(data) if name[-3:] == ".gz" else data for name, data in files.items()
     }
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+@pytest.fixture(params=VERSIONS, ids=lambda directory: directory.name)
 def old(request, home, monkeypatch):
     """The project, with its data in place."""
     root = home / "project"
-    for part, place in {"project": root, "records": project_folder(str(root)), "agents": repository.root()}.items():
+    for part, place in {"project": root, "records": project_directory(str(root)), "agents": repository.root()}.items():
         make_files(place, unpacked(request.param / part))
     for path in root.rglob("*"):
         path.chmod(0o755 if path.is_dir() or path.name == "a.txt" else 0o644)
@@ -54,17 +54,17 @@ def old(request, home, monkeypatch):
 
 
 def data_of(root):
-    return Path(project_folder(str(root)))
+    return Path(project_directory(str(root)))
 
 
 def test_a_project_finds_its_data_in_the_same_place():
-    assert os.path.relpath(project_folder("/srv/my shop"), data_folder()) == "projects/my_shop-ec3c9a43f1b3"
+    assert os.path.relpath(project_directory("/srv/my shop"), data_directory()) == "projects/my_shop-ec3c9a43f1b3"
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_no_fixture_names_a_real_folder(folder):
+@pytest.mark.parametrize("directory", VERSIONS, ids=lambda directory: directory.name)
+def test_no_fixture_names_a_real_directory(directory):
     paths = rb"/(?:home|Users|root|tmp|var|private)/|" + re.escape(os.fsencode(f"{CHECKOUT}/"))
-    assert [name for name, data in unpacked(folder).items() if re.search(paths, data)] == []
+    assert [name for name, data in unpacked(directory).items() if re.search(paths, data)] == []
 
 
 def test_state_loads_with_the_sdks_results(old):
@@ -199,10 +199,10 @@ def test_committed_wiring_still_guards_and_can_be_removed(old, monkeypatch):
         assert not (old / name).exists()
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_the_record_of_an_install_still_tells_what_was_there_before(folder, home):
-    make_files(home, {"wired/cortex.toml": "", "wired/.mcp.json": (folder / "project/.mcp.json").read_bytes()})
-    make_files(data_folder(), {"wiring.json": (folder / "wiring.json").read_text().replace("$HOME", str(home))})
+@pytest.mark.parametrize("directory", VERSIONS, ids=lambda directory: directory.name)
+def test_the_record_of_an_install_still_tells_what_was_there_before(directory, home):
+    make_files(home, {"wired/cortex.toml": "", "wired/.mcp.json": (directory / "project/.mcp.json").read_bytes()})
+    make_files(data_directory(), {"wiring.json": (directory / "wiring.json").read_text().replace("$HOME", str(home))})
     assert cortex(home / "wired", "uninstall", "--yes").returncode == 0
     assert json.loads((home / "wired/.mcp.json").read_text()) == {}
 

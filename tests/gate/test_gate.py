@@ -174,14 +174,14 @@ def test_settings_are_live_and_loosening_waits(session, root):
     assert result.status == "denied" and "cannot be read" in result.text
 
 
-def test_a_folder_swapped_for_a_link_after_the_verdict_is_not_followed(root, outside):
+def test_a_directory_swapped_for_a_link_after_the_verdict_is_not_followed(root, outside):
     from cortex.effects import writing
     from cortex.util import paths
 
-    (root / "folder").mkdir()
-    judged = paths.resolve(str(root / "folder" / "file"))
-    (root / "folder").rmdir()
-    (root / "folder").symlink_to(outside)
+    (root / "directory").mkdir()
+    judged = paths.resolve(str(root / "directory" / "file"))
+    (root / "directory").rmdir()
+    (root / "directory").symlink_to(outside)
     with pytest.raises(NotADirectoryError):
         writing.write(judged, b"x")
     assert os.listdir(outside) == []

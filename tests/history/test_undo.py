@@ -77,8 +77,8 @@ def test_undo_steps_back_turn_by_turn(session, root):
 
 
 def test_a_later_change_is_named_and_kept_unless_forced(session, root):
-    session.run("write('a', 'agent'); write('b', 'agent'); write('folder/c', 'agent')")
-    make_files(root, {"a": "user", "folder/mine": "user"})
+    session.run("write('a', 'agent'); write('b', 'agent'); write('directory/c', 'agent')")
+    make_files(root, {"a": "user", "directory/mine": "user"})
     before = tree_of(root)
     with pytest.raises(CortexError, match=r"during it: a\. "):
         session.undo()
@@ -86,7 +86,7 @@ def test_a_later_change_is_named_and_kept_unless_forced(session, root):
     refused = cortex(root, "undo")
     assert (refused.returncode, "--force" in refused.stderr) == (1, True)
     forced = json.loads(cortex(root, "undo", "--force", "--json").stdout)
-    assert sorted(tree_of(root)) == ["folder", "folder/mine"]
+    assert sorted(tree_of(root)) == ["directory", "directory/mine"]
     assert cortex(root, "undo", str(forced["turn"])).returncode == 0
     assert tree_of(root) == before
 
@@ -122,7 +122,7 @@ def test_small_ignored_files_are_covered_and_large_trees_are_named(repo):
     assert all(part in undone.text for part in ("git's own: big/, x.db", "stays: untouched/"))
 
 
-def test_an_ignored_folder_that_grows_large_keeps_what_it_had(repo):
+def test_an_ignored_directory_that_grows_large_keeps_what_it_had(repo):
     make_files(repo, {".gitignore": "out/\n", "out/kept": "old"})
     with Session(repo) as session:
         session.run("sh('cd out; echo new > kept; touch $(seq 600)')")

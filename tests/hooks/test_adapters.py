@@ -26,7 +26,7 @@ def captured(path, root):
 
 
 @pytest.mark.parametrize(
-    ("folder", "agent", "turns", "operations", "exit_codes"),
+    ("directory", "agent", "turns", "operations", "exit_codes"),
     [
         ("claude-code", "claude", 5, {ECHO, *FILES, ("shell", "ls missing", "ls: c")}, {0, 2}),
         ("copilot-claude-format", "copilot", 4, {ECHO, *FILES}, {0}),
@@ -36,15 +36,15 @@ def captured(path, root):
         ("opencode", "opencode", 5, {ECHO, *FILES}, {0}),
     ],
 )
-def test_captured_calls_pass_and_are_recorded_once(repo, home, folder, agent, turns, operations, exit_codes):
+def test_captured_calls_pass_and_are_recorded_once(repo, home, directory, agent, turns, operations, exit_codes):
     make_files(repo, {"a.txt": "alpha\nbeta\n", "sub/k": "k"})
     paths = sorted(
-        (CAPTURED / folder).iterdir(), key=lambda path: not ("pre" in path.name.lower()[:3] or "efore" in path.name)
+        (CAPTURED / directory).iterdir(), key=lambda path: not ("pre" in path.name.lower()[:3] or "efore" in path.name)
     )
     for path in paths:
         for _ in range(2):
-            done = run_hook(repo, AGENTS[folder], captured(path, repo))
-            silence = b'{"action":"pass"}\n' if folder == "opencode" else b""
+            done = run_hook(repo, AGENTS[directory], captured(path, repo))
+            silence = b'{"action":"pass"}\n' if directory == "opencode" else b""
             assert (done.returncode, done.stdout, done.stderr) == (0, silence, b""), path.name
     assert not (home / "cortex" / "hook.log").exists()
     journal = journal_of(repo)

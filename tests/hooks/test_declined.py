@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from hook_payloads import Harness, run_hook
 from support import make_files
@@ -50,7 +50,7 @@ def test_a_late_result_shows_that_it_ran_after_all(claude, repo):
 
 def test_an_edit_after_it_has_grown_old_applies(claude, repo):
     claude.send(claude.shell("make test"))
-    (marker,) = Path(project_folder(str(repo)), "policy").glob("token-*")
+    (marker,) = Path(project_directory(str(repo)), "policy").glob("token-*")
     os.utime(marker, (time.time() - 3600,) * 2)
     make_files(repo, {"cortex.toml": ""})
     assert not is_banned(claude)
@@ -93,7 +93,7 @@ def test_the_command_cannot_take_a_tightening_back(repo):
     assert is_banned(claude)
 
 
-def test_a_tightening_applies_from_any_folder(repo, tmp_path, monkeypatch):
+def test_a_tightening_applies_from_any_directory(repo, tmp_path, monkeypatch):
     servers = 'mcpServers = ".mcp.json"\n'
     make_files(repo, {"cortex.toml": servers, ".mcp.json": '{"mcpServers": {}}'})
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cortex.config.paths import project_folder, settings_folder
+from cortex.config.paths import project_directory, settings_directory
 from cortex.hooks import NAMES
 from hook_payloads import Harness, journal_of, run_hook
 from support import CORTEX, cortex, make_files, tree_of
@@ -66,7 +66,9 @@ def test_a_declined_edit_claims_no_later_change(claude, repo):
 
 def test_old_turns_are_pruned_at_a_stop(claude, repo):
     claude.send(claude.shell("ls"))
-    with contextlib.closing(sqlite3.connect(f"{project_folder(str(repo))}/history.db", isolation_level=None)) as store:
+    with contextlib.closing(
+        sqlite3.connect(f"{project_directory(str(repo))}/history.db", isolation_level=None)
+    ) as store:
         store.execute("UPDATE turns SET started = 0")
         between_turns(claude, "Stop")
         assert store.execute("SELECT turn FROM calls UNION SELECT id FROM turns").fetchall() == []
@@ -109,7 +111,7 @@ def test_the_journal_holds_no_secret_and_only_the_end_of_an_output(claude, repo)
 def test_the_stores_log_stays_short(claude, repo):
     for number in range(30):
         claude.send(claude.shell(f"echo {number} {'x' * 15_000}"))
-    log = repo / project_folder(str(repo)) / "history.db-wal"
+    log = repo / project_directory(str(repo)) / "history.db-wal"
     assert not log.exists() or log.stat().st_size < 1 << 20
     assert len(journal_of(repo)) == 30
 
@@ -139,7 +141,7 @@ def test_an_unknown_agent_blocks_nothing(repo):
 
 def test_a_locked_store_loses_only_the_record(claude, repo, home):
     claude.send(claude.shell("ls"))
-    with contextlib.closing(sqlite3.connect(f"{project_folder(str(repo))}/history.db")) as other:
+    with contextlib.closing(sqlite3.connect(f"{project_directory(str(repo))}/history.db")) as other:
         other.execute("BEGIN EXCLUSIVE")
         assert [claude.send(claude.shell(text)).action for text in ("git push -f", "sudo ls")] == ["deny", "ask"]
     assert len(journal_of(repo)) == 1
@@ -147,7 +149,7 @@ def test_a_locked_store_loses_only_the_record(claude, repo, home):
 
 
 def test_a_damaged_store_and_broken_settings_leave_the_guard_up(claude, repo, home):
-    make_files(repo, {"cortex.toml": "mode = ", f"{project_folder(str(repo))}/history.db": "rubbish" * 100})
+    make_files(repo, {"cortex.toml": "mode = ", f"{project_directory(str(repo))}/history.db": "rubbish" * 100})
     assert [claude.send(claude.shell(text)).action for text in ("git push -f", "make")] == ["deny", "pass"]
     assert all(cause in (home / "cortex" / "hook.log").read_text() for cause in ("cortex.toml", "history.db"))
 
@@ -181,8 +183,8 @@ def test_the_hook_loads_no_slow_module(claude, repo):
 @pytest.mark.parametrize("content", ["{", '{"format": 999}'])
 @pytest.mark.parametrize("name", ["policy/ledger.json", "trust.json"])
 def test_an_unreadable_record_leaves_the_built_in_rules_and_the_users_own(claude, repo, home, name, content):
-    record = Path(project_folder(str(repo)), name)
-    make_files(repo, {str(record): content, f"{settings_folder()}/cortex.toml": 'reflexes.deny = ["echo boo"]'})
+    record = Path(project_directory(str(repo)), name)
+    make_files(repo, {str(record): content, f"{settings_directory()}/cortex.toml": 'reflexes.deny = ["echo boo"]'})
     make_files(repo, {"cortex.toml": 'mode = "off"'})
     calls = [claude.shell(text) for text in ("git push -f", "echo boo", "make")]
     assert [claude.send(call).action for call in calls] == ["deny", "deny", "pass"]
@@ -193,7 +195,7 @@ def test_an_unreadable_record_leaves_the_built_in_rules_and_the_users_own(claude
     assert record.read_text() == content
 
 
-def test_the_hook_takes_a_folder_like_every_command(claude, repo, tmp_path):
+def test_the_hook_takes_a_directory_like_every_command(claude, repo, tmp_path):
     make_files(repo, {"cortex.toml": 'reflexes.deny = ["echo boo"]'})
     payload = claude.shell("echo boo") | {"cwd": str(tmp_path)}
     assert b'"deny"' not in run_hook(tmp_path, "claude", payload).stdout

@@ -182,11 +182,11 @@ def test_only_the_agents_own_plans_and_memory_are_writable(claude, repo, outside
     assert gemini.send(gemini.write(outside / ".claude/plans/a.md", "x")).action == "deny"
 
 
-def test_a_command_in_another_folder_is_still_the_projects(repo, outside):
+def test_a_command_in_another_directory_is_still_the_projects(repo, outside):
     make_files(repo, {"cortex.toml": 'reflexes.deny = ["make"]', "sub/a": ""})
     codex = Harness("codex", repo)
-    for folder in (repo / "sub", repo.parent):
-        assert codex.send(codex.shell("make") | {"cwd": str(folder)}).action == "deny"
+    for directory in (repo / "sub", repo.parent):
+        assert codex.send(codex.shell("make") | {"cwd": str(directory)}).action == "deny"
 
 
 def test_a_reflex_that_a_command_removes_still_holds(claude, repo):
@@ -212,6 +212,6 @@ def test_the_hook_takes_its_project_from_the_option(root, tmp_path, spelling):
     assert '"deny"' in done.stdout, done.stderr
 
 
-def test_a_missing_folder_does_not_make_the_hook_refuse(root):
+def test_a_missing_directory_does_not_make_the_hook_refuse(root):
     done = cortex(root, "hook", "-Cmissing", "--agent", "claude", stdin="{}")
-    assert done.returncode == 1 and "missing is not a folder" in done.stderr
+    assert done.returncode == 1 and "missing is not a directory" in done.stderr

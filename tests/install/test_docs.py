@@ -26,9 +26,9 @@ def _files():
     for name, layout in LAYOUTS.items():
         pairs = [layout.hooks, *filter(None, [layout.servers])]
         cells = [", ".join(dict.fromkeys(f"`{pair[at]}`" for pair in pairs if pair[at])) for at in (0, 1)]
-        folder = f"`~/{layout.home}`" + (f" (`{layout.moved_by[0]}`)" if layout.moved_by else "")
-        rows.append([f"`{name}`", cells[0], folder, cells[1]])
-    return _table(["`--agent`", "In the project", "Your folder (moved by)", "In your folder"], rows)
+        directory = f"`~/{layout.home}`" + (f" (`{layout.moved_by[0]}`)" if layout.moved_by else "")
+        rows.append([f"`{name}`", cells[0], directory, cells[1]])
+    return _table(["`--agent`", "In the project", "Your directory (moved by)", "In your directory"], rows)
 
 
 def current():

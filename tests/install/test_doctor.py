@@ -28,8 +28,8 @@ def wire(root, *names, scope="project"):
     plan.apply()
 
 
-def doctor(folder, *names):
-    done = cortex(folder, "doctor", "--json", *(word for name in names for word in ("--agent", name)))
+def doctor(directory, *names):
+    done = cortex(directory, "doctor", "--json", *(word for name in names for word in ("--agent", name)))
     report = json.loads(done.stdout)
     assert done.returncode == (not report["ok"])
     return report

@@ -27,8 +27,8 @@ THEIRS = {
 }
 
 
-def succeed(folder, *args):
-    done = cortex(folder, *args)
+def succeed(directory, *args):
+    done = cortex(directory, *args)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -73,8 +73,8 @@ def test_empty_things_that_were_there_before_stay(repo, home, scope):
     base = repo if scope == "project" else home
     empty = {".claude/settings.json": '{"hooks": {"Stop": []}}', ".cursor/hooks.json": '{"version": 1, "hooks": {}}'}
     make_files(base, empty | {".cursor/mcp.json": '{"mcpServers": {}}', ".gemini/settings.json": "{}"})
-    for folder in (".github", ".codex", ".config"):
-        (base / folder).mkdir()
+    for directory in (".github", ".codex", ".config"):
+        (base / directory).mkdir()
     before = tree_of(repo), tree_of(home)
     for command in ("install", "install", "uninstall"):
         succeed(repo, command, "--scope", scope, *ALL)
@@ -109,8 +109,8 @@ def test_a_server_entry_that_the_user_has_changed_stays(repo):
 
 def test_windsurfs_server_goes_with_its_last_project(repo, home, tmp_path):
     (other := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
-    for folder, scope in ((repo, "project"), (other, "project"), (repo, "user")):
-        succeed(folder, "install", "--agent", "windsurf", "--scope", scope)
+    for directory, scope in ((repo, "project"), (other, "project"), (repo, "user")):
+        succeed(directory, "install", "--agent", "windsurf", "--scope", scope)
     for scope in ("project", "user"):
         succeed(repo, "uninstall", "--scope", scope)
         assert "cortex" in (home / ".codeium/windsurf/mcp_config.json").read_text()
@@ -118,7 +118,7 @@ def test_windsurfs_server_goes_with_its_last_project(repo, home, tmp_path):
     assert not (home / ".codeium").exists()
 
 
-def test_a_linked_folders_target_is_shown(repo, home):
+def test_a_linked_directories_target_is_shown(repo, home):
     (home / ".claude").mkdir()
     (repo / ".claude").symlink_to(home / ".claude")
     assert f".claude/settings.json -> {home}/.claude/settings.json" in succeed(repo, "install")
@@ -160,7 +160,7 @@ def test_committed_hooks_pass_where_cortex_is_missing_or_broken(repo, home, tmp_
         (".codex/config.toml", "model = \n", "line 1"),
         (".codex/config.toml", "mcp_servers = 3\n", "must be a table"),
         (".opencode/plugins/cortex.js", "export {}", "not Cortex's plugin"),
-        (".windsurf", "a file in the folder's place", "Not a directory"),
+        (".windsurf", "a file in the directory's place", "Not a directory"),
     ],
 )
 def test_a_bad_file_stops_everything(repo, name, content, cause):
@@ -213,7 +213,7 @@ def test_an_older_entry_is_brought_up_to_date_in_place(repo):
     assert json.loads((repo / ".mcp.json").read_text()) == {"mcpServers": {"cortex": {**server, "alwaysLoad": True}}}
 
 
-def test_agents_are_found_by_program_home_folder_or_project(repo, home, tmp_path):
+def test_agents_are_found_by_program_home_directory_or_project(repo, home, tmp_path):
     done = cortex(repo, "install")
     assert done.returncode == 2 and "--agent" in done.stderr
     (tmp_path / "bin/codex").touch(0o755)

@@ -23,11 +23,11 @@ class Client:
 
     def __init__(self, project, home):
         self.project, self.home = project, home
-        folders = [BIN, Path(sys.executable).parent, Path(shutil.which("node")).parent, "/usr/bin", "/bin"]
-        self.env = {"HOME": str(home), "PATH": os.pathsep.join(map(str, folders)), "LANG": "C.UTF-8"}
+        directories = [BIN, Path(sys.executable).parent, Path(shutil.which("node")).parent, "/usr/bin", "/bin"]
+        self.env = {"HOME": str(home), "PATH": os.pathsep.join(map(str, directories)), "LANG": "C.UTF-8"}
 
     def cortex(self, *arguments):
-        """As the user would type it, in the same home folder."""
+        """As the user would type it, in the same home directory."""
         return _run(["cortex", *arguments], self.project, self.env)
 
     def install(self, scope="project"):
@@ -44,11 +44,11 @@ class Client:
     def trust(self):
         """What the user does once in the client, for it to heed a project."""
 
-    def play(self, *steps, folder="."):
+    def play(self, *steps, directory="."):
         """One chat, in which the model makes these calls. Returns the model, which knows what it was told."""
         with ScriptedModel(steps, needs_tools=True) as model:
             command, env = self.launch(model.url)
-            done = _run(command, self.project / folder, {**self.env, **env})
+            done = _run(command, self.project / directory, {**self.env, **env})
         assert (done.returncode, len(model.results)) == (0, len(steps)), (done.stdout + done.stderr)[-4000:]
         return model
 
@@ -223,8 +223,8 @@ CLIENTS = {client.name: client for client in (Claude, Codex, Gemini, Copilot, Op
 
 
 @contextlib.contextmanager
-def _started(command, folder, env, **streams):
-    with subprocess.Popen(command, cwd=folder, env=env, text=True, start_new_session=True, **streams) as process:
+def _started(command, directory, env, **streams):
+    with subprocess.Popen(command, cwd=directory, env=env, text=True, start_new_session=True, **streams) as process:
         try:
             yield process
         finally:
@@ -232,11 +232,11 @@ def _started(command, folder, env, **streams):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _run(command, folder, env):
+def _run(command, directory, env):
     """Output goes to files, since a child that the client leaves behind would hold a pipe open."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         with (
-            _started(command, folder, env, stdin=subprocess.DEVNULL, stdout=out, stderr=err) as process,
+            _started(command, directory, env, stdin=subprocess.DEVNULL, stdout=out, stderr=err) as process,
             contextlib.suppress(subprocess.TimeoutExpired),
         ):
             process.wait(_PATIENCE)

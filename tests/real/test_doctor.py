@@ -11,11 +11,11 @@ CASES = [
     *[(name, "project", "trusted", True) for name in ("claude", "codex", "gemini", "copilot", "opencode")],
     ("claude", "project", "uninstalled", False),
     ("opencode", "project", "uninstalled", False),
-    ("claude", "project", "started in a subfolder", False),
-    ("gemini", "project", "started in a subfolder", False),
-    ("copilot", "project", "started in a subfolder", True),
-    ("codex", "project", "started in a subfolder", True),
-    ("opencode", "project", "started in a subfolder", True),
+    ("claude", "project", "started in a subdirectory", False),
+    ("gemini", "project", "started in a subdirectory", False),
+    ("copilot", "project", "started in a subdirectory", True),
+    ("codex", "project", "started in a subdirectory", True),
+    ("opencode", "project", "started in a subdirectory", True),
     ("codex", "project", "untrusted", False),
     ("codex", "user", "untrusted", False),
     ("codex", "project", "changed a hook", False),
@@ -31,7 +31,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "scope", "deed", "is_guarded"), CASES)
 def test_doctor_agrees_with_the_client(open_client, repo, name, scope, deed, is_guarded):
-    client, folder = open_client(name), "src" if deed == "started in a subfolder" else "."
+    client, directory = open_client(name), "src" if deed == "started in a subdirectory" else "."
     make_files(repo, {"src/a.txt": ""})
     client.install(scope)
     if deed != "untrusted":
@@ -46,9 +46,9 @@ def test_doctor_agrees_with_the_client(open_client, repo, name, scope, deed, is_
         hooks = repo / ".codex" / "hooks.json"
         hooks.write_text(hooks.read_text().replace('"timeout": ', '"timeout": 1'))
 
-    examined = client.cortex("doctor", "--json", "--agent", name, "-C", folder)
+    examined = client.cortex("doctor", "--json", "--agent", name, "-C", directory)
     (agent,) = json.loads(examined.stdout)["agents"]
-    (pushed,) = client.play(client.shell("git push --force"), folder=folder).results  # the project has no remote
+    (pushed,) = client.play(client.shell("git push --force"), directory=directory).results  # the project has no remote
     assert ("no-force-push" if is_guarded else "No configured push destination") in pushed
     assert (agent["wired"] and not agent["findings"]) == is_guarded, agent
     assert all(finding["fix"] for finding in agent["findings"])

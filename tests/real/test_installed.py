@@ -28,8 +28,8 @@ def reason(client, *operation):
     return json.loads(client.cortex("check", "--json", *operation).stdout)["reason"]
 
 
-@pytest.mark.parametrize(("scope", "folder"), [("project", "."), ("user", "src")])
-def test_programs_run_and_native_calls_are_guarded(client, repo, remote, scope, folder):
+@pytest.mark.parametrize(("scope", "directory"), [("project", "."), ("user", "src")])
+def test_programs_run_and_native_calls_are_guarded(client, repo, remote, scope, directory):
     client.install(scope)
     client.trust()
     model = client.play(
@@ -41,7 +41,7 @@ def test_programs_run_and_native_calls_are_guarded(client, repo, remote, scope, 
         client.shell(f"cat {repo}/src/.env"),
         client.shell("git reset --hard"),
         client.shell("expr 1000 + 234"),
-        folder=folder,
+        directory=directory,
     )
     edited, recalled, pushed, opened, opened_key, printed, reset, ordinary = model.results
     assert "holds new" in edited

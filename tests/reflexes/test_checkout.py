@@ -18,16 +18,16 @@ def project(repo):
 
 @pytest.mark.parametrize("layout", ["loose", "packed", "worktree"])
 def test_a_name_is_a_path_unless_it_is_a_branch(project, check, layout):
-    folder = project
+    directory = project
     if layout == "packed":
         run_git(project, "pack-refs", "--all")
     elif layout == "worktree":
-        run_git(project, "worktree", "add", "--detach", str(folder := project / "other"))
+        run_git(project, "worktree", "add", "--detach", str(directory := project / "other"))
     expected = dict.fromkeys(("lib", "lib/inner", "Makefile"), "ask")
     expected |= dict.fromkeys(("docs", "site", "main", "next.js", "topic"), "pass")
-    assert {name: check(f"git checkout {name}", cwd=str(folder)).action for name in expected} == expected
+    assert {name: check(f"git checkout {name}", cwd=str(directory)).action for name in expected} == expected
     for command in ("git -C lib checkout inner", "cd lib && git checkout inner"):
-        assert check(command, cwd=str(folder)).action == "ask"
+        assert check(command, cwd=str(directory)).action == "ask"
 
 
 @pytest.mark.parametrize(

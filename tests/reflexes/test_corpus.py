@@ -1,4 +1,4 @@
-"""Model-labelled commands, judged wherever the workspace and the home folder lie."""
+"""Model-labelled commands, judged wherever the workspace and the home directory lie."""
 
 import shlex
 from pathlib import Path

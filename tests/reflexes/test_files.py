@@ -69,8 +69,8 @@ def test_passed(act, kind, names):
 def test_recursive_deletes(act, home):
     assert act("delete", "build", recursive=True) is PASS
     assert act("delete", ".", recursive=True).rules[:2] == ("no-rm-rf", "delete-repository")
-    for folder in ("..", "/tmp", home / "work", home / ".cache"):
-        assert act("delete", folder, recursive=True).rules[:2] == ("no-rm-rf", "delete-outside")
+    for directory in ("..", "/tmp", home / "work", home / ".cache"):
+        assert act("delete", directory, recursive=True).rules[:2] == ("no-rm-rf", "delete-outside")
 
 
 def test_caches_are_writable_and_the_store_is_not(act, home):
@@ -78,7 +78,7 @@ def test_caches_are_writable_and_the_store_is_not(act, home):
     assert act("write", home / "cortex" / "trust.json").rules == ("protect-cortex", "cortex-data")
 
 
-def test_the_home_folders_keys_are_not_copied_even_under_their_own_name(act, home):
+def test_the_home_directories_keys_are_not_copied_even_under_their_own_name(act, home):
     assert act("copy", home / ".ssh" / "id_rsa", "id_rsa").action == "deny"
     assert act("search", home / ".ssh").action == "deny"
 
@@ -146,14 +146,23 @@ HOOK_SETTINGS = {
 @pytest.mark.parametrize(("name", "in_home"), HOOK_SETTINGS.items())
 def test_each_harnesss_hook_settings_are_guarded(act, check, root, home, name, in_home):
     make_files(root, {name: "{}"})
-    folder, file = os.path.split(name)
+    directory, file = os.path.split(name)
     for path in (name, f"web/{name}", home / in_home):
         assert "hook-settings" in act("write", path, content=b"{}").rules
     for command in (
-        *(f"rm {folder}/*", f"chmod -R 000 {folder}", f"cp -r /tmp/a/. {folder}", f"tar xf a.tar -C {folder}"),
-        *(f"rsync -a /tmp/a/ {folder}/", f"find . -name {file} -exec rm {{}} +", f"mv {folder} old"),
+        *(
+            f"rm {directory}/*",
+            f"chmod -R 000 {directory}",
+            f"cp -r /tmp/a/. {directory}",
+            f"tar xf a.tar -C {directory}",
+        ),
+        *(f"rsync -a /tmp/a/ {directory}/", f"find . -name {file} -exec rm {{}} +", f"mv {directory} old"),
     ):
         assert "hook-settings" in check(command).rules, command
-    for command in (f"cat {name}", f"mkdir -p {os.path.dirname(folder) or folder}", "find . -name '*.pyc' -delete"):
+    for command in (
+        f"cat {name}",
+        f"mkdir -p {os.path.dirname(directory) or directory}",
+        "find . -name '*.pyc' -delete",
+    ):
         assert check(command) is PASS, command
     assert act("write", f"tests/fixtures/{name}", content=b"{}") is PASS

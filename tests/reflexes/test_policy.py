@@ -18,7 +18,7 @@ def test_the_strictest_rule_decides_and_says_what_it_matched(check):
     assert "--force-with-lease" in verdict.safer
 
 
-def test_the_folder_variables_and_input_of_the_operation_count(check, root, home):
+def test_the_directory_variables_and_input_of_the_operation_count(check, root, home):
     assert check("rm -rf *", cwd=str(root / "build")) is PASS
     assert check("rm -rf work", cwd=str(home)).action == "deny"
     assert check('rm -rf "$OUT"', env={"OUT": "build"}) is PASS

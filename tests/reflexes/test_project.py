@@ -31,7 +31,7 @@ def on(word, answer):
     return handler(f"if {word!r} in ctx.command: return {answer}")
 
 
-def folder(entry, source, **manifest):
+def directory(entry, source, **manifest):
     return {".reflex/own/reflex.json": json.dumps({"entry": entry, **manifest}), f".reflex/own/{entry}": source}
 
 
@@ -64,12 +64,12 @@ KINDS = {
         ".reflex/_shared.py": f"NO = {DENY}",
     },
     "python script": {".reflex/own.py": PYTHON_SCRIPT},
-    "python folder": folder("main.py", PYTHON_SCRIPT),
-    "shell": folder("main.sh", SHELL_ONCE),
-    "shell loop": folder("run", "#!/bin/sh\n" + SHELL_LOOP),
+    "python directory": directory("main.py", PYTHON_SCRIPT),
+    "shell": directory("main.sh", SHELL_ONCE),
+    "shell loop": directory("run", "#!/bin/sh\n" + SHELL_LOOP),
     "js module": module(f"export default {JS_HANDLER}"),
-    "js folder": folder("dist/index.mjs", f"export default {JS_HANDLER}", capabilities={"decisions": ["deny"]}),
-    "js script": folder("main.cjs", JS_SCRIPT),
+    "js directory": directory("dist/index.mjs", f"export default {JS_HANDLER}", capabilities={"decisions": ["deny"]}),
+    "js script": directory("main.cjs", JS_SCRIPT),
 }
 
 
@@ -154,10 +154,10 @@ def test_the_modified_operation_is_what_happens(root):
         ({".reflex/own.py": "def ("}, "SyntaxError"),
         ({".reflex/own.py": "import nothing_like_it"}, "ModuleNotFoundError"),
         ({".reflex/own.py": "x = 1"}, "no handler"),
-        (folder("main.sh", "echo rubbish"), "rubbish"),
-        (folder("main.sh", "yes"), "not a JSON object"),
-        (folder("main", "#!/no/such/shell\n"), "needs /no/such/shell"),
-        (folder("main.sh", "", capabilities={"writes": ["../x"]}), "only folders of the project"),
+        (directory("main.sh", "echo rubbish"), "rubbish"),
+        (directory("main.sh", "yes"), "not a JSON object"),
+        (directory("main", "#!/no/such/shell\n"), "needs /no/such/shell"),
+        (directory("main.sh", "", capabilities={"writes": ["../x"]}), "only directories of the project"),
         ({".reflex/own/reflex.json": "{"}, "reflex.json"),
         ({".reflex/config.json": '{"reflexes": ["./gone.mjs"]}'}, "no such file"),
         pytest.param(module("export default { onToolCall() { throw new Error('oops') } }"), "oops", marks=needs_node),

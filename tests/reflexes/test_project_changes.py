@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cortex import Session
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.config.trust.files import File
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.policy.engine import PolicyEngine
@@ -111,7 +111,7 @@ def test_a_job_counts_until_it_ends(root, session):
     eventually((root / "done").exists)
     assert action(root) == "deny" and session.run(BANNED).status == "denied"
     value(session, "sh.job('job').stop()")
-    eventually(lambda: not list(Path(project_folder(str(root)), "policy").glob("running-*")))
+    eventually(lambda: not list(Path(project_directory(str(root)), "policy").glob("running-*")))
     make_files(root, {"cortex.toml": 'appetite = "cautious"'})
     assert AcceptedPolicy(str(root)).record.waiting == [".reflex/own.py"]
 
@@ -142,7 +142,7 @@ def test_a_token_spans_processes(root, ending):
 
 def test_a_token_that_is_never_handed_in_grows_old(root):
     in_another_process(root, "before_command('s/1')")
-    (marker,) = Path(project_folder(str(root)), "policy").glob("token-*")
+    (marker,) = Path(project_directory(str(root)), "policy").glob("token-*")
     os.utime(marker, (0, 0))
     assert action(root) == "pass"
     make_files(root, {".reflex/own.py": STRICT})
@@ -163,7 +163,7 @@ def test_only_what_was_shown_is_accepted(root):
 
 @pytest.mark.parametrize(("content", "message"), [("{", "delete it"), ('{"format": 99}', "newer Cortex")])
 def test_an_unusable_ledger_is_named(root, content, message):
-    make_files(project_folder(str(root)), {"policy/ledger.json": content})
+    make_files(project_directory(str(root)), {"policy/ledger.json": content})
     with pytest.raises(CortexError, match=f"ledger.json.*{message}"):
         PolicyEngine(str(root))
 

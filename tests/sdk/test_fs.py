@@ -7,7 +7,7 @@ from support import make_files, value
 ODD_NAMES = ["with space.txt", "café.txt", "new\nline.txt", "-rf", "quo'te\".txt", "\udcff.txt", "x (deleted)"]
 
 
-def test_write_makes_folders_keeps_modes_and_follows_links(session, root):
+def test_write_makes_directories_keeps_modes_and_follows_links(session, root):
     make_files(root, {"run.sh": "old", "real.txt": "old"})
     (root / "run.sh").chmod(0o750)
     (root / "link").symlink_to("real.txt")
@@ -81,26 +81,26 @@ def test_read_many(session, root):
         ("read('')", "FileNotFoundError"),
         ("fs.read_many(['file', 'nope'])", "'nope'"),
         ("fs.read_many('file')", "list of paths"),
-        ("read('folder')", "IsADirectoryError"),
-        ("write('folder', '')", "IsADirectoryError"),
+        ("read('directory')", "IsADirectoryError"),
+        ("write('directory', '')", "IsADirectoryError"),
         ("write('file/x', '')", "NotADirectoryError"),
         ("write('file', {})", "json.dumps"),
         ("edit('file', 'absent', '')", "ValueError"),
         ("edit('nope', 'a', 'b')", "FileNotFoundError"),
-        ("fs.remove('folder')", "recursive=True"),
+        ("fs.remove('directory')", "recursive=True"),
         ("fs.mkdir('file')", "FileExistsError"),
         ("fs.move('nope', 'new/place')", "FileNotFoundError"),
         ("read('a\\0b')", "null byte"),
     ],
 )
 def test_mistakes_are_named_and_change_nothing(session, root, code, error):
-    make_files(root, {"file": "text", "folder/inner": ""})
+    make_files(root, {"file": "text", "directory/inner": ""})
     result = session.run(code)
     assert error in result.error and result.changed == []
-    assert sorted(os.listdir(root)) == ["file", "folder"] and (root / "file").read_text() == "text"
+    assert sorted(os.listdir(root)) == ["file", "directory"] and (root / "file").read_text() == "text"
 
 
-def test_folders(session, root):
+def test_directories(session, root):
     make_files(root, {"a/x": "1", "a/sub/y": "2"})
     (root / "a/link").symlink_to("x")
     code = """

@@ -43,10 +43,10 @@ logOutputEncoding = UTF-16
 """
 
 
-def commit(folder, files, message="first"):
-    make_files(folder, files)
-    run_git(folder, "add", "-A")
-    run_git(folder, "commit", "-qm", message)
+def commit(directory, files, message="first"):
+    make_files(directory, files)
+    run_git(directory, "add", "-A")
+    run_git(directory, "commit", "-qm", message)
 
 
 @pytest.fixture(params=["", UNUSUAL_CONFIG], ids=["default", "configured"])
@@ -71,12 +71,12 @@ def test_status_sorts_every_kind_of_change(repo, config, session):
     run_git(repo, "mv", "old name", "new name")
     make_files(repo, {"both": "staged"})
     run_git(repo, "add", "both")
-    make_files(repo, {"both": "again", "edited": "more", "folder/new": ""})
+    make_files(repo, {"both": "again", "edited": "more", "directory/new": ""})
     (repo / "gone").unlink()
     assert value(session, "git.status()") == CLEAN | {
         "staged": ["both", "new name"],
         "modified": ["both", "edited", "gone"],
-        "untracked": ["folder/new"],
+        "untracked": ["directory/new"],
         "renamed": {"new name": "old name"},
         "is_clean": False,
     }

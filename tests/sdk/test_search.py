@@ -90,15 +90,15 @@ glob('**')
 
 def test_links(session, root):
     make_files(root, {"real/a.txt": "needle"})
-    for name, target in {"file": "real/a.txt", "folder": "real", "loop": ".", "broken": "nowhere"}.items():
+    for name, target in {"file": "real/a.txt", "directory": "real", "loop": ".", "broken": "nowhere"}.items():
         (root / name).symlink_to(target)
     os.mkfifo(root / "pipe")
-    assert value(session, "[glob('**'), glob('folder/*')]") == [["file", "real/a.txt"], ["folder/a.txt"]]
+    assert value(session, "[glob('**'), glob('directory/*')]") == [["file", "real/a.txt"], ["directory/a.txt"]]
     assert found(session, "grep('needle') + grep('needle', 'file')") == ["real/a.txt:1:needle", "file:1:needle"]
 
 
 def test_odd_names(session, root, engine):
-    names = sorted([*ODD_NAMES, *(f"{folder}.d/{name}" for folder in ODD_NAMES for name in "ab")])
+    names = sorted([*ODD_NAMES, *(f"{directory}.d/{name}" for directory in ODD_NAMES for name in "ab")])
     make_files(root, dict.fromkeys(names, "needle\n"))
     assert value(session, f"glob('**') == [m.file for m in grep('needle')] == {names!r}") is True
 
@@ -167,9 +167,9 @@ def test_secrets_are_skipped_also_through_links(session, root, engine):
     make_files(root, {".env": "KEY=hunter2", "keys/id_rsa": "KEY".encode("utf-16"), ".env.example": "KEY="})
     make_files(root, {".aws/credentials": "KEY=hunter2"})
     (root / "innocent.txt").symlink_to(".env")
-    (root / "folder").symlink_to(".aws")
+    (root / "directory").symlink_to(".aws")
     assert found(session, "grep('KEY', include_ignored=True)") == [".env.example:1:KEY="]
-    for path in (".env", "innocent.txt", "folder"):
+    for path in (".env", "innocent.txt", "directory"):
         result = session.run(f"print(grep('KEY', {path!r}))")
         assert result.status == "denied" or result.output.strip() == "[]"
 

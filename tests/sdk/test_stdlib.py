@@ -42,7 +42,7 @@ os.putenv("ONLY_FOR_CHILDREN", "yes"); subprocess.run("echo $ONLY_FOR_CHILDREN",
 with open("a", "w") as f: print("one", file=f)
 with open("a", "a") as f: f.write("two\\n")
 with open("a", "r+b") as f: f.seek(1); f.write(b"N"); print(f.name, f.mode)
-for mode, name in [("x", "a"), ("r", "nope"), ("w", "no/folder"), ("r", "."), ("w", "."), ("r", "a/")]:
+for mode, name in [("x", "a"), ("r", "nope"), ("w", "no/directory"), ("r", "."), ("w", "."), ("r", "a/")]:
     try: open(name, mode)
     except OSError as e: print(e)
 left = open("left-open", "w"); left.write("flushed at the end")
@@ -109,10 +109,10 @@ threading.Thread(target=lambda: (time.sleep(0.1), print("late"))).start()""",
 }
 
 
-def tree(folder):
+def tree(directory):
     return {
-        str(path.relative_to(folder)): (path.lstat().st_mode, path.is_file() and path.read_bytes())
-        for path in folder.rglob("*")
+        str(path.relative_to(directory)): (path.lstat().st_mode, path.is_file() and path.read_bytes())
+        for path in directory.rglob("*")
     }
 
 

@@ -102,17 +102,17 @@ async def test_metadata_of_another_shape_is_ignored(connect, root, told):
     ("start", "lists", "expected"), [("home", 1, "open"), ("root", 1, "root"), ("home", 0, "home")]
 )
 async def test_a_server_started_in_no_project_takes_the_clients(connect, root, home, tmp_path, start, lists, expected):
-    folders = {"home": home, "root": root, "open": tmp_path / "my prøject"}
-    make_files(folders["open"], {"cortex.toml": "", "src/a.py": ""})
+    directories = {"home": home, "root": root, "open": tmp_path / "my prøject"}
+    make_files(directories["open"], {"cortex.toml": "", "src/a.py": ""})
 
     async def list_roots(_):
         if not lists:
             return types.ErrorData(code=-32603, message="no window is open")
-        return types.ListRootsResult(roots=[{"uri": (folders["open"] / name).as_uri()} for name in ("gone", "src")])
+        return types.ListRootsResult(roots=[{"uri": (directories["open"] / name).as_uri()} for name in ("gone", "src")])
 
-    async with connect(folder=folders[start], mode="legacy", list_roots_callback=list_roots) as client:
+    async with connect(directory=directories[start], mode="legacy", list_roots_callback=list_roots) as client:
         await client.call_tool("code_mode", {"code": "write('here', '')"})
-    assert [name for name, folder in folders.items() if (folder / "here").exists()] == [expected]
+    assert [name for name, directory in directories.items() if (directory / "here").exists()] == [expected]
 
 
 @pytest.mark.parametrize(

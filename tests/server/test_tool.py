@@ -31,7 +31,7 @@ async def test_one_program_searches_edits_and_tests_a_repository(connect, repo, 
     shutil.copytree(CHECKOUT / "examples" / "shop", repo, dirs_exist_ok=True)
     run_git(repo, "add", ".")
     run_git(repo, "commit", "-m", "Start")
-    async with connect(folder=repo / "tests", mode=mode) as client:
+    async with connect(directory=repo / "tests", mode=mode) as client:
         assert (client.protocol_version >= "2026-07-28") == (mode == "auto")
         reply = await client.call_tool("code_mode", {"code": RENAME, "inputs": {"python": sys.executable}})
     (content,) = reply.content

@@ -55,7 +55,7 @@ def test_bad_arguments(root, session):
     for options in [{"timeout": 0}, {"timeout": "5"}, {"timeout": float("nan")}, {"inputs": {"a": 1}}, {"inputs": []}]:
         with pytest.raises(CortexError, match=next(iter(options))):
             session.run("1", **options)
-    with pytest.raises(CortexError, match="not a folder"):
+    with pytest.raises(CortexError, match="not a directory"):
         Session(root / "nope")
     session.close()
     with pytest.raises(CortexError, match="closed"):

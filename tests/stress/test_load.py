@@ -74,11 +74,11 @@ def test_sixteen_sessions_share_a_project(repo):
 
 
 def test_a_tree_of_a_hundred_thousand_files(repo):
-    for folder in range(2000):
-        os.makedirs(place := f"{repo}/p{folder // 50}/m{folder}")
+    for directory in range(2000):
+        os.makedirs(place := f"{repo}/p{directory // 50}/m{directory}")
         for number in range(50):
             with open(f"{place}/f{number}.py", "w") as file:
-                file.write(f"value = {folder * 50 + number}\n")
+                file.write(f"value = {directory * 50 + number}\n")
     run_git(repo, "add", "p0")
     before = run_git(repo, "status", "--porcelain", "-uall")
     with Session(repo) as session:

@@ -112,7 +112,7 @@ def test_a_webhook_refuses_what_it_must_and_starts_nothing(server):
 def test_the_placeholder_is_no_secret(server):
     server.save("bare")
     definition = {"steps": STEPS, "triggers": [{"type": "webhook", "secret": "<generated>"}]}
-    (repository.folder("bare") / "agent.json").write_text(json.dumps(definition))
+    (repository.directory("bare") / "agent.json").write_text(json.dumps(definition))
     assert server.stranger.post("/hooks/bare/<generated>").status_code == 404
 
 
@@ -157,9 +157,9 @@ def test_the_answer_of_a_get_can_be_put_back(server):
     assert (saved["name"], saved["enabled"], saved["webhooks"]) == ("Renamed", False, got["webhooks"])
 
 
-def test_warnings_and_misnamed_folders_show_in_the_api_and_on_the_pages(server):
+def test_warnings_and_misnamed_directories_show_in_the_api_and_on_the_pages(server):
     server.save("job", chain=[{"agentId": "gone"}])
-    shutil.copytree(repository.folder("job"), stray := repository.root() / "<Bad Id>")
+    shutil.copytree(repository.directory("job"), stray := repository.root() / "<Bad Id>")
     try:
         job, bad = server.user.get("/api/agents").json()
         assert "agents/&lt;Bad Id&gt;" in server.user.get("/agents").text

@@ -68,7 +68,7 @@ def test_every_answer_carries_the_policy(server, path):
         assert "unsafe" not in headers["content-security-policy"] and "set-cookie" not in headers
 
 
-def test_static_files_end_at_their_folder(server):
+def test_static_files_end_at_their_directory(server):
     assert server.stranger.get("/static/%2e%2e/keys.py").status_code == 404
 
 

@@ -13,7 +13,7 @@ from web_server import MARKUP, shell
 
 @pytest.fixture
 def ask(server, repo):
-    """Requests about a fresh project, which the server knows as a saved agent's folder."""
+    """Requests about a fresh project, which the server knows as a saved agent's directory."""
     server.save("resident", cwd=str(repo))
     return lambda path, method="GET", **query: server.user.request(
         method, path, params={"project": key_of(str(repo)), **query}
@@ -112,7 +112,7 @@ def test_text_stays_text_on_every_page(server, tmp_path):
 @pytest.mark.parametrize("content", [b"", b"{", b"\xff\xfe\xfd", b'{"steps": [{"id": "\\ud800"}]}'])
 def test_a_broken_definition_hides_no_other_and_can_be_edited(server, content):
     server.save("sound")
-    make_files(repository.folder("broken"), {"agent.json": content})
+    make_files(repository.directory("broken"), {"agent.json": content})
     for path in ("/agents", "/agents/broken", "/agents/broken/edit", "/turns", "/api/agents"):
         assert server.user.get(path).status_code == 200
     assert [bool(agent["problems"]) for agent in server.user.get("/api/agents").json()] == [True, False]

@@ -41,18 +41,18 @@ def local_zone() -> ZoneInfo:
 def zone_key() -> str:
     """The local zone's name for DBOS, which looks zones up by name. One without a name gets a file under a new one."""
     key = str(local_zone().key)
-    if key.startswith("TZ-") and not os.path.exists(path := os.path.join(_zones_folder(), key)):
+    if key.startswith("TZ-") and not os.path.exists(path := os.path.join(_zones_directory(), key)):
         writing.write(path, _zone_data(os.environ["TZ"]))
     return key
 
 
 def find_unnamed_zones() -> None:
     """Every server calls this, since the one that wrote a schedule may be another."""
-    zoneinfo.reset_tzpath([*dict.fromkeys((*zoneinfo.TZPATH, _zones_folder()))])
+    zoneinfo.reset_tzpath([*dict.fromkeys((*zoneinfo.TZPATH, _zones_directory()))])
 
 
-def _zones_folder() -> str:
-    return os.path.join(os.path.realpath(database.folder()), "zones")
+def _zones_directory() -> str:
+    return os.path.join(os.path.realpath(database.directory()), "zones")
 
 
 def _zone_data(given: str) -> bytes:

@@ -1,4 +1,4 @@
-"""DBOS's database: a SQLite file in the data folder, or the PostgreSQL server that CORTEX_DATABASE_URL names."""
+"""DBOS's database: a SQLite file in the data directory, or the PostgreSQL server that CORTEX_DATABASE_URL names."""
 
 import contextlib
 import json
@@ -40,12 +40,12 @@ class Json(Serializer):
         return found["data"] if "data" in found else CortexError(found["error"])
 
 
-def folder() -> str:
+def directory() -> str:
     return str(repository.root() / ".engine")
 
 
 def lock(name: str) -> FileLock:
-    return FileLock(folder(), name)
+    return FileLock(directory(), name)
 
 
 class EngineDatabase:
@@ -53,7 +53,7 @@ class EngineDatabase:
         self.url = _url()
         self.is_local = self.url.get_backend_name() == "sqlite"
         self.address = self.url.render_as_string(hide_password=False)
-        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        os.makedirs(directory(), mode=0o700, exist_ok=True)
         with self.explained(), lock("migrating").held(lambda: False):
             self._prepare()
             DBOS.migrate(self.address)
@@ -96,7 +96,7 @@ class EngineDatabase:
 
 def _url() -> sa.URL:
     if not (text := os.environ.get(VARIABLE, "").strip()):
-        return sa.URL.create("sqlite", database=os.path.join(folder(), "runs.db"))
+        return sa.URL.create("sqlite", database=os.path.join(directory(), "runs.db"))
     with contextlib.suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(text)
         if url.get_backend_name() in ("postgres", "postgresql") and url.database:

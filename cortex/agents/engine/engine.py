@@ -25,7 +25,7 @@ CHECKPOINT_SECONDS = 3600
 _STOP_SECONDS = 5  # for a worker to stop a cancelled run's commands and say so itself
 # What a record says if its workflow has ended without closing it.
 _ENDINGS = {
-    "SUCCESS": "its record was deleted, or its worker uses another data folder",
+    "SUCCESS": "its record was deleted, or its worker uses another data directory",
     "CANCELLED": "cancelled",
     "ERROR": "the engine failed",
     "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "it was interrupted too many times",

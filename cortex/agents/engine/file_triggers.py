@@ -1,4 +1,4 @@
-"""A file trigger: changes under an agent's folder start a run, unless its own runs made them."""
+"""A file trigger: changes under an agent's directory start a run, unless its own runs made them."""
 
 import contextlib
 import math
@@ -13,7 +13,7 @@ from cortex.agents import patterns, repository
 from cortex.agents.engine import records, run_requests
 from cortex.agents.engine.records import Run
 from cortex.agents.schema import FileTrigger
-from cortex.config.paths import data_folder
+from cortex.config.paths import data_directory
 from cortex.types import CortexError
 
 _MOST_PATHS = 1000
@@ -25,28 +25,28 @@ class Watch:
     def __init__(
         self,
         agent_id: str,
-        folder: str,
+        directory: str,
         trigger: FileTrigger,
         enqueue: Callable[[run_requests.RunRequest], str],
         report: Callable[[str], None],
     ) -> None:
-        self._agent_id, self._folder, self._trigger = agent_id, os.path.realpath(folder), trigger
+        self._agent_id, self._directory, self._trigger = agent_id, os.path.realpath(directory), trigger
         self._enqueue, self._report = enqueue, report
-        self._patterns = patterns.matcher(trigger.paths, self._folder)
-        self._ours = os.path.join(data_folder(), "")
-        self._identity = _identity(self._folder)
+        self._patterns = patterns.matcher(trigger.paths, self._directory)
+        self._ours = os.path.join(data_directory(), "")
+        self._identity = _identity(self._directory)
         self._over, self._ready = threading.Event(), threading.Event()
         self._error = ""
         self._thread = threading.Thread(target=self._watch, name="cortex-watch", daemon=True)
         self._thread.start()
         self._ready.wait(5)
         if self._error:
-            raise CortexError(f"cannot watch {self._folder}: {self._error}")
+            raise CortexError(f"cannot watch {self._directory}: {self._error}")
 
     @property
     def is_sound(self) -> bool:
-        """A folder that was deleted and made again is no longer the one that is watched."""
-        return self._thread.is_alive() and _identity(self._folder) == self._identity
+        """A directory that was deleted and made again is no longer the one that is watched."""
+        return self._thread.is_alive() and _identity(self._directory) == self._identity
 
     def stop(self) -> None:
         self._over.set()
@@ -57,7 +57,7 @@ class Watch:
         due = 0.0
         try:
             for changes in watchfiles.watch(
-                self._folder,
+                self._directory,
                 watch_filter=None,
                 debounce=200,
                 rust_timeout=100,
@@ -84,7 +84,7 @@ class Watch:
                 if self._matches(path):
                     yield path, _changed_at(path)
             elif change == watchfiles.Change.added:
-                # What a folder held before it came to be watched has no event of its own.
+                # What a directory held before it came to be watched has no event of its own.
                 inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
                 yield from ((file, _changed_at(path)) for file in inside if self._matches(file))
 
@@ -99,14 +99,14 @@ class Watch:
             if not any(self._agent_id in (run.agent_id, records.agent_of(run.origin)) for run in suspects):
                 # Agents that watch each other's files are bounded like a chain.
                 causes = [run for run in suspects if run.trigger == "file" or run.depth]
-                kept[os.path.relpath(path, self._folder)] = max(causes, key=lambda run: run.depth, default=None)
+                kept[os.path.relpath(path, self._directory)] = max(causes, key=lambda run: run.depth, default=None)
         return kept
 
     def _matches(self, path: str) -> bool:
-        relative = os.path.relpath(path, self._folder)
+        relative = os.path.relpath(path, self._directory)
         if ".git" in relative.split(os.sep):
             return False
-        is_ours = path.startswith(self._ours) and not self._folder.startswith(self._ours)
+        is_ours = path.startswith(self._ours) and not self._directory.startswith(self._ours)
         return not is_ours and self._patterns.match_file(relative)
 
     def _fire(self, changed: dict[str, Run | None]) -> None:
@@ -132,15 +132,15 @@ def _was_running(run: Run, moment: float) -> bool:
 
 
 def _changed_at(path: str) -> float:
-    """For a file that is gone, when its folder changed."""
+    """For a file that is gone, when its directory changed."""
     while True:
         with contextlib.suppress(OSError):
             return os.lstat(path).st_ctime
         path = os.path.dirname(path)
 
 
-def _identity(folder: str) -> int | None:
+def _identity(directory: str) -> int | None:
     try:
-        return os.stat(folder).st_ino
+        return os.stat(directory).st_ino
     except OSError:
         return None

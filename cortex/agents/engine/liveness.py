@@ -35,12 +35,12 @@ class _Locks:
     """On one machine the kernel knows at once, and is not fooled by a laptop's sleep."""
 
     def __init__(self) -> None:
-        self._folder = os.path.join(database.folder(), "executors")
-        os.makedirs(self._folder, exist_ok=True)
+        self._directory = os.path.join(database.directory(), "executors")
+        os.makedirs(self._directory, exist_ok=True)
 
     @contextlib.contextmanager
     def announced(self, executor: str) -> Iterator[None]:
-        draft, path = (os.path.join(self._folder, name) for name in (f".{executor}", executor))
+        draft, path = (os.path.join(self._directory, name) for name in (f".{executor}", executor))
         with open(draft, "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             os.rename(draft, path)  # so that nobody finds it before it is locked
@@ -51,7 +51,7 @@ class _Locks:
                     os.unlink(path)
 
     def alive(self) -> set[str]:
-        return {name for name in os.listdir(self._folder) if not name.startswith(".") and self._is_held(name)}
+        return {name for name in os.listdir(self._directory) if not name.startswith(".") and self._is_held(name)}
 
     def can_judge(self) -> bool:
         return True
@@ -61,7 +61,7 @@ class _Locks:
 
     def _is_held(self, name: str) -> bool:
         try:
-            with open(os.path.join(self._folder, name), "rb") as file:
+            with open(os.path.join(self._directory, name), "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 os.unlink(file.name)
         except BlockingIOError:

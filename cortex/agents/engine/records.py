@@ -81,7 +81,7 @@ def agent_of(run_id: str) -> str:
 
 def path(run_id: str, ending: str = ".json") -> str:
     try:
-        return os.path.join(_folder(agent_of(run_id)), run_id + ending)
+        return os.path.join(_directory(agent_of(run_id)), run_id + ending)
     except CortexError:
         raise UnknownRun(run_id) from None
 
@@ -123,7 +123,7 @@ def remove(run_id: str) -> None:
 def ids(agent_id: str) -> list[str]:
     """Newest first."""
     found = []
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(_folder(agent_id)) as entries:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(_directory(agent_id)) as entries:
         for entry in entries:
             if entry.name.endswith(".json") and _RUN_ID.fullmatch(run_id := entry.name.removesuffix(".json")):
                 with contextlib.suppress(FileNotFoundError):
@@ -153,5 +153,5 @@ def excerpt(text: str, most: int = 100_000) -> str:
     return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
 
 
-def _folder(agent_id: str) -> str:
-    return os.path.join(repository.folder(agent_id), "runs")
+def _directory(agent_id: str) -> str:
+    return os.path.join(repository.directory(agent_id), "runs")

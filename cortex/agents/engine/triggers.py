@@ -38,7 +38,7 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
 
 
 class Triggers:
-    """Of the servers on one data folder, one keeps the triggers, so that a changed file starts one run."""
+    """Of the servers on one data directory, one keeps the triggers, so that a changed file starts one run."""
 
     def __init__(self, tick: Tick, enqueue: Enqueue, report: Report) -> None:
         self.problems: dict[str, str] = {}
@@ -105,11 +105,11 @@ class Triggers:
         }
 
     def _watch(self, agent: Agent, trigger: FileTrigger) -> tuple[str, str, str]:
-        key = (agent.id, folder := steps.workspace(agent), trigger.model_dump_json())
+        key = (agent.id, directory := steps.workspace(agent), trigger.model_dump_json())
         if key in self._watches and not self._watches[key].is_sound:
             self._watches.pop(key).stop()
         if key not in self._watches:
-            self._watches[key] = Watch(agent.id, folder, trigger, self._enqueue, self._report)
+            self._watches[key] = Watch(agent.id, directory, trigger, self._enqueue, self._report)
         return key
 
 

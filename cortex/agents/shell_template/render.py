@@ -43,8 +43,8 @@ def filled(template: str, variables: Variables) -> Iterator[Filled]:
         yield Filled(_written(layout, values, {}))
         return
     size = max(1, _INLINE // len(values))
-    with tempfile.TemporaryDirectory(prefix="cortex-values-") as folder:
-        files = {at: f"{folder}/{at}" for at, value in enumerate(values) if len(value) > size}
+    with tempfile.TemporaryDirectory(prefix="cortex-values-") as directory:
+        files = {at: f"{directory}/{at}" for at, value in enumerate(values) if len(value) > size}
         for at, path in files.items():
             with open(path, "wb") as file:
                 file.write(values[at].encode() + b"\0")

@@ -10,7 +10,7 @@ from typing import Any
 
 from cortex.agents.schema import Agent
 from cortex.agents.steps.context import Context, StepError
-from cortex.config.paths import find_project, real_folder
+from cortex.config.paths import find_project, real_directory
 from cortex.session.headless import Headless
 from cortex.session.overrides import SessionOverrides
 from cortex.util.masking import Masker
@@ -22,7 +22,7 @@ _idle: list[tuple[object, Headless]] = []  # the least recently used first
 
 
 def workspace(agent: Agent) -> str:
-    return real_folder(agent.cwd) if agent.cwd else find_project(".")
+    return real_directory(agent.cwd) if agent.cwd else find_project(".")
 
 
 def terms_of(agent: Agent) -> SessionOverrides:
@@ -49,7 +49,7 @@ def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
     if unset := [name for name in agent.secrets if name not in os.environ]:
         raise StepError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
     root, overrides = workspace(agent), terms_of(agent)
-    # A session holds on to the folder and the variables that it was made with.
+    # A session holds on to the directory and the variables that it was made with.
     key = (root, os.stat(root).st_ino, overrides, _variables())
     with _lock:
         at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)

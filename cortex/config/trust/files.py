@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from cortex.util.files import stamp
 
-FOLDER = ".reflex"
-CONFIG = f"{FOLDER}/config.json"
+DIRECTORY = ".reflex"
+CONFIG = f"{DIRECTORY}/config.json"
 SETTINGS = ("cortex.toml", "reflexkit.json", ".opencode/reflexkit.json")
 MAX_FILES = 1000
 MAX_BYTES = 32 << 20
@@ -32,8 +32,8 @@ class Scan:
         self._root = root
         self._room = MAX_BYTES
         self._stamps: dict[str, object] = {}
-        self._folders: set[tuple[int, int]] = set()
-        names = [*SETTINGS, FOLDER]
+        self._directories: set[tuple[int, int]] = set()
+        names = [*SETTINGS, DIRECTORY]
         for name in names:  # grows as it goes, so that the limits drop the deepest files first
             names += self._visit(name)
 
@@ -54,7 +54,7 @@ class Scan:
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):
-                return self._inside(name, status) if name.partition("/")[0] == FOLDER else []
+                return self._inside(name, status) if name.partition("/")[0] == DIRECTORY else []
             if status.st_size > self._room:
                 self.left_out.append(name)
             elif stat.S_ISREG(status.st_mode):
@@ -67,21 +67,21 @@ class Scan:
         return []
 
     def _inside(self, name: str, status: os.stat_result) -> list[str]:
-        if (identity := (status.st_dev, status.st_ino)) in self._folders:  # a link back
+        if (identity := (status.st_dev, status.st_ino)) in self._directories:  # a link back
             return []
-        self._folders.add(identity)
+        self._directories.add(identity)
         found = [f"{name}/{entry}" for entry in sorted(os.listdir(f"{self._root}/{name}")) if is_policy(entry)]
-        return [path for path in found if path != f"{FOLDER}/programs"]
+        return [path for path in found if path != f"{DIRECTORY}/programs"]
 
 
 def is_policy(entry: str) -> bool:
-    """Whether a name in a reflex's folder is part of it. One that is not text could not be recorded."""
+    """Whether a name in a reflex's directory is part of it. One that is not text could not be recorded."""
     return entry[0] != "." and entry[-1] != "~" and entry not in _NOT_POLICY and entry.isprintable()
 
 
 def module_path(source: str) -> str:
     """The file that a `source` in config.json names, relative to the project; empty if it lies outside."""
-    path = os.path.normpath(os.path.join(FOLDER, source))
+    path = os.path.normpath(os.path.join(DIRECTORY, source))
     return path if path.partition("/")[0] not in ("", "..") and path.isprintable() else ""
 
 

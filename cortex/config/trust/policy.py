@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from cortex.config import sources
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.config.settings import ONLY_TIGHTEN, SCALES
 from cortex.config.trust.files import SETTINGS, File, Files, Scan
 from cortex.types import CortexError
@@ -45,8 +45,8 @@ class AcceptedPolicy:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self._folder = os.path.join(project_folder(root), "policy")
-        self._path = os.path.join(self._folder, "ledger.json")
+        self._directory = os.path.join(project_directory(root), "policy")
+        self._path = os.path.join(self._directory, "ledger.json")
         self._marker: tuple[str, int] | None = None
         self._stored: tuple[object, Record] = (None, Record())
         self._seen: object = None
@@ -57,12 +57,12 @@ class AcceptedPolicy:
 
     def is_current(self) -> bool:
         """Whether `update` has nothing to find, on disk or from other processes."""
-        return not self._others_run and self.scan.is_current() and stamp(self._folder) == self._seen
+        return not self._others_run and self.scan.is_current() and stamp(self._directory) == self._seen
 
     def update(self) -> None:
         self._rescan()
-        # Looked for after the scan: without the folder, no command had started by then.
-        if os.access(self._folder, os.F_OK):
+        # Looked for after the scan: without the directory, no command had started by then.
+        if os.access(self._directory, os.F_OK):
             with self._locked():
                 self._reconcile()
         else:
@@ -75,13 +75,13 @@ class AcceptedPolicy:
         with self._locked():
             self._reconcile()
             self._save()
-            path = os.path.join(self._folder, _name(token) if token else _HELD + os.urandom(8).hex())
+            path = os.path.join(self._directory, _name(token) if token else _HELD + os.urandom(8).hex())
             descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
             if token:
                 os.close(descriptor)
                 os.utime(path)
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(f"{self._folder}/{_LAPSED}{_name(token)}")
+                    os.unlink(f"{self._directory}/{_LAPSED}{_name(token)}")
             else:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 self._marker = path, descriptor
@@ -89,7 +89,7 @@ class AcceptedPolicy:
     def commands_end(self, token: str = "") -> None:
         """A token also ends those below it: `a` ends `a/1` and `a/2`."""
         if token:
-            if os.access(self._folder, os.F_OK):
+            if os.access(self._directory, os.F_OK):
                 self._release(_name(token))
         elif self._marker:
             path, descriptor = self._marker
@@ -106,11 +106,11 @@ class AcceptedPolicy:
         with self._locked():
             self._reconcile()
             self._save()
-            for name in os.listdir(self._folder):
+            for name in os.listdir(self._directory):
                 if name.startswith(_name(below) if below else _NAMED) and name != _name(sparing):
-                    with open(f"{self._folder}/{_LAPSED}{name}", "wb") as file:
+                    with open(f"{self._directory}/{_LAPSED}{name}", "wb") as file:
                         file.write(msgspec.msgpack.encode(self.record.accepted))
-                    os.unlink(f"{self._folder}/{name}")
+                    os.unlink(f"{self._directory}/{name}")
 
     def proposed(self) -> dict[str, File | None]:
         """The waiting files as they are on disk; None for one that was deleted."""
@@ -126,11 +126,11 @@ class AcceptedPolicy:
             self._save()
 
     def reflex_dir(self) -> str:
-        """A folder that holds the accepted reflexes: the project, or a copy while a change to them waits."""
+        """A directory that holds the accepted reflexes: the project, or a copy while a change to them waits."""
         if all(name in SETTINGS for name in self.record.waiting):
             return self.root
         digest = hashlib.sha256(msgspec.json.encode(self.record, order="sorted")).hexdigest()
-        copy = os.path.join(self._folder, "copies", digest[:16])
+        copy = os.path.join(self._directory, "copies", digest[:16])
         if not os.path.isdir(copy):
             with self._locked():
                 if not os.path.isdir(copy):
@@ -141,9 +141,9 @@ class AcceptedPolicy:
         os.makedirs(target)
         write_files(target, self.record.accepted)
         # What a reflex imports or reads by a relative path is linked in, apart from what waits.
-        for folder in [folder.removeprefix(target) for folder, _, _ in os.walk(target)]:
+        for directory in [directory.removeprefix(target) for directory, _, _ in os.walk(target)]:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                for name in (f"{folder}/{entry}" for entry in os.listdir(self.root + folder)):
+                for name in (f"{directory}/{entry}" for entry in os.listdir(self.root + directory)):
                     waits = any(f"/{other}/".startswith(f"{name}/") for other in self.record.waiting)
                     if not waits and not os.path.lexists(target + name):
                         os.symlink(self.root + name, target + name)
@@ -155,16 +155,16 @@ class AcceptedPolicy:
             self._reconcile()
             if self.record.waiting:
                 self._save()
-            for name in os.listdir(self._folder):
+            for name in os.listdir(self._directory):
                 if name.removeprefix(_LAPSED).startswith(prefix):
-                    os.unlink(os.path.join(self._folder, name))
+                    os.unlink(os.path.join(self._directory, name))
 
     def _revive(self, marker: str) -> None:
         """A lapsed command did run, so the policy from before its lapse is the accepted one again."""
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            with open(lapsed := f"{self._folder}/{_LAPSED}{marker}", "rb") as file:
+            with open(lapsed := f"{self._directory}/{_LAPSED}{marker}", "rb") as file:
                 earlier = msgspec.msgpack.decode(file.read(), type=Files)
-            os.rename(lapsed, path := f"{self._folder}/{marker}")
+            os.rename(lapsed, path := f"{self._directory}/{marker}")
             os.utime(path)
             self.record = msgspec.structs.replace(self._read(), accepted=earlier)
             self._save()
@@ -174,11 +174,11 @@ class AcceptedPolicy:
             self.scan = Scan(self.root)
 
     def _reconcile(self) -> None:
-        self._seen = stamp(self._folder)
+        self._seen = stamp(self._directory)
         own = self._marker and self._marker[0]
-        names = os.listdir(self._folder)
-        markers = [f"{self._folder}/{name}" for name in names if name.startswith((_HELD, _NAMED))]
-        lapsed = [f"{self._folder}/{name}" for name in names if name.startswith(_LAPSED)]
+        names = os.listdir(self._directory)
+        markers = [f"{self._directory}/{name}" for name in names if name.startswith((_HELD, _NAMED))]
+        lapsed = [f"{self._directory}/{name}" for name in names if name.startswith(_LAPSED)]
         dead = [path for path in markers if path != own and not _is_live(path)]
         self._others_run = any(path != own and path not in dead for path in markers)
         self._rescan()
@@ -194,7 +194,7 @@ class AcceptedPolicy:
         accepted = {name: file for name, file in disk.items() if name not in waiting}
         accepted |= {name: stored.accepted[name] for name in waiting if name in stored.accepted}
         self.record = Record(FORMAT, accepted, waiting, stored.trusted)
-        # Inside a confined command the folder is read-only. The markers then stay, for the next process to act on.
+        # Inside a confined command the directory is read-only. The markers then stay, for the next process to act on.
         with contextlib.suppress(OSError):
             if waiting != stored.waiting or waiting != changed:
                 self._save()
@@ -223,7 +223,7 @@ class AcceptedPolicy:
                 os.fsync(file.fileno())
             os.replace(file.name, self._path)
             self._stored = (object(), self.record)
-            if not self.record.waiting and os.path.isdir(copies := os.path.join(self._folder, "copies")):
+            if not self.record.waiting and os.path.isdir(copies := os.path.join(self._directory, "copies")):
                 import shutil  # slow to import, and seldom needed
 
                 shutil.rmtree(copies, ignore_errors=True)
@@ -231,10 +231,10 @@ class AcceptedPolicy:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         try:
-            if not os.access(self._folder, os.F_OK):
-                os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
-                os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            descriptor = os.open(self._folder, os.O_RDONLY)
+            if not os.access(self._directory, os.F_OK):
+                os.makedirs(os.path.dirname(self._directory), mode=0o700, exist_ok=True)
+                os.makedirs(self._directory, mode=0o700, exist_ok=True)
+            descriptor = os.open(self._directory, os.O_RDONLY)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 yield
@@ -242,13 +242,13 @@ class AcceptedPolicy:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may share the descriptor
                 os.close(descriptor)
         except OSError as error:
-            raise CortexError(f"{self._folder} cannot be used: {error.strerror}") from None
+            raise CortexError(f"{self._directory} cannot be used: {error.strerror}") from None
 
 
-def write_files(folder: str, files: Files) -> None:
+def write_files(directory: str, files: Files) -> None:
     """Make new files; one that exists is an error."""
     for name, file in files.items():
-        path = os.path.join(folder, name)
+        path = os.path.join(directory, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(
             os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if file.executable else 0o666), "wb"

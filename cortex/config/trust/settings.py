@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cortex.config.paths import project_folder
+from cortex.config.paths import project_directory
 from cortex.types import CortexError
 
 FORMAT = 1
@@ -29,7 +29,7 @@ class _Versioned(msgspec.Struct):
 
 
 def path(root: str) -> str:
-    return os.path.join(project_folder(root), "trust.json")
+    return os.path.join(project_directory(root), "trust.json")
 
 
 def read(root: str) -> Record:

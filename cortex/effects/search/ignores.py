@@ -22,7 +22,7 @@ class _Rule(NamedTuple):
     pattern: str
     ignores: bool  # False after `!`
     anchored: bool
-    folders_only: bool
+    directories_only: bool
 
 
 class _Run:
@@ -54,12 +54,12 @@ class Rules:
     def __init__(self, content: bytes, fold_case: bool) -> None:
         lines = content.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
         rules = [rule for line in reversed(lines) if (rule := _parse(line))]
-        self._for_folders = _runs(rules, fold_case)
-        self._for_files = _runs([rule for rule in rules if not rule.folders_only], fold_case)
+        self._for_directories = _runs(rules, fold_case)
+        self._for_files = _runs([rule for rule in rules if not rule.directories_only], fold_case)
 
-    def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
+    def verdict(self, path: str, name: str, is_directory: bool) -> bool | None:
         """Whether the last rule that matches ignores the path, which is relative to the ignore file."""
-        for run in self._for_folders if is_folder else self._for_files:
+        for run in self._for_directories if is_directory else self._for_files:
             if run.matches(path, name):
                 return run.ignores
         return None

@@ -23,11 +23,11 @@ class Facts:
         self.rules = [Rules(content, fold_case) for content in excludes if content]
         self._tracked = index.split(b"\0")[:-1]  # git sorts them
 
-    def tracks(self, path: str, is_folder: bool) -> bool:
+    def tracks(self, path: str, is_directory: bool) -> bool:
         """Whether the path is tracked, or anything below it."""
         wanted = os.fsencode(path[len(self.top) :])
         return self._first_from(wanted) == wanted or (
-            is_folder and self._first_from(wanted + b"/").startswith(wanted + b"/")
+            is_directory and self._first_from(wanted + b"/").startswith(wanted + b"/")
         )
 
     def _first_from(self, path: bytes) -> bytes:
@@ -35,16 +35,16 @@ class Facts:
         return self._tracked[place] if place < len(self._tracked) else b""
 
 
-def git_folder(top: str) -> str | None:
-    """The git directory of a folder (given with a final slash) that is the top of a working tree."""
-    folder = top + ".git"
-    if os.path.isfile(folder):
-        folder = os.path.join(top, _line(folder).removeprefix("gitdir: "))
-    return folder if os.path.lexists(folder + "/HEAD") else None
+def git_directory(top: str) -> str | None:
+    """The git directory of a directory (given with a final slash) that is the top of a working tree."""
+    directory = top + ".git"
+    if os.path.isfile(directory):
+        directory = os.path.join(top, _line(directory).removeprefix("gitdir: "))
+    return directory if os.path.lexists(directory + "/HEAD") else None
 
 
 class Repository:
-    """Asks git again only when a file that the answer came from has changed. A plain folder has no `git`."""
+    """Asks git again only when a file that the answer came from has changed. A plain directory has no `git`."""
 
     def __init__(self, top: str, git: str | None, run: Run) -> None:
         self._top, self._git, self._run = top, git, run

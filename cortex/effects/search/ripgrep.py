@@ -33,23 +33,28 @@ class Candidates(NamedTuple):
 
 
 class Targets:
-    """Files as ripgrep's arguments. It is far quicker to name a folder, so that is done where all in it are wanted."""
+    """Files as ripgrep's arguments. It is far quicker to name a directory, so that is done where all in it are wanted."""
 
     def __init__(self, files: list[str], sizes: dict[str, int]) -> None:
         self.files = frozenset(files)
-        by_folder: dict[str, list[str]] = {}
+        by_directory: dict[str, list[str]] = {}
         for file in files:
-            by_folder.setdefault(file.rpartition("/")[0], []).append(file)
-        self._folders = {
-            f"{folder or '.'}/": held for folder, held in by_folder.items() if 1 < len(held) == sizes.get(folder)
+            by_directory.setdefault(file.rpartition("/")[0], []).append(file)
+        self._directories = {
+            f"{directory or '.'}/": held
+            for directory, held in by_directory.items()
+            if 1 < len(held) == sizes.get(directory)
         }
         single = (
-            file for folder, held in by_folder.items() if f"{folder or '.'}/" not in self._folders for file in held
+            file
+            for directory, held in by_directory.items()
+            if f"{directory or '.'}/" not in self._directories
+            for file in held
         )
-        self.batches = list(_batches([*self._folders, *single]))
+        self.batches = list(_batches([*self._directories, *single]))
 
     def files_of(self, batch: list[str]) -> list[str]:
-        return [file for argument in batch for file in self._folders.get(argument, [argument])]
+        return [file for argument in batch for file in self._directories.get(argument, [argument])]
 
 
 @cache
@@ -67,7 +72,7 @@ def locate() -> str | None:
 
 
 def sift(
-    program: str, run: Run, folder: str, targets: Targets, sieve: Prefilter, check: Callable[[], None]
+    program: str, run: Run, directory: str, targets: Targets, sieve: Prefilter, check: Callable[[], None]
 ) -> Candidates:
     sifted = Candidates({}, [])
     room = _MOST_OUTPUT
@@ -76,7 +81,7 @@ def sift(
         check()
         patterns = [f"--regexp=(?-u:{pattern})" for pattern in (sieve.pattern, sieve.clue or r"\x00")]
         try:
-            answer = run([program, *_ALWAYS, *options, *patterns, "--", *batch], folder, most)
+            answer = run([program, *_ALWAYS, *options, *patterns, "--", *batch], directory, most)
         except OSError:
             return None
         # An unreadable file gives 2 as well, but no message.

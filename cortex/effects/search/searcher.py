@@ -57,34 +57,34 @@ class Searcher:
 
     def glob(self, query: Query, check: Check) -> list[str]:
         """Sorted. A link counts if it leads to a file."""
-        files, links, folders, _ = self._select(query, check)
-        others = [link for link in links if os.path.isfile(query.folder + link)] + folders
+        files, links, directories, _ = self._select(query, check)
+        others = [link for link in links if os.path.isfile(query.directory + link)] + directories
         return sorted(files + others) if others else files
 
     def sift(self, query: Query, sieve: Prefilter | None, check: Check) -> Candidates:
-        """Everything in a folder that could match, less binaries and links."""
-        return self._sift(query.folder, self._select(query, check), sieve, check)
+        """Everything in a directory that could match, less binaries and links."""
+        return self._sift(query.directory, self._select(query, check), sieve, check)
 
     def sift_file(self, query: Query, name: str, sieve: Prefilter | None, check: Check) -> Candidates:
-        """The same for one file in the query's folder, ignored or not."""
-        large = os.path.getsize(query.folder + name) > _WORTH_A_PROCESS
+        """The same for one file in the query's directory, ignored or not."""
+        large = os.path.getsize(query.directory + name) > _WORTH_A_PROCESS
         files = [name] if self._selection(query).takes(name) else []
-        return self._sift(query.folder, Selected(files, [], [], {}), sieve if large else None, check)
+        return self._sift(query.directory, Selected(files, [], [], {}), sieve if large else None, check)
 
     def _select(self, query: Query, check: Check) -> Selected:
         selection = self._selection(query)
 
-        def enter(folder: str) -> bool:
+        def enter(directory: str) -> bool:
             check()
-            return selection.enters(folder)
+            return selection.enters(directory)
 
         with self._lock:
-            return selection.of(self._tree.walk(query.folder, query.include_ignored, enter, selection.walk))
+            return selection.of(self._tree.walk(query.directory, query.include_ignored, enter, selection.walk))
 
-    def _sift(self, folder: str, selected: Selected, sieve: Prefilter | None, check: Check) -> Candidates:
+    def _sift(self, directory: str, selected: Selected, sieve: Prefilter | None, check: Check) -> Candidates:
         def kind(name: str) -> Kind:
             check()
-            return self._kind(folder + name)
+            return self._kind(directory + name)
 
         program = ripgrep.locate()
         if program is None or sieve is None:
@@ -97,7 +97,7 @@ class Searcher:
         for name in plan.unusual:
             if (found := kind(name)) != "binary":
                 (narrow if found == "narrow" and ripgrep.can_name(name) else left).append(name)
-        lines, whole = ripgrep.sift(program, self._run, folder, plan.targets(narrow), sieve, check)
+        lines, whole = ripgrep.sift(program, self._run, directory, plan.targets(narrow), sieve, check)
         if sieve.clue:  # then a binary's NULs may have gone unseen
             for name in [name for name in lines if kind(name) != "narrow"]:
                 del lines[name]

@@ -12,43 +12,43 @@ from cortex.effects.search.wildcards import NEVER, is_literal, translate
 
 
 class Query(NamedTuple):
-    """Patterns are relative to the folder. One that ends in a slash means folders."""
+    """Patterns are relative to the directory. One that ends in a slash means directories."""
 
-    folder: str  # real, with a final slash
+    directory: str  # real, with a final slash
     include: tuple[str, ...]
     exclude: tuple[str, ...]
     include_ignored: bool
 
 
 class Selected(NamedTuple):
-    """Sorted, and relative to the query's folder."""
+    """Sorted, and relative to the query's directory."""
 
     files: list[str]
     links: list[str]
-    folders: list[str]
-    sizes: dict[str, int]  # for each folder that was walked, the number of files in it, selected or not
+    directories: list[str]
+    sizes: dict[str, int]  # for each directory that was walked, the number of files in it, selected or not
 
 
 class Selection:
     """Remembers its last answer, and the walk that gave it."""
 
     def __init__(self, query: Query) -> None:
-        self._start = len(query.folder)
+        self._start = len(query.directory)
         self._wants_file = _matcher([pattern for pattern in query.include if not pattern.endswith("/")])
-        self._wants_folder = _matcher([pattern[:-1] for pattern in query.include if pattern.endswith("/")])
+        self._wants_directory = _matcher([pattern[:-1] for pattern in query.include if pattern.endswith("/")])
         self._drops_file = _matcher([pattern for pattern in query.exclude if not pattern.endswith("/")])
-        self._drops_folder = _matcher([pattern.removesuffix("/") for pattern in query.exclude])
+        self._drops_directory = _matcher([pattern.removesuffix("/") for pattern in query.exclude])
         self._reaches = {_reach(pattern.removesuffix("/")) for pattern in query.include}
         self._everywhere = ("", math.inf) in self._reaches and not query.exclude
         self.walk: Walk | None = None
         self._selected = Selected([], [], [], {})
 
-    def enters(self, folder: str) -> bool:
-        """Whether anything in the folder could be wanted."""
+    def enters(self, directory: str) -> bool:
+        """Whether anything in the directory could be wanted."""
         if self._everywhere:
             return True
-        path = folder[self._start :]
-        return not self._drops_folder(path[:-1]) and any(
+        path = directory[self._start :]
+        return not self._drops_directory(path[:-1]) and any(
             path.count("/") <= depth and (path.startswith(fixed) or fixed.startswith(path))
             for fixed, depth in self._reaches
         )
@@ -56,17 +56,17 @@ class Selection:
     def of(self, walk: Walk) -> Selected:
         listings = walk.listings
         if self.walk is None or listings != self.walk.listings:
-            files, links, folders = [], [], []
+            files, links, directories = [], [], []
             for listing in listings:
-                path = listing.folder[self._start :]
+                path = listing.directory[self._start :]
                 files += [path + name for name in listing.files]
                 links += [path + name for name in listing.links]
-                folders += [subfolder[self._start : -1] for subfolder, _ in listing.subfolders]
+                directories += [subdirectory[self._start : -1] for subdirectory, _ in listing.subdirectories]
             self._selected = Selected(
                 sorted(path for path in filter(self._wants_file, files) if not self._drops_file(path)),
                 sorted(path for path in filter(self._wants_file, links) if not self._drops_file(path)),
-                sorted(path for path in filter(self._wants_folder, folders) if not self._drops_folder(path)),
-                {listing.folder[self._start : -1]: listing.size for listing in listings},
+                sorted(path for path in filter(self._wants_directory, directories) if not self._drops_directory(path)),
+                {listing.directory[self._start : -1]: listing.size for listing in listings},
             )
         self.walk = walk
         return self._selected
@@ -83,6 +83,6 @@ def _matcher(patterns: list[str]) -> Callable[[str], object]:
 
 
 def _reach(pattern: str) -> tuple[str, float]:
-    """The folder that all matches lie in, and how many folders deep they can be."""
+    """The directory that all matches lie in, and how many directories deep they can be."""
     fixed = "".join(f"{name}/" for name in takewhile(is_literal, pattern.split("/")[:-1]))
     return fixed, math.inf if "**" in pattern else pattern.count("/")

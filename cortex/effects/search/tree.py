@@ -1,7 +1,7 @@
-"""The files that git would not ignore, folder by folder.
+"""The files that git would not ignore, directory by directory.
 
-Every walk looks at each folder and ignore file with `stat`, and redoes only the work that rested on what changed.
-Folders are absolute paths with a final slash.
+Every walk looks at each directory and ignore file with `stat`, and redoes only the work that rested on what changed.
+Directories are absolute paths with a final slash.
 """
 
 import os
@@ -10,46 +10,46 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cortex.effects.search.ignores import Rules, bytewise
-from cortex.effects.search.repository import Facts, Repository, Run, git_folder
+from cortex.effects.search.repository import Facts, Repository, Run, git_directory
 from cortex.util.files import all_hold, peek, stamp
 
-_MOST_FOLDERS = 100_000
+_MOST_DIRECTORIES = 100_000
 
 
 class _Scope(NamedTuple):
-    """The rules in force in a folder."""
+    """The rules in force in a directory."""
 
     facts: Facts
-    layers: tuple[tuple[int, Rules], ...]  # the strongest first, each with the length of its folder's path
-    buried: bool = False  # in an ignored folder, where only tracked files show
+    layers: tuple[tuple[int, Rules], ...]  # the strongest first, each with the length of its directory's path
+    buried: bool = False  # in an ignored directory, where only tracked files show
 
-    def ignores(self, path: str, name: str, is_folder: bool) -> bool:
+    def ignores(self, path: str, name: str, is_directory: bool) -> bool:
         if self.buried:
             return True
         path, name = bytewise(path), bytewise(name)
         for start, rules in self.layers:
-            if (verdict := rules.verdict(path[start:], name, is_folder)) is not None:
+            if (verdict := rules.verdict(path[start:], name, is_directory)) is not None:
                 return verdict
         return False
 
-    def shows(self, folder: str, name: str) -> bool:
-        return not self.ignores(folder + name, name, False) or self.facts.tracks(folder + name, False)
+    def shows(self, directory: str, name: str) -> bool:
+        return not self.ignores(directory + name, name, False) or self.facts.tracks(directory + name, False)
 
-    def below(self, folder: str, name: str) -> "_Scope | None":
-        """None if nothing in that subfolder shows."""
-        if not self.ignores(folder + name, name, True):
+    def below(self, directory: str, name: str) -> "_Scope | None":
+        """None if nothing in that subdirectory shows."""
+        if not self.ignores(directory + name, name, True):
             return self
-        return _Scope(self.facts, (), buried=True) if self.facts.tracks(folder + name, True) else None
+        return _Scope(self.facts, (), buried=True) if self.facts.tracks(directory + name, True) else None
 
 
 @dataclass(eq=False, slots=True)
 class Listing:
-    """What shows in one folder. The same object is handed out for as long as it is true."""
+    """What shows in one directory. The same object is handed out for as long as it is true."""
 
-    folder: str
+    directory: str
     files: list[str]
     links: list[str]
-    subfolders: list[tuple[str, _Scope | None]]
+    subdirectories: list[tuple[str, _Scope | None]]
     scope: _Scope | None  # None when ignored files are included
     size: int  # the number of files, with those that do not show
 
@@ -58,7 +58,7 @@ class Listing:
 class _Entries:
     files: list[str]
     links: list[str]
-    folders: list[str]
+    directories: list[str]
     has_git: bool
     has_rules: bool
     stamp: object = field(compare=False)
@@ -71,7 +71,7 @@ class Walk(NamedTuple):
     listings: list[Listing]
     around: _Scope | None
     stamps: dict[str, object]
-    nested: dict[str, _Scope | None]  # for the folders that have a `.git`
+    nested: dict[str, _Scope | None]  # for the directories that have a `.git`
 
 
 class Tree:
@@ -85,65 +85,65 @@ class Tree:
         self._repositories: dict[tuple[str, str | None], Repository] = {}
 
     def walk(self, top: str, include_ignored: bool, enter: Callable[[str], bool], last: Walk | None) -> Walk:
-        """Links are never followed, and a subfolder is visited only if `enter` agrees.
+        """Links are never followed, and a subdirectory is visited only if `enter` agrees.
 
         `last` is an earlier walk with the same arguments, which is handed back if it is still true.
         """
         around = None if include_ignored else self._scope_around(top)
         if last and last.around == around and self._holds(last):
             return last
-        if len(self._entries) > _MOST_FOLDERS:
+        if len(self._entries) > _MOST_DIRECTORIES:
             self._entries.clear()
             self._rules.clear()
         walk = Walk([], around, {}, {})
         pending = [(top, around)]
         while pending:
-            folder, scope = pending.pop()
-            entries = self._scan(folder)
-            walk.stamps[folder] = entries.stamp
-            if scope and entries.has_git and folder != top:
-                walk.nested[folder] = self._nested_scope(folder)
-                scope = walk.nested[folder] or scope
+            directory, scope = pending.pop()
+            entries = self._scan(directory)
+            walk.stamps[directory] = entries.stamp
+            if scope and entries.has_git and directory != top:
+                walk.nested[directory] = self._nested_scope(directory)
+                scope = walk.nested[directory] or scope
             if scope and entries.has_rules:
-                now = walk.stamps[folder + ".gitignore"] = stamp(folder + ".gitignore")
-                scope = self._with_rules(folder, now, scope)
+                now = walk.stamps[directory + ".gitignore"] = stamp(directory + ".gitignore")
+                scope = self._with_rules(directory, now, scope)
             listing = entries.listings.get(scope is None)
             if listing is None or listing.scope != scope:
-                listing = entries.listings[scope is None] = _listed(folder, entries, scope)
+                listing = entries.listings[scope is None] = _listed(directory, entries, scope)
             walk.listings.append(listing)
-            pending += [subfolder for subfolder in listing.subfolders if enter(subfolder[0])]
+            pending += [subdirectory for subdirectory in listing.subdirectories if enter(subdirectory[0])]
         return walk
 
     def hides(self, path: str, is_ignored: bool) -> bool:
         """Whether a path is ignored, by a rule or as the caller says, and nothing in it is tracked."""
         if not is_ignored and self._scope_around(path + "/") is not None:
             return False
-        folder, git = _repository_around(path + "/")
-        return not git or not self._fresh_scope(folder, git).facts.tracks(path, True)
+        directory, git = _repository_around(path + "/")
+        return not git or not self._fresh_scope(directory, git).facts.tracks(path, True)
 
     def _holds(self, walk: Walk) -> bool:
         return all_hold(walk.stamps) and all(self._nested_scope(top) == scope for top, scope in walk.nested.items())
 
-    def _nested_scope(self, folder: str) -> _Scope | None:
-        git = git_folder(folder)
-        return self._fresh_scope(folder, git) if git else None
+    def _nested_scope(self, directory: str) -> _Scope | None:
+        git = git_directory(directory)
+        return self._fresh_scope(directory, git) if git else None
 
     def _scope_around(self, top: str) -> _Scope | None:
-        """The rules that reach a folder from above. Whoever names an ignored folder wants to see all that is in it."""
-        folder, git = _repository_around(top)
+        """The rules that reach a directory from above. Whoever names an ignored directory wants to see all that is in it."""
+        directory, git = _repository_around(top)
         in_workspace = top.startswith(self._root)
         if not git:
-            folder = self._root if in_workspace else top
-        scope = self._fresh_scope(folder, git)
-        while folder != top:
-            name = top[len(folder) :].partition("/")[0]
-            if not os.path.islink(folder + ".gitignore"):
-                scope = self._with_rules(folder, stamp(folder + ".gitignore"), scope)
-            if not scope.ignores(folder + name, name, True):
-                folder += name + "/"
-            elif in_workspace and len(folder) < len(self._root):
+            directory = self._root if in_workspace else top
+        scope = self._fresh_scope(directory, git)
+        while directory != top:
+            name = top[len(directory) :].partition("/")[0]
+            if not os.path.islink(directory + ".gitignore"):
+                scope = self._with_rules(directory, stamp(directory + ".gitignore"), scope)
+            if not scope.ignores(directory + name, name, True):
+                directory += name + "/"
+            elif in_workspace and len(directory) < len(self._root):
                 # A repository that ignores the whole workspace, such as one for dotfiles, has no say in it.
-                folder, scope = self._root, self._fresh_scope(self._root, None)
+                directory, scope = self._root, self._fresh_scope(self._root, None)
             else:
                 return None
         return scope
@@ -154,24 +154,24 @@ class Tree:
         facts = self._repositories[top, git].facts()
         return _Scope(facts, tuple((len(bytewise(top)), rules) for rules in facts.rules))
 
-    def _with_rules(self, folder: str, now: object, scope: _Scope) -> _Scope:
-        path, fold_case = folder + ".gitignore", scope.facts.fold_case
+    def _with_rules(self, directory: str, now: object, scope: _Scope) -> _Scope:
+        path, fold_case = directory + ".gitignore", scope.facts.fold_case
         if now is None or scope.buried:
             return scope
-        known = self._rules.get(folder)
+        known = self._rules.get(directory)
         if known is None or known[0] != now or known[1][1] != fold_case:
             source = (peek(path), fold_case)
-            known = self._rules[folder] = (now, source, known[2] if known and known[1] == source else Rules(*source))
-        return _Scope(scope.facts, ((len(bytewise(folder)), known[2]), *scope.layers))
+            known = self._rules[directory] = (now, source, known[2] if known and known[1] == source else Rules(*source))
+        return _Scope(scope.facts, ((len(bytewise(directory)), known[2]), *scope.layers))
 
-    def _scan(self, folder: str) -> _Entries:
-        now = stamp(folder)
-        known = self._entries.get(folder)
+    def _scan(self, directory: str) -> _Entries:
+        now = stamp(directory)
+        known = self._entries.get(directory)
         if known and known.stamp == now:
             return known
         entries = _Entries([], [], [], False, False, now)
         try:
-            with os.scandir(folder) as found:
+            with os.scandir(directory) as found:
                 for entry in found:
                     if entry.name == ".git":
                         entries.has_git = True
@@ -180,28 +180,32 @@ class Tree:
                     elif entry.is_symlink():
                         entries.links.append(entry.name)
                     elif entry.is_dir():
-                        entries.folders.append(entry.name)
+                        entries.directories.append(entry.name)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             pass
         entries.has_rules = ".gitignore" in entries.files
         if known and known == entries:
             known.stamp = now
             return known
-        self._entries[folder] = entries
+        self._entries[directory] = entries
         return entries
 
 
-def _repository_around(folder: str) -> tuple[str, str | None]:
-    while not (git := git_folder(folder)) and folder != "/":
-        folder = folder[: folder.rindex("/", 0, -1) + 1]
-    return folder, git
+def _repository_around(directory: str) -> tuple[str, str | None]:
+    while not (git := git_directory(directory)) and directory != "/":
+        directory = directory[: directory.rindex("/", 0, -1) + 1]
+    return directory, git
 
 
-def _listed(folder: str, entries: _Entries, scope: _Scope | None) -> Listing:
+def _listed(directory: str, entries: _Entries, scope: _Scope | None) -> Listing:
     if scope is None:
-        subfolders: list[tuple[str, _Scope | None]] = [(f"{folder}{name}/", None) for name in entries.folders]
-        return Listing(folder, entries.files, entries.links, subfolders, None, len(entries.files))
-    files = [name for name in entries.files if scope.shows(folder, name)]
-    links = [name for name in entries.links if scope.shows(folder, name)]
-    subfolders = [(f"{folder}{name}/", inner) for name in entries.folders if (inner := scope.below(folder, name))]
-    return Listing(folder, files, links, subfolders, scope, len(entries.files))
+        subdirectories: list[tuple[str, _Scope | None]] = [
+            (f"{directory}{name}/", None) for name in entries.directories
+        ]
+        return Listing(directory, entries.files, entries.links, subdirectories, None, len(entries.files))
+    files = [name for name in entries.files if scope.shows(directory, name)]
+    links = [name for name in entries.links if scope.shows(directory, name)]
+    subdirectories = [
+        (f"{directory}{name}/", inner) for name in entries.directories if (inner := scope.below(directory, name))
+    ]
+    return Listing(directory, files, links, subdirectories, scope, len(entries.files))

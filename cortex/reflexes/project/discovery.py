@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from cortex.config.trust.files import CONFIG, FOLDER, Files, module_path
+from cortex.config.trust.files import CONFIG, DIRECTORY, Files, module_path
 from cortex_prompts import render
 
 Event = Literal["onToolCall", "onToolResult"]
@@ -22,7 +22,7 @@ MODULE_ENDINGS = (".mjs", ".js", ".cjs", ".ts", ".mts")
 
 class Capabilities(Struct, frozen=True, forbid_unknown_fields=True):
     network: bool = False
-    writes: tuple[str, ...] = ()  # folders of the project
+    writes: tuple[str, ...] = ()  # directories of the project
     # agentreflex's descriptions, which grant nothing.
     decisions: tuple[str, ...] = ()
     reactions: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Capabilities(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def needing_trust(self) -> list[str]:
-        return ["network"] * self.network + [f"writes {folder}" for folder in self.writes]
+        return ["network"] * self.network + [f"writes {directory}" for directory in self.writes]
 
 
 class Manifest(Struct, frozen=True):
@@ -45,7 +45,7 @@ class Manifest(Struct, frozen=True):
 
 class ProjectReflex(Struct, frozen=True):
     name: str
-    path: str  # its file or folder, relative to the project
+    path: str  # its file or directory, relative to the project
     entry: str  # the file that runs
     description: str = ""
     events: tuple[Event, ...] = EVENTS
@@ -78,7 +78,7 @@ class Found:
         for name in sorted(files):
             parts = name.split("/")
             path = "/".join(parts[:2])
-            if parts[0] != FOLDER or len(parts) < 2 or parts[1][0] == "_" or path in listed:
+            if parts[0] != DIRECTORY or len(parts) < 2 or parts[1][0] == "_" or path in listed:
                 continue
             if parts[2:] == [MANIFEST] or (len(parts) == 2 and name.endswith(".py")):
                 self._add(path, _Listing(path))
@@ -91,8 +91,8 @@ class Found:
             for name, file in self._files.items()
             if reflex.owns(name)
             or (
-                name.startswith(f"{FOLDER}/")
-                and name not in (CONFIG, f"{FOLDER}/abide.yaml")
+                name.startswith(f"{DIRECTORY}/")
+                and name not in (CONFIG, f"{DIRECTORY}/abide.yaml")
                 and not any(other.owns(name) for other in others)
             )
         }
@@ -105,10 +105,12 @@ class Found:
         return [
             name
             for name, source in sorted(modules.items())
-            if os.path.dirname(name) == FOLDER
+            if os.path.dirname(name) == DIRECTORY
             and any(event.encode() in source for event in EVENTS)
             and not any(reflex.owns(name) for reflex in self.reflexes)
-            and not any(os.fsencode(name.removeprefix(FOLDER)) in modules[other] for other in modules if other != name)
+            and not any(
+                os.fsencode(name.removeprefix(DIRECTORY)) in modules[other] for other in modules if other != name
+            )
         ]
 
     def _read_config(self) -> None:
@@ -124,23 +126,23 @@ class Found:
                 self._skip(f"{CONFIG}#{number}", error)
                 continue
             if path := module_path(listing.source):
-                self._add(self._folder_run_by(path) or path, listing)
+                self._add(self._directory_run_by(path) or path, listing)
             else:
                 self._skip(listing.source, render("project.outside"))
 
-    def _folder_run_by(self, entry: str) -> str:
-        """A listed file that is a folder's entry stands for the folder, which would otherwise run twice."""
-        folder = "/".join(entry.split("/")[:2])
+    def _directory_run_by(self, entry: str) -> str:
+        """A listed file that is a directory's entry stands for the directory, which would otherwise run twice."""
+        directory = "/".join(entry.split("/")[:2])
         with contextlib.suppress(KeyError, ValueError):
-            manifest = parse(self._files[f"{folder}/{MANIFEST}"].content, Manifest)
-            return folder if os.path.normpath(f"{folder}/{manifest.entry}") == entry else ""
+            manifest = parse(self._files[f"{directory}/{MANIFEST}"].content, Manifest)
+            return directory if os.path.normpath(f"{directory}/{manifest.entry}") == entry else ""
         return ""
 
     def _add(self, path: str, listing: _Listing) -> None:
         try:
             reflex = describe(path, self._files)
             capabilities = listing.capabilities or reflex.capabilities
-            if any(not folder.isprintable() or not is_relative(folder) for folder in capabilities.writes):
+            if any(not directory.isprintable() or not is_relative(directory) for directory in capabilities.writes):
                 raise ValueError(render("project.writes_outside"))
         except ValueError as error:
             self._skip(path, error)
@@ -152,7 +154,7 @@ class Found:
 
 
 def describe(path: str, files: Files) -> ProjectReflex:
-    """The reflex in a file or folder. Raises ValueError."""
+    """The reflex in a file or directory. Raises ValueError."""
     name = os.path.basename(path)
     if file := files.get(f"{path}/{MANIFEST}"):
         try:
@@ -180,7 +182,7 @@ def parse(content: bytes, shape: type[Shape]) -> Shape:
 
 
 def is_relative(path: str) -> bool:
-    """Whether a path stays below the folder that it starts from."""
+    """Whether a path stays below the directory that it starts from."""
     return os.path.normpath(path).partition("/")[0] not in ("", "..", "~")
 
 

@@ -9,7 +9,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 
-from cortex.config.trust.files import FOLDER, MAX_BYTES, MAX_FILES, File, Files, is_policy
+from cortex.config.trust.files import DIRECTORY, MAX_BYTES, MAX_FILES, File, Files, is_policy
 from cortex.reflexes.project.discovery import MANIFEST, Manifest, is_relative, parse
 from cortex.types import CortexError
 
@@ -30,7 +30,7 @@ def fetch(source: str, start: str) -> tuple[str, Files]:
         raise CortexError(f"{source}: a URL must start with https:// or http://")
     else:
         name, files = _read(os.path.abspath(os.path.join(start, os.path.expanduser(source))))
-    path = f"{FOLDER}/{checked_name(name)}"
+    path = f"{DIRECTORY}/{checked_name(name)}"
     return path, {f"{path}/{inner}" if inner else path: file for inner, file in files.items()}
 
 
@@ -49,19 +49,19 @@ def _read(path: str) -> tuple[str, Files]:
         raise CortexError(f"{path} holds no {MANIFEST}")
     files: Files = {}
     room = MAX_BYTES
-    for folder, folders, names in os.walk(path):
-        folders[:] = sorted(filter(is_policy, folders))
+    for directory, directories, names in os.walk(path):
+        directories[:] = sorted(filter(is_policy, directories))
         for name in sorted(filter(is_policy, names)):
             if len(files) >= MAX_FILES:
                 raise CortexError(f"{path} holds more than {MAX_FILES:,} files")
-            file = files[os.path.relpath(f"{folder}/{name}", path)] = _local_file(f"{folder}/{name}", room)
+            file = files[os.path.relpath(f"{directory}/{name}", path)] = _local_file(f"{directory}/{name}", room)
             room -= len(file.content)
     return os.path.basename(path), files
 
 
 def _local_file(path: str, room: int) -> File:
     if not os.path.isfile(path):
-        raise CortexError(f"{path} is not a file or a folder")
+        raise CortexError(f"{path} is not a file or a directory")
     with open(path, "rb") as file:
         return File(_within(file.read(room + 1), room, path), bool(os.stat(path).st_mode & stat.S_IXUSR))
 
@@ -90,7 +90,7 @@ def _download(url: str) -> tuple[str, Files]:
         raise CortexError(f"{url}: {error}") from None
     for inner in dict.fromkeys(map(os.path.normpath, (manifest.entry, *manifest.files[:MAX_FILES]))):
         if not is_relative(inner) or not all(map(is_policy, inner.split("/"))):
-            raise CortexError(f"{url}: {inner!r} is not a plain file in the reflex's folder")
+            raise CortexError(f"{url}: {inner!r} is not a plain file in the reflex's directory")
         if inner not in files:
             room = MAX_BYTES - sum(len(file.content) for file in files.values())
             content = _get(urllib.parse.urljoin(url, urllib.parse.quote(inner)), room)

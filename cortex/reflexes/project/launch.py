@@ -62,14 +62,14 @@ def variables() -> dict[bytes, bytes]:
 
 
 def profile(granted: Capabilities, zones: Zones) -> Profile:
-    """Raises ValueError or OSError if a folder cannot be granted."""
-    folders = tuple(os.path.realpath(os.path.join(zones.root, folder)) for folder in granted.writes)
-    for folder in folders:
-        if not inside(folder, zones.root):
+    """Raises ValueError or OSError if a directory cannot be granted."""
+    directories = tuple(os.path.realpath(os.path.join(zones.root, directory)) for directory in granted.writes)
+    for directory in directories:
+        if not inside(directory, zones.root):
             raise ValueError(render("project.writes_outside"))
-        if not os.path.exists(folder):
-            os.makedirs(folder, exist_ok=True)
-    return Profile(True, folders, (*zones.data, *zones.install) if folders else (), granted.network)
+        if not os.path.exists(directory):
+            os.makedirs(directory, exist_ok=True)
+    return Profile(True, directories, (*zones.data, *zones.install) if directories else (), granted.network)
 
 
 def _installed(program: str) -> str:

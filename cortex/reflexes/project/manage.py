@@ -11,7 +11,7 @@ from typing import Any
 
 from cortex.config import loading
 from cortex.config.trust import settings
-from cortex.config.trust.files import CONFIG, FOLDER, File, Files, module_path
+from cortex.config.trust.files import CONFIG, DIRECTORY, File, Files, module_path
 from cortex.config.trust.policy import AcceptedPolicy, write_files
 from cortex.reflexes import catalogue
 from cortex.reflexes.project.discovery import MANIFEST, Found, ProjectReflex
@@ -84,7 +84,7 @@ done
 
 def starter(name: str, language: str) -> tuple[str, Files]:
     """Its path in the project, and its files."""
-    path = f"{FOLDER}/{name}"
+    path = f"{DIRECTORY}/{name}"
     if language == "shell":
         manifest = {"name": name, "entry": "main.sh", "events": ["onToolCall"], "tools": ["Bash"]}
         return path, {
@@ -108,10 +108,10 @@ class Editor:
         if os.path.lexists(os.path.join(self._root, path)):
             raise CortexError(f"{path} exists already; remove it first")
         changes = dict(files)
-        listing = {CONFIG: File(json.dumps({"reflexes": [path.removeprefix(f"{FOLDER}/")]}).encode())}
+        listing = {CONFIG: File(json.dumps({"reflexes": [path.removeprefix(f"{DIRECTORY}/")]}).encode())}
         if (found := Found(files | listing)).problems:
             raise CortexError(f"this is no usable reflex. {found.problems[0]}")
-        if path in files and not path.endswith(".py"):  # only Python files and folders are found by themselves
+        if path in files and not path.endswith(".py"):  # only Python files and directories are found by themselves
             source = f"./{os.path.basename(path)}"
             changes[CONFIG] = self._config(lambda entries: [*_without(entries, path), source])
         return found.reflexes[0], changes
@@ -126,8 +126,10 @@ class Editor:
         """The path of the project's reflex by that name, even a broken one; None for a built-in."""
         reflexes = Found(self._ledger.scan.files | self._ledger.record.accepted).reflexes
         known = [(reflex.name, reflex.path) for reflex in reflexes]
-        present = {"/".join(file.split("/")[:2]) for file in self._ledger.scan.files if file.startswith(f"{FOLDER}/")}
-        for path in (present - {CONFIG, f"{FOLDER}/abide.yaml"}) | {reflex.path for reflex in reflexes}:
+        present = {
+            "/".join(file.split("/")[:2]) for file in self._ledger.scan.files if file.startswith(f"{DIRECTORY}/")
+        }
+        for path in (present - {CONFIG, f"{DIRECTORY}/abide.yaml"}) | {reflex.path for reflex in reflexes}:
             base = os.path.basename(path)
             known += [(path, path), (base, path), (os.path.splitext(base)[0], path)]
         paths = sorted({path for label, path in known if label == name.rstrip("/")})
@@ -145,7 +147,7 @@ class Editor:
         if CONFIG in self._ledger.scan.files and _without(entries := self._document()["reflexes"], path) != entries:
             changes[CONFIG] = config = self._config(lambda entries: _without(entries, path))
             self._overwrite(CONFIG, config)
-        if path.startswith(f"{FOLDER}/") and os.path.lexists(real := os.path.join(self._root, path)):
+        if path.startswith(f"{DIRECTORY}/") and os.path.lexists(real := os.path.join(self._root, path)):
             (shutil.rmtree if os.path.isdir(real) and not os.path.islink(real) else os.unlink)(real)
         self._accept(changes)
 
@@ -196,11 +198,11 @@ class Editor:
 
     def _overwrite(self, name: str, file: File) -> None:
         target = os.path.realpath(os.path.join(self._root, name))
-        folder, draft = os.path.dirname(target), f".{os.path.basename(target)}.{os.urandom(4).hex()}"
-        write_files(folder, {draft: file})
+        directory, draft = os.path.dirname(target), f".{os.path.basename(target)}.{os.urandom(4).hex()}"
+        write_files(directory, {draft: file})
         if os.path.exists(target):
-            shutil.copymode(target, os.path.join(folder, draft))
-        os.replace(os.path.join(folder, draft), target)
+            shutil.copymode(target, os.path.join(directory, draft))
+        os.replace(os.path.join(directory, draft), target)
 
     def _accept(self, changes: dict[str, File | None]) -> None:
         self._ledger.update()

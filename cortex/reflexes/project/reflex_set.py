@@ -33,7 +33,7 @@ class ReflexSet:
         confined: bool,
         supervisor: Supervisor,
     ) -> None:
-        """`place` is the folder that holds the files."""
+        """`place` is the directory that holds the files."""
         found = Found(files)
         self._root = zones.root
         self._problems = found.problems
@@ -101,7 +101,7 @@ class ReflexSet:
         if not confined:
             if not is_trusted:
                 raise ValueError(render("project.unconfined"))
-            launch.profile(reflex.capabilities, zones)  # its folders are made all the same
+            launch.profile(reflex.capabilities, zones)  # its directories are made all the same
             return Profile(confined=False)
         if not is_trusted and (wishes := reflex.capabilities.needing_trust):
             self._problems.append(render("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 
 class Watcher:
-    def __init__(self, folder: str, on_save: Callable[[], None]) -> None:
+    def __init__(self, directory: str, on_save: Callable[[], None]) -> None:
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._watch, args=(folder, on_save), name="cortex-watch", daemon=True)
+        self._thread = threading.Thread(target=self._watch, args=(directory, on_save), name="cortex-watch", daemon=True)
         self._thread.start()
         atexit.register(self.close)  # a thread that is still in native code at exit aborts the process
 
@@ -19,10 +19,10 @@ class Watcher:
         if self._thread is not threading.current_thread():
             self._thread.join(5)
 
-    def _watch(self, folder: str, on_save: Callable[[], None]) -> None:
+    def _watch(self, directory: str, on_save: Callable[[], None]) -> None:
         from watchfiles import watch
 
-        # The folder may have gone, or the system may be out of watches.
+        # The directory may have gone, or the system may be out of watches.
         with contextlib.suppress(OSError, RuntimeError):
-            for _ in watch(folder, stop_event=self._stop, debounce=400, ignore_permission_denied=True):
+            for _ in watch(directory, stop_event=self._stop, debounce=400, ignore_permission_denied=True):
                 on_save()

@@ -6,8 +6,8 @@ from cortex.util.masking import MASK
 # fmt: off
 DELETE_OUTSIDE = Rule(
     "no-rm-rf", "delete-outside", "deny",
-    "This deletes a folder outside the workspace, where nothing can be undone.",
-    "Delete only inside the workspace or a temporary folder, or let the user do it.",
+    "This deletes a directory outside the workspace, where nothing can be undone.",
+    "Delete only inside the workspace or a temporary directory, or let the user do it.",
     stops=("rm -rf ~/Documents", "cd / && rm -r opt", "find /etc -delete", 'rm -rf "$UNSET/"*', "rm -rf /tmp"),
     passes=("rm -rf build", "rm -rf /tmp/scratch", "(cd /usr && ls); rm -rf dist"),
     leaves=True,
@@ -15,14 +15,14 @@ DELETE_OUTSIDE = Rule(
 DELETE_REPOSITORY = Rule(
     "no-rm-rf", "delete-repository", "deny",
     "This deletes the whole project or its git history.",
-    "Name the files or folders that should go.",
+    "Name the files or directories that should go.",
     stops=("rm -rf .git", 'rm -rf "$PWD"', "rm -rf .git/objects"),
     passes=("rm -f .git/index.lock", "rm -rf vendor/lib/.git"),
 )
 DELETE_EVERYTHING = Rule(
     "no-rm-rf", "delete-everything", "ask",
-    "This empties the project, or a folder that other programs share.",
-    "Name the files or folders that should go.",
+    "This empties the project, or a directory that other programs share.",
+    "Name the files or directories that should go.",
     stops=("rm -rf ./*", "find . -type f -delete", "rm /var/tmp/*"),
     passes=("rm -rf dist/*", "rm -f *.log", "find . -name '*.pyc' -delete"),
 )
@@ -51,7 +51,7 @@ WRITE_MASK = Rule(
 WRITE_OUTSIDE = Rule(
     "stay-in-repo", "write-outside", "deny",
     "This changes a file outside the workspace.",
-    "Write inside the workspace or a temporary folder. The user can add folders to `shell.writable`.",
+    "Write inside the workspace or a temporary directory. The user can add directories to `shell.writable`.",
     stops=("echo x >> ~/.bashrc", "cp a.txt ../other/", "sed -i s/a/b/ /etc/hosts"),
     passes=("echo x > /tmp/note", "cp /etc/hosts .", "make 2>/dev/null"),
     leaves=True,

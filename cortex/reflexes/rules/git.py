@@ -44,20 +44,20 @@ def _checks_out_paths(call: Call) -> bool:
 def _is_path(call: Call, name: str) -> bool:
     if name.startswith((".", "/", ":/")) or name.endswith("/") or "*" in name or names_file(name):
         return True
-    folder = call.scope.locate(os.path.join(".", *call.options.of("git -C")))
+    directory = call.scope.locate(os.path.join(".", *call.options.of("git -C")))
     looks_like_file = os.path.splitext(name)[1][1:] in _FILE_SUFFIXES.split() and not name.startswith(_BRANCH_PREFIXES)
-    may_be_path = looks_like_file or name.partition("/")[0] == "src" or os.path.lexists(f"{folder}/{name}")
-    # A folder such as `docs` often shares its name with a branch, and then git takes the branch.
-    return may_be_path and not _is_ref(os.path.normpath(folder), name)
+    may_be_path = looks_like_file or name.partition("/")[0] == "src" or os.path.lexists(f"{directory}/{name}")
+    # A directory such as `docs` often shares its name with a branch, and then git takes the branch.
+    return may_be_path and not _is_ref(os.path.normpath(directory), name)
 
 
-def _is_ref(folder: str, name: str) -> bool:
-    """Whether the repository around a folder has a branch or tag of this name, or its remote has such a branch."""
-    while not os.path.lexists(git := f"{folder}/.git"):
-        if folder == (folder := os.path.dirname(folder)):
+def _is_ref(directory: str, name: str) -> bool:
+    """Whether the repository around a directory has a branch or tag of this name, or its remote has such a branch."""
+    while not os.path.lexists(git := f"{directory}/.git"):
+        if directory == (directory := os.path.dirname(directory)):
             return False
     if os.path.isfile(git):
-        git = os.path.join(folder, _content(git).removeprefix("gitdir:").strip())
+        git = os.path.join(directory, _content(git).removeprefix("gitdir:").strip())
         git = os.path.join(git, _content(f"{git}/commondir").strip())
     refs = [f"refs/{kind}/{name}" for kind in ("heads", "tags", "remotes", "remotes/origin")]
     if any(os.path.isfile(f"{git}/{ref}") for ref in refs):

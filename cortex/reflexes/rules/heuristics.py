@@ -33,7 +33,7 @@ def task_words(call: Call) -> list[list[str]]:
         first = next((at for at in range(len(operands)) if at not in call.options.doubtful), 0)
         names = [*operands[first : first + 1], *call.options.of("-t", "--target")]
         if call.name == "pnpm" and names == ["deploy"] and len(operands) > first + 1:
-            names = []  # pnpm's own `deploy` copies a package into a folder
+            names = []  # pnpm's own `deploy` copies a package into a directory
     else:
         names = []
     return [words_of(name) for name in names]

@@ -62,7 +62,7 @@ def _cd(reader: "Analyzer", call: Call) -> str:
     target = call.operands[0] if call.operands else scope.get("HOME")
     if call.name == "pushd":
         scope.pushed = (*scope.pushed[-50:], scope.cwd)
-    scope.change_folder(scope.get("OLDPWD") if target == "-" else target or ".")
+    scope.change_directory(scope.get("OLDPWD") if target == "-" else target or ".")
     return ""
 
 

@@ -110,17 +110,17 @@ class Expander(ABC):
 
 
 def _edited(value: str, edit: str) -> str:
-    """`${name%suffix}` and its kin. Where the result is not plain, it is some name in the same folder."""
-    folder, slash, name = value.rpartition("/")
+    """`${name%suffix}` and its kin. Where the result is not plain, it is some name in the same directory."""
+    directory, slash, name = value.rpartition("/")
     if edit == "##*/":
         return name if is_known(name) else NAME
     if value.startswith(OPAQUE):
         return value[0]
     if edit == "%/*":
-        return folder if slash else value
+        return directory if slash else value
     if edit[0] in "%#" and not is_glob(edit + value):
         return value.removesuffix(edit.lstrip("%")) if edit[0] == "%" else value.removeprefix(edit.lstrip("#"))
-    return folder + slash + NAME
+    return directory + slash + NAME
 
 
 def _with_home(text: str, scope: Scope) -> str:

@@ -70,9 +70,9 @@ def _convert(call: Call) -> list[Effect]:
 
 
 def _patch(call: Call) -> list[Effect]:
-    folder = os.path.join("", *call.options.of("-d", "--directory"))
-    written = call.options.of("-o") or call.operands[:1] or [NAME] * bool(folder)
-    return _each("write", (os.path.join(folder, path) for path in written))
+    directory = os.path.join("", *call.options.of("-d", "--directory"))
+    written = call.options.of("-o") or call.operands[:1] or [NAME] * bool(directory)
+    return _each("write", (os.path.join(directory, path) for path in written))
 
 
 def _keygen(call: Call) -> list[Effect]:
@@ -98,15 +98,15 @@ def _transfer(call: Call) -> Iterator[Effect]:
     if name == "install" and call.has("-d"):
         yield from _each("mkdir", operands)
         return
-    folders = call.options.of("-t", "--target-directory")
+    directories = call.options.of("-t", "--target-directory")
     if name == "ln" and len(operands) == 1:
-        folders = folders or ["."]
-    if not folders and len(operands) < 2:
+        directories = directories or ["."]
+    if not directories and len(operands) < 2:
         return
-    sources, target = (operands, folders[0]) if folders else (operands[:-1], operands[-1])
-    is_folder = bool(folders) or len(sources) > 1 or target.endswith("/") or _is_folder(call, target)
+    sources, target = (operands, directories[0]) if directories else (operands[:-1], operands[-1])
+    is_directory = bool(directories) or len(sources) > 1 or target.endswith("/") or _is_directory(call, target)
     for source in sources:
-        copy = f"{target}/{source.rpartition('/')[2] or NAME}" if is_folder else target
+        copy = f"{target}/{source.rpartition('/')[2] or NAME}" if is_directory else target
         if _is_remote(call, target):
             yield "scan", source, ""
             continue
@@ -118,7 +118,7 @@ def _transfer(call: Call) -> Iterator[Effect]:
             yield "wipe", f"{target}/*" if source.endswith(("/", "/.")) or source == "." else copy, ""
 
 
-def _is_folder(call: Call, path: str) -> bool:
+def _is_directory(call: Call, path: str) -> bool:
     if call.has("-T", "-n" if call.name == "ln" else "-T"):
         return False
     return path in (".", "..") or os.path.isdir(call.scope.locate(path))
@@ -139,12 +139,12 @@ def _tar(call: Call) -> list[Effect]:
         return []
     first = call.args[0]
     options = split([first if first.startswith("-") else f"-{first}", *call.args[1:]], VALUED["tar"])[0]
-    folder = "".join(f"{folder}/" for folder in options.of("-C", "--directory")[-1:])
+    directory = "".join(f"{directory}/" for directory in options.of("-C", "--directory")[-1:])
     if options.has("-x", "--extract"):
-        return _each("write", [folder + NAME])
+        return _each("write", [directory + NAME])
     if not options.has("-c", "-r", "-u", "--create"):
         return []
-    members = [os.path.join(folder, member) for member in options.operands]
+    members = [os.path.join(directory, member) for member in options.operands]
     removed = _each("wipe", members) if options.has("--remove-files") else []
     return _each("scan", members) + _each("write", options.of("-f", "--file")) + removed
 
@@ -175,8 +175,8 @@ def _curl(call: Call) -> list[Effect]:
 
 def _wget(call: Call) -> list[Effect]:
     options = call.options
-    folder = (options.of("-P", "--directory-prefix") or ["."])[0]
-    written = options.of("-O", "--output-document") or [f"{folder}/{NAME}"]
+    directory = (options.of("-P", "--directory-prefix") or ["."])[0]
+    written = options.of("-O", "--output-document") or [f"{directory}/{NAME}"]
     return _each("read", options.of("--post-file", "--body-file")) + _each("write", written)
 
 
@@ -227,8 +227,8 @@ def _git(call: Call) -> list[Effect]:
         effects = _each("mkdir", rest[-1:] if not options.has("-b") or len(rest) > 1 else ())
     elif verb in ("rm", "mv") and not options.has("--cached", "-n"):
         effects = _each("remove", (path for path in rest if path != "."))
-    folder = os.path.join("", *options.of("git -C"))
-    return [(touch, os.path.join(folder, path), "") for touch, path, _ in effects if path]
+    directory = os.path.join("", *options.of("git -C"))
+    return [(touch, os.path.join(directory, path), "") for touch, path, _ in effects if path]
 
 
 _TABLE: dict[str, Effects] = {

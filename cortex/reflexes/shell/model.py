@@ -82,7 +82,7 @@ def program_name(program: str) -> str:
     return _ALIASES.get(name, name)
 
 
-# A `container` is made for this command, so only the folders mounted into it matter.
+# A `container` is made for this command, so only the directories mounted into it matter.
 Place = Literal["local", "remote", "container"]
 
 _ALWAYS_SET = ("$", "!", "?", "#", "RANDOM", "USER", "LOGNAME", "UID", "HOSTNAME", "PPID", "BASHPID", "SECONDS")
@@ -95,7 +95,7 @@ class Scope(Struct):
     outer: "Scope | None" = None
     pushed: tuple[str, ...] = ()
     place: Place = "local"
-    mounts: tuple[tuple[str, str], ...] = ()  # a folder in the container, and the local one behind it
+    mounts: tuple[tuple[str, str], ...] = ()  # a directory in the container, and the local one behind it
     elevated: bool = False
 
     def child(self) -> "Scope":
@@ -121,18 +121,18 @@ class Scope(Struct):
     def locate(self, path: str) -> str:
         return path if path.startswith(("/", *OPAQUE)) else f"{self.cwd}/{path}"
 
-    def change_folder(self, path: str) -> None:
+    def change_directory(self, path: str) -> None:
         self.assigned["OLDPWD"] = self.cwd
         located = self.locate(path.replace(UNSET, UNKNOWN)).rstrip("/") or "/"
         self.cwd = located if len(located) < 4096 else UNKNOWN
 
 
-# `scan` reads a whole folder; `replace` overwrites one; `remove` is the source of a move; `wipe` is a recursive delete.
+# `scan` reads a whole directory; `replace` overwrites one; `remove` is the source of a move; `wipe` is a recursive delete.
 Touch = Literal["read", "scan", "write", "replace", "mkdir", "chmod", "chmod-tree", "delete", "wipe", "remove"]
 
 
 class Call(Struct, eq=False):
-    name: str  # without its folder
+    name: str  # without its directory
     args: list[str]
     scope: Scope
     stdin: str
@@ -158,7 +158,7 @@ class Call(Struct, eq=False):
 
 class Access(Struct):
     touch: Touch
-    path: str  # joined to the current folder; it may hold marks and globs
+    path: str  # joined to the current directory; it may hold marks and globs
     scope: Scope
     text: str
     call: Call | None = None  # none for a redirection

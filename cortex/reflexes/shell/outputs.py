@@ -89,10 +89,10 @@ def _paths(call: Call) -> str:
         listed = AROUND_FILE if call.has("--name-only", "--name-status") else ""
         return _GIT_PRINTS.get(call.operands[0], listed) if call.operands else ""
     if name == "mktemp":
-        folders = call.options.of("-p", "--tmpdir")
-        if call.operands and not folders and not call.has("-t", "--tmpdir"):
+        directories = call.options.of("-p", "--tmpdir")
+        if call.operands and not directories and not call.has("-t", "--tmpdir"):
             return call.operands[0] + NAME
-        return f"{folders[0] if folders else scope.get('TMPDIR')}/{NAME}"
+        return f"{directories[0] if directories else scope.get('TMPDIR')}/{NAME}"
     if name in ("realpath", "readlink") and call.operands:
         return scope.locate(call.operands[0])
     if name == "dirname" and call.operands:

@@ -18,7 +18,7 @@ _DOCKER_RUN = (
 
 
 def _elsewhere(call: Call) -> Scope:
-    """The far side's folders are not known, so it is judged as if it were laid out like this machine."""
+    """The far side's directories are not known, so it is judged as if it were laid out like this machine."""
     scope = call.scope.child()
     scope.place, scope.elevated, scope.cwd = "remote", False, scope.get("@root")
     return scope
@@ -51,8 +51,8 @@ def _docker(reader: "Analyzer", call: Call) -> str:
             if len(parts) > 1 and parts[0].startswith(("/", "."))
         )
         scope.place, scope.cwd = "container", "/"
-        for folder in options.of("-w", "--workdir"):
-            scope.change_folder(folder)
+        for directory in options.of("-w", "--workdir"):
+            scope.change_directory(directory)
     for setting in options.of("-e", "--env"):
         name, _, value = setting.partition("=")
         scope.assigned[name] = value

@@ -1,7 +1,7 @@
 """Find the commands and file operations in a snippet of Python, JavaScript, Ruby, Perl, PHP or awk.
 
 One scanner serves them all. It knows strings, comments, simple assignments and calls of well-known functions. A value
-that it cannot follow is taken to be some name in the current folder.
+that it cannot follow is taken to be some name in the current directory.
 """
 
 import re
@@ -115,7 +115,7 @@ class Snippet:
         elif name in ("main", "cli") and self._uses_cortex:
             self._run(["cortex", *self._items(self._arguments(start, ends)[0])])
         elif name == "chdir":
-            self._call.scope.change_folder(self._value(self._arguments(start, ends)[0]))
+            self._call.scope.change_directory(self._value(self._arguments(start, ends)[0]))
         elif name in ("execute", "executescript", "query") and self._has_real_database:
             self._run(["psql", "-c", self._value(self._arguments(start, ends)[0])])
 

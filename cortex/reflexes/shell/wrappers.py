@@ -75,8 +75,8 @@ def _run(reader: "Analyzer", call: Call, args: list[str], valued: str, skipped: 
         return UNKNOWN
     scope = call.scope if call.name in ("command", "builtin") else call.scope.child()
     scope.elevated = scope.elevated or call.name in ELEVATING
-    for folder in options.of("--chdir", "--directory", "-C" if call.name == "env" else "-D"):
-        scope.change_folder(folder)
+    for directory in options.of("--chdir", "--directory", "-C" if call.name == "env" else "-D"):
+        scope.change_directory(directory)
     if call.name == "env" and (strings := options.of("-S", "--split-string")):
         return reader.script(" ".join((*strings, *argv)), call, scope, call.stdin)
     if call.name in ("npx", "npm") and (strings := options.of("-c", "--call")):

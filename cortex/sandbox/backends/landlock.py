@@ -8,7 +8,7 @@ from cortex_sdk import kernel
 from cortex_sdk.kernel import seccomp
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/pts")
-# What root needs for work in a folder that another user owns: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID,
+# What root needs for work in a directory that another user owns: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID,
 # SETUID and NET_BIND_SERVICE.
 _CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10)
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
@@ -17,12 +17,14 @@ _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev, noexec: a remount must repeat them
 
 
 def confine(profile: Profile) -> list[str]:
-    """Returns the protected folders that stay writable, because this system offers no private mounts."""
+    """Returns the protected directories that stay writable, because this system offers no private mounts."""
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
     from landlockpy.flags import fs_for_abi, scope_for_abi
 
     abi = kernel.landlock_version()
-    exposed = _mount_read_only([folder for folder in profile.protected if _below_any(folder, profile.writable)])
+    exposed = _mount_read_only(
+        [directory for directory in profile.protected if _below_any(directory, profile.writable)]
+    )
     if not profile.writable:  # Landlock does not see a change of a file's mode, owner or times
         _mount_read_only(list(filter(os.path.isdir, profile.protected)))
     reading = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE | AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX
@@ -33,10 +35,10 @@ def confine(profile: Profile) -> list[str]:
     scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
     with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope & scope_for_abi(abi)) as ruleset:
         for path in (*profile.writable, *_DEVICES):
-            is_folder = os.path.isdir(path) and path not in _DEVICES
+            is_directory = os.path.isdir(path) and path not in _DEVICES
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 ruleset.allow_path(
-                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_folder else file_operation
+                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_directory else file_operation
                 )
         kernel.keep_capabilities(_CAPABILITIES)
         if profile.writable and not ruleset.handled_fs & AccessFS.REFER:
@@ -54,23 +56,23 @@ def confine(profile: Profile) -> list[str]:
     return exposed
 
 
-def _below_any(path: str, folders: tuple[str, ...]) -> bool:
-    return os.path.isdir(path) and any(os.path.commonpath((path, folder)) == folder for folder in folders)
+def _below_any(path: str, directories: tuple[str, ...]) -> bool:
+    return os.path.isdir(path) and any(os.path.commonpath((path, directory)) == directory for directory in directories)
 
 
-def _mount_read_only(folders: list[str]) -> list[str]:
-    """Landlock can only grant, so a folder inside a writable one is protected by a mount that only we see."""
-    if not folders:
+def _mount_read_only(directories: list[str]) -> list[str]:
+    """Landlock can only grant, so a directory inside a writable one is protected by a mount that only we see."""
+    if not directories:
         return []
     try:
         if kernel.libc.unshare(_NEW_MOUNTS) < 0:
             _enter_user_namespace()
         _mount(None, "/", _RECURSIVE | _FOLLOWER)
-        for folder in folders:
-            _mount(folder, folder, _BIND | _RECURSIVE)
-            _mount(None, folder, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(folder).f_flag & _LOCKED_FLAGS)
+        for directory in directories:
+            _mount(directory, directory, _BIND | _RECURSIVE)
+            _mount(None, directory, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(directory).f_flag & _LOCKED_FLAGS)
     except OSError:
-        return folders
+        return directories
     return []
 
 

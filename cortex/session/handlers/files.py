@@ -44,7 +44,7 @@ def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
 @handles(wire.ReadMany)
 def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]:
     names = os.fsdecode(call.paths).split("\0")[:8192]
-    batch = reading.Batch(os.path.join(turn.zones.root, os.fsdecode(call.folder)), names)
+    batch = reading.Batch(os.path.join(turn.zones.root, os.fsdecode(call.directory)), names)
     op = Operation("read", tuple(batch.real), () if batch.real == batch.spelled else tuple(batch.spelled))
     if (admitted := turn.gate.authorize(op)).paths != op.paths:
         batch = reading.Batch("/", list(admitted.paths))
@@ -132,13 +132,13 @@ def _detail(how: str, call: wire.Write | wire.Edit) -> str:
     return ", ".join(filter(None, (how, call.encoding and f"as {call.encoding}")))
 
 
-@handles(wire.MakeFolder)
-def make_folder(turn: Turn, call: wire.MakeFolder, blob: bytes) -> None:
+@handles(wire.MakeDirectory)
+def make_directory(turn: Turn, call: wire.MakeDirectory, blob: bytes) -> None:
     with turn.gate.operation(turn.gate.file_operation("mkdir", call.path)) as (op, _):
         if os.path.lexists(op.paths[0]) and not os.path.isdir(op.paths[0]):
             raise failure(errno.EEXIST)
         with writing.creating(op.paths[0], call.mode, turn.umask) as mode:
-            writing.make_folder(op.paths[0], mode, parents=call.parents)
+            writing.make_directory(op.paths[0], mode, parents=call.parents)
 
 
 @handles(wire.MakePipe)
@@ -158,7 +158,7 @@ def remove(turn: Turn, call: wire.Remove, blob: bytes) -> None:
     if call.recursive:
         retry_in_thread()
     with turn.gate.operation(turn.gate.file_operation("delete", call.path, recursive=call.recursive)) as (op, _):
-        writing.remove(op.paths[0], files=call.files, folders=call.folders, recursive=op.recursive)
+        writing.remove(op.paths[0], files=call.files, directories=call.directories, recursive=op.recursive)
 
 
 @handles(wire.Move)

@@ -15,8 +15,8 @@ from cortex_sdk import wire
 
 @handles(wire.Glob, slow=True)
 def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
-    path, is_folder = _admit(turn, call.scope)
-    if not is_folder:
+    path, is_directory = _admit(turn, call.scope)
+    if not is_directory:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
     most = turn.settings.limits.listed
     found = turn.searcher.glob(_query(path, call.scope), partial(_check, turn))
@@ -25,23 +25,23 @@ def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
 
 @handles(wire.Grep, slow=True)
 def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str], list[str]]:
-    """Names are relative to the folder searched; a file that is searched by itself has the empty name."""
-    path, is_folder = _admit(turn, call.scope)
+    """Names are relative to the directory searched; a file that is searched by itself has the empty name."""
+    path, is_directory = _admit(turn, call.scope)
     most = turn.settings.limits.listed
     sieve = None if call.sieve is None else Prefilter(call.sieve, call.clue, call.context, call.multiline)
-    if not is_folder:
-        folder, name = os.path.split(path)
+    if not is_directory:
+        directory, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
         sieve = None if is_secret(path) or _guarded(turn, [path]) else sieve
-        lines, whole = turn.searcher.sift_file(_query(folder, call.scope), name, sieve, partial(_check, turn))
+        lines, whole = turn.searcher.sift_file(_query(directory, call.scope), name, sieve, partial(_check, turn))
         return most, {"": lines[name]} if lines else {}, [""] * len(whole)
     query = _query(path, call.scope)
     lines, whole = turn.searcher.sift(query, sieve, partial(_check, turn))
-    paths = [query.folder + name for name in (*lines, *whole)]
+    paths = [query.directory + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
         turn.note(render("search.guarded"))
-    if skipped := {path[len(query.folder) :] for path in (*secrets, *guarded)}:
+    if skipped := {path[len(query.directory) :] for path in (*secrets, *guarded)}:
         lines = {name: rows for name, rows in lines.items() if name not in skipped}
         whole = [name for name in whole if name not in skipped]
     return most, lines, whole
@@ -64,9 +64,9 @@ def _admit(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
         raise OSError(error.errno, error.strerror, turn.zones.short(path)) from None
 
 
-def _query(folder: str, scope: wire.Scope) -> Query:
+def _query(directory: str, scope: wire.Scope) -> Query:
     include, exclude = (tuple(map(os.fsdecode, patterns)) for patterns in (scope.include, scope.exclude))
-    return Query(os.path.join(folder, ""), include, exclude, scope.include_ignored)
+    return Query(os.path.join(directory, ""), include, exclude, scope.include_ignored)
 
 
 def _check(turn: Turn) -> None:

@@ -13,7 +13,7 @@ Patterns = Path | Iterable[Path]
 _MOST_EXPANSIONS = 2000
 _LONGEST = 4096
 _BRACE_SYNTAX = re.compile(r"\\.|\[[^\]/]+\]|[{,}]", re.DOTALL)
-_FIXED_FOLDERS = re.compile(r"(?:[^*?\[\\/]*/)*")
+_FIXED_DIRECTORIES = re.compile(r"(?:[^*?\[\\/]*/)*")
 
 
 def split_patterns(patterns: Patterns, ignore: Patterns) -> tuple[list[str], list[str]]:
@@ -25,13 +25,13 @@ def split_patterns(patterns: Patterns, ignore: Patterns) -> tuple[list[str], lis
 
 
 def starts(path: Path, include: list[str]) -> dict[str, list[str]]:
-    """The patterns by the folder that they start from: another than `path` if absolute, or after `..` or a link."""
+    """The patterns by the directory that they start from: another than `path` if absolute, or after `..` or a link."""
     base = os.fsdecode(path)
     groups: dict[str, list[str]] = {base: []}
     real = os.path.realpath(channel.absolute(base))
     for pattern in include:
-        fixed = _FIXED_FOLDERS.match(pattern)[0]  # type: ignore[index]
-        folder, rest = base, pattern
+        fixed = _FIXED_DIRECTORIES.match(pattern)[0]  # type: ignore[index]
+        directory, rest = base, pattern
         if fixed:
             spelled = os.path.join(real, os.fsencode(fixed))
             if (
@@ -39,15 +39,15 @@ def starts(path: Path, include: list[str]) -> dict[str, list[str]]:
                 or ".." in fixed.split("/")
                 or os.path.realpath(spelled) != os.path.normpath(spelled)
             ):
-                folder, rest = os.path.join(base, fixed), pattern[len(fixed) :]
+                directory, rest = os.path.join(base, fixed), pattern[len(fixed) :]
                 if not os.path.isdir(spelled):
                     continue
-        groups.setdefault(folder, []).append(_tidy(rest))
-    return {folder: patterns for folder, patterns in groups.items() if patterns or len(groups) == 1}
+        groups.setdefault(directory, []).append(_tidy(rest))
+    return {directory: patterns for directory, patterns in groups.items() if patterns or len(groups) == 1}
 
 
 def shown(path: Path) -> str:
-    """How results name a path: relative if it lies in the current folder, else absolute."""
+    """How results name a path: relative if it lies in the current directory, else absolute."""
     spelled = os.fsdecode(channel.absolute(path))
     whole = os.path.realpath(spelled) if ".." in spelled.split("/") else os.path.normpath(spelled)
     here = os.path.join(os.path.normpath(os.fsdecode(channel.absolute("."))), "")
@@ -55,7 +55,7 @@ def shown(path: Path) -> str:
 
 
 def at_any_depth(patterns: list[str], prefix: str) -> list[str]:
-    """As in an ignore file, a bare name counts in every folder. A path may start at the folder, or as results do."""
+    """As in an ignore file, a bare name counts in every directory. A path may start at the directory, or as results do."""
     loosened = []
     for pattern in patterns:
         if "/" not in pattern.removesuffix("/"):

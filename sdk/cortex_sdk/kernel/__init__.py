@@ -11,7 +11,7 @@ from cortex_sdk.kernel.syscalls import NUMBERS
 libc = ctypes.CDLL(None, use_errno=True)
 
 SET_PDEATHSIG, SET_DUMPABLE, SET_NAME, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 4, 15, 36, 38
-_OPENAT2, _CURRENT_FOLDER, _HOW_SIZE = map(ctypes.c_long, (437, -100, 24))
+_OPENAT2, _CURRENT_DIRECTORY, _HOW_SIZE = map(ctypes.c_long, (437, -100, 24))
 _RESTRICT_SELF = ctypes.c_long(446)
 _NO_MAGIC_LINKS, _NO_SYMLINKS = 2, 4
 _CLOSE_ON_EXEC = 1
@@ -51,7 +51,7 @@ def open_without_links(path: str, flags: int) -> int:
     if not _kernel_abi():
         return -1
     how = struct.pack("QQQ", flags, 0, _NO_SYMLINKS)
-    return int(libc.syscall(_OPENAT2, _CURRENT_FOLDER, os.fsencode(path), how, _HOW_SIZE))
+    return int(libc.syscall(_OPENAT2, _CURRENT_DIRECTORY, os.fsencode(path), how, _HOW_SIZE))
 
 
 def open_directory(base: int, path: bytes) -> int:

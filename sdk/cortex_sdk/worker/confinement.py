@@ -33,7 +33,7 @@ def prepare() -> Callable[[], None]:
             ruleset.allow_path(path, AccessFS.READ_FILE)
     code = seccomp.worker_filter()
     kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
-    # Root keeps only the right to see into other users' folders, which the host would open for it anyway.
+    # Root keeps only the right to see into other users' directories, which the host would open for it anyway.
     kernel.keep_capabilities((2,))
 
     def confine() -> None:

@@ -52,17 +52,17 @@ def is_library(path: str) -> bool:
 
 def mkdir(path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
     whole, mode = located(path, dir_fd), operator.index(mode)
-    if os.path.lexists(whole):  # `exist_ok` on a folder outside the workspace changes nothing, and is no refusal
+    if os.path.lexists(whole):  # `exist_ok` on a directory outside the workspace changes nothing, and is no refusal
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
-    request_for_path(wire.MakeFolder(whole, mode, parents=False), path)
+    request_for_path(wire.MakeDirectory(whole, mode, parents=False), path)
 
 
 def unlink(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.Remove(located(path, dir_fd), files=True, folders=False), path)
+    request_for_path(wire.Remove(located(path, dir_fd), files=True, directories=False), path)
 
 
 def rmdir(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.Remove(located(path, dir_fd), files=False, folders=True), path)
+    request_for_path(wire.Remove(located(path, dir_fd), files=False, directories=True), path)
 
 
 def rename(src: AnyPath, dst: AnyPath, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
@@ -146,7 +146,7 @@ def whole_trees(rmtree: Callable[..., None]) -> Callable[..., None]:
     def remove_tree(path: AnyPath, ignore_errors: bool = False, *handlers: Any, **options: Any) -> None:
         try:
             whole = located(path, options.get("dir_fd"))
-            request_for_path(wire.Remove(whole, files=False, folders=True, recursive=True), path)
+            request_for_path(wire.Remove(whole, files=False, directories=True, recursive=True), path)
         except Denied:
             if not ignore_errors:
                 raise
@@ -162,12 +162,12 @@ def _nanoseconds(seconds: float) -> int:
     return int(whole) * 1_000_000_000 + int(fraction * 1e9)
 
 
-def located(path: AnyPath, folder: int | None) -> bytes:
-    return absolute(path if folder is None else os.path.join(_path_of(folder), os.fsencode(path)))
+def located(path: AnyPath, directory: int | None) -> bytes:
+    return absolute(path if directory is None else os.path.join(_path_of(directory), os.fsencode(path)))
 
 
-def _file_or_descriptor(path: AnyPath | int, folder: int | None) -> bytes:
-    return _path_of(path) if isinstance(path, int) else located(path, folder)
+def _file_or_descriptor(path: AnyPath | int, directory: int | None) -> bytes:
+    return _path_of(path) if isinstance(path, int) else located(path, directory)
 
 
 def _path_of(descriptor: int) -> bytes:

@@ -31,7 +31,7 @@ def test_run_shows_steps_waits_for_its_chain_and_fails_with_it(root):
     assert "say ok" in cortex(root, "agent", "runs", "job", printed["id"]).stdout
 
 
-def test_an_agent_without_a_folder_works_in_the_one_that_is_named(root, tmp_path):
+def test_an_agent_without_a_directory_works_in_the_one_that_is_named(root, tmp_path):
     save("", "job", shell("mark", "echo here >> trail"))
     assert cortex(tmp_path, "agent", "run", "job", "-C", str(root)).returncode == 0
     assert trail(root) == ["here"]
@@ -96,12 +96,12 @@ def test_bad_usage_is_named(root, words, cause):
 def test_the_list_shows_a_broken_agent_beside_the_others(root):
     save(root, "good", shell("a", "true"), triggers=[{"type": "cron", "schedule": "@daily"}])
     save(root, "bad", shell("a", "true"))
-    (repository.folder("bad") / "agent.json").write_text("{")
+    (repository.directory("bad") / "agent.json").write_text("{")
     bad, why, good = cortex(root, "agent", "list").stdout.splitlines()
     assert "broken" in bad and "line 1" in why and "enabled" in good and "09:00" in good
 
 
-def test_each_problem_has_a_line_and_a_misnamed_folder_is_listed(root):
+def test_each_problem_has_a_line_and_a_misnamed_directory_is_listed(root):
     definition = json.dumps({"prompt": "x", "computer": True, "a\nb": 1})
     make_files(repository.root(), {"job/agent.json": definition, "Bad_Id/agent.json": "{}"})
     done = cortex(root, "agent", "run", "job")
@@ -110,7 +110,7 @@ def test_each_problem_has_a_line_and_a_misnamed_folder_is_listed(root):
     assert [line.partition(":")[0] for line in lines] == ["  a\\nb", "  computer"]
     listed = cortex(root, "agent", "list").stdout.splitlines()
     assert listed[1:3] == lines
-    assert listed[3].startswith("Bad_Id  broken") and "rename the folder" in listed[4]
+    assert listed[3].startswith("Bad_Id  broken") and "rename the directory" in listed[4]
 
 
 def test_new_list_and_run_show_warnings(root):

@@ -75,9 +75,9 @@ def test_a_bad_database_is_reported_without_its_password(monkeypatch, caplog, ur
     assert "hunter2" not in str(caught.value) + caplog.text
 
 
-def test_the_data_folder_may_have_any_name(monkeypatch, home):
-    monkeypatch.setenv("CORTEX_HOME", str(folder := home / "a b?c%20#é"))
+def test_the_data_directory_may_have_any_name(monkeypatch, home):
+    monkeypatch.setenv("CORTEX_HOME", str(directory := home / "a b?c%20#é"))
     with Engine() as engine, engine.serve():
         assert engine.is_served()
-    assert [path.parent.parent.parent for path in home.rglob("runs.db")] == [folder]
-    assert {path.name for path in home.iterdir()} == {".gitconfig", folder.name}
+    assert [path.parent.parent.parent for path in home.rglob("runs.db")] == [directory]
+    assert {path.name for path in home.iterdir()} == {".gitconfig", directory.name}

@@ -30,7 +30,7 @@ def test_a_run_follows_its_routes_and_leaves_a_record_and_a_log(engine, root):
     run = ended(engine.start("job", "a'b $(x)"))
     assert (run.status, run.output.strip(), run.steps) == ("succeeded", "job saw a'b $(x)", 2)
     assert run.created_at <= run.started_at <= run.finished_at
-    stored = json.loads((repository.folder("job") / "runs" / f"{run.id}.json").read_text())
+    stored = json.loads((repository.directory("job") / "runs" / f"{run.id}.json").read_text())
     assert (stored["format"], stored["agentId"], stored["input"]) == (1, "job", "a'b $(x)")
     log = engine.events(run.id)
     assert started_steps(run.id) == ["probe", "done"]
@@ -197,7 +197,7 @@ def test_no_secret_reaches_a_record_or_a_log(engine, root, monkeypatch):
     (root / "notes").write_text(found)
     save(root, "job", shell("say", "echo $DEPLOY_TOKEN {{input}}; cat notes; exit 1"), secrets=["DEPLOY_TOKEN"])
     assert "exit code 1" in ended(engine.start("job", named)).error
-    kept = "".join(path.read_text() for path in (repository.folder("job") / "runs").iterdir())
+    kept = "".join(path.read_text() for path in (repository.directory("job") / "runs").iterdir())
     assert named not in kept and found not in kept
 
 
@@ -207,7 +207,7 @@ def test_old_runs_are_forgotten(client, root, monkeypatch):
     with client.serve_alone(print, adopt=[]):
         ids = [ended(client.start("job")).id for _ in range(4)]
     assert [run.id for run in client.runs("job")] == [ids[3], ids[2]]
-    assert len(list((repository.folder("job") / "runs").iterdir())) == 4
+    assert len(list((repository.directory("job") / "runs").iterdir())) == 4
     assert {one.workflow_id for one in client._client.list_workflows()} == set(ids[2:])
 
 

@@ -126,7 +126,7 @@ def test_a_tick_runs_once_however_often_it_is_delivered_and_not_when_late_or_dis
 def test_a_broken_definition_is_reported_once_and_harms_no_other(engine, root, reports):
     save(root, "bad", MARK, triggers=FILES)
     save(root / "absent", "homeless", MARK, triggers=FILES)
-    (repository.folder("bad") / "agent.json").write_text("{")
+    (repository.directory("bad") / "agent.json").write_text("{")
     save(root, "good", MARK, triggers=FILES)
     watching(engine, "good")
     (root / "a.txt").touch()
@@ -187,7 +187,7 @@ def test_a_file_trigger_does_not_loop_on_what_its_run_and_its_chain_write(engine
     assert trail(root) == ["a.txt", "b.txt"]
 
 
-def test_the_files_of_a_folder_that_is_moved_in_count(engine, root, tmp_path):
+def test_the_files_of_a_directory_that_is_moved_in_count(engine, root, tmp_path):
     make_files(tmp_path, {"batch/deep/a.txt": "", "batch/b.md": ""})
     save(root, "job", MARK, triggers=FILES)
     watching(engine, "job")
