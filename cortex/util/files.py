@@ -1,15 +1,78 @@
-"""Tell by `stat` alone that a file or directory has not changed."""
+"""Small files: write one atomically, read one that has a format version, and tell by `stat` that one is unchanged."""
 
+import contextlib
 import os
 import stat
 import time
+from collections.abc import Iterator
 from operator import attrgetter
+from typing import TypeVar
+
+import msgspec
+
+from cortex.types import CortexError
+
+Record = TypeVar("Record")
 
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 25  # several ticks of the kernel's coarse clock, which dates files
 _COARSE_TICK = 2 * _SECOND + _TICK  # for file systems that keep whole seconds
 _LARGEST = 100 << 20  # git reads no larger ignore file
 essence = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
+
+
+class NewerFormatError(CortexError):
+    """Stored data has a format that only a later release can read."""
+
+
+class _Versioned(msgspec.Struct):
+    format: int = 1
+
+
+def check_format(what: str, found: int, supported: int, error: type[CortexError] = NewerFormatError) -> None:
+    """Refuse data that a later release wrote. `what` names the file or the record."""
+    if found > supported:
+        raise error(f"{what} was written by a newer Cortex (format {found}); upgrade to use it")
+
+
+def read_versioned(path: str, kind: type[Record], supported: int) -> Record | None:
+    """A JSON file with a `format` key, decoded as `kind`, or None if there is no such file.
+
+    The format is checked first, since a later one may not fit `kind`. Raises NewerFormatError, OSError or
+    msgspec.DecodeError.
+    """
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    check_format(path, msgspec.json.decode(content, type=_Versioned).format, supported)
+    return msgspec.json.decode(content, type=kind)
+
+
+@contextlib.contextmanager
+def replacing(path: str, *, overwrite: bool = True) -> Iterator[str]:
+    """Yields an unused path beside `path`. What the block makes there takes the place of `path` in one step.
+
+    If the block fails, `path` stays as it was. Without `overwrite`, so does a file that is already there. This is for
+    Cortex's own files; `cortex.effects.writing` writes a program's, where a directory may be swapped for a link.
+    """
+    directory = os.path.dirname(path)
+    os.makedirs(directory, mode=0o700, exist_ok=True)
+    draft = os.path.join(directory, f".draft-{os.urandom(6).hex()}")
+    try:
+        yield draft
+        with contextlib.suppress(FileExistsError):
+            (os.replace if overwrite else os.link)(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def write_atomic(path: str, content: bytes, *, mode: int = 0o600) -> None:
+    """Readers see the old content or the new, never a part. The umask applies to `mode`. Raises OSError."""
+    with replacing(path) as draft, open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)
 
 
 def stamp(path: str) -> object:
