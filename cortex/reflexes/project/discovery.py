@@ -97,7 +97,9 @@ class Found:
             )
         }
         listings = [other for other in self.reflexes if other.path == reflex.path]
-        return hashlib.sha256(msgspec.msgpack.encode((repr(listings), files), order="sorted")).hexdigest()
+        # Stored digests were made from this text, in which the class is called `Reflex`. Any change revokes all trust.
+        text = "[" + ", ".join(repr(listing).removeprefix("Project") for listing in listings) + "]"
+        return hashlib.sha256(msgspec.msgpack.encode((text, files), order="sorted")).hexdigest()
 
     def unlisted(self) -> list[str]:
         """Loose modules with a handler, which `config.json` does not list and no other module names."""
