@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from cortex.config.settings import Settings
+from cortex.sandbox.backends import Backend
 from cortex_prompts import render
-from cortex_sdk.kernel import landlock_version
 
 _REFUSED_WRITE = re.compile(
     r"Permission denied(?! \(publickey)|Read-only file system|EACCES|EROFS|Operation not permitted|not writ[ae]", re.I
@@ -18,12 +18,16 @@ _NETWORK = re.compile(
 )
 
 
-def for_command(command: str, output: str, failed: bool, settings: Settings, confined: bool) -> Iterator[str]:
-    if confined and _REFUSED_WRITE.search(output) and failed:
+def for_command(command: str, output: str, failed: bool, settings: Settings, backend: Backend) -> Iterator[str]:
+    if backend.guarantees.writes and _REFUSED_WRITE.search(output) and failed:
         yield render("effects.hint_writable")
-    if confined and failed and _CROSS_DEVICE.search(output) and landlock_version() == 1:
+    if backend.renames_may_fail and failed and _CROSS_DEVICE.search(output):
         yield render("effects.hint_rename")
-    if confined and not settings.shell.network and _NETWORK.search(output + command if failed else ""):
+    if (
+        backend.guarantees.network
+        and not settings.shell.network
+        and _NETWORK.search(output + command if failed else "")
+    ):
         yield render("effects.hint_network")
 
 

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, make_caches
+from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.child import Child
-from cortex.sandbox.ipc import Profile
 from cortex.sandbox.supervisor import Captured, Supervisor
 from cortex.util.secrets import is_secret_variable
 
@@ -44,24 +44,22 @@ class Environment:
         }
 
 
-UNCONFINED = Profile(confined=False)
-
-
 class Shell:
-    def __init__(self, supervisor: Supervisor, settings: Settings, zones: Zones, confined: bool) -> None:
+    def __init__(self, supervisor: Supervisor, settings: Settings, zones: Zones, backend: Backend) -> None:
+        self.backend = backend
         self.supervisor = supervisor
         self.environment = Environment(os.environ, settings.shell.pass_env, zones.root)
         self.helpers: set[Child] = set()  # ours that are running now
         self.max_memory = int(settings.limits.command_memory_mb * MIB)
         self._zones = zones
         self._bash = os.fsencode(shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh")
-        self._read_only = Profile(confined)
+        self._read_only = Profile(backend.name)
         writable = (zones.root, *zones.git, *zones.temp, *zones.granted)
-        self._profile = Profile(confined, writable, (*zones.data, *zones.install), settings.shell.network)
+        self._profile = Profile(backend.name, writable, (*zones.data, *zones.install), settings.shell.network)
         self._has_caches = False
 
     def profile(self, unconfined: bool) -> Profile:
-        if unconfined or not self._profile.confined:
+        if unconfined or not self.backend.guarantees.writes:
             return UNCONFINED
         if not self._has_caches:
             make_caches(self._zones)

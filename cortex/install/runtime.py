@@ -20,9 +20,9 @@ from cortex.install.findings import Finding, problem, warning
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
+from cortex.sandbox import backends
 from cortex.types import CortexError
 from cortex.util.masking import Masker
-from cortex_sdk.kernel import landlock_version
 
 _RECENT = 24 * 3600
 
@@ -64,9 +64,8 @@ def awaits_trust(root: str) -> bool:
 
 
 def _confinement(settings: Settings) -> str:
-    if settings.confinement == "off":
-        return "none: it is set to off"
-    return f"Landlock (ABI {version}) and seccomp" if (version := landlock_version()) else "none: no Landlock here"
+    backend = backends.select(settings)
+    return backend.description if backend.guarantees.writes else f"none: {backends.why_unconfined(settings)}"
 
 
 def _search() -> str:
@@ -88,7 +87,7 @@ def _of_guard(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
         yield warning(
             f"the mode is {settings.mode}, so reflexes stop nothing", f"See mode in {loaded.origins['mode']}."
         )
-    if settings.confinement == "off" or not landlock_version():
+    if not backends.select(settings).guarantees.writes:
         is_chosen = settings.confinement == "off"
         fix = f"See confinement in {loaded.origins['confinement']}." if is_chosen else "Use Linux 5.13 or later."
         if settings.require_confinement:

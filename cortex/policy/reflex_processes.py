@@ -3,8 +3,8 @@
 from cortex.config.settings import Settings
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
-from cortex.reflexes.project.launch import is_confined
 from cortex.reflexes.project.reflex_set import ReflexSet
+from cortex.sandbox import backends
 from cortex.sandbox.supervisor import Supervisor
 
 
@@ -21,7 +21,7 @@ class ReflexProcesses:
         made_from = (files, place, trusted, zones, settings.confinement)
         if self._reflex_set is None or made_from != self._made_from:
             self.dismiss()
-            self._reflex_set = ReflexSet(files, place, trusted, zones, is_confined(settings), self._supervisor)
+            self._reflex_set = ReflexSet(files, place, trusted, zones, backends.select(settings), self._supervisor)
             self._made_from = made_from
         return self._reflex_set
 

@@ -4,16 +4,9 @@ import marshal
 import os
 import socket
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 _SIZE = struct.Struct("<I")
-
-
-class Profile(NamedTuple):
-    confined: bool
-    writable: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()  # read-only even where they lie in a writable directory
-    network: bool = False
 
 
 def send(link: socket.socket, message: Any, descriptors: list[int] | None = None) -> None:

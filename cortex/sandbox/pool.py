@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cortex.sandbox import family
+from cortex.sandbox.backends import Backend
 from cortex.sandbox.child import readable
 from cortex.sandbox.helpers import start_helper
 from cortex.sandbox.supervisor import SandboxError
@@ -26,8 +27,8 @@ class Worker(NamedTuple):
 class Pool:
     """Starts its zygote on first use, and again if that was killed."""
 
-    def __init__(self, root: str, environ: Mapping[bytes, bytes], confined: bool) -> None:
-        self._setup = marshal.dumps((root, dict(environ), confined))
+    def __init__(self, root: str, environ: Mapping[bytes, bytes], backend: Backend) -> None:
+        self._setup = marshal.dumps((root, dict(environ), backend.worker_setup()))
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def start(self) -> socket.socket:

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
-from cortex.sandbox import ipc
+from cortex.sandbox import backends, ipc
+from cortex.sandbox.backends import Profile
 from cortex.sandbox.child import Child
 from cortex.sandbox.helpers import start_helper
-from cortex.sandbox.ipc import Profile
 from cortex_sdk import kernel
 
 Text = str | bytes
@@ -48,7 +48,12 @@ class Supervisor:
         umask: int | None = None,
     ) -> Child:
         """`streams` are its stdin, stdout and stderr, which stay the caller's to close."""
-        request = ([os.fsencode(word) for word in argv], os.fsencode(cwd), dict(env), umask)
+        request = (
+            backends.named(profile.backend).wrap(profile, [os.fsencode(word) for word in argv]),
+            os.fsencode(cwd),
+            dict(env),
+            umask,
+        )
         if any(b"\0" in text for text in (*request[0], request[1], *env, *env.values())):
             raise ValueError("embedded null byte")
         if not argv or not argv[0] or any(not name or b"=" in name for name in env):

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from cortex.sandbox import family, ipc
-from cortex.sandbox.backends.landlock import confine
+from cortex.sandbox import backends, family, ipc
 from cortex.sandbox.keeper import keep
 from cortex_sdk import kernel
 
@@ -45,12 +44,12 @@ def _obey(control: socket.socket, launchers: set[int]) -> None:
         ipc.send(control, None)
         return
     with socket.socket(fileno=descriptors[0]) as requests:
-        launchers.add(_fork(partial(_launch, ipc.Profile(*profile), requests), closing=control))
+        launchers.add(_fork(partial(_launch, backends.Profile(*profile), requests), closing=control))
 
 
-def _launch(profile: ipc.Profile, requests: socket.socket) -> None:
+def _launch(profile: backends.Profile, requests: socket.socket) -> None:
     try:
-        exposed = confine(profile) if profile.confined else []
+        exposed = backends.named(profile.backend).enter(profile)
     except OSError as error:
         ipc.send(requests, str(error))
         return

@@ -3,7 +3,7 @@
 from cortex.effects.shell import Shell
 from cortex.gate import restrictions
 from cortex.gate.gate import Gate
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import Profile
 from cortex.store.journal import Entry
 from cortex.types import PASS, Operation, Verdict
 from cortex_prompts import render
@@ -11,7 +11,7 @@ from cortex_prompts import render
 
 class ReadOnlyShell(Shell):
     def profile(self, unconfined: bool) -> Profile:
-        if not self._read_only.confined:
+        if not self.backend.guarantees.writes:
             return self._read_only
         return self._read_only._replace(protected=(self._zones.root, *self._zones.git))
 

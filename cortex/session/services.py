@@ -23,6 +23,7 @@ from cortex.history.history import History
 from cortex.history.store import HistoryStore
 from cortex.policy.engine import PolicyEngine
 from cortex.report.transcript import Transcript
+from cortex.sandbox import backends
 from cortex.sandbox.pool import Pool
 from cortex.sandbox.supervisor import Supervisor
 from cortex.session.handlers.context import Turn
@@ -36,7 +37,6 @@ from cortex.types import CortexError
 from cortex.util.deadline import Deadline
 from cortex.util.locks import FileLock
 from cortex_prompts import render
-from cortex_sdk.kernel import landlock_version
 
 _THREADS = 256
 
@@ -96,7 +96,7 @@ class SessionServices:
         tracker = self.history.track(number)
         shell, gate = self.shell, Gate
         if self.read_only:
-            shell = ReadOnlyShell(self.supervisor, self.settings, engine.zones, self.confined)
+            shell = ReadOnlyShell(self.supervisor, self.settings, engine.zones, self.backend)
             shell.helpers = self.shell.helpers
             gate = ConfinedReadOnlyGate if self.confined else ReadOnlyGate
         elif self.tools is not None:
@@ -131,7 +131,7 @@ class SessionServices:
         """Notices that this session has not given yet."""
         notices = self.engine.notices()
         if not self.confined:
-            notices.append(render("gate.portable", why=_why_unconfined(self.settings)))
+            notices.append(render("gate.portable", why=backends.why_unconfined(self.settings)))
         if self.supervisor.exposed:
             notices.append(render("gate.exposed", directories=", ".join(sorted(self.supervisor.exposed))))
         if self._is_new:
@@ -171,19 +171,20 @@ class SessionServices:
         return FeedbackService(self.database, self.engine.root, self.session, self.settings, self.engine.mask)
 
     def _apply_settings(self, settings: Settings) -> None:
-        confined = settings.confinement == "on" and landlock_version() > 0
+        self.backend = backends.select(settings)
+        confined = self.backend.guarantees.writes
         if settings.require_confinement and not confined:
-            raise CortexError(f"require_confinement is set, and {_why_unconfined(settings)}")
+            raise CortexError(f"require_confinement is set, and {backends.why_unconfined(settings)}")
         self.settings, self.confined = settings, confined
         self.limits = msgspec.structs.asdict(settings.limits)
-        self.shell = Shell(self.supervisor, settings, self.engine.zones, confined)
+        self.shell = Shell(self.supervisor, settings, self.engine.zones, self.backend)
         self.history = History(HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper))
         self.feedback = self._new_coach()
         self.fabric = LazyFabric(self.engine.root, settings)
         self.registry.configure(settings.mcpServers)
         variables = self.shell.environment.variables
         self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
-        self.pool = Pool(self.engine.root, variables, confined)
+        self.pool = Pool(self.engine.root, variables, self.backend)
 
 
 @contextlib.contextmanager
@@ -191,7 +192,3 @@ def open_history(root: str) -> Iterator[tuple[History, Callable[[str], str]]]:
     """A project's history, and the mask for secrets, outside any session."""
     with contextlib.closing(SessionServices(root, "", None, {}, is_named=True)) as services:
         yield services.history, services.engine.mask
-
-
-def _why_unconfined(settings: Settings) -> str:
-    return "confinement is set to off" if settings.confinement == "off" else "this system has no Landlock"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from cortex import CortexError, Session
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import Profile
 from cortex.sandbox.supervisor import Supervisor
 from cortex_sdk.kernel import landlock_version
 from support import make_files, value
@@ -96,7 +96,7 @@ print(open("truncate").read(), open("/dev/null", "w").write("fine"))
 def test_a_helper_can_empty_a_file_only_where_it_may_write(root, is_writable, network):
     names = ["truncate", "creat", "open0", "open1", "open2", "open3", "openat2"]
     make_files(root, dict.fromkeys(names, "text"))
-    profile, supervisor = Profile(True, (str(root),) * is_writable, (), network), Supervisor()
+    profile, supervisor = Profile("landlock", (str(root),) * is_writable, (), network), Supervisor()
     try:
         done = supervisor.capture(profile, [sys.executable, "-c", TRUNCATING], str(root), {}, max_bytes=1000)
     finally:

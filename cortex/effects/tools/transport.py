@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from cortex.config.settings import Server
-from cortex.effects.shell import UNCONFINED
+from cortex.sandbox.backends import UNCONFINED
 from cortex.sandbox.supervisor import Supervisor
 
 _MAX_MESSAGE = 256 << 20

@@ -11,13 +11,13 @@ from cortex.config.settings import Settings
 from cortex.config.trust.files import File
 from cortex.config.zones import Zones, inside
 from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Found, ProjectReflex
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import Backend, Profile, select
 from cortex_prompts import render
-from cortex_sdk.kernel import landlock_version
 
 
-def is_confined(settings: Settings) -> bool:
-    return settings.confinement == "on" and landlock_version() > 0
+def can_confine(backend: Backend) -> bool:
+    """Whether a reflex can be held to the capabilities that it declares."""
+    return backend.guarantees.writes and backend.guarantees.network
 
 
 def is_trusted(reflex: ProjectReflex, found: Found, trusted: Mapping[str, str]) -> bool:
@@ -26,7 +26,7 @@ def is_trusted(reflex: ProjectReflex, found: Found, trusted: Mapping[str, str]) 
 
 def needs(reflex: ProjectReflex, settings: Settings) -> list[str]:
     """What it needs trust for."""
-    return reflex.capabilities.needing_trust if is_confined(settings) else ["runs unconfined"]
+    return reflex.capabilities.needing_trust if can_confine(select(settings)) else ["runs unconfined"]
 
 
 _HERE = os.path.dirname(__file__)
@@ -61,7 +61,7 @@ def variables() -> dict[bytes, bytes]:
     return {name: os.environb[name] for name in _VARIABLES if name in os.environb}
 
 
-def profile(granted: Capabilities, zones: Zones) -> Profile:
+def profile(granted: Capabilities, zones: Zones, backend: Backend) -> Profile:
     """Raises ValueError or OSError if a directory cannot be granted."""
     directories = tuple(os.path.realpath(os.path.join(zones.root, directory)) for directory in granted.writes)
     for directory in directories:
@@ -69,7 +69,7 @@ def profile(granted: Capabilities, zones: Zones) -> Profile:
             raise ValueError(render("project.writes_outside"))
         if not os.path.exists(directory):
             os.makedirs(directory, exist_ok=True)
-    return Profile(True, directories, (*zones.data, *zones.install) if directories else (), granted.network)
+    return Profile(backend.name, directories, (*zones.data, *zones.install) if directories else (), granted.network)
 
 
 def _installed(program: str) -> str:

@@ -11,7 +11,7 @@ from cortex.reflexes.project import events, launch
 from cortex.reflexes.project.discovery import Capabilities, Event, Found, ProjectReflex
 from cortex.reflexes.project.events import Relocate, View
 from cortex.reflexes.project.runner import Answer, Runner
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.supervisor import Supervisor
 from cortex.types import Action, Operation, Verdict
 from cortex_prompts import render
@@ -30,7 +30,7 @@ class ReflexSet:
         place: str,
         trusted: Mapping[str, str],
         zones: Zones,
-        confined: bool,
+        backend: Backend,
         supervisor: Supervisor,
     ) -> None:
         """`place` is the directory that holds the files."""
@@ -42,7 +42,7 @@ class ReflexSet:
             is_trusted = launch.is_trusted(reflex, found, trusted)
             try:
                 command = launch.command(os.path.join(place, reflex.entry), files[reflex.entry])
-                profile = self._profile(reflex, is_trusted, zones, confined)
+                profile = self._profile(reflex, is_trusted, zones, backend)
             except (ValueError, OSError) as error:
                 self._problems.append(render("project.skipped", path=reflex.path, why=error))
             else:
@@ -97,15 +97,15 @@ class ReflexSet:
         for runner in self._runners:
             runner.close()
 
-    def _profile(self, reflex: ProjectReflex, is_trusted: bool, zones: Zones, confined: bool) -> Profile:
-        if not confined:
+    def _profile(self, reflex: ProjectReflex, is_trusted: bool, zones: Zones, backend: Backend) -> Profile:
+        if not launch.can_confine(backend):
             if not is_trusted:
                 raise ValueError(render("project.unconfined"))
-            launch.profile(reflex.capabilities, zones)  # its directories are made all the same
-            return Profile(confined=False)
+            launch.profile(reflex.capabilities, zones, backend)  # its directories are made all the same
+            return UNCONFINED
         if not is_trusted and (wishes := reflex.capabilities.needing_trust):
             self._problems.append(render("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))
-        return launch.profile(reflex.capabilities if is_trusted else Capabilities(), zones)
+        return launch.profile(reflex.capabilities if is_trusted else Capabilities(), zones, backend)
 
     def _ask(
         self, event: Event, op: Operation, more: dict[str, Any]

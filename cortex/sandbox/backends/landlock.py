@@ -1,9 +1,9 @@
-"""Confine this process, and so every command that it starts, to a profile."""
+"""The Linux back end: Landlock and seccomp, which a process applies to itself and its children inherit."""
 
 import contextlib
 import os
 
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import Backend, Guarantees, Profile
 from cortex_sdk import kernel
 from cortex_sdk.kernel import seccomp
 
@@ -16,7 +16,30 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _FOLLOWER = 1, 32, 4096, 16384, 1 << 19
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev, noexec: a remount must repeat them
 
 
-def confine(profile: Profile) -> list[str]:
+class Landlock:
+    name = "landlock"
+
+    def __init__(self) -> None:
+        abi = kernel.landlock_version()
+        self.description = f"Landlock (ABI {abi}) and seccomp"
+        self.guarantees = Guarantees(writes=True, network=True, signals=abi >= 6)
+        self.unavailable = "" if abi else "this system has no Landlock"
+        self.renames_may_fail = abi == 1
+
+    def wrap(self, profile: Profile, argv: list[bytes]) -> list[bytes]:
+        return argv
+
+    def enter(self, profile: Profile) -> list[str]:
+        return _confine(profile)
+
+    def worker_setup(self) -> str:
+        return "cortex_sdk.worker.confinement"
+
+
+BACKEND: Backend = Landlock()
+
+
+def _confine(profile: Profile) -> list[str]:
     """Returns the protected directories that stay writable, because this system offers no private mounts."""
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
     from landlockpy.flags import fs_for_abi, scope_for_abi
@@ -31,14 +54,14 @@ def confine(profile: Profile) -> list[str]:
     writing = AccessFS(sum(right for right in fs_for_abi(abi) if not right & reading))
     if not profile.writable:  # Landlock would walk up each opened file's path for it, which slows a search by a tenth
         writing &= ~AccessFS.TRUNCATE
-    file_operation = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+    on_files = writing & (AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
     scope = Scope.SIGNAL if profile.network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
     with Ruleset(handled_fs=writing, handled_net=AccessNet.NONE, scoped=scope & scope_for_abi(abi)) as ruleset:
         for path in (*profile.writable, *_DEVICES):
             is_directory = os.path.isdir(path) and path not in _DEVICES
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 ruleset.allow_path(
-                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_directory else file_operation
+                    path, writing & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK) if is_directory else on_files
                 )
         kernel.keep_capabilities(_CAPABILITIES)
         if profile.writable and not ruleset.handled_fs & AccessFS.REFER:

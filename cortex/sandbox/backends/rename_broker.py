@@ -18,7 +18,7 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortex.sandbox.ipc import Profile
+from cortex.sandbox.backends import Profile
 from cortex_sdk import kernel
 from cortex_sdk.kernel import seccomp
 

@@ -11,6 +11,7 @@ from cortex.effects.commands import Launch, Outcome, Spawned
 from cortex.feedback.turn_events import as_text
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_secret_files
+from cortex.sandbox import backends
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
@@ -133,10 +134,10 @@ def _conclude(turn: Turn, started: RunningCommand, outcome: Outcome, is_relayed:
             )
         return
     failed = outcome.exit_code != 0
-    confined = turn.confined and not op.unconfined
+    backend = turn.shell.backend if turn.confined and not op.unconfined else backends.named(backends.UNCONFINED.backend)
     withheld = [name for name in turn.shell.environment.withheld if name not in (op.env or ())]
     notes = [
-        *hints.for_command(op.command, output, failed, turn.settings, confined),
+        *hints.for_command(op.command, output, failed, turn.settings, backend),
         *hints.for_variables(op.command + (output if failed else ""), withheld),
         outcome.stop_reason,
     ]

@@ -6,6 +6,7 @@ This stops accidents, not a program that is written to get out: audit hooks are 
 import os
 import socket
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from cortex_prompts import render
@@ -20,6 +21,11 @@ _EVENTS = {
     *("os.utime", "os.setxattr", "os.removexattr", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"),
     *("os.killpg", "socket.bind", "socket.connect", "socket.sendto", "resource.prlimit", "sqlite3.load_extension"),
 }
+
+
+def prepare() -> Callable[[], None]:
+    """The function with which each worker restricts itself."""
+    return restrict
 
 
 def restrict() -> None:

@@ -15,10 +15,11 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NoReturn
 
 from cortex_sdk import channel, kernel, wire
-from cortex_sdk.worker import bootstrap, confinement, portable, program
+from cortex_sdk.worker import bootstrap, program
 
 _ARENA_MAX = -8
 
@@ -26,7 +27,7 @@ _ARENA_MAX = -8
 def main() -> None:
     control, host = socket.socket(fileno=int(sys.argv[1])), os.getppid()
     with open(0, "rb", closefd=False) as given:
-        channel.ROOT, environ, confined = marshal.load(given)
+        channel.ROOT, environ, setup = marshal.load(given)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
     faulthandler.enable(null)  # each worker puts its channel in this descriptor's place
     program.dump_on_signal(null)
@@ -36,7 +37,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if hasattr(kernel.libc, "mallopt"):
         kernel.libc.mallopt(_ARENA_MAX, 1)  # each further arena takes 64 MiB of the memory limit
-    confine = confinement.prepare() if confined else portable.restrict
+    confine = import_module(setup).prepare()
     fork, kill, reap = os.fork, os.kill, os.waitpid  # about to be replaced
     workers: set[int] = set()
     size = _own_size()

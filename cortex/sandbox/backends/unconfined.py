@@ -1,0 +1,23 @@
+"""The back end for systems without kernel confinement. It guarantees nothing, so only the rules guard commands."""
+
+from cortex.sandbox.backends import Backend, Guarantees, Profile
+
+
+class Unconfined:
+    name = "unconfined"
+    description = "none"
+    guarantees = Guarantees()
+    unavailable = ""
+    renames_may_fail = False
+
+    def wrap(self, profile: Profile, argv: list[bytes]) -> list[bytes]:
+        return argv
+
+    def enter(self, profile: Profile) -> list[str]:
+        return []
+
+    def worker_setup(self) -> str:
+        return "cortex_sdk.worker.portable"
+
+
+BACKEND: Backend = Unconfined()
