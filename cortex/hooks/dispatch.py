@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from cortex.config.trust.policy import AcceptedPolicy
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Answer, Event, Payload
 from cortex.hooks.context import HookPolicyEngine, project_of
@@ -50,7 +49,6 @@ def _announce(adapter: Adapter, event: Event, root: str) -> None:
         from cortex.store.observations import Observations
 
         root = root or project_of(event)
-        AcceptedPolicy(root).commands_lapse(_session(adapter, event))
         with _opened(root) as database:
             Observations(database).claim(_session(adapter, event), code)
 
@@ -86,7 +84,6 @@ class _Dispatcher:
             self._with_store(record)
         with self.log_errors("the command's start was not noted"):
             op = response.final[0]
-            self._engine.agent_goes_on(self._session, self._token(op))
             if answer.action != "deny" and op.kind == "shell" and not self._engine.policy.only_reads(op):
                 self._engine.before_command(self._token(op))
         return replace(answer, warning=waiting) if is_news else answer
@@ -129,8 +126,6 @@ class _Dispatcher:
             records.close_turn()
 
         self._engine.after_turn(self._session)
-        if event.moment == "prompt":
-            self._engine.agent_goes_on()
         self._with_store(record)
         return Answer(note=note, warning=self._waiting() if event.moment == "prompt" else "")
 
