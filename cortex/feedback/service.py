@@ -37,6 +37,7 @@ class FeedbackService:
         self._has_news = False
         self._exported = 0.0
         self.action: scoring.Action = "none"  # after the newest step
+        self.stop_reason = ""  # why the monitor stopped the agent after the newest step, if it did
 
     def follow(self, code: str) -> None:
         """If a hook has announced this program, count it with that agent's own tool calls, as are later ones."""
@@ -45,7 +46,7 @@ class FeedbackService:
 
     def after(self, turn: int, events: Sequence[Event], *, waited: bool = False) -> list[str]:
         """Take in one step of the model: a program's events, or a native tool's one. Returns lines for the model."""
-        self.action = "none"
+        self.action, self.stop_reason = "none", ""
         if not events or self._settings.mode == "off":
             return []
         with contextlib.suppress(CortexError):
@@ -63,6 +64,8 @@ class FeedbackService:
             if self._settings.mode == "enforce":
                 spoken = [record.found for record in records if record.found.message][-1:]
                 self.action = spoken[0].action if spoken else "none"
+                if self.action == "stop":
+                    self.stop_reason = spoken[0].message.removeprefix("[cortex] ")
                 return [*hints, *(found.message for found in spoken)]
         return []
 

@@ -2,17 +2,26 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from cortex.history import diffs, pruning, recovery, undo
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Changes, Tracker, paths_of
+from cortex.history.tracker import Tracker, paths_of
 from cortex.result import Undone
 from cortex.types import CortexError
 from cortex.util.secrets import is_secret
 from cortex_prompts import abbreviate_list, render
 
 _TURNS_BETWEEN_LOOKS = 100
+
+
+class TurnChanges(NamedTuple):
+    """The files that a finished turn left changed."""
+
+    changed: list[str]  # sorted paths, relative to the workspace
+    description: Sequence[str]  # one line for each path, such as `src/a.py +3 -1`
+    notes: Sequence[str]  # for the model: what was rolled back, and what could not be
 
 
 class History:
@@ -31,7 +40,7 @@ class History:
         self._turns += 1
         return Tracker(self._store, turn)
 
-    def finish(self, tracker: Tracker, roll_back: bool) -> Changes:
+    def finish(self, tracker: Tracker, roll_back: bool) -> TurnChanges:
         """What stays changed."""
         notes: list[str] = []
         with tracker:
@@ -45,9 +54,9 @@ class History:
                     restored, notes = undo.roll_back(tracker, changes, is_whole=True)
                     gone = set(restored)
                     changes = [change for change in changes if change.path not in gone]
-                return Changes(paths_of(changes), diffs.describe(changes, self._store.contents), notes)
+                return TurnChanges(paths_of(changes), diffs.describe(changes, self._store.contents), notes)
             except (CortexError, OSError) as error:
-                return Changes([], (), [render("history.not_tracked", why=error, turn=tracker.turn)])
+                return TurnChanges([], (), [render("history.not_tracked", why=error, turn=tracker.turn)])
 
     def undo(self, turn: int | None, *, session: str | None, force: bool) -> Undone:
         recovery.recover(self._store, waiting_too=True)

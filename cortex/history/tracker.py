@@ -6,7 +6,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cortex.config.zones import inside
@@ -121,12 +121,6 @@ class Span:
             return self._pauses.hold(os.lstat(os.path.join(self._keeper.root, path)))
         except OSError:
             return False
-
-
-class Changes(NamedTuple):
-    paths: list[str]  # sorted, relative to the workspace
-    described: Sequence[str] = ()  # one for each path, such as `src/a.py +3 -1`
-    notes: Sequence[str] = ()
 
 
 def listed(changes: Iterable[Change]) -> list[Change]:

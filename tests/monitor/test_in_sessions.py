@@ -5,7 +5,10 @@ import msgspec
 import pytest
 
 from cortex import Session
+from cortex.config.settings import Settings
 from cortex.feedback import traces
+from cortex.feedback.service import FeedbackService
+from cortex.store.database import Database
 from happenings import edit, pytest_run, rounds
 from support import cortex, make_files
 
@@ -47,6 +50,19 @@ def test_a_loop_across_turns_and_processes(root, home, monkeypatch, mode, action
     assert not any(TOKEN.encode() in path.read_bytes() for path in home.rglob("*.json*"))
     timeline = cortex(root, "replay", "--session", "s").stdout
     assert ("Stop and report" in timeline, TOKEN in timeline) == (True, False)
+
+
+def test_the_reason_for_a_stop_is_kept_until_the_next_step(tmp_path, root):
+    feedback = FeedbackService(Database(str(tmp_path / "data")), str(root), "s", Settings(), str)
+    steps = [
+        (feedback.after(1, [event]), feedback.stop_reason)
+        for event in rounds(9, lambda n: [edit(n), pytest_run("test_x")])
+    ]
+    *earlier, (told, reason) = steps
+    assert not any(reason for _, reason in earlier)
+    assert (told[-1], reason.startswith("Stop and report")) == (f"[cortex] {reason}", True)
+    feedback.after(2, [])
+    assert feedback.stop_reason == ""
 
 
 def test_off_records_nothing(root, home, monkeypatch):
