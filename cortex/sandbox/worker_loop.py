@@ -84,8 +84,8 @@ class WorkerLoop:
         self._inbox, self._outbox = Inbox(worker.line, max_blob), Outbox(worker.line)
         self.pending: set[Future[None]] = set()
 
-    def run(self, start: object, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
-        self._outbox.send(0, start)
+    def run(self, start: tuple[Any, ...], max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
+        self._outbox.send(0, tuple(start))
         _here.is_loop = True
         try:
             return self._loop(max_memory, is_cancelled)
@@ -159,7 +159,8 @@ class WorkerLoop:
             if isinstance(value, Descriptor):
                 self._outbox.send(frame.number, (True, None), value)
             else:
-                self._outbox.send(frame.number, (True, value))
+                # `marshal` refuses a named tuple, so the worker gets its fields in order.
+                self._outbox.send(frame.number, (True, tuple(value) if isinstance(value, tuple) else value))
         for descriptor in frame.descriptors:
             os.close(descriptor)
 

@@ -96,7 +96,7 @@ def sh(
         raise TypeError(render("sdk.content_type", type=type(input).__name__))
     stdin = channel.check_size(os.fsencode(input or b""), "The input")
     call = wire.Run(describe(command, cwd, env), seconds(timeout), bool(unconfined))
-    completed = Completed(command, *channel.request(call, stdin))
+    completed = Completed(command, *wire.RunReply(*channel.request(call, stdin)))
     if check:
         completed.check_returncode()
     return completed

@@ -7,7 +7,7 @@ Paths travel as bytes, since a file name need not be valid text.
 """
 
 import struct
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -19,6 +19,14 @@ MAX_DESCRIPTORS = 3
 PROGRAM = "<program>"  # its name in tracebacks
 
 Status = Literal["ok", "error", "denied", "memory"]
+
+
+class Start(NamedTuple):
+    """The host's first message to a worker: the program to run."""
+
+    code: str
+    inputs: dict[str, str]
+    limits: dict[str, float]  # by their names in the settings
 
 
 class Call(Struct, tag=True, array_like=True, gc=False):
@@ -202,6 +210,16 @@ class Run(Call):
     command: Command
     timeout: float | None
     unconfined: bool
+
+
+class RunReply(NamedTuple):
+    """The reply to `Run`."""
+
+    stdout: bytes
+    stderr: bytes
+    exit_code: int
+    timed_out: bool
+    duration: float  # in seconds
 
 
 class Spawn(Call):

@@ -23,11 +23,12 @@ from typing import Any, Literal
 
 from cortex_sdk import channel, wire
 from cortex_sdk.channel import AnyPath, request_for_path
+from cortex_sdk.devices import DEVICES
 from cortex_sdk.errors import Denied
 from cortex_sdk.worker import files
 
 _STREAMS = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2, b"/dev/fd/1": 1, b"/dev/fd/2": 2}
-_DEVICES = (b"/dev/null", b"/dev/zero", b"/dev/random", b"/dev/urandom")
+_DEVICES = tuple(map(os.fsencode, DEVICES))
 _WRITING_MODES = ("w", "a", "x", "+w", "+a", "+x", "+r")  # sorted, and without "b" or "t"
 _OVERLAP = 256  # bytes; what is sought may be split between two pieces
 _MOST_HELD = 4 << 20  # project reflexes are shown no more than this

@@ -86,8 +86,9 @@ def _work(line: socket.socket, printed: int, confine: Callable[[], None], names:
         os.close(printed)
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
         confine()
-        source, inputs, channel.limits = channel.receive()[1]
-        program.run(names, source, inputs, size + int(channel.limits["memory_mb"] * (1 << 20)))
+        start = wire.Start(*channel.receive()[1])
+        channel.limits = start.limits
+        program.run(names, start.code, start.inputs, size + int(start.limits["memory_mb"] * (1 << 20)))
     except BaseException as error:
         line.sendall(f"Fatal Python error: {error!r}\n".encode())
     finally:
