@@ -40,8 +40,8 @@ class Descriptor(NamedTuple):
 
 
 class Inbox:
-    def __init__(self, line: socket.socket, max_blob: int) -> None:
-        self._line = line
+    def __init__(self, channel: socket.socket, max_blob: int) -> None:
+        self._channel = channel
         self._max_blob = max_blob
         self._descriptors: list[int] = []
         self.unread = bytearray()
@@ -49,7 +49,7 @@ class Inbox:
     def receive(self) -> bool:
         """Take what has arrived. Returns False once the worker has gone."""
         try:
-            data, ancillary, _, _ = self._line.recvmsg(1 << 16, _ANCILLARY, _CLOSE_ON_EXEC)
+            data, ancillary, _, _ = self._channel.recvmsg(1 << 16, _ANCILLARY, _CLOSE_ON_EXEC)
         except BlockingIOError:
             return True
         except OSError:
@@ -87,8 +87,8 @@ class Inbox:
 class Outbox:
     """Any thread may send. What the worker does not take at once waits here for `flush`."""
 
-    def __init__(self, line: socket.socket) -> None:
-        self._line = line
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
         self._lock = threading.Lock()
         self._queue: collections.deque[tuple[memoryview, list[int]]] = collections.deque()
         self._closed = False
@@ -101,7 +101,7 @@ class Outbox:
         with self._lock:
             if len(parts) == 1 and not (descriptor or self._queue or self._closed):
                 with contextlib.suppress(OSError):  # `flush` meets it again
-                    parts[0] = parts[0][self._line.send(parts[0]) :]
+                    parts[0] = parts[0][self._channel.send(parts[0]) :]
                 if not parts[0]:
                     return
             for part in parts:
@@ -117,7 +117,9 @@ class Outbox:
                 try:
                     if self._closed:
                         raise BrokenPipeError
-                    sent = socket.send_fds(self._line, [data], descriptors) if descriptors else self._line.send(data)
+                    sent = (
+                        socket.send_fds(self._channel, [data], descriptors) if descriptors else self._channel.send(data)
+                    )
                 except BlockingIOError:
                     return
                 except OSError:

@@ -8,6 +8,10 @@ from typing import Any
 
 _SIZE = struct.Struct("<I")
 
+# Two reports of two numbers each: (keeper's id, command's id or minus an errno), then (0, exit code).
+REPORT = struct.Struct("<ii")
+ALL_GONE = b"."  # the last word of a keeper that was not killed
+
 
 def send(link: socket.socket, message: Any, descriptors: list[int] | None = None) -> None:
     body = marshal.dumps(message)

@@ -8,19 +8,18 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cortex.sandbox import family
+from cortex.sandbox import process_tree
 from cortex.sandbox.backends import Backend
 from cortex.sandbox.child import readable
-from cortex.sandbox.helpers import start_helper
-from cortex.sandbox.supervisor import SandboxError
+from cortex.sandbox.supervisor import SandboxError, start_module
 from cortex_sdk import wire
 
-_READY = 3
+_SPARE_WORKERS = 3
 
 
 class Worker(NamedTuple):
     pid: int
-    line: socket.socket
+    channel: socket.socket
     output: int
 
 
@@ -35,7 +34,7 @@ class Pool:
         if self._zygote is None:
             control, theirs = socket.socketpair()
             with theirs:
-                process = start_helper(
+                process = start_module(
                     "cortex_sdk.worker.zygote", theirs, stdin=subprocess.PIPE, stderr=subprocess.PIPE
                 )
             assert process.stdin
@@ -43,24 +42,24 @@ class Pool:
             control.settimeout(60)
             with contextlib.suppress(ConnectionError), process.stdin:
                 process.stdin.write(self._setup)
-                control.sendall(wire.PID.pack(0) * _READY)
+                control.sendall(wire.PID.pack(0) * _SPARE_WORKERS)
         return self._zygote[1]
 
     def take(self) -> Worker:
-        complaint = ""
+        last_error = ""
         for _ in range(2):
-            for _ in range(_READY + 1):
+            for _ in range(_SPARE_WORKERS + 1):
                 if (worker := self._receive()) is None:
                     break
                 if _is_waiting(worker):
                     return worker
                 self.release(worker)
-            complaint = self.close()
-        raise SandboxError(f"no worker could be started: {complaint or 'they were killed'}")
+            last_error = self.close()
+        raise SandboxError(f"no worker could be started: {last_error or 'they were killed'}")
 
     def release(self, worker: Worker) -> None:
-        family.kill(worker.pid)
-        worker.line.close()
+        process_tree.kill(worker.pid)
+        worker.channel.close()
         os.close(worker.output)
         if self._zygote:
             with contextlib.suppress(OSError):
@@ -79,11 +78,11 @@ class Pool:
         with process.stderr:
             # It kills and reaps its workers, and then exits; its end of this pipe closes with it.
             if not readable([process.stderr.fileno()], 5):
-                family.kill(-process.pid)
-            said = process.stderr.read() or b""
+                process_tree.kill(-process.pid)
+            stderr = process.stderr.read() or b""
         process.kill()
         process.wait()
-        return said.decode("utf-8", "replace").strip().rpartition("\n")[2]
+        return stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
 
     def _receive(self) -> Worker | None:
         try:
@@ -97,15 +96,15 @@ class Pool:
             for descriptor in descriptors:
                 os.close(descriptor)
             return None
-        line = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0])
-        line.setblocking(False)
-        return Worker(wire.PID.unpack(message)[0], line, descriptors[1])
+        channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0])
+        channel.setblocking(False)
+        return Worker(wire.PID.unpack(message)[0], channel, descriptors[1])
 
 
 def _is_waiting(worker: Worker) -> bool:
     """One that failed to confine itself has said why, and is handed out so that the turn reports it."""
     try:
-        return bool(worker.line.recv(1, socket.MSG_PEEK))
+        return bool(worker.channel.recv(1, socket.MSG_PEEK))
     except BlockingIOError:
         return True
     except ConnectionError:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import BinaryIO, NamedTuple
@@ -11,10 +12,12 @@ from typing import BinaryIO, NamedTuple
 from cortex.sandbox import backends, ipc
 from cortex.sandbox.backends import Profile
 from cortex.sandbox.child import Child
-from cortex.sandbox.helpers import start_helper
 from cortex_sdk import kernel
 
 Text = str | bytes
+
+# Python reads the time zone as it starts, and not every build has `time.tzset` to read it again.
+_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT)
 
 
 class SandboxError(OSError):
@@ -80,7 +83,7 @@ class Supervisor:
         umask: int | None = None,
     ) -> tuple[Child, int, int]:
         """Returns the child, and pipes with its stdout and stderr."""
-        given = _holding(stdin)
+        given = _input_descriptor(stdin)
         out, out_end = os.pipe()
         err, err_end = os.pipe()
         try:
@@ -108,7 +111,7 @@ class Supervisor:
         It writes to files in memory: a pipe would wake the host for each of its thousands of small writes.
         """
         running = set() if running is None else running
-        with open(os.devnull, "rb") as given, _scratch() as out, _scratch() as err:
+        with open(os.devnull, "rb") as given, _scratch_file() as out, _scratch_file() as err:
             running.add(child := self.start(profile, argv, cwd, env, [file.fileno() for file in (given, out, err)]))
             try:
                 while (exit_code := child.wait(0.02)) is None:
@@ -161,7 +164,7 @@ class Supervisor:
             ours, theirs = socket.socketpair()
             ours.settimeout(30)
             with theirs:
-                ipc.send(self._started(), tuple(profile), [theirs.fileno()])
+                ipc.send(self._control_socket(), tuple(profile), [theirs.fileno()])
             answer, _ = ipc.receive(ours)
             if isinstance(answer, str):
                 ours.close()
@@ -170,11 +173,11 @@ class Supervisor:
             self._launchers[profile] = ours
         return self._launchers[profile]
 
-    def _started(self) -> socket.socket:
+    def _control_socket(self) -> socket.socket:
         if self._control is None:
             self._control, theirs = socket.socketpair()
             with theirs:
-                self._process = start_helper("cortex.sandbox.supervisor_process", theirs, stdin=subprocess.DEVNULL)
+                self._process = start_module("cortex.sandbox.supervisor_process", theirs, stdin=subprocess.DEVNULL)
         return self._control
 
     def _sweep(self) -> None:
@@ -190,16 +193,16 @@ class Bounded:
 
     def __init__(self, child: Child, limit: int) -> None:
         self._child = child
-        self._room = limit
+        self._remaining = limit
         self._parts: list[bytes] = []
         self.overflowed = False
 
     def add(self, data: bytes) -> None:
         if self.overflowed:
             return
-        self._parts.append(data[: self._room])
-        self._room -= len(data)
-        if self._room < 0:
+        self._parts.append(data[: self._remaining])
+        self._remaining -= len(data)
+        if self._remaining < 0:
             self.overflowed = True
             self._child.stop()
 
@@ -208,7 +211,32 @@ class Bounded:
         return self._parts[0]
 
 
-def _scratch() -> BinaryIO:
+def start_module(
+    module: str, channel: socket.socket, *, stdin: int, stderr: int | None = None
+) -> subprocess.Popen[bytes]:
+    """In a session of its own, away from the workspace and the user's variables. Its argument is the channel."""
+    return subprocess.Popen(
+        _module_command(module, str(channel.fileno())),
+        stdin=stdin,
+        stdout=subprocess.DEVNULL,
+        stderr=stderr,
+        pass_fds=[channel.fileno()],
+        cwd="/",
+        env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+        start_new_session=True,
+    )
+
+
+def _module_command(module: str, *arguments: str) -> list[str]:
+    """Run one of our modules with -I, since a directory of the same name in the user's repository would shadow it."""
+    # -I also hides a user-site or PYTHONPATH install, so the places of our own imports are passed on.
+    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec")
+    paths = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)
+    code = f"import sys; sys.path += [p for p in {list(paths)!r} if p not in sys.path]; import {module} as m; m.main()"
+    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]
+
+
+def _scratch_file() -> BinaryIO:
     if (descriptor := kernel.memory_file(b"cortex")) >= 0:
         return open(descriptor, "w+b")
     import tempfile
@@ -216,7 +244,7 @@ def _scratch() -> BinaryIO:
     return tempfile.TemporaryFile()
 
 
-def _holding(data: bytes) -> int:
+def _input_descriptor(data: bytes) -> int:
     """A descriptor from which the data can be read."""
     if not data:
         return os.open(os.devnull, os.O_RDONLY)

@@ -18,22 +18,21 @@ from typing import Any, NamedTuple, Protocol
 import psutil
 
 from cortex.result import Status
-from cortex.sandbox import family
+from cortex.sandbox import process_tree
 from cortex.sandbox.child import readable
 from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
 from cortex.sandbox.pool import Worker
 from cortex.util.deadline import Deadline
 from cortex_sdk import errors, wire
-from cortex_sdk.spin_wait import spin_poll
 
 _TICK = 0.05
-_NEAR = 128 << 20
+_NEAR_LIMIT = 128 << 20
 _MAX_BACKLOG = 64 << 20
 _MAX_PENDING = 2048
 _PROGRAM_LINE = re.compile(rf'File "{wire.PROGRAM}", line (\d+)'.encode())
 _FATAL = re.compile(rb"Fatal Python error: (.{1,300})")
 
-_here = threading.local()
+_this_thread = threading.local()
 
 
 class RetryInThread(BaseException):
@@ -42,7 +41,7 @@ class RetryInThread(BaseException):
 
 def retry_in_thread() -> None:
     """In the loop, start the current call again in a thread. It must not have had any effect yet."""
-    if getattr(_here, "is_loop", False):
+    if getattr(_this_thread, "is_loop", False):
         raise RetryInThread
 
 
@@ -66,34 +65,34 @@ class Wakeup:
     """Wakes the loop from another thread."""
 
     def __init__(self) -> None:
-        self.descriptor, self._end = os.pipe()
-        os.set_blocking(self._end, False)
+        self.descriptor, self._write_end = os.pipe()
+        os.set_blocking(self._write_end, False)
 
     def ring(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._end, b".")
+            os.write(self._write_end, b".")
 
     def __del__(self) -> None:
         os.close(self.descriptor)
-        os.close(self._end)
+        os.close(self._write_end)
 
 
 class WorkerLoop:
     def __init__(self, worker: Worker, host: Host, threads: Executor, wakeup: Wakeup, max_blob: int) -> None:
         self._worker, self._host, self._threads, self._wakeup = worker, host, threads, wakeup
-        self._inbox, self._outbox = Inbox(worker.line, max_blob), Outbox(worker.line)
+        self._inbox, self._outbox = Inbox(worker.channel, max_blob), Outbox(worker.channel)
         self.pending: set[Future[None]] = set()
 
     def run(self, start: tuple[Any, ...], max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
         self._outbox.send(0, tuple(start))
-        _here.is_loop = True
+        _this_thread.is_loop = True
         try:
             return self._loop(max_memory, is_cancelled)
         except ProtocolError:
             return self._died()
         finally:
-            _here.is_loop = False
-            family.kill(self._worker.pid)
+            _this_thread.is_loop = False
+            process_tree.kill(self._worker.pid)
             self._outbox.close()
             self._inbox.close()
             for _ in range(32):  # a pipe's worth; commands may still be writing
@@ -101,24 +100,26 @@ class WorkerLoop:
                     break
 
     def _loop(self, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
-        line, output, deadline = self._worker.line.fileno(), self._worker.output, self._host.deadline
+        channel, output, deadline = self._worker.channel.fileno(), self._worker.output, self._host.deadline
         poller = select.poll()
-        for descriptor in (line, output, self._wakeup.descriptor):
+        for descriptor in (channel, output, self._wakeup.descriptor):
             poller.register(descriptor, select.POLLIN)
         tick, has_answered = _TICK, False
         next_watch = time.monotonic() + tick
         while not is_cancelled():
             if (left := deadline.left()) <= 0:
                 return self._stop("timeout")
-            is_swamped = self._outbox.backlog > _MAX_BACKLOG or len(self.pending) > _MAX_PENDING
-            poller.modify(line, (0 if is_swamped else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0))
-            happened = (has_answered and spin_poll(poller)) or poller.poll(min(left, tick) * 1000)
+            is_overloaded = self._outbox.backlog > _MAX_BACKLOG or len(self.pending) > _MAX_PENDING
+            poller.modify(
+                channel, (0 if is_overloaded else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0)
+            )
+            happened = (has_answered and wire.spin_poll(poller)) or poller.poll(min(left, tick) * 1000)
             has_answered = False
             for ready, events in happened:
                 if ready == output:
                     if not self._take_output() and events & select.POLLHUP:
                         poller.unregister(output)
-                elif ready != line:
+                elif ready != channel:
                     os.read(ready, 4096)
                 elif events == select.POLLOUT:
                     self._outbox.flush()
@@ -131,7 +132,7 @@ class WorkerLoop:
                     return self._stop("memory")
                 self._host.watch()
                 # Python that runs out of memory a few bytes at a time cannot say where, so get there first.
-                tick = _TICK / 5 if used > max_memory - _NEAR else _TICK
+                tick = _TICK / 5 if used > max_memory - _NEAR_LIMIT else _TICK
                 next_watch = time.monotonic() + tick
         return self._stop("cancelled")
 
@@ -185,19 +186,19 @@ class WorkerLoop:
 
     def _stop(self, status: Status) -> WorkerExit:
         self._host.deadline.is_over = True
-        family.kill(self._worker.pid, signal.SIGUSR1)
+        process_tree.kill(self._worker.pid, signal.SIGUSR1)
         return WorkerExit(status, line=_running_line(self._read_crash_dump()))
 
     def _died(self) -> WorkerExit:
-        said = self._read_crash_dump()
-        fatal = _FATAL.search(said)
+        dump = self._read_crash_dump()
+        fatal = _FATAL.search(dump)
         return WorkerExit(
-            "crashed", line=_running_line(said), cause=fatal[1].decode("utf-8", "replace") if fatal else ""
+            "crashed", line=_running_line(dump), cause=fatal[1].decode("utf-8", "replace") if fatal else ""
         )
 
     def _read_crash_dump(self) -> bytes:
         deadline = time.monotonic() + 0.3
-        while (left := deadline - time.monotonic()) > 0 and readable([self._worker.line.fileno()], left):
+        while (left := deadline - time.monotonic()) > 0 and readable([self._worker.channel.fileno()], left):
             del self._inbox.unread[: -1 << 18]
             if not self._inbox.receive():
                 break

@@ -14,13 +14,12 @@ import msgspec
 
 from cortex_prompts import render
 from cortex_sdk import errors, wire
-from cortex_sdk.spin_wait import spin_poll
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 ROOT = ""  # the workspace
 limits: dict[str, float] = {}  # the host's, by their names in the settings
-line: socket.socket | None = None  # None until a worker is forked
+connection: socket.socket | None = None  # None until a worker is forked
 is_program_running = True
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -31,9 +30,9 @@ _arrival = threading.Condition(_lock)
 _replies: dict[int, tuple[bool, Any]] = {}
 _busy: set[int] = set()  # threads in the middle of a call
 # An error that was raised late must not keep these from happening.
-_CLEANING_UP = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
+_CLEANUP_CALLS = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
 _postponed: list[Callable[[], object]] = []
-_ignored: list[OSError] = []
+_late_errors: list[OSError] = []
 _reading = False
 _poller = select.poll()
 _DESCRIPTOR = struct.Struct("i")
@@ -56,7 +55,7 @@ def request(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ())
     thread = threading.get_ident()
     if thread in _busy:
         raise RuntimeError(render("sdk.reentered"))
-    if (_postponed or _ignored) and is_program_running and not isinstance(call, _CLEANING_UP):
+    if (_postponed or _late_errors) and is_program_running and not isinstance(call, _CLEANUP_CALLS):
         catch_up()
     _busy.add(thread)
     try:
@@ -81,7 +80,7 @@ def when_free(work: Callable[[], object], *, raise_later: bool = False) -> None:
     except OSError as error:
         if not raise_later:
             raise
-        _ignored.append(error.with_traceback(None))
+        _late_errors.append(error.with_traceback(None))
 
 
 def catch_up() -> None:
@@ -90,8 +89,8 @@ def catch_up() -> None:
     del _postponed[: len(work)]
     for one in work:
         when_free(one, raise_later=True)
-    if _ignored:
-        first, _ignored[:] = _ignored[0], []
+    if _late_errors:
+        first, _late_errors[:] = _late_errors[0], []
         raise first
 
 
@@ -121,33 +120,33 @@ def check_size(data: bytes, what: str) -> bytes:
 
 
 def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
-    assert line
+    assert connection
     number, head = next(_numbers), _encode(call)
     if len(head) > wire.MAX_HEAD:
         raise ValueError(render("sdk.call_too_long"))
     is_small = len(blob) < 1 << 16
     start = wire.PREFIX.pack(number, len(head), len(blob)) + head + (blob if is_small else b"")
     with _sending:
-        sent = socket.send_fds(line, [start], descriptors) if descriptors else 0
+        sent = socket.send_fds(connection, [start], descriptors) if descriptors else 0
         if sent < len(start):
-            line.sendall(start[sent:])
+            connection.sendall(start[sent:])
         if not is_small:
-            line.sendall(blob)
+            connection.sendall(blob)
     return number
 
 
 def receive() -> tuple[int, Any]:
-    assert line
-    prefix, ancillary, _, _ = line.recvmsg(wire.PREFIX.size, _ANCILLARY, _RECEIVING)
-    number, size, _ = wire.PREFIX.unpack(_completed(prefix, wire.PREFIX.size))
-    reply = marshal.loads(_completed(b"", size))
+    assert connection
+    prefix, ancillary, _, _ = connection.recvmsg(wire.PREFIX.size, _ANCILLARY, _RECEIVING)
+    number, size, _ = wire.PREFIX.unpack(_read_exactly(prefix, wire.PREFIX.size))
+    reply = marshal.loads(_read_exactly(b"", size))
     return number, (True, _DESCRIPTOR.unpack(ancillary[0][2])[0]) if ancillary else reply
 
 
-def _completed(data: bytes, size: int) -> bytes:
-    assert line
+def _read_exactly(data: bytes, size: int) -> bytes:
+    assert connection
     while len(data) < size:
-        if not (more := line.recv(size - len(data), socket.MSG_WAITALL)):
+        if not (more := connection.recv(size - len(data), socket.MSG_WAITALL)):
             os._exit(0)  # the host has gone
         data += more
     return data
@@ -162,9 +161,9 @@ def _await_reply(number: int) -> tuple[bool, Any]:
             return _replies.pop(number)
         _reading = True
     try:
-        assert line
-        _poller.register(line, select.POLLIN)
-        spin_poll(_poller)
+        assert connection
+        _poller.register(connection, select.POLLIN)
+        wire.spin_poll(_poller)
         while True:
             answered, reply = receive()
             if answered == number:

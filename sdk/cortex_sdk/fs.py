@@ -169,27 +169,27 @@ def remove(path: Path, *, recursive: bool = False) -> None:
 
 def move(source: Path, target: Path) -> None:
     """Move or rename a file or directory; into `target`, if that is a directory. Missing directories are made."""
-    placed = _placed(source, target)
+    destination = _destination(source, target)
     try:
-        request_for_path(wire.Move(absolute(source), absolute(placed), parents=True), source, target)
+        request_for_path(wire.Move(absolute(source), absolute(destination), parents=True), source, target)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
         import shutil
 
-        shutil.move(source, placed)
+        shutil.move(source, destination)
 
 
 def copy(source: Path, target: Path) -> None:
     """Copy a file (into `target`, if that is a directory), or a directory's content. Missing directories are made."""
     if not os.path.isdir(source):
-        request_for_path(wire.Copy(absolute(source), absolute(_placed(source, target))), source, target)
+        request_for_path(wire.Copy(absolute(source), absolute(_destination(source, target))), source, target)
         return
     for directory, directories, files in [*os.walk(source)]:  # listed first, as the target may lie inside the source
-        place = os.path.normpath(os.path.join(target, os.path.relpath(directory, source)))
-        mkdir(place)
+        new_directory = os.path.normpath(os.path.join(target, os.path.relpath(directory, source)))
+        mkdir(new_directory)
         for name in directories + files:
-            original, duplicate = os.path.join(directory, name), os.path.join(place, name)
+            original, duplicate = os.path.join(directory, name), os.path.join(new_directory, name)
             if os.path.islink(original):
                 if os.path.lexists(duplicate):
                     os.unlink(duplicate)
@@ -198,7 +198,7 @@ def copy(source: Path, target: Path) -> None:
                 request_for_path(wire.Copy(absolute(original), absolute(duplicate)), original, duplicate)
 
 
-def _placed(source: Path, target: Path) -> Path:
+def _destination(source: Path, target: Path) -> Path:
     is_directory = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
     return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_directory else target
 

@@ -10,8 +10,8 @@ from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk.shell import CommandLine, Completed, Word, describe, seconds
 
-_KEPT = 1 << 20
-_DECORATION = r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)"
+_MAX_OUTPUT = 1 << 20
+_TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)"
 _OVERLAP = 1 << 14  # how far back a match may start from new output
 
 
@@ -52,7 +52,7 @@ class Job:
     def read(self, *, new: bool = False) -> str:
         """The output so far; with `new`, only what has come since the last `read` or `wait`."""
         data, end, _, _ = channel.request(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
-        is_cut = len(data) == _KEPT < end
+        is_cut = len(data) == _MAX_OUTPUT < end
         return (render("sdk.job_output_cut") + "\n") * is_cut + str(data, "utf-8", "replace")
 
     def wait(
@@ -69,13 +69,13 @@ class Job:
             left = max(0, min(deadline - time.monotonic(), 60))
             call = wire.JobOutput(self.name, since, left, off_the_clock=timeout is not None)
             data, since, exit_code, duration = channel.request(call)
-            output = output[-_KEPT:] + data
+            output = output[-_MAX_OUTPUT:] + data
             if pattern:
                 latest = str(output[-len(data) - _OVERLAP :], "utf-8", "replace")
-                matched = bool(pattern.search(latest) or pattern.search(re.sub(_DECORATION, "", latest)))
+                matched = bool(pattern.search(latest) or pattern.search(re.sub(_TERMINAL_CODES, "", latest)))
             if matched or exit_code is not None or time.monotonic() >= deadline:
                 break
-        waited = Waited(self.name, output[-_KEPT:], b"", exit_code, not matched and exit_code is None, duration)
+        waited = Waited(self.name, output[-_MAX_OUTPUT:], b"", exit_code, not matched and exit_code is None, duration)
         waited.matched = matched if pattern else None
         return waited
 
@@ -96,17 +96,17 @@ def start(
     unconfined: bool = False,
 ) -> Job:
     """Start a command that outlives the turn, such as a server. It has `wait`, `read`, `stop` and `running`."""
-    call = wire.StartJob(describe(command, cwd, env), name and _checked(name), bool(unconfined))
+    call = wire.StartJob(describe(command, cwd, env), name and _checked_name(name), bool(unconfined))
     return Job(channel.request(call))
 
 
 def job(name: str) -> Job:
     """The job that an earlier turn started under this name."""
-    channel.request(wire.JobStatus(_checked(name)))
+    channel.request(wire.JobStatus(_checked_name(name)))
     return Job(name)
 
 
-def _checked(name: object) -> str:
+def _checked_name(name: object) -> str:
     if not isinstance(name, str) or len(name) > 100 or not name.isprintable():
         raise ValueError(f"a job's name must be a short string, not {name!r:.120}")
     return name

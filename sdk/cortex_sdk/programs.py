@@ -14,7 +14,7 @@ from cortex_sdk.errors import is_clean_exit
 from cortex_sdk.fabric import Record
 from cortex_sdk.worker import compiler, program
 
-_DEEPEST = 16
+_MAX_DEPTH = 16
 
 
 class Programs:
@@ -39,8 +39,8 @@ class Programs:
         """Run it in this turn, with its own variables and `inputs`, and give its value. An exception is a miss."""
         _require_text(name=name)
         chain = (*self.__callers, name)
-        if len(chain) > _DEEPEST:
-            raise RecursionError(render("fabric.too_deep", depth=_DEEPEST, chain=" > ".join(chain)))
+        if len(chain) > _MAX_DEPTH:
+            raise RecursionError(render("fabric.too_deep", depth=_MAX_DEPTH, chain=" > ".join(chain)))
         run, code, expected = channel.request(wire.BeginProgram(name))
         namespace = {**self.__names, "programs": Programs(self.__names, chain), "inputs": inputs}
         namespace.update(__name__="__main__", __file__=os.path.join(channel.ROOT, wire.PROGRAM))

@@ -9,13 +9,13 @@ from itertools import islice
 from cortex_prompts import render
 from cortex_sdk import channel, fs, wire
 from cortex_sdk._search.prefilter import loosen
-from cortex_sdk._search.scope import Path, Patterns, at_any_depth, scope, shown, split_patterns, starts
+from cortex_sdk._search.scope import Path, Patterns, at_any_depth, display_path, group_by_start, scope, split_patterns
 from cortex_sdk.search_lines import Finder, Match
 
 __all__ = ["Match", "glob", "grep"]
 
-_FARTHEST = 1 << 31
-_PASSED_OVER = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM)
+_MAX_COUNT = 1 << 31
+_SKIPPED_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM)
 
 
 def glob(
@@ -33,19 +33,19 @@ def glob(
     """
     _check_count("limit", limit)
     include, exclude = split_patterns(pattern, ignore)
-    groups = starts(path, include)
+    groups = group_by_start(path, include)
     paths: list[str] = []
-    most = 0
+    max_results = 0
     for directory, patterns in groups.items():
-        prefix = os.path.join(shown(directory), "")
+        prefix = os.path.join(display_path(directory), "")
         where = scope(directory, patterns, at_any_depth(exclude, prefix), include_ignored)
-        most, names = channel.request(wire.Glob(where, limit and min(limit, _FARTHEST)))
+        max_results, names = channel.request(wire.Glob(where, limit and min(limit, _MAX_COUNT)))
         if names:
             paths += (prefix + names.replace("\0", "\0" + prefix) if prefix else names).split("\0")
     if len(groups) > 1:
         paths = sorted(set(paths))[:limit]
-    if len(paths) > most:
-        raise ValueError(render("search.too-many-paths", most=f"{most:,}"))
+    if len(paths) > max_results:
+        raise ValueError(render("search.too-many-paths", most=f"{max_results:,}"))
     return paths
 
 
@@ -69,36 +69,36 @@ def grep(
     """
     _check_count("limit", limit)
     _check_count("context", context)
-    context = min(context or 0, _FARTHEST)
+    context = min(context or 0, _MAX_COUNT)
     compiled = _compile(pattern, literal, ignore_case)
-    sieve, clue, multiline, wants_returns = loosen(compiled, bool(multiline))
-    finder = Finder(compiled, context, multiline, wants_returns)
+    prefilter, wide_prefilter, multiline, keeps_carriage_returns = loosen(compiled, bool(multiline))
+    finder = Finder(compiled, context, multiline, keeps_carriage_returns)
     include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
 
     rows: dict[str, str | None] = {}  # None for a file that has to be read
-    most = 0
+    max_results = 0
     for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
-        named = shown(one)
+        named = display_path(one)
         prefix = os.path.join(named, "")
         where = scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), include_ignored)
-        most, lines, whole = channel.request(wire.Grep(where, sieve, clue, context, multiline))
+        max_results, lines, whole = channel.request(wire.Grep(where, prefilter, wide_prefilter, context, multiline))
         lines.update(dict.fromkeys(whole))
         rows.update({prefix + name if name else named: text for name, text in lines.items()})
 
-    wanted = most + 1 if limit is None else min(limit, most + 1)
+    wanted = max_results + 1 if limit is None else min(limit, max_results + 1)
     files = sorted(rows)
     texts = _texts([file for file in files if rows[file] is None])
     matches: list[Match] = []
     for file in files:
         if len(matches) >= wanted:
             break
-        if (sifted := rows[file]) is None:
+        if (candidates := rows[file]) is None:
             matches += islice(finder.in_text(file, next(texts)), wanted - len(matches))
         else:
-            matches += finder.in_rows(file, sifted)
+            matches += finder.in_rows(file, candidates)
     del matches[wanted:]
-    if len(matches) > most:
-        raise ValueError(render("search.too-many-matches", most=f"{most:,}"))
+    if len(matches) > max_results:
+        raise ValueError(render("search.too-many-matches", most=f"{max_results:,}"))
     return matches
 
 
@@ -131,7 +131,7 @@ def _texts(files: list[str]) -> Iterator[str]:
                 yield fs.decode(data, file)
             except ValueError:
                 yield ""
-        elif data in _PASSED_OVER:
+        elif data in _SKIPPED_ERRORS:
             yield ""
         else:
             raise OSError(data, render("search.unreadable", problem=os.strerror(data)), file)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cortex_sdk.text import line_end
 
-_SHOWN = 200
+_MAX_SHOWN = 200
 
 
 class Match(Struct, frozen=True, order=True, gc=False):
@@ -49,21 +49,21 @@ class Match(Struct, frozen=True, order=True, gc=False):
 
 
 def _short(text: str) -> str:
-    return repr(text) if len(text) <= _SHOWN else f"{text[:_SHOWN]!r}...(+{len(text) - _SHOWN} characters)"
+    return repr(text) if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]!r}...(+{len(text) - _MAX_SHOWN} characters)"
 
 
 class Finder:
     """The pattern sees lines without their ends, or, if multiline, a file with a line feed for each line end."""
 
-    def __init__(self, pattern: re.Pattern[str], context: int, multiline: bool, wants_returns: bool) -> None:
+    def __init__(self, pattern: re.Pattern[str], context: int, multiline: bool, keeps_carriage_returns: bool) -> None:
         self._pattern = re.compile(pattern.pattern, pattern.flags | re.MULTILINE) if multiline else pattern
         self._context = context
         self._multiline = multiline
-        self._wants_returns = wants_returns
+        self._keeps_carriage_returns = keeps_carriage_returns
 
     def in_rows(self, file: str, rows: str) -> list[Match]:
         """Rows are `number:text`, and include the context of every line that matches."""
-        if "\r" in rows and not self._wants_returns:
+        if "\r" in rows and not self._keeps_carriage_returns:
             rows = rows.replace("\r\n", "\n").removesuffix("\r")
         if rows.startswith("1:\ufeff"):
             rows = "1:" + rows[3:]
@@ -82,7 +82,7 @@ class Finder:
 
     def in_text(self, file: str, text: str) -> Iterator[Match]:
         end = line_end(text)
-        if not self._wants_returns:
+        if not self._keeps_carriage_returns:
             text = text.replace("\r\n", "\n").replace(end, "\n").removesuffix("\r")
         lines = text.removesuffix("\n").split("\n") if text else []
         if not self._multiline:

@@ -53,7 +53,7 @@ class Completed:
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        shown = [f"{name}={_end(text, 200)!r}" for name in ("stdout", "stderr") if (text := getattr(self, name))]
+        shown = [f"{name}={_tail(text, 200)!r}" for name in ("stdout", "stderr") if (text := getattr(self, name))]
         return f"Completed({', '.join([f'exit_code={self.exit_code}', *['timed_out=True'] * self.timed_out, *shown])})"
 
     def __str__(self) -> str:
@@ -68,8 +68,8 @@ class Completed:
 
 class CommandFailed(subprocess.CalledProcessError):
     def __str__(self) -> str:
-        said = "\n".join(_end(text.strip(), 1500) for text in (self.output, self.stderr) if text.strip())
-        return f"{_end(repr(self.cmd), 300)} ended with exit code {self.returncode}\n{said}".rstrip()
+        output = "\n".join(_tail(text.strip(), 1500) for text in (self.output, self.stderr) if text.strip())
+        return f"{_tail(repr(self.cmd), 300)} ended with exit code {self.returncode}\n{output}".rstrip()
 
 
 CommandFailed.__module__ = "builtins"
@@ -120,7 +120,7 @@ def describe(command: CommandLine, cwd: Word | None, env: Mapping[str, object] |
     elif isinstance(command, Sequence) and command and not isinstance(command, bytes):
         argv = [_word(word) for word in command]
     else:
-        raise TypeError(render("sdk.command_type", given=_end(repr(command), 80)))
+        raise TypeError(render("sdk.command_type", given=_tail(repr(command), 80)))
     variables = dict(os.environb)
     for name, value in (env or {}).items():
         if value is None:
@@ -142,5 +142,5 @@ def _word(value: Any) -> bytes:
     return os.fsencode(str(value) if isinstance(value, (int, float)) else value)
 
 
-def _end(text: str, length: int) -> str:
+def _tail(text: str, length: int) -> str:
     return text if len(text) <= length else "…" + text[-length:]

@@ -9,7 +9,7 @@ from cortex_sdk import channel, pickling, wire
 
 _values: dict[str, Any] = {}  # those in use
 _loaded: dict[str, bytes] = {}  # as they were saved
-_stored: list[str] = []
+_stored_keys: list[str] = []
 _keys: dict[str, None] | None = None
 
 
@@ -20,7 +20,7 @@ class State(MutableMapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if key not in _values:
-            if key not in _known():
+            if key not in _current_keys():
                 raise KeyError(key)
             _loaded[key] = channel.request(wire.StateGet(key))
             try:
@@ -28,31 +28,31 @@ class State(MutableMapping[str, Any]):
             except MemoryError:
                 raise
             except Exception as error:
-                raise RuntimeError(render("sdk.state_unreadable", key=repr(key), why=_named(error))) from None
+                raise RuntimeError(render("sdk.state_unreadable", key=repr(key), why=_describe(error))) from None
         return _values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise TypeError(render("sdk.state_key", key=repr(key)))
         key.encode()  # a key that cannot be sent fails here, on the program's own line
-        _known()[key] = None
+        _current_keys()[key] = None
         _values[key] = value
 
     def __delitem__(self, key: str) -> None:
-        del _known()[key]
+        del _current_keys()[key]
         _values.pop(key, None)
 
     def __contains__(self, key: object) -> bool:
-        return key in _known()
+        return key in _current_keys()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(_known()))
+        return iter(list(_current_keys()))
 
     def __len__(self) -> int:
-        return len(_known())
+        return len(_current_keys())
 
     def clear(self) -> None:
-        _known().clear()
+        _current_keys().clear()
         _values.clear()
 
     def __getattr__(self, name: str) -> Any:
@@ -83,8 +83,8 @@ class State(MutableMapping[str, Any]):
 def save() -> list[str]:
     """Hand the changes to the host, which stores them together. Returns a note on each that cannot be saved."""
     notes = []
-    for key in _stored:
-        if key not in _known():
+    for key in _stored_keys:
+        if key not in _current_keys():
             channel.request(wire.StatePut(key))
     for key, value in list(_values.items()):
         try:
@@ -94,8 +94,8 @@ def save() -> list[str]:
             if data != _loaded.get(key):
                 channel.request(wire.StatePut(key), data)
         except Exception as error:
-            section = "sdk.state_not_updated" if key in _stored else "sdk.state_not_saved"
-            notes.append(render(section, key=repr(key)[:100], why=_named(error)))
+            section = "sdk.state_not_updated" if key in _stored_keys else "sdk.state_not_saved"
+            notes.append(render(section, key=repr(key)[:100], why=_describe(error)))
     return notes
 
 
@@ -122,14 +122,14 @@ def restore(taken: Any) -> None:
         _values[key] = value if data is None else pickling.loads(data)
 
 
-def _known() -> dict[str, None]:
+def _current_keys() -> dict[str, None]:
     global _keys
     if _keys is None:
         stored = channel.request(wire.StateKeys())
         if _keys is None:  # another thread may have been quicker
-            _stored[:], _keys = stored, dict.fromkeys(stored)
+            _stored_keys[:], _keys = stored, dict.fromkeys(stored)
     return _keys
 
 
-def _named(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return str(error)[:300] or type(error).__name__

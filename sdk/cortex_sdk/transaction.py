@@ -12,7 +12,7 @@ class Transaction:
     """`diff()` shows what the block has changed so far, and `rollback()` takes that back."""
 
     def __init__(self) -> None:
-        self._mark: int | None = None
+        self._savepoint: int | None = None
         self._state: Any = None
         self._is_open = False
 
@@ -21,7 +21,7 @@ class Transaction:
             raise RuntimeError(render("history.entered_twice"))
         _flush()
         self._state = state.snapshot()
-        self._mark = channel.request(wire.Savepoint())
+        self._savepoint = channel.request(wire.Savepoint())
         self._is_open = True
         return self
 
@@ -29,26 +29,26 @@ class Transaction:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            if error is not None and not _ends_well(error):
+            if error is not None and not _is_normal_exit(error):
                 self.rollback()
             else:
                 self._check_dropped_files()
         finally:
             self._is_open = False
-            channel.request(wire.Release(self._started()))
+            channel.request(wire.Release(self._require_savepoint()))
 
     def diff(self) -> str:
         """A unified diff of the files, from the start of the block to now."""
-        mark = self._started()
+        savepoint = self._require_savepoint()
         _flush()
-        return str(channel.request(wire.DiffSince(mark)))
+        return str(channel.request(wire.DiffSince(savepoint)))
 
     def rollback(self) -> list[str]:
         """Put files and `state` back as they were at the start of the block, which goes on. Returns the paths."""
-        mark = self._started()
+        savepoint = self._require_savepoint()
         _flush()
         try:
-            return list(channel.request(wire.RollBack(mark)))
+            return list(channel.request(wire.RollBack(savepoint)))
         finally:
             state.restore(self._state)
 
@@ -63,10 +63,10 @@ class Transaction:
             self.rollback()
             raise
 
-    def _started(self) -> int:
-        if self._mark is None:
+    def _require_savepoint(self) -> int:
+        if self._savepoint is None:
             raise RuntimeError(render("history.not_entered"))
-        return self._mark
+        return self._savepoint
 
 
 def transaction() -> Transaction:
@@ -74,7 +74,7 @@ def transaction() -> Transaction:
     return Transaction()
 
 
-def _ends_well(error: BaseException) -> bool:
+def _is_normal_exit(error: BaseException) -> bool:
     return isinstance(error, GeneratorExit) or is_clean_exit(error)
 
 

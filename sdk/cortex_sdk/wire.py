@@ -6,7 +6,10 @@ Replies come back as `marshal`, which is quicker and keeps any file name: the wo
 Paths travel as bytes, since a file name need not be valid text.
 """
 
+import os
+import select
 import struct
+from time import perf_counter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -19,6 +22,16 @@ MAX_DESCRIPTORS = 3
 PROGRAM = "<program>"  # its name in tracebacks
 
 Status = Literal["ok", "error", "denied", "memory"]
+
+_MOMENT = 200e-6
+
+
+def spin_poll(poller: "select.poll") -> list[tuple[int, int]]:
+    """The poller's events, if any come within the moment."""
+    end = perf_counter() + _MOMENT
+    while not (events := poller.poll(0)) and perf_counter() < end:
+        os.sched_yield()  # the other side may need this very core
+    return events
 
 
 class Start(NamedTuple):

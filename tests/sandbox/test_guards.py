@@ -49,7 +49,7 @@ def test_a_program_cannot_put_off_its_timeout(session):
     assert session.run(code, timeout=0.3).status == "timeout"
 
 
-def test_a_call_with_its_own_timeout_is_off_the_clock(session):
+def test_a_call_with_its_own_timeout_pauses_the_turns_deadline(session):
     assert value(session, "sh('sleep 2', timeout=60).ok", timeout=1.5)
     assert value(session, "import subprocess; subprocess.run(['sleep', '2'], timeout=60).returncode", timeout=1.5) == 0
     code = "r = sh('echo early; sleep 600', timeout=1); r.timed_out, r.ok, r.stdout"
@@ -95,13 +95,13 @@ def test_a_session_outlives_all_of_its_processes(root):
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-def test_rubbish_on_the_channel_ends_only_that_turn(session):
+def test_garbage_on_the_channel_ends_only_that_turn(session):
     generator = random.Random(1)
     for _ in range(20):
         head = generator.randbytes(generator.randrange(1, 40))
         frame = (1).to_bytes(4, "little") + len(head).to_bytes(4, "little") + bytes(4) + head
         data = generator.choice([frame, b"\xff" * 12])
-        code = f"from cortex_sdk import channel\nchannel.line.sendall({data!r})\nos._exit(0)"
+        code = f"from cortex_sdk import channel\nchannel.connection.sendall({data!r})\nos._exit(0)"
         assert session.run(code).status == "crashed"
     assert value(session, "1") == 1
 
@@ -154,12 +154,12 @@ def test_turns_leak_nothing(session):
     assert len(os.listdir("/dev/fd")) <= before + 4
 
 
-def test_what_a_killed_keeper_was_holding_ends_with_the_turn(session, root):
-    def kill_keeper():
+def test_what_a_killed_reaper_was_holding_ends_with_the_turn(session, root):
+    def kill_reaper():
         eventually((root / "ran").exists)
         psutil.Process(written_pid(root)).parent().kill()
         (root / "go").touch()
 
-    threading.Thread(target=kill_keeper).start()
+    threading.Thread(target=kill_reaper).start()
     value(session, f"sh({DETACH!r}); write('ran', '')\nwhile not exists('go'): pass")
     assert is_gone(written_pid(root))

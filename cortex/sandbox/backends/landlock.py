@@ -12,7 +12,7 @@ _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"
 # SETUID and NET_BIND_SERVICE.
 _CAPABILITIES = (0, 1, 3, 4, 5, 6, 7, 10)
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _FOLLOWER = 1, 32, 4096, 16384, 1 << 19
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev, noexec: a remount must repeat them
 
 
@@ -90,7 +90,7 @@ def _mount_read_only(directories: list[str]) -> list[str]:
     try:
         if kernel.libc.unshare(_NEW_MOUNTS) < 0:
             _enter_user_namespace()
-        _mount(None, "/", _RECURSIVE | _FOLLOWER)
+        _mount(None, "/", _RECURSIVE | _SLAVE)
         for directory in directories:
             _mount(directory, directory, _BIND | _RECURSIVE)
             _mount(None, directory, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(directory).f_flag & _LOCKED_FLAGS)
@@ -103,17 +103,17 @@ def _enter_user_namespace() -> None:
     # Some systems let a process enter one and then refuse it everything there, so a child tries first.
     if (child := os.fork()) == 0:
         try:
-            _become_own_user()
-            _mount(None, "/", _RECURSIVE | _FOLLOWER)
+            _unshare_as_same_user()
+            _mount(None, "/", _RECURSIVE | _SLAVE)
         except OSError:
             os._exit(1)
         os._exit(0)
     if os.waitpid(child, 0)[1]:
         raise PermissionError("no user namespaces")
-    _become_own_user()
+    _unshare_as_same_user()
 
 
-def _become_own_user() -> None:
+def _unshare_as_same_user() -> None:
     user, group = os.geteuid(), os.getegid()
     kernel.checked(kernel.libc.unshare(_NEW_USERS | _NEW_MOUNTS))
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):

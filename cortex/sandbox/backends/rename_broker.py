@@ -50,7 +50,7 @@ class RenameBroker:
         self._is_writable = dict.fromkeys(_identities(profile.writable), True)
         self._is_writable |= dict.fromkeys(_identities(profile.protected), False)
         self._listeners: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._unheard: dict[int, tuple[_Call, int]] = {}  # by thread: a call that a signal cut off, and its errno
+        self._interrupted: dict[int, tuple[_Call, int]] = {}  # by thread: a call that a signal cut off, and its errno
         threading.Thread(target=self._serve, daemon=True).start()
 
     def take_over(self) -> None:
@@ -73,22 +73,22 @@ class RenameBroker:
                 self._answer(listener, notification)
 
     def _answer(self, listener: int, notification: bytearray) -> None:
-        ticket, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+        request_id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         try:
             call = _read_call(thread, seccomp.name_of(number), arguments)
-            fcntl.ioctl(listener, _IS_WAITING, struct.pack("Q", ticket))  # else its memory may have been reused
-            earlier, code = self._unheard.pop(thread, (None, None))
+            fcntl.ioctl(listener, _IS_WAITING, struct.pack("Q", request_id))  # else its memory may have been reused
+            earlier, code = self._interrupted.pop(thread, (None, None))
             if call != earlier:
                 code = self._perform(thread, call)
         except (OSError, ValueError, OverflowError):
             code = None
         if code is None:
-            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(ticket, 0, 0, _CONTINUE))
+            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(request_id, 0, 0, _CONTINUE))
             return
         try:
-            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(ticket, 0, -code, 0))
+            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(request_id, 0, -code, 0))
         except FileNotFoundError:
-            self._unheard[thread] = call, code  # the kernel restarts the call, which must not happen twice
+            self._interrupted[thread] = call, code  # the kernel restarts the call, which must not happen twice
 
     def _perform(self, thread: int, call: _Call) -> int | None:
         """The call's errno, which is 0 for success; or None to leave it to the kernel."""

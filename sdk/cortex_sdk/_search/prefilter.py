@@ -19,15 +19,15 @@ _ASCII = "".join(map(chr, range(128)))
 _FOLD_TO_ASCII = "\u0130\u0131\u017f\u212a"  # when case is ignored, these are i, s and k
 _WIDE_GAPS = (r"\x00", r"\x00\x00\x00")
 _LONGEST_RUN = 4
-_MOST_COPIES = 12
-_LONGEST = 20_000
+_MAX_REPEATS = 12
+_MAX_LENGTH = 20_000
 
 
 class Loosened(NamedTuple):
-    sieve: str | None
-    clue: str | None  # found in every UTF-16 or UTF-32 file that has a match
+    prefilter: str | None
+    wide_prefilter: str | None  # found in every UTF-16 or UTF-32 file that has a match
     multiline: bool
-    wants_returns: bool  # the pattern spells out a carriage return, so line ends must stay as they are
+    keeps_carriage_returns: bool  # the pattern spells out a carriage return, so line ends must stay as they are
 
 
 @lru_cache(maxsize=64)
@@ -35,16 +35,23 @@ def loosen(pattern: re.Pattern[str], multiline: bool) -> Loosened:
     """A pattern that cannot match without a line feed is multiline, whether or not the caller says so."""
     nodes: list[Node] = list(_parser.parse(pattern.pattern, pattern.flags))
     multiline = multiline or (_parser.LITERAL, 10) in nodes
-    writer = _Writer(multiline)
-    sieve = writer.sequence(nodes, pattern.flags)
+    translator = _Translator(multiline)
+    prefilter = translator.sequence(nodes, pattern.flags)
     if nodes and nodes[0] == (_parser.AT, _parser.AT_BEGINNING):
-        sieve = _LINE_START + sieve
+        prefilter = _LINE_START + prefilter
     if nodes and nodes[-1] == (_parser.AT, _parser.AT_END):
-        sieve += _LINE_END
+        prefilter += _LINE_END
     # Without a clue, ripgrep looks for any NUL. That slows it down, except for plain text, which needs none.
     plain = not pattern.flags & re.IGNORECASE and all(kind is _parser.LITERAL for kind, _ in nodes)
-    clue = None if plain else "|".join(gap.join(run) for run in _runs(nodes, pattern.flags) for gap in _WIDE_GAPS)
-    return Loosened(sieve if len(sieve) < _LONGEST else None, clue or None, multiline, writer.saw_return)
+    wide_prefilter = (
+        None if plain else "|".join(gap.join(run) for run in _runs(nodes, pattern.flags) for gap in _WIDE_GAPS)
+    )
+    return Loosened(
+        prefilter if len(prefilter) < _MAX_LENGTH else None,
+        wide_prefilter or None,
+        multiline,
+        translator.saw_carriage_return,
+    )
 
 
 def _runs(nodes: list[Node], flags: int) -> list[list[str]]:
@@ -59,16 +66,16 @@ def _runs(nodes: list[Node], flags: int) -> list[list[str]]:
             options.append([run])
         elif kind is _parser.SUBPATTERN:
             options.append(_runs(value[3], _compiler._combine_flags(flags, value[1], value[2])))
-        elif kind is _parser.BRANCH and len(value[1]) <= _MOST_COPIES:
+        elif kind is _parser.BRANCH and len(value[1]) <= _MAX_REPEATS:
             branches = [_runs(branch, flags) for branch in value[1]]
             options.append([each for branch in branches for each in branch] if all(branches) else [])
     return max(filter(None, options), key=lambda runs: (min(map(len, runs)), -len(runs)), default=[])
 
 
-class _Writer:
+class _Translator:
     def __init__(self, multiline: bool) -> None:
         self._multiline = multiline
-        self.saw_return = False
+        self.saw_carriage_return = False
 
     def sequence(self, nodes: list[Node], flags: int) -> str:
         return "".join(self._node(node, flags) for node in nodes)
@@ -77,7 +84,7 @@ class _Writer:
         kind, value = node
         match kind.name:
             case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
-                self.saw_return |= node == (_parser.LITERAL, 13)
+                self.saw_carriage_return |= node == (_parser.LITERAL, 13)
                 return self._character((kind, tuple(value)) if kind is _parser.IN else node, flags)
             case "BRANCH":
                 return "(?:" + "|".join(self.sequence(branch, flags) for branch in value[1]) + ")"
@@ -88,7 +95,7 @@ class _Writer:
                 return self.sequence(value, flags)
             case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
                 least, most, inner = value
-                bounds = f"{min(least, _MOST_COPIES)},{most if most <= _MOST_COPIES else ''}"
+                bounds = f"{min(least, _MAX_REPEATS)},{most if most <= _MAX_REPEATS else ''}"
                 return f"(?:{self.sequence(inner, flags)}){{{bounds}}}"
             case "ASSERT" | "ASSERT_NOT":
                 self.sequence(value[1], flags)  # only to notice a carriage return

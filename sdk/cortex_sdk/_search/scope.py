@@ -24,7 +24,7 @@ def split_patterns(patterns: Patterns, ignore: Patterns) -> tuple[list[str], lis
     return ["**"] if given and not include else include, exclude
 
 
-def starts(path: Path, include: list[str]) -> dict[str, list[str]]:
+def group_by_start(path: Path, include: list[str]) -> dict[str, list[str]]:
     """The patterns by the directory that they start from: another than `path` if absolute, or after `..` or a link."""
     base = os.fsdecode(path)
     groups: dict[str, list[str]] = {base: []}
@@ -42,11 +42,11 @@ def starts(path: Path, include: list[str]) -> dict[str, list[str]]:
                 directory, rest = os.path.join(base, fixed), pattern[len(fixed) :]
                 if not os.path.isdir(spelled):
                     continue
-        groups.setdefault(directory, []).append(_tidy(rest))
+        groups.setdefault(directory, []).append(_normalized(rest))
     return {directory: patterns for directory, patterns in groups.items() if patterns or len(groups) == 1}
 
 
-def shown(path: Path) -> str:
+def display_path(path: Path) -> str:
     """How results name a path: relative if it lies in the current directory, else absolute."""
     spelled = os.fsdecode(channel.absolute(path))
     whole = os.path.realpath(spelled) if ".." in spelled.split("/") else os.path.normpath(spelled)
@@ -62,9 +62,9 @@ def at_any_depth(patterns: list[str], prefix: str) -> list[str]:
             loosened.append(f"**/{pattern}")
             continue
         pattern = pattern.removeprefix(os.path.join(channel.ROOT, ""))
-        loosened.append(_tidy(pattern))
+        loosened.append(_normalized(pattern))
         if prefix and pattern.removeprefix("./").startswith(prefix):
-            loosened.append(_tidy(pattern.removeprefix("./")[len(prefix) :]))
+            loosened.append(_normalized(pattern.removeprefix("./")[len(prefix) :]))
     return loosened
 
 
@@ -73,7 +73,7 @@ def scope(path: Path, include: list[str], exclude: list[str], include_ignored: b
     return wire.Scope(channel.absolute(path), next(encoded), next(encoded), bool(include_ignored))
 
 
-def _tidy(pattern: str) -> str:
+def _normalized(pattern: str) -> str:
     return "/".join(name for name in pattern.split("/") if name not in ("", ".")) + "/" * pattern.endswith("/")
 
 

@@ -14,10 +14,10 @@ def _cargo(text: str) -> list[Tests]:
     if not mentions(text, "\ntest result: ", " FAILED\n", "to rerun pass", "could not compile `"):
         return []
     names = captured(r"test (.+) \.\.\. FAILED", text) + captured(r"(\S.*) --- FAILED", text)
-    said: Counter[str] = Counter()
+    totals: Counter[str] = Counter()
     start = 0
     for summary in lines(r"test result: (?:ok|FAILED)\. (\d+ passed; (\d+) failed; \d+ ignored).*", text):
-        said.update(counts([summary[1]]))
+        totals.update(counts([summary[1]]))
         before = text[start : summary.start()].rstrip("\n").rpartition("\nfailures:")[2].split("\n")
         if int(summary[2]):
             names += [line[4:] for line in before[-int(summary[2]) :] if line.startswith("    ")]
@@ -28,18 +28,18 @@ def _cargo(text: str) -> list[Tests]:
     broken = captured(rf"{rerun}\n\nCaused by:\n  process didn't exit .+ \((?!exit \w+: 101)[a-z ]+: \d.*", text)
     unbuilt = captured(r'error: could not compile (`[^`\n]+` \((?:test "[^"\n]+"|[^()\n]+ test)\)).*', text)
     broken += [name.replace("`", "") for name in unbuilt]
-    failed = max(said["failed"] + len(broken), len(captured(rerun, text)))
-    return outcome("cargo", start, said["passed"], failed, said["ignored"], names + broken)
+    failed = max(totals["failed"] + len(broken), len(captured(rerun, text)))
+    return outcome("cargo", start, totals["passed"], failed, totals["ignored"], names + broken)
 
 
 def _nextest(text: str) -> list[Tests]:
     if not mentions(text, " run: ", "   FAIL ["):
         return []
     summaries = captured(r" *+Summary \[ *[\d.]+s\] [\d/]+ tests? run: (.+)", text)
-    said = counts(summaries)
-    failed = said["failed"] + said["timed"] + said["exec"]
+    totals = counts(summaries)
+    failed = totals["failed"] + totals["timed"] + totals["exec"]
     names = captured(r" ++(?:FAIL|TIMEOUT|SIG[A-Z]+) \[ *[\d.]+s\] (?:\([ \d/]+\) )?\S+ (.+)", text)
-    return outcome("cargo", summaries, said["passed"], failed, said["skipped"], names)
+    return outcome("cargo", summaries, totals["passed"], failed, totals["skipped"], names)
 
 
 _GO_LINE = (
@@ -85,9 +85,9 @@ def _go_json(text: str) -> Iterator[Tests]:
         yield from _go_tests(tests, finished=False)
 
 
-def _go_package(tests: list[tuple[str, str]], package: str, red: bool) -> list[Tests]:
+def _go_package(tests: list[tuple[str, str]], package: str, has_failed: bool) -> list[Tests]:
     """Without -v, go does not name what passed, so a green package counts as one test."""
-    if red and all(verdict != "FAIL" for verdict, _ in tests):
+    if has_failed and all(verdict != "FAIL" for verdict, _ in tests):
         tests = [*tests, ("FAIL", package)]
     return _go_tests(tests or [("PASS", package)], finished=True)
 
@@ -99,9 +99,9 @@ def _go_tests(tests: list[tuple[str, str]], finished: bool) -> list[Tests]:
         parts = name.split("/", _DEEPEST_SUBTEST)
         repeats.update({(verdict, "/".join(parts[:depth])) for depth in range(1, len(parts))})
     own = [test for test in tests if test not in repeats]
-    said = Counter(verdict for verdict, _ in own)
+    totals = Counter(verdict for verdict, _ in own)
     failing = [name for verdict, name in own if verdict == "FAIL"]
-    return outcome("go", finished, said["PASS"], said["FAIL"], said["SKIP"], failing)
+    return outcome("go", finished, totals["PASS"], totals["FAIL"], totals["SKIP"], failing)
 
 
 READERS = (_cargo, _nextest, _go, _go_json)

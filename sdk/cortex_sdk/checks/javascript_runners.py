@@ -18,27 +18,27 @@ def _jest(text: str) -> list[Tests]:
     if not mentions(text, " total\n", "FAIL "):
         return []
     summaries = captured(f"Tests:{_JEST_COUNTS}", text)
-    said, suites = counts(summaries), counts(captured(f"Test Suites:{_JEST_COUNTS}", text))
-    files, names, crossed, unloaded = [], [], [], []
+    totals, suites = counts(summaries), counts(captured(f"Test Suites:{_JEST_COUNTS}", text))
+    files, names, marked_failed, unloaded = [], [], [], []
     for line in lines(_JEST_LINE, text):
         if line["file"]:
             files.append(line["file"].removeprefix("./"))
         elif line["crossed"]:
-            crossed.append(line["crossed"])
+            marked_failed.append(line["crossed"])
         elif line["test"] == "Test suite failed to run":
             unloaded += files[-1:]
         elif line["test"] != "Console":
             names.append(line["test"].replace(" \u203a ", " > "))
-    failed = max(said["failed"] + len(set(unloaded)), suites["failed"], len(set(files)))
-    failing = (names or crossed) + unloaded if failed else []
-    return outcome("jest", summaries, said["passed"], failed, said["skipped"] + said["todo"], failing)
+    failed = max(totals["failed"] + len(set(unloaded)), suites["failed"], len(set(files)))
+    failing = (names or marked_failed) + unloaded if failed else []
+    return outcome("jest", summaries, totals["passed"], failed, totals["skipped"] + totals["todo"], failing)
 
 
 def _vitest(text: str) -> list[Tests]:
     if not mentions(text, "Tests  ", "FAIL  ", " \u276f "):
         return []
     summaries = captured(f"(?: {{6}})?Tests{_VITEST_COUNTS}", text)
-    said, files = counts(summaries), counts(captured(f" ?Test Files{_VITEST_COUNTS}", text))
+    totals, files = counts(summaries), counts(captured(f" ?Test Files{_VITEST_COUNTS}", text))
     start = r" FAIL  ++(?:\S++ ++)??"
     names = captured(rf"{start}({_SCRIPT} > .+)", text)
     unloaded = captured(rf"{start}({_SCRIPT}) \[ \S+ \]", text)
@@ -46,38 +46,38 @@ def _vitest(text: str) -> list[Tests]:
     stray = sum(map(int, captured(r" {5}Errors  (\d+) errors?", text))) if summaries else 0
     stray = stray or sum(map(int, captured(r"Vitest caught (\d+) unhandled .+", text)))
     by_file = counts(captured(rf" \u276f (?:\S++ ++)??{_SCRIPT} +\((\d+ tests? \| \d+ failed).*", text))
-    failed = max(max(said["failed"], by_file["failed"]) + suites, files["failed"]) + stray
+    failed = max(max(totals["failed"], by_file["failed"]) + suites, files["failed"]) + stray
     if not names and (failed or "\n RUN  v" in text):
         names = captured(r" ++\u00d7 (.+?)(?: \d+ms)?", text)
-    skipped = said["skipped"] + said["todo"] + said["expected"]
-    return outcome("vitest", summaries, said["passed"], failed, skipped, names + unloaded)
+    skipped = totals["skipped"] + totals["todo"] + totals["expected"]
+    return outcome("vitest", summaries, totals["passed"], failed, skipped, names + unloaded)
 
 
 def _mocha(text: str) -> list[Tests]:
     if not mentions(text, " passing (", "\n      at ", "Exception during run: "):
         return []
     summaries = captured(r"(?:  )?(\d+ passing \(\d+[a-z]+\)(?:\n  \d+ pending)?(?:\n  \d+ failing)?)", text)
-    said = counts(summaries)
+    totals = counts(summaries)
     # The failures come after the summary, so `tail` leaves only them, and their numbers say how many there are.
-    proof = "" if said["failing"] else r"(?=\n\n? {5,6}\w*Error\b)"
+    proof = "" if totals["failing"] else r"(?=\n\n? {5,6}\w*Error\b)"
     reports = list(lines(rf"  (\d+)\) (.+(?:\n {{7}}.+){{0,12}}?):{proof}", text))
     names = [" > ".join(part.strip() for part in report[2].split("\n")) for report in reports]
-    failed = said["failing"] or max((int(report[1]) for report in reports), default=0)
+    failed = totals["failing"] or max((int(report[1]) for report in reports), default=0)
     unloaded = text.count("\n Exception during run: ")
-    return outcome("mocha", summaries, said["passing"], failed + unloaded, said["pending"], names)
+    return outcome("mocha", summaries, totals["passing"], failed + unloaded, totals["pending"], names)
 
 
 def _bun(text: str) -> list[Tests]:
     if not mentions(text, " across ", "\nbun test v", "\n(fail) "):
         return []
     summaries = captured(r"((?: ?\d+ [a-z].*\n){1,9})Ran \d+ tests? across \d+ files?\..*", text)
-    said = counts(summaries)
-    cross = r"|\u2717" if said["fail"] or "\nbun test v" in text else ""
+    totals = counts(summaries)
+    cross = r"|\u2717" if totals["fail"] or "\nbun test v" in text else ""
     names = captured(rf"(?:\(fail\){cross}) (.+?)(?: \[[\d.]++m?s\])?", text)
     names += captured(rf"({_SCRIPT}):\n\n# Unhandled error between tests", text)
-    failed = max(said["fail"], said["error"] + said["errors"])  # a file that does not load is counted as both
+    failed = max(totals["fail"], totals["error"] + totals["errors"])  # a file that does not load is counted as both
     finished = any(" pass\n" in summary for summary in summaries)
-    return outcome("bun", finished, said["pass"], failed, said["skip"] + said["todo"], names)
+    return outcome("bun", finished, totals["pass"], failed, totals["skip"] + totals["todo"], names)
 
 
 def _node(text: str) -> list[Tests]:
@@ -97,11 +97,11 @@ def _in_tap(text: str) -> Iterator[str]:
 
 
 def _in_spec(text: str) -> list[str]:
-    crossed = r"\u2716 (.+) \([\d.]++ms\)"
-    if recapped := captured(rf"test at .+\n{crossed}", text):
+    marked_failed = r"\u2716 (.+) \([\d.]++ms\)"
+    if recapped := captured(rf"test at .+\n{marked_failed}", text):
         return recapped
     groups = set(captured(r" *+\u25b6 (.+)", text))
-    return [name for name in captured(f" *+{crossed}", text) if name not in groups]
+    return [name for name in captured(f" *+{marked_failed}", text) if name not in groups]
 
 
 def _mocha_tap(text: str) -> list[Tests]:

@@ -44,8 +44,8 @@ def _eslint(text: str) -> Diagnostics | None:
             warnings += line["level"] == "warning"
     if not (summaries or items):
         return None
-    said = counts(summary.replace("s", "") for summary in summaries)
-    return Diagnostics("eslint", max(said["error"], len(items) - warnings), max(said["warning"], warnings), items)
+    totals = counts(summary.replace("s", "") for summary in summaries)
+    return Diagnostics("eslint", max(totals["error"], len(items) - warnings), max(totals["warning"], warnings), items)
 
 
 _PYTHON_FILE = r"[^\s:][^:\n]*\.(?:pyi?|ipynb|toml)"

@@ -61,12 +61,14 @@ class _PytestRun:
             self.announced.append(line["conftest"])
 
     def summed_up(self, summary: str) -> list[Tests]:
-        said = counts([summary])
-        failed = said["failed"] + said["error"] + said["errors"]
+        totals = counts([summary])
+        failed = totals["failed"] + totals["error"] + totals["errors"]
         if "collected" in summary and not failed:
             return []
         names = list(dict.fromkeys(self.listed or self.announced or self.headings)) if failed else []
-        return [Tests("pytest", said["passed"] + said["xpassed"], failed, said["skipped"] + said["xfailed"], names)]
+        return [
+            Tests("pytest", totals["passed"] + totals["xpassed"], failed, totals["skipped"] + totals["xfailed"], names)
+        ]
 
     def cut_short(self) -> list[Tests]:
         listed = [name for name in self.listed if ".py::" in name or self.section == "short test summary info"]
@@ -125,11 +127,11 @@ def _unittest(text: str) -> Iterator[Tests]:
     yield from outcome("unittest", False, 0, 0, 0, reported or announced)
 
 
-def _unittest_run(ran: int, details: str, red: bool, reported: list[str]) -> Tests:
+def _unittest_run(ran: int, details: str, has_failed: bool, reported: list[str]) -> Tests:
     pairs = (detail.partition("=") for detail in details.split(", "))
-    said = Counter({word: int(number) for word, _, number in pairs if number.isdecimal()})
-    failed = max(said["failures"] + said["errors"] + said["unexpected successes"], int(red))
-    skipped = said["skipped"] + said["expected failures"]
+    totals = Counter({word: int(number) for word, _, number in pairs if number.isdecimal()})
+    failed = max(totals["failures"] + totals["errors"] + totals["unexpected successes"], int(has_failed))
+    skipped = totals["skipped"] + totals["expected failures"]
     names = list(dict.fromkeys(reported)) if failed else []
     # Each failing subtest is a failure, and so is a class's or a module's fixture, but neither is a test that ran.
     fixtures = sum(name.endswith(("setUpClass", "tearDownClass", "setUpModule", "tearDownModule")) for name in names)

@@ -26,28 +26,28 @@ _OWN_PID = 0x7A7A7A7A  # stands in until a worker knows its own
 Code = list[bytes]
 
 
-def _step(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:
+def _instruction(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:
     return struct.pack("HBBI", operation, yes, no, value)
 
 
 def _fail(code: int) -> bytes:
-    return _step(_RETURN, 0x00050000 | code)
+    return _instruction(_RETURN, 0x00050000 | code)
 
 
-_ALLOW, _REFUSE = _step(_RETURN, 0x7FFF0000), _fail(errno.EPERM)
-_START = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), _REFUSE, _step(_LOAD, 0)]
+_ALLOW, _REFUSE = _instruction(_RETURN, 0x7FFF0000), _fail(errno.EPERM)
+_START = [_instruction(_LOAD, 4), _instruction(_IF_EQUAL, _ARCHITECTURE, yes=1), _REFUSE, _instruction(_LOAD, 0)]
 
 
 def _argument(index: int) -> bytes:
-    return _step(_LOAD, 16 + 8 * index)
+    return _instruction(_LOAD, 16 + 8 * index)
 
 
 def _among(values: tuple[int, ...], then: bytes, otherwise: bytes) -> Code:
-    return [*(_step(_IF_EQUAL, value, yes=len(values) - at) for at, value in enumerate(values)), otherwise, then]
+    return [*(_instruction(_IF_EQUAL, value, yes=len(values) - at) for at, value in enumerate(values)), otherwise, then]
 
 
 def _any_bit(bits: int, then: bytes, otherwise: bytes) -> Code:
-    return [_step(_IF_ANY_BIT, bits, yes=1), otherwise, then]
+    return [_instruction(_IF_ANY_BIT, bits, yes=1), otherwise, then]
 
 
 def _search(spans: list[tuple[int, Code]]) -> Code:
@@ -56,7 +56,7 @@ def _search(spans: list[tuple[int, Code]]) -> Code:
         return spans[0][1]
     middle = len(spans) // 2
     lower = _search(spans[:middle])
-    return [_step(_IF_AT_LEAST, spans[middle][0], yes=len(lower)), *lower, *_search(spans[middle:])]
+    return [_instruction(_IF_AT_LEAST, spans[middle][0], yes=len(lower)), *lower, *_search(spans[middle:])]
 
 
 def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
@@ -70,7 +70,7 @@ def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
 
 
 def worker_filter() -> bytes:
-    no_cloning = [_step(_IF_EQUAL, _CLONE_FILE, no=1), _fail(errno.EOPNOTSUPP)]
+    no_cloning = [_instruction(_IF_EQUAL, _CLONE_FILE, no=1), _fail(errno.EOPNOTSUPP)]
     only_itself = [_argument(0), *_among((_OWN_PID,), _ALLOW, _REFUSE)]
     return _assemble(
         {
@@ -85,7 +85,7 @@ def worker_filter() -> bytes:
             "tgkill": only_itself,
             "prlimit64": [_argument(0), *_among((0,), _ALLOW, _REFUSE)],
             # asyncio needs a pair. A datagram socket could be pointed at any address.
-            "socketpair": [_argument(1), _step(_AND, 0xF), *_among((_SOCK_STREAM,), _ALLOW, _REFUSE)],
+            "socketpair": [_argument(1), _instruction(_AND, 0xF), *_among((_SOCK_STREAM,), _ALLOW, _REFUSE)],
         },
         otherwise=_REFUSE,
     )
@@ -106,7 +106,7 @@ def truncation_filter() -> bytes:
     refuse = _fail(errno.EACCES)
     # Linux truncates whatever the mode is, and takes both bits of the mode for "neither read nor write".
     unseen = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
-    by_flags = [_step(_AND, os.O_TRUNC | os.O_ACCMODE), *_among(unseen, refuse, _ALLOW)]
+    by_flags = [_instruction(_AND, os.O_TRUNC | os.O_ACCMODE), *_among(unseen, refuse, _ALLOW)]
     return _assemble(
         {
             "truncate": [refuse],
@@ -122,8 +122,13 @@ def truncation_filter() -> bytes:
 def rename_filter() -> bytes:
     """Hands each rename and hard link to the filter's listener. Unlike the other filters, it refuses nothing."""
     numbers = tuple(filter(None, (NUMBERS[name] for name in ("rename", "renameat", "renameat2", "link", "linkat"))))
-    native_only = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), _ALLOW, _step(_LOAD, 0)]
-    return b"".join([*native_only, *_among(numbers, _step(_RETURN, 0x7FC00000), _ALLOW)])
+    native_only = [
+        _instruction(_LOAD, 4),
+        _instruction(_IF_EQUAL, _ARCHITECTURE, yes=1),
+        _ALLOW,
+        _instruction(_LOAD, 0),
+    ]
+    return b"".join([*native_only, *_among(numbers, _instruction(_RETURN, 0x7FC00000), _ALLOW)])
 
 
 def name_of(number: int) -> str:

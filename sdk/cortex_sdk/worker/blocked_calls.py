@@ -22,7 +22,7 @@ def refuse(what: str) -> NoReturn:
     raise PermissionError(render("sdk.cannot", what=what))
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def replacements() -> dict[Any, Callable[..., Any]]:
     return {
         **{getattr(os, name): _refusing(render("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
         **{getattr(os, name): _refusing(f"call os.{name}") for name in _OTHER_CALLS if hasattr(os, name)},

@@ -13,7 +13,7 @@ from cortex_sdk.errors import Denied
 from cortex_sdk.worker import blocked_calls, commands, files, open_files, results
 
 # Every module here makes each fork a little slower, so they are only those that most programs use.
-_COMMON = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
+_PRELOADED = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
 
 
 def output(turn: int) -> str:
@@ -28,13 +28,15 @@ def prepare(root: str) -> dict[str, Any]:
     cortex_prompts.load_all()
     for name in ("shutil", "tempfile"):  # they keep what they found in `os` in places that we cannot reach
         sys.modules.pop(name, None)
-    _replace({**files.stand_ins(), **open_files.stand_ins(), **commands.stand_ins(), **blocked_calls.stand_ins()})
-    commands.adapt_popen()
+    _replace(
+        {**files.replacements(), **open_files.replacements(), **commands.replacements(), **blocked_calls.replacements()}
+    )
+    commands.patch_popen()
     blocked_calls.install()
-    results.teach_json()
+    results.patch_json()
     shutil: Any = importlib.import_module("shutil")
-    shutil.rmtree = files.whole_trees(shutil.rmtree)
-    for name in _COMMON:
+    shutil.rmtree = files.wrap_rmtree(shutil.rmtree)
+    for name in _PRELOADED:
         importlib.import_module(name)
     vars(builtins).update(Denied=Denied, CommandFailed=shell.CommandFailed)
 
@@ -44,10 +46,10 @@ def prepare(root: str) -> dict[str, Any]:
     sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, (type, blocked_calls.OnImport))]
     for name in [name for name in sys.modules if name.partition(".")[0] in ("RestrictedPython", "landlockpy")]:
         del sys.modules[name]
-    return _names()
+    return _program_globals()
 
 
-def _names() -> dict[str, Any]:
+def _program_globals() -> dict[str, Any]:
     vars(shell.sh).update(map=shell.map, start=jobs.start, job=jobs.job)
     for module in (fs, fabric):  # so that `dir` shows a program the calls, and not our imports
         vars(module)["__dir__"] = module.__all__.copy
@@ -56,7 +58,7 @@ def _names() -> dict[str, Any]:
         "Path": importlib.import_module("pathlib").Path,
         "fs": fs,
         **{name: getattr(fs, name) for name in ("read", "write", "edit", "exists")},
-        "glob": _glob_both_ways(),
+        "glob": _callable_glob_module(),
         "grep": search.grep,
         "search": SimpleNamespace(glob=search.glob, grep=search.grep),
         "sh": shell.sh,
@@ -72,7 +74,7 @@ def _names() -> dict[str, Any]:
     return names
 
 
-def _glob_both_ways() -> Any:
+def _callable_glob_module() -> Any:
     """`glob(...)` and `glob.glob(...)` both work, with or without `import glob`."""
     module = importlib.import_module("glob")
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(search.glob)})
@@ -83,8 +85,8 @@ def _glob_both_ways() -> Any:
 class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
     """A Python function that is kept in a class becomes a method, and the built-in one that it replaces does not."""
 
-    def __init__(self, stand_in: Any, real: Any) -> None:
-        super().__init__(stand_in)
+    def __init__(self, replacement: Any, real: Any) -> None:
+        super().__init__(replacement)
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
             setattr(self, name, getattr(real, name))
 
@@ -97,14 +99,14 @@ class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
 
 def _replace(given: dict[Any, Any]) -> None:
     """Swap functions wherever a loaded module holds them, under any name."""
-    stand_ins = {
+    replacements = {
         real: _LikeBuiltin(ours, real) if isinstance(real, BuiltinFunctionType) else ours
         for real, ours in given.items()
     }
-    by_identity = {id(real): stand_in for real, stand_in in stand_ins.items()}
+    by_identity = {id(real): replacement for real, replacement in replacements.items()}
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", None)
         if isinstance(names, dict):
             names.update({name: by_identity[id(value)] for name, value in names.items() if id(value) in by_identity})
-    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        abilities.update([stand_ins[real] for real in abilities if real in stand_ins])
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        supported.update([replacements[real] for real in supported if real in replacements])

@@ -14,11 +14,11 @@ from cortex_prompts import render
 from cortex_sdk import channel, wire
 
 _children: set[int] = set()
-_put: dict[bytes, bytes | None] = {}  # by `os.putenv`, which children see and `os.environ` does not
-_upcoming = threading.local()  # the input that `subprocess.run` is about to send
+_putenv_changes: dict[bytes, bytes | None] = {}  # by `os.putenv`, which children see and `os.environ` does not
+_pending_input = threading.local()  # the input that `subprocess.run` is about to send
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def replacements() -> dict[Any, Callable[..., Any]]:
     real_kill, real_run, real_put, real_unset = os.kill, subprocess.run, os.putenv, os.unsetenv
 
     def kill(pid: int, number: int) -> None:
@@ -29,19 +29,19 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
 
     def putenv(name: Any, value: Any) -> None:
         real_put(name, value)
-        _put[os.fsencode(name)] = os.fsencode(value)
+        _putenv_changes[os.fsencode(name)] = os.fsencode(value)
 
     def unsetenv(name: Any) -> None:
         real_unset(name)
-        _put[os.fsencode(name)] = None
+        _putenv_changes[os.fsencode(name)] = None
 
     @wraps(real_run)
     def run(*arguments: Any, input: Any = None, **options: Any) -> Any:
-        _upcoming.input = os.fsencode(input) if isinstance(input, (str, bytes)) else b""
+        _pending_input.input = os.fsencode(input) if isinstance(input, (str, bytes)) else b""
         try:
             return real_run(*arguments, input=input, **options)
         finally:
-            _upcoming.input = b""
+            _pending_input.input = b""
 
     found: dict[Any, Callable[..., Any]] = {
         os.system: system,
@@ -57,13 +57,13 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
     return found
 
 
-def adapt_popen() -> None:
+def patch_popen() -> None:
     popen: Any = subprocess.Popen
     popen._execute_child = _execute_child
     popen._internal_poll = _internal_poll
     popen.__del__ = lambda self: None  # the host ends what is left
-    popen.wait = _off_the_clock(popen.wait, position=0)
-    popen.communicate = _off_the_clock(popen.communicate, position=1)
+    popen.wait = _pausing_deadline(popen.wait, position=0)
+    popen.communicate = _pausing_deadline(popen.communicate, position=1)
 
 
 def system(command: str) -> int:
@@ -106,12 +106,12 @@ def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _clos
     elif executable and not shell:
         argv[0] = os.fsencode(executable)
     if env is None:
-        variables = {name: value for name, value in {**os.environb, **_put}.items() if value is not None}
+        variables = {name: value for name, value in {**os.environb, **_putenv_changes}.items() if value is not None}
     else:
         variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     command = wire.Command(argv, bool(shell), channel.absolute(cwd or "."), variables, umask if umask >= 0 else None)
     streams = [given if given != -1 else number for number, given in enumerate((pipes[0], pipes[3], pipes[5]))]
-    stdin = channel.check_size(getattr(_upcoming, "input", b""), "The input")
+    stdin = channel.check_size(getattr(_pending_input, "input", b""), "The input")
     self.pid = channel.request(wire.Spawn(command, merged=streams[1] == streams[2]), stdin, streams)
     self._child_created = True
     _children.add(self.pid)
@@ -124,7 +124,7 @@ def _internal_poll(self: Any, _deadstate: int | None = None) -> Any:
     return self.returncode
 
 
-def _off_the_clock(method: Callable[..., Any], position: int) -> Callable[..., Any]:
+def _pausing_deadline(method: Callable[..., Any], position: int) -> Callable[..., Any]:
     @wraps(method)
     def waiting(self: Any, *arguments: Any, **options: Any) -> Any:
         timeout = arguments[position] if len(arguments) > position else options.get("timeout")

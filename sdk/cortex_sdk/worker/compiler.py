@@ -15,10 +15,10 @@ from cortex_sdk.wire import PROGRAM
 
 VALUE, MAIN, AWAITED = "<value>", "<module>", "<awaited>"  # names that a program cannot write
 
-_TRICKS = (INSPECT_ATTRIBUTES - {"tb_next"}) | {
+_INTROSPECTION = (INSPECT_ATTRIBUTES - {"tb_next"}) | {
     *("__globals__", "__subclasses__", "__builtins__", "__code__", "__closure__", "_getframe", "currentframe"),
 }
-_MAY_HAVE_TRICK = re.compile("|".join(_TRICKS))
+_MAY_INTROSPECT = re.compile("|".join(_INTROSPECTION))
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w +-]*\s*")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _SDK = {"fs", "read", "write", "edit", "exists", "glob", "grep", "search", "sh", "bash", "git", "output", "tools"}
@@ -30,9 +30,9 @@ class Policy(RestrictingNodeTransformer):
     """A deny list that rewrites nothing. The stock policy refuses much ordinary code, and slows the rest."""
 
     def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
-        if name in _TRICKS:
-            place = (PROGRAM, node.lineno, None, None)
-            raise SyntaxError(render("sdk.introspection", name=name), place)
+        if name in _INTROSPECTION:
+            location = (PROGRAM, node.lineno, None, None)
+            raise SyntaxError(render("sdk.introspection", name=name), location)
 
     def check(self, tree: ast.AST) -> None:
         for node in ast.walk(tree):  # not recursive, so a long chain of operators is fine
@@ -81,10 +81,10 @@ def parse(source: str) -> ast.Module:
 
 def build(tree: ast.Module, source: str) -> CodeType:
     """Code that leaves its value in VALUE; or, for a top-level `return`, that defines MAIN to give it."""
-    if _MAY_HAVE_TRICK.search(source) or not source.isascii():
+    if _MAY_INTROSPECT.search(source) or not source.isascii():
         Policy().check(tree)
     if "await" in source or "async" in source:
-        _forgive_awaits(tree)
+        _rewrite_awaits(tree)
     last = tree.body[-1] if tree.body else None
     if "return" in source and any(isinstance(node, ast.Return) for node in _top_level(tree)):
         if isinstance(last, ast.Expr):
@@ -109,7 +109,7 @@ def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
             waiting += ast.iter_child_nodes(node)
 
 
-def _forgive_awaits(tree: ast.Module) -> None:
+def _rewrite_awaits(tree: ast.Module) -> None:
     """`await sh(x)` becomes `await AWAITED(sh, x)`, and so does a call that is handed to asyncio."""
     nodes = list(ast.walk(tree))
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}

@@ -23,7 +23,7 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _real = types.SimpleNamespace(umask=os.umask, access=os.access)
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def replacements() -> dict[Any, Callable[..., Any]]:
     return {
         os.mkdir: mkdir,
         os.unlink: unlink,
@@ -51,26 +51,26 @@ def is_library(path: str) -> bool:
 
 
 def mkdir(path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
-    whole, mode = located(path, dir_fd), operator.index(mode)
+    whole, mode = absolute_at(path, dir_fd), operator.index(mode)
     if os.path.lexists(whole):  # `exist_ok` on a directory outside the workspace changes nothing, and is no refusal
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
     request_for_path(wire.MakeDirectory(whole, mode, parents=False), path)
 
 
 def unlink(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.Remove(located(path, dir_fd), files=True, directories=False), path)
+    request_for_path(wire.Remove(absolute_at(path, dir_fd), files=True, directories=False), path)
 
 
 def rmdir(path: AnyPath, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.Remove(located(path, dir_fd), files=False, directories=True), path)
+    request_for_path(wire.Remove(absolute_at(path, dir_fd), files=False, directories=True), path)
 
 
 def rename(src: AnyPath, dst: AnyPath, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
-    request_for_path(wire.Move(located(src, src_dir_fd), located(dst, dst_dir_fd), parents=False), src, dst)
+    request_for_path(wire.Move(absolute_at(src, src_dir_fd), absolute_at(dst, dst_dir_fd), parents=False), src, dst)
 
 
 def symlink(src: AnyPath, dst: AnyPath, target_is_directory: bool = False, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.Link(os.fsencode(src), located(dst, dir_fd), symbolic=True), src, dst)
+    request_for_path(wire.Link(os.fsencode(src), absolute_at(dst, dir_fd), symbolic=True), src, dst)
 
 
 def link(
@@ -81,7 +81,7 @@ def link(
     dst_dir_fd: int | None = None,
     follow_symlinks: bool = True,
 ) -> None:
-    request_for_path(wire.Link(located(src, src_dir_fd), located(dst, dst_dir_fd), symbolic=False), src, dst)
+    request_for_path(wire.Link(absolute_at(src, src_dir_fd), absolute_at(dst, dst_dir_fd), symbolic=False), src, dst)
 
 
 def chmod(path: AnyPath | int, mode: int, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> None:
@@ -99,7 +99,7 @@ def chown(path: AnyPath | int, uid: int, gid: int, *, dir_fd: int | None = None,
 
 
 def mkfifo(path: AnyPath, mode: int = 0o666, *, dir_fd: int | None = None) -> None:
-    request_for_path(wire.MakePipe(located(path, dir_fd), operator.index(mode)), path)
+    request_for_path(wire.MakePipe(absolute_at(path, dir_fd), operator.index(mode)), path)
 
 
 def utime(
@@ -136,16 +136,16 @@ def access_as_root(path: AnyPath, mode: int, **options: Any) -> bool:
     """The worker has given up root's right to write anywhere, but the host that writes for it has not."""
     if not _real.access(path, mode & ~os.W_OK, **options):
         return False
-    whole = located(path, options.get("dir_fd"))
+    whole = absolute_at(path, options.get("dir_fd"))
     return not (mode & os.W_OK and os.path.exists(whole) and os.statvfs(whole).f_flag & os.ST_RDONLY)
 
 
-def whole_trees(rmtree: Callable[..., None]) -> Callable[..., None]:
+def wrap_rmtree(rmtree: Callable[..., None]) -> Callable[..., None]:
     """`shutil.rmtree` is judged as one recursive delete, before any of it happens."""
 
     def remove_tree(path: AnyPath, ignore_errors: bool = False, *handlers: Any, **options: Any) -> None:
         try:
-            whole = located(path, options.get("dir_fd"))
+            whole = absolute_at(path, options.get("dir_fd"))
             request_for_path(wire.Remove(whole, files=False, directories=True, recursive=True), path)
         except Denied:
             if not ignore_errors:
@@ -162,12 +162,12 @@ def _nanoseconds(seconds: float) -> int:
     return int(whole) * 1_000_000_000 + int(fraction * 1e9)
 
 
-def located(path: AnyPath, directory: int | None) -> bytes:
+def absolute_at(path: AnyPath, directory: int | None) -> bytes:
     return absolute(path if directory is None else os.path.join(_path_of(directory), os.fsencode(path)))
 
 
 def _file_or_descriptor(path: AnyPath | int, directory: int | None) -> bytes:
-    return _path_of(path) if isinstance(path, int) else located(path, directory)
+    return _path_of(path) if isinstance(path, int) else absolute_at(path, directory)
 
 
 def _path_of(descriptor: int) -> bytes:

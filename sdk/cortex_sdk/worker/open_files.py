@@ -31,7 +31,7 @@ _STREAMS = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2, b"/dev/fd/1"
 _DEVICES = tuple(map(os.fsencode, DEVICES))
 _WRITING_MODES = ("w", "a", "x", "+w", "+a", "+x", "+r")  # sorted, and without "b" or "t"
 _OVERLAP = 256  # bytes; what is sought may be split between two pieces
-_MOST_HELD = 4 << 20  # project reflexes are shown no more than this
+_MAX_HELD = 4 << 20  # project reflexes are shown no more than this
 
 _real = types.SimpleNamespace(open=builtins.open, open_code=_io.open_code, FileIO=_io.FileIO)
 vars(_real).update(os_open=os.open, write=os.write, close=os.close, fstat=os.fstat)
@@ -40,7 +40,7 @@ _handles: dict[int, "_Handle"] = {}  # by descriptor
 unflushed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def replacements() -> dict[Any, Callable[..., Any]]:
     of_io: dict[Any, Any] = {builtins.open: open, _io.open_code: open_code, _io.FileIO: FileIO}
     return {**of_io, os.open: open_descriptor, os.write: write, os.close: close}
 
@@ -54,14 +54,14 @@ class _Handle:
 
     def __init__(self, path: AnyPath, whole: bytes, flags: int, mode: int, *, may_wait: bool) -> None:
         self.refusal: Denied | None = None
-        self._sought: bytes | None = None
-        self._unshown, self._end = 0, b""
+        self._trigger: bytes | None = None
+        self._unchecked, self._end = 0, b""
         self._path, self._number = path, next(_numbers)
         self._opening = partial(wire.Open, whole, flags, mode, self._number)
         descriptor = _open(self._opening("later" if may_wait else "unknown"), path)
         self.is_waiting = descriptor is False
         self.descriptor = _open(wire.Open(b"/dev/null", os.O_WRONLY, 0), path) if self.is_waiting else descriptor
-        self.must_show = self.is_waiting or bool(flags & os.O_TRUNC)  # emptying a file is a write too
+        self.needs_check = self.is_waiting or bool(flags & os.O_TRUNC)  # emptying a file is a write too
         self._identity = _real.fstat(self.descriptor)
         _handles[self.descriptor] = self
 
@@ -77,7 +77,7 @@ class _Handle:
         """What is left to write, once the host has seen the data. None says that the content cannot be shown."""
         if self.refusal:
             raise self.refusal
-        self.must_show = False
+        self.needs_check = False
         try:
             if self.is_waiting:
                 content: Literal["unknown", "given"] = "unknown" if data is None else "given"
@@ -88,21 +88,23 @@ class _Handle:
                 return b""
             if data is None:
                 return b""
-            return self._shown(data, encoding)
+            return self._check_piece(data, encoding)
         except Denied as refusal:
             self.refusal = Denied(str(refusal), refusal.rule, refusal.reason)  # a traceback would keep the file alive
             raise
 
-    def _shown(self, data: bytes, encoding: str) -> bytes:
+    def _check_piece(self, data: bytes, encoding: str) -> bytes:
         """Where no project reflex could object, a log that is flushed line by line need not wait for the host."""
-        sought, end = self._sought, self._end
-        if sought and sought not in data and sought not in end + data[: len(sought)]:
-            self._unshown, self._end = self._unshown + len(data), _ending(end, data)
+        trigger, end = self._trigger, self._end
+        if trigger and trigger not in data and trigger not in end + data[: len(trigger)]:
+            self._unchecked, self._end = self._unchecked + len(data), _ending(end, data)
             return data
-        instead: bytes | None
-        instead, self._sought = channel.request(wire.CheckWrite(self._number, encoding, self._unshown, end), data)
-        self._unshown, self._end = 0, _ending(end, data)
-        return data if instead is None else instead
+        replacement: bytes | None
+        replacement, self._trigger = channel.request(
+            wire.CheckWrite(self._number, encoding, self._unchecked, end), data
+        )
+        self._unchecked, self._end = 0, _ending(end, data)
+        return data if replacement is None else replacement
 
     def close(self) -> None:
         if _handles.get(self.descriptor) is self:
@@ -137,7 +139,7 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
             return super().write(data)
         with self._lock, memoryview(data) as view:
             self._held += view
-            if not self._holds_back or len(self._held) > _MOST_HELD:
+            if not self._holds_back or len(self._held) > _MAX_HELD:
                 self.release()
             return view.nbytes
 
@@ -157,7 +159,7 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
                     while written < len(data):
                         written += super().write(data[written:])
 
-    def _settled(self) -> Any:
+    def _synced(self) -> Any:
         """The plain file, up to date, for a use that the host cannot follow."""
         self.release()
         if self._handle and self._handle.is_waiting and not self._handle.refusal:
@@ -168,27 +170,27 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
         return super().tell() + len(self._held)
 
     def seek(self, position: int, whence: int = os.SEEK_SET, /) -> Any:
-        return self.tell() if (position, whence) == (0, os.SEEK_CUR) else self._settled().seek(position, whence)
+        return self.tell() if (position, whence) == (0, os.SEEK_CUR) else self._synced().seek(position, whence)
 
     def truncate(self, size: int | None = None, /) -> Any:
         if self._handle and self._handle.refusal:
             raise self._handle.refusal
-        return self._settled().truncate(size)
+        return self._synced().truncate(size)
 
     def fileno(self) -> Any:
-        descriptor = self._settled().fileno()
+        descriptor = self._synced().fileno()
         if self._handle:
-            self._handle.must_show = False  # others may write the content now
+            self._handle.needs_check = False  # others may write the content now
         return descriptor
 
     def read(self, size: int | None = -1, /) -> Any:
-        return self._settled().read(size)
+        return self._synced().read(size)
 
     def readall(self) -> Any:
-        return self._settled().readall()
+        return self._synced().readall()
 
     def readinto(self, buffer: Any, /) -> Any:
-        return self._settled().readinto(buffer)
+        return self._synced().readinto(buffer)
 
     def close(self) -> None:
         if self._handle is None or self.closed:
@@ -204,7 +206,7 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
             try:
                 if self._held:
                     self._write_held()
-                elif handle.must_show and self.closefd:
+                elif handle.needs_check and self.closefd:
                     handle.checked(b"")
             finally:
                 self._handle = None
@@ -273,7 +275,7 @@ def open(
 
 def _is_for_writing(mode: object, buffering: object, text_options: tuple[object, ...]) -> bool:
     """False also for arguments that `io.open` refuses, so that it raises its own error."""
-    if not (isinstance(mode, str) and isinstance(buffering, int)) or channel.line is None:
+    if not (isinstance(mode, str) and isinstance(buffering, int)) or channel.connection is None:
         return False
     if "".join(sorted(mode.replace("b", "", 1) if "b" in mode else mode.replace("t", "", 1))) not in _WRITING_MODES:
         return False
@@ -283,7 +285,7 @@ def _is_for_writing(mode: object, buffering: object, text_options: tuple[object,
 
 
 def open_code(path: str) -> Any:
-    if channel.line is None or files.is_library(path):
+    if channel.connection is None or files.is_library(path):
         return _real.open_code(path)
     if path.endswith(".pyc"):  # it may be older than an edit made within the same second
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -330,9 +332,9 @@ def _opener(path: AnyPath, flags: int) -> int:
 
 
 def _descriptor(path: AnyPath, flags: int, mode: int, dir_fd: int | None, *, may_wait: bool) -> int:
-    if channel.line is None:
+    if channel.connection is None:
         return int(_real.os_open(path, flags, mode, dir_fd=dir_fd))
-    whole = files.located(path, dir_fd)
+    whole = files.absolute_at(path, dir_fd)
     if whole in _STREAMS:
         return os.dup(_STREAMS[whole])
     if flags & files.WRITING and whole not in _DEVICES:

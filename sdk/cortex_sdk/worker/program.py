@@ -42,7 +42,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         tree = compiler.parse(source)
         if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
             assigned = last.targets[0].id
-        value = results.value(_evaluate(compiler.build(tree, source), namespace, _complete))
+        value = results.value(_evaluate(compiler.build(tree, source), namespace, _run_coroutine))
         channel.catch_up()
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
@@ -56,7 +56,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     channel.is_program_running = False
     notes = state.save()
     try:
-        _close_down(namespace)
+        _finalize(namespace)
     except OSError as failure:
         if status == "ok" and isinstance(failure, Denied):
             status, error = "denied", results.error(failure, names)
@@ -65,20 +65,20 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     channel.send(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Python adapts code to its first runs. Done in a worker, that would copy some fifty pages in every turn."""
     for _ in range(20):
         source = compiler.unfenced("x = [1]; len(x) + 1")
-        results.value(_evaluate(compiler.build(compiler.parse(source), source), {}, _complete))
+        results.value(_evaluate(compiler.build(compiler.parse(source), source), {}, _run_coroutine))
 
 
 def evaluate_within(code: Any, namespace: dict[str, Any]) -> Any:
     """The value of a program that another has called, from any thread or coroutine."""
     namespace[compiler.AWAITED] = _awaited
-    return _evaluate(code, namespace, _complete_aside)
+    return _evaluate(code, namespace, _run_coroutine_in_thread)
 
 
-def _complete_aside(coroutine: Any) -> Any:
+def _run_coroutine_in_thread(coroutine: Any) -> Any:
     """The caller may have a loop running in this thread."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
@@ -87,27 +87,29 @@ def _complete_aside(coroutine: Any) -> Any:
         return pool.submit(asyncio.run, coroutine).result()
 
 
-def _evaluate(code: Any, namespace: dict[str, Any], complete: Callable[[Any], Any]) -> Any:
+def _evaluate(code: Any, namespace: dict[str, Any], run_coroutine: Callable[[Any], Any]) -> Any:
     pending = eval(code, namespace)
     if pending is not None:
-        complete(pending)
+        run_coroutine(pending)
     value = namespace.pop(compiler.MAIN)() if compiler.MAIN in namespace else namespace.pop(compiler.VALUE, None)
     while iscoroutine(value):
-        value = complete(value)
+        value = run_coroutine(value)
     return value
 
 
-def _complete(coroutine: Any) -> Any:
+def _run_coroutine(coroutine: Any) -> Any:
     import asyncio
 
-    def tell_line(*_: object) -> None:
+    def report_line(*_: object) -> None:
         """A coroutine that waits is on no stack, so the dump that the host asked for does not have it."""
-        if channel.line and coroutine.cr_frame:
-            channel.line.sendall(f'Thread\n  File "{wire.PROGRAM}", line {coroutine.cr_frame.f_lineno} in\n'.encode())
+        if channel.connection and coroutine.cr_frame:
+            channel.connection.sendall(
+                f'Thread\n  File "{wire.PROGRAM}", line {coroutine.cr_frame.f_lineno} in\n'.encode()
+            )
         os._exit(1)
 
-    assert channel.line
-    dump_on_signal(channel.line.fileno(), tell_line)
+    assert channel.connection
+    dump_on_signal(channel.connection.fileno(), report_line)
     return asyncio.run(coroutine)
 
 
@@ -141,7 +143,7 @@ def _status(raised: BaseException) -> wire.Status:
     return "denied" if isinstance(raised, Denied) else "memory" if isinstance(raised, MemoryError) else "error"
 
 
-def _close_down(namespace: dict[str, Any]) -> None:
+def _finalize(namespace: dict[str, Any]) -> None:
     """What the interpreter would do on its way out, so that files left open are complete."""
     atexit._run_exitfuncs()
     if open_files.unflushed and threading.active_count() == 1:
@@ -166,7 +168,7 @@ def _grow_memory(extra: int) -> None:
         _limit_memory(soft + extra)
 
 
-def spare_thread_stacks() -> None:
+def exempt_thread_stacks() -> None:
     """A thread's stack is address space that is hardly used, so it does not count against the limit."""
     start = threading.Thread.start
     most = 1

@@ -13,7 +13,7 @@ from cortex_sdk import channel, wire
 from cortex_sdk.shell import Completed
 from cortex_sdk.worker.files import is_library
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + "/"
+_SDK_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + "/"
 _MAX_ERROR = 1 << 20
 
 
@@ -37,17 +37,17 @@ def value(given: object) -> tuple[bytes | None, bytes]:
     return data if data and len(data) <= wire.MAX_VALUE else None, shown
 
 
-def teach_json() -> None:
+def patch_json() -> None:
     """`json.dumps` takes the SDK's results as the plain data that they are."""
     refuse = json.JSONEncoder.default
 
     def default(self: json.JSONEncoder, o: Any) -> Any:
-        return o._asdict() if _is_ours(o) else refuse(self, o)
+        return o._asdict() if _is_sdk_result(o) else refuse(self, o)
 
     json.JSONEncoder.default = default  # type: ignore[method-assign]
 
 
-def _is_ours(given: object) -> bool:
+def _is_sdk_result(given: object) -> bool:
     return type(given).__module__.startswith("cortex_sdk.") and hasattr(given, "_asdict")
 
 
@@ -55,7 +55,7 @@ def _plain(given: Any) -> Any:
     """Raises TypeError for anything that JSON would change or cannot hold."""
     if given is None or isinstance(given, (str, int)) or (isinstance(given, float) and math.isfinite(given)):
         return given
-    if _is_ours(given):
+    if _is_sdk_result(given):
         given = given._asdict()
     if isinstance(given, (list, tuple)):
         return [_plain(item) for item in given]
@@ -72,7 +72,7 @@ def error(raised: BaseException, names: dict[str, Any]) -> str:
     waiting = [report]
     while waiting:
         part = waiting.pop()
-        part.stack[:] = [_own(frame) for frame in part.stack if _is_own(frame.filename)]
+        part.stack[:] = [_shown_frame(frame) for frame in part.stack if _is_user_code(frame.filename)]
         waiting += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
     text = _shortened("".join(report.format()).rstrip(), _MAX_ERROR)
     if isinstance(raised, ModuleNotFoundError):
@@ -84,11 +84,11 @@ def error(raised: BaseException, names: dict[str, Any]) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def _is_own(filename: str) -> bool:
-    return not (filename.startswith((_OURS, "<frozen ")) or is_library(filename))
+def _is_user_code(filename: str) -> bool:
+    return not (filename.startswith((_SDK_DIRECTORY, "<frozen ")) or is_library(filename))
 
 
-def _own(frame: traceback.FrameSummary) -> traceback.FrameSummary:
+def _shown_frame(frame: traceback.FrameSummary) -> traceback.FrameSummary:
     line = _shortened(frame.line or "", 400)
     return traceback.FrameSummary(frame.filename.removeprefix(channel.ROOT + "/"), frame.lineno, frame.name, line=line)
 

@@ -40,12 +40,12 @@ def main() -> None:
     confine = import_module(setup).prepare()
     fork, kill, reap = os.fork, os.kill, os.waitpid  # about to be replaced
     workers: set[int] = set()
-    size = _own_size()
+    size = _virtual_size()
     names = bootstrap.prepare(channel.ROOT)
-    program.spare_thread_stacks()
+    program.exempt_thread_stacks()
     sys.stdout = sys.__stdout__ = _unbuffered(1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
-    program.rehearse()
+    program.warm_up()
     gc.collect()
     gc.freeze()
     try:
@@ -55,15 +55,15 @@ def main() -> None:
                 continue
             if not (message := control.recv(wire.PID.size, socket.MSG_WAITALL)):
                 break
-            (ours, theirs), (output, printed) = socket.socketpair(), os.pipe()
+            (ours, theirs), (output, output_end) = socket.socketpair(), os.pipe()
             if (pid := fork()) == 0:
                 for descriptor in (control.detach(), theirs.detach(), output):
                     os.close(descriptor)
                 os.dup2(ours.fileno(), null, inheritable=False)
-                _work(ours, printed, confine, names, size)
+                _run_worker(ours, output_end, confine, names, size)
             workers.add(pid)
             socket.send_fds(control, [wire.PID.pack(pid)], [theirs.fileno(), output])
-            for descriptor in (ours.detach(), theirs.detach(), output, printed):
+            for descriptor in (ours.detach(), theirs.detach(), output, output_end):
                 os.close(descriptor)
             if (used := wire.PID.unpack(message)[0]) in workers:
                 workers.remove(used)
@@ -78,24 +78,26 @@ def main() -> None:
     os._exit(0)
 
 
-def _work(line: socket.socket, printed: int, confine: Callable[[], None], names: dict[str, Any], size: int) -> NoReturn:
+def _run_worker(
+    connection: socket.socket, output_end: int, confine: Callable[[], None], names: dict[str, Any], size: int
+) -> NoReturn:
     try:
-        channel.line = line
-        os.dup2(printed, 1)
-        os.dup2(printed, 2)
-        os.close(printed)
+        channel.connection = connection
+        os.dup2(output_end, 1)
+        os.dup2(output_end, 2)
+        os.close(output_end)
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
         confine()
         start = wire.Start(*channel.receive()[1])
         channel.limits = start.limits
         program.run(names, start.code, start.inputs, size + int(start.limits["memory_mb"] * (1 << 20)))
     except BaseException as error:
-        line.sendall(f"Fatal Python error: {error!r}\n".encode())
+        connection.sendall(f"Fatal Python error: {error!r}\n".encode())
     finally:
         os._exit(0)
 
 
-def _own_size() -> int:
+def _virtual_size() -> int:
     if sys.platform != "linux":
         return 0
     with open("/proc/self/statm") as file:
