@@ -48,16 +48,16 @@ def graph(agent: Agent) -> Graph:
     ids = {step.id: f"step{index}" for index, step in enumerate(agent.steps)}
     answers = {step.variable for step in agent.steps if isinstance(step, DecideStep)}
     triggers = agent.triggers or [ManualTrigger(type="manual")]
-    nodes = [Node(f"trigger{index}", "trigger", one.type, _about_trigger(one)) for index, one in enumerate(triggers)]
+    nodes = [Node(f"trigger{index}", "trigger", one.type, _trigger_detail(one)) for index, one in enumerate(triggers)]
     edges = [Edge(node.id, ids[first(agent).id]) for node in nodes]
     for step in agent.steps:
-        nodes.append(Node(ids[step.id], step.type, step.id, _short(step.description or _about(step)), step.id))
-        ways = exits(agent, step)
+        nodes.append(Node(ids[step.id], step.type, step.id, _short(step.description or _step_detail(step)), step.id))
+        outgoing = exits(agent, step)
         decided = False
-        for when, target in ways:
+        for when, target in outgoing:
             if when not in ("", "default"):
                 decided = parts(routing.parse(when).path)[0] in answers
-            label = when or ("otherwise" if len(ways) > 1 else "")
+            label = when or ("otherwise" if len(outgoing) > 1 else "")
             edges.append(Edge(ids[step.id], ids[target.id] if target else _FINISH, label, decided))
     successes = [ids[step.id] for step in agent.steps if isinstance(step, EndStep) and step.status == "succeeded"]
     if any(edge.target == _FINISH for edge in edges):
@@ -85,7 +85,7 @@ def mermaid(drawn: Graph) -> str:
     return "\n    ".join(lines) + "\n"
 
 
-def _about(step: Step) -> str:
+def _step_detail(step: Step) -> str:
     if isinstance(step, EndStep):
         return "fails the run" if step.status == "failed" else step.output or ""
     if isinstance(step, CallStep):
@@ -97,7 +97,7 @@ def _about(step: Step) -> str:
     return step.run if step.type == "shell" else step.prompt
 
 
-def _about_trigger(trigger: Trigger) -> str:
+def _trigger_detail(trigger: Trigger) -> str:
     if trigger.type == "file":
         return _short(", ".join(trigger.paths))
     return trigger.schedule if trigger.type == "cron" else ""

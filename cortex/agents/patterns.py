@@ -17,9 +17,9 @@ class PatternError(CortexError):
 def matcher(patterns: Iterable[str], directory: str) -> GitIgnoreSpec:
     """For paths relative to `directory`, which is a real path."""
     lines = [
-        "!" * pattern.startswith("!") + _within(choice, directory)
+        "!" * pattern.startswith("!") + _anchored(choice, directory)
         for pattern in patterns
-        for choice in _choices(pattern.removeprefix("!"))
+        for choice in _expand_braces(pattern.removeprefix("!"))
     ]
     try:
         return GitIgnoreSpec.from_lines(lines)
@@ -27,18 +27,18 @@ def matcher(patterns: Iterable[str], directory: str) -> GitIgnoreSpec:
         raise PatternError(str(error)) from None
 
 
-def leaves(pattern: str, directory: str) -> bool:
+def is_outside(pattern: str, directory: str) -> bool:
     """Whether it seems to name files outside `directory`. A leading slash may also just anchor it there."""
-    for choice in _choices(pattern):
-        if not (whole := _whole(choice, directory)) or _below(whole, directory) is not None:
+    for choice in _expand_braces(pattern):
+        if not (absolute := _absolute(choice, directory)) or _relative(absolute, directory) is not None:
             continue
-        top = whole.split("/")[1]
+        top = absolute.split("/")[1]
         if choice[0] != "/" or (os.path.isdir(f"/{top}") and not os.path.lexists(os.path.join(directory, top))):
             return True
     return False
 
 
-def _choices(pattern: str) -> list[str]:
+def _expand_braces(pattern: str) -> list[str]:
     """With braces expanded, as `glob()` does it."""
     try:
         return split_patterns((), ignore=pattern)[1]
@@ -46,22 +46,22 @@ def _choices(pattern: str) -> list[str]:
         raise PatternError("is too long, or its braces make too many patterns") from None
 
 
-def _within(pattern: str, directory: str) -> str:
-    if not (whole := _whole(pattern, directory)) or (below := _below(whole, directory)) is None:
+def _anchored(pattern: str, directory: str) -> str:
+    if not (absolute := _absolute(pattern, directory)) or (relative := _relative(absolute, directory)) is None:
         return pattern
-    return f"/{below}{'/' * pattern.endswith('/')}" if below else "**"
+    return f"/{relative}{'/' * pattern.endswith('/')}" if relative else "**"
 
 
-def _whole(pattern: str, directory: str) -> str:
+def _absolute(pattern: str, directory: str) -> str:
     """The absolute form of a pattern that is written as a path; nothing for another."""
     if pattern.startswith(("/", "~/")) or {".", ".."} & set(pattern.split("/")):
         return os.path.normpath(os.path.join(directory, os.path.expanduser(pattern)))
     return ""
 
 
-def _below(whole: str, directory: str) -> str | None:
+def _relative(absolute: str, directory: str) -> str | None:
     """What follows `directory`, which the pattern may reach through a link."""
-    parts = whole.split("/")
+    parts = absolute.split("/")
     for depth in range(1, len(parts) + 1):
         if os.path.realpath("/".join(parts[:depth]) or "/") == directory:
             return "/".join(parts[depth:])

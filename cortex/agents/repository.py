@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
-from cortex.agents.validation import MAX_BYTES, Agent, Problem, document, parse
+from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
+from cortex.agents.validation import MAX_BYTES, Problem, document, parse
 from cortex.config.paths import data_directory
 from cortex.types import CortexError
 
@@ -18,7 +18,7 @@ FILE = "agent.json"
 MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")
 
 
-class UnknownAgent(CortexError):
+class UnknownAgentError(CortexError):
     pass
 
 
@@ -29,7 +29,7 @@ def root() -> Path:
 def directory(id: str) -> Path:
     """It may not exist yet."""
     if not re.fullmatch(ID_PATTERN, id):
-        raise UnknownAgent(f"an agent's id is {ID_RULE}; not {id[:80]!r}")
+        raise UnknownAgentError(f"an agent's id is {ID_RULE}; not {id[:80]!r}")
     return root() / id
 
 
@@ -51,7 +51,7 @@ def source(id: str) -> bytes:
     path = directory(id) / FILE
     try:
         if not path.is_file():
-            raise UnknownAgent(f"there is no agent {id}; `cortex agent list` shows those that are saved")
+            raise UnknownAgentError(f"there is no agent {id}; `cortex agent list` shows those that are saved")
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except OSError as error:

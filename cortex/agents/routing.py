@@ -1,4 +1,4 @@
-"""Which step comes next, and the conditions of routes. No I/O."""
+"""Routing."""
 
 import functools
 import json
@@ -13,17 +13,54 @@ from cortex.agents.schema import Agent, EndStep, Step, Variables
 from cortex.agents.templates import MISSING, PATH, as_text, lookup
 from cortex.types import CortexError
 
+MAX_STEPS = 200
 MATCH_SECONDS = 1.0
 _MAX_REPEATS = 100_000
 _ORDER = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _CONDITION = re.compile(rf"({PATH})(?:\s*(==|!=|>=|<=|>|<|(?<=\s)(?:contains|matches)(?=\s))\s*(.+))?", re.DOTALL)
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_WORDS = {"true": True, "false": False, "null": None}
+_KEYWORDS = {"true": True, "false": False, "null": None}
 
 
 class RouteError(CortexError):
     pass
+
+
+def first(agent: Agent) -> Step:
+    return agent.steps[0]
+
+
+def fails_run(step: Step, ok: bool) -> bool:
+    return not ok and (isinstance(step, EndStep) or not step.allow_failure)
+
+
+def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
+    """None ends the run. `variables` holds the step's own result by now. Raises RouteError."""
+    if isinstance(step, EndStep):
+        return None
+    taken = next((route.next for route in step.route if parse(route.when).holds(variables)), step.next)
+    return _target(agent, step, taken)
+
+
+def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:
+    """Every way on from a step: the route's `when`, or nothing, and where it leads."""
+    if isinstance(step, EndStep):
+        return []
+    found = []
+    for route in step.route:
+        found.append((route.when.strip(), _target(agent, step, route.next)))
+        if route.when.strip() == "default":
+            return found
+    return [*found, ("", _target(agent, step, step.next))]
+
+
+def _target(agent: Agent, step: Step, id: str | None) -> Step | None:
+    ids = [one.id for one in agent.steps]
+    if id is None:
+        following = ids.index(step.id) + 1
+        return agent.steps[following] if following < len(ids) else None
+    return agent.steps[ids.index(id)] if id in ids else None
 
 
 class Condition(NamedTuple):
@@ -38,7 +75,7 @@ class Condition(NamedTuple):
         value = lookup(self.path, variables)
         value = None if value is MISSING else value
         if not self.op:
-            return _is_set(value)
+            return _is_truthy(value)
         if self.op in ("==", "!="):
             return _equal(value, self.literal) == (self.op == "==")
         if value is None:
@@ -77,7 +114,7 @@ def parse(when: str) -> Condition:
         if (literal := _number(literal)) is None:
             raise RouteError(f"{op} needs a number, not {text[:50]}")
     elif op != "contains" and not is_quoted:
-        literal = _WORDS.get(text, text) if (number := _number(text)) is None else number
+        literal = _KEYWORDS.get(text, text) if (number := _number(text)) is None else number
     return Condition(path, op, literal)
 
 
@@ -109,7 +146,7 @@ def _number(value: object) -> float | None:
     return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
 
 
-def _is_set(value: object) -> bool:
+def _is_truthy(value: object) -> bool:
     """A command can only print its `0` or its `false`."""
     if not isinstance(value, str):
         return bool(value)
@@ -123,42 +160,3 @@ def _equal(value: object, literal: object) -> bool:
     if _number(literal) is not None and not isinstance(literal, str):
         return _number(value) == literal
     return as_text(literal) in (as_text(value), as_text(value).strip())
-
-
-MAX_STEPS = 200
-
-
-def first(agent: Agent) -> Step:
-    return agent.steps[0]
-
-
-def fails_run(step: Step, ok: bool) -> bool:
-    return not ok and (isinstance(step, EndStep) or not step.allow_failure)
-
-
-def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
-    """None ends the run. `variables` holds the step's own result by now. Raises RouteError."""
-    if isinstance(step, EndStep):
-        return None
-    taken = next((route.next for route in step.route if parse(route.when).holds(variables)), step.next)
-    return _target(agent, step, taken)
-
-
-def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:
-    """Every way on from a step: the route's `when`, or nothing, and where it leads."""
-    if isinstance(step, EndStep):
-        return []
-    found = []
-    for route in step.route:
-        found.append((route.when.strip(), _target(agent, step, route.next)))
-        if route.when.strip() == "default":
-            return found
-    return [*found, ("", _target(agent, step, step.next))]
-
-
-def _target(agent: Agent, step: Step, id: str | None) -> Step | None:
-    ids = [one.id for one in agent.steps]
-    if id is None:
-        following = ids.index(step.id) + 1
-        return agent.steps[following] if following < len(ids) else None
-    return agent.steps[ids.index(id)] if id in ids else None

@@ -1,8 +1,6 @@
 """Read an `agent.json`, and report all that is wrong with it."""
 
-import contextlib
 import difflib
-import functools
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -11,16 +9,14 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from cortex.agents import patterns, providers, repository, routing, salvage, schedules, shell_template, steps, templates
+from cortex.agents import cron, patterns, routing, salvage, shell_template, templates
 from cortex.agents.schema import (
     END,
     FORMAT,
     ID_RULE,
     Agent,
-    CallStep,
     DecideStep,
     EndStep,
-    FileTrigger,
     LlmStep,
     Part,
     ProgramStep,
@@ -28,17 +24,15 @@ from cortex.agents.schema import (
     ShellStep,
     Step,
     UnreadStep,
-    WebhookTrigger,
 )
-from cortex.bash import lexer
-from cortex.bash.nodes import UnreadableError
 from cortex.types import CortexError
-from cortex_sdk.worker import compiler
+
+MAX_BYTES = 1 << 20
+_GIVEN = ("input", "now", "agent", "run")
 
 Problems = Iterator[tuple[str, str]]
 Shape = dict[str, "Shape"] | None  # the keys that a value has; None if they are not known
 
-GIVEN = ("input", "now", "agent", "run")
 _FIELDS = {
     "shell": "stdout stderr exitCode ok",
     "program": "status value output error changed ok",
@@ -50,6 +44,24 @@ _ANSWERS = {
     "choice": "type choice confidence probabilities",
     "score": "type score confidence probabilities legend",
 }
+_UNSTORABLE = "holds a NUL or half of a surrogate pair"
+_EXPECTED = {
+    "model_type": "an object",
+    "model_attributes_type": "an object",
+    "dict_type": "an object",
+    "list_type": "a list",
+    "string_type": "a string",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+}
+_PATTERNS = {
+    r"\S": "must not be empty",
+    "^[a-z": f"must be {ID_RULE}",
+    "^[A-Za-z_][A-Za-z0-9_-": "must be letters, digits, _ and -, and start with a letter",
+    "^[A-Za-z_]": "must be the name of an environment variable, not its value",
+    "^http": "must be an http:// or https:// address",
+}
 
 
 class Problem(NamedTuple):
@@ -60,16 +72,134 @@ class Problem(NamedTuple):
         return f"{self.place}: {self.message}"
 
 
-def _errors(agent: Agent) -> Problems:
+class DefinitionError(CortexError):
+    def __init__(self, id: str, problems: Sequence[Problem]) -> None:
+        self.id, self.problems = id, list(problems)
+        super().__init__(f"the agent {id} is not valid:" + "".join(f"\n  {problem}" for problem in problems))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.id, self.problems)
+
+
+def parse(data: bytes, id: str) -> Agent:
+    found = document(data, id)
+    if isinstance(version := found.get("format"), int) and version > FORMAT:
+        raise DefinitionError(id, [Problem("format", f"format {version} needs a newer Cortex; upgrade to use it")])
+    problems = [Problem(*problem) for problem in _json_problems(found, "")]
+    if found.get("id", id) != id:
+        problems.append(Problem("id", f"must be {id}, as its directory is named, or be left out"))
+    agent: Agent | None
+    try:
+        agent = Agent.model_validate(found := {**found, "id": id})
+    except ValidationError as error:
+        problems += map(_type_problem, error.errors())
+        agent = salvage.sound_part(found, error.errors())
+    if agent and all(problem.message != _UNSTORABLE for problem in problems):
+        named = {problem.place for problem in problems}
+        problems += (Problem(place, why) for place, why in _meaning_problems(agent) if place not in named)
+    if problems or not agent:
+        raise DefinitionError(id, problems)
+    return agent.model_copy(update={"name": agent.name.strip() or id, "steps": agent.steps or [prompt_step(agent)]})
+
+
+def prompt_step(agent: Agent) -> LlmStep:
+    return LlmStep(id="prompt", type="llm", prompt=agent.prompt)
+
+
+def document(data: bytes, id: str) -> dict[str, Any]:
+    """The file as JSON, whatever its keys."""
+    place = "agent.json"
+    try:
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
+        found = json.loads(data, object_pairs_hook=_JsonObject)
+        if not isinstance(found, dict):
+            raise ValueError("must hold one JSON object")
+        if _depth(found) <= 50:
+            return found
+        raise RecursionError
+    except json.JSONDecodeError as error:
+        place, message = f"line {error.lineno}, column {error.colno}", f"not JSON: {error.msg}"
+    except UnicodeDecodeError as error:
+        place, message = f"byte {error.start}", "not UTF-8 text"
+    except RecursionError:
+        message = "is nested too deeply"
+    except ValueError as error:
+        message = str(error)
+    raise DefinitionError(id, [Problem(place, message)])
+
+
+class _JsonObject(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        self.repeated = []
+        for key, value in pairs:
+            if key in self:
+                self.repeated.append(key)
+            self[key] = value
+
+
+def _depth(value: object) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, items), default=0)
+
+
+def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
+    """What JSON allows, and no store, command or reader would get right."""
+    if isinstance(value, _JsonObject):
+        for key, item in value.items():
+            inner = f"{place}.{key.encode('utf-8', 'replace').decode()}".lstrip(".")
+            if key in value.repeated:
+                yield inner, "this key is given twice"
+            yield from _json_problems(key, inner)
+            yield from _json_problems(item, inner)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _json_problems(item, f"{place}[{index}]")
+    elif isinstance(value, str) and ("\0" in value or value.encode("utf-8", "replace").decode() != value):
+        yield place, _UNSTORABLE
+
+
+def _type_problem(error: ErrorDetails) -> Problem:
+    path, kind, context = salvage.path_of(error), error["type"], error.get("ctx", {})
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if part != "[key]")[1:]
+    message = (
+        error["msg"].replace("Input should", "must").replace("List should", "must").replace("String should", "must")
+    )
+    if kind == "extra_forbidden":
+        known = {field.alias or name for part in _models(Part) for name, field in part.model_fields.items()}
+        close = difflib.get_close_matches(str(path[-1]), sorted(known - {path[-1]}), 1, 0.7)
+        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+    elif kind == "missing":
+        message = "is missing"
+    elif kind == "union_tag_not_found":
+        place, message = f"{place}.type", "is missing"
+    elif kind == "union_tag_invalid":
+        place, message = f"{place}.type", f"must be one of {context['expected_tags']}, not {context['tag'][:50]!r}"
+    elif kind == "literal_error":
+        message += f", not {repr(error['input'])[:50]}"
+    elif kind == "string_pattern_mismatch":
+        message = next(text for start, text in _PATTERNS.items() if context["pattern"].startswith(start))
+    elif kind == "too_short":
+        message = "must not be empty"
+    elif kind in _EXPECTED:
+        message = f"must be {_EXPECTED[kind]}"
+    return Problem(place or "agent.json", message)
+
+
+def _models(base: type[Part]) -> list[type[Part]]:
+    return [base, *(part for child in base.__subclasses__() for part in _models(child))]
+
+
+def _meaning_problems(agent: Agent) -> Problems:
     if agent.computer:
         yield "computer", "Cortex cannot operate a screen, a mouse or a keyboard; set it to false"
     if not (agent.steps or agent.prompt.strip()):
         yield "steps", "an agent needs steps or a prompt"
     if agent.cwd and not agent.cwd.startswith(("/", "~")):
         yield "cwd", "must be an absolute path, or start with ~"
-    yield from _triggers(agent)
-    yield from (misnamed := list(_names(agent)))
-    given = _Known(agent, ())
+    yield from _trigger_problems(agent)
+    yield from (misnamed := list(_name_problems(agent)))
+    given = _Scope(agent, ())
     yield from given.template("instructions", agent.instructions)
     if not agent.steps:
         yield from given.template("prompt", agent.prompt)
@@ -78,34 +208,21 @@ def _errors(agent: Agent) -> Problems:
     if misnamed or any(isinstance(step, UnreadStep) for step in agent.steps):
         earlier = dict.fromkeys(ids := {step.id for step in agent.steps}, ids)  # the order is not known
     else:
-        earlier = _earlier(agent)
+        earlier = _predecessors(agent)
     for index, step in enumerate(agent.steps):
-        yield from _step(agent, step, f"steps[{index}]", earlier[step.id])
-    at_the_end = _Known(agent, [step.id for step in agent.steps])
+        yield from _step_problems(agent, step, f"steps[{index}]", earlier[step.id])
+    at_the_end = _Scope(agent, [step.id for step in agent.steps])
     at_the_end.shapes["output"] = None
     for index, link in enumerate(agent.chain):
         yield from at_the_end.template(f"chain[{index}].input", link.input)
 
 
-def question_problem(question: Question) -> str:
-    criteria = question.criteria
-    if question.type == "noul":
-        is_sound = criteria is None or (isinstance(criteria, dict) and criteria.keys() <= {"true", "false"})
-        return "" if is_sound else 'must be left out, or describe "true" and "false"'
-    if question.type == "score":
-        is_sound = isinstance(criteria, list) and len(criteria) > 1 and all(isinstance(one, str) for one in criteria)
-        return "" if is_sound else "must list two levels or more, from the lowest to the highest"
-    is_sound = isinstance(criteria, (dict, list)) and all(isinstance(one, str) and one for one in criteria)
-    is_sound = is_sound and len(set(question.labels)) == len(question.labels) > 1
-    return "" if is_sound else "must list two different choices or more, or map them to their descriptions"
-
-
-def _triggers(agent: Agent) -> Problems:
+def _trigger_problems(agent: Agent) -> Problems:
     for index, trigger in enumerate(agent.triggers):
         try:
             if trigger.type == "cron":
-                schedules.expression(trigger.schedule)
-        except schedules.ScheduleError as error:
+                cron.expression(trigger.schedule)
+        except cron.ScheduleError as error:
             yield f"triggers[{index}].schedule", str(error)
         for at, pattern in enumerate(trigger.paths if trigger.type == "file" else ()):
             try:
@@ -113,10 +230,10 @@ def _triggers(agent: Agent) -> Problems:
             except patterns.PatternError as error:
                 yield f"triggers[{index}].paths[{at}]", str(error)
         if trigger.type == "cron" or trigger.type == "file":
-            known = _Known(agent, ())
+            scope = _Scope(agent, ())
             if trigger.type == "cron":
-                del known.shapes["input"]
-            yield from known.template(f"triggers[{index}].input", trigger.input or "")
+                del scope.shapes["input"]
+            yield from scope.template(f"triggers[{index}].input", trigger.input or "")
         if (
             trigger.type == "webhook"
             and trigger.has_secret
@@ -125,7 +242,7 @@ def _triggers(agent: Agent) -> Problems:
             yield f"triggers[{index}].secret", "is part of an address: use letters, digits, - and _, or leave it out"
 
 
-def _names(agent: Agent) -> Problems:
+def _name_problems(agent: Agent) -> Problems:
     ids = [step.id for step in agent.steps]
     if len(ids) > 1000:
         yield "steps", "more than 1,000 steps; a run takes at most 200"
@@ -143,7 +260,7 @@ def _names(agent: Agent) -> Problems:
                 yield where, f"unknown step {target!r}{_hint(target, [*ids, END])}"
 
 
-def _earlier(agent: Agent) -> dict[str, set[str]]:
+def _predecessors(agent: Agent) -> dict[str, set[str]]:
     """For each step, those that can have run before it."""
     onward = {step.id: [to.id for _, to in routing.exits(agent, step) if to] for step in agent.steps}
     earlier: dict[str, set[str]] = {id: set() for id in onward}
@@ -157,47 +274,60 @@ def _earlier(agent: Agent) -> dict[str, set[str]]:
     return {id: found if found or id == routing.first(agent).id else set(onward) for id, found in earlier.items()}
 
 
-def _step(agent: Agent, step: Step, place: str, earlier: set[str]) -> Problems:
-    known = _Known(agent, earlier)
+def _step_problems(agent: Agent, step: Step, place: str, earlier: set[str]) -> Problems:
+    scope = _Scope(agent, earlier)
     texts = step.model_dump(
         include={"stdin", "inputs", "state", "questions", "prompt", "instructions", "input", "output"}
     )
     for where, text in templates.strings(texts, place):
-        yield from known.template(where, text)
+        yield from scope.template(where, text)
     if isinstance(step, EndStep):
         return
     if isinstance(step, ShellStep):
-        yield from known.command(f"{place}.run", step.run)
+        yield from scope.command(f"{place}.run", step.run)
     elif isinstance(step, LlmStep) and step.verify:
-        yield from known.command(f"{place}.verify", step.verify)
+        yield from scope.command(f"{place}.verify", step.verify)
     elif isinstance(step, ProgramStep):
         if (step.code is None) == (step.program is None):
             yield place, "needs either `code`, or the name of a saved `program`"
         for key, written in (("code", step.code), ("program", step.program)):
             for path in templates.paths(written or ""):
-                if templates.parts(path)[0] in known.shapes:
+                if templates.parts(path)[0] in scope.shapes:
                     way = f'give it as "inputs": {{"name": "{{{{{path}}}}}"}}, and read inputs["name"]'
                     yield f"{place}.{key}", f"no value is written into a program; {way}"
     elif isinstance(step, DecideStep):
         for name, question in step.questions.items():
             if problem := question_problem(question):
                 yield f"{place}.questions.{name}.criteria", problem
-    known = _Known(agent, {*earlier, step.id})
+    scope = _Scope(agent, {*earlier, step.id})
     for at, route in enumerate(step.route):
         try:
             if path := routing.parse(route.when).path:
-                yield from known.path(f"{place}.route[{at}].when", path)
+                yield from scope.path(f"{place}.route[{at}].when", path)
             elif at + 1 < len(step.route):
                 yield f"{place}.route[{at + 1}]", "is never reached, since `default` comes before it"
         except routing.RouteError as error:
             yield f"{place}.route[{at}].when", str(error)
 
 
-class _Known:
+def question_problem(question: Question) -> str:
+    criteria = question.criteria
+    if question.type == "noul":
+        is_valid = criteria is None or (isinstance(criteria, dict) and criteria.keys() <= {"true", "false"})
+        return "" if is_valid else 'must be left out, or describe "true" and "false"'
+    if question.type == "score":
+        is_valid = isinstance(criteria, list) and len(criteria) > 1 and all(isinstance(one, str) for one in criteria)
+        return "" if is_valid else "must list two levels or more, from the lowest to the highest"
+    is_valid = isinstance(criteria, (dict, list)) and all(isinstance(one, str) and one for one in criteria)
+    is_valid = is_valid and len(set(question.labels)) == len(question.labels) > 1
+    return "" if is_valid else "must list two different choices or more, or map them to their descriptions"
+
+
+class _Scope:
     """The variables that exist once some steps have run."""
 
     def __init__(self, agent: Agent, steps: Collection[str]) -> None:
-        self.shapes: dict[str, Shape] = {**{name: {} for name in GIVEN}, "input": None}
+        self.shapes: dict[str, Shape] = {**{name: {} for name in _GIVEN}, "input": None}
         self._later = {step.variable for step in agent.steps if not isinstance(step, EndStep)}
         for step in agent.steps:
             if step.id in steps and not isinstance(step, EndStep):
@@ -249,244 +379,3 @@ def _shape(step: Step) -> dict[str, Shape]:
 def _hint(name: str, names: Collection[str]) -> str:
     close = difflib.get_close_matches(name, list(names), 1, 0.7)
     return f"; did you mean {close[0]}?" if close else ""
-
-
-def warnings(agent: Agent) -> list[Problem]:
-    kinds = (_prompt, _trigger_warnings, _models, _syntax, _other_agents, _falls)
-    return list(dict.fromkeys(Problem(*found) for kind in kinds for found in kind(agent)))
-
-
-def log_lines(agent: Agent) -> list[str]:
-    return [f"{agent.id}: warning: {warning}" for warning in warnings(agent)]
-
-
-def _prompt(agent: Agent) -> Problems:
-    if agent.prompt.strip() and agent.steps != [prompt_step(agent)]:
-        yield "prompt", "is not used, since the agent has steps; move it into an llm step, or remove it"
-
-
-def _trigger_warnings(agent: Agent) -> Problems:
-    for index, trigger in enumerate(agent.triggers):
-        if isinstance(trigger, WebhookTrigger) and not trigger.has_secret:
-            way = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
-            yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {way}"
-        for at, pattern in enumerate(trigger.paths if isinstance(trigger, FileTrigger) else ()):
-            with contextlib.suppress(CortexError):  # the server reports a directory that is missing
-                if not pattern.startswith("!") and patterns.leaves(pattern, directory := steps.workspace(agent)):
-                    yield (
-                        f"triggers[{index}].paths[{at}]",
-                        f"seems to lie outside {directory}, and only that is watched",
-                    )
-
-
-def _models(agent: Agent) -> Problems:
-    """Keys are not looked for: the server that does the work has variables of its own."""
-    for index, step in enumerate(agent.steps):
-        if not (isinstance(step, LlmStep) or (isinstance(step, DecideStep) and step.model)):
-            continue
-        if not (name := step.model or agent.model):
-            yield "model", providers.NO_MODEL
-        elif not agent.base_url:
-            try:
-                providers.split(name)
-            except providers.UnknownProvider as error:
-                yield f"steps[{index}].model" if step.model else "model", str(error)
-
-
-def _syntax(agent: Agent) -> Problems:
-    for place, command in _commands(agent):
-        if flaw := _command_flaw(command):
-            yield place, f"the command cannot be read: {flaw}"
-    for index, step in enumerate(agent.steps):
-        if isinstance(step, ProgramStep) and step.code and (flaw := _code_flaw(step.code)):
-            yield f"steps[{index}].code", flaw
-
-
-def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
-    if agent.verify:
-        yield "verify", agent.verify
-    for index, step in enumerate(agent.steps):
-        if isinstance(step, ShellStep):
-            yield f"steps[{index}].run", step.run
-        elif isinstance(step, LlmStep) and step.verify:
-            yield f"steps[{index}].verify", step.verify
-
-
-@functools.lru_cache(1024)  # a server asks twice a second
-def _command_flaw(command: str) -> str:
-    try:
-        if not templates.paths(command):  # one with values was read as it was loaded
-            lexer.parse(templates.render_text(command, {}))
-    except (UnreadableError, RecursionError) as error:
-        return str(error)
-    return ""
-
-
-@functools.lru_cache(1024)
-def _code_flaw(code: str) -> str:
-    try:
-        compiler.build(compiler.parse(source := compiler.unfenced(code)), source)
-    except SyntaxError as error:
-        return f"syntax error{f' in line {error.lineno}' if error.lineno else ''}: {error.msg}"
-    except (RecursionError, MemoryError):
-        return "is nested too deeply"
-    return ""
-
-
-def _other_agents(agent: Agent) -> Problems:
-    named = {f"steps[{at}]": step.agent_id for at, step in enumerate(agent.steps) if isinstance(step, CallStep)}
-    named |= {f"chain[{at}]": link.agent_id for at, link in enumerate(agent.chain)}
-    for place, id in named.items():
-        if id != agent.id and not repository.has(id):
-            yield f"{place}.agentId", f"there is no agent {id}"
-
-
-def _falls(agent: Agent) -> Problems:
-    """An `end` that a route leads to is that branch's outcome, and the step above it may belong to another."""
-    routed = {route.next for step in agent.steps if not isinstance(step, EndStep) for route in step.route}
-    for index, (step, below) in enumerate(zip(agent.steps, agent.steps[1:], strict=False)):
-        is_shared = isinstance(below, EndStep) and below.id in routed
-        if is_shared and not isinstance(step, EndStep) and step.next is None and not routing.exits(agent, step)[-1][0]:
-            way = f'give it a "next", which may be "{below.id}" if that is meant'
-            yield f"steps[{index}]", f"{step.id} falls through into {below.id}, the end of a route; {way}"
-
-
-__all__ = ["Agent", "DefinitionError", "Problem", "parse"]
-
-MAX_BYTES = 1 << 20
-_UNSTORABLE = "holds a NUL or half of a surrogate pair"
-_EXPECTED = {
-    "model_type": "an object",
-    "model_attributes_type": "an object",
-    "dict_type": "an object",
-    "list_type": "a list",
-    "string_type": "a string",
-    "bool_type": "true or false",
-    "int_type": "a whole number",
-    "float_type": "a number",
-}
-_PATTERNS = {
-    r"\S": "must not be empty",
-    "^[a-z": f"must be {ID_RULE}",
-    "^[A-Za-z_][A-Za-z0-9_-": "must be letters, digits, _ and -, and start with a letter",
-    "^[A-Za-z_]": "must be the name of an environment variable, not its value",
-    "^http": "must be an http:// or https:// address",
-}
-
-
-class DefinitionError(CortexError):
-    def __init__(self, id: str, problems: Sequence[Problem]) -> None:
-        self.id, self.problems = id, list(problems)
-        super().__init__(f"the agent {id} is not valid:" + "".join(f"\n  {problem}" for problem in problems))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.id, self.problems)
-
-
-def parse(data: bytes, id: str) -> Agent:
-    found = document(data, id)
-    if isinstance(version := found.get("format"), int) and version > FORMAT:
-        raise DefinitionError(id, [Problem("format", f"format {version} needs a newer Cortex; upgrade to use it")])
-    problems = [Problem(*problem) for problem in _flaws(found, "")]
-    if found.get("id", id) != id:
-        problems.append(Problem("id", f"must be {id}, as its directory is named, or be left out"))
-    agent: Agent | None
-    try:
-        agent = Agent.model_validate(found := {**found, "id": id})
-    except ValidationError as error:
-        problems += map(_problem, error.errors())
-        agent = salvage.sound_part(found, error.errors())
-    if agent and all(problem.message != _UNSTORABLE for problem in problems):
-        named = {problem.place for problem in problems}
-        problems += (Problem(place, why) for place, why in _errors(agent) if place not in named)
-    if problems or not agent:
-        raise DefinitionError(id, problems)
-    return agent.model_copy(update={"name": agent.name.strip() or id, "steps": agent.steps or [prompt_step(agent)]})
-
-
-def prompt_step(agent: Agent) -> LlmStep:
-    return LlmStep(id="prompt", type="llm", prompt=agent.prompt)
-
-
-def document(data: bytes, id: str) -> dict[str, Any]:
-    """The file as JSON, whatever its keys."""
-    place = "agent.json"
-    try:
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"is larger than {MAX_BYTES >> 20} MiB")
-        found = json.loads(data, object_pairs_hook=_Object)
-        if not isinstance(found, dict):
-            raise ValueError("must hold one JSON object")
-        if _depth(found) <= 50:
-            return found
-        raise RecursionError
-    except json.JSONDecodeError as error:
-        place, message = f"line {error.lineno}, column {error.colno}", f"not JSON: {error.msg}"
-    except UnicodeDecodeError as error:
-        place, message = f"byte {error.start}", "not UTF-8 text"
-    except RecursionError:
-        message = "is nested too deeply"
-    except ValueError as error:
-        message = str(error)
-    raise DefinitionError(id, [Problem(place, message)])
-
-
-class _Object(dict[str, Any]):
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        self.repeated = []
-        for key, value in pairs:
-            if key in self:
-                self.repeated.append(key)
-            self[key] = value
-
-
-def _depth(value: object) -> int:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, items), default=0)
-
-
-def _flaws(value: object, place: str) -> Iterator[tuple[str, str]]:
-    """What JSON allows, and no store, command or reader would get right."""
-    if isinstance(value, _Object):
-        for key, item in value.items():
-            inner = f"{place}.{key.encode('utf-8', 'replace').decode()}".lstrip(".")
-            if key in value.repeated:
-                yield inner, "this key is given twice"
-            yield from _flaws(key, inner)
-            yield from _flaws(item, inner)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _flaws(item, f"{place}[{index}]")
-    elif isinstance(value, str) and ("\0" in value or value.encode("utf-8", "replace").decode() != value):
-        yield place, _UNSTORABLE
-
-
-def _problem(error: ErrorDetails) -> Problem:
-    path, kind, context = salvage.path_of(error), error["type"], error.get("ctx", {})
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if part != "[key]")[1:]
-    message = (
-        error["msg"].replace("Input should", "must").replace("List should", "must").replace("String should", "must")
-    )
-    if kind == "extra_forbidden":
-        known = {field.alias or name for part in _parts(Part) for name, field in part.model_fields.items()}
-        close = difflib.get_close_matches(str(path[-1]), sorted(known - {path[-1]}), 1, 0.7)
-        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
-    elif kind == "missing":
-        message = "is missing"
-    elif kind == "union_tag_not_found":
-        place, message = f"{place}.type", "is missing"
-    elif kind == "union_tag_invalid":
-        place, message = f"{place}.type", f"must be one of {context['expected_tags']}, not {context['tag'][:50]!r}"
-    elif kind == "literal_error":
-        message += f", not {repr(error['input'])[:50]}"
-    elif kind == "string_pattern_mismatch":
-        message = next(text for start, text in _PATTERNS.items() if context["pattern"].startswith(start))
-    elif kind == "too_short":
-        message = "must not be empty"
-    elif kind in _EXPECTED:
-        message = f"must be {_EXPECTED[kind]}"
-    return Problem(place or "agent.json", message)
-
-
-def _parts(base: type[Part]) -> list[type[Part]]:
-    return [base, *(part for child in base.__subclasses__() for part in _parts(child))]

@@ -65,17 +65,17 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
         click.echo(render("agents-guide.guide"))
         return 0
     with needs_agents():
-        from cortex.agents import repository, validation
+        from cortex.agents import lint, repository, validation
 
     path = repository.directory(agent_id) / repository.FILE
     if os.path.lexists(path):
         raise CortexError(f"the agent {agent_id} exists already. Choose another id, or have its user edit {path}")
-    source = _read(file or named_file, validation.MAX_BYTES + 1)
+    source = _read_definition(file or named_file, validation.MAX_BYTES + 1)
     validation.parse(source, agent_id)
     found = validation.document(source, agent_id)
     found["cwd"] = found.get("cwd") or project_root()  # the server will have been started somewhere else
     proposal = json.dumps(found | {"enabled": False}, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace")
-    for warning in validation.warnings(validation.parse(proposal, agent_id)):
+    for warning in lint.warnings(validation.parse(proposal, agent_id)):
         if not warning.place.endswith(".secret"):  # saving makes one
             click.echo(one_line(f"cortex: {agent_id}: warning: {warning}"), err=True)
     try:
@@ -93,13 +93,13 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     return 0
 
 
-def _read(file: str | None, most: int) -> bytes:
+def _read_definition(file: str | None, limit: int) -> bytes:
     if file in (None, "-"):
-        source = b"" if file is None and sys.stdin.isatty() else sys.stdin.buffer.read(most)
+        source = b"" if file is None and sys.stdin.isatty() else sys.stdin.buffer.read(limit)
         return source if source or file else json.dumps(_STARTER).encode()
     try:
         with open(os.path.join(start_directory(), str(file)), "rb") as opened:
-            return opened.read(most)
+            return opened.read(limit)
     except OSError as error:
         raise CortexError(f"cannot read {file}: {error.strerror}") from None
 
@@ -135,28 +135,28 @@ def _rows() -> list[dict[str, Any]]:
     with needs_agents():
         import msgspec
 
-        from cortex.agents import repository, validation
-        from cortex.agents.engine import cron, records
+        from cortex.agents import cron, lint, repository
+        from cortex.agents.engine import records
         from cortex.agents.validation import DefinitionError
 
     rows = []
     for agent_id in repository.ids():
         last = next(iter(records.latest(agent_id, 1)), None)
-        rows.append(row := _bare_row(agent_id) | {"lastRun": msgspec.to_builtins(last)})
+        rows.append(row := _empty_row(agent_id) | {"lastRun": msgspec.to_builtins(last)})
         try:
             found = repository.load(agent_id)
             row |= {"name": found.name, "enabled": found.enabled, "triggers": [one.type for one in found.triggers]}
-            row["warnings"] = [warning._asdict() for warning in validation.warnings(found)]
+            row["warnings"] = [warning._asdict() for warning in lint.warnings(found)]
             row["nextRun"] = next((time.isoformat() for time in cron.next_times(found, 1)), None)
         except DefinitionError as error:
             row |= {"error": str(error), "problems": [problem._asdict() for problem in error.problems]}
         except CortexError as error:
             row["error"] = str(error)
     misnamed = {"error": repository.MISNAMED.message, "problems": [repository.MISNAMED._asdict()]}
-    return rows + [_bare_row(name) | misnamed for name in repository.misnamed()]
+    return rows + [_empty_row(name) | misnamed for name in repository.misnamed()]
 
 
-def _bare_row(agent_id: str) -> dict[str, Any]:
+def _empty_row(agent_id: str) -> dict[str, Any]:
     state = {"enabled": False, "triggers": [], "nextRun": None, "lastRun": None}
     return {"id": agent_id, "name": agent_id, **state, "error": "", "problems": [], "warnings": []}
 
@@ -179,7 +179,7 @@ def diagram(agent_id: str) -> int:
 @directory_option
 def enable(agent_id: str) -> int:
     """Let an agent run. Read its definition first: it acts with nobody watching."""
-    return _switch(agent_id, on=True)
+    return _set_enabled(agent_id, on=True)
 
 
 @agent.command()
@@ -187,10 +187,10 @@ def enable(agent_id: str) -> int:
 @directory_option
 def disable(agent_id: str) -> int:
     """Start no more runs of an agent. Those that have been started go on."""
-    return _switch(agent_id, on=False)
+    return _set_enabled(agent_id, on=False)
 
 
-def _switch(agent_id: str, *, on: bool) -> int:
+def _set_enabled(agent_id: str, *, on: bool) -> int:
     with needs_agents():
         from cortex.agents import repository
 
@@ -237,8 +237,8 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
             _print_run(one)
     if signals:
         return 128 + signals[0]
-    is_whole = all(link.run_id or link.skipped for one in (first, *others) for link in one.chain)
-    return 0 if is_whole and all(one.status == "succeeded" for one in (first, *chained)) else 1
+    chain_started = all(link.run_id or link.skipped for one in (first, *others) for link in one.chain)
+    return 0 if chain_started and all(one.status == "succeeded" for one in (first, *chained)) else 1
 
 
 @agent.command()

@@ -33,7 +33,7 @@ _NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
 @click.option("--state", required=True, metavar="TEXT", help="What the questions are about; @FILE, or - for stdin.")
 @click.option("--noul", "nouls", multiple=True, metavar="QUESTION", help="A question with a yes or no answer.")
 @click.option("--choice", "choices", multiple=True, nargs=2, metavar="'[NAME: ]A|B' QUESTION", help="Pick one.")
-@click.option("--score", "scores", multiple=True, metavar="QUESTION", help="Rate on the --levels.")
+@click.option("--score", "scores", multiple=True, metavar="QUESTION", help="RateLimit on the --levels.")
 @click.option("--levels", multiple=True, metavar="'LOW|...|HIGH'", help="One for each --score.")
 @click.option("--model", help="The model that answers when TypeSafe is not set up.")
 @click.option("--base-url", metavar="URL", help="An OpenAI-compatible server that has that model.")
@@ -52,13 +52,13 @@ def decide(
     with needs_agents():
         from cortex.agents.schema import Question
         from cortex.agents.steps import decide as deciding
-        from cortex.agents.steps.context import Context, StepError
+        from cortex.agents.steps.basic import Context, StepError
         from cortex.agents.validation import question_problem
     if len(levels) != len(scores):
         raise click.UsageError("give one --levels for each --score")
-    asked: list[tuple[Any, str, str, Any]] = [("noul", *_named(text), None) for text in nouls]
-    asked += [("choice", _named(options)[0], text, _items(_named(options)[1])) for options, text in choices]
-    asked += [("score", *_named(text), _items(scale)) for text, scale in zip(scores, levels, strict=True)]
+    asked: list[tuple[Any, str, str, Any]] = [("noul", *_split_name(text), None) for text in nouls]
+    asked += [("choice", _split_name(options)[0], text, _items(_split_name(options)[1])) for options, text in choices]
+    asked += [("score", *_split_name(text), _items(scale)) for text, scale in zip(scores, levels, strict=True)]
     if not asked:
         raise click.UsageError("ask something, with --noul, --choice or --score")
     questions: dict[str, Question] = {}
@@ -77,7 +77,7 @@ def decide(
     context = Context("", math.inf, lambda: False, lambda _: None)
     try:
         found = deciding.decide(
-            project_root(), _state(state), questions, model, base_url, Masker(os.environ).mask, context
+            project_root(), _read_state(state), questions, model, base_url, Masker(os.environ).mask, context
         )
     except StepError as error:
         warn(str(error))
@@ -85,11 +85,11 @@ def decide(
     if as_json:
         print_json(found._asdict())
     else:
-        click.echo("\n".join(_line(name, answer) for name, answer in found.answers.items()))
+        click.echo("\n".join(_answer_line(name, answer) for name, answer in found.answers.items()))
     return 0
 
 
-def _named(text: str) -> tuple[str, str]:
+def _split_name(text: str) -> tuple[str, str]:
     found = _NAMED.fullmatch(text)
     return (found[1], found[2]) if found else ("", text)
 
@@ -105,7 +105,7 @@ def _text(data: bytes, name: str) -> str:
         raise CortexError(f"--state {name}: not text") from None
 
 
-def _state(given: str) -> Any:
+def _read_state(given: str) -> Any:
     if given == "-" or given.startswith("@"):
         data = (
             sys.stdin.buffer.read()
@@ -119,7 +119,7 @@ def _state(given: str) -> Any:
     return given
 
 
-def _line(name: str, answer: dict[str, Any]) -> str:
+def _answer_line(name: str, answer: dict[str, Any]) -> str:
     if answer["type"] == "noul":
         return f"{name}: {answer['noul']:.2f} yes"
     names = answer.get("legend", {})

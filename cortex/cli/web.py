@@ -11,7 +11,7 @@ from cortex.cli.common import directory_option, needs_agents, project_root
 from cortex.cli.worker import enter_project, report
 
 if TYPE_CHECKING:
-    from cortex.web.auth import Keys
+    from cortex.web.security import Keys
 
 
 @click.command()
@@ -30,23 +30,21 @@ if TYPE_CHECKING:
 @directory_option
 def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> None:
     """Serve the pages, the API and the webhooks on 127.0.0.1, and run saved agents."""
-    from cortex.web.auth import Keys
-
-    keys, root = Keys(os.environ), project_root()
     with needs_agents():
         from cortex.agents.engine.engine import Engine
-        from cortex.web import serving
-        from cortex.web.limits import Rate
+        from cortex.web import app
+        from cortex.web.security import Keys, RateLimit
         from cortex.web.state import ServerState
+    keys, root = Keys(os.environ), project_root()
     enter_project()
     with (
         contextlib.suppress(KeyboardInterrupt),
-        serving.listen(port) as listener,
+        app.listen(port) as listener,
         Engine() as engine,
         engine.serve(report),
     ):
-        site = ServerState(root, engine, keys, Rate(hook_rate), hook_kb << 10, hook_host)
-        serving.serve(site, listener, lambda: _announce(f"http://{serving.HOST}:{listener.getsockname()[1]}", keys))
+        server = ServerState(root, engine, keys, RateLimit(hook_rate), hook_kb << 10, hook_host)
+        app.serve(server, listener, lambda: _announce(f"http://{app.HOST}:{listener.getsockname()[1]}", keys))
 
 
 def _announce(address: str, keys: "Keys") -> None:

@@ -9,23 +9,23 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
 
-from cortex.agents import diagram, repository, steps, validation
+from cortex.agents import diagram, lint, repository, steps
 from cortex.agents.engine.engine import DisabledError
 from cortex.agents.engine.events import Event
-from cortex.agents.validation import Agent, DefinitionError, Problem, parse
+from cortex.agents.schema import Agent
+from cortex.agents.validation import DefinitionError, Problem, parse
 from cortex.types import CortexError
 from cortex.web import saving
 from cortex.web.api import hook_path
 from cortex.web.drawing import Drawing, draw
-from cortex.web.projects import key_of
 from cortex.web.rendering import page
-from cortex.web.state import Body, Here
+from cortex.web.state import Body, Server, key_of
 
 router = APIRouter()
 
 
 @dataclass
-class EditorResult:
+class ParsedDefinition:
     """A definition, or what is wrong with it."""
 
     id: str
@@ -38,7 +38,7 @@ class EditorResult:
 
     @property
     def warnings(self) -> list[Problem]:
-        return validation.warnings(self.agent) if self.agent else []
+        return lint.warnings(self.agent) if self.agent else []
 
     @property
     def drawing(self) -> Drawing | None:
@@ -62,29 +62,29 @@ class Attempt:
 
 @router.get("/")
 @router.get("/agents")
-def list_agents(site: Here) -> Response:
+def list_agents(server: Server) -> Response:
     cards = []
     for id in repository.ids():
         with contextlib.suppress(CortexError):  # deleted since
-            found = _read(id, repository.source(id))
-            cards.append((found, site.engine.runs(id, 14), _next_times(site, found)))
+            found = _parsed(id, repository.source(id))
+            cards.append((found, server.engine.runs(id, 14), _next_times(server, found)))
     cards.sort(key=lambda card: card[0].name.casefold())
     misnamed = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
-    return page("agents.html", cards=cards, faults=site.engine.problems(), misnamed=misnamed)
+    return page("agents.html", cards=cards, faults=server.engine.problems(), misnamed=misnamed)
 
 
 @router.get("/agents/{id}")
-def show_agent(site: Here, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
-    found, fault = _read(id, repository.source(id)), site.engine.problems().get(id)
-    values = {"times": _next_times(site, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
-    return page("agent.html", found=found, runs=site.engine.runs(id, runs + 1), most=runs, fault=fault, **values)
+def show_agent(server: Server, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
+    found, fault = _parsed(id, repository.source(id)), server.engine.problems().get(id)
+    values = {"times": _next_times(server, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
+    return page("agent.html", found=found, runs=server.engine.runs(id, runs + 1), most=runs, fault=fault, **values)
 
 
 @router.get("/new")
-def new_agent(site: Here) -> Response:
+def new_agent(server: Server) -> Response:
     starter = {
         "name": "Uncommitted work",
-        "cwd": site.root,
+        "cwd": server.root,
         "triggers": [{"type": "cron", "schedule": "@weekdays"}],
         "steps": [
             {"id": "status", "type": "shell", "run": "git status --short"},
@@ -93,7 +93,7 @@ def new_agent(site: Here) -> Response:
         "enabled": False,
     }
     text = json.dumps(starter, indent=2, ensure_ascii=False)
-    return page("editor.html", id="", source=text, version="", found=_read("", text.encode("utf-8", "replace")))
+    return page("editor.html", id="", source=text, version="", found=_parsed("", text.encode("utf-8", "replace")))
 
 
 @router.get("/agents/{id}/edit")
@@ -103,14 +103,14 @@ def edit_agent(id: str) -> Response:
     if "\n" not in text.strip():  # as a program posted it
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             text = msgspec.json.format(text)
-    return page("editor.html", id=id, source=text, version=saving.version_of(data), found=_read(id, data))
+    return page("editor.html", id=id, source=text, version=saving.version_of(data), found=_parsed(id, data))
 
 
 @router.get("/runs/{run_id}")
-def show_run(site: Here, run_id: str) -> Response:
-    run = site.engine.run(run_id)
+def show_run(server: Server, run_id: str) -> Response:
+    run = server.engine.run(run_id)
     attempts: list[Attempt] = []
-    for event in site.engine.events(run_id):
+    for event in server.engine.events(run_id):
         if event.get("type") == "step_started":
             attempts.append(Attempt(event))
         elif attempts and event.get("type") == "step_finished":
@@ -127,13 +127,13 @@ def show_run(site: Here, run_id: str) -> Response:
         for one in attempts
     ]
     reached = {one.started["step"]: status for one, status in zip(attempts, statuses, strict=True)}
-    found = _read(run.agent_id, repository.source(run.agent_id))
+    found = _parsed(run.agent_id, repository.source(run.agent_id))
     return page("run.html", run=run, found=found, attempts=list(zip(attempts, statuses, strict=True)), reached=reached)
 
 
 @router.post("/ui/preview")
 def preview(data: Body, id: str = "") -> Response:
-    return page("preview.html", found=_read(id, data))
+    return page("preview.html", found=_parsed(id, data))
 
 
 @router.post("/ui/save")
@@ -148,29 +148,29 @@ def save(data: Body, id: str = "", version: str = "", force: bool = False) -> di
 
 
 @router.post("/ui/run")
-def start(site: Here, data: Body, id: str, force: bool = False) -> dict[str, str]:
+def start(server: Server, data: Body, id: str, force: bool = False) -> dict[str, str]:
     try:
-        return {"location": f"/runs/{site.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
+        return {"location": f"/runs/{server.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
     except DisabledError:
         raise HTTPException(409, f"{id} is disabled. Have you read its steps?") from None
 
 
 @router.post("/ui/delete")
-def delete(site: Here, id: str) -> dict[str, str]:
-    saving.delete(site.engine, id)
+def delete(server: Server, id: str) -> dict[str, str]:
+    saving.delete(server.engine, id)
     return {"location": "/agents", "message": f"Deleted {id}."}
 
 
-def _read(id: str, data: bytes) -> EditorResult:
+def _parsed(id: str, data: bytes) -> ParsedDefinition:
     try:
         id = id or saving.id_for(data)
-        return EditorResult(id, parse(data, id))
+        return ParsedDefinition(id, parse(data, id))
     except DefinitionError as error:
-        return EditorResult(id, problems=error.problems)
+        return ParsedDefinition(id, problems=error.problems)
 
 
-def _next_times(site: Here, found: EditorResult) -> list[float]:
+def _next_times(server: Server, found: ParsedDefinition) -> list[float]:
     if found.agent and found.agent.enabled:
         with contextlib.suppress(CortexError):  # the engine's problems say why
-            return [moment.timestamp() for moment in site.engine.next_times(found.agent)]
+            return [moment.timestamp() for moment in server.engine.next_times(found.agent)]
     return []

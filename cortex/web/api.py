@@ -8,12 +8,12 @@ import msgspec
 from fastapi import APIRouter, Query, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from cortex.agents import diagram, repository, validation
+from cortex.agents import diagram, lint, repository
 from cortex.agents.schema import WebhookTrigger
 from cortex.agents.validation import DefinitionError, document
 from cortex.types import CortexError
 from cortex.web import saving
-from cortex.web.state import Body, Here
+from cortex.web.state import Body, Server
 from cortex.web.webhooks import idempotency_key, input_of
 
 router = APIRouter(prefix="/api")
@@ -37,7 +37,7 @@ def list_agents(request: Request) -> Response:
 @router.post("/agents")
 def create(request: Request, data: Body) -> Response:
     with saving.LOCK:
-        saving.refuse_namesake(id := saving.id_for(data), data)
+        saving.refuse_slug_clash(id := saving.id_for(data), data)
         return _saved(request, id, data)
 
 
@@ -53,8 +53,8 @@ def replace(request: Request, id: str, data: Body) -> Response:
 
 
 @router.delete("/agents/{id}")
-def delete(site: Here, id: str) -> dict[str, str]:
-    saving.delete(site.engine, id)
+def delete(server: Server, id: str) -> dict[str, str]:
+    saving.delete(server.engine, id)
     return {"id": id}
 
 
@@ -74,30 +74,30 @@ def mermaid(id: str) -> Response:
 
 
 @router.post("/agents/{id}/run", status_code=202)
-def start(site: Here, request: Request, id: str, data: Body) -> dict[str, str]:
-    return {"runId": site.engine.start(id, input_of(request, data), "manual", idempotency_key(request))}
+def start(server: Server, request: Request, id: str, data: Body) -> dict[str, str]:
+    return {"runId": server.engine.start(id, input_of(request, data), "manual", idempotency_key(request))}
 
 
 @router.get("/agents/{id}/runs")
-def list_runs(site: Here, id: str, limit: Annotated[int, Query(ge=1)] = 50) -> Response:
+def list_runs(server: Server, id: str, limit: Annotated[int, Query(ge=1)] = 50) -> Response:
     repository.source(id)
-    return JSONResponse(msgspec.to_builtins(site.engine.runs(id, limit)))
+    return JSONResponse(msgspec.to_builtins(server.engine.runs(id, limit)))
 
 
 @router.get("/runs/{run_id}")
-def read_run(site: Here, run_id: str) -> Response:
-    return JSONResponse(msgspec.to_builtins(site.engine.run(run_id)))
+def read_run(server: Server, run_id: str) -> Response:
+    return JSONResponse(msgspec.to_builtins(server.engine.run(run_id)))
 
 
 @router.get("/runs/{run_id}/events")
-def read_events(site: Here, run_id: str, after: Annotated[int, Query(ge=0)] = 0) -> Response:
-    events = site.engine.events(site.engine.run(run_id).id, after)
+def read_events(server: Server, run_id: str, after: Annotated[int, Query(ge=0)] = 0) -> Response:
+    events = server.engine.events(server.engine.run(run_id).id, after)
     return Response(msgspec.json.encode(events), media_type="application/json")
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(site: Here, run_id: str) -> dict[str, bool]:
-    return {"cancelled": site.engine.cancel(run_id)}
+def cancel(server: Server, run_id: str) -> dict[str, bool]:
+    return {"cancelled": server.engine.cancel(run_id)}
 
 
 def _switched(id: str, on: bool) -> dict[str, object]:
@@ -120,5 +120,5 @@ def _described(request: Request, id: str) -> dict[str, Any]:
     hooks = [one for one in agent.triggers if isinstance(one, WebhookTrigger) and one.has_secret]
     addresses = [str(request.base_url).rstrip("/") + hook_path(id, hook) for hook in hooks]
     summary = {"id": id, "name": agent.name, "enabled": agent.enabled, "webhooks": addresses, "problems": []}
-    warnings = [warning._asdict() for warning in validation.warnings(agent)]
+    warnings = [warning._asdict() for warning in lint.warnings(agent)]
     return summary | {"warnings": warnings, "definition": document(repository.source(id), id)}

@@ -1,7 +1,11 @@
-"""Put the routes behind the guard, and turn errors into answers."""
+"""Web."""
 
+import os
+import socket
+from collections.abc import Callable
 from http import HTTPStatus
 
+import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -11,21 +15,22 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from cortex.agents.engine.engine import DisabledError
-from cortex.agents.engine.records import UnknownRun, storable
-from cortex.agents.repository import UnknownAgent
+from cortex.agents.engine.records import UnknownRunError, storable
+from cortex.agents.repository import UnknownAgentError
 from cortex.agents.validation import DefinitionError
 from cortex.fabric import FabricError
 from cortex.store.database import StoreError
 from cortex.types import CortexError
 from cortex.web import agents, api, reflexes, turns, webhooks
-from cortex.web.middleware import SecurityMiddleware
 from cortex.web.rendering import page
+from cortex.web.security import SecurityMiddleware
 from cortex.web.state import ServerState
 
+HOST = "127.0.0.1"
 # The first that fits counts.
 _STATUSES: dict[type[Exception], int] = {
-    UnknownAgent: 404,
-    UnknownRun: 404,
+    UnknownAgentError: 404,
+    UnknownRunError: 404,
     DisabledError: 409,
     StoreError: 500,
     FabricError: 500,
@@ -35,19 +40,46 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-def build(site: ServerState) -> ASGIApp:
+def listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((HOST, port), backlog=1024)
+    except OSError as error:
+        why = os.strerror(error.errno or 0)
+        raise CortexError(f"cannot listen on {HOST}:{port}: {why}; --port picks another port") from None
+    # Connections inherit it. Without it, each answer on a kept connection waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(server: ServerState, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    config = uvicorn.Config(
+        build(server),
+        access_log=False,  # a webhook's address holds its secret
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+    )
+    config.load()
+    on_ready()
+    uvicorn.Server(config).run([listener])
+
+
+def build(server: ServerState) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.site = site
+    app.state.server = server
     for module in (webhooks, api, agents, turns, reflexes):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(packages=[("cortex.web", "static")]))
-    app.post("/ui/session")(lambda: {"key": site.keys.session})
+    app.post("/ui/session")(lambda: {"key": server.keys.session})
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(kind, _explain)
-    return SecurityMiddleware(app, site.keys, site.hook_hosts)
+        app.add_exception_handler(kind, _error_response)
+    return SecurityMiddleware(app, server.keys, server.hook_hosts)
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None)
     message, headers = str(error), None
     if isinstance(error, HTTPException):

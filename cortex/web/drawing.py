@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cortex.agents.diagram import Edge, Graph, Node
-from cortex.web.layout import Cell, TooLargeError, Way, arrange
+from cortex.web.layout import Cell, EdgePath, TooLargeError, arrange
 
 _MARGIN = 20
 _COLUMN = 6.7  # pixels for a character at the size of details and labels
@@ -46,10 +46,10 @@ def draw(graph: Graph) -> Drawing | None:
     widths = {node.id: _width(_title(node)) + 34 if _is_pill(node) else _STEP_WIDTH for node in graph.nodes}
     labels = [_fitted(edge.label, 32) for edge in graph.edges]
     try:
-        cells, ways = arrange(graph, widths, [_width(label) + 14 if label else 0 for label in labels])
+        cells, paths = arrange(graph, widths, [_width(label) + 14 if label else 0 for label in labels])
     except TooLargeError:
         return None
-    every = {*cells.values(), *(cell for way in ways for cell in way.cells)}
+    every = {*cells.values(), *(cell for path in paths for cell in path.cells)}
     heights = {cells[node.id]: _PILL_HEIGHT if _is_pill(node) else _STEP_HEIGHT for node in graph.nodes}
     rows = [0] * (max(cell.row for cell in every) + 1)
     for cell in every:
@@ -59,9 +59,9 @@ def draw(graph: Graph) -> Drawing | None:
     spans = [(top, top + height) for top, height in zip(tops, rows, strict=False)]
     boxes = [_box(node, cells[node.id], heights[cells[node.id]], spans) for node in graph.nodes]
     lines = [
-        Line(way.edge, _path(way, spans, heights), label, cell.x, sum(spans[cell.row]) / 2, cell.width)
-        for way, label in zip(ways, labels, strict=True)
-        for cell in way.cells[1:2]
+        Line(path.edge, _svg_path(path, spans, heights), label, cell.x, sum(spans[cell.row]) / 2, cell.width)
+        for path, label in zip(paths, labels, strict=True)
+        for cell in path.cells[1:2]
     ]
     return Drawing(round(max(cell.x + cell.width / 2 for cell in every) + _MARGIN), tops[-1], boxes, lines)
 
@@ -71,18 +71,18 @@ def _box(node: Node, cell: Cell, height: int, spans: list[tuple[int, int]]) -> B
     return Box(node, x, y, cell.width, height, _title(node), _fitted(node.detail, 27), _is_pill(node))
 
 
-def _path(way: Way, spans: list[tuple[int, int]], heights: dict[Cell, int]) -> str:
+def _svg_path(path: EdgePath, spans: list[tuple[int, int]], heights: dict[Cell, int]) -> str:
     """Straight through each row that holds something, and curved between those."""
-    first, second, last = way.cells[0], way.cells[1], way.cells[-1]
+    first, second, last = path.cells[0], path.cells[1], path.cells[-1]
     start = (_port(first, second, first.below), (sum(spans[first.row]) + heights[first]) / 2)
     if last is second:
         (x, y), low = start, sum(spans[second.row]) / 2
         return f"M{x - 6},{y} C{second.x - 30},{low + 6} {second.x + 30},{low + 6} {x + 6},{y}"
-    end = (_port(last, way.cells[-2], last.above), (sum(spans[last.row]) - heights[last]) / 2)
+    end = (_port(last, path.cells[-2], last.above), (sum(spans[last.row]) - heights[last]) / 2)
     points = [start, (start[0], spans[first.row][1])]
-    points += [(cell.x, y) for cell in way.cells[1:-1] if len(set(spans[cell.row])) > 1 for y in spans[cell.row]]
+    points += [(cell.x, y) for cell in path.cells[1:-1] if len(set(spans[cell.row])) > 1 for y in spans[cell.row]]
     points += [(end[0], spans[last.row][0] - 5), end]
-    if way.is_back:
+    if path.is_back:
         points[1] = (start[0], spans[first.row][1] + 6)
         points.reverse()
     curves = (f"C{x},{(y + y2) / 2} {x2},{(y + y2) / 2} {x2},{y2}" for (x, y), (x2, y2) in pairwise(points))

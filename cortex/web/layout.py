@@ -14,7 +14,7 @@ from cortex.agents.diagram import Edge, Graph
 
 _GAP = 18
 _SWEEPS = 8
-_MOST_CELLS = 5000
+_MAX_CELLS = 5000
 
 
 class TooLargeError(Exception):
@@ -31,7 +31,7 @@ class Cell:
 
 
 @dataclass
-class Way:
+class EdgePath:
     edge: Edge
     cells: list[Cell]  # from the upper node to the lower one; for a loop on one node, that and the cell under it
     is_back: bool
@@ -39,16 +39,16 @@ class Way:
 
 def arrange(
     graph: Graph, node_widths: dict[str, float], label_widths: list[float]
-) -> tuple[dict[str, Cell], list[Way]]:
-    if len(graph.nodes) + len(graph.edges) > _MOST_CELLS:
+) -> tuple[dict[str, Cell], list[EdgePath]]:
+    if len(graph.nodes) + len(graph.edges) > _MAX_CELLS:
         raise TooLargeError
     back = _back_edges(graph)
     ends = [(edge.target, edge.source) if edge in back else (edge.source, edge.target) for edge in graph.edges]
     ranks = _ranks(graph, ends)
-    if sum(ranks[lower] - ranks[upper] for upper, lower in ends) * 2 > _MOST_CELLS:
+    if sum(ranks[lower] - ranks[upper] for upper, lower in ends) * 2 > _MAX_CELLS:
         raise TooLargeError
     nodes = {id: Cell(rank * 2, node_widths[id]) for id, rank in ranks.items()}
-    ways = []
+    paths = []
     for edge, (upper, lower), width in zip(graph.edges, ends, label_widths, strict=True):
         top, bottom = nodes[upper], nodes[lower]
         cells = [top, Cell(top.row + 1, width), *(Cell(row, 0) for row in range(top.row + 2, bottom.row))]
@@ -56,14 +56,14 @@ def arrange(
         for one, other in pairwise(cells):
             one.below.append(other)
             other.above.append(one)
-        ways.append(Way(edge, cells, edge in back))
+        paths.append(EdgePath(edge, cells, edge in back))
     rows = _rows([nodes[node.id] for node in graph.nodes])
     _spread(rows)
-    _straighten(rows, ways)
+    _straighten(rows, paths)
     left = min(cell.x - cell.width / 2 for row in rows for cell in row)
     for cell in chain(*rows):
         cell.x -= left
-    return nodes, ways
+    return nodes, paths
 
 
 def _back_edges(graph: Graph) -> set[Edge]:
@@ -102,9 +102,9 @@ def _rows(nodes: list[Cell]) -> list[list[Cell]]:
         rows.append(row)
     for sweep in range(_SWEEPS + 1):
         for settled, row in pairwise(rows[::-1] if sweep % 2 else rows):
-            places = {cell: (at + 0.5) / len(cells) for cells in (settled, row) for at, cell in enumerate(cells)}
+            positions = {cell: (at + 0.5) / len(cells) for cells in (settled, row) for at, cell in enumerate(cells)}
             near = {cell: (cell.below if sweep % 2 else cell.above) or [cell] for cell in row}
-            row.sort(key={cell: fmean(places[other] for other in near[cell]) for cell in row}.__getitem__)
+            row.sort(key={cell: fmean(positions[other] for other in near[cell]) for cell in row}.__getitem__)
     return rows
 
 
@@ -116,29 +116,29 @@ def _spread(rows: list[list[Cell]]) -> None:
             _pack(row, [fmean(near.x for near in cell.above + cell.below or [cell]) for cell in row])
 
 
-def _straighten(rows: list[list[Cell]], ways: list[Way]) -> None:
+def _straighten(rows: list[list[Cell]], paths: list[EdgePath]) -> None:
     """Where there is room, a long edge keeps to one lane, and a node stands under the one before it."""
-    places = {cell: at for row in rows for at, cell in enumerate(row)}
+    positions = {cell: at for row in rows for at, cell in enumerate(row)}
 
-    def align(cells: list[Cell], wish: float) -> None:
+    def align(cells: list[Cell], wanted: float) -> None:
         least, most = -math.inf, math.inf
         for cell in cells:
-            row, at = rows[cell.row], places[cell]
+            row, at = rows[cell.row], positions[cell]
             if at > 0:
                 least = max(least, row[at - 1].x + _distance(row[at - 1], cell))
             if at + 1 < len(row):
                 most = min(most, row[at + 1].x - _distance(cell, row[at + 1]))
         for cell in cells if least <= most else ():
-            cell.x = min(max(wish, least), most)
+            cell.x = min(max(wanted, least), most)
 
-    short = sorted((way.cells for way in ways if len(way.cells) == 3), key=lambda cells: cells[0].row)
+    short = sorted((path.cells for path in paths if len(path.cells) == 3), key=lambda cells: cells[0].row)
     uppers: dict[Cell, list[Cell]] = {}
     for cells in short:
         uppers.setdefault(cells[2], []).append(cells[0])
     for _ in range(3):
-        for way in sorted(ways, key=lambda way: -len(way.cells)):
-            if len(way.cells) > 3:
-                align(way.cells[1:-1], way.cells[0].x)
+        for path in sorted(paths, key=lambda path: -len(path.cells)):
+            if len(path.cells) > 3:
+                align(path.cells[1:-1], path.cells[0].x)
         for top, middle, bottom in short:
             align([bottom], fmean(upper.x for upper in uppers[bottom]))
             align([middle], fmean((top.x, bottom.x)))
@@ -148,14 +148,14 @@ def _distance(one: Cell, other: Cell) -> float:
     return (one.width + other.width) / 2 + _GAP
 
 
-def _pack(row: list[Cell], wishes: list[float]) -> None:
+def _pack(row: list[Cell], wanted_places: list[float]) -> None:
     """As near to the wished places as order and widths allow: cells that would overlap move as one block."""
     offsets = [0.0]
     for one, other in pairwise(row):
         offsets.append(offsets[-1] + _distance(one, other))
     blocks: list[list[float]] = []
-    for wish, offset in zip(wishes, offsets, strict=True):
-        blocks.append([wish - offset])
+    for wanted, offset in zip(wanted_places, offsets, strict=True):
+        blocks.append([wanted - offset])
         while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
             blocks[-2:] = [blocks[-2] + blocks[-1]]
     starts = [start for block in blocks for start in [fmean(block)] * len(block)]

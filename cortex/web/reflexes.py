@@ -14,26 +14,25 @@ from cortex.policy.engine import PolicyEngine
 from cortex.reflexes import catalogue, listing
 from cortex.store.journal import Journal
 from cortex.store.observations import Observations
-from cortex.web.projects import Chosen
 from cortex.web.rendering import page
-from cortex.web.state import Here
+from cortex.web.state import ChosenProject, Server
 
-_MOST_EVENTS = 120
-_MOST_SESSIONS = 30
-_MOST_LEARNED = 50
+_MAX_EVENTS = 120
+_MAX_SESSIONS = 30
+_MAX_LEARNED = 50
 
 router = APIRouter()
 
 
 @router.get("/reflexes")
-def show_reflexes(site: Here, project: Chosen, session: str = "") -> Response:
-    with PolicyEngine(project.root) as guard:
-        settings, notices, mask = guard.settings, guard.notices(), guard.mask
+def show_reflexes(server: Server, project: ChosenProject, session: str = "") -> Response:
+    with PolicyEngine(project.root) as policy:
+        settings, notices, mask = policy.settings, policy.notices(), policy.mask
     with project.database() as database:
         observations, journal = Observations(database), Journal(database)
-        sessions = observations.sessions(_MOST_SESSIONS)
+        sessions = observations.sessions(_MAX_SESSIONS)
         session = session or next(iter(sessions), "")
-        events = list(decoded(observations.newest(_MOST_EVENTS, session)))
+        events = list(decoded(observations.newest(_MAX_EVENTS, session)))
         verdicts, hits = journal.verdict_counts(), _hits(journal)
     try:
         learned = _learned(project.root, settings, notices)
@@ -52,7 +51,7 @@ def show_reflexes(site: Here, project: Chosen, session: str = "") -> Response:
         sessions=sessions,
         session=session,
         events=events,
-        learned=learned[:_MOST_LEARNED],
+        learned=learned[:_MAX_LEARNED],
         learned_count=len(learned),
     )
 

@@ -15,8 +15,8 @@ from starlette.responses import HTMLResponse
 
 from cortex.util.terminal import printable
 
-_MOST_SHOWN = 200_000  # characters of one text
-_MOST_HIGHLIGHTED = 50_000
+_MAX_SHOWN = 200_000  # characters of one text
+_MAX_HIGHLIGHTED = 50_000
 _TONES = {
     "good": ("ok", "succeeded", "success", "pass", "on", "approved", "hardened", "served"),
     "bad": ("error", "failed", "denied", "deny", "timeout", "memory", "crashed", "refused", "stop", "invalid"),
@@ -43,13 +43,13 @@ def _visible(value: object) -> object:
 
 
 def _bounded(text: str) -> str:
-    if (extra := len(text) - _MOST_SHOWN) <= 0:
+    if (extra := len(text) - _MAX_SHOWN) <= 0:
         return text
-    return f"{text[: _MOST_SHOWN // 2]}\n… {extra:,} characters left out …\n{text[-_MOST_SHOWN // 2 :]}"
+    return f"{text[: _MAX_SHOWN // 2]}\n… {extra:,} characters left out …\n{text[-_MAX_SHOWN // 2 :]}"
 
 
 def _highlighted(code: str, language: str) -> str:
-    if len(code) > _MOST_HIGHLIGHTED:
+    if len(code) > _MAX_HIGHLIGHTED:
         return _bounded(code)
     return Markup(highlight(printable(code), get_lexer_by_name(language), HtmlFormatter(nowrap=True)))
 

@@ -11,12 +11,12 @@ from fastapi import HTTPException
 from cortex.agents import repository
 from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
-from cortex.agents.schema import ID_PATTERN, ID_RULE, WebhookTrigger
-from cortex.agents.validation import Agent, DefinitionError, Problem, document, parse
+from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
+from cortex.agents.validation import DefinitionError, Problem, document, parse
 from cortex.types import CortexError
 
 LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it
-_DESCRIPTION = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
+_GET_KEYS = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
 
 
 def id_for(data: bytes) -> str:
@@ -35,7 +35,7 @@ def id_for(data: bytes) -> str:
 def unwrapped(id: str, data: bytes) -> bytes:
     """The definition itself, if this is what a GET answered."""
     found = document(data, id)
-    if not (isinstance(found.get("definition"), dict) and found.keys() <= _DESCRIPTION):
+    if not (isinstance(found.get("definition"), dict) and found.keys() <= _GET_KEYS):
         return data
     data = repository.encoded(found["definition"])
     sent, saved = parse(data, id), None
@@ -52,7 +52,7 @@ def version_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def refuse_namesake(id: str, data: bytes) -> None:
+def refuse_slug_clash(id: str, data: bytes) -> None:
     """Two names can make one slug, and then the second must not replace the first."""
     found = document(data, id)
     if "id" not in found and id in repository.ids():

@@ -1,14 +1,20 @@
-"""What the routes of one server share."""
+"""Web."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 
+from cortex.agents import repository, steps
 from cortex.agents.engine.engine import Engine
 from cortex.agents.validation import MAX_BYTES
-from cortex.web.auth import Keys
-from cortex.web.limits import Rate, read_body
+from cortex.config.paths import project_directory
+from cortex.store.database import Database
+from cortex.types import CortexError
+from cortex.web.security import Keys, RateLimit, read_body
 
 
 @dataclass(frozen=True)
@@ -16,19 +22,49 @@ class ServerState:
     root: str  # the project that the server was started in
     engine: Engine
     keys: Keys
-    hook_rate: Rate
+    hook_rate: RateLimit
     hook_bytes: int
     hook_hosts: tuple[str, ...]
 
 
-async def _site(request: Request) -> ServerState:
-    site: ServerState = request.app.state.site
-    return site
+async def _server(request: Request) -> ServerState:
+    server: ServerState = request.app.state.server
+    return server
 
 
 async def _body(request: Request) -> bytes:
     return await read_body(request, MAX_BYTES)
 
 
-Here = Annotated[ServerState, Depends(_site)]
+Server = Annotated[ServerState, Depends(_server)]
 Body = Annotated[bytes, Depends(_body)]
+
+
+class Project(NamedTuple):
+    key: str
+    root: str
+    choices: dict[str, str]  # the root of each project, by its key
+
+    def database(self) -> contextlib.closing[Database]:
+        return contextlib.closing(Database(self.root))
+
+
+def key_of(root: str) -> str:
+    return os.path.basename(project_directory(root))
+
+
+def _agents_roots() -> Iterator[str]:
+    for id in repository.ids():
+        with contextlib.suppress(CortexError):
+            yield steps.workspace(repository.load(id))
+
+
+def _chosen(server: Server, project: str = "") -> Project:
+    """An address holds a key and never a path, so it reaches no other directory."""
+    choices = {key_of(root): root for root in (server.root, *sorted(_agents_roots()))}
+    if (key := project or key_of(server.root)) not in choices:
+        raise HTTPException(404, "that is neither this server's project nor the directory of a saved agent")
+    return Project(key, choices[key], choices)
+
+
+ChosenProject = Annotated[Project, Depends(_chosen)]

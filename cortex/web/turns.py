@@ -12,17 +12,17 @@ from cortex.store.changes import ChangeLog
 from cortex.store.journal import Journal, TurnRecord
 from cortex.store.permits import Permits
 from cortex.types import CortexError
-from cortex.web.projects import Chosen
 from cortex.web.rendering import page
+from cortex.web.state import ChosenProject
 
 _PER_PAGE = 50
-_MOST_OPERATIONS = 500
+_MAX_OPERATIONS = 500
 
 router = APIRouter()
 
 
 @router.get("/turns")
-def list_turns(project: Chosen, skip: Annotated[int, Query(ge=0, le=1 << 32)] = 0) -> Response:
+def list_turns(project: ChosenProject, skip: Annotated[int, Query(ge=0, le=1 << 32)] = 0) -> Response:
     with project.database() as database:
         journal = Journal(database)
         found = journal.turns(_PER_PAGE + 1, skip=skip)
@@ -33,7 +33,7 @@ def list_turns(project: Chosen, skip: Annotated[int, Query(ge=0, le=1 << 32)] = 
 
 
 @router.get("/turns/{number}")
-def show_turn(project: Chosen, number: int) -> Response:
+def show_turn(project: ChosenProject, number: int) -> Response:
     with project.database() as database:
         journal, log = Journal(database), ChangeLog(database)
         diff = ""
@@ -43,13 +43,13 @@ def show_turn(project: Chosen, number: int) -> Response:
         turn, entries, undone_by = journal.turn(number), journal.entries(number), log.undone_by(number)
         can_undo = turn.status != "running" and not undone_by and bool(log.changes(number))
     # However many operations a loop made, no verdict is left out.
-    shown = [entry for at, entry in enumerate(entries) if at < _MOST_OPERATIONS or entry.action != "pass"]
+    shown = [entry for at, entry in enumerate(entries) if at < _MAX_OPERATIONS or entry.action != "pass"]
     values = {"entries": shown, "left_out": len(entries) - len(shown), "undone_by": undone_by, "can_undo": can_undo}
     return page("turn.html", project=project, turn=turn, diff=diff, **values)
 
 
 @router.post("/ui/turns/{number}/undo")
-def undo(project: Chosen, number: int, force: bool = False) -> dict[str, object]:
+def undo(project: ChosenProject, number: int, force: bool = False) -> dict[str, object]:
     with project.database() as database:
         _turn(Journal(database), number)
     with open_history(project.root) as (history, _):
@@ -61,13 +61,13 @@ def undo(project: Chosen, number: int, force: bool = False) -> dict[str, object]
 
 
 @router.post("/ui/permits/{permit}")
-def allow(project: Chosen, permit: str) -> dict[str, str]:
+def allow(project: ChosenProject, permit: str) -> dict[str, str]:
     with project.database() as database:
         return {"message": f"Allowed once: {Permits(database).grant(permit)}"}
 
 
 @router.delete("/ui/permits/{permit}")
-def dismiss(project: Chosen, permit: str) -> dict[str, str]:
+def dismiss(project: ChosenProject, permit: str) -> dict[str, str]:
     with project.database() as database:
         Permits(database).withdraw(permit)
     return {"message": "It stays refused."}

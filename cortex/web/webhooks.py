@@ -11,24 +11,23 @@ from starlette.concurrency import run_in_threadpool
 from cortex.agents import repository
 from cortex.agents.schema import WebhookTrigger
 from cortex.types import CortexError
-from cortex.web.auth import is_among
-from cortex.web.limits import read_body
-from cortex.web.state import Here
+from cortex.web.security import is_among, read_body
+from cortex.web.state import Server
 
 router = APIRouter()
 
 
 @router.post("/hooks/{id}/{secret:path}", status_code=202)
-async def call(site: Here, request: Request, id: str, secret: str) -> dict[str, str]:
+async def call(server: Server, request: Request, id: str, secret: str) -> dict[str, str]:
     # One answer for every way to be wrong; and a caller without the secret uses up nobody's rate.
     if not is_among(os.fsencode(secret), await run_in_threadpool(_secrets_of, id)):
         raise HTTPException(404, "there is no such webhook: the id or the secret is wrong, or agent.json is not valid")
-    if seconds := site.hook_rate.wait(id):
-        why = f"more than {site.hook_rate.per_minute:,} calls a minute; `cortex web --hook-rate` sets the limit"
+    if seconds := server.hook_rate.wait(id):
+        why = f"more than {server.hook_rate.per_minute:,} calls a minute; `cortex web --hook-rate` sets the limit"
         raise HTTPException(429, why, {"Retry-After": str(seconds)})
-    text = input_of(request, await read_body(request, site.hook_bytes))
+    text = input_of(request, await read_body(request, server.hook_bytes))
     key = idempotency_key(request)
-    return {"runId": await run_in_threadpool(site.engine.start, id, text, "webhook", key)}
+    return {"runId": await run_in_threadpool(server.engine.start, id, text, "webhook", key)}
 
 
 def input_of(request: Request, body: bytes) -> str:

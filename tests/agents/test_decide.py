@@ -16,7 +16,7 @@ def deciding(root, questions=BAD, **keys):
     return load({"id": "v", "type": "decide", "state": {"log": "{{input}}"}, "questions": questions}, cwd=root, **keys)
 
 
-def test_never_a_guess(root):
+def test_without_a_service_or_a_model_the_step_fails(root):
     result = walk(deciding(root))
     assert (result.ok, result.value, "TYPESAFE_API_KEY" in result.error) == (False, {}, True)
 

@@ -176,7 +176,7 @@ def test_the_diagram_shows_routes_and_keeps_text_as_text():
     assert 'step1["one<br/>echo #34;#60;b#62;#34; #124; x"]' in diagram.mermaid(drawn)
 
 
-def test_the_shelf():
+def test_a_definition_is_saved_disabled_and_deleted():
     data = json.dumps({"prompt": "Hi", "triggers": [{"type": "webhook", "secret": "<generated>"}]}).encode()
     secret = repository.save("job", data).triggers[0].secret
     with pytest.raises(DefinitionError):
@@ -191,5 +191,5 @@ def test_the_shelf():
     assert stat.S_IMODE((repository.directory("job") / "agent.json").stat().st_mode) == 0o600
     repository.delete("job")
     for id in ("job", "..", "a/../b", ""):
-        with pytest.raises(repository.UnknownAgent):
+        with pytest.raises(repository.UnknownAgentError):
             repository.delete(id)

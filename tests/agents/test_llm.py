@@ -58,7 +58,7 @@ WAYS = {
         (["bash"], "bash"),
     ],
 )
-def test_the_gate_holds_the_model_to_its_tools(root, monkeypatch, tools, allowed):
+def test_the_gate_limits_the_model_to_its_tools(root, monkeypatch, tools, allowed):
     monkeypatch.setenv("CORTEX_MODE", "off")
     (root / "a").write_text("old")
     ways = [(kind, way) for kind in WAYS for way in WAYS[kind]]

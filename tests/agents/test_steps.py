@@ -95,7 +95,7 @@ def test_secrets_reach_their_agent_alone_and_no_record(root, home, monkeypatch):
     assert "needs OTHER_TOKEN" in walk(load(shell("ls"), cwd=root, secrets=["OTHER_TOKEN"])).error
 
 
-def test_the_appetite_is_the_agents_own(repo):
+def test_an_agent_has_its_own_risk_level(repo):
     results = [
         walk(load(shell("git push"), cwd=repo, reflex=appetite)) for appetite in ("cautious", "bold", "cautious")
     ]
@@ -103,7 +103,7 @@ def test_the_appetite_is_the_agents_own(repo):
 
 
 def test_idle_sessions_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(session_pool, "MOST_IDLE", 2)
+    monkeypatch.setattr(session_pool, "MAX_IDLE", 2)
     before = set(psutil.Process().children())
     for name in "abcd":
         (tmp_path / name).mkdir()

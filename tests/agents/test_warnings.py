@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agents.stepping import load, problems, shell
-from cortex.agents import patterns, repository, validation
+from cortex.agents import lint, patterns, repository
 from cortex.agents.validation import parse
 
 LLM = {"id": "fix", "type": "llm", "prompt": "Fix it."}
@@ -43,8 +43,8 @@ def watching(*paths):
         ([TESTS, shell("fix", "fix"), GREEN], {}, "steps[1]", "fix falls through into ok"),
     ],
 )
-def test_a_doubt_is_a_warning_with_its_place(root, given, keys, place, words):
-    (warning,) = validation.warnings(load(*given, cwd=root, **keys))
+def test_a_likely_mistake_is_a_warning_with_its_place(root, given, keys, place, words):
+    (warning,) = lint.warnings(load(*given, cwd=root, **keys))
     assert warning.place == place and words in warning.message
 
 
@@ -62,14 +62,14 @@ def test_a_doubt_is_a_warning_with_its_place(root, given, keys, place, words):
         ([TESTS, shell("fix", "fix", route=[{"when": "default", "next": "end"}]), GREEN], {}),
     ],
 )
-def test_a_sound_definition_has_no_warning(root, given, keys):
+def test_a_correct_definition_has_no_warning(root, given, keys):
     repository.save("other", json.dumps({"steps": [GREEN]}).encode())
-    assert validation.warnings(load(*given, cwd=root, **keys)) == []
+    assert lint.warnings(load(*given, cwd=root, **keys)) == []
 
 
 def test_the_example_has_no_warning():
     example = Path(__file__).parents[2] / "examples/agents/nightly-tests/agent.json"
-    assert validation.warnings(parse(example.read_bytes(), "nightly")) == []
+    assert lint.warnings(parse(example.read_bytes(), "nightly")) == []
 
 
 @pytest.mark.parametrize(

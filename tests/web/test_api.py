@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cortex.agents import repository
-from cortex.web.limits import Rate
+from cortex.web.security import RateLimit
 from support import eventually
 from web_server import SECRET, shell
 
@@ -137,13 +137,13 @@ def test_the_rate_is_for_each_agent_and_wrong_secrets_use_none_of_it(server):
 
 def test_the_rate_refills_up_to_a_minute_of_calls():
     now = 0
-    rate = Rate(2, lambda: now)
+    rate = RateLimit(2, lambda: now)
     assert [rate.wait("a") for _ in range(3)] == [0, 0, 30]
     now = 30
     assert [rate.wait("a") for _ in range(2)] == [0, 30]
     now = 9999
     assert [rate.wait("a") for _ in range(3)] == [0, 0, 30]
-    assert not any(map(Rate(0).wait, "a" * 1000))
+    assert not any(map(RateLimit(0).wait, "a" * 1000))
 
 
 def test_the_answer_of_a_get_can_be_put_back(server):

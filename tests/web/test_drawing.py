@@ -32,7 +32,7 @@ def test_nothing_overlaps_and_each_edge_joins_its_nodes(edges):
             assert left <= x <= right and y in (top, bottom)
 
 
-def test_a_long_chain_is_drawn_and_a_tangle_is_not():
+def test_a_long_chain_is_drawn_and_a_graph_with_too_many_edges_is_not():
     chain = [Edge(str(at), str(at + 1)) for at in range(1199)]
     assert len(draw(graph_of(1200, chain)).boxes) == 1200
     assert draw(graph_of(1200, chain + [Edge(str(at), "1199") for at in range(1199)])) is None

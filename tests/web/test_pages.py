@@ -5,7 +5,7 @@ import pytest
 from cortex import Session
 from cortex.agents import repository
 from cortex.fabric import project_fabric
-from cortex.web.projects import key_of
+from cortex.web.state import key_of
 from scripted_model import Call, ScriptedModel
 from support import make_files
 from web_server import MARKUP, shell

@@ -44,6 +44,10 @@ def directory() -> str:
     return str(repository.root() / ".engine")
 
 
+def zones_directory() -> str:
+    return os.path.join(os.path.realpath(directory()), "zones")
+
+
 def lock(name: str) -> FileLock:
     return FileLock(directory(), name)
 
@@ -54,7 +58,7 @@ class EngineDatabase:
         self.is_local = self.url.get_backend_name() == "sqlite"
         self.address = self.url.render_as_string(hide_password=False)
         os.makedirs(directory(), mode=0o700, exist_ok=True)
-        with self.explained(), lock("migrating").held(lambda: False):
+        with self.translating_errors(), lock("migrating").held(lambda: False):
             self._prepare()
             DBOS.migrate(self.address)
             self.client = DBOSClient(
@@ -77,7 +81,7 @@ class EngineDatabase:
         self.client.destroy()
 
     @contextlib.contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.SQLAlchemyError, sqlite3.Error, dbos.error.DBOSException) as error:

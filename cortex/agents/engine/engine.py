@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from dbos import DBOS
 
-from cortex.agents import repository
-from cortex.agents.engine import cron, events, records, run_requests
+from cortex.agents import cron, repository
+from cortex.agents.engine import events, records, run_requests
 from cortex.agents.engine.database import EngineDatabase
 from cortex.agents.engine.executor import JOBS, SERVER, SOLO, Executor, Report, repeating
 from cortex.agents.engine.liveness import liveness_in
@@ -24,7 +24,7 @@ CHECKPOINT_SECONDS = 3600
 
 _STOP_SECONDS = 5  # for a worker to stop a cancelled run's commands and say so itself
 # What a record says if its workflow has ended without closing it.
-_ENDINGS = {
+_END_REASONS = {
     "SUCCESS": "its record was deleted, or its worker uses another data directory",
     "CANCELLED": "cancelled",
     "ERROR": "the engine failed",
@@ -36,8 +36,8 @@ class Engine:
     def __init__(self) -> None:
         self._store = EngineDatabase()
         self._client = self._store.client
-        with self._store.explained():
-            self._presence = liveness_in(self._store)
+        with self._store.translating_errors():
+            self._liveness = liveness_in(self._store)
         self._executor: Executor | None = None
         self._triggers: Triggers | None = None
 
@@ -45,7 +45,7 @@ class Engine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._presence.close()
+        self._liveness.close()
         self._store.close()
 
     @property
@@ -58,7 +58,7 @@ class Engine:
         with self._executing(SERVER, report, jobs) as (executor, tick):
             self._triggers = triggers = Triggers(tick, self._enqueue, report)
             with contextlib.closing(triggers):
-                with self._store.explained():
+                with self._store.translating_errors():
                     triggers.refresh()
                 with (
                     repeating(triggers.refresh, 0.5, report),
@@ -71,15 +71,15 @@ class Engine:
     def serve_alone(self, report: Report, adopt: list[str]) -> Iterator[None]:
         """With no server: execute only what this engine starts, and the runs in `adopt`. No trigger fires."""
         with self._executing(SOLO, report, JOBS) as (executor, _):
-            with self._store.explained():
+            with self._store.translating_errors():
                 found = self._workflows(adopt, queues_only=True) if adopt else []
                 executor.take([one.workflow_id for one in found])
             yield
             self._tidy()
 
     def is_served(self) -> bool:
-        with self._store.explained():
-            return any(name.startswith(SERVER) for name in self._presence.alive())
+        with self._store.translating_errors():
+            return any(name.startswith(SERVER) for name in self._liveness.alive())
 
     def start(
         self,
@@ -98,11 +98,11 @@ class Engine:
         """Returns once the run's commands are stopped; False if it had ended. A called run takes its caller along."""
         if (run := self.run(run_id)).finished:
             return False
-        with self._store.explained():
+        with self._store.translating_errors():
             found = self._workflows([run.workflow], status="PENDING")
             self._client.cancel_workflow(run.workflow)
-            is_attended = any(one.executor_id in self._presence.alive() for one in found)
-        deadline = time.monotonic() + _STOP_SECONDS * is_attended
+            is_executing = any(one.executor_id in self._liveness.alive() for one in found)
+        deadline = time.monotonic() + _STOP_SECONDS * is_executing
         while not records.read(run.workflow).finished and time.monotonic() < deadline:
             time.sleep(0.02)
         for one in (run.id, run.workflow):
@@ -133,7 +133,7 @@ class Engine:
         def tick(when: Any, context: Any) -> None:
             DBOS.run_step({"name": "fire"}, fire_tick, when, context, self._enqueue)
 
-        executor = Executor(self._store, self._presence, kind, report, jobs)
+        executor = Executor(self._store, self._liveness, kind, report, jobs)
         with executor.running(tick) as workflow:
             self._executor = executor
             try:
@@ -141,11 +141,11 @@ class Engine:
             finally:
                 self._executor = None
 
-    def _enqueue(self, ticket: run_requests.RunRequest) -> str:
-        with self._store.explained():
+    def _enqueue(self, request: run_requests.RunRequest) -> str:
+        with self._store.translating_errors():
             if executor := self._executor:
-                return executor.enqueue(ticket)
-            return run_requests.enqueue(self._client, ticket, run_requests.QUEUE)
+                return executor.enqueue(request)
+            return run_requests.enqueue(self._client, request, run_requests.QUEUE)
 
     def _workflows(self, ids: list[str] | None, **filters: Any) -> list[Any]:
         return self._client.list_workflows(workflow_ids=ids, load_input=False, load_output=False, **filters)
@@ -154,19 +154,19 @@ class Engine:
         """A record must not say `running` for ever when DBOS has given its workflow up."""
         if not (open_runs := [run for run in runs if not run.finished]):
             return runs
-        with self._store.explained():
-            found = self._workflows([run.workflow for run in open_runs], status=list(_ENDINGS))
+        with self._store.translating_errors():
+            found = self._workflows([run.workflow for run in open_runs], status=list(_END_REASONS))
         ended = {one.workflow_id: one.status for one in found if time.time() - one.updated_at / 1000 > _STOP_SECONDS}
         for run in open_runs:
             if status := ended.get(run.workflow):
                 run_requests.close_abandoned_run(
-                    run.id, "cancelled" if status == "CANCELLED" else "failed", _ENDINGS[status]
+                    run.id, "cancelled" if status == "CANCELLED" else "failed", _END_REASONS[status]
                 )
         return [records.read(run.id) if run.workflow in ended else run for run in runs]
 
     def _tidy(self) -> None:
         """Keep the records and the database within bounds."""
-        with self._store.explained():
+        with self._store.translating_errors():
             for agent_id in repository.ids():
                 self.runs(agent_id, 200)
                 surplus = self._reconciled(list(records.each(records.ids(agent_id)[records.KEPT :])))
@@ -176,5 +176,5 @@ class Engine:
                         records.remove(run.id)
             # Checkpoints hold every step's whole value, and are of no use once the run is over.
             cutoff = (datetime.now(UTC) - timedelta(seconds=CHECKPOINT_SECONDS)).isoformat()
-            while old := self._workflows(None, status=list(_ENDINGS), completed_before=cutoff, limit=500):
+            while old := self._workflows(None, status=list(_END_REASONS), completed_before=cutoff, limit=500):
                 self._client.delete_workflows([one.workflow_id for one in old])

@@ -13,10 +13,10 @@ from cortex.types import CortexError
 
 Event = dict[str, Any]
 
-MOST_BYTES = 8 * MIB
-_MOST_CHARACTERS = 20_000
-_MOST_LINE = MIB // 4
-_ENDING = ".events.jsonl"
+MAX_BYTES = 8 * MIB
+_MAX_CHARACTERS = 20_000
+_MAX_LINE = MIB // 4
+_SUFFIX = ".events.jsonl"
 # A full log still tells which steps ran and how the run ended; the limit on steps bounds these.
 _OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
 
@@ -24,18 +24,18 @@ _OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
 def append(run_id: str, event: Mapping[str, Any]) -> None:
     event = {**event, "time": time.time(), "format": records.FORMAT}
     try:
-        descriptor = os.open(records.path(run_id, _ENDING), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = os.open(records.path(run_id, _SUFFIX), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
     except FileNotFoundError:
         return  # the agent was deleted in mid-run
     try:
         size = os.fstat(descriptor).st_size
-        if size > MOST_BYTES and event.get("type") not in _OUTLINE:
+        if size > MAX_BYTES and event.get("type") not in _OUTLINE:
             return
-        line = _line(_shortened(event, _MOST_CHARACTERS))
-        if size > MOST_BYTES or len(line) > _MOST_LINE:
+        line = _line(_shortened(event, _MAX_CHARACTERS))
+        if size > MAX_BYTES or len(line) > _MAX_LINE:
             flat = {key: value for key, value in event.items() if not isinstance(value, dict | list | tuple)}
             line = _line({**_shortened(flat, 500), "cut": True})
-        if size <= MOST_BYTES < size + len(line):
+        if size <= MAX_BYTES < size + len(line):
             line += _line({"type": "log_full", "time": event["time"], "format": records.FORMAT})
         if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a crash cut the last line short
             line = b"\n" + line
@@ -47,7 +47,7 @@ def append(run_id: str, event: Mapping[str, Any]) -> None:
 def read(run_id: str, after: int = 0) -> list[Event]:
     """Each event gets a rising `seq`. Give the last one as `after` to get only what is new."""
     found = []
-    with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _ENDING), "rb") as file:
+    with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _SUFFIX), "rb") as file:
         position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
         for line in file:
             position += len(line)
@@ -64,11 +64,11 @@ def _line(event: Event) -> bytes:
     return records.storable(json.dumps(event, default=str, ensure_ascii=False)).encode() + b"\n"
 
 
-def _shortened(value: Any, most: int) -> Any:
+def _shortened(value: Any, limit: int) -> Any:
     if isinstance(value, str):
-        return records.excerpt(value, most)
+        return records.excerpt(value, limit)
     if isinstance(value, dict):
-        return {key: _shortened(inner, most) for key, inner in value.items()}
+        return {key: _shortened(inner, limit) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_shortened(inner, most) for inner in value]
+        return [_shortened(inner, limit) for inner in value]
     return value

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from dbos import DBOS, WorkflowStatus
 
-from cortex.agents import steps
-from cortex.agents.engine import cron, database, run_requests
+from cortex.agents import cron, steps
+from cortex.agents.engine import database, run_requests
 from cortex.agents.engine.liveness import Liveness
 from cortex.agents.engine.workflow import Interrupted, RunControl, WorkflowRunner
 from cortex.types import CortexError
@@ -24,7 +24,7 @@ JOBS = 8
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 2  # for steps to end by themselves at a shutdown, so that they need not run again
 _STOP_SECONDS = 10
-_MOST_RESUMES = 20
+_MAX_RESUMES = 20
 
 Report = Callable[[str], None]
 Tick = Callable[[Any, Any], None]
@@ -32,32 +32,32 @@ Tick = Callable[[Any, Any], None]
 
 class Executor:
     def __init__(
-        self, store: database.EngineDatabase, presence: Liveness, kind: str, report: Report, jobs: int
+        self, store: database.EngineDatabase, liveness: Liveness, kind: str, report: Report, jobs: int
     ) -> None:
         self.id = kind + secrets.token_hex(6)
         self.queue = run_requests.QUEUE if kind == SERVER else self.id
-        self._store, self._presence, self._report, self._jobs = store, presence, report, jobs
-        self._posts: list[tuple[str, RunControl]] = []
-        self._count = threading.Condition()
-        self._leaving, self._gone = threading.Event(), threading.Event()
+        self._store, self._liveness, self._report, self._jobs = store, liveness, report, jobs
+        self._active: list[tuple[str, RunControl]] = []
+        self._active_changed = threading.Condition()
+        self._shutting_down, self._shut_down = threading.Event(), threading.Event()
 
     @contextlib.contextmanager
     def running(self, tick: Tick) -> Iterator[Tick]:
         """Yields `tick` as a workflow. No id is ever used twice: two launches with one would repeat a running step."""
         queues = {self.queue: self._jobs} | ({TICKS: None} if self.queue == run_requests.QUEUE else {})
         with contextlib.ExitStack() as stack:
-            with self._store.explained():
-                stack.enter_context(self._presence.announced(self.id))
+            with self._store.translating_errors():
+                stack.enter_context(self._liveness.announced(self.id))
                 for name, jobs in queues.items():
                     self._store.client.register_queue(name, worker_concurrency=jobs, polling_interval_sec=_POLL_SECONDS)
-                stack.callback(self._leave)
+                stack.callback(self._shutdown)
                 tick = self._launch(tick, list(queues))
-            stack.enter_context(repeating(self._notice_losses, _POLL_SECONDS, self._report))
+            stack.enter_context(repeating(self._halt_lost_workflows, _POLL_SECONDS, self._report))
             yield tick
 
-    def enqueue(self, ticket: run_requests.RunRequest) -> str:
-        run_id = run_requests.enqueue(self._store.client, ticket, self.queue)
-        if not self._leaving.is_set():
+    def enqueue(self, request: run_requests.RunRequest) -> str:
+        run_id = run_requests.enqueue(self._store.client, request, self.queue)
+        if not self._shutting_down.is_set():
             DBOS.wake_queue(self.queue)
         return run_id
 
@@ -66,8 +66,8 @@ class Executor:
         # Executors are listed after their work, or one that has just started would be taken for dead.
         owners = {found.executor_id or "" for found in self.listed(status="PENDING")}
         solos = {queue.name for queue in client.list_queues() if queue.name.startswith(SOLO)}
-        alive = self._presence.alive() | {self.id}
-        if not self._presence.can_judge():
+        alive = self._liveness.alive() | {self.id}
+        if not self._liveness.is_reliable():
             return
         if dead := owners - alive:
             for handle in DBOS.recover_workflows(sorted(dead)):
@@ -86,8 +86,8 @@ class Executor:
         return self._store.client.list_workflows(load_input=False, load_output=False, **filters)
 
     def _launch(self, tick: Tick, queues: list[str]) -> Tick:
-        def run(ticket: Any) -> None:
-            self._execute(msgspec.convert(ticket, run_requests.RunRequest))
+        def run(request: Any) -> None:
+            self._execute(msgspec.convert(request, run_requests.RunRequest))
 
         DBOS(
             config={
@@ -101,98 +101,98 @@ class Executor:
                 "scheduler_polling_interval_sec": 1,
             }
         )
-        DBOS.workflow(name=run_requests.WORKFLOW, max_recovery_attempts=_MOST_RESUMES)(run)
+        DBOS.workflow(name=run_requests.WORKFLOW, max_recovery_attempts=_MAX_RESUMES)(run)
         tick = DBOS.workflow(name="cortex.tick")(tick)
         DBOS.listen_queues(queues)
-        cron.find_unnamed_zones()
+        cron.find_unnamed_zones(database.zones_directory())
         DBOS.launch()
         return tick
 
-    def _execute(self, ticket: run_requests.RunRequest) -> None:
-        post = RunControl(self.enqueue, self._leaving)
+    def _execute(self, request: run_requests.RunRequest) -> None:
+        control = RunControl(self.enqueue, self._shutting_down)
         try:
-            with self._attending(ticket.run.id, post):
-                WorkflowRunner(ticket, post).conduct()
+            with self._tracking(request.run.id, control):
+                WorkflowRunner(request, control).execute()
         except Interrupted:
-            if self._leaving.is_set():
-                self._gone.wait()  # a freed place in the queue would be given to the next run
+            if self._shutting_down.is_set():
+                self._shut_down.wait()  # a freed place in the queue would be given to the next run
             raise
 
     @contextlib.contextmanager
-    def _attending(self, workflow_id: str, post: RunControl) -> Iterator[None]:
-        with self._count:
-            self._posts.append((workflow_id, post))
+    def _tracking(self, workflow_id: str, control: RunControl) -> Iterator[None]:
+        with self._active_changed:
+            self._active.append((workflow_id, control))
         try:
             yield
         except Exception as error:
-            for run_id in reversed(post.open_runs or [workflow_id]):
+            for run_id in reversed(control.open_runs or [workflow_id]):
                 run_requests.close_abandoned_run(run_id, "failed", str(error))
             raise
         except BaseException:
             # Outside the workflow's context, in which DBOS would checkpoint the query.
-            contextvars.Context().run(self._settle_if_cancelled, workflow_id, post)
+            contextvars.Context().run(self._close_if_cancelled, workflow_id, control)
             raise
         finally:
-            with self._count:
-                self._posts = [entry for entry in self._posts if entry[1] is not post]
-                self._count.notify_all()
+            with self._active_changed:
+                self._active = [entry for entry in self._active if entry[1] is not control]
+                self._active_changed.notify_all()
 
-    def _settle_if_cancelled(self, workflow_id: str, post: RunControl) -> None:
-        with contextlib.suppress(CortexError), self._store.explained():
+    def _close_if_cancelled(self, workflow_id: str, control: RunControl) -> None:
+        with contextlib.suppress(CortexError), self._store.translating_errors():
             if self.listed(workflow_ids=[workflow_id], status="CANCELLED"):
-                for run_id in reversed(post.open_runs):
+                for run_id in reversed(control.open_runs):
                     run_requests.close_abandoned_run(run_id, "cancelled", "cancelled")
 
-    def _notice_losses(self) -> None:
+    def _halt_lost_workflows(self) -> None:
         """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""
-        if posts := list(self._posts):
-            found = self.listed(workflow_ids=[name for name, _ in posts], status="PENDING", executor_id=self.id)
+        if active := list(self._active):
+            found = self.listed(workflow_ids=[name for name, _ in active], status="PENDING", executor_id=self.id)
             ours = {workflow.workflow_id for workflow in found}
-            for name, post in posts:
+            for name, control in active:
                 if name not in ours:
-                    post.halted.set()
+                    control.halted.set()
 
-    def _leave(self) -> None:
+    def _shutdown(self) -> None:
         """What is unfinished stays pending, for the next executor."""
-        self._leaving.set()
+        self._shutting_down.set()
         try:
-            self._wait_for_posts(_GRACE_SECONDS)
+            self._wait_until_idle(_GRACE_SECONDS)
         finally:
-            for _, post in list(self._posts):
-                post.halted.set()
-            self._wait_for_posts(_STOP_SECONDS)
+            for _, control in list(self._active):
+                control.halted.set()
+            self._wait_until_idle(_STOP_SECONDS)
             DBOS.destroy(destroy_registry=True)
-            self._gone.set()
+            self._shut_down.set()
             steps.close()
-            with contextlib.suppress(CortexError), self._store.explained():
+            with contextlib.suppress(CortexError), self._store.translating_errors():
                 if self.queue != run_requests.QUEUE and not self.listed(queue_name=self.queue, queues_only=True):
                     self._store.client.delete_queue(self.queue)
 
-    def _wait_for_posts(self, seconds: float) -> None:
-        with self._count:
-            self._count.wait_for(lambda: not self._posts, seconds)
+    def _wait_until_idle(self, seconds: float) -> None:
+        with self._active_changed:
+            self._active_changed.wait_for(lambda: not self._active, seconds)
 
 
 @contextlib.contextmanager
 def repeating(job: Callable[[], None], seconds: float, report: Report) -> Iterator[None]:
     """Do a chore now and then. One that fails is reported once, and tried again."""
-    over = threading.Event()
+    stopped = threading.Event()
 
     def loop() -> None:
         last = ""
-        while not over.is_set():
+        while not stopped.is_set():
             try:
                 job()
                 last = ""
             except Exception as error:
                 if (message := str(getattr(error, "orig", error)).partition("\n")[0]) != last:
                     report(last := message)
-            over.wait(seconds)
+            stopped.wait(seconds)
 
     thread = threading.Thread(target=loop, name=f"cortex-{job.__name__}", daemon=True)
     thread.start()
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
         thread.join(_STOP_SECONDS)

@@ -16,7 +16,7 @@ from cortex.agents.schema import FileTrigger
 from cortex.config.paths import data_directory
 from cortex.types import CortexError
 
-_MOST_PATHS = 1000
+_MAX_PATHS = 1000
 _RECENT_RUNS = 100
 _CLOCK_TICK = 0.02  # the kernel stamps files from a coarser clock than ours
 
@@ -33,9 +33,9 @@ class Watch:
         self._agent_id, self._directory, self._trigger = agent_id, os.path.realpath(directory), trigger
         self._enqueue, self._report = enqueue, report
         self._patterns = patterns.matcher(trigger.paths, self._directory)
-        self._ours = os.path.join(data_directory(), "")
-        self._identity = _identity(self._directory)
-        self._over, self._ready = threading.Event(), threading.Event()
+        self._data_directory = os.path.join(data_directory(), "")
+        self._inode = _inode(self._directory)
+        self._stopped, self._ready = threading.Event(), threading.Event()
         self._error = ""
         self._thread = threading.Thread(target=self._watch, name="cortex-watch", daemon=True)
         self._thread.start()
@@ -44,12 +44,12 @@ class Watch:
             raise CortexError(f"cannot watch {self._directory}: {self._error}")
 
     @property
-    def is_sound(self) -> bool:
+    def is_alive(self) -> bool:
         """A directory that was deleted and made again is no longer the one that is watched."""
-        return self._thread.is_alive() and _identity(self._directory) == self._identity
+        return self._thread.is_alive() and _inode(self._directory) == self._inode
 
     def stop(self) -> None:
-        self._over.set()
+        self._stopped.set()
         self._thread.join(5)
 
     def _watch(self) -> None:
@@ -62,11 +62,11 @@ class Watch:
                 debounce=200,
                 rust_timeout=100,
                 yield_on_timeout=True,
-                stop_event=self._over,
+                stop_event=self._stopped,
                 ignore_permission_denied=True,
             ):
                 self._ready.set()
-                if fresh := self._sifted(dict(self._files(changes))):
+                if fresh := self._attributed(dict(self._files(changes))):
                     waiting |= fresh
                     due = time.monotonic() + self._trigger.debounce_seconds
                 if waiting and time.monotonic() >= due:
@@ -88,17 +88,17 @@ class Watch:
                 inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
                 yield from ((file, _changed_at(path)) for file in inside if self._matches(file))
 
-    def _sifted(self, changed: dict[str, float]) -> dict[str, Run | None]:
+    def _attributed(self, changed: dict[str, float]) -> dict[str, Run | None]:
         """The kernel does not say who wrote a file, so a change made while a run went on counts as that run's."""
         if not changed:
             return {}
         runs = [run for agent_id in repository.ids() for run in _recently_started(agent_id)]
         kept: dict[str, Run | None] = {}
         for path, moment in changed.items():
-            suspects = [run for run in runs if _was_running(run, moment)]
-            if not any(self._agent_id in (run.agent_id, records.agent_of(run.origin)) for run in suspects):
+            concurrent = [run for run in runs if _was_running(run, moment)]
+            if not any(self._agent_id in (run.agent_id, records.agent_of(run.origin)) for run in concurrent):
                 # Agents that watch each other's files are bounded like a chain.
-                causes = [run for run in suspects if run.trigger == "file" or run.depth]
+                causes = [run for run in concurrent if run.trigger == "file" or run.depth]
                 kept[os.path.relpath(path, self._directory)] = max(causes, key=lambda run: run.depth, default=None)
         return kept
 
@@ -106,11 +106,11 @@ class Watch:
         relative = os.path.relpath(path, self._directory)
         if ".git" in relative.split(os.sep):
             return False
-        is_ours = path.startswith(self._ours) and not self._directory.startswith(self._ours)
-        return not is_ours and self._patterns.match_file(relative)
+        is_cortex_data = path.startswith(self._data_directory) and not self._directory.startswith(self._data_directory)
+        return not is_cortex_data and self._patterns.match_file(relative)
 
     def _fire(self, changed: dict[str, Run | None]) -> None:
-        listing = "\n".join(sorted(changed)[:_MOST_PATHS])
+        listing = "\n".join(sorted(changed)[:_MAX_PATHS])
         cause = min(changed.values(), key=lambda run: run.depth if run else -1)
         try:
             self._enqueue(
@@ -139,7 +139,7 @@ def _changed_at(path: str) -> float:
         path = os.path.dirname(path)
 
 
-def _identity(directory: str) -> int | None:
+def _inode(directory: str) -> int | None:
     try:
         return os.stat(directory).st_ino
     except OSError:

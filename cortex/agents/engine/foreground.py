@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from cortex.agents import repository, validation
+from cortex.agents import lint, repository
 from cortex.agents.engine import events, records
 from cortex.agents.engine.engine import Engine
 from cortex.agents.engine.executor import Report
@@ -23,16 +23,16 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
     with contextlib.ExitStack() as stack:
         if is_alone := not engine.is_served():
             stack.enter_context(engine.serve_alone(report, adopt=[]))
-        read_to = {(first := start()): 0}
+        offsets = {(first := start()): 0}
         _warn(records.agent_of(first), report)
         checked = time.monotonic()
         while True:
             # Records before events: a run that is finished here has logged its whole chain.
-            runs = [engine.run(first), *(engine.run(run.id) for run in records.each(list(read_to)[1:]))]
-            known = len(read_to)
-            _show_news(read_to, show)
+            runs = [engine.run(first), *(engine.run(run.id) for run in records.each(list(offsets)[1:]))]
+            known = len(offsets)
+            _show_new_events(offsets, show)
             unfinished = [run.id for run in runs if not run.finished]
-            if not unfinished and len(read_to) == known:
+            if not unfinished and len(offsets) == known:
                 return runs
             if cancel.is_set():
                 for run_id in unfinished:
@@ -47,18 +47,18 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
 
 def _warn(agent_id: str, report: Report) -> None:
     with contextlib.suppress(CortexError):  # edited since the run began
-        for line in validation.log_lines(repository.load(agent_id)):
+        for line in lint.log_lines(repository.load(agent_id)):
             report(line)
 
 
-def _show_news(read_to: dict[str, int], show: Show) -> None:
-    news = []
-    for run_id in (waiting := list(read_to)):
-        for event in events.read(run_id, read_to[run_id]):
-            read_to[run_id] = event["seq"]
-            news.append((run_id, event))
-            if event["type"] == "run_linked" and event["run"] not in read_to:
-                read_to[event["run"]] = 0
+def _show_new_events(offsets: dict[str, int], show: Show) -> None:
+    new = []
+    for run_id in (waiting := list(offsets)):
+        for event in events.read(run_id, offsets[run_id]):
+            offsets[run_id] = event["seq"]
+            new.append((run_id, event))
+            if event["type"] == "run_linked" and event["run"] not in offsets:
+                offsets[event["run"]] = 0
                 waiting.append(event["run"])
-    for run_id, event in sorted(news, key=lambda entry: entry[1]["time"]):
+    for run_id, event in sorted(new, key=lambda entry: entry[1]["time"]):
         show(run_id, event)

@@ -21,7 +21,7 @@ class Liveness(Protocol):
 
     def alive(self) -> set[str]: ...
 
-    def can_judge(self) -> bool:
+    def is_reliable(self) -> bool:
         """Whether an executor that is missing from `alive` may be taken for dead."""
 
     def close(self) -> None: ...
@@ -53,7 +53,7 @@ class _Locks:
     def alive(self) -> set[str]:
         return {name for name in os.listdir(self._directory) if not name.startswith(".") and self._is_held(name)}
 
-    def can_judge(self) -> bool:
+    def is_reliable(self) -> bool:
         return True
 
     def close(self) -> None:
@@ -82,10 +82,10 @@ class _Heartbeats:
 
     @contextlib.contextmanager
     def announced(self, executor: str) -> Iterator[None]:
-        over = threading.Event()
+        stopped = threading.Event()
 
         def keep_beating() -> None:
-            while not over.wait(BEAT_SECONDS):
+            while not stopped.wait(BEAT_SECONDS):
                 with contextlib.suppress(sa.exc.SQLAlchemyError):
                     self._beat(executor)
 
@@ -96,7 +96,7 @@ class _Heartbeats:
         try:
             yield
         finally:
-            over.set()
+            stopped.set()
             thread.join(SILENCE_SECONDS)
             with contextlib.suppress(sa.exc.SQLAlchemyError):
                 self._execute("DELETE FROM dbos.cortex_workers WHERE id = :id", id=executor)
@@ -105,7 +105,7 @@ class _Heartbeats:
         query = "SELECT id FROM dbos.cortex_workers WHERE seen > now() - make_interval(secs => :seconds)"
         return set(self._execute(query, seconds=SILENCE_SECONDS))
 
-    def can_judge(self) -> bool:
+    def is_reliable(self) -> bool:
         # After an outage of the database everyone looks dead, until each has had the time for a beat.
         return self._steady_from + 3 * BEAT_SECONDS <= time.monotonic() <= self._last_beat + 3 * BEAT_SECONDS
 

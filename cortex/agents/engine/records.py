@@ -22,7 +22,7 @@ Status = Literal["queued", "running", "succeeded", "failed", "timeout", "cancell
 _RUN_ID = re.compile(r"([a-z0-9][a-z0-9_-]{0,99})-[0-9a-f]{16}")
 
 
-class UnknownRun(CortexError):
+class UnknownRunError(CortexError):
     def __init__(self, run_id: str) -> None:
         super().__init__(f"there is no run {run_id[:120]!r}")
 
@@ -75,15 +75,15 @@ def new_id(agent_id: str, key: str | None = None) -> str:
 
 def agent_of(run_id: str) -> str:
     if not (found := _RUN_ID.fullmatch(run_id)):
-        raise UnknownRun(run_id)
+        raise UnknownRunError(run_id)
     return found[1]
 
 
-def path(run_id: str, ending: str = ".json") -> str:
+def path(run_id: str, suffix: str = ".json") -> str:
     try:
-        return os.path.join(_directory(agent_of(run_id)), run_id + ending)
+        return os.path.join(_directory(agent_of(run_id)), run_id + suffix)
     except CortexError:
-        raise UnknownRun(run_id) from None
+        raise UnknownRunError(run_id) from None
 
 
 def read(run_id: str) -> Run:
@@ -94,7 +94,7 @@ def read(run_id: str) -> Run:
             raise CortexError(f"the record of {run_id} has format {version}, which needs a newer Cortex")
         return msgspec.json.decode(content, type=Run)
     except (FileNotFoundError, NotADirectoryError):
-        raise UnknownRun(run_id) from None
+        raise UnknownRunError(run_id) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CortexError(f"the record of {run_id} is damaged: {error}") from None
 
@@ -115,9 +115,9 @@ def write(run: Run, *, replace: bool = True) -> None:
 
 
 def remove(run_id: str) -> None:
-    for ending in (".events.jsonl", ".json"):
+    for suffix in (".events.jsonl", ".json"):
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(path(run_id, ending))
+            os.unlink(path(run_id, suffix))
 
 
 def ids(agent_id: str) -> list[str]:
@@ -147,10 +147,10 @@ def storable(text: str) -> str:
     return text.encode("utf-8", "replace").decode()
 
 
-def excerpt(text: str, most: int = 100_000) -> str:
-    if len(text) <= most:
+def excerpt(text: str, limit: int = 100_000) -> str:
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-(most // 2) :]}"
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"
 
 
 def _directory(agent_id: str) -> str:

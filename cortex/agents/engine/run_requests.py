@@ -89,19 +89,19 @@ def new_request(
     return RunRequest(run, source, input, allowance)
 
 
-def enqueue(client: DBOSClient, ticket: RunRequest, queue: str) -> str:
-    if os.path.exists(records.path(ticket.run.id)):
-        return ticket.run.id  # the record remembers a key for longer than the database does
+def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
+    if os.path.exists(records.path(request.run.id)):
+        return request.run.id  # the record remembers a key for longer than the database does
     options: EnqueueOptions = {
         "workflow_name": WORKFLOW,
         "queue_name": queue,
-        "workflow_id": ticket.run.id,
+        "workflow_id": request.run.id,
         "app_version": database.VERSION,
     }
-    client.enqueue(options, msgspec.to_builtins(ticket))
+    client.enqueue(options, msgspec.to_builtins(request))
     # In this order a crash in between loses nothing, since the run writes its own record as it starts.
-    records.write(ticket.run, replace=False)
-    return ticket.run.id
+    records.write(request.run, replace=False)
+    return request.run.id
 
 
 def close_abandoned_run(run_id: str, status: Status, error: str) -> None:

@@ -9,11 +9,10 @@ from typing import Any
 
 from dbos import DBOS
 
-from cortex.agents import repository, steps, validation
-from cortex.agents.engine import cron, database, run_requests
+from cortex.agents import cron, lint, repository, steps
+from cortex.agents.engine import database, run_requests
 from cortex.agents.engine.executor import TICKS, Report, Tick
 from cortex.agents.engine.file_triggers import Watch
-from cortex.agents.schedules import expression
 from cortex.agents.schema import Agent, CronTrigger, FileTrigger
 from cortex.types import CortexError
 
@@ -32,7 +31,7 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
     except CortexError:
         return  # deleted or broken, which `Triggers` reports
     for trigger in agent.triggers:
-        if agent.enabled and isinstance(trigger, CronTrigger) and _name(agent, trigger) == context["name"]:
+        if agent.enabled and isinstance(trigger, CronTrigger) and _schedule_name(agent, trigger) == context["name"]:
             key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
             enqueue(run_requests.new_request(agent.id, "", "cron", template=trigger.input, key=key))
 
@@ -43,7 +42,7 @@ class Triggers:
     def __init__(self, tick: Tick, enqueue: Enqueue, report: Report) -> None:
         self.problems: dict[str, str] = {}
         self._tick, self._enqueue, self._report = tick, enqueue, report
-        self._lead = contextlib.ExitStack()
+        self._leader_lock = contextlib.ExitStack()
         self._is_leader = False
         self._warnings: list[str] = []
         self._schedules: dict[str, Any] | None = None
@@ -57,7 +56,7 @@ class Triggers:
         watched = set()
         for agent_id in repository.ids():
             try:
-                warnings += validation.log_lines(agent := repository.load(agent_id))
+                warnings += lint.log_lines(agent := repository.load(agent_id))
                 if agent.enabled:
                     schedules |= self._schedules_of(agent)
                     for trigger in agent.triggers:
@@ -83,21 +82,21 @@ class Triggers:
     def close(self) -> None:
         while self._watches:
             self._watches.popitem()[1].stop()
-        self._lead.close()
+        self._leader_lock.close()
 
     def _try_to_lead(self) -> None:
         if not self._is_leader:
-            self._lead.close()
-            self._is_leader = self._lead.enter_context(database.lock("triggers").held(lambda: True))
+            self._leader_lock.close()
+            self._is_leader = self._leader_lock.enter_context(database.lock("triggers").held(lambda: True))
 
     def _schedules_of(self, agent: Agent) -> dict[str, Any]:
         return {
-            _name(agent, trigger): {
-                "schedule_name": _name(agent, trigger),
+            _schedule_name(agent, trigger): {
+                "schedule_name": _schedule_name(agent, trigger),
                 "workflow_fn": self._tick,
-                "schedule": expression(trigger.schedule),
-                "cron_timezone": cron.zone_key(),
-                "context": {"agent": agent.id, "name": _name(agent, trigger)},
+                "schedule": cron.expression(trigger.schedule),
+                "cron_timezone": cron.zone_key(database.zones_directory()),
+                "context": {"agent": agent.id, "name": _schedule_name(agent, trigger)},
                 "queue_name": TICKS,
             }
             for trigger in agent.triggers
@@ -106,12 +105,12 @@ class Triggers:
 
     def _watch(self, agent: Agent, trigger: FileTrigger) -> tuple[str, str, str]:
         key = (agent.id, directory := steps.workspace(agent), trigger.model_dump_json())
-        if key in self._watches and not self._watches[key].is_sound:
+        if key in self._watches and not self._watches[key].is_alive:
             self._watches.pop(key).stop()
         if key not in self._watches:
             self._watches[key] = Watch(agent.id, directory, trigger, self._enqueue, self._report)
         return key
 
 
-def _name(agent: Agent, trigger: CronTrigger) -> str:
+def _schedule_name(agent: Agent, trigger: CronTrigger) -> str:
     return f"{agent.id}-{hashlib.sha256(trigger.model_dump_json().encode()).hexdigest()[:12]}"

@@ -24,7 +24,7 @@ from cortex.agents.steps import StepResult
 from cortex.agents.templates import now, render_text
 from cortex.types import CortexError
 
-Kept = TypeVar("Kept")
+T = TypeVar("T")
 
 
 class Interrupted(BaseException):
@@ -36,13 +36,13 @@ class RunControl:
     """A workflow's place in the process that executes it."""
 
     enqueue: Callable[[RunRequest], str]
-    leaving: threading.Event  # the process is shutting down: start nothing
+    shutting_down: threading.Event  # the process is shutting down: start nothing
     halted: threading.Event = dataclasses.field(default_factory=threading.Event)  # stop the commands
     open_runs: list[str] = dataclasses.field(default_factory=list)
     calls: int = 0
 
 
-class _Done(msgspec.Struct):
+class _StepOutcome(msgspec.Struct):
     result: StepResult
     seconds: float
     next: str | None = None
@@ -50,76 +50,80 @@ class _Done(msgspec.Struct):
     error: str = ""
 
 
-class _Call(msgspec.Struct):
-    ticket: RunRequest | None
+class _PreparedCall(msgspec.Struct):
+    ticket: RunRequest | None  # checkpoints store it under this name
     error: str = ""
 
 
-class _Ending(msgspec.Struct):
+class _RunOutcome(msgspec.Struct):
     run: Run
     output: str  # whole, unlike the record's
     seconds: float
 
 
 class WorkflowRunner:
-    def __init__(self, ticket: RunRequest, post: RunControl, seconds: float = float("inf")) -> None:
-        self._ticket, self._post, self._agent = ticket, post, ticket.agent
-        self._id, self._mask = ticket.run.id, steps.mask_for(self._agent)
+    def __init__(self, request: RunRequest, control: RunControl, seconds: float = float("inf")) -> None:
+        self._request, self._control, self._agent = request, control, request.agent
+        self._id, self._mask = request.run.id, steps.mask_for(self._agent)
         # Only time spent in steps counts, so a run that waited for a restart still has its own.
-        self._allowed = min(seconds, self._agent.timeout_minutes * 60)
-        self._spent = 0.0
-        self._variables: Variables = {"input": ticket.input, "agent": self._agent.id, "run": self._id}
+        self._seconds_allowed = min(seconds, self._agent.timeout_minutes * 60)
+        self._seconds_spent = 0.0
+        self._variables: Variables = {"input": request.input, "agent": self._agent.id, "run": self._id}
 
-    def conduct(self) -> _Ending:
-        self._post.open_runs.append(self._id)
-        run, self._variables["now"] = self._once("begin", tuple[Run, str], self._begin)
+    def execute(self) -> _RunOutcome:
+        self._control.open_runs.append(self._id)
+        run, self._variables["now"] = self._checkpointed("begin", tuple[Run, str], self._begin)
         step, output = routing.first(self._agent), ""
         while True:
-            done = self._call(step) if isinstance(step, CallStep) else self._once("step", _Done, self._work, step)
-            self._variables[step.variable] = done.result.value
-            self._spent += done.seconds
+            outcome = (
+                self._call(step)
+                if isinstance(step, CallStep)
+                else self._checkpointed("step", _StepOutcome, self._run_step, step)
+            )
+            self._variables[step.variable] = outcome.result.value
+            self._seconds_spent += outcome.seconds
             if not (isinstance(step, EndStep) and step.output is None):
-                output = done.result.output
+                output = outcome.result.output
             run = replace(
                 run,
-                status=done.status,
-                error=done.error,
+                status=outcome.status,
+                error=outcome.error,
                 steps=run.steps + 1,
-                tool_calls=run.tool_calls + done.result.tool_calls,
-                reflex_blocks=run.reflex_blocks + len(done.result.refusals),
+                tool_calls=run.tool_calls + outcome.result.tool_calls,
+                reflex_blocks=run.reflex_blocks + len(outcome.result.refusals),
             )
-            if done.next is None:
+            if outcome.next is None:
                 break
             if run.steps >= routing.MAX_STEPS:
                 run = replace(run, status="failed", error=f"a run may take {routing.MAX_STEPS} steps; its routes loop")
                 break
-            step = self._agent.step(done.next)
-        run = self._once("finish", Run, self._finish, run, output)
-        self._post.open_runs.pop()
-        return _Ending(run, output, self._spent)
+            step = self._agent.step(outcome.next)
+        run = self._checkpointed("finish", Run, self._finish, run, output)
+        self._control.open_runs.pop()
+        return _RunOutcome(run, output, self._seconds_spent)
 
-    def _once(self, name: str, kind: type[Kept], job: Callable[..., Kept], *arguments: Any) -> Kept:
-        def checkpointed() -> Any:
-            if self._post.leaving.is_set() or self._post.halted.is_set():
+    def _checkpointed(self, name: str, kind: type[T], job: Callable[..., T], *arguments: Any) -> T:
+        def body() -> Any:
+            if self._control.shutting_down.is_set() or self._control.halted.is_set():
                 raise Interrupted
             return msgspec.to_builtins(job(*arguments))
 
-        return msgspec.convert(DBOS.run_step({"name": name}, checkpointed), kind)
+        return msgspec.convert(DBOS.run_step({"name": name}, body), kind)
 
     def _begin(self) -> tuple[Run, str]:
-        records.write(run := replace(self._ticket.run, status="running", started_at=time.time()))
+        records.write(run := replace(self._request.run, status="running", started_at=time.time()))
         self._emit(type="run_started", trigger=run.trigger, worker=DBOS.executor_id)
         return run, now()
 
-    def _work(self, step: Step) -> _Done:
+    def _run_step(self, step: Step) -> _StepOutcome:
         self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
         started = time.time()
         try:
-            result = self._perform(step, started + self._allowed - self._spent)
+            result = self._perform(step, started + self._seconds_allowed - self._seconds_spent)
         except Exception as error:
             cause = str(error) if isinstance(error, CortexError) else f"{type(error).__name__}: {error}"
             result = _failure(self._mask(cause))
-        if not result.ok and (self._post.leaving.is_set() or self._post.halted.is_set()):
+        if not result.ok and (self._control.shutting_down.is_set() or self._control.halted.is_set()):
             raise Interrupted  # the failure may be our own doing
         return self._conclude(step, result, time.time() - started)
 
@@ -130,42 +134,42 @@ class WorkflowRunner:
             ok = step.status == "succeeded"
             return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
         context = steps.Context(
-            self._id, deadline, self._post.halted.is_set, lambda event: self._emit(**{"step": step.id, **event})
+            self._id, deadline, self._control.halted.is_set, lambda event: self._emit(**{"step": step.id, **event})
         )
         return steps.perform(self._agent, step, self._variables, context)
 
-    def _call(self, step: CallStep) -> _Done:
-        self._post.calls += 1
-        call = self._once("call", _Call, self._prepare_call, step)
+    def _call(self, step: CallStep) -> _StepOutcome:
+        self._control.calls += 1
+        call = self._checkpointed("call", _PreparedCall, self._prepare_call, step)
         if call.ticket is None:
-            return self._once("return", _Done, self._conclude, step, _failure(call.error), 0.0)
-        seconds = min(self._allowed - self._spent, (step.timeout_minutes or float("inf")) * 60)
-        ending = WorkflowRunner(call.ticket, self._post, seconds).conduct()
-        run, ok = ending.run, ending.run.status == "succeeded"
+            return self._checkpointed("return", _StepOutcome, self._conclude, step, _failure(call.error), 0.0)
+        seconds = min(self._seconds_allowed - self._seconds_spent, (step.timeout_minutes or float("inf")) * 60)
+        called = WorkflowRunner(call.ticket, self._control, seconds).execute()
+        run, ok = called.run, called.run.status == "succeeded"
         error = "" if ok else f"{run.agent_id}: {run.error}"
-        value = {"status": run.status, "ok": ok, "output": ending.output, "error": run.error, "runId": run.id}
-        result = StepResult(value, ok, error, ending.output, run.tool_calls)
-        return self._once("return", _Done, self._conclude, step, result, ending.seconds)
+        value = {"status": run.status, "ok": ok, "output": called.output, "error": run.error, "runId": run.id}
+        result = StepResult(value, ok, error, called.output, run.tool_calls)
+        return self._checkpointed("return", _StepOutcome, self._conclude, step, result, called.seconds)
 
-    def _prepare_call(self, step: CallStep) -> _Call:
+    def _prepare_call(self, step: CallStep) -> _PreparedCall:
         self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
-        calls = self._post.calls
+        calls = self._control.calls
         try:
-            ticket = run_requests.new_request(
+            request = run_requests.new_request(
                 step.agent_id,
-                self._handed_on(step.input, self._variables),
+                self._input_for_other_agent(step.input, self._variables),
                 "call",
                 key=f"call {self._id} {calls}",
-                parent=self._ticket.run,
+                parent=self._request.run,
                 # Shares for the called runs' chains, whose sum stays below the whole however many calls follow.
-                allowance=max(self._ticket.allowance // (calls + 1) ** 2, 1) if calls <= run_requests.MAX_RUNS else 0,
+                allowance=max(self._request.allowance // (calls + 1) ** 2, 1) if calls <= run_requests.MAX_RUNS else 0,
             )
         except CortexError as error:
-            return _Call(None, str(error))
-        self._emit(type="run_linked", step=step.id, run=ticket.run.id, agent=step.agent_id, trigger="call")
-        return _Call(ticket)
+            return _PreparedCall(None, str(error))
+        self._emit(type="run_linked", step=step.id, run=request.run.id, agent=step.agent_id, trigger="call")
+        return _PreparedCall(request)
 
-    def _conclude(self, step: Step, result: StepResult, seconds: float) -> _Done:
+    def _conclude(self, step: Step, result: StepResult, seconds: float) -> _StepOutcome:
         self._emit(
             type="step_finished",
             step=step.id,
@@ -176,19 +180,21 @@ class WorkflowRunner:
             value=steps.masked(result.value, self._mask),
             seconds=round(seconds, 3),
         )
-        is_late = self._spent + seconds >= self._allowed
-        timed_out = _Done(result, seconds, None, "timeout", f"{step.id}: timed out after {self._allowed:.6g} s")
+        is_late = self._seconds_spent + seconds >= self._seconds_allowed
+        timed_out = _StepOutcome(
+            result, seconds, None, "timeout", f"{step.id}: timed out after {self._seconds_allowed:.6g} s"
+        )
         if is_late and not result.ok:
             return timed_out
         if routing.fails_run(step, result.ok):
-            return _Done(result, seconds, None, "failed", f"{step.id}: {result.error}")
+            return _StepOutcome(result, seconds, None, "failed", f"{step.id}: {result.error}")
         try:
             following = routing.after(self._agent, step, {**self._variables, step.variable: result.value})
         except CortexError as error:
-            return _Done(result, seconds, None, "failed", f"{step.id}: {self._mask(str(error))}")
+            return _StepOutcome(result, seconds, None, "failed", f"{step.id}: {self._mask(str(error))}")
         if following is None:
-            return _Done(result, seconds, None, "succeeded")
-        return timed_out if is_late else _Done(result, seconds, following.id)
+            return _StepOutcome(result, seconds, None, "succeeded")
+        return timed_out if is_late else _StepOutcome(result, seconds, following.id)
 
     def _finish(self, run: Run, output: str) -> Run:
         # The chain is queued first: whoever sees a finished run also sees what follows it.
@@ -203,26 +209,26 @@ class WorkflowRunner:
         links = []
         for index, link in enumerate(self._agent.chain):
             try:
-                ticket = run_requests.new_request(
+                request = run_requests.new_request(
                     link.agent_id,
-                    self._handed_on(link.input, {**self._variables, "output": output}),
+                    self._input_for_other_agent(link.input, {**self._variables, "output": output}),
                     "chain",
                     key=f"chain {self._id} {index}",  # a replay finds the run that it had queued
-                    parent=self._ticket.run,
-                    allowance=(self._ticket.allowance - 1) // len(self._agent.chain),
+                    parent=self._request.run,
+                    allowance=(self._request.allowance - 1) // len(self._agent.chain),
                 )
             except CortexError as error:
                 links.append(
                     Link(link.agent_id, error=str(error), skipped=isinstance(error, run_requests.DisabledError))
                 )
             else:
-                links.append(Link(link.agent_id, self._post.enqueue(ticket)))
-                self._emit(type="run_linked", run=ticket.run.id, agent=link.agent_id, trigger="chain")
+                links.append(Link(link.agent_id, self._control.enqueue(request)))
+                self._emit(type="run_linked", run=request.run.id, agent=link.agent_id, trigger="chain")
         return tuple(links)
 
-    def _handed_on(self, template: str, variables: Variables) -> str:
+    def _input_for_other_agent(self, template: str, variables: Variables) -> str:
         """Another agent does not know this one's secrets, and would record them."""
-        return steps.terms_of(self._agent).hide(render_text(template, variables))
+        return steps.overrides_of(self._agent).hide(render_text(template, variables))
 
     def _emit(self, **event: Any) -> None:
         events.append(self._id, event)

@@ -1,7 +1,50 @@
-"""The steps that do work: `shell`, `program`, `decide` and `llm`."""
+"""Perform one step."""
 
-from cortex.agents.steps.basic import perform
-from cortex.agents.steps.context import Context, StepResult
-from cortex.agents.steps.session_pool import close, mask_for, masked, terms_of, workspace
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-__all__ = ["Context", "StepResult", "close", "mask_for", "masked", "perform", "terms_of", "workspace"]
+from cortex.agents.schema import Agent, Variables, WorkStep
+from cortex.agents.steps import basic, decide, llm
+from cortex.agents.steps.basic import Context, StepResult
+from cortex.agents.steps.session_pool import close, mask_for, masked, overrides_of, workspace
+from cortex.types import CortexError
+
+__all__ = ["Context", "StepResult", "close", "mask_for", "masked", "overrides_of", "perform", "workspace"]
+
+_PERFORMERS: dict[str, Callable[[Agent, Any, Variables, Context], StepResult]] = {
+    "shell": basic.perform_shell,
+    "program": basic.perform_program,
+    "decide": decide.perform,
+    "llm": llm.perform,
+}
+# The value of a step that could not start.
+_EMPTY_VALUES: dict[str, dict[str, Any]] = {
+    "shell": {"stdout": "", "stderr": "", "exitCode": None, "ok": False},
+    "program": {"status": "error", "value": None, "output": "", "error": "", "changed": [], "ok": False},
+    "llm": {"status": "failed", "output": "", "toolCalls": 0, "reflexBlocks": 0, "replayed": False, "ok": False},
+    "decide": {},
+}
+
+
+def perform(agent: Agent, step: WorkStep, variables: Variables, context: Context) -> StepResult:
+    """A failure is a result, not an exception."""
+    mask, deadline = mask_for(agent), context.deadline
+    if step.timeout_minutes:
+        deadline = min(deadline, time.time() + step.timeout_minutes * 60)
+    step_context = replace(
+        context, deadline=deadline, emit=lambda event: context.emit({**masked(event, mask), "step": step.id})
+    )
+    result = StepResult(dict(_EMPTY_VALUES[step.type]), ok=False)
+    if not step_context.is_over():
+        try:
+            result = _PERFORMERS[step.type](agent, step, variables, step_context)
+        except (CortexError, OSError) as error:
+            result.error = str(error)
+    if not result.ok:
+        result.error = step_context.why_over() or result.error
+    for refusal in result.refusals:
+        step_context.emit({"type": "refusal", "text": refusal})
+    value = masked(result.value, overrides_of(agent).hide) if agent.secrets else result.value
+    return replace(result, value=value, error=mask(result.error), output=mask(result.output))

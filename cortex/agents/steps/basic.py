@@ -1,40 +1,124 @@
-"""Perform one step."""
+"""Basic."""
 
+import asyncio
+import hashlib
+import json
 import time
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from cortex.agents.schema import Agent, Variables, WorkStep
-from cortex.agents.steps import decide, llm, program, shell
-from cortex.agents.steps.context import Context, StepResult
-from cortex.agents.steps.session_pool import mask_for, masked, terms_of
+from cortex.agents import shell_template
+from cortex.agents.schema import Agent, ProgramStep, ShellStep, Variables
+from cortex.agents.steps.session_pool import borrowed
+from cortex.agents.templates import as_text, render_text
+from cortex.result import Result
+from cortex.session.headless import Headless
+from cortex.session.turn import TurnRequest
 from cortex.types import CortexError
 
-_KINDS = {"shell": shell, "program": program, "decide": decide, "llm": llm}
-# The value of a step that could not start.
-_NOTHING: dict[str, dict[str, Any]] = {
-    "shell": {"stdout": "", "stderr": "", "exitCode": None, "ok": False},
-    "program": {"status": "error", "value": None, "output": "", "error": "", "changed": [], "ok": False},
-    "llm": {"status": "failed", "output": "", "toolCalls": 0, "reflexBlocks": 0, "replayed": False, "ok": False},
-    "decide": {},
-}
+T = TypeVar("T")
+
+MAX_OUTPUT = 32 << 20  # characters; the engine stores every step's value
+_ERROR_TAIL = 1000
+_GRACE_SECONDS = 5  # seconds by which the step's own deadline comes first
 
 
-def perform(agent: Agent, step: WorkStep, variables: Variables, context: Context) -> StepResult:
-    """A failure is a result, not an exception."""
-    mask, deadline = mask_for(agent), context.deadline
-    if step.timeout_minutes:
-        deadline = min(deadline, time.time() + step.timeout_minutes * 60)
-    own = replace(context, deadline=deadline, emit=lambda event: context.emit({**masked(event, mask), "step": step.id}))
-    result = StepResult(dict(_NOTHING[step.type]), ok=False)
-    if not own.is_over():
-        try:
-            result = _KINDS[step.type].perform(agent, step, variables, own)
-        except (CortexError, OSError) as error:
-            result.error = str(error)
-    if not result.ok:
-        result.error = own.why_over() or result.error
-    for refusal in result.refusals:
-        own.emit({"type": "refusal", "text": refusal})
-    value = masked(result.value, terms_of(agent).hide) if agent.secrets else result.value
-    return replace(result, value=value, error=mask(result.error), output=mask(result.output))
+@dataclass(frozen=True)
+class Context:
+    run_id: str
+    deadline: float  # as `time.time()`
+    is_cancelled: Callable[[], bool]  # asked some ten times a second, from any thread
+    emit: Callable[[dict[str, Any]], None]  # an event has a `type` and the `step`; secrets are masked
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.time()
+
+    def why_over(self) -> str:
+        return "cancelled" if self.is_cancelled() else "timed out" if self.seconds_left <= 0 else ""
+
+    def is_over(self) -> bool:
+        return bool(self.why_over())
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine, and give it up when the step is over."""
+
+        async def watched() -> T:
+            task = asyncio.ensure_future(work)
+            while not (await asyncio.wait([task], timeout=0.1))[0]:
+                if why := self.why_over():
+                    task.cancel()
+                    await asyncio.gather(task, return_exceptions=True)
+                    raise StepError(why)
+            return task.result()
+
+        return asyncio.run(watched())
+
+
+@dataclass
+class StepResult:
+    """JSON data throughout. Later steps work on `value`, so only the agent's named secrets are masked there."""
+
+    value: Any  # kept under the step's variable
+    ok: bool = True
+    error: str = ""
+    output: str = ""  # the run's output, if this step is its last
+    tool_calls: int = 0
+    refusals: list[str] = field(default_factory=list)
+
+
+class StepError(CortexError):
+    """The step fails, and the message says why."""
+
+
+def perform_shell(agent: Agent, step: ShellStep, variables: Variables, context: Context) -> StepResult:
+    with borrowed(agent, context.run_id) as session:
+        return run_command(session, step.run, render_text(step.stdin, variables), variables, context)
+
+
+def run_command(session: Headless, template: str, stdin: str, variables: Variables, context: Context) -> StepResult:
+    earlier = len(session.refusals)
+    with shell_template.filled(template, variables) as command:
+        ran = session.command(command.source, stdin.encode(), command.pieces, context.is_over)
+    stdout, stderr, error = ran.stdout, ran.stderr, ran.error
+    if len(stdout) + len(stderr) > MAX_OUTPUT:
+        stdout, stderr = "", ""
+        error = f"the command printed more than {MAX_OUTPUT >> 20} MiB; send that to a file, or keep its `tail`"
+    elif ran.exit_code:
+        tail = session.mask((stderr.strip() or stdout.strip())[-8 * _ERROR_TAIL :])[-_ERROR_TAIL:]
+        error = "\n".join(filter(None, (f"exit code {ran.exit_code}", tail, *ran.notes)))
+    elif error:
+        stderr = stderr or error
+    for note in ran.notes:
+        context.emit({"type": "note", "text": note})
+    value = {"stdout": stdout, "stderr": stderr, "exitCode": ran.exit_code, "ok": not error}
+    return StepResult(value, not error, error, stdout, refusals=session.refusals[earlier:])
+
+
+def perform_program(agent: Agent, step: ProgramStep, variables: Variables, context: Context) -> StepResult:
+    inputs = {name: render_text(template, variables) for name, template in step.inputs.items()}
+    code = step.code or f"programs.run({step.program!r}, **inputs)"
+    with borrowed(agent, context.run_id) as session:
+        result = session.program(
+            TurnRequest(code, max(context.seconds_left, 0) + _GRACE_SECONDS, False, inputs), None, context.is_over
+        )
+        refusals = session.refusals
+    context.emit({"type": "program", "turn": result.turn, "status": result.status, "text": result.text})
+    value = {
+        "status": result.status,
+        "value": result.value,
+        "output": result.output,
+        "error": result.error or "",
+        "changed": result.changed,
+        "ok": result.ok,
+    }
+    return StepResult(value, result.ok, result.error or "", output_of(result), refusals=refusals)
+
+
+def output_of(result: Result) -> str:
+    return result.output if result.value is None else as_text(result.value)
+
+
+def digest(*things: object) -> str:
+    return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 from cortex.agents.schema import Agent, DecideStep, Question, Variables
 from cortex.agents.steps import decision_backends
-from cortex.agents.steps.context import Context, StepError, StepResult
+from cortex.agents.steps.basic import Context, StepError, StepResult, digest
 from cortex.agents.steps.decision_backends import Answers
-from cortex.agents.steps.replay_cache import digest
 from cortex.agents.steps.session_pool import mask_for, masked, workspace
 from cortex.agents.templates import as_text, render_data, render_text
 from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
 
-_NOISE = 0.05  # answers whose numbers differ by no more than this count as the same one
+_TOLERANCE = 0.05  # answers whose numbers differ by no more than this count as the same one
 
 
 class Decision(NamedTuple):
@@ -22,7 +21,7 @@ class Decision(NamedTuple):
 
 
 def perform(agent: Agent, step: DecideStep, variables: Variables, context: Context) -> StepResult:
-    questions = {name: _filled(question, variables) for name, question in step.questions.items()}
+    questions = {name: _rendered(question, variables) for name, question in step.questions.items()}
     state, model = render_data(step.state, variables), step.model or agent.model
     decision = decide(workspace(agent), state, questions, model, agent.base_url, mask_for(agent), context)
     context.emit({"type": "decision", **decision._asdict()})
@@ -56,12 +55,12 @@ def decide(
     features = {"decide": digest(state, asked), "by": model if source == "model" else source}
     try:
         with project_fabric(root) as fabric:
-            return _routed(fabric, features, ask, source, questions)
+            return _through_fabric(fabric, features, ask, source, questions)
     except FabricError:
         return Decision(ask(), source)
 
 
-def _routed(
+def _through_fabric(
     fabric: Fabric, features: dict[str, Any], ask: Callable[[], Answers], source: str, questions: Mapping[str, Question]
 ) -> Decision:
     known = [reflex.response for reflex in fabric.reflexes("R", features)]
@@ -86,11 +85,11 @@ def _alike(one: object, other: object) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
     if isinstance(one, (int, float)) and isinstance(other, (int, float)):
-        return abs(one - other) <= _NOISE
+        return abs(one - other) <= _TOLERANCE
     return one == other
 
 
-def _filled(question: Question, variables: Variables) -> Question:
+def _rendered(question: Question, variables: Variables) -> Question:
     criteria = masked(question.criteria, lambda text: render_text(text, variables))
     return question.model_copy(
         update={"instructions": render_text(question.instructions, variables), "criteria": criteria}

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from cortex.agents.schema import Question
-from cortex.agents.steps.context import StepError
+from cortex.agents.steps.basic import StepError
+from cortex.agents.steps.models import connected
 from cortex_prompts import render
 
 Answers = dict[str, dict[str, Any]]
@@ -35,13 +36,13 @@ async def ask_model(
 ) -> Answers:
     import pydantic_ai
 
-    from cortex.agents.steps.models import connected
-
     texts = {key: json.dumps(data, ensure_ascii=False) for key, data in (("state", state), ("questions", asked))}
-    form = _form("Answers", _Form, {key: _answer_form(question) for key, question in questions.items()})
+    output_type = _output_model(
+        "Answers", _OutputModel, {key: _answer_type(question) for key, question in questions.items()}
+    )
     async with connected(name, base_url) as model:
-        judge = pydantic_ai.Agent(model, instructions=render("agents.decide"), output_type=form, retries=2)
-        given = (await judge.run(render("agents.decide_request", **texts))).output.model_dump(by_alias=True)
+        model_agent = pydantic_ai.Agent(model, instructions=render("agents.decide"), output_type=output_type, retries=2)
+        given = (await model_agent.run(render("agents.decide_request", **texts))).output.model_dump(by_alias=True)
     return {key: _answer(question, given[key]) for key, question in questions.items()}
 
 
@@ -67,19 +68,19 @@ def _within(value: object, most: int) -> bool:
     return isinstance(value, (int, float)) and -_ROUNDING <= value <= most + _ROUNDING
 
 
-class _Form(BaseModel):
+class _OutputModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class _Spread(_Form):
+class _Distribution(_OutputModel):
     @model_validator(mode="after")
-    def _adds_up(self) -> "_Spread":
+    def _adds_up(self) -> "_Distribution":
         if not 0.9 <= sum(self.model_dump().values()) <= 1.1:
             raise ValueError(render("agents.decide_sum"))
         return self
 
 
-def _form(title: str, base: type[_Form], kinds: dict[str, Any]) -> type[_Form]:
+def _output_model(title: str, base: type[_OutputModel], kinds: dict[str, Any]) -> type[_OutputModel]:
     """By alias, since a question or a choice can have any name."""
     fields: dict[str, Any] = {
         f"field{at}": (kind, Field(alias=key, title=key)) for at, (key, kind) in enumerate(kinds.items())
@@ -87,10 +88,10 @@ def _form(title: str, base: type[_Form], kinds: dict[str, Any]) -> type[_Form]:
     return create_model(title, __base__=base, **fields)
 
 
-def _answer_form(question: Question) -> Any:
+def _answer_type(question: Question) -> Any:
     if question.type == "noul":
         return _Probability
-    return _form("Probabilities", _Spread, dict.fromkeys(question.labels, _Probability))
+    return _output_model("Probabilities", _Distribution, dict.fromkeys(question.labels, _Probability))
 
 
 def _answer(question: Question, given: Any) -> dict[str, Any]:

@@ -1,18 +1,17 @@
 """An `llm` step: a model with the one tool `code_mode`, or the programs that it has proved before."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 import msgspec
 
-from cortex.agents.providers import NO_MODEL
 from cortex.agents.schema import Agent, LlmStep, Variables
-from cortex.agents.steps import shell
-from cortex.agents.steps.context import Context, StepError, StepResult
-from cortex.agents.steps.program import output_of
-from cortex.agents.steps.replay_cache import Programs, ReplayCache
+from cortex.agents.steps.basic import Context, StepError, StepResult, digest, output_of, run_command
+from cortex.agents.steps.models import NO_MODEL, connected
 from cortex.agents.steps.session_pool import borrowed, masked, workspace
 from cortex.agents.templates import render_text
+from cortex.fabric import FabricError, project_fabric
 from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.result import Result
@@ -21,12 +20,14 @@ from cortex.session.turn import TurnRequest
 from cortex.types import CortexError
 from cortex_prompts import render
 
+Programs = list[dict[str, Any]]  # each with its `code`, `inputs`, `timeout` and `atomic`
+
 
 def perform(agent: Agent, step: LlmStep, variables: Variables, context: Context) -> StepResult:
-    with borrowed(agent, context) as session:
-        job = _Job(agent, step, variables, context, session)
+    with borrowed(agent, context.run_id) as session:
+        job = _LlmJob(agent, step, variables, context, session)
         try:
-            output, error = job.done(), ""
+            output, error = job.run(), ""
         except CortexError as failure:
             output, error = job.answer, str(failure)
         value = {
@@ -40,7 +41,25 @@ def perform(agent: Agent, step: LlmStep, variables: Variables, context: Context)
         return StepResult(value, not error, error, output, job.calls, session.refusals)
 
 
-class _Job:
+class ReplayCache:
+    """A fabric that cannot be used only means that the model is asked."""
+
+    def __init__(self, root: str, agent: str, step: str, task: object) -> None:
+        self._root, self._features = root, {"agent": agent, "step": step, "task": digest(task)}
+
+    def lookup(self) -> Programs:
+        with contextlib.suppress(FabricError), project_fabric(self._root) as fabric:
+            hit = fabric.lookup("C", self._features)
+            if hit and isinstance(hit.response, list) and all(isinstance(one, dict) for one in hit.response):
+                return hit.response
+        return []
+
+    def record(self, programs: Programs, passed: bool) -> None:
+        with contextlib.suppress(FabricError, ValueError), project_fabric(self._root) as fabric:
+            fabric.observe("C", self._features, programs, passed)
+
+
+class _LlmJob:
     def __init__(self, agent: Agent, step: LlmStep, variables: Variables, context: Context, session: Headless) -> None:
         self._agent, self._step, self._variables, self._context, self._session = (
             agent,
@@ -50,35 +69,35 @@ class _Job:
             session,
         )
         self._tools = agent.tools if step.tools is None else step.tools
-        self._verify = step.verify or agent.verify
+        self._verify_command = step.verify or agent.verify
         self._prompt = session.mask(render_text(step.prompt, variables))
-        self._worked: Programs = []
+        self._succeeded: Programs = []
         self.answer, self.calls, self.was_replayed = "", 0, False
 
-    def done(self) -> str:
-        if not self._verify:
+    def run(self) -> str:
+        if not self._verify_command:
             return self._ask(self._prompt)
         task = (self._prompt, self._instructions(), self._tools)
-        practice = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task)
+        cache = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task)
         prompt = self._prompt
-        if programs := practice.served():
+        if programs := cache.lookup():
             restore = self._session.savepoint()
             if not (why := self._replay(programs)):
-                practice.count(programs, True)
+                cache.record(programs, True)
                 self.was_replayed = True
                 return self.answer
             left = restore()
-            self._go_on()
-            practice.count(programs, False)
+            self._raise_if_over()
+            cache.record(programs, False)
             self._context.emit({"type": "replay_failed", "error": why, "notRolledBack": left})
             prompt += "\n\n" + render("agents.replay_failed", why=why)
             prompt += "\n" + render("agents.not_rolled_back", what="\n".join(left)) if left else ""
         self.answer = ""
         self._ask(self._session.mask(prompt))
-        why = self._verified()
-        self._go_on()
-        if self._worked and masked(self._worked, self._session.mask) == self._worked:
-            practice.count(self._worked, not why)
+        why = self._run_verify()
+        self._raise_if_over()
+        if self._succeeded and masked(self._succeeded, self._session.mask) == self._succeeded:
+            cache.record(self._succeeded, not why)
         if why:
             raise StepError(why)
         return self.answer
@@ -88,17 +107,17 @@ class _Job:
         self._context.emit({"type": "replay", "programs": len(programs)})
         for program in programs:
             try:
-                result = self._run(arguments.parse(program))
+                result = self._run_program(arguments.parse(program))
             except CortexError as error:
                 return str(error)
             if not result.ok:
                 return result.error or result.status
             self.answer = output_of(result)
-        return self._verified()
+        return self._run_verify()
 
-    def _verified(self) -> str:
+    def _run_verify(self) -> str:
         try:
-            result = shell.run(self._session, self._verify or "", "", self._variables, self._context)
+            result = run_command(self._session, self._verify_command or "", "", self._variables, self._context)
         except CortexError as error:
             result = StepResult(None, False, str(error))
         self._context.emit({"type": "verify", "ok": result.ok, "error": result.error})
@@ -108,8 +127,8 @@ class _Job:
         parts = [render("agents.role", name=self._agent.name)]
         if self._tools is not None:
             parts.append(render("agents.tools", tools=", ".join(self._tools) or "plain Python"))
-        if self._verify:
-            parts.append(render("agents.verify", command=render_text(self._verify, self._variables)))
+        if self._verify_command:
+            parts.append(render("agents.verify", command=render_text(self._verify_command, self._variables)))
         parts += (render_text(text, self._variables) for text in (self._agent.instructions, self._step.instructions))
         return self._session.mask("\n\n".join(filter(None, parts)))
 
@@ -124,8 +143,6 @@ class _Job:
 
     async def _converse(self, name: str, prompt: str) -> str:
         import pydantic_ai
-
-        from cortex.agents.steps.models import connected
 
         turns, tokens = self._step.max_turns or self._agent.max_turns, self._step.max_tokens or self._agent.max_tokens
         schema = tool_schema("anthropic")
@@ -158,23 +175,23 @@ class _Job:
         except CortexError as error:
             return str(error)
         try:
-            result = await asyncio.to_thread(self._run, call)
+            result = await asyncio.to_thread(self._run_program, call)
         except CortexError as error:  # our own fault, which must not pass for the model's
             raise StepError(str(error)) from error
         if self._session.blocker:
             raise StepError(f"the monitor stopped the run: {self._session.blocker}")
         if result.ok:
-            self._worked.append(msgspec.to_builtins(call))
+            self._succeeded.append(msgspec.to_builtins(call))
         return result.text
 
-    def _run(self, call: arguments.Arguments) -> Result:
-        self._go_on()
+    def _run_program(self, call: arguments.Arguments) -> Result:
+        self._raise_if_over()
         self._context.emit({"type": "tool_call", "code": call.code})
-        order = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {})
-        result = self._session.program(order, self._tools, self._context.is_over)
+        request = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {})
+        result = self._session.program(request, self._tools, self._context.is_over)
         self._context.emit({"type": "tool_result", "turn": result.turn, "status": result.status, "text": result.text})
         return result
 
-    def _go_on(self) -> None:
+    def _raise_if_over(self) -> None:
         if why := self._context.why_over():
             raise StepError(why)

@@ -1,28 +1,51 @@
 """From a model's name to a client."""
 
 import contextlib
+import functools
 import os
+import re
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pydantic_ai
-from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, UserError
-from pydantic_ai.models import Model
+from cortex.agents.steps.basic import StepError
+from cortex.types import CortexError
 
-from cortex.agents import providers
-from cortex.agents.steps.context import StepError
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+    from pydantic_ai.models.openrouter import OpenRouterModel
 
+URLS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+}
+NO_MODEL = 'an llm step needs a model: set "model" in the agent, such as anthropic/MODEL'
 LOCAL_KEY = "CORTEX_MODEL_KEY"
 _RETRIES = 3  # the SDKs back off on 429, 5xx and lost connections, and heed Retry-After
-_SECONDS = 600.0
+_TIMEOUT_SECONDS = 600.0
 
-pydantic_ai.BANNER_ENABLED = False
+
+class UnknownProviderError(CortexError):
+    pass
+
+
+def split(name: str) -> tuple[str, str]:
+    """The provider, and its own name for the model."""
+    provider, model, *_ = *re.split("[/:]", name, maxsplit=1), ""
+    if provider not in URLS or not model:
+        starts = ", ".join(f"{known}/" for known in URLS)
+        raise UnknownProviderError(f"the model {name} must start with one of {starts}, or come with a baseUrl")
+    return provider, model
 
 
 @contextlib.asynccontextmanager
-async def connected(name: str, base_url: str | None) -> AsyncIterator[Model]:
+async def connected(name: str, base_url: str | None) -> AsyncIterator["Model"]:
     """Whatever goes wrong with the model in the block becomes a StepError that names it."""
-    provider, model, url, key = _located(name, base_url)
+    import pydantic_ai
+    from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, UserError
+
+    pydantic_ai.BANNER_ENABLED = False
+    provider, model, url, key = _endpoint(name, base_url)
     try:
         async with _client(provider, model, url, key) as client:
             yield client
@@ -37,22 +60,22 @@ async def connected(name: str, base_url: str | None) -> AsyncIterator[Model]:
         raise StepError(f"the model {name} gave no usable answer ({why})") from error
 
 
-def _located(name: str, base_url: str | None) -> tuple[str, str, str, str]:
+def _endpoint(name: str, base_url: str | None) -> tuple[str, str, str, str]:
     if base_url:  # a provider's key never goes to an address that a definition names
         return "openai", name, base_url, os.environ.get(LOCAL_KEY, "").strip() or "none"
     try:
-        provider, model = providers.split(name)
-    except providers.UnknownProvider as error:
+        provider, model = split(name)
+    except UnknownProviderError as error:
         raise StepError(str(error)) from None
     url, key = (os.environ.get(f"{provider.upper()}_{what}", "").strip() for what in ("BASE_URL", "API_KEY"))
     if not (url or key):
         raise StepError(f"the model {name} needs {provider.upper()}_API_KEY: set it where Cortex runs")
-    return provider, model, url or providers.URLS[provider], key or "none"
+    return provider, model, url or URLS[provider], key or "none"
 
 
 @contextlib.asynccontextmanager
-async def _client(provider: str, model: str, url: str, key: str) -> AsyncIterator[Model]:
-    options: dict[str, Any] = {"base_url": url, "api_key": key, "max_retries": _RETRIES, "timeout": _SECONDS}
+async def _client(provider: str, model: str, url: str, key: str) -> AsyncIterator["Model"]:
+    options: dict[str, Any] = {"base_url": url, "api_key": key, "max_retries": _RETRIES, "timeout": _TIMEOUT_SECONDS}
     if provider == "anthropic":
         from anthropic import AsyncAnthropic
         from pydantic_ai.models.anthropic import AnthropicModel
@@ -68,11 +91,25 @@ async def _client(provider: str, model: str, url: str, key: str) -> AsyncIterato
 
     async with AsyncOpenAI(**options) as openai:
         if provider == "openrouter":
-            from cortex.agents.steps.openrouter import GatewayModel
-
-            yield GatewayModel(model, provider=OpenRouterProvider(openai_client=openai))
+            yield _gateway_model_class()(model, provider=OpenRouterProvider(openai_client=openai))
             return
         # Every compatible server has chat completions, but OpenAI's newest models take no tools there.
         chat = OpenAIChatModel(model, provider=(service := OpenAIProvider(openai_client=openai)))
         needs_responses = chat.profile.get("openai_chat_function_tools_require_reasoning_off")
         yield OpenAIResponsesModel(model, provider=service) if needs_responses else chat
+
+
+@functools.cache
+def _gateway_model_class() -> "type[OpenRouterModel]":
+    from openai.types.chat import ChatCompletion
+    from pydantic_ai.models.openrouter import OpenRouterModel
+
+    class GatewayModel(OpenRouterModel):
+        """pydantic-ai insists on the name of the upstream `provider`, which a gateway may leave out."""
+
+        def validate_completion(self, response: ChatCompletion) -> Any:
+            if response.choices and getattr(response, "provider", None) is None:
+                response = response.model_copy(update={"provider": ""})
+            return super().validate_completion(response)
+
+    return GatewayModel

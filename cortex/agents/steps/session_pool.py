@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cortex.agents.schema import Agent
-from cortex.agents.steps.context import Context, StepError
 from cortex.config.paths import find_project, real_directory
 from cortex.session.headless import Headless
 from cortex.session.overrides import SessionOverrides
+from cortex.types import CortexError
 from cortex.util.masking import Masker
 
-MOST_IDLE = 8
+MAX_IDLE = 8
 
 _lock = threading.Lock()
 _idle: list[tuple[object, Headless]] = []  # the least recently used first
@@ -25,13 +25,13 @@ def workspace(agent: Agent) -> str:
     return real_directory(agent.cwd) if agent.cwd else find_project(".")
 
 
-def terms_of(agent: Agent) -> SessionOverrides:
+def overrides_of(agent: Agent) -> SessionOverrides:
     return SessionOverrides(agent.reflex, tuple(agent.secrets))
 
 
 def mask_for(agent: Agent) -> Callable[[str], str]:
     """Hides the agent's own secrets, and whatever else looks like one."""
-    usual, own = _masker(_variables()).mask, terms_of(agent).hide
+    usual, own = _masker(_environment_key()).mask, overrides_of(agent).hide
     return lambda text: usual(own(text))
 
 
@@ -44,19 +44,19 @@ def masked(data: Any, mask: Callable[[str], str]) -> Any:
 
 
 @contextlib.contextmanager
-def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
+def borrowed(agent: Agent, run_id: str) -> Iterator[Headless]:
     """A session that is named after the run, so the run's steps share a `state`."""
     if unset := [name for name in agent.secrets if name not in os.environ]:
-        raise StepError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
-    root, overrides = workspace(agent), terms_of(agent)
+        raise CortexError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
+    root, overrides = workspace(agent), overrides_of(agent)
     # A session holds on to the directory and the variables that it was made with.
-    key = (root, os.stat(root).st_ino, overrides, _variables())
+    key = (root, os.stat(root).st_ino, overrides, _environment_key())
     with _lock:
         at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)
         session = None if at is None else _idle.pop(at)[1]
     session = session or Headless(root, overrides)
     try:
-        session.begin(context.run_id, agent.id)
+        session.begin(run_id, agent.id)
         yield session
         session.end()
     except BaseException:
@@ -64,7 +64,7 @@ def borrowed(agent: Agent, context: Context) -> Iterator[Headless]:
         raise
     with _lock:
         _idle.append((key, session))
-        surplus = _idle.pop(0)[1] if len(_idle) > MOST_IDLE else None
+        surplus = _idle.pop(0)[1] if len(_idle) > MAX_IDLE else None
     if surplus:
         surplus.close()
 
@@ -78,11 +78,11 @@ def close() -> None:
         session.close()
 
 
-def _variables() -> tuple[object, ...]:
+def _environment_key() -> tuple[object, ...]:
     """To tell whether the environment has changed. Its raw form is read without decoding each variable."""
     return tuple(getattr(os.environ, "_data", os.environ).items())
 
 
 @functools.lru_cache(1)
-def _masker(variables: object) -> Masker:
+def _masker(environment_key: object) -> Masker:
     return Masker(os.environ)

@@ -48,7 +48,7 @@ def test_the_next_worker_resumes_a_run(client, root, number):
         finishes_with_only_the_interrupted_step_repeated(root)
 
 
-def test_a_second_worker_leaves_a_living_one_its_run(client, root):
+def test_a_second_worker_does_not_take_a_live_workers_run(client, root):
     with worker():
         run_id = client.start("job")
         held(root)

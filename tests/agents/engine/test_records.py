@@ -46,7 +46,7 @@ def test_a_full_log_keeps_the_outline(run_id):
     events.append(run_id, {"type": "step_finished", "step": "a", "value": {"stdout": "x" * 9000}})
     *_, notice, last = events.read(run_id)
     assert (notice["type"], last["step"], last["cut"]) == ("log_full", "a", True)
-    assert last["seq"] < events.MOST_BYTES * 1.01
+    assert last["seq"] < events.MAX_BYTES * 1.01
 
 
 def test_a_line_that_a_crash_cut_short_spoils_no_other(run_id):

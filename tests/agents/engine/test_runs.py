@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from cortex.agents import repository
-from cortex.agents.engine import engine as face
+from cortex.agents.engine import engine as engine_module
 from cortex.agents.engine import records, run_requests
 from cortex.agents.engine.engine import DisabledError
 from cortex.types import CortexError
@@ -164,7 +164,7 @@ def test_one_idempotency_key_is_one_run_for_each_agent(engine, root):
     assert engine.runs("a")[0].status == "succeeded"
 
 
-def test_a_disabled_agent_starts_only_when_its_user_insists(engine, root):
+def test_a_disabled_agent_starts_only_with_anyway(engine, root):
     save(root, "job", end("x"), enabled=False)
     save(root, "caller", call("job"))
     with pytest.raises(DisabledError):
@@ -182,7 +182,7 @@ def test_odd_input_survives_and_huge_input_is_refused(engine, root):
 
 
 def test_a_key_is_remembered_after_its_checkpoints_are_gone(client, root, monkeypatch):
-    monkeypatch.setattr(face, "CHECKPOINT_SECONDS", -60)
+    monkeypatch.setattr(engine_module, "CHECKPOINT_SECONDS", -60)
     save(root, "job", shell("mark", "echo ran >> trail"))
     with client.serve_alone(print, adopt=[]):
         run = ended(client.start("job", "", "webhook", "key"))
@@ -201,7 +201,7 @@ def test_no_secret_reaches_a_record_or_a_log(engine, root, monkeypatch):
     assert named not in kept and found not in kept
 
 
-def test_old_runs_are_forgotten(client, root, monkeypatch):
+def test_old_runs_are_deleted(client, root, monkeypatch):
     monkeypatch.setattr(records, "KEPT", 2)
     save(root, "job", end("x"))
     with client.serve_alone(print, adopt=[]):

@@ -8,8 +8,8 @@ import pytest
 from croniter import croniter
 from dbos import DBOS
 
-from cortex.agents import repository, schedules
-from cortex.agents.engine import cron, triggers
+from cortex.agents import cron, repository
+from cortex.agents.engine import triggers
 from cortex.types import CortexError
 from saved_agents import ended, save, shell, trail, worker
 from support import eventually, make_files
@@ -37,7 +37,7 @@ def test_cron_is_right_across_clock_changes(zone, start, schedule, expected):
     shown = itertools.islice(cron.times(schedule, after), len(expected))
     assert [f"{tick:%m-%d %H:%M %z}" for tick in shown] == expected
     # DBOS fires each of croniter's ticks, which reach us as text; one occasion makes one run.
-    ticks, fired = croniter(schedules.expression(schedule), after, second_at_beginning=True), {}
+    ticks, fired = croniter(cron.expression(schedule), after, second_at_beginning=True), {}
     while len(fired) < len(expected):
         tick = datetime.fromisoformat(str(ticks.get_next(datetime)))
         fired.setdefault(cron.occasion(schedule, tick), f"{tick:%m-%d %H:%M %z}")
@@ -47,7 +47,7 @@ def test_cron_is_right_across_clock_changes(zone, start, schedule, expected):
 @pytest.mark.parametrize("schedule", ["* * * *", "* * * * * *", "61 * * * *", "0 0 30 2 *", "R * * * *", "@never"])
 def test_a_bad_schedule_is_refused(schedule):
     with pytest.raises(CortexError):
-        schedules.expression(schedule)
+        cron.expression(schedule)
 
 
 def test_schedules_follow_the_definition_in_local_time(client, root, monkeypatch):
@@ -195,7 +195,7 @@ def test_the_files_of_a_directory_that_is_moved_in_count(engine, root, tmp_path)
     assert eventually(lambda: trail(root)) == ["batch/deep/a.txt"]
 
 
-def test_agents_that_set_each_other_off_come_to_rest(engine, root):
+def test_agents_that_trigger_each_other_stop_in_the_end(engine, root):
     for name, other in ("ab", "ba"):
         save(root, name, shell("write", f"date >> {other}.txt"), triggers=[{**FILES[0], "paths": [f"{name}.txt"]}])
     watching(engine, "a", "b")

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from cortex.web import agents, api, reflexes, turns
-from cortex.web.auth import Keys
+from cortex.web.security import Keys
 from cortex_sdk.kernel import landlock_version
 from support import CORTEX, cortex
 from web_server import SECRET, TOKEN, serving, shell
@@ -61,7 +61,7 @@ def test_a_browser_without_the_token_gets_a_page_with_no_data(server):
 
 
 @pytest.mark.parametrize("path", ["/", "/api/agents", "/static/app.js", "/nothing"])
-def test_every_answer_carries_the_policy(server, path):
+def test_every_answer_carries_the_content_security_policy(server, path):
     for client in (server.user, server.stranger):
         headers = client.get(path).headers
         assert "default-src 'none'" in headers["content-security-policy"]
@@ -79,7 +79,7 @@ def test_both_variables_count_and_leave_the_environment():
     assert not Keys({"CORTEX_WEB_TOKEN": " "}).accept(b"")
 
 
-def test_the_token_reaches_no_command_log_or_file_even_with_the_reflexes_off(root, home):
+def test_the_token_reaches_no_command_log_or_file_even_with_the_rules_off(root, home):
     variables = {"CORTEX_WEB_TOKEN": TOKEN, "CORTEX_MODE": "off", "CORTEX_SHELL_PASS_ENV": "*_WEB_TOKEN"}
     with serving(root, variables=variables) as server:
         key = server.user.post("/ui/session").json()["key"]

@@ -1,20 +1,22 @@
-"""The checks on every request, before any route sees it.
+"""Web."""
 
-The token travels in a header and never in a cookie: a browser sends the cookies of 127.0.0.1 to every port there,
-and so to any server that an agent starts. A browser's first request therefore gets an empty page, whose script asks
-again with the token.
-"""
-
+import hashlib
+import hmac
+import math
+import os
 import re
-from collections.abc import Iterable
+import secrets
+import time
+from collections.abc import Callable, Iterable, MutableMapping
 
+from fastapi import HTTPException, Request
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cortex.web.auth import Keys
 from cortex.web.rendering import page
 
+VARIABLES = ("CORTEX_WEB_TOKEN", "REFLEX_WEB_TOKEN")
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _WITHOUT_TOKEN = ("/static/", "/hooks/")
 _HEADERS = {
@@ -28,6 +30,27 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class Keys:
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        """Takes the tokens out of `environ`, so that no setting and no agent can pass them on to a command."""
+        self._tokens = [token for name in VARIABLES if (token := environ.pop(name, "").strip())]
+        # Browsers store this one instead of the user's token, and it ends with the process.
+        self.session = secrets.token_urlsafe(32)
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self._tokens)
+
+    def accept(self, offered: bytes) -> bool:
+        return is_among(offered, [self.session, *self._tokens])
+
+
+def is_among(offered: bytes, known: Iterable[str]) -> bool:
+    """In constant time. Digests are compared, so that not even the length shows."""
+    digest = hashlib.sha256(offered).digest()
+    return sum(hmac.compare_digest(digest, hashlib.sha256(os.fsencode(one)).digest()) for one in known) > 0
 
 
 class SecurityMiddleware:
@@ -67,3 +90,37 @@ def _offered(headers: Headers) -> list[bytes]:
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     found = [headers.get("x-reflex-token", ""), bearer.strip() if scheme.lower() == "bearer" else ""]
     return [token.encode("latin-1") for token in found if token]
+
+
+class RateLimit:
+    """A bucket for each name, which holds a minute's calls and refills evenly. For the event loop's thread."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self.per_minute = per_minute
+        self._clock = clock
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    def wait(self, name: str) -> int:
+        """The seconds until a call would pass; 0 if this one does, and then it counts."""
+        if not self.per_minute:
+            return 0
+        now = self._clock()
+        left, then = self._buckets.get(name, (self.per_minute, now))
+        left = min(self.per_minute, left + (now - then) * self.per_minute / 60)
+        if left < 1:
+            return math.ceil((1 - left) * 60 / self.per_minute)
+        self._buckets[name] = (left - 1, now)
+        return 0
+
+
+async def read_body(request: Request, largest: int) -> bytes:
+    """Counts as it reads, since a chunked body declares no length."""
+    too_large = HTTPException(413, f"the body is larger than {largest >> 10:,} KiB")
+    if int(request.headers.get("content-length", 0)) > largest:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > largest:
+            raise too_large
+    return bytes(body)
