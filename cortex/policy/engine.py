@@ -18,7 +18,6 @@ from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import compute_zones
 from cortex.reflexes import abide
 from cortex.reflexes.policy import Policy, misspelled
-from cortex.reflexes.project.merge import merge_verdicts
 from cortex.types import CortexError, Kind, Operation, Verdict
 from cortex.util.files import stamp
 from cortex.util.masking import Masker
@@ -26,9 +25,8 @@ from cortex.util.paths import resolve
 from cortex_prompts import abbreviate_list, render
 
 if TYPE_CHECKING:
-    from cortex.policy.reflex_processes import ReflexProcesses
+    from cortex.policy.reflex_processes import ReflexProcesses, Watcher
     from cortex.reflexes.project.reflex_set import ReflexSet
-    from cortex.reflexes.project.watcher import Watcher
     from cortex.sandbox.supervisor import Supervisor
 
 # For each path of an operation, whether it acts on what a link points to, and not on the link.
@@ -90,7 +88,7 @@ class PolicyEngine:
                     self._settings_problem = render("gate.stale_settings", why=error)
             self._refreshes += 1
             if self._reflex_processes and self._refreshes > 1 and not (self._watcher or self._is_closed):
-                from cortex.reflexes.project.watcher import Watcher  # a session of one turn would gain nothing
+                from cortex.policy.reflex_processes import Watcher  # a session of one turn would gain nothing
 
                 self._watcher = Watcher(os.path.join(self.root, DIRECTORY), self._on_save)
 
@@ -111,9 +109,7 @@ class PolicyEngine:
                 if time.monotonic() >= self._next_look:
                     self._reload_if_changed()
                 if reflex_set := self._reflex_set():
-                    return merge_verdicts(
-                        op, self.policy.judge, lambda form: reflex_set.verdicts(form, self._moved, form is op and raw)
-                    )
+                    return reflex_set.judge(op, self.policy.judge, self._moved, raw)
         return self.policy.judge(op)
 
     def is_project_reflex(self, name: str) -> bool:

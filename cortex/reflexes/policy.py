@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
 from cortex.reflexes import abide, catalogue
-from cortex.reflexes.operations import file_findings
-from cortex.reflexes.paths import PathJudge, is_stream
+from cortex.reflexes.paths import PathJudge, file_findings, is_stream
 from cortex.reflexes.rule import Finding, Rule
 from cortex.types import PASS, Operation, Verdict
 

@@ -1,9 +1,11 @@
-"""All of a project's reflexes, asked together."""
+"""All of a project's rules, asked together."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
@@ -13,7 +15,7 @@ from cortex.reflexes.project.events import Relocate, View
 from cortex.reflexes.project.runner import Answer, Runner
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.supervisor import Supervisor
-from cortex.types import Action, Operation, Verdict
+from cortex.types import PASS, STRICTNESS, Action, Operation, Verdict
 from cortex_prompts import render
 
 _MAX_REASON = 1000
@@ -49,7 +51,12 @@ class ReflexSet:
                 start = partial(supervisor.start, profile, command.argv, zones.root, launch.variables())
                 self._runners.append(Runner(reflex, command.hosted, start))
 
-    def verdicts(self, op: Operation, relocate: Relocate, raw: object) -> list[Verdict]:
+    def judge(
+        self, op: Operation, built_in: Callable[[Operation], Verdict], relocate: Relocate, raw: object
+    ) -> Verdict:
+        return _merge_verdicts(op, built_in, lambda form: self._verdicts(form, relocate, raw if form is op else None))
+
+    def _verdicts(self, op: Operation, relocate: Relocate, raw: object) -> list[Verdict]:
         """Those that do not pass. Each reflex has at most one that modifies."""
         verdicts: list[Verdict] = []
         for runner, answers in self._ask("onToolCall", op, {"raw": raw} if raw else {}):
@@ -121,3 +128,43 @@ class ReflexSet:
             if views:
                 answers = runner.ask(event, [events.context(op, view, self._root) | more for view in views])
                 yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]
+
+
+_REASONS_SHOWN = 3
+
+
+def _merge_verdicts(
+    op: Operation, built_in: Callable[[Operation], Verdict], own: Callable[[Operation], list[Verdict]]
+) -> Verdict:
+    objections: list[Verdict] = []
+    changes: list[Verdict] = []
+    while True:
+        found = [built_in(op)]
+        if found[0].action != "deny":
+            found += own(op)
+        objections += [verdict for verdict in found if verdict.action in ("ask", "deny")]
+        if any(verdict.action == "deny" for verdict in found):
+            return _strictest(objections)
+        authors = [change.rules[0] for change in changes]
+        # The last author may want to change its own work again, as one that appends a flag does.
+        wanted = [verdict for verdict in found if verdict.operation and verdict.rules[0] not in authors[-1:]]
+        change = next((verdict for verdict in wanted if verdict.rules[0] not in authors), None)
+        if change is None or change.operation is None:
+            break
+        changes.append(change)
+        op = change.operation
+    if wanted:
+        objections.append(Verdict("ask", tuple(authors), render("project.unsettled", names=", ".join(authors))))
+    if not objections and not changes:
+        return PASS
+    return replace(_strictest(objections + changes), operation=op if changes else None)
+
+
+def _strictest(verdicts: list[Verdict]) -> Verdict:
+    first = max(verdicts, key=lambda verdict: STRICTNESS[verdict.action])
+    equals = [verdict for verdict in verdicts if verdict.action == first.action]
+    rules = tuple(dict.fromkeys(rule for verdict in equals for rule in verdict.rules))
+    # Whoever approves must hear each reflex's reason; for a refusal, one is enough.
+    reasons = {verdict.rules[0]: verdict.reason for verdict in reversed(equals)}
+    told = [reasons[rule] for rule in rules if rule in reasons][: 1 if first.action == "deny" else _REASONS_SHOWN]
+    return replace(first, rules=rules, reason=" ".join(told))
