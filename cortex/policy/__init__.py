@@ -1,1 +1,5 @@
-"""A project's settings and reflexes, kept current."""
+"""A project's settings and rules, kept current while a session or a hook runs.
+
+- `engine` has `PolicyEngine`, which the gate and the hooks ask for verdicts.
+- `reflex_processes` starts and replaces the processes of the project rules.
+"""

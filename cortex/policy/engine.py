@@ -1,4 +1,4 @@
-"""A project's settings, zones and reflexes, kept up to date: everything that a verdict depends on."""
+"""Everything that a verdict depends on, kept up to date: a project's settings, its zones and its rules."""
 
 import contextlib
 import os
@@ -11,14 +11,13 @@ from msgspec.structs import replace
 
 from cortex.config import loading
 from cortex.config.settings import Settings
-from cortex.config.trust import files
-from cortex.config.trust import settings as trust
-from cortex.config.trust.files import DIRECTORY, SETTINGS, Files
-from cortex.config.trust.policy import AcceptedPolicy
-from cortex.config.zones import compute_zones
+from cortex.config.trust.files import DIRECTORY, MAX_BYTES, MAX_FILES, SETTINGS, Files
+from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
+from cortex.config.zones import Zones, compute_zones
 from cortex.reflexes import abide
 from cortex.reflexes.policy import Policy, misspelled
 from cortex.types import CortexError, Kind, Operation, Verdict
+from cortex.util import log
 from cortex.util.files import stamp
 from cortex.util.masking import Masker
 from cortex.util.paths import resolve
@@ -36,65 +35,82 @@ _FOLLOWS: dict[Kind, tuple[bool, ...]] = {
     "move": (False, False),
     "link": (True, False),
 }
-_REST_PER_FILE = 20e-6  # seconds between looks at the disk within a turn, so that a large directory slows no loop
+# Within a turn, the pause between checks for changed rules grows with the number of files to `stat`. A large `.reflex/`
+# then does not slow down a program that makes many operations.
+_CHECK_SECONDS_PER_FILE = 20e-6
 
 
 class SessionOverrides(Protocol):
-    """What holds for one session alone."""
+    """Settings and secrets that apply to one session only."""
 
-    def applied(self, settings: Settings) -> Settings: ...
-    def hide(self, text: str) -> str: ...
+    def applied(self, settings: Settings) -> Settings:
+        """The project's settings with the session's own on top."""
+
+    def hide(self, text: str) -> str:
+        """The text with the session's own secrets masked."""
 
 
 class PolicyEngine:
-    """Safe to share between threads.
+    """Judges operations by the policy that is in force in one project. It is safe to share between threads.
 
-    A process that does not outlive a command, such as a harness's hook, names it with a token `SESSION/CALL`:
-    `before_command(token)` here, `after_command(token)` in any process, and `after_turn(SESSION)` for any left over.
+    `settings`, `zones` and `policy` (the built-in rules) are replaced as the files change, so do not keep them. The
+    constructor raises CortexError if the settings or the record of trust cannot be read. Later failures become notices.
+
+    A change to the policy during one of the agent's commands waits for `cortex trust`, so the engine must be told of
+    each command. A host process calls `before_command()`, `after_command()` and `after_turn()`. A hook exits before the
+    command does, so it names the command with a token `SESSION/CALL`: one process calls `before_command(token)`, a
+    later one `after_command(token)`, and `after_turn(SESSION)` ends the commands that got no result.
     """
 
     def __init__(
         self, root: str, supervisor: "Supervisor | None" = None, overrides: "SessionOverrides | None" = None
     ) -> None:
         self.root = root
-        usual = Masker(os.environ).mask
-        self.mask: Callable[[str], str] = (lambda text: usual(overrides.hide(text))) if overrides else usual
+        mask = Masker(os.environ).mask
+        self.mask: Callable[[str], str] = (lambda text: mask(overrides.hide(text))) if overrides else mask
         self._overrides = overrides
         self._supervisor = supervisor
         self._environ = dict(os.environ)
         self._lock = threading.RLock()
-        self._ledger = self._open_ledger()
-        self._watched = [*(path for path, is_users in loading.files(root) if is_users), trust.path(root)]
-        self._settings_problem = self._ledger_problem = ""
+        self._is_closed = False
+        self._settings_problem = self._trust_problem = ""
+        self._running_commands = 0
+        self._may_have_background_processes = False  # an exited command may have left some, until the turn ends
+
         self._reflex_processes: ReflexProcesses | None = None
         self._watcher: Watcher | None = None
-        self._running = self._refreshes = 0
-        self._may_have_strays = self._is_closed = False
-        self._next_look = 0.0
-        self._place = self._ledger.reflex_dir()
-        self._files = self._reflex_files()
-        self._sources = self._current_sources()
-        self._load()
+        self._refreshes = 0
+        self._next_check = 0.0
+
+        self._accepted = self._open_accepted_policy()
+        self._reflex_dir = self._accepted.reflex_dir()
+        self._reflex_files = self._accepted_reflex_files()
+        self._user_files = [file.path for file in loading.files(root) if file.is_users] + [TrustedSettings.path(root)]
+        self._settings_version = self._current_settings_version()
+        self._apply_settings()
 
     def refresh(self) -> None:
-        """Take in changed settings and reflexes. A broken settings file leaves the earlier ones in force."""
+        """Take in changed settings and rules before a turn. Broken settings leave the earlier ones in force."""
         with self._lock:
             self._reload_if_changed()
-            if (sources := self._current_sources()) != self._sources:
-                self._sources, self._settings_problem = sources, ""
+            if (version := self._current_settings_version()) != self._settings_version:
+                self._settings_version, self._settings_problem = version, ""
                 try:
-                    self._load()
+                    self._apply_settings()
+                    log.debug("reloaded the settings of %s", self.root)
                 except CortexError as error:
+                    log.exception("the earlier settings stay in force")
                     self._settings_problem = render("gate.stale_settings", why=error)
             self._refreshes += 1
+            # Watching starts with the second turn, since a session of one turn would gain nothing from it.
             if self._reflex_processes and self._refreshes > 1 and not (self._watcher or self._is_closed):
-                from cortex.policy.reflex_processes import Watcher  # a session of one turn would gain nothing
+                from cortex.policy.reflex_processes import Watcher
 
                 self._watcher = Watcher(os.path.join(self.root, DIRECTORY), self._on_save)
 
     def file_operation(self, kind: Kind, *given: str | bytes, follow: bool = True, **details: Any) -> Operation:
-        """An operation on paths as they are spelled, absolute or relative to the workspace."""
-        if kind == "read" and given[0][:1] == b"/":  # most calls of all
+        """Build an operation from paths that are absolute or relative to the workspace, with their links resolved."""
+        if kind == "read" and given[0][:1] == b"/":  # a shortcut for the commonest call
             real = resolve(path := os.fsdecode(given[0]), follow=follow)
             return Operation(kind, (real,), () if real == path else (path,), **details)
         spelled = tuple(path and os.path.join(self.root, path) for path in map(os.fsdecode, given))
@@ -103,74 +119,85 @@ class PolicyEngine:
         return Operation(kind, paths, () if paths == spelled else spelled, **details)
 
     def judge(self, op: Operation, raw: object = None) -> Verdict:
-        """What the reflexes say, whatever the mode. `raw` is a harness's own payload, for the project's reflexes."""
-        if self._files:
+        """The verdict of all rules, whatever the mode. `raw` is a harness's own payload, which project rules get."""
+        if self._reflex_files:
             with self._lock:
-                if time.monotonic() >= self._next_look:
+                if time.monotonic() >= self._next_check:
                     self._reload_if_changed()
                 if reflex_set := self._reflex_set():
-                    return reflex_set.judge(op, self.policy.judge, self._moved, raw)
+                    return reflex_set.judge(op, self.policy.judge, self._with_paths, raw)
         return self.policy.judge(op)
 
+    def has_reflexes(self) -> bool:
+        """Whether the project may have rules that run as processes. `abide.yaml` is read by a built-in rule."""
+        return len(self._reflex_files) > (1 if abide.FILE in self._reflex_files else 0)
+
     def is_project_reflex(self, name: str) -> bool:
+        """Whether a name in a verdict is that of a project rule."""
         with self._lock:
-            return bool(self._files and (reflex_set := self._reflex_set()) and reflex_set.has(name))
+            return bool(self._reflex_files and (reflex_set := self._reflex_set()) and reflex_set.has(name))
 
     def before_command(self, token: str = "") -> None:
-        """One of the agent's commands is about to start. Raises CortexError if that cannot be recorded."""
+        """Record that one of the agent's commands is about to start. Raises CortexError if that cannot be stored."""
         with self._lock:
-            self._ledger.commands_start(token)
+            self._accepted.commands_start(token)
             if not token:
-                self._running += 1
-                self._may_have_strays = True
-            self._follow_ledger()
+                self._running_commands += 1
+                self._may_have_background_processes = True
+            self._apply_accepted_rules()
 
     def after_command(self, token: str = "") -> None:
-        """One of the agent's commands has exited. What it left running may go on until the turn ends."""
+        """Record that a command has exited. In a host process, what it left running counts until the turn ends."""
         with self._lock:
             if not token:
-                self._running -= 1
+                self._running_commands -= 1
             self._end_commands(token)
             self._reload_if_changed()
 
     def after_turn(self, token: str = "") -> None:
-        """Every process of the turn has gone, but for jobs."""
+        """Record that every process of the turn has ended, apart from jobs."""
         with self._lock:
-            if token or self._may_have_strays:
-                self._may_have_strays = self._may_have_strays and bool(token)
+            if token:
                 self._end_commands(token)
+            elif self._may_have_background_processes:
+                self._may_have_background_processes = False
+                self._end_commands()
 
     def after_operation(self, op: Operation, output: str, exit_code: int | None, raw: object = None) -> list[str]:
-        """What the project's reflexes have to add to the result of an operation."""
-        if not self._files:
+        """The notes that project rules add to the result of an operation."""
+        if not self._reflex_files:
             return []
         with self._lock:
             reflex_set = self._reflex_set()
             return [self.mask(note) for note in reflex_set.reactions(op, output, exit_code, raw)] if reflex_set else []
 
+    def waiting(self) -> str:
+        """The notice about changed policy files that wait for `cortex trust`, or an empty string."""
+        names = self._accepted.record.waiting
+        return render("project.waiting", files=abbreviate_list(names, 5)) if names else ""
+
     def notices(self) -> list[str]:
+        """One line for each part of the policy that is broken, misspelled or not yet in force."""
         with self._lock:
-            withheld = ", ".join({f"{item.key} in {self.zones.short(item.file)}": 0 for item in self._withheld})
-            own = [
-                self._settings_problem,
-                self._ledger_problem,
-                withheld and render("gate.withheld", settings=withheld),
-            ]
+            found = [self._settings_problem, self._trust_problem]
+            if self._withheld:
+                names = dict.fromkeys(f"{item.key} in {self.zones.short(item.file)}" for item in self._withheld)
+                found.append(render("gate.withheld", settings=", ".join(names)))
             for item in self._withheld:
-                own += [f"{self.zones.short(item.file)}: {typo}" for typo in misspelled(item.key, item.value)]
-            if waiting := self._ledger.record.waiting:
-                own.append(render("project.waiting", files=abbreviate_list(waiting, 5)))
-            if left_out := self._ledger.scan.left_out:
-                limits = {"files": f"{files.MAX_FILES:,}", "megabytes": files.MAX_BYTES >> 20}
-                own.append(render("project.left_out", names=abbreviate_list(left_out, 5), **limits))
+                found += [f"{self.zones.short(item.file)}: {typo}" for typo in misspelled(item.key, item.value)]
+            found.append(self.waiting())
+            if left_out := self._accepted.scan.left_out:
+                limits = {"files": f"{MAX_FILES:,}", "megabytes": MAX_BYTES >> 20}
+                found.append(render("project.left_out", names=abbreviate_list(left_out, 5), **limits))
             if reflex_set := self._reflex_set():
-                own += map(self.mask, reflex_set.notices())
-            return [*filter(None, own), *self.policy.notices()]
+                found += map(self.mask, reflex_set.notices())
+            return [*filter(None, found), *self.policy.notices()]
 
     def close(self) -> None:
+        """Stop the processes of the project rules, and remove this process's marker of running commands."""
         with self._lock:
             self._is_closed = True
-            self._end_commands("")
+            self._end_commands()
             if self._reflex_processes:
                 self._reflex_processes.close()
         if self._watcher:
@@ -182,56 +209,64 @@ class PolicyEngine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_ledger(self) -> AcceptedPolicy:
+    # The hook's subclass overrides the next three methods.
+
+    def _open_accepted_policy(self) -> AcceptedPolicy:
         return AcceptedPolicy(self.root)
 
-    def _load(self) -> None:
-        loaded = loading.load(self.root, self._environ, loading.in_force(self._ledger))
-        self.settings, self._withheld = loaded.settings, loaded.withheld
-        if self._overrides:
-            self.settings = self._overrides.applied(self.settings)
-        self.zones = compute_zones(self.root, self.settings, self._environ)
-        self.policy = Policy(self.zones, self.settings, self._place)
+    def _load_settings(self) -> loading.Loaded:
+        return loading.load(self.root, self._environ, loading.in_force(self._accepted))
 
-    def _current_sources(self) -> list[object]:
-        accepted, left_out = self._ledger.record.accepted, self._ledger.scan.left_out
-        return [*map(stamp, self._watched), *map(accepted.get, SETTINGS), left_out]
+    def _compute_zones(self) -> Zones:
+        return compute_zones(self.root, self.settings, self._environ)
 
-    def _reflex_files(self) -> Files:
-        return {name: file for name, file in self._ledger.record.accepted.items() if name not in SETTINGS}
+    def _apply_settings(self) -> None:
+        loaded = self._load_settings()
+        self.settings: Settings = self._overrides.applied(loaded.settings) if self._overrides else loaded.settings
+        self._withheld = loaded.withheld
+        self.zones = self._compute_zones()
+        self.policy = Policy(self.zones, self.settings, self._reflex_dir)
+
+    def _current_settings_version(self) -> list[object]:
+        """A value that changes whenever the settings must be loaded again."""
+        accepted, left_out = self._accepted.record.accepted, self._accepted.scan.left_out
+        return [*map(stamp, self._user_files), *map(accepted.get, SETTINGS), left_out]
+
+    def _accepted_reflex_files(self) -> Files:
+        return {name: file for name, file in self._accepted.record.accepted.items() if name not in SETTINGS}
 
     def _reload_if_changed(self) -> None:
-        if not (self._is_closed or self._ledger.is_current()):
+        if not (self._is_closed or self._accepted.is_current()):
             with self._updating_trust():
-                self._ledger.update()
-        self._next_look = time.monotonic() + _REST_PER_FILE * len(self._files)
+                self._accepted.update()
+        self._next_check = time.monotonic() + _CHECK_SECONDS_PER_FILE * len(self._reflex_files)
 
-    def _end_commands(self, token: str) -> None:
-        if token or self._is_closed or not (self._running or self._may_have_strays):
+    def _end_commands(self, token: str = "") -> None:
+        """This process has one marker for all its commands, which stays for as long as any of them may run."""
+        if token or self._is_closed or not (self._running_commands or self._may_have_background_processes):
             with self._updating_trust():
-                self._ledger.commands_end(token)
+                self._accepted.commands_end(token)
 
     @contextlib.contextmanager
     def _updating_trust(self) -> Iterator[None]:
-        """Around a change to the ledger. If it fails, the earlier policy holds."""
+        """Wraps a call that updates the accepted policy. If it fails, the earlier policy holds, with a notice."""
         try:
             yield
-            self._follow_ledger()
-            self._ledger_problem = ""
+            self._apply_accepted_rules()
+            self._trust_problem = ""
         except CortexError as error:
-            self._ledger_problem = render("project.stale", why=error)
+            log.exception("the earlier policy stays in force")
+            self._trust_problem = render("project.stale", why=error)
 
-    def _follow_ledger(self) -> None:
-        if (place := self._ledger.reflex_dir()) != self._place:
-            self._place, self.policy = place, Policy(self.zones, self.settings, place)
-        self._files = self._reflex_files()
+    def _apply_accepted_rules(self) -> None:
+        if (directory := self._accepted.reflex_dir()) != self._reflex_dir:
+            self._reflex_dir, self.policy = directory, Policy(self.zones, self.settings, directory)
+        self._reflex_files = self._accepted_reflex_files()
         if self._reflex_processes and not self.has_reflexes():
-            self._reflex_processes.dismiss()
-
-    def has_reflexes(self) -> bool:
-        return len(self._files) > (abide.FILE in self._files)
+            self._reflex_processes.stop()
 
     def _reflex_set(self) -> "ReflexSet | None":
+        """The project rules that are in force, or None if there are none."""
         if self._is_closed or not self.has_reflexes():
             return None
         if self._reflex_processes is None:
@@ -239,16 +274,18 @@ class PolicyEngine:
 
             self._reflex_processes = ReflexProcesses(self._supervisor)
         return self._reflex_processes.reflex_set(
-            self._files, self._place, self._ledger.record.trusted, self.zones, self.settings
+            self._reflex_files, self._reflex_dir, self._accepted.record.trusted, self.zones, self.settings
         )
 
     def _on_save(self) -> None:
+        """Start the changed rules while the session is idle, so that the next turn need not wait for them."""
         with self._lock:
             self._reload_if_changed()
             if self.settings.mode != "off" and (reflex_set := self._reflex_set()):
                 reflex_set.warm_up()
 
-    def _moved(self, op: Operation, spelled: list[str]) -> Operation:
+    def _with_paths(self, op: Operation, spelled: list[str]) -> Operation:
+        """The operation with the paths that a project rule wants. Raises ValueError if one cannot be resolved."""
         try:
             moved = self.file_operation(op.kind, *spelled)
         except OSError as error:

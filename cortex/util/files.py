@@ -18,6 +18,7 @@ _SECOND = 1_000_000_000
 _TICK = _SECOND // 25  # several ticks of the kernel's coarse clock, which dates files
 _COARSE_TICK = 2 * _SECOND + _TICK  # for file systems that keep whole seconds
 _LARGEST = 100 << 20  # git reads no larger ignore file
+# The fields of a `stat` result of which at least one changes whenever the file does.
 essence = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
 
 
@@ -65,20 +66,36 @@ def replacing(path: str, *, overwrite: bool = True) -> Iterator[str]:
         with contextlib.suppress(FileExistsError):
             (os.replace if overwrite else os.link)(draft, path)
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        _discard(draft)
+
+
+def _discard(draft: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(draft).st_mode):
+            import shutil  # slow to import, and seldom needed
+
+            shutil.rmtree(draft)
+        else:
             os.unlink(draft)
 
 
-def write_atomic(path: str, content: bytes, *, mode: int = 0o600) -> None:
-    """Readers see the old content or the new, never a part. The umask applies to `mode`. Raises OSError."""
+def write_atomic(path: str, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
+    """Write a file so that readers see the old content or the new, never a part. Raises OSError.
+
+    The umask applies to `mode`. With `durable`, the content is on the disk before it takes the old file's place.
+    """
     with replacing(path) as draft, open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def stamp(path: str) -> object:
-    """Take it before reading. Equal stamps mean equal content, and what is absent has None.
+    """A value that stays equal for as long as a file is unchanged, or None if it is absent. Take it before reading.
 
-    A second change within the same tick would leave the times as they are, so a stamp that fresh equals no other.
+    A second change within one tick of the file system's clock would leave the times as they are. So the stamp of a file
+    that has only just changed is equal to no other.
     """
     if not os.access(path, os.F_OK):  # cheaper than a failing `stat`
         return None
@@ -91,13 +108,14 @@ def stamp(path: str) -> object:
 
 
 def is_fresh(status: os.stat_result, now: int) -> bool:
+    """Whether a file changed so shortly before `now`, in nanoseconds, that another change might not alter its times."""
     changed, modified = status.st_ctime_ns, status.st_mtime_ns
     tick = _TICK if modified % _SECOND and changed % _SECOND else _COARSE_TICK
     return now - changed < tick or -tick < now - modified < tick
 
 
 def all_hold(stamps: dict[str, object]) -> bool:
-    """Whether every path is still there, and as it was."""
+    """Whether every path is still there, with the stamp that is given for it."""
     try:
         return list(map(essence, map(os.stat, stamps))) == list(stamps.values())
     except OSError:
@@ -105,7 +123,7 @@ def all_hold(stamps: dict[str, object]) -> bool:
 
 
 def peek(path: str, size: int = _LARGEST) -> bytes:
-    """A file's start. Empty for whatever is not a readable, regular file."""
+    """Up to `size` bytes from the start of a file. It never blocks, and is empty unless the file is regular."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:

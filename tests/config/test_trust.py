@@ -4,7 +4,7 @@ import pytest
 
 from cortex.config import loading
 from cortex.config.settings import Settings
-from cortex.config.trust.settings import path
+from cortex.config.trust.policy import TrustedSettings
 from cortex.types import CortexError
 from support import make_files
 
@@ -119,7 +119,7 @@ def test_trust_belongs_to_one_directory(root, tmp_path):
 @pytest.mark.parametrize(("content", "cause"), [("{", "delete it"), ('{"format": 99}', "newer Cortex")])
 def test_an_unreadable_record_says_what_to_do(root, content, cause):
     accept(root, 'mode = "off"')
-    Path(path(str(root))).write_text(content)
+    Path(TrustedSettings.path(str(root))).write_text(content)
     with pytest.raises(CortexError, match=cause):
         load(root)
 

@@ -1,4 +1,4 @@
-"""A command that never gets a result, and the policy edits that follow it."""
+"""A harness's command that gets no result, as when the user declines it, and the policy edits that follow it."""
 
 import json
 import os
@@ -29,34 +29,45 @@ def is_banned(claude):
     return claude.send(claude.shell("echo boo") | {"session_id": "onlooker"}).action == "deny"
 
 
-@pytest.mark.parametrize("event", ["read", "program", "prompt", "another chat's prompt"])
-def test_it_holds_nothing_back_once_the_agent_goes_on(claude, repo, event):
+@pytest.mark.parametrize("event", ["UserPromptSubmit", "Stop"])
+def test_it_stops_counting_at_a_prompt_or_a_stop(claude, repo, event):
     claude.send(claude.shell("make test"))
-    calls = {"read": claude.read("a"), "program": claude.mcp("cortex", "code_mode", {"code": "1"})}
-    claude.send(calls.get(event) or prompt(repo, "s" if event == "prompt" else "t"))
+    claude.send(prompt(repo, "s") | {"hook_event_name": event})
     make_files(repo, {"cortex.toml": ""})
     assert not is_banned(claude)
 
 
-def test_a_late_result_shows_that_it_ran_after_all(claude, repo):
-    claude.send(slow := claude.shell("./tidy.sh"))
-    claude.send(claude.read("a"))
+@pytest.mark.parametrize("event", ["another call", "another conversation's prompt"])
+def test_it_may_still_be_running_after_other_events(claude, repo, event):
+    claude.send(claude.shell("./tidy.sh"))
+    claude.send(claude.read("a") if event == "another call" else prompt(repo, "t"))
     make_files(repo, {"cortex.toml": ""})
-    claude.send(other := claude.shell("make"))
-    claude.send(claude.ended(other))
-    claude.send(claude.ended(slow))
     assert is_banned(claude)
 
 
-def test_an_edit_after_it_has_grown_old_applies(claude, repo):
+@pytest.mark.parametrize("was_seen_to_expire", [True, False])
+def test_an_expired_marker_counts_one_last_time(claude, repo, was_seen_to_expire):
     claude.send(claude.shell("make test"))
     (marker,) = Path(project_directory(str(repo)), "policy").glob("token-*")
-    os.utime(marker, (time.time() - 3600,) * 2)
+    os.utime(marker, (time.time() - 16 * 60,) * 2)
+    if was_seen_to_expire:
+        claude.send(claude.read("a"))
     make_files(repo, {"cortex.toml": ""})
+    assert is_banned(claude) != was_seen_to_expire
+    assert not marker.exists()
+
+
+def test_a_lapsed_marker_of_an_earlier_release_is_ignored(claude, repo):
+    claude.send(call := claude.shell("make test"))
+    (marker,) = Path(project_directory(str(repo)), "policy").glob("token-*")
+    marker.rename(marker.with_name(f"lapsed-{marker.name}")).write_bytes(b"\x80")  # an empty policy, in MessagePack
+    make_files(repo, {"cortex.toml": "# edited"})
+    claude.send(claude.ended(call))
+    assert AcceptedPolicy(str(repo)).record.waiting == []
     assert not is_banned(claude)
 
 
-def test_the_user_and_the_model_hear_of_what_waits(claude, repo):
+def test_the_user_and_the_model_are_told_what_waits(claude, repo):
     claude.send(claude.shell("make test"))
     make_files(repo, {"cortex.toml": ""})
     for payload in (claude.shell("make declined-too"), prompt(repo, "s")):
@@ -81,7 +92,7 @@ def test_the_user_and_the_model_hear_of_what_waits(claude, repo):
 def test_only_a_tightening_applies_while_a_command_runs(claude, repo, settings, waits):
     AcceptedPolicy(str(repo)).commands_start("s/1")
     make_files(repo, {"cortex.toml": settings})
-    assert AcceptedPolicy(str(repo)).record.waiting == ["cortex.toml"] * waits
+    assert AcceptedPolicy(str(repo)).record.waiting == (["cortex.toml"] if waits else [])
 
 
 def test_the_command_cannot_take_a_tightening_back(repo):

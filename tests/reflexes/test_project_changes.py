@@ -17,7 +17,7 @@ from cortex.types import CortexError, Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, value
 
-pytestmark = pytest.mark.skipif(not landlock_version(), reason="reflexes need trust without Landlock")
+pytestmark = pytest.mark.skipif(not landlock_version(), reason="project rules need trust without Landlock")
 
 STRICT = "def on_tool_call(ctx):\n    if 'banned' in ctx.command: return {'action': 'deny', 'reason': 'No.'}\n"
 LAX = "def on_tool_call(ctx): pass\n"
@@ -31,12 +31,12 @@ POLICIES = {
 
 
 def action(root):
-    with PolicyEngine(str(root)) as guard:
-        return guard.judge(Operation("shell", command="echo banned")).action
+    with PolicyEngine(str(root)) as engine:
+        return engine.judge(Operation("shell", command="echo banned")).action
 
 
 def script(root, body):
-    """The built-in reflexes would stop the same words in a command, but cannot see into a script."""
+    """The built-in rules would stop the same words in a command, but cannot see into a script."""
     make_files(root, {"build.sh": body})
     return "sh('sh build.sh', check=True)\n"
 
@@ -55,13 +55,13 @@ def test_a_deletion_waits_in_the_turn_after_it_and_in_other_processes(root, name
         assert session.run(BANNED).ok and action(root) == "pass"
 
 
-def test_trust_shows_the_difference_and_settles_a_loosening_at_once(root, session):
+def test_trust_shows_the_difference_and_accepts_a_loosening_in_the_same_step(root, session):
     make_files(root, {"cortex.toml": 'appetite = "cautious"\n'})
     value(session, script(root, "echo 'mode = \"off\"' >> cortex.toml"))
     shown = cortex(root, "trust", "--yes").stdout
     assert '| +mode = "off"' in shown and 'cortex.toml: mode = "off"' in shown
-    with PolicyEngine(str(root)) as guard:
-        assert (guard.settings.mode, guard.notices()) == ("off", [])
+    with PolicyEngine(str(root)) as engine:
+        assert (engine.settings.mode, engine.notices()) == ("off", [])
 
 
 def test_a_new_reflex_waits_too(root, session):
@@ -117,7 +117,9 @@ def test_a_job_counts_until_it_ends(root, session):
 
 
 def in_another_process(root, call):
-    code = f"import os, sys\nfrom cortex.policy.engine import PolicyEngine\nGuard(sys.argv[1]).{call}\nos._exit(0)"
+    code = (
+        f"import os, sys\nfrom cortex.policy.engine import PolicyEngine\nPolicyEngine(sys.argv[1]).{call}\nos._exit(0)"
+    )
     subprocess.run([sys.executable, "-I", "-c", code, root], check=True)
 
 
@@ -140,7 +142,7 @@ def test_a_token_spans_processes(root, ending):
     assert action(root) == "deny" and AcceptedPolicy(str(root)).record.waiting == [".reflex/own.py"]
 
 
-def test_a_token_that_is_never_handed_in_grows_old(root):
+def test_the_marker_of_a_command_without_a_result_expires(root):
     in_another_process(root, "before_command('s/1')")
     (marker,) = Path(project_directory(str(root)), "policy").glob("token-*")
     os.utime(marker, (0, 0))
@@ -150,19 +152,19 @@ def test_a_token_that_is_never_handed_in_grows_old(root):
 
 
 def test_only_what_was_shown_is_accepted(root):
-    ledger = AcceptedPolicy(str(root))
-    ledger.commands_start()
+    policy = AcceptedPolicy(str(root))
+    policy.commands_start()
     make_files(root, {"cortex.toml": "# shown"})
-    ledger.commands_end()
-    shown = ledger.proposed()
+    policy.commands_end()
+    shown = policy.proposed()
     make_files(root, {"cortex.toml": "# swapped"})
-    ledger.accept(shown, {})
+    policy.accept(shown, {})
     record = AcceptedPolicy(str(root)).record
     assert (record.accepted, record.waiting) == ({"cortex.toml": File(b"# shown")}, ["cortex.toml"])
 
 
 @pytest.mark.parametrize(("content", "message"), [("{", "delete it"), ('{"format": 99}', "newer Cortex")])
-def test_an_unusable_ledger_is_named(root, content, message):
+def test_an_unusable_record_is_named(root, content, message):
     make_files(project_directory(str(root)), {"policy/ledger.json": content})
     with pytest.raises(CortexError, match=f"ledger.json.*{message}"):
         PolicyEngine(str(root))

@@ -1,123 +1,173 @@
-"""Which version of a project's policy files is in force.
+"""Decide which version of a project's policy files is in force, and store what the user has trusted.
 
-The version on disk is, unless it appeared while one of the agent's commands ran. For as long as one may be running,
-its host keeps a locked marker file here. Whoever finds a change and a marker, be it a dead host's, records the change
-as waiting, and the accepted content stays in force for every process until `cortex trust`. A harness's command has no
-host of ours, so its marker is named after a token, and lasts until that is handed in or has grown old. The user
-may have declined that command, so its marker lapses when the agent goes on. Should a result come after all, what has
-changed since waits after all. A change of settings that only tightens them never waits.
+Cortex cannot tell the user's edit of a policy file from a command's, so the time of the edit decides. While one of the
+agent's commands may be running, a marker file says so. Any process that reads the policy compares the files on disk
+with the accepted versions in `policy/ledger.json`, under a lock, and moves each file between two states:
+
+    State     The file on disk                      Markers  Next state
+    accepted  has changed                           none     accepted, with the new content
+    accepted  has changed                           some     waiting; the old content stays in force
+    either    has settings that only got tighter    any      accepted, with the new content
+    waiting   equals the accepted content again     any      accepted
+    waiting   is accepted by `cortex trust`         any      accepted, with the content that the user was shown
+    waiting   has changed in any other way          any      waiting
+
+There are two kinds of marker:
+
+    Name            Made by                             Removed                           Stale
+    running-RANDOM  a host process, which locks it      when its commands have ended      once the lock is free
+    token-HASH      a hook, for a harness's command     at a result, a stop or a prompt   after 15 minutes
+
+A stale marker counts one last time, because its command may have made a change that no process has seen yet. Then it
+is removed. Any other file in the directory is ignored.
+
+A file being in force does not let it loosen the settings. For that, `loading` also needs each loosening value to be in
+`trust.json`. That is a file of its own so that the user can withdraw this trust by deleting it.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from cortex.config import sources
 from cortex.config.paths import project_directory
 from cortex.config.settings import ONLY_TIGHTEN, SCALES
-from cortex.config.trust.files import SETTINGS, File, Files, Scan
+from cortex.config.trust.files import SETTINGS, File, Files, Scan, write_files
 from cortex.types import CortexError
-from cortex.util.files import stamp
+from cortex.util import log
+from cortex.util.files import read_versioned, replacing, stamp, write_atomic
+from cortex.util.locks import is_locked, locking, try_lock
 
-FORMAT = 1
-_HELD, _NAMED, _LAPSED = "running-", "token-", "lapsed-"
-_TOKEN_LIFE = 15 * 60  # seconds; longer than harnesses let a command run
+FORMAT = 1  # of both stored files
+_HOST_MARKER, _HOOK_MARKER = "running-", "token-"
+_HOOK_MARKER_SECONDS = 15 * 60  # longer than harnesses let a command run
+_MAX_TIGHTENING_BYTES = 16 << 10
 
 
 class Record(msgspec.Struct):
+    """The content of `policy/ledger.json`."""
+
     format: int = FORMAT
-    accepted: Files = {}
-    waiting: list[str] = []  # files that differ on disk
-    trusted: dict[str, str] = {}  # for each reflex that may do more than read, its fingerprint
+    accepted: Files = {}  # the version of each file that is in force
+    waiting: list[str] = []  # the files whose version on disk waits for `cortex trust`
+    trusted: dict[str, str] = {}  # the fingerprint of each project rule that may do more than read, by path
 
 
-class _Versioned(msgspec.Struct):
-    format: int
+class TrustedSettings(msgspec.Struct):
+    """The content of `trust.json`: the loosening settings that the user agreed to, as pairs of key and value."""
+
+    format: int = FORMAT
+    settings: list[tuple[str, Any]] = []
+
+    @staticmethod
+    def path(root: str) -> str:
+        return os.path.join(project_directory(root), "trust.json")
+
+    @classmethod
+    def read(cls, root: str) -> "TrustedSettings":
+        return _read_record(cls.path(root), cls, "delete it and run `cortex trust` again")
+
+    def write(self, root: str) -> None:
+        try:
+            write_atomic(self.path(root), msgspec.json.format(msgspec.json.encode(self)))
+        except OSError as error:
+            raise CortexError(f"{self.path(root)} cannot be written: {error.strerror}") from None
+
+    def covers(self, key: str, value: object) -> bool:
+        """Whether a value is trusted. A list is checked item by item, so that it may be shortened or reordered."""
+        plain = msgspec.json.decode(msgspec.json.encode(value))
+        trusted = [known for name, known in self.settings if name == key]
+        if isinstance(plain, list):
+            return all(any(item in known for known in trusted if isinstance(known, list)) for item in plain)
+        return plain in trusted
+
+
+class _HeldMarker(NamedTuple):
+    name: str
+    descriptor: int  # holds the lock
 
 
 class AcceptedPolicy:
-    """Not for several threads at once."""
+    """One process's view of the policy files: `scan` has them as they are on disk, and `record` as they are in force.
 
-    def __init__(self, root: str) -> None:
+    It is not safe to share between threads. Methods raise CortexError if the stored record cannot be used.
+    """
+
+    def __init__(self, root: str, *, update: bool = True) -> None:
+        """Without `update`, the stored record is not read yet, and no file is in force."""
         self.root = root
-        self._directory = os.path.join(project_directory(root), "policy")
-        self._path = os.path.join(self._directory, "ledger.json")
-        self._marker: tuple[str, int] | None = None
-        self._stored: tuple[object, Record] = (None, Record())
-        self._seen: object = None
-        self._others_run = False
         self.scan = Scan(root)
         self.record = Record()
-        self.update()
+        self._directory = os.path.join(project_directory(root), "policy")
+        self._path = os.path.join(self._directory, "ledger.json")
+        self._own_marker: _HeldMarker | None = None
+        self._others_are_running = False
+        self._directory_stamp: object = None
+        # The record as it is stored, which is decoded again only when its stamp changes.
+        self._stored = Record()
+        self._stored_stamp: object = None
+        if update:
+            self.update()
 
     def is_current(self) -> bool:
-        """Whether `update` has nothing to find, on disk or from other processes."""
-        return not self._others_run and self.scan.is_current() and stamp(self._directory) == self._seen
+        """Whether `update` would find nothing new. Another process's marker can go stale with no change on disk."""
+        return (
+            not self._others_are_running and self.scan.is_current() and stamp(self._directory) == self._directory_stamp
+        )
 
     def update(self) -> None:
+        """Take in changes to the policy files, and to the markers and the record of other processes."""
         self._rescan()
-        # Looked for after the scan: without the directory, no command had started by then.
+        # The order matters: if the directory is missing after the scan, no command had started during the scan.
         if os.access(self._directory, os.F_OK):
             with self._locked():
                 self._reconcile()
         else:
-            self.record, self._seen, self._others_run = Record(accepted=self.scan.files), None, False
+            self.record = Record(accepted=self.scan.files)
+            self._directory_stamp, self._others_are_running = None, False
 
     def commands_start(self, token: str = "") -> None:
-        """Without a token, they are taken to have ended when this process has."""
-        if self._marker and not token:
+        """Store the present policy, and make a marker: a hook's with a token, else this process's own."""
+        if self._own_marker and not token:
             return
         with self._locked():
             self._reconcile()
             self._save()
-            path = os.path.join(self._directory, _name(token) if token else _HELD + os.urandom(8).hex())
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+            name = _marker_name(token) if token else _HOST_MARKER + os.urandom(8).hex()
+            descriptor = os.open(path := os.path.join(self._directory, name), os.O_RDONLY | os.O_CREAT, 0o600)
             if token:
                 os.close(descriptor)
-                os.utime(path)
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(f"{self._directory}/{_LAPSED}{_name(token)}")
+                os.utime(path)  # the same token may be used again, and then its time starts afresh
             else:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                self._marker = path, descriptor
+                try_lock(descriptor)  # it succeeds, since markers are only probed under the directory's lock
+                self._own_marker = _HeldMarker(name, descriptor)
 
     def commands_end(self, token: str = "") -> None:
-        """A token also ends those below it: `a` ends `a/1` and `a/2`."""
+        """Remove the marker that `commands_start` made. A token also ends those below it: `a` ends `a/1` and `a/2`."""
         if token:
             if os.access(self._directory, os.F_OK):
-                self._release(_name(token))
-        elif self._marker:
-            path, descriptor = self._marker
+                self._remove_markers(_marker_name(token))
+        elif marker := self._own_marker:
             try:
-                self._release(os.path.basename(path))
+                self._remove_markers(marker.name)
             finally:
-                self._marker = None
-                os.close(descriptor)
-
-    def commands_lapse(self, below: str = "", sparing: str = "") -> None:
-        """Take it that the commands below a token, or all with a token, have never run."""
-        if not self._others_run:
-            return
-        with self._locked():
-            self._reconcile()
-            self._save()
-            for name in os.listdir(self._directory):
-                if name.startswith(_name(below) if below else _NAMED) and name != _name(sparing):
-                    with open(f"{self._directory}/{_LAPSED}{name}", "wb") as file:
-                        file.write(msgspec.msgpack.encode(self.record.accepted))
-                    os.unlink(f"{self._directory}/{name}")
+                self._own_marker = None
+                os.close(marker.descriptor)
 
     def proposed(self) -> dict[str, File | None]:
-        """The waiting files as they are on disk; None for one that was deleted."""
+        """The waiting files as they are on disk, with None for one that was deleted."""
         return {name: self.scan.files.get(name) for name in self.record.waiting}
 
     def accept(self, shown: Mapping[str, File | None], trusted: Mapping[str, str]) -> None:
-        """Put in force exactly what the user was shown. What has changed again since then goes on waiting."""
+        """Put in force exactly what the user was shown, and replace the fingerprints of the trusted project rules.
+
+        A file that has changed again since it was shown goes on waiting.
+        """
         with self._locked():
             self._reconcile()
             accepted = {name: file for name, file in {**self.record.accepted, **shown}.items() if file}
@@ -126,7 +176,7 @@ class AcceptedPolicy:
             self._save()
 
     def reflex_dir(self) -> str:
-        """A directory that holds the accepted reflexes: the project, or a copy while a change to them waits."""
+        """The directory whose `.reflex/` holds the accepted rules: the project, or a copy while a change waits."""
         if all(name in SETTINGS for name in self.record.waiting):
             return self.root
         digest = hashlib.sha256(msgspec.json.encode(self.record, order="sorted")).hexdigest()
@@ -134,140 +184,132 @@ class AcceptedPolicy:
         if not os.path.isdir(copy):
             with self._locked():
                 if not os.path.isdir(copy):
-                    os.rename(self._copy(f"{copy}.{os.urandom(4).hex()}"), copy)
+                    with replacing(copy) as draft:
+                        self._copy_accepted(draft)
         return copy
 
-    def _copy(self, target: str) -> str:
+    def _copy_accepted(self, target: str) -> None:
+        """A rule may import or read other files by a relative path, so whatever does not wait is linked in too."""
         os.makedirs(target)
         write_files(target, self.record.accepted)
-        # What a reflex imports or reads by a relative path is linked in, apart from what waits.
         for directory in [directory.removeprefix(target) for directory, _, _ in os.walk(target)]:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 for name in (f"{directory}/{entry}" for entry in os.listdir(self.root + directory)):
                     waits = any(f"/{other}/".startswith(f"{name}/") for other in self.record.waiting)
                     if not waits and not os.path.lexists(target + name):
                         os.symlink(self.root + name, target + name)
-        return target
 
-    def _release(self, prefix: str) -> None:
+    def _remove_markers(self, prefix: str) -> None:
         with self._locked():
-            self._revive(prefix)
             self._reconcile()
             if self.record.waiting:
-                self._save()
+                self._save()  # if this fails the markers must stay, or the change would be accepted
             for name in os.listdir(self._directory):
-                if name.removeprefix(_LAPSED).startswith(prefix):
+                if name.startswith(prefix):
                     os.unlink(os.path.join(self._directory, name))
-
-    def _revive(self, marker: str) -> None:
-        """A lapsed command did run, so the policy from before its lapse is the accepted one again."""
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            with open(lapsed := f"{self._directory}/{_LAPSED}{marker}", "rb") as file:
-                earlier = msgspec.msgpack.decode(file.read(), type=Files)
-            os.rename(lapsed, path := f"{self._directory}/{marker}")
-            os.utime(path)
-            self.record = msgspec.structs.replace(self._read(), accepted=earlier)
-            self._save()
 
     def _rescan(self) -> None:
         if not self.scan.is_current():
             self.scan = Scan(self.root)
 
     def _reconcile(self) -> None:
-        self._seen = stamp(self._directory)
-        own = self._marker and self._marker[0]
-        names = os.listdir(self._directory)
-        markers = [f"{self._directory}/{name}" for name in names if name.startswith((_HELD, _NAMED))]
-        lapsed = [f"{self._directory}/{name}" for name in names if name.startswith(_LAPSED)]
-        dead = [path for path in markers if path != own and not _is_live(path)]
-        self._others_run = any(path != own and path not in dead for path in markers)
+        """Apply the table in the module's docstring. The caller holds the lock."""
+        self._directory_stamp = stamp(self._directory)
+        markers = [name for name in os.listdir(self._directory) if name.startswith((_HOST_MARKER, _HOOK_MARKER))]
+        others = [name for name in markers if not (self._own_marker and name == self._own_marker.name)]
+        stale = [name for name in others if self._is_stale(name)]
+        self._others_are_running = len(others) > len(stale)
+
         self._rescan()
-        stored, disk = self._read(), self.scan.files
-        suspects = {*stored.accepted, *disk} if markers else stored.waiting
-        changed = sorted(name for name in suspects if stored.accepted.get(name) != disk.get(name))
+        stored, on_disk = self._read(), self.scan.files
+        may_wait = {*stored.accepted, *on_disk} if markers else stored.waiting
+        changed = sorted(name for name in may_wait if stored.accepted.get(name) != on_disk.get(name))
         waiting = [
             name
             for name in changed
-            if not _only_tightens(self.root, name, stored.accepted.get(name), disk.get(name))
-            and (name in stored.waiting or not _came_after(f"{self.root}/{name}", markers))
+            if not _only_tightens(self.root, name, stored.accepted.get(name), on_disk.get(name))
         ]
-        accepted = {name: file for name, file in disk.items() if name not in waiting}
+        accepted = {name: file for name, file in on_disk.items() if name not in waiting}
         accepted |= {name: stored.accepted[name] for name in waiting if name in stored.accepted}
         self.record = Record(FORMAT, accepted, waiting, stored.trusted)
+
         # Inside a confined command the directory is read-only. The markers then stay, for the next process to act on.
-        with contextlib.suppress(OSError):
+        with log.log_errors("the accepted policy was not stored", OSError):
+            # A tightening is stored at once, so that the running command cannot take it back.
             if waiting != stored.waiting or waiting != changed:
+                log.debug("policy files that wait for trust: %s", waiting)
                 self._save()
-            for path in dead + [path for path in lapsed if not _is_live(path)]:
-                os.unlink(path)
+            for name in stale:
+                os.unlink(os.path.join(self._directory, name))
+
+    def _is_stale(self, marker: str) -> bool:
+        path = os.path.join(self._directory, marker)
+        if marker.startswith(_HOST_MARKER):
+            return not is_locked(path)
+        return time.time() - os.stat(path).st_mtime >= _HOOK_MARKER_SECONDS
 
     def _read(self) -> Record:
-        if (now := stamp(self._path)) is None:
-            self._stored = (None, Record())
-        elif now != self._stored[0]:
-            with open(self._path, "rb") as file:
-                content = file.read()
-            try:
-                if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
-                    raise CortexError(f"{self._path} was written by a newer Cortex; upgrade to use it")
-                self._stored = (now, msgspec.json.decode(content, type=Record))
-            except msgspec.DecodeError as error:
-                raise CortexError(f"{self._path}: {error}; check the project's policy files, and delete it") from None
-        return self._stored[1]
+        if (now := stamp(self._path)) != self._stored_stamp:
+            self._stored = _read_record(self._path, Record, "check the project's policy files, and delete it")
+            self._stored_stamp = now
+        return self._stored
 
     def _save(self) -> None:
-        if self.record != self._stored[1]:
-            with open(f"{self._path}.draft", "wb") as file:
-                file.write(msgspec.json.encode(self.record))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, self._path)
-            self._stored = (object(), self.record)
-            if not self.record.waiting and os.path.isdir(copies := os.path.join(self._directory, "copies")):
-                import shutil  # slow to import, and seldom needed
+        if self.record == self._stored:
+            return
+        write_atomic(self._path, msgspec.json.encode(self.record), durable=True)
+        self._stored, self._stored_stamp = self.record, object()  # equal to no stamp, so the next read is from disk
+        if not self.record.waiting and os.path.isdir(copies := os.path.join(self._directory, "copies")):
+            import shutil  # slow to import, and seldom needed
 
-                shutil.rmtree(copies, ignore_errors=True)
+            shutil.rmtree(copies, ignore_errors=True)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
+        """The lock is on the directory itself, so that a process that may only read can take it too."""
         try:
             if not os.access(self._directory, os.F_OK):
                 os.makedirs(os.path.dirname(self._directory), mode=0o700, exist_ok=True)
                 os.makedirs(self._directory, mode=0o700, exist_ok=True)
             descriptor = os.open(self._directory, os.O_RDONLY)
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                yield
+                with locking(descriptor):
+                    yield
             finally:
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may share the descriptor
                 os.close(descriptor)
         except OSError as error:
             raise CortexError(f"{self._directory} cannot be used: {error.strerror}") from None
 
 
-def write_files(directory: str, files: Files) -> None:
-    """Make new files; one that exists is an error."""
-    for name, file in files.items():
-        path = os.path.join(directory, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(
-            os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if file.executable else 0o666), "wb"
-        ) as new:
-            new.write(file.content)
+_Stored = TypeVar("_Stored", Record, TrustedSettings)
 
 
-def _name(token: str) -> str:
+def _read_record(path: str, kind: type[_Stored], fix: str) -> _Stored:
+    """A missing file is an empty record. `fix` tells the user what to do about a damaged one."""
+    try:
+        return read_versioned(path, kind, FORMAT) or kind()
+    except (OSError, msgspec.DecodeError) as error:
+        raise CortexError(f"{path}: {error}; {fix}") from None
+
+
+def _marker_name(token: str) -> str:
+    """Each part of the token is hashed separately, so that the name for `a` is a prefix of the name for `a/1`."""
     parts = token.encode("utf-8", "replace").split(b"/", 3)
-    return _NAMED + "-".join(hashlib.sha256(part).hexdigest()[:16] for part in parts)
+    return _HOOK_MARKER + "-".join(hashlib.sha256(part).hexdigest()[:16] for part in parts)
 
 
 def _only_tightens(root: str, name: str, old: File | None, new: File | None) -> bool:
-    """A new regular expression or a flood of patterns does not count: a hook that is slow lets the call through."""
-    if name not in SETTINGS or new is None or len(new.content) > 1 << 14:
+    """Whether a change to a settings file makes the policy stricter, and does nothing else.
+
+    A new regular expression or a very large file does not count. Either could slow a hook down until it times out, and
+    then the harness lets the call through.
+    """
+    if name not in SETTINGS or new is None or len(new.content) > _MAX_TIGHTENING_BYTES:
         return False
     try:
         before, after = (sources.from_file(f"{root}/{name}", file.content) if file else {} for file in (old, new))
     except CortexError:
+        log.exception("a change to %s waits, since one of its versions cannot be parsed", name)
         return False
 
     def is_tighter(key: str) -> bool:
@@ -277,21 +319,3 @@ def _only_tightens(root: str, name: str, old: File | None, new: File | None) -> 
         return had <= has and not any(item.startswith("re:") for item in has - had)
 
     return before != after and all(is_tighter(key) for key in before | after if before.get(key) != after.get(key))
-
-
-def _came_after(path: str, markers: list[str]) -> bool:
-    """Whether a file was changed when all of these had grown old, though nobody had been there to see it."""
-    if not (os.path.exists(path) and all(os.path.basename(marker).startswith(_NAMED) for marker in markers)):
-        return False
-    return all(os.stat(path).st_ctime > os.stat(marker).st_mtime + _TOKEN_LIFE for marker in markers)
-
-
-def _is_live(marker: str) -> bool:
-    if not os.path.basename(marker).startswith(_HELD):
-        return time.time() - os.stat(marker).st_mtime < _TOKEN_LIFE
-    with open(marker, "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False

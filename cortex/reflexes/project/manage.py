@@ -10,9 +10,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from cortex.config import loading
-from cortex.config.trust import settings
-from cortex.config.trust.files import CONFIG, DIRECTORY, File, Files, module_path
-from cortex.config.trust.policy import AcceptedPolicy, write_files
+from cortex.config.trust.files import CONFIG, DIRECTORY, File, Files, module_path, write_files
+from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
 from cortex.reflexes import catalogue
 from cortex.reflexes.project.discovery import MANIFEST, Found, ProjectReflex
 from cortex.types import CortexError
@@ -171,10 +170,10 @@ class Editor:
         return text != before
 
     def trust_disabling(self, name: str) -> None:
-        record = settings.read(self._root)
+        record = TrustedSettings.read(self._root)
         if not record.covers("reflexes.disable", [name]):
             record.settings.append(("reflexes.disable", [name]))
-            settings.write(self._root, record)
+            record.write(self._root)
 
     def _on_disk(self, name: str) -> bytes | None:
         # Editing a waiting file would put the agent's change in force along with the user's.
