@@ -1,6 +1,9 @@
-"""What users may rely on, one line each in surface.txt. A line may be added, and never lost or changed.
+"""The public surface: what users may rely on, one line each in surface.txt. A line may be added, but never changed.
 
-Run this file to add the lines of what has become public.
+Each function in `PARTS` lists one part of the surface as it is now, and its name starts that part's lines. The default
+values of settings are tuning, so they have a snapshot of their own, defaults.txt, which may be changed on purpose.
+
+Run this file to add the lines of what has become public, and to write the snapshot anew.
 """
 
 import dataclasses
@@ -26,8 +29,10 @@ from cortex.result import Status
 from cortex.server import protocol
 from cortex.web import api, webhooks
 from support import value
+from surface_json import answer, ctx, output
 
 PINNED = Path(__file__).with_name("surface.txt")
+DEFAULTS = Path(__file__).with_name("defaults.txt")
 
 # Annotations are left out: they name private aliases, and each Python prints them in its own way.
 DESCRIBE = """
@@ -121,25 +126,31 @@ def tool():
     definition = cortex.tool_schema("anthropic")
     schema = definition["input_schema"]
     for name, argument in schema["properties"].items():
-        yield f"{definition['name']} {name}: {argument['type']}" + ", required" * (name in schema["required"])
+        yield _marked(f"{definition['name']} {name}: {argument['type']}", required=name in schema["required"])
 
 
-def command(found=cli._cortex, name="cortex"):
-    """Hidden ones too, since the wiring in users' repositories calls them."""
-    yield name
-    arguments = [one for one in found.params if isinstance(one, click.Argument)]
-    for one in found.params:
-        if one in arguments:
-            words = [f"argument {arguments.index(one) + 1}" + "..." * (one.nargs < 0)]
-        else:
-            words = [flag + " VALUE" * one.nargs * (not one.is_flag) for flag in (*one.opts, *one.secondary_opts)]
-        for word in words:
-            yield f"{name} {word}" + ", required" * one.required + ", repeatable" * one.multiple
-            yield from (f"{name} {word} = {choice}" for choice in getattr(one.type, "choices", ()))
+def command():
+    """Hidden commands count too, since the settings that users have committed call them. `-C` has its own test."""
+    for name, found in _commands():
+        yield name
+        arguments = [one for one in found.params if isinstance(one, click.Argument)]
+        for one in found.params:
+            if one in arguments:
+                words = [f"argument {arguments.index(one) + 1}{'...' if one.nargs < 0 else ''}"]
+            else:
+                values = "" if one.is_flag else " VALUE" * one.nargs
+                words = [flag + values for flag in (*one.opts, *one.secondary_opts) if flag != "-C"]
+            for word in words:
+                yield _marked(f"{name} {word}", required=one.required, repeatable=one.multiple)
+                yield from (f"{name} {word} = {choice}" for choice in getattr(one.type, "choices", ()))
+
+
+def _commands(found=cli._cortex, name="cortex"):
+    yield name, found
     if isinstance(found, click.Group):
         context = click.Context(found)
         for inner in found.list_commands(context):
-            yield from command(found.get_command(context, inner), f"{name} {inner}")
+            yield from _commands(found.get_command(context, inner), f"{name} {inner}")
 
 
 def hook():
@@ -148,7 +159,7 @@ def hook():
 
 def setting():
     for key, kind in sources.TYPES.items():
-        yield f"{key}, by default {json.dumps(loading._default(key))}"
+        yield key
         yield from (f"{key} = {choice}" for choice in _choices(kind))
     yield from (f"mcpServers.NAME.{key}" for key in typing.get_args(sources.TYPES["mcpServers"])[1].__struct_fields__)
     yield from (f"reflexkit.json {key}" for key in sources._REFLEXKIT_KEYS)
@@ -166,7 +177,7 @@ def agent(part=agent_format.Agent, place=""):
         place = f"{place.removesuffix('.')}[{tags[0]}]."
     for name, field in fields.items():
         key = place + (field.alias or name)
-        yield key + ", required" * (field.is_required() and key != "id")  # the directory's name gives an id
+        yield _marked(key, required=field.is_required() and key != "id")  # the directory's name gives an id
         yield from (f"{key} = {choice}" for choice in _choices(field.annotation))
         for inner in _within(field.annotation):
             if typing.get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, agent_format.Part):
@@ -188,7 +199,11 @@ def _choices(kind):
     return [choice for one in _within(kind) if typing.get_origin(one) is typing.Literal for choice in one.__args__]
 
 
-PARTS = (agent, command, hook, library, program, route, rule, setting, tool)
+def _marked(line, **marks):
+    return ", ".join([line, *(mark for mark, applies in marks.items() if applies)])
+
+
+PARTS = (agent, answer, command, ctx, hook, library, output, program, route, rule, setting, tool)
 
 
 def lines_of(part):
@@ -210,6 +225,18 @@ def test_the_surface_is_as_pinned(part):
     assert sorted(found - pinned) == [], "make these private, or pin them for good: python tests/test_surface.py"
 
 
+def test_every_command_takes_a_directory():
+    assert [name for name, found in _commands() if not any(one.opts == ["-C"] for one in found.params)] == []
+
+
+def defaults():
+    return "".join(f"{key} = {json.dumps(loading._default(key))}\n" for key in sorted(sources.TYPES))
+
+
+def test_the_defaults_are_as_in_the_snapshot():
+    assert defaults() == DEFAULTS.read_text(), "if the change is meant, record it: python tests/test_surface.py"
+
+
 def test_every_pinned_line_is_checked_and_in_order():
     lines = PINNED.read_text().splitlines()
     assert lines == sorted(set(lines))
@@ -217,6 +244,10 @@ def test_every_pinned_line_is_checked_and_in_order():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as os.environ["CORTEX_HOME"]:
-        every = set(PINNED.read_text().splitlines()).union(*map(lines_of, PARTS))
+    every = set(PINNED.read_text().splitlines())
+    for part in PARTS:
+        with tempfile.TemporaryDirectory() as home:
+            os.environ.update(HOME=home, CORTEX_HOME=os.path.join(home, "cortex"))
+            every |= lines_of(part)
     PINNED.write_text("".join(f"{line}\n" for line in sorted(every)))
+    DEFAULTS.write_text(defaults())
