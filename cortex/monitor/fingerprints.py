@@ -9,7 +9,7 @@ _ENDS = 16_000  # characters at each end that are read closely
 
 # No pattern may look further than a few hundred characters from where it starts: that keeps the time linear.
 _NOISE = r"""
-    (?:/private)?/(?:var/)?(?:tmp|directories)/[^\s'"():,]{1,300}
+    (?:/private)?/(?:var/)?(?:tmp|folders)/[^\s'"():,]{1,300}
   | \b(?:
         0x[0-9a-fA-F]{4,}
       | \d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)?

@@ -93,12 +93,13 @@ def test_settings_move_the_point_of_speaking(judge):
         ("2024-01-02T03:04:05.678Z failed after 12 ms", "2025-11-12T13:14:15.999Z failed after 1.5s"),
         ("<Foo object at 0x7f2746fcf950> pid 12", "<Foo object at 0x7f6a9d3c1990> pid 3456"),
         ("no /tmp/pytest-of-u/pytest-1/a", "no /tmp/pytest-of-u/pytest-22/a"),
+        ("no /private/var/folders/zz/T/one", "no /var/folders/ab/T/other"),
         ("at f (src/a.ts:10:5)\n> 10 | x()", "at f (src/a.ts:112:7)\n> 112 | x()"),
         ("a.ts(3,1): error TS2304\n  3:1  error  no", "a.ts(13,9): error TS2304\n  13:9  error  no"),
         ("=== 1 failed in 9.99s ====", "=== 1 failed in 10.01s ==="[:-1] + "=="),
         ("line 7\n" + "same 0.1s\n" * 9000, "line 1000\n" + "same 10.25s\n" * 9000),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_fingerprints_ignore_noise_and_nothing_else(one, other):
     assert of_output(one) == of_output(other) != of_output(other + " expected 3")
