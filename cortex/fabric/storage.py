@@ -1,25 +1,35 @@
-"""The fabric's file: open it, share it between threads, and set it aside if it is damaged."""
+"""The fabric's SQLite file: its format, its connection, and the queries on its table.
+
+`FabricDatabase` runs work on the file. What the fabric holds can be learned again, so a damaged file is renamed and
+replaced with an empty one. `Table` reads and writes the learned responses, one in each row.
+
+A row has two hashes. `trigger_hash` covers the type and the features, and rows that share it are rivals: different
+responses to the same situation. `key_hash` also covers the response, and is unique.
+"""
 
 import contextlib
 import json
 import os
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from cortex.fabric import canonical_json, strength
-from cortex.fabric.strength import Reflex, earned, is_hardened
+from cortex.fabric.strength import Reflex
+from cortex.store.database import IN_MEMORY, Migration, SqliteStore, is_corruption
 from cortex.types import CortexError
-from cortex.util.locks import locking
+from cortex.util import log
 from cortex_prompts import render
 
-APPLICATION = 0x43784662  # "CxFb"
-# Reflex Fabric's own table, which has no version.
-ORIGINAL = ("type", "key_hash", "features", "response", "hits", "misses", "hardened", "created_at", "last_used")
+T = TypeVar("T")
 
-_FIRST = (
+_APPLICATION_ID = 0x43784662  # "CxFb"
+# The columns of the Reflex Fabric project's table. Such a file has no version, and is converted when it is opened.
+_ORIGINAL = ("type", "key_hash", "features", "response", "hits", "misses", "hardened", "created_at", "last_used")
+_SELECTED = "id, type, features, response, hits, misses, misses_in_a_row, hardened, created_at, last_used"
+
+_FIRST_FORMAT = (
     """CREATE TABLE reflexes (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         type TEXT NOT NULL,
@@ -38,72 +48,86 @@ _FIRST = (
         imported INT NOT NULL DEFAULT 0
     )""",
     "CREATE INDEX rivals ON reflexes (trigger_hash)",
-    # All that a lookup reads, so that it searches one tree.
+    # This index holds every column that a lookup reads, so a lookup never touches the table.
     """CREATE INDEX served ON reflexes (trigger_hash, strength, hardened, last_used, response)
         WHERE strength >= 0.8 AND hits + misses >= 5 AND misses_in_a_row < 2""",
     "CREATE INDEX programs ON reflexes (trigger_hash) WHERE description IS NOT NULL",
-    "CREATE TABLE counted (mark BLOB PRIMARY KEY) WITHOUT ROWID",  # what training must not count again
+    "CREATE TABLE counted (mark BLOB PRIMARY KEY) WITHOUT ROWID",  # outcomes that must not be counted again
+    f"PRAGMA application_id = {_APPLICATION_ID}",
 )
 
 
-def columns(connection: sqlite3.Connection) -> set[str]:
+class FabricError(CortexError):
+    """The fabric's file cannot be used.
+
+    It is closed, locked for longer than the timeout, on a full disk, written by a newer Cortex, or another program's
+    database. The message names the cause. A damaged file does not raise this: it is replaced.
+
+    >>> from cortex.fabric import Fabric
+    >>> fabric = Fabric(":memory:")
+    >>> fabric.close()
+    >>> fabric.reflexes()
+    Traceback (most recent call last):
+    cortex.fabric.storage.FabricError: the fabric is closed
+    """
+
+
+def _column_names(connection: sqlite3.Connection) -> set[str]:
     return {row[1] for row in connection.execute("PRAGMA table_info(reflexes)")}
 
 
 def _create(connection: sqlite3.Connection) -> None:
-    if has_original := bool(columns(connection)):
+    """Make the first format, in an empty file or in one with Reflex Fabric's table."""
+    if has_original := bool(_column_names(connection)):
         connection.execute("ALTER TABLE reflexes RENAME TO original_reflexes")
-    for statement in _FIRST:
+    for statement in _FIRST_FORMAT:
         connection.execute(statement)
-    connection.execute(f"PRAGMA application_id = {APPLICATION}")
     if has_original:
-        _adopt(connection)
+        _convert_original(connection)
 
 
-def _adopt(connection: sqlite3.Connection) -> None:
-    """Its hashes are not ours, and its responses are plain text. A row that makes no sense stays where it is."""
-    rows = connection.execute(f"SELECT {', '.join(ORIGINAL)} FROM original_reflexes ORDER BY hits DESC").fetchall()
+def _convert_original(connection: sqlite3.Connection) -> None:
+    """Copy Reflex Fabric's rows, with new hashes and with their plain-text responses as JSON. Bad rows are skipped."""
+    rows = connection.execute(f"SELECT {', '.join(_ORIGINAL)} FROM original_reflexes ORDER BY hits DESC").fetchall()
     for kind, _, features, response, hits, misses, hardened, created_at, last_used in rows:
-        with contextlib.suppress(ValueError, TypeError, RecursionError):
+        with log.log_errors("a row of the original table was not converted", ValueError, TypeError, RecursionError):
             features, hits, misses = json.loads(features), max(int(hits or 0), 0), max(int(misses or 0), 0)
             trigger = canonical_json.trigger_of(kind, features)
-            identity = (
-                kind,
-                canonical_json.key_of(trigger, response),
-                canonical_json.dump(features),
-                canonical_json.dump(response),
-            )
-            record = hits, misses, is_hardened(bool(hardened), hits, misses, 0), float(created_at), float(last_used)
+            key = canonical_json.key_of(trigger, response)
+            identity = kind, key, canonical_json.dump(features), canonical_json.dump(response)
+            hardened = strength.is_hardened(bool(hardened), hits, misses, 0)
+            record = hits, misses, hardened, float(created_at), float(last_used)
             connection.execute(
-                f"INSERT OR IGNORE INTO reflexes ({', '.join(ORIGINAL)}, strength, trigger_hash) "
+                f"INSERT OR IGNORE INTO reflexes ({', '.join(_ORIGINAL)}, strength, trigger_hash) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*identity, *record, earned(hits, misses), trigger),
+                (*identity, *record, strength.earned(hits, misses), trigger),
             )
 
 
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_create,)
+MIGRATIONS: tuple[Migration, ...] = ((_create,),)
 
 
-T = TypeVar("T")
+class FabricDatabase(SqliteStore):
+    """A connection to the fabric's file, which is made again when any process has replaced the file."""
 
+    migrations = MIGRATIONS
+    error = FabricError
+    connection_pragmas = ("cache_size = -32768",)  # 32 MiB
 
-class FabricError(CortexError):
-    """The store cannot be used: it is closed, locked for too long, on a full disk, or not a fabric that we know."""
-
-
-class FabricDatabase:
     def __init__(self, path: str, timeout: float, on_notice: Callable[[str], object]) -> None:
-        self.path = path if path == ":memory:" else os.path.realpath(os.path.expanduser(path))
-        self.lock = threading.RLock()
-        self._timeout, self._on_notice = timeout, on_notice
+        super().__init__(path if path == IN_MEMORY else os.path.realpath(os.path.expanduser(path)), timeout)
+        self._on_notice = on_notice
         self._connection: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self._inode: int | None = None  # of the file that the connection has open
         self._is_closed = self._is_working = False
-        self.cursor: sqlite3.Cursor  # for lookups, under the lock
+        self.cursor: sqlite3.Cursor  # `Fabric.lookup` uses it directly, under `lock`, for speed
         self.run(lambda _: None)
 
     def run(self, work: Callable[[sqlite3.Connection], T], *, write: bool = False) -> T:
-        """A write is all or nothing, and inner work joins the outer. On damage it is done again, on a new store."""
+        """Call `work` with the connection; with `write`, in a transaction. A nested call is part of the outer one.
+
+        If the file turns out to be damaged, it is replaced and `work` is called again. Raises FabricError.
+        """
         with self.lock:
             if self._is_working and self._connection:
                 return work(self._connection)
@@ -115,6 +139,7 @@ class FabricDatabase:
                 except (sqlite3.Error, json.JSONDecodeError, UnicodeDecodeError) as error:
                     if not _is_damage(error):
                         raise
+                    log.exception("%s is damaged", self.path)
                     self._set_aside(error)
                     return self._attempt(work, write)
             except (sqlite3.Error, OSError) as error:
@@ -126,9 +151,9 @@ class FabricDatabase:
             self._disconnect()
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T], write: bool) -> T:
-        if self._inode != self._current_inode():  # another process has set it aside
+        if self._inode != self._current_inode():  # another process has replaced the file
             self._disconnect()
-        connection = self._connection or self._connect()
+        connection = self._connection or self._reconnect()
         self._is_working = True
         try:
             if write:
@@ -138,39 +163,23 @@ class FabricDatabase:
         finally:
             self._is_working = False
 
-    def _connect(self) -> sqlite3.Connection:
-        with self._turnstile():
-            connection = sqlite3.connect(
-                self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False
-            )
-            self._inode = self._current_inode()
+    def _reconnect(self) -> sqlite3.Connection:
+        with self._directory_lock():  # so that nobody renames the file between opening it and noting its inode
             try:
-                self._prepare(connection)
-            except BaseException:
-                connection.close()
-                raise
+                connection = self._connect()
+            finally:
+                self._inode = self._current_inode()  # `_set_aside` needs it after a failure too
         self._connection, self.cursor = connection, connection.cursor()
         return connection
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
-        version, application = (
-            connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
-        )
-        if application != APPLICATION:
-            is_empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
-            if version or not (is_empty or columns(connection).issuperset(ORIGINAL)):
-                raise FabricError(f"{self.path} is a database of something else, not a fabric")
-        if version > len(MIGRATIONS):
-            raise FabricError(f"{self.path} was written by a newer Cortex (format {version}); upgrade to use it")
-        if version < len(MIGRATIONS):
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("BEGIN IMMEDIATE")
-            with connection:
-                for step in MIGRATIONS[version:]:
-                    step(connection)
-                connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA cache_size = -32768")
+    def _check_identity(self, connection: sqlite3.Connection) -> None:
+        """Accepts a fabric, an empty database, and one with Reflex Fabric's table."""
+        if connection.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID:
+            return
+        has_version = connection.execute("PRAGMA user_version").fetchone()[0]
+        is_empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
+        if has_version or not (is_empty or _column_names(connection).issuperset(_ORIGINAL)):
+            raise FabricError(f"{self.path} is a database of something else, not a fabric")
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -178,7 +187,8 @@ class FabricDatabase:
         self._connection = None
 
     def _set_aside(self, why: Exception) -> None:
-        with self._turnstile():
+        """Rename the damaged file, unless another process has done so already."""
+        with self._directory_lock():
             self._disconnect()
             if self._inode != self._current_inode():
                 return
@@ -188,22 +198,6 @@ class FabricDatabase:
                     os.rename(self.path + suffix, aside + suffix)
         self._on_notice(render("fabric.damaged", why=why, path=aside))
 
-    @contextlib.contextmanager
-    def _turnstile(self) -> Iterator[None]:
-        """SQLite waits neither for a change of journal mode nor for a rename, so openers queue on the directory."""
-        if self.path == ":memory:":
-            yield
-            return
-        os.makedirs(directory := os.path.dirname(self.path), mode=0o700, exist_ok=True)
-        descriptor, deadline = os.open(directory, os.O_RDONLY), time.monotonic() + self._timeout
-        try:
-            with locking(descriptor, lambda: time.monotonic() > deadline) as taken:
-                if not taken:
-                    raise FabricError(f"{self.path}: another process keeps its directory locked")
-                yield
-        finally:
-            os.close(descriptor)
-
     def _current_inode(self) -> int | None:
         try:
             return os.stat(self.path).st_ino
@@ -212,35 +206,41 @@ class FabricDatabase:
 
 
 def _is_damage(error: Exception) -> bool:
+    """A missing table and a value that does not decode are damage too. A lock or a full disk is not."""
     return (
         not isinstance(error, sqlite3.Error)
-        or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        or is_corruption(error)
         or str(error).startswith(("no such ", "Could not decode", "unsupported file format"))
     )
 
 
-_COLUMNS = "id, type, features, response, hits, misses, misses_in_a_row, hardened, created_at, last_used"
-
-
 class Table:
+    """Queries on the table `reflexes`. `half_life` is in seconds, and `clock()` gives seconds since the epoch."""
+
     def __init__(self, database: FabricDatabase, half_life: float, clock: Callable[[], float]) -> None:
         self.database, self.half_life, self.clock = database, half_life, clock
 
     def rows(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        """Run one statement, and return all its rows."""
         return self.database.run(lambda connection: connection.execute(statement, values).fetchall())
 
     def select(self, condition: str = "1", values: Sequence[object] = ()) -> list[Reflex]:
-        """The strongest first; of equals, the one used last."""
-        query, now = f"SELECT {_COLUMNS} FROM reflexes WHERE {condition}", self.clock()
-        found = self.database.run(lambda db: [self._reflex(now, *row) for row in db.execute(query, values).fetchall()])
+        """The records that meet an SQL condition: the strongest first, and among equals the most recently used."""
+        query, now = f"SELECT {_SELECTED} FROM reflexes WHERE {condition}", self.clock()
+        found = self.database.run(lambda db: [self._reflex(now, row) for row in db.execute(query, values).fetchall()])
         return sorted(found, key=lambda reflex: (-reflex.strength, -reflex.last_used, -reflex.id))
 
     def rivals(self, kind: str, features: Mapping[str, Any]) -> list[Reflex]:
+        """Every response that is recorded for these features, the strongest first."""
         return self.select("trigger_hash = ?", (canonical_json.trigger_of(kind, features),))
 
+    def weak(self) -> list[Reflex]:
+        """The records that `Fabric.maintain` removes."""
+        return [reflex for reflex in self.select("NOT hardened") if reflex.strength < strength.PRUNED]
+
     def add(self, kind: str, features: Mapping[str, Any], response: object, *, imported: bool = False) -> int:
-        """The id of this reflex, which starts with no record if it is new."""
-        trigger, spelled = canonical_json.trigger_of(kind, features), canonical_json.canonical(features).decode()
+        """Insert a response with no hits or misses, unless it is there already. Returns its id."""
+        trigger, encoded = canonical_json.trigger_of(kind, features), canonical_json.canonical(features).decode()
         key, now = canonical_json.key_of(trigger, response), self.clock()
 
         def work(connection: sqlite3.Connection) -> int:
@@ -249,30 +249,34 @@ class Table:
             cursor = connection.execute(
                 "INSERT INTO reflexes (type, key_hash, trigger_hash, features, response, imported, created_at, "
                 "last_used) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (kind, key, trigger, spelled, canonical_json.dump(response), imported, now, now),
+                (kind, key, trigger, encoded, canonical_json.dump(response), imported, now, now),
             )
             return cursor.lastrowid or 0
 
         return self.database.run(work, write=True)
 
-    def count(self, number: int, success: bool, at: float | None = None) -> None:
-        """One more outcome, unless the reflex has been forgotten meanwhile."""
+    def count(self, id: int, success: bool, at: float | None = None) -> None:
+        """Count a hit or a miss, unless the row is gone. `at` is when it happened, if that was not just now."""
 
         def work(connection: sqlite3.Connection) -> None:
             query = "SELECT hits, misses, misses_in_a_row, hardened, last_used FROM reflexes WHERE id = ?"
-            for hits, misses, in_a_row, hardened, last_used in self.rows(query, (number,)):
-                used = self.clock() if at is None else max(at, last_used) if hits or misses else at
+            for hits, misses, in_a_row, hardened, last_used in self.rows(query, (id,)):
+                used = self.clock() if at is None else at
+                if at is not None and (hits or misses):  # an old outcome does not make the row look unused
+                    used = max(at, last_used)
                 hits, misses, in_a_row = (hits + 1, misses, 0) if success else (hits, misses + 1, in_a_row + 1)
                 hardened = strength.is_hardened(bool(hardened), hits, misses, in_a_row)
                 connection.execute(
                     "UPDATE reflexes SET hits = ?, misses = ?, misses_in_a_row = ?, hardened = ?, strength = ?, "
                     "last_used = ? WHERE id = ?",
-                    (hits, misses, in_a_row, hardened, strength.earned(hits, misses), used, number),
+                    (hits, misses, in_a_row, hardened, strength.earned(hits, misses), used, id),
                 )
 
         self.database.run(work, write=True)
 
     def remove(self, choose: Callable[[], list[Reflex]]) -> list[Reflex]:
+        """Delete and return what `choose` selects. It is called inside the transaction."""
+
         def work(connection: sqlite3.Connection) -> list[Reflex]:
             chosen = choose()
             connection.executemany("DELETE FROM reflexes WHERE id = ?", [(reflex.id,) for reflex in chosen])
@@ -280,18 +284,25 @@ class Table:
 
         return self.database.run(work, write=True)
 
-    def weak(self) -> list[Reflex]:
-        return [reflex for reflex in self.select("NOT hardened") if reflex.strength < strength.PRUNED]
-
-    def is_uncounted(self, mark: bytes) -> bool:
-        """True once for each mark. Ask in the write that does the counting."""
+    def mark_counted(self, mark: bytes) -> bool:
+        """Remember the id of an event, and return whether it is new. Call it in the transaction that counts it."""
         statement = "INSERT OR IGNORE INTO counted VALUES (?)"
         return self.database.run(lambda connection: connection.execute(statement, (mark,)).rowcount > 0, write=True)
 
-    def _reflex(self, now: float, number: int, kind: str, features: str, response: str, *record: Any) -> Reflex:
-        hits, misses, in_a_row, hardened, created_at, last_used = record
+    def _reflex(self, now: float, row: Sequence[Any]) -> Reflex:
+        id, kind, features, response, hits, misses, in_a_row, hardened, created_at, last_used = row
         current = strength.decayed(strength.earned(hits, misses), hardened, now - last_used, self.half_life)
-        standing = current, hits, misses, in_a_row, bool(hardened), strength.is_served(current, hits + misses, in_a_row)
         return Reflex(
-            number, kind, canonical_json.load(features), canonical_json.load(response), *standing, created_at, last_used
+            id=id,
+            type=kind,
+            features=canonical_json.load(features),
+            response=canonical_json.load(response),
+            strength=current,
+            hits=hits,
+            misses=misses,
+            misses_in_a_row=in_a_row,
+            hardened=bool(hardened),
+            served=strength.is_served(current, hits + misses, in_a_row),
+            created_at=created_at,
+            last_used=last_used,
         )

@@ -191,7 +191,7 @@ def learn(fabric: Fabric, mark: bytes, attempts: Iterable[Attempt], at: float | 
     table = table_of(fabric)
 
     def work(_: object) -> int | None:
-        if not table.is_uncounted(mark):
+        if not table.mark_counted(mark):
             return None
         counted = 0
         for attempt in attempts:

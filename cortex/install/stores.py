@@ -1,4 +1,8 @@
-"""The doctor's integrity check of each store. It only reads."""
+"""The doctor's integrity check of every file in which Cortex keeps data.
+
+The stores' own classes create, migrate or replace a file when they open it, and the doctor must change nothing. So each
+file is opened read-only here, and checked with the same helpers for format versions.
+"""
 
 import contextlib
 import errno
@@ -6,7 +10,7 @@ import glob
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,147 +19,173 @@ import msgspec
 from cortex.config.installation import install_command
 from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust import policy, settings
-from cortex.fabric import storage as fabric_schema
+from cortex.fabric.storage import FabricDatabase
 from cortex.install import manifest
 from cortex.install.findings import Finding, problem
 from cortex.store import contents
-from cortex.store.schema import MIGRATIONS
+from cortex.store.database import Database, Migration, apply_migrations, checked_version
+from cortex.util import log
+from cortex.util.files import NewerFormatError, check_format, read_versioned
 from cortex_prompts import abbreviate_list
 
-_AGENTS_FORMAT = 1
+_AGENTS_FORMAT = 1  # of `cortex.agents`, which this package may not import
 _MOVE_AWAY = "End the agents that use it, and move it away together with its -wal and -shm files."
 
 
 class Checked(NamedTuple):
-    sound: dict[str, bool]  # for each store that exists, by its path
+    """What the check found."""
+
+    sound: dict[str, bool]  # whether each store that exists is intact, by its path
     findings: list[Finding]
 
 
-class _NewerFormatError(Exception):
-    pass
+class _Store(NamedTuple):
+    path: str
+    check: Callable[[str], None]  # takes the path, and raises if something is wrong
+    fix: str  # what the user should do if it is damaged
 
 
 def examine(root: str) -> Checked:
+    """Check the stores of the project at `root`, and those that all projects share."""
     checked = Checked({}, [])
-    for path, check, cure in _stores(root):
-        if not os.path.lexists(path):
+    for store in _stores(root):
+        if not os.path.lexists(store.path):
             continue
-        found = None
         try:
-            check(path)
-        except _NewerFormatError as error:
-            fix = f"Update your clone of Cortex, and run `{install_command()}`."
-            found = problem(f"{path} was written by a newer Cortex (format {error})", fix)
-        except (OSError, sqlite3.Error, ValueError) as error:
-            found = _explained(path, error, cure)
-        checked.sound[path] = found is None
-        checked.findings.extend(filter(None, [found]))
+            store.check(store.path)
+        except (NewerFormatError, OSError, sqlite3.Error, ValueError) as error:
+            log.exception("%s failed its check", store.path)
+            checked.findings.append(_finding(store, error))
+            checked.sound[store.path] = False
+        else:
+            checked.sound[store.path] = True
     return checked
 
 
-def _stores(root: str) -> Iterator[tuple[str, Callable[[str], object], str]]:
-    """Each with its check, and what to do if it is damaged."""
+def _stores(root: str) -> Iterator[_Store]:
     project, agents = project_directory(root), os.path.join(data_directory(), "agents")
-    yield f"{project}/history.db", _history, f"{_MOVE_AWAY} Your files stay; the turns, their undo and `state` go."
-    yield (
+    yield _Store(
+        f"{project}/history.db", _check_history, f"{_MOVE_AWAY} Your files stay; the turns, their undo and `state` go."
+    )
+    yield _Store(
         f"{project}/fabric.db",
-        _fabric,
+        _check_fabric,
         f"{_MOVE_AWAY} What was learned goes; `cortex fabric import` takes an export.",
     )
-    yield settings.path(root), _record(settings.Record, settings.FORMAT), "Delete it, and run `cortex trust` again."
-    yield (
+    yield _Store(
+        settings.path(root), _json_check(settings.Record, settings.FORMAT), "Delete it, and run `cortex trust` again."
+    )
+    yield _Store(
         f"{project}/policy/ledger.json",
-        _record(policy.Record, policy.FORMAT),
+        _json_check(policy.Record, policy.FORMAT),
         "Check cortex.toml and .reflex/, which will then be accepted as they are, and delete it.",
     )
-    yield (
+    yield _Store(
         os.path.join(data_directory(), "wiring.json"),
-        _record(manifest.Record, manifest.FORMAT),
+        _json_check(manifest.Record, manifest.FORMAT),
         "Delete it. `cortex uninstall` may then leave empty settings files behind.",
     )
-    yield f"{agents}/.engine/runs.db", _queue, f"{_MOVE_AWAY} Queued runs go; the agents and their records stay."
+    yield _Store(
+        f"{agents}/.engine/runs.db", _check_queue, f"{_MOVE_AWAY} Queued runs go; the agents and their records stay."
+    )
     for path in sorted(glob.glob(f"{glob.escape(agents)}/*/agent.json")):
-        yield path, _agent, "Fix that file, or delete it."
+        yield _Store(path, _check_agent, "Fix that file, or delete it.")
 
 
-def _explained(path: str, error: Exception, cure: str) -> Finding:
-    code = getattr(error, "sqlite_errorname", "")
+def _finding(store: _Store, error: Exception) -> Finding:
+    if isinstance(error, NewerFormatError):
+        return problem(str(error), f"Update your clone of Cortex, and run `{install_command()}`.")
+    path, code = store.path, getattr(error, "sqlite_errorname", "")
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return problem(f"{path} is locked by another process", "End that process, or try again when it is done.")
     if isinstance(error, OSError) or code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
         why = getattr(error, "strerror", None) or error
         return problem(f"{path} cannot be used: {why}", "Make it, and its directory, yours to read and write.")
-    return problem(f"{path} is damaged: {' '.join(str(error).split())[:400]}", cure)
+    return problem(f"{path} is damaged: {' '.join(str(error).split())[:400]}", store.fix)
 
 
 @contextlib.contextmanager
-def _database(path: str, newest: int | None) -> Iterator[sqlite3.Connection]:
-    """Yields one snapshot of a database that has passed SQLite's own check."""
+def _read_only(path: str) -> Iterator[sqlite3.Connection]:
+    """Yields a connection in a read transaction, so that all checks see the same data while others write."""
     if not os.access(path, os.R_OK | os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True, timeout=5)) as connection:
         connection.execute("BEGIN")
-        if newest is not None and (version := _version(connection)) > newest:
-            raise _NewerFormatError(version)
-        if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise ValueError(verdict)
         yield connection
 
 
-def _version(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+def _check_integrity(connection: sqlite3.Connection) -> None:
+    if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+        raise ValueError(verdict)
 
 
-def _tables(connection: sqlite3.Connection) -> set[str]:
-    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+def _check_tables(connection: sqlite3.Connection, applied: Sequence[Migration]) -> None:
+    """Require every table that the same migrations make in an empty database."""
+    query = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    with contextlib.closing(sqlite3.connect(":memory:")) as model:
+        apply_migrations(model, applied)
+        expected = {name for (name,) in model.execute(query)}
+    if missing := expected - {name for (name,) in connection.execute(query)}:
+        raise ValueError(f"it lacks the tables {', '.join(sorted(missing))}")
 
 
-def _history(path: str) -> None:
-    with _database(path, len(MIGRATIONS)) as connection, contextlib.closing(sqlite3.connect(":memory:")) as model:
-        for step in MIGRATIONS[: _version(connection)]:
-            for statement in step:
-                model.execute(statement)
-        if missing := _tables(model) - _tables(connection):
-            raise ValueError(f"it lacks the tables {', '.join(sorted(missing))}")
-        if _version(connection) and (digests := set(contents.damaged(connection, os.path.dirname(path)))):
+def _check_store(connection: sqlite3.Connection, path: str, migrations: Sequence[Migration]) -> int:
+    """The checks that suit any `SqliteStore`. Returns its format version, which is 0 for an empty file."""
+    version = checked_version(connection, path, migrations)
+    _check_integrity(connection)
+    _check_tables(connection, migrations[:version])
+    return version
+
+
+def _check_history(path: str) -> None:
+    with _read_only(path) as connection:
+        version = _check_store(connection, path, Database.migrations)
+        if version and (digests := set(contents.damaged(connection, os.path.dirname(path)))):
             changes = connection.execute("SELECT turn, path, old_content FROM changes")
             uses = [f"{os.fsdecode(name)} in turn {turn}" for turn, name, digest in changes if digest in digests]
             example = f"; do not undo {abbreviate_list(uses, 3)}" if uses else ""
             raise ValueError(f"{len(digests):,} of the file versions that undo needs are missing or altered{example}")
 
 
-def _fabric(path: str) -> None:
-    with _database(path, len(fabric_schema.MIGRATIONS)) as connection:
-        if _version(connection):
-            connection.execute("SELECT count(*) FROM reflexes")
+def _check_fabric(path: str) -> None:
+    with _read_only(path) as connection:
+        _check_store(connection, path, FabricDatabase.migrations)
 
 
-def _queue(path: str) -> None:
-    with _database(path, None):
-        pass
+def _check_queue(path: str) -> None:
+    """DBOS owns the format of this file, so only SQLite's own check applies."""
+    with _read_only(path) as connection:
+        _check_integrity(connection)
 
 
-def _record(kind: type, newest: int) -> Callable[[str], object]:
-    def check(path: str) -> object:
-        return msgspec.json.decode(_versioned(path, newest), type=kind)
+def _json_check(kind: type, supported: int) -> Callable[[str], None]:
+    """A check that a file decodes as `kind`, in a format up to `supported`."""
+
+    def check(path: str) -> None:
+        try:
+            if read_versioned(path, kind, supported) is None:  # a dangling link
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        except msgspec.ValidationError as error:
+            raise ValueError(f"it is not a JSON object of the expected shape: {error}") from None
 
     return check
 
 
-def _agent(path: str) -> None:
-    _versioned(path, _AGENTS_FORMAT)
+def _check_agent(path: str) -> None:
+    """Check a saved agent's definition, and the records of its runs."""
+    _check_agent_file(path)
     for run in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/runs/*.json")):
         with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
             try:
-                _versioned(run, _AGENTS_FORMAT)
+                _check_agent_file(run)
             except ValueError as error:
                 raise ValueError(f"its record runs/{os.path.basename(run)}: {error}") from None
 
 
-def _versioned(path: str, newest: int) -> bytes:
-    document = json.loads(content := Path(path).read_bytes())
+def _check_agent_file(path: str) -> None:
+    """It uses `json`, since `read_versioned` refuses the byte order mark or lone surrogate that these may hold."""
+    document = json.loads(Path(path).read_bytes())
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
-    if isinstance(version := document.get("format"), int) and version > newest:
-        raise _NewerFormatError(version)
-    return content
+    if isinstance(version := document.get("format"), int):
+        check_format(path, version, _AGENTS_FORMAT)
