@@ -1,8 +1,27 @@
-"""Every child process of a session, confined, and ended with its owner.
+"""Every child process of a session: how it is started, confined, and ended with its owner.
 
-    host ── supervisor ── launcher (one for each profile) ── keeper (one for each command) ── the command
+    host process
+    |
+    +-- supervisor               one for each session; not confined
+    |   +-- launcher             one for each profile; confines itself, and so all that it starts
+    |       +-- reaper           one for each command; adopts whatever the command leaves running
+    |           +-- command      `sh(...)`, a job, a project rule, or a helper such as ripgrep
+    |
+    +-- zygote                   one for each session; has Python and the SDK loaded, and runs no program
+        +-- worker               one for each turn, forked and confined ahead of time; runs the program
 
-A keeper adopts whatever its command leaves behind, and kills it all when the host hangs up, by choice or by dying.
-A launcher confines itself once, so that commands can signal each other and nothing else. The supervisor stays out
-of their reach, and kills what a killed keeper leaves.
+A worker starts no process and changes no file by itself. It asks the host, which judges the request, and then acts or
+has a launcher start the command. Each child watches its parent or a socket to the host, so none outlives the host.
+
+    backends/            what confines a process, and what that guarantees
+    supervisor           the host's side of starting a command
+    supervisor_process   the code of the supervisor, the launchers and the reapers
+    child                the host's handle on one running command
+    ipc                  the messages among those processes
+    process_tree         finding and killing descendants
+    pool                 the host's side of the zygote, whose own code is in `cortex_sdk.worker`
+    worker_loop          serves one worker's calls, and enforces the turn's limits
+    framing              the host's end of the protocol that `cortex_sdk.wire` defines
+
+This file imports nothing, because a hook loads `backends` when a project has rules of its own.
 """

@@ -1,4 +1,4 @@
-"""The host's handle on one running command."""
+"""The host's handle on one running command, and functions that read its output from pipes."""
 
 import contextlib
 import math
@@ -23,19 +23,23 @@ _PIPE_CAPACITY = 1 << 20  # the most that an exited command can have left unread
 
 
 class Child:
-    """It lives, with all that it starts, until `stop` or the end of the host."""
+    """A command that `Supervisor.start` has started. It lives, with all that it starts, until `stop` or the host's end.
 
-    def __init__(self, status_socket: socket.socket, sweep: Callable[[], None]) -> None:
+    The handle reads the reaper's reports from the status socket (see `ipc`). Any thread may use it. `kill_orphans` is
+    called when the reaper turns out to have been killed, since nobody else would then end the command's processes.
+    """
+
+    def __init__(self, status_socket: socket.socket, kill_orphans: Callable[[], None]) -> None:
         self._status_socket = status_socket
-        self._sweep = sweep
+        self._kill_orphans = kill_orphans
         self._lock = threading.Lock()
         self._stopped = self._is_gone = False
         self._exit_code: int | None = None
         self.stop_reason = ""
         report = status_socket.recv(REPORT.size, socket.MSG_WAITALL)
         if len(report) < REPORT.size:
-            sweep()
-            raise ConnectionError("the command's keeper has gone")
+            kill_orphans()
+            raise ConnectionError("the command's reaper has gone")
         self._reaper, pid = REPORT.unpack(report)
         self.pid: int = pid
 
@@ -52,9 +56,10 @@ class Child:
         return self._exit_code
 
     def collect(self, sinks: dict[int, Sink], timeout: float | None = None) -> int | None:
-        """Pass on output until the command exits: a child that it leaves may hold the pipes open for ever.
+        """Give each pipe's output to its sink until the command exits. Returns what `wait` does.
 
-        Pipes that reach their end are closed, and removed from `sinks`.
+        It does not wait for the pipes to end, since a process that the command leaves behind may hold them open for
+        ever. Pipes that do end are closed, and removed from `sinks`.
         """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while self._exit_code is None:
@@ -72,13 +77,14 @@ class Child:
         return self._exit_code
 
     def outlast(self, sinks: dict[int, Sink], timeout: float) -> bool:
-        """After the exit, pass on the output of what the command left behind. Returns whether any of that is left."""
+        """After the exit, forward the output of processes that the command left. Returns whether any still run."""
         for ready in readable([*sinks, self._status_socket.fileno()], timeout):
             if ready in sinks:
                 _forward(ready, sinks)
         return not self.gone
 
     def signal(self, number: int) -> None:
+        """Signal the command's process group, unless the command has exited."""
         if self.wait(0) is None:
             process_tree.kill(-self.pid, number)
 
@@ -90,7 +96,7 @@ class Child:
             with contextlib.suppress(OSError):
                 final_byte = self._status_socket.recv(1, socket.MSG_PEEK)
             if final_byte != ALL_GONE:
-                self._sweep()
+                self._kill_orphans()
             self._is_gone = True
         return self._is_gone
 
@@ -99,7 +105,7 @@ class Child:
         return not self.gone and bool(process_tree.children(self._reaper))
 
     def memory(self, *, exact: bool = False) -> int:
-        """Bytes in use. The quick count has shared pages once for each process, so it is never too low."""
+        """The bytes that its processes use. Without `exact` it is quick, and counts shared pages once for each."""
         total = 0
         for pid in process_tree.descendants(self._reaper):
             with contextlib.suppress(psutil.Error):
@@ -118,9 +124,9 @@ class Child:
         with contextlib.suppress(OSError):
             self._status_socket.shutdown(socket.SHUT_WR)
         if self.wait(1) is None or not readable([self._status_socket.fileno()], 1) or not self.gone:
-            process_tree.kill(self._reaper)  # a command may have frozen it
+            process_tree.kill(self._reaper)  # a command may have stopped it with SIGSTOP
             self.wait(5)
-            self._sweep()
+            self._kill_orphans()
 
     def _read_exit(self) -> int:
         report = b""
@@ -130,7 +136,7 @@ class Child:
             return int(REPORT.unpack(report)[1])
         if not self._stopped:
             process_tree.kill(-self.pid)
-            self._sweep()
+            self._kill_orphans()
         return -signal.SIGKILL
 
     def __del__(self) -> None:
@@ -139,6 +145,7 @@ class Child:
 
 
 def _forward(pipe: int, sinks: dict[int, Sink]) -> int:
+    """Give one read from the pipe to its sink, or close the pipe at its end. Returns the number of bytes."""
     if data := os.read(pipe, _CHUNK):
         sinks[pipe](data)
     else:
@@ -148,13 +155,14 @@ def _forward(pipe: int, sinks: dict[int, Sink]) -> int:
 
 
 def drain(sinks: dict[int, Sink]) -> None:
-    """Pass on output until every writer has gone."""
+    """Give each pipe's output to its sink until every writer has gone."""
     while sinks:
         for ready in readable(list(sinks), None):
             _forward(ready, sinks)
 
 
 def readable(descriptors: list[int], timeout: float | None) -> list[int]:
+    """The descriptors that have data or have ended, after waiting up to `timeout` seconds for one."""
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)

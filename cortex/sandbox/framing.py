@@ -1,4 +1,7 @@
-"""The host's end of a worker's channel. It never blocks, and it trusts nothing that arrives."""
+"""The host's end of a worker's socket: bytes to frames, and replies to bytes. `cortex_sdk.wire` describes the protocol.
+
+Nothing here blocks, and nothing that arrives is trusted.
+"""
 
 import array
 import collections
@@ -18,15 +21,18 @@ from cortex_sdk import wire
 
 _decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, wire.Call.__subclasses__())).decode
 _ANCILLARY = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
-_MAX_HELD = 4 * wire.MAX_DESCRIPTORS
+_MAX_HELD = 4 * wire.MAX_DESCRIPTORS  # descriptors that may wait for their frames
+_DESCRIPTOR_WEIGHT = 1 << 20  # descriptors are scarce too, so each counts as this many bytes of backlog
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 
 class ProtocolError(Exception):
-    """What arrived is no frame: a crashing worker writes its stack here, and a hostile one anything."""
+    """What arrived is not a frame. A crashing worker writes its stack to the socket, and a program anything."""
 
 
 class Frame(NamedTuple):
+    """One call from the worker. The reply must carry the same `number`."""
+
     number: int
     call: wire.Call
     blob: bytes
@@ -40,6 +46,8 @@ class Descriptor(NamedTuple):
 
 
 class Inbox:
+    """Collects what the worker sends. `unread` holds the bytes that have not yet made a whole frame."""
+
     def __init__(self, channel: socket.socket, max_blob: int) -> None:
         self._channel = channel
         self._max_blob = max_blob
@@ -61,6 +69,7 @@ class Inbox:
         return bool(data)
 
     def frames(self) -> Iterator[Frame]:
+        """Remove and yield each whole frame. Raises ProtocolError, and leaves the offending bytes in `unread`."""
         while len(self.unread) >= wire.PREFIX.size:
             number, head, blob = wire.PREFIX.unpack_from(self.unread)
             if head > wire.MAX_HEAD or blob > self._max_blob or len(self._descriptors) > _MAX_HELD:
@@ -80,12 +89,13 @@ class Inbox:
             yield Frame(number, call, content, descriptors)
 
     def close(self) -> None:
+        """Close the descriptors that no frame has claimed."""
         while self._descriptors:
             os.close(self._descriptors.pop())
 
 
 class Outbox:
-    """Any thread may send. What the worker does not take at once waits here for `flush`."""
+    """Sends replies, from any thread. What the socket does not take at once is the `backlog`, and waits for `flush`."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -100,17 +110,18 @@ class Outbox:
         parts = [prefix + body] if len(body) < 1 << 16 else [prefix, body]
         with self._lock:
             if len(parts) == 1 and not (descriptor or self._queue or self._closed):
-                with contextlib.suppress(OSError):  # `flush` meets it again
+                with contextlib.suppress(OSError):  # `flush` gets the same error, and handles it
                     parts[0] = parts[0][self._channel.send(parts[0]) :]
                 if not parts[0]:
                     return
             for part in parts:
                 self._queue.append((memoryview(part), [descriptor.number] if descriptor else []))
-                self.backlog += len(part) + (1 << 20 if descriptor else 0)  # descriptors are scarce too
+                self.backlog += len(part) + (_DESCRIPTOR_WEIGHT if descriptor else 0)
                 descriptor = None
         self.flush()
 
     def flush(self) -> None:
+        """Send as much of the backlog as the socket takes now."""
         with self._lock:
             while self._queue:
                 data, descriptors = self._queue[0]
@@ -124,7 +135,7 @@ class Outbox:
                     return
                 except OSError:
                     sent = len(data)  # nobody is left to read it
-                self.backlog -= sent + (len(descriptors) << 20)
+                self.backlog -= sent + len(descriptors) * _DESCRIPTOR_WEIGHT
                 for number in descriptors:
                     os.close(number)
                 self._queue.popleft()
@@ -132,6 +143,7 @@ class Outbox:
                     self._queue.appendleft((data[sent:], []))
 
     def close(self) -> None:
+        """Drop the backlog and all later replies, and close their descriptors."""
         with self._lock:
             self._closed = True
         self.flush()

@@ -1,42 +1,66 @@
-"""Messages with descriptors over a unix socket, and what they carry."""
+"""The messages among the host, the supervisor, launchers and reapers, which talk over Unix sockets.
+
+    From -> to            Message                              Answer
+    host -> supervisor    a profile, with a socket             none; a launcher is forked to serve that socket
+    host -> supervisor    None                                 None, once the orphaned processes are killed
+    launcher -> host      the directories it cannot protect,   none
+                          or a string if it failed to confine
+    host -> launcher      a `CommandRequest`                   none; a reaper is forked
+    reaper -> host        two `REPORT`s, then `ALL_GONE`       the host shuts the socket down to stop the command
+
+A message is its size and then `marshal` data. This module is apart so that the host and the supervisor process need not
+import each other's code.
+"""
 
 import marshal
 import os
 import socket
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 _SIZE = struct.Struct("<I")
 
-# Two reports of two numbers each: (keeper's id, command's id or minus an errno), then (0, exit code).
+# A reaper sends two reports on its command's status socket. At the start: its own pid, and the command's pid or a
+# negative errno. At the exit: 0, and the exit code.
 REPORT = struct.Struct("<ii")
-ALL_GONE = b"."  # the last word of a keeper that was not killed
+# A reaper sends this last, once all that the command started has ended. If it is missing, the reaper was killed.
+ALL_GONE = b"."
 
 
-def send(link: socket.socket, message: Any, descriptors: list[int] | None = None) -> None:
+class CommandRequest(NamedTuple):
+    """What a launcher is asked to start. It comes with four descriptors: stdin, stdout, stderr, the status socket."""
+
+    argv: list[bytes]
+    cwd: bytes
+    env: dict[bytes, bytes]
+    umask: int | None
+
+
+def send(connection: socket.socket, message: Any, descriptors: list[int] | None = None) -> None:
+    """Send plain data and any open descriptors. `marshal` refuses a named tuple, so pass `tuple(value)`."""
     body = marshal.dumps(message)
     data = _SIZE.pack(len(body)) + body
-    sent = socket.send_fds(link, [data], descriptors) if descriptors else 0
+    sent = socket.send_fds(connection, [data], descriptors) if descriptors else 0
     if sent < len(data):
-        link.sendall(data[sent:])
+        connection.sendall(data[sent:])
 
 
-def receive(link: socket.socket) -> tuple[Any, list[int]]:
-    """The next message. Raises EOFError when the other side has gone."""
+def receive(connection: socket.socket) -> tuple[Any, list[int]]:
+    """The next message, and the descriptors that came with it. Raises EOFError when the other side has gone."""
     try:
-        prefix, descriptors, _, _ = socket.recv_fds(link, _SIZE.size, 4)
+        prefix, descriptors, _, _ = socket.recv_fds(connection, _SIZE.size, 4)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        prefix += _exactly(link, _SIZE.size - len(prefix))
-        return marshal.loads(_exactly(link, _SIZE.unpack(prefix)[0])), descriptors
+        prefix += _read_exactly(connection, _SIZE.size - len(prefix))
+        return marshal.loads(_read_exactly(connection, _SIZE.unpack(prefix)[0])), descriptors
     except ConnectionError:
         raise EOFError from None
 
 
-def _exactly(link: socket.socket, size: int) -> bytes:
+def _read_exactly(connection: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
-        if not (more := link.recv(size - len(data))):
+        if not (more := connection.recv(size - len(data))):
             raise EOFError
         data += more
     return data

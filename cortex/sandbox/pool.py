@@ -1,4 +1,7 @@
-"""The host's side of the zygote, which keeps a few confined workers ready."""
+"""The host's side of the zygote, the process that forks workers. `cortex_sdk.worker.zygote` is the other side.
+
+A few workers are always forked and confined ahead of time, so a turn does not wait for Python to start.
+"""
 
 import contextlib
 import marshal
@@ -12,31 +15,36 @@ from cortex.sandbox import process_tree
 from cortex.sandbox.backends import Backend
 from cortex.sandbox.child import readable
 from cortex.sandbox.supervisor import SandboxError, start_module
+from cortex.util import log
 from cortex_sdk import wire
 
 _SPARE_WORKERS = 3
 
 
 class Worker(NamedTuple):
+    """A confined process that waits for one program."""
+
     pid: int
-    channel: socket.socket
-    output: int
+    channel: socket.socket  # carries the protocol of `cortex_sdk.wire`
+    output: int  # the pipe with its stdout and stderr
 
 
 class Pool:
-    """Starts its zygote on first use, and again if that was killed."""
+    """Hands out workers. The zygote starts on first use, and again if it was killed."""
 
     def __init__(self, root: str, environ: Mapping[bytes, bytes], backend: Backend) -> None:
         self._setup = marshal.dumps((root, dict(environ), backend.worker_setup()))
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def start(self) -> socket.socket:
+        """Start the zygote unless it runs, without waiting for it. Returns the socket on which workers arrive."""
         if self._zygote is None:
             control, theirs = socket.socketpair()
             with theirs:
                 process = start_module(
                     "cortex_sdk.worker.zygote", theirs, stdin=subprocess.PIPE, stderr=subprocess.PIPE
                 )
+            log.debug("started the zygote process %s", process.pid)
             assert process.stdin
             self._zygote = process, control
             control.settimeout(60)
@@ -46,18 +54,21 @@ class Pool:
         return self._zygote[1]
 
     def take(self) -> Worker:
+        """A fresh worker, which the caller must `release`. Raises SandboxError if even a new zygote gives none."""
         last_error = ""
         for _ in range(2):
             for _ in range(_SPARE_WORKERS + 1):
                 if (worker := self._receive()) is None:
                     break
-                if _is_waiting(worker):
+                if _is_usable(worker):
                     return worker
                 self.release(worker)
             last_error = self.close()
+            log.debug("the zygote gave no worker: %s", last_error)
         raise SandboxError(f"no worker could be started: {last_error or 'they were killed'}")
 
     def release(self, worker: Worker) -> None:
+        """Kill a worker, and have the zygote reap it and fork a replacement."""
         process_tree.kill(worker.pid)
         worker.channel.close()
         os.close(worker.output)
@@ -66,7 +77,7 @@ class Pool:
                 self._zygote[1].sendall(wire.PID.pack(worker.pid))
 
     def close(self) -> str:
-        """Returns the zygote's last words, if it had any."""
+        """End the zygote and its workers. Returns the last line of its stderr, which explains a crash."""
         if self._zygote is None:
             return ""
         (process, control), self._zygote = self._zygote, None
@@ -76,7 +87,7 @@ class Pool:
         control.close()
         os.set_blocking(process.stderr.fileno(), False)
         with process.stderr:
-            # It kills and reaps its workers, and then exits; its end of this pipe closes with it.
+            # The zygote kills and reaps its workers and then exits, which closes this pipe.
             if not readable([process.stderr.fileno()], 5):
                 process_tree.kill(-process.pid)
             stderr = process.stderr.read() or b""
@@ -85,6 +96,7 @@ class Pool:
         return stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
 
     def _receive(self) -> Worker | None:
+        """The next worker that the zygote has sent, or None if the zygote has gone."""
         try:
             message, descriptors, _, _ = socket.recv_fds(self.start(), wire.PID.size, 2)
         except (ConnectionError, TimeoutError):
@@ -101,8 +113,8 @@ class Pool:
         return Worker(wire.PID.unpack(message)[0], channel, descriptors[1])
 
 
-def _is_waiting(worker: Worker) -> bool:
-    """One that failed to confine itself has said why, and is handed out so that the turn reports it."""
+def _is_usable(worker: Worker) -> bool:
+    """False for a worker that died silently. One that sent an error is handed out, so that the turn reports it."""
     try:
         return bool(worker.channel.recv(1, socket.MSG_PEEK))
     except BlockingIOError:

@@ -1,16 +1,16 @@
-"""Find and kill a process's descendants."""
+"""Find and kill a process's descendants. Both the host and the supervisor process use this."""
 
 import contextlib
 import os
 import signal
 from collections.abc import Container
 
-# The kernel's own lists cost microseconds, where psutil has to read every process of the machine.
-_HAS_LISTS = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+# Reading a list of children from /proc takes microseconds, whereas psutil reads every process of the machine.
+_HAS_PROC_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
 def children(pid: int) -> list[int]:
-    if not _HAS_LISTS:
+    if not _HAS_PROC_CHILDREN:
         import psutil
 
         with contextlib.suppress(psutil.Error):
@@ -25,23 +25,27 @@ def children(pid: int) -> list[int]:
 
 
 def descendants(pid: int, spared: Container[int] = ()) -> list[int]:
+    """All processes below `pid`, except its children in `spared` and those below them."""
     found = [child for child in children(pid) if child not in spared]
-    for member in found:  # grows as it goes
+    for member in found:  # the list grows during the loop
         found += children(member)
     return found
 
 
 def kill(pid: int, number: int = signal.SIGKILL) -> None:
-    """A negative id names a process group."""
+    """Send a signal, unless the process has gone or belongs to another user. A negative id names a process group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 
 
-def kill_own(spared: Container[int] = ()) -> None:
-    """Kill and reap this process's descendants. As a subreaper, it inherits those that fork in the meantime."""
-    while strays := descendants(os.getpid(), spared):
+def kill_descendants(spared: Container[int] = ()) -> None:
+    """Kill and reap this process's descendants, except its children in `spared` and those below them.
+
+    The caller is a subreaper, so it inherits any process that is forked meanwhile, and the next round finds it.
+    """
+    while remaining := descendants(os.getpid(), spared):
         killable = set()
-        for pid in strays:
+        for pid in remaining:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
                 killable.add(pid)

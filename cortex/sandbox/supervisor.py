@@ -1,4 +1,8 @@
-"""The host's side of the supervisor: start commands under a profile."""
+"""The host's side of starting commands. `supervisor_process` is the other side.
+
+Commands, jobs, project rules, MCP servers and helpers such as ripgrep all start in `Supervisor.start`, which is where a
+profile's back end is applied.
+"""
 
 import contextlib
 import os
@@ -12,12 +16,14 @@ from typing import BinaryIO, NamedTuple
 from cortex.sandbox import backends, ipc
 from cortex.sandbox.backends import Profile
 from cortex.sandbox.child import Child
+from cortex.util import log
 from cortex_sdk import kernel
 
 Text = str | bytes
 
-# Python reads the time zone as it starts, and not every build has `time.tzset` to read it again.
-_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT)
+# All that the supervisor and the zygote get of the host's environment. The time zone is here because Python reads it
+# as it starts, and not every build has `time.tzset` to read it again.
+_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
 
 
 class SandboxError(OSError):
@@ -25,6 +31,8 @@ class SandboxError(OSError):
 
 
 class Captured(NamedTuple):
+    """The output and exit code of a helper. `overflowed` says that stdout was longer than the limit, and is cut."""
+
     stdout: bytes
     stderr: bytes
     exit_code: int
@@ -32,7 +40,7 @@ class Captured(NamedTuple):
 
 
 class Supervisor:
-    """Starts its process on first use, and again if that was killed."""
+    """Starts commands under profiles. The supervisor process starts on first use, and again if it was killed."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -50,28 +58,36 @@ class Supervisor:
         streams: list[int],
         umask: int | None = None,
     ) -> Child:
-        """`streams` are its stdin, stdout and stderr, which stay the caller's to close."""
-        request = (
-            backends.named(profile.backend).wrap(profile, [os.fsencode(word) for word in argv]),
-            os.fsencode(cwd),
-            dict(env),
-            umask,
-        )
-        if any(b"\0" in text for text in (*request[0], request[1], *env, *env.values())):
+        """Start a command. `streams` are its stdin, stdout and stderr, which stay the caller's to close.
+
+        Raises ValueError for a malformed command, OSError if its program or directory cannot be used, and
+        SandboxError if the sandbox failed. Under a back end that wraps commands, the wrapper is what finds a program
+        missing, so that shows in the exit code instead.
+        """
+        words, directory = [os.fsencode(word) for word in argv], os.fsencode(cwd)
+        if any(b"\0" in text for text in (*words, directory, *env, *env.values())):
             raise ValueError("embedded null byte")
-        if not argv or not argv[0] or any(not name or b"=" in name for name in env):
+        if not words or not words[0] or any(not name or b"=" in name for name in env):
             raise ValueError("empty command, or an illegal name for a variable")
+        wrapped = backends.named(profile.backend).wrap(profile, words.copy())
+        wrapper = None if wrapped == words else os.fsdecode(wrapped[0])
+        if wrapper is not None and not os.path.isabs(wrapper):  # the command's own PATH would choose it
+            raise SandboxError(f"the command was not run, because the sandbox's {wrapper} is not an absolute path")
+        request = ipc.CommandRequest(wrapped, directory, dict(env), umask)
         ours, theirs = socket.socketpair()
         try:
             with theirs:
-                self._request(profile, request, [*streams, theirs.fileno()])
-            child = Child(ours, self._sweep)
+                self._request(profile, tuple(request), [*streams, theirs.fileno()])
+            child = Child(ours, self._kill_orphans)
         except (ConnectionError, EOFError):
             ours.close()
             raise SandboxError("the process that starts commands was killed; try again") from None
-        if child.pid < 0:
-            raise OSError(-child.pid, os.strerror(-child.pid), os.fsdecode(argv[0] if os.path.isdir(cwd) else cwd))
-        return child
+        if child.pid >= 0:
+            return child
+        code, has_directory = -child.pid, os.path.isdir(directory)
+        if wrapper and has_directory:
+            raise SandboxError(f"the command was not run, because {wrapper} did not start: {os.strerror(code)}")
+        raise OSError(code, os.strerror(code), os.fsdecode(words[0] if has_directory else directory))
 
     def start_piped(
         self,
@@ -82,7 +98,7 @@ class Supervisor:
         stdin: bytes = b"",
         umask: int | None = None,
     ) -> tuple[Child, int, int]:
-        """Returns the child, and pipes with its stdout and stderr."""
+        """Like `start`, with `stdin` as the input. Returns the child, and pipes with its stdout and stderr."""
         given = _input_descriptor(stdin)
         out, out_end = os.pipe()
         err, err_end = os.pipe()
@@ -106,9 +122,9 @@ class Supervisor:
         max_bytes: int,
         running: set[Child] | None = None,
     ) -> Captured:
-        """Run one of our own helpers to its end. While it runs it is in `running`, for others to stop.
+        """Run a helper such as ripgrep to its end. Meanwhile it is in `running`, so that others can stop it.
 
-        It writes to files in memory: a pipe would wake the host for each of its thousands of small writes.
+        It writes to files in memory, since a pipe would wake the host for each of its thousands of small writes.
         """
         running = set() if running is None else running
         with open(os.devnull, "rb") as given, _scratch_file() as out, _scratch_file() as err:
@@ -129,12 +145,13 @@ class Supervisor:
             return Captured(out.read(min(size, max_bytes)), stderr, exit_code, size > max_bytes)
 
     def retire(self) -> None:
-        """Let go of the launchers, whose profiles are out of date. Running commands go on."""
+        """Dismiss the launchers, because their profiles are out of date. Running commands go on."""
         with self._lock:
             while self._launchers:
                 self._launchers.popitem()[1].close()
 
     def close(self) -> None:
+        """End the supervisor process, which kills every command."""
         with self._lock:
             self.retire()
             if self._control and self._process:
@@ -149,6 +166,7 @@ class Supervisor:
             self._control = self._process = None
 
     def _request(self, profile: Profile, request: object, descriptors: list[int]) -> None:
+        """Send a request to the profile's launcher. One that has died is replaced, once."""
         with self._lock:
             if self._process and self._process.poll() is not None:
                 self.close()
@@ -160,6 +178,7 @@ class Supervisor:
                 ipc.send(self._launcher(profile), request, descriptors)
 
     def _launcher(self, profile: Profile) -> socket.socket:
+        """The socket to the profile's launcher, which is started if there is none."""
         if profile not in self._launchers:
             ours, theirs = socket.socketpair()
             ours.settimeout(30)
@@ -169,6 +188,7 @@ class Supervisor:
             if isinstance(answer, str):
                 ours.close()
                 raise SandboxError(f"the command was not run, because its confinement could not be set up: {answer}")
+            log.debug("started a launcher for %s", profile)
             self.exposed.update(answer)
             self._launchers[profile] = ours
         return self._launchers[profile]
@@ -178,10 +198,11 @@ class Supervisor:
             self._control, theirs = socket.socketpair()
             with theirs:
                 self._process = start_module("cortex.sandbox.supervisor_process", theirs, stdin=subprocess.DEVNULL)
+            log.debug("started the supervisor process %s", self._process.pid)
         return self._control
 
-    def _sweep(self) -> None:
-        """Kill what a killed keeper left behind."""
+    def _kill_orphans(self) -> None:
+        """Have the supervisor kill the processes that it inherited from a killed reaper, and wait for that."""
         with self._lock, contextlib.suppress(OSError, EOFError):
             if self._control:
                 ipc.send(self._control, None)
@@ -214,7 +235,10 @@ class Bounded:
 def start_module(
     module: str, channel: socket.socket, *, stdin: int, stderr: int | None = None
 ) -> subprocess.Popen[bytes]:
-    """In a session of its own, away from the workspace and the user's variables. Its argument is the channel."""
+    """Start the `main()` of one of our modules in a new interpreter, with the channel's number as its argument.
+
+    The process has a session of its own, and neither the workspace as its directory nor the user's variables.
+    """
     return subprocess.Popen(
         _module_command(module, str(channel.fileno())),
         stdin=stdin,
@@ -228,15 +252,16 @@ def start_module(
 
 
 def _module_command(module: str, *arguments: str) -> list[str]:
-    """Run one of our modules with -I, since a directory of the same name in the user's repository would shadow it."""
-    # -I also hides a user-site or PYTHONPATH install, so the places of our own imports are passed on.
-    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec")
+    """The command line for `start_module`. Without -I, a directory in the user's project could shadow ours."""
+    # -I also hides a user-site or PYTHONPATH install, so the locations of our own imports are passed on.
+    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec", "bracex")
     paths = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)
     code = f"import sys; sys.path += [p for p in {list(paths)!r} if p not in sys.path]; import {module} as m; m.main()"
     return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]
 
 
 def _scratch_file() -> BinaryIO:
+    """A file without a name, in memory where the system allows that."""
     if (descriptor := kernel.memory_file(b"cortex")) >= 0:
         return open(descriptor, "w+b")
     import tempfile

@@ -1,4 +1,13 @@
-"""The supervisor process and its launchers."""
+"""The three kinds of process between the host and a command. `supervisor` is the host's side, and `ipc` has the
+messages.
+
+- The supervisor forks a launcher for each profile. It is not confined, so where the back end limits signals, no command
+  can kill it. It inherits and kills the processes of a reaper that was killed, and everything when the host ends.
+- A launcher confines itself once, and forks a reaper for each command. That is cheaper than confining each command,
+  and lets the commands of one profile signal each other.
+- A reaper starts one command and reports its exit. It is a subreaper, so it inherits whatever the command leaves
+  running, even after `setsid`. It kills all of that when the host closes the status socket, by choice or by dying.
+"""
 
 import contextlib
 import gc
@@ -11,37 +20,40 @@ from collections.abc import Callable
 from functools import partial
 
 from cortex.sandbox import backends, ipc, process_tree
+from cortex.util import log
 from cortex_sdk import kernel
 
 _RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def main() -> None:
+    """Run the supervisor until the host ends. The argument on the command line is the socket to the host."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     host = os.getppid()
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-    kernel.prctl(kernel.SET_NAME, b"cortex-super")  # out of the way of `pkill python`
+    kernel.prctl(kernel.SET_NAME, b"cortex-super")  # so that `pkill python` misses it
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
     launchers: set[int] = set()
     try:
-        # A fork of the host may hold our socket open, so its end is not the only sign of the host's.
+        # A fork of the host may hold our socket open, so the parent's pid is checked too.
         while os.getppid() == host:
             if select.select([control], [], [], 1)[0]:
                 _serve_host(control, launchers)
     except (EOFError, ConnectionError):
         pass
     finally:
-        process_tree.kill_own()
+        process_tree.kill_descendants()
 
 
 def _serve_host(control: socket.socket, launchers: set[int]) -> None:
+    """Handle one message: fork a launcher for a profile, or on None kill what no launcher owns."""
     profile, descriptors = ipc.receive(control)
     launchers -= {pid for pid in launchers if os.waitpid(pid, os.WNOHANG)[0]}
     if profile is None:
-        process_tree.kill_own(spared=launchers)
+        process_tree.kill_descendants(spared=launchers)
         ipc.send(control, None)
         return
     with socket.socket(fileno=descriptors[0]) as requests:
@@ -49,82 +61,87 @@ def _serve_host(control: socket.socket, launchers: set[int]) -> None:
 
 
 def _run_launcher(profile: backends.Profile, requests: socket.socket) -> None:
+    """Confine this process, and then fork a reaper for each request until the host closes the socket."""
     try:
         exposed = backends.named(profile.backend).enter(profile)
     except OSError as error:
+        log.exception("the %s back end could not apply a profile", profile.backend)
         ipc.send(requests, str(error))
         return
-    kernel.prctl(kernel.SET_DUMPABLE, 0)  # commands share our confinement, and could otherwise read or steer us
+    # Commands share this process's confinement, and could otherwise trace it or read its memory.
+    kernel.prctl(kernel.SET_DUMPABLE, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     ipc.send(requests, exposed)
     with contextlib.suppress(EOFError):
         while True:
-            (argv, cwd, env, umask), (*streams, status) = ipc.receive(requests)
+            fields, (*streams, status) = ipc.receive(requests)
             with socket.socket(fileno=status) as status_socket, contextlib.suppress(OSError):
-                _fork(partial(_run_reaper, argv, cwd, env, umask, streams, status_socket), closing=requests)
+                _fork(partial(_run_reaper, ipc.CommandRequest(*fields), streams, status_socket), closing=requests)
             for stream in streams:
                 os.close(stream)
     with contextlib.suppress(ChildProcessError):
-        os.wait()  # returns when the last keeper has gone; until then, they are not strays
+        # SIGCHLD is ignored, so this waits for every reaper. If the launcher left earlier, the supervisor would
+        # inherit them and take them for orphans.
+        os.wait()
 
 
 def _fork(job: Callable[[], None], closing: socket.socket) -> int:
+    """Run `job` in a child process, which first closes the parent's socket. Returns the child's pid."""
     if pid := os.fork():
         return pid
     try:
         closing.close()
         job()
+    except BaseException:
+        log.exception("a launcher or reaper process failed")
     finally:
         os._exit(0)
 
 
-def _run_reaper(
-    argv: list[bytes],
-    cwd: bytes,
-    env: dict[bytes, bytes],
-    umask: int | None,
-    streams: list[int],
-    status_socket: socket.socket,
-) -> None:
+def _run_reaper(request: ipc.CommandRequest, streams: list[int], status_socket: socket.socket) -> None:
+    """Start the command, report on it, and stay until all its processes have ended or the host hangs up."""
     kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
+    wakeup_read, wakeup_write = os.pipe()
+    os.set_blocking(wakeup_write, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    if umask is not None:
-        os.umask(umask & 0o777)
+    signal.set_wakeup_fd(wakeup_write, warn_on_full_buffer=False)
+    if request.umask is not None:
+        os.umask(request.umask & 0o777)
     try:
-        os.chdir(cwd)
-        pid = _spawn(argv, env, streams)
+        os.chdir(request.cwd)
+        pid = _spawn(request.argv, request.env, streams)
     except OSError as error:
         status_socket.sendall(ipc.REPORT.pack(os.getpid(), -(error.errno or 1)))
         return
-    may_run = True
+    has_processes = True
     try:
         for stream in streams:
             os.close(stream)
         status_socket.sendall(ipc.REPORT.pack(os.getpid(), pid))
-        while may_run and status_socket.fileno() not in select.select([status_socket.fileno(), woken], [], [])[0]:
-            os.read(woken, 4096)
-            may_run = _reap(pid, status_socket)
+        while (
+            has_processes
+            and status_socket.fileno() not in select.select([status_socket.fileno(), wakeup_read], [], [])[0]
+        ):
+            os.read(wakeup_read, 4096)
+            has_processes = _reap(pid, status_socket)
     finally:
-        if may_run:
-            process_tree.kill(-pid)  # without a subreaper, the group is all that is known of its orphans
-            process_tree.kill_own()
+        if has_processes:
+            process_tree.kill(-pid)  # on a system without subreapers, only the process group finds orphans
+            process_tree.kill_descendants()
         status_socket.sendall(ipc.ALL_GONE)
 
 
 def _spawn(argv: list[bytes], env: dict[bytes, bytes], streams: list[int]) -> int:
-    os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # the search uses our own PATH
+    os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # `posix_spawnp` searches this process's PATH
     actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
-    # A new session has no terminal, so nothing can prompt for a password. The keeper makes it, since not every
+    # A new session has no terminal, so nothing can prompt for a password. The reaper makes it, since not every
     # build of Python has `posix_spawn(setsid=True)`.
     os.setsid()
     return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_RESET_SIGNALS)
 
 
 def _reap(pid: int, status_socket: socket.socket) -> bool:
-    """Report the command's exit. Returns whether anything may still be running."""
+    """Collect the children that have ended, and report the command's own exit. Returns whether any may still run."""
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:

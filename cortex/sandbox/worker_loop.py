@@ -1,7 +1,10 @@
-"""Serve one worker until its program ends, or until it has to be stopped.
+"""Serve one worker until its program ends, or until it has to be stopped. `cortex_sdk.wire` describes the protocol.
 
-One loop reads calls and output and watches the limits. Quick calls are answered in it. Those that may take long go
-to threads, so that nothing a program asks for can keep the watchdog waiting.
+One loop reads the worker's calls and output, and enforces the turn's time limit, memory limit and cancellation. It must
+never block, or a program could escape those limits by asking for something slow. Yet most calls take only microseconds,
+and handing each to a thread would cost more than the call itself.
+
+So every call starts in the loop, and moves to a thread only if it turns out to be slow: see `retry_in_thread`.
 """
 
 import contextlib
@@ -22,13 +25,16 @@ from cortex.sandbox import process_tree
 from cortex.sandbox.child import readable
 from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
 from cortex.sandbox.pool import Worker
+from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex_sdk import errors, wire
 
-_TICK = 0.05
-_NEAR_LIMIT = 128 << 20
-_MAX_BACKLOG = 64 << 20
-_MAX_PENDING = 2048
+_TICK = 0.05  # seconds between checks of memory
+_NEAR_LIMIT = 128 << 20  # within this many bytes of the limit, memory is checked more often
+# Beyond either of these, the loop reads no further calls until the worker's earlier ones are done with.
+_MAX_BACKLOG = 64 << 20  # bytes of replies that the worker has not read
+_MAX_PENDING = 2048  # calls in threads
+# These find the facts in the stack dump that Python's `faulthandler` writes.
 _PROGRAM_LINE = re.compile(rf'File "{wire.PROGRAM}", line (\d+)'.encode())
 _FATAL = re.compile(rb"Fatal Python error: (.{1,300})")
 
@@ -36,33 +42,54 @@ _this_thread = threading.local()
 
 
 class RetryInThread(BaseException):
-    pass
+    """Unwinds a handler for `retry_in_thread`. It is no `Exception`, so that `except Exception` lets it pass."""
 
 
 def retry_in_thread() -> None:
-    """In the loop, start the current call again in a thread. It must not have had any effect yet."""
+    """Make sure that the code after this line does not run in the worker loop. Call it before blocking.
+
+    In the loop's thread it raises `RetryInThread`. The loop catches that, and has a pool thread run the same call's
+    handler again from its first line. In any other thread it does nothing, so the second run passes this line and goes
+    on:
+
+        if not is_ready():      # runs twice: first in the loop, then in a thread
+            retry_in_thread()
+            wait_until_ready()  # runs once, in the thread
+
+    Whatever the handler did before this line therefore happens twice, and must be safe to repeat. An exception is used
+    because the need to block often shows deep inside a handler, as when a rule wants the user's approval.
+    """
     if getattr(_this_thread, "is_loop", False):
         raise RetryInThread
 
 
 class Host(Protocol):
+    """What the loop needs from the turn that it serves."""
+
     deadline: Deadline
 
-    def serve(self, frame: Frame) -> Any: ...
-    def print(self, data: bytes) -> None: ...
-    def watch(self) -> None: ...
+    def serve(self, frame: Frame) -> Any:
+        """Handle a call and return the reply. An exception is sent to the program instead."""
+
+    def print(self, data: bytes) -> None:
+        """Take what the program wrote to stdout or stderr."""
+
+    def watch(self) -> None:
+        """Make the turn's own periodic checks. It is called in the loop, about every 50 ms."""
 
 
 class WorkerExit(NamedTuple):
+    """How a worker's turn ended."""
+
     status: Status
     finish: wire.Finish | None = None  # None where the worker was stopped, or died
-    value_text: bytes = b""
-    line: int | None = None  # of the program, as it was stopped
-    cause: str = ""
+    value_text: bytes = b""  # the program's value, as the model reads it
+    line: int | None = None  # the program's line that was running when it was stopped or died
+    cause: str = ""  # of a crash
 
 
 class Wakeup:
-    """Wakes the loop from another thread."""
+    """A pipe with which another thread interrupts the loop's `poll`."""
 
     def __init__(self) -> None:
         self.descriptor, self._write_end = os.pipe()
@@ -78,24 +105,28 @@ class Wakeup:
 
 
 class WorkerLoop:
+    """Serves one worker for one turn. `pending` holds the calls that are running in threads."""
+
     def __init__(self, worker: Worker, host: Host, threads: Executor, wakeup: Wakeup, max_blob: int) -> None:
         self._worker, self._host, self._threads, self._wakeup = worker, host, threads, wakeup
         self._inbox, self._outbox = Inbox(worker.channel, max_blob), Outbox(worker.channel)
         self.pending: set[Future[None]] = set()
 
     def run(self, start: tuple[Any, ...], max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
+        """Send the `wire.Start` message, and serve calls until the turn ends. The worker is always killed then."""
         self._outbox.send(0, tuple(start))
         _this_thread.is_loop = True
         try:
             return self._loop(max_memory, is_cancelled)
         except ProtocolError:
+            log.debug("the worker %s sent something that is not a frame", self._worker.pid)
             return self._died()
         finally:
             _this_thread.is_loop = False
             process_tree.kill(self._worker.pid)
             self._outbox.close()
             self._inbox.close()
-            for _ in range(32):  # a pipe's worth; commands may still be writing
+            for _ in range(32):  # enough to empty the pipe, but bounded, since commands may still be writing
                 if not self._take_output():
                     break
 
@@ -113,6 +144,7 @@ class WorkerLoop:
             poller.modify(
                 channel, (0 if is_overloaded else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0)
             )
+            # A program that was just answered often calls again at once, so poll briefly before sleeping.
             happened = (has_answered and wire.spin_poll(poller)) or poller.poll(min(left, tick) * 1000)
             has_answered = False
             for ready, events in happened:
@@ -131,12 +163,14 @@ class WorkerLoop:
                 if (used := self._memory()) > max_memory:
                     return self._stop("memory")
                 self._host.watch()
-                # Python that runs out of memory a few bytes at a time cannot say where, so get there first.
+                # A worker that fills its memory with small objects has none left for a traceback. Checking more often
+                # near the limit lets the host stop it first, and learn the line.
                 tick = _TICK / 5 if used > max_memory - _NEAR_LIMIT else _TICK
                 next_watch = time.monotonic() + tick
         return self._stop("cancelled")
 
     def _take_calls(self, is_cancelled: Callable[[], bool]) -> WorkerExit | None:
+        """Answer the calls that have arrived. Returns how the worker ended, if it has."""
         if not self._inbox.receive():
             return self._died()
         for frame in self._inbox.frames():
@@ -155,6 +189,7 @@ class WorkerLoop:
         try:
             value = self._host.serve(frame)
         except Exception as error:
+            log.exception("the call %s raised", type(frame.call).__name__)
             self._outbox.send(frame.number, (False, errors.flatten(error)))
         else:
             if isinstance(value, Descriptor):
@@ -171,6 +206,7 @@ class WorkerLoop:
             self._wakeup.ring()
 
     def _take_output(self) -> bool:
+        """Pass on one read of the worker's output. Returns whether there was any."""
         try:
             data = os.read(self._worker.output, 1 << 16)
         except BlockingIOError:
@@ -185,11 +221,14 @@ class WorkerLoop:
             return 0
 
     def _stop(self, status: Status) -> WorkerExit:
+        """Signal the worker to dump its stack and die, so that the result can name the running line."""
+        log.debug("stopping the worker %s: %s", self._worker.pid, status)
         self._host.deadline.is_over = True
         process_tree.kill(self._worker.pid, signal.SIGUSR1)
         return WorkerExit(status, line=_running_line(self._read_crash_dump()))
 
     def _died(self) -> WorkerExit:
+        """Describe a worker that went away, or broke the protocol, before it sent `Finish`."""
         dump = self._read_crash_dump()
         fatal = _FATAL.search(dump)
         return WorkerExit(
@@ -197,6 +236,7 @@ class WorkerLoop:
         )
 
     def _read_crash_dump(self) -> bytes:
+        """The end of what a dying worker writes to its socket. It waits only briefly."""
         deadline = time.monotonic() + 0.3
         while (left := deadline - time.monotonic()) > 0 and readable([self._worker.channel.fileno()], left):
             del self._inbox.unread[: -1 << 18]
@@ -206,7 +246,7 @@ class WorkerLoop:
 
 
 def _running_line(dump: bytes) -> int | None:
-    """The program's innermost line in the main thread, which comes last; else in any other."""
+    """The program's innermost line in a stack dump: in the main thread, which comes last, else in any other."""
     for stack in reversed(re.split(rb"[Tt]hread(?: 0x|\n)", dump)):
         if found := _PROGRAM_LINE.search(stack):
             return int(found[1][:9])

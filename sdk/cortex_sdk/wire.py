@@ -1,9 +1,49 @@
-"""The messages between a worker and its host.
+"""The protocol between a worker and the host process: its messages, and the rules for sending them.
 
-A frame is three 32-bit numbers (a call's id, the size of its head, the size of its blob), the head and the blob.
-Calls go to the host as MessagePack, checked against the types below, because the host trusts nothing from a worker.
-Replies come back as `marshal`, which is quicker and keeps any file name: the worker does trust its host.
-Paths travel as bytes, since a file name need not be valid text.
+A worker runs one program. It is confined, so for every file, command or stored value it sends the host a call over a
+Unix stream socket, and waits for the reply. `channel` is the worker's end, and `cortex.sandbox.framing` the host's.
+What the program prints does not travel here, but through a pipe. Both ends come from one installation and no message
+is stored, so the protocol has no version and may change freely.
+
+Framing
+    A frame is `PREFIX` (a call number, the size of the head, the size of the blob), then the head, then the blob.
+    From the worker, the head is a `Call` as MessagePack. The blob is its bulk data, if any, such as a file's content.
+    From the host, the head is `marshal` data and there is no blob. `marshal` is quicker, and keeps any file name.
+    Paths in calls are bytes, since a file name need not be valid text.
+
+Order
+    The host speaks first, with `Start` as number 0. After that it only replies. The worker numbers its calls from 1,
+    and each gets one reply with the same number. A program's threads may have several calls under way, and slow calls
+    run in the host's threads, so replies can come in any order. `Finish` is the last call, and gets no reply.
+
+Descriptors
+    Open files travel as SCM_RIGHTS data on the first byte of a frame. `Spawn` brings three: the command's stdin,
+    stdout and stderr. The reply to `Open` brings one, which the worker takes as the reply's value.
+
+Errors
+    A reply is `(True, value)` or `(False, error)`. The error is plain data from `errors.flatten`, which the worker
+    raises in the program as `Denied` or a built-in exception. It ends only that call. A frame that is too large or
+    does not decode ends the turn, since the stream cannot be followed past it. A worker that crashes or is stopped
+    writes a stack dump to the socket as plain text, in which the host finds the program's line.
+
+Trust
+    The worker trusts the host. The host trusts nothing: the program shares the worker's process, so it can send any
+    bytes and skip any check that the SDK makes. The host therefore bounds each frame's size, decodes a head only into
+    the types below, and never unpickles or unmarshals what a worker sends. Handlers resolve and judge each path and
+    command themselves, and look up each pid, handle and name. A worker may also stop reading or never finish, so the
+    host never blocks on it, and enforces the limits on time and memory from outside.
+
+States of a turn
+    State      The worker                     Event                                Next state, or the turn's status
+    ---------  -----------------------------  -----------------------------------  --------------------------------
+    waiting    is forked and confined         the host sends `Start`               running
+    running    runs the program, and calls    the program ends or raises           finishing
+    finishing  saves `state`, closes files    the worker sends `Finish`            the status that `Finish` names
+    either of the last two                    a limit is passed, or a cancel       stopping
+    any                                       the socket ends, or a frame is bad   crashed
+    stopping   dumps its stack, on SIGUSR1    it dies, or 0.3 s pass               timeout, memory or cancelled
+
+    However the turn ends, the host then kills the worker. No worker runs a second program.
 """
 
 import os
@@ -15,20 +55,24 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 PREFIX = struct.Struct("<III")
-PID = struct.Struct("<i")
+PID = struct.Struct("<i")  # the only message between the host and the zygote
 MAX_HEAD = 16 << 20
-MAX_VALUE = 8 << 20
+MAX_VALUE = 8 << 20  # of a program's value, as text and as JSON
 MAX_DESCRIPTORS = 3
-PROGRAM = "<program>"  # its name in tracebacks
+PROGRAM = "<program>"  # the program's file name in tracebacks
 
 Status = Literal["ok", "error", "denied", "memory"]
 
-_MOMENT = 200e-6
+_SPIN_SECONDS = 200e-6
 
 
 def spin_poll(poller: "select.poll") -> list[tuple[int, int]]:
-    """The poller's events, if any come within the moment."""
-    end = perf_counter() + _MOMENT
+    """Poll without sleeping for a fraction of a millisecond. Returns the events, if any came.
+
+    Both ends do this before they block. In a run of quick calls, waking a sleeping process costs more than the call
+    does.
+    """
+    end = perf_counter() + _SPIN_SECONDS
     while not (events := poller.poll(0)) and perf_counter() < end:
         os.sched_yield()  # the other side may need this very core
     return events
@@ -43,13 +87,18 @@ class Start(NamedTuple):
 
 
 class Call(Struct, tag=True, array_like=True, gc=False):
-    """The host knows every subclass in this module, and no other."""
+    """A request from the worker. The host accepts the direct subclasses in this module, and no other type.
+
+    A subclass's docstring describes its blob and its reply, where it has them.
+    """
 
 
 # Files. Paths are absolute, and not normalised.
 
 
 class Read(Call):
+    """Replies with the file's bytes, or with `text` with the decoded lines that were asked for."""
+
     path: bytes
     start_line: int | None = None
     end_line: int | None = None
@@ -59,20 +108,20 @@ class Read(Call):
 
 
 class ReadMany(Call):
-    """Replies with a list for the first paths (as many as make a fair batch): each file's bytes, or an errno."""
+    """Replies with each file's bytes or an errno. The list may cover only the first paths, to bound its size."""
 
     directory: bytes
     paths: bytes  # joined by NUL; relative to the directory, or absolute
 
 
 class GuessEncoding(Call):
-    """The blob is content that is not UTF-8. Replies with the fields of an `Encoding`, or None for a binary."""
+    """The blob is content that is not UTF-8. Replies with the fields of a `text.Encoding`, or None for a binary."""
 
-    name: bytes  # for a note about the guess; empty for none
+    name: bytes  # the file to name in a note about the guess; empty for no note
 
 
 class Write(Call):
-    """The blob is the content; as UTF-8 if `text`."""
+    """The blob is the content. With `text` it is UTF-8, which the host converts to the file's encoding."""
 
     path: bytes
     text: bool
@@ -81,39 +130,47 @@ class Write(Call):
 
 
 class Edit(Call):
-    """The blob is the old text, then the new, as UTF-8."""
+    """The blob is the old text and then the new, as UTF-8. Replies with the number of replacements."""
 
     path: bytes
-    split: int
+    split: int  # the size of the old text
     everywhere: bool
     encoding: str | None = None
 
 
 class Open(Call):
-    """Replies with a descriptor. For `later` it may reply False instead, and wait for `given` or `unknown`."""
+    """Replies with a descriptor. `content` says what is known of the data that will be written:
+
+    - "later": the worker can send the first data before the file is opened. If the verdict may depend on it, the reply
+      is False, and the worker repeats the call as "given" or "unknown".
+    - "given": the blob is the first data, and the host writes it.
+    - "unknown": the host must decide without it.
+    """
 
     path: bytes
     flags: int
     mode: int
-    handle: int = 0  # the worker's number for a file that it will write to
-    content: Literal["unknown", "later", "given"] = "unknown"  # if given, it is the blob, and the host writes it
+    handle: int = 0  # the worker's number for a file that it will write to, used in `CheckWrite` and `Close`
+    content: Literal["unknown", "later", "given"] = "unknown"
     encoding: str = ""  # of text that is not UTF-8
 
 
 class CheckWrite(Call):
-    """The blob is about to be written to an open file.
+    """The blob is a piece of data that the worker is about to write to an open file.
 
-    Replies with what to write instead, or None; and with the only bytes that a later piece could be refused for, or
-    None if every piece must be shown.
+    Replies with a pair. The first item is what to write instead, or None. The second is a byte string: later pieces
+    need a check only if they contain it. If it is None, every piece needs one.
     """
 
     handle: int
     encoding: str
-    unshown: int  # bytes that were written since the last piece that was shown
-    unshown_end: bytes  # the last few of them
+    unshown: int  # how many bytes the worker has written without a check since the last one
+    unshown_end: bytes  # the last few bytes before this piece
 
 
 class Close(Call):
+    """The worker has closed a file that it wrote to, so the write is complete."""
+
     handle: int
 
 
@@ -125,15 +182,15 @@ class MakeDirectory(Call):
 
 class Remove(Call):
     path: bytes
-    files: bool
-    directories: bool
+    files: bool  # whether the path may be a file
+    directories: bool  # whether it may be a directory
     recursive: bool = False
 
 
 class Move(Call):
     source: bytes
     target: bytes
-    parents: bool
+    parents: bool  # make the target's missing directories
 
 
 class Copy(Call):
@@ -160,7 +217,7 @@ class SetOwner(Call):
 
 
 class SetUmask(Call):
-    """For the files and commands of the rest of the turn."""
+    """Sets the umask for the files and commands of the rest of the turn."""
 
     mask: int
 
@@ -180,6 +237,8 @@ class SetTimes(Call):
 
 
 class Scope(Struct, array_like=True):
+    """Which files a search covers."""
+
     path: bytes
     include: list[bytes]
     exclude: list[bytes]
@@ -187,21 +246,22 @@ class Scope(Struct, array_like=True):
 
 
 class Glob(Call):
-    """Replies with the most paths that a program may hold, and up to one more than that: sorted, joined by NUL."""
+    """Replies with the setting `limits.listed`, and with up to one more path than that, sorted and joined by NUL."""
 
     scope: Scope
     limit: int | None
 
 
 class Grep(Call):
-    """Replies with the most matches that a program may hold, rows of `number:text` by file, and files to read whole.
+    """Finds the lines that may match. The worker then applies the program's own pattern to them.
 
-    The sieve, in ripgrep's syntax, matches at least all that the program's pattern does. None lets everything through.
+    Replies with the setting `limits.listed`, with rows of `number:text` for each file, and with the files that the
+    worker must read and search whole. `_search.prefilter` makes the two patterns.
     """
 
     scope: Scope
-    sieve: str | None
-    clue: str | None  # the same, for text in UTF-16 or UTF-32
+    sieve: str | None  # a ripgrep pattern that matches at least all that the program's does; None lets all through
+    clue: str | None  # a ripgrep pattern that finds every UTF-16 or UTF-32 file that may have a match
     context: int
     multiline: bool
 
@@ -210,15 +270,17 @@ class Grep(Call):
 
 
 class Command(Struct, array_like=True):
+    """A command line, with the directory and the whole environment to run it in."""
+
     argv: list[bytes]  # with `shell`, one item: bash source
     shell: bool
     cwd: bytes
     env: dict[bytes, bytes]
-    umask: int | None = None  # in place of the program's
+    umask: int | None = None  # overrides the program's
 
 
 class Run(Call):
-    """The blob is the standard input."""
+    """Runs a command to its end. The blob is its standard input. Replies with a `RunReply`."""
 
     command: Command
     timeout: float | None
@@ -236,19 +298,24 @@ class RunReply(NamedTuple):
 
 
 class Spawn(Call):
-    """Comes with three descriptors. The blob is the input that will be written to the first, if that is known."""
+    """Starts a command for `subprocess`, on the three descriptors that come with it. Replies with the pid.
+
+    The blob is the input that the program will write to the command, if that is known, so that rules can judge it.
+    """
 
     command: Command
     merged: bool  # stderr goes where stdout does
 
 
 class Wait(Call):
+    """Replies with the exit code of a spawned command, or None if it still runs and `block` is false."""
+
     pid: int
     block: bool
 
 
 class PauseDeadline(Call):
-    """The program waits for this process under a timeout of its own, so the turn's clock stops for that long."""
+    """The program waits for this process with a timeout of its own, which the turn's time limit leaves out."""
 
     pid: int
     seconds: float
@@ -263,20 +330,24 @@ class Signal(Call):
 
 
 class StateKeys(Call):
-    pass
+    """Replies with the keys of the saved `state`."""
 
 
 class StateGet(Call):
+    """Replies with a key's pickled value."""
+
     key: str
 
 
 class StatePut(Call):
-    """The blob is the value, opaque to the host. An empty blob deletes the key."""
+    """The blob is the pickled value, which the host stores without reading it. An empty blob deletes the key."""
 
     key: str
 
 
 class Output(Call):
+    """Replies with all that an earlier turn printed."""
+
     turn: int
 
 
@@ -294,20 +365,24 @@ class Finish(Call):
 
 
 class Savepoint(Call):
-    """Replies with a number for this moment of the turn."""
+    """Starts a transaction. Replies with the number that the calls below take as `mark`."""
 
 
 class Release(Call):
-    """The block has ended, so a turn that is killed no longer rolls it back."""
+    """The transaction's block has ended, so it is no longer rolled back if the turn is killed."""
 
     mark: int
 
 
 class DiffSince(Call):
+    """Replies with a unified diff of the changes since the savepoint."""
+
     mark: int
 
 
 class RollBack(Call):
+    """Restores the files to the savepoint. Replies with their paths."""
+
     mark: int
 
 
@@ -315,19 +390,25 @@ class RollBack(Call):
 
 
 class StartJob(Call):
+    """Replies with the job's name."""
+
     command: Command
     name: str | None
     unconfined: bool
 
 
 class JobOutput(Call):
+    """Replies with the output, the offset of its end, the exit code or None, and the job's duration."""
+
     name: str
-    since: int | None  # None is as far as programs have looked
-    patience: float
-    off_the_clock: bool
+    since: int | None  # a byte offset; None continues where the last call stopped
+    patience: float  # the most seconds to wait for new output
+    off_the_clock: bool  # the wait does not count against the turn's time limit
 
 
 class JobStatus(Call):
+    """Replies with whether the job is running, and with its exit code or None."""
+
     name: str
 
 
@@ -339,7 +420,7 @@ class StopJob(Call):
 
 
 class CallTool(Call):
-    """The blob is the positional and the named arguments, as MessagePack."""
+    """The blob is the positional and the named arguments, as MessagePack. Replies with the tool's result."""
 
     name: str
 
@@ -353,15 +434,19 @@ class DescribeTool(Call):
     name: str
 
 
-# Learned reflexes, whose features and responses travel as JSON, and saved programs.
+# Learned responses and saved programs. Features and responses travel as JSON.
 
 
 class LookUp(Call):
+    """Replies with the fields of the learned response, or None."""
+
     kind: str
     features: str
 
 
 class Observe(Call):
+    """Counts one outcome of a response. Replies with the fields of its record."""
+
     kind: str
     features: str
     response: str
@@ -380,11 +465,13 @@ class ListPrograms(Call):
 
 
 class BeginProgram(Call):
-    """Replies with a number for this run, the code, and the inputs that it names."""
+    """Replies with a number for this run of a saved program, its code, and the names of the inputs that it reads."""
 
     name: str
 
 
 class EndProgram(Call):
+    """Counts the outcome of the run that `BeginProgram` numbered."""
+
     run: int
-    success: bool | None  # None is not counted
+    success: bool | None  # None counts as neither a success nor a failure

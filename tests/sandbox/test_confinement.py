@@ -96,7 +96,7 @@ print(open("truncate").read(), open("/dev/null", "w").write("fine"))
 def test_a_helper_can_empty_a_file_only_where_it_may_write(root, is_writable, network):
     names = ["truncate", "creat", "open0", "open1", "open2", "open3", "openat2"]
     make_files(root, dict.fromkeys(names, "text"))
-    profile, supervisor = Profile("landlock", (str(root),) * is_writable, (), network), Supervisor()
+    profile, supervisor = Profile("landlock", (str(root),) if is_writable else (), (), network), Supervisor()
     try:
         done = supervisor.capture(profile, [sys.executable, "-c", TRUNCATING], str(root), {}, max_bytes=1000)
     finally:

@@ -4,12 +4,14 @@ import contextlib
 import socket
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cortex.sandbox.framing import Inbox, ProtocolError
 from cortex_sdk import wire
 
+MAX_BLOB = 1000
 CALLS = wire.Call.__subclasses__()
 ATOMS = (
     st.none()
@@ -35,7 +37,7 @@ def framed(head, blob=b""):
 
 def decoded(pieces):
     with socket.socket() as unused:
-        inbox = Inbox(unused, 1000)
+        inbox = Inbox(unused, MAX_BLOB)
         for piece in pieces:
             inbox.unread += piece
             yield from inbox.frames()
@@ -43,13 +45,39 @@ def decoded(pieces):
 
 @settings(max_examples=400)
 @given(st.lists(st.binary(max_size=30) | st.builds(framed, HEADS | st.binary(max_size=30)), max_size=3))
-def test_anything_is_a_call_or_garbled(pieces):
+def test_arbitrary_bytes_never_crash_the_decoder(pieces):
     with contextlib.suppress(ProtocolError):
         assert all(type(frame.call) in CALLS for frame in decoded(pieces))
 
 
-@given(st.binary(max_size=50), st.binary(max_size=50), st.integers(1, 20))
-def test_frames_arrive_whole_however_they_are_cut(path, blob, size):
-    data = framed(msgspec.msgpack.encode(call := wire.Write(path, True, False)), blob) * 2
-    frames = decoded(data[at : at + size] for at in range(0, len(data), size))
-    assert [(frame.call, frame.blob) for frame in frames] == [(call, blob)] * 2
+VALID_CALLS = st.one_of(
+    st.builds(wire.Write, st.binary(max_size=20), st.booleans(), st.booleans()),
+    st.builds(wire.StateGet, st.text(max_size=20)),
+    st.builds(wire.Wait, st.integers(0, 2**31), st.booleans()),
+    st.builds(wire.StateKeys),
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(VALID_CALLS, st.binary(max_size=20)), min_size=1, max_size=3))
+def test_valid_frames_arrive_whole_wherever_they_are_split(sent):
+    data = b"".join(framed(msgspec.msgpack.encode(call), blob) for call, blob in sent)
+    in_two = [[data[:at], data[at:]] for at in range(len(data) + 1)]
+    byte_by_byte = [bytes([byte]) for byte in data]
+    for pieces in (*in_two, byte_by_byte):
+        assert [(frame.call, frame.blob) for frame in decoded(pieces)] == sent
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        wire.PREFIX.pack(1, wire.MAX_HEAD + 1, 0),
+        wire.PREFIX.pack(1, 0, MAX_BLOB + 1),
+        framed(msgspec.msgpack.encode(["NoSuchCall"])),
+        framed(msgspec.msgpack.encode(["StateGet", 1])),
+    ],
+    ids=["long head", "long blob", "unknown call", "wrong type"],
+)
+def test_an_invalid_frame_is_refused(data):
+    with pytest.raises(ProtocolError):
+        list(decoded([data]))

@@ -8,6 +8,7 @@ from cortex import Session
 from cortex.effects.search import ripgrep
 from cortex.reflexes.policy import Policy
 from cortex.types import PASS, Verdict
+from cortex_sdk._search.scope import split_patterns
 from cortex_sdk.text import decode
 from support import make_files, value
 
@@ -69,6 +70,34 @@ def test_glob_patterns(session, repo):
         "[]": [],
     }
     assert {call: value(session, f"glob({call})") for call in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("{a,b/{c,d}}.{x,y}", ["a.x", "a.y", "b/c.x", "b/c.y", "b/d.x", "b/d.y"]),
+        ("{a,}", ["a", ""]),
+        ("${a,b}", ["$a", "$b"]),
+        ("{../a,b}", ["../a", "b"]),
+        ("{[,}],b}", ["[,}]", "b"]),
+        (r"{\*,a\,b}", [r"\*", r"a\,b"]),
+        ("{{name}}/{a,b}", ["{{name}}/a", "{{name}}/b"]),
+        *((plain, [plain]) for plain in ["", "{}", "{a}", "{1..3}", "{a,b", r"\{a,b\}", "[{]a,b}"]),
+    ],
+)
+def test_braces_expand_only_at_commas(pattern, expected):
+    assert split_patterns(pattern, ())[0] == expected
+
+
+@pytest.mark.parametrize("pattern", ["{a,b}" * 11, "a" * 5000, "{a," * 1000 + "}" * 1000], ids=["many", "long", "deep"])
+def test_a_huge_pattern_is_refused(pattern):
+    with pytest.raises(ValueError, match="too many choices"):
+        split_patterns(pattern, ())
+
+
+def test_the_brace_library_does_not_hide_a_workspace_module(session, root):
+    make_files(root, {"bracex.py": "OWN = True"})
+    assert value(session, "import bracex; bracex.OWN, glob('*.{py,js}')") == [True, ["bracex.py"]]
 
 
 def test_results_can_be_opened_from_where_the_program_is(session, root, tmp_path):

@@ -4,6 +4,8 @@
 `guarantees`, and starts processes with a `Profile` that names it.
 
 To add a back end, write a module in this package whose `BACKEND` implements `Backend`, and list it in `_PREFERRED`.
+`tests/sandbox/test_backends.py` then tries each of its guarantees. A hook calls `select` when a project has rules of
+its own, so a back end should import what only `enter` needs inside that method.
 """
 
 from importlib import import_module
@@ -19,7 +21,7 @@ class Profile(NamedTuple):
     """What one command may do. It is plain data, which is sent to the supervisor process."""
 
     backend: str  # the name of the back end that enforces it
-    writable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()  # real paths of directories or files
     protected: tuple[str, ...] = ()  # read-only even where they lie in a writable directory
     network: bool = False
 
@@ -28,26 +30,45 @@ UNCONFINED = Profile("unconfined")
 
 
 class Guarantees(NamedTuple):
-    """What a back end makes the kernel enforce for a command."""
+    """What a back end makes the kernel enforce for a command on this machine. False means "do not rely on it"."""
 
-    writes: bool = False  # it writes only where its profile allows
-    network: bool = False  # it reaches no network unless its profile allows
-    signals: bool = False  # it cannot signal processes outside the sandbox
-    hidden_files: bool = False  # it cannot read files that are meant to be hidden from it
-    metadata: bool = False  # it cannot change the mode, owner or times of a file that it cannot write
+    writes: bool = False  # It cannot create, write to, rename or delete files outside its writable directories.
+    truncation: bool = False  # It cannot empty such a file either, which needs no descriptor that is open for writing.
+    metadata: bool = False  # It cannot change such a file's mode, owner or times.
+    network: bool = False  # It reaches no IP address, loopback included, unless its profile allows the network.
+    signals: bool = False  # It cannot signal processes outside the sandbox.
+    hidden_files: bool = False  # It cannot read secret files, such as `.env`.
 
 
 class Backend(Protocol):
-    """Confinement is applied by wrapping a command line, by a process to itself, or both."""
+    """One way to confine. It may wrap each command line, have the launcher confine itself, or both."""
 
-    name: str  # its module in this package
-    description: str  # for `cortex doctor`
-    guarantees: Guarantees
-    unavailable: str  # why this system cannot use it, or empty if it can
-    renames_may_fail: bool  # a rename between directories can fail with EXDEV under it
+    @property
+    def name(self) -> str:
+        """The name of its module in this package."""
+
+    @property
+    def description(self) -> str:
+        """What `cortex doctor` prints."""
+
+    @property
+    def guarantees(self) -> Guarantees: ...
+
+    @property
+    def unavailable(self) -> str:
+        """Why this system cannot use it, or empty if it can."""
+
+    @property
+    def renames_may_fail(self) -> bool:
+        """Whether it can make a rename between directories fail with EXDEV, which a result should then explain."""
 
     def wrap(self, profile: Profile, argv: list[bytes]) -> list[bytes]:
-        """The command line that runs `argv` under the profile. Called in the host, for each command."""
+        """The command line that runs `argv` under the profile. Called in the host, for each command and helper.
+
+        `argv` has been validated. The wrapper starts in the command's directory and with the command's variables,
+        which a program chooses. So it must be named by an absolute path, and must not obey variables such as
+        `LD_PRELOAD` before it has confined itself.
+        """
 
     def enter(self, profile: Profile) -> list[str]:
         """Confine this process and all that it starts. Called once for each profile, in its launcher process.
@@ -56,7 +77,10 @@ class Backend(Protocol):
         """
 
     def worker_setup(self) -> str:
-        """The module in `cortex_sdk` whose `prepare()` returns the function with which a worker confines itself."""
+        """The module in `cortex_sdk` whose `prepare()` returns the function with which a worker confines itself.
+
+        Workers are forked from the zygote, so neither `wrap` nor `enter` applies to them.
+        """
 
 
 def select(settings: "Settings") -> Backend:
@@ -66,11 +90,13 @@ def select(settings: "Settings") -> Backend:
 
 
 def named(name: str) -> Backend:
+    """The back end that a profile names."""
     backend: Backend = import_module(f"{__name__}.{name}").BACKEND
     return backend
 
 
 def why_unconfined(settings: "Settings") -> str:
+    """Why `select` found no back end that confines, as part of a sentence."""
     if settings.confinement == "off":
         return "confinement is set to off"
     return " and ".join(named(name).unavailable for name in _PREFERRED)

@@ -45,12 +45,15 @@ class _Call(NamedTuple):
 
 
 class RenameBroker:
+    """A thread in the launcher that is not under Landlock, and renames and links for its commands."""
+
     def __init__(self, profile: Profile) -> None:
-        """Call it before Landlock is applied, which holds only for the calling thread and its later children."""
+        """Start the thread. Do so before applying Landlock, which spares threads that already exist."""
         self._is_writable = dict.fromkeys(_identities(profile.writable), True)
         self._is_writable |= dict.fromkeys(_identities(profile.protected), False)
         self._listeners: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._interrupted: dict[int, tuple[_Call, int]] = {}  # by thread: a call that a signal cut off, and its errno
+        # For each thread, a call that was performed but whose answer a signal cut off, with its errno.
+        self._interrupted: dict[int, tuple[_Call, int]] = {}
         threading.Thread(target=self._serve, daemon=True).start()
 
     def take_over(self) -> None:
@@ -61,7 +64,7 @@ class RenameBroker:
             return  # A process can have only one listener. Commands then get EXDEV, and a hint that explains it.
         self._listeners.put(listener)
         launcher = os.getpid()
-        # A keeper that held the listener would leave its command waiting for ever if the launcher were killed.
+        # A reaper that held the listener would leave its command waiting for ever if the launcher were killed.
         os.register_at_fork(after_in_child=lambda: os.close(listener) if os.getppid() == launcher else None)
 
     def _serve(self) -> None:
@@ -76,7 +79,7 @@ class RenameBroker:
         request_id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
         try:
             call = _read_call(thread, seccomp.name_of(number), arguments)
-            fcntl.ioctl(listener, _IS_WAITING, struct.pack("Q", request_id))  # else its memory may have been reused
+            fcntl.ioctl(listener, _IS_WAITING, struct.pack("Q", request_id))  # fails if the caller is gone
             earlier, code = self._interrupted.pop(thread, (None, None))
             if call != earlier:
                 code = self._perform(thread, call)
@@ -91,7 +94,7 @@ class RenameBroker:
             self._interrupted[thread] = call, code  # the kernel restarts the call, which must not happen twice
 
     def _perform(self, thread: int, call: _Call) -> int | None:
-        """The call's errno, which is 0 for success; or None to leave it to the kernel."""
+        """Make the call if it is allowed. Returns its errno, 0 for success, or None to leave it to the kernel."""
         with (
             _parent(thread, call.source_base, call.source) as (source, old),
             _parent(thread, call.target_base, call.target) as (target, new),
@@ -101,7 +104,7 @@ class RenameBroker:
             if call.flags & ~(_LINK_FOLLOW if call.is_link else _RENAME_FLAGS):
                 return None
             if call.is_link and call.flags and stat.S_ISLNK(os.lstat(old, dir_fd=source).st_mode):
-                return None  # it may lead anywhere
+                return None  # the link's target may lie anywhere
             try:
                 if call.is_link:
                     os.link(old, new, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
@@ -122,6 +125,7 @@ class RenameBroker:
 
 
 def _read_call(thread: int, name: str, arguments: list[int]) -> _Call:
+    """Copy a waiting call's arguments out of the calling thread's memory."""
     if name in ("rename", "link"):
         arguments = [_CURRENT_DIRECTORY, arguments[0], _CURRENT_DIRECTORY, arguments[1]]
     flags = arguments[4] & 0xFFFFFFFF if name in ("renameat2", "linkat") else 0
@@ -136,7 +140,9 @@ def _read_call(thread: int, name: str, arguments: list[int]) -> _Call:
 
 @contextlib.contextmanager
 def _parent(thread: int, base: int, path: bytes) -> Iterator[tuple[int, bytes]]:
-    """The directory that holds a path of another thread, open, and the path's last name with any final slashes."""
+    """Resolve a path as another thread would. Yields its open parent directory, and its last name with any final
+    slashes.
+    """
     cut = path.rstrip(b"/").rfind(b"/") + 1
     if not path.strip(b"/"):
         raise ValueError("the path has no last name")

@@ -1,4 +1,7 @@
-"""The back end for systems without kernel confinement. It guarantees nothing, so only the rules guard commands."""
+"""The back end for systems without kernel confinement. It guarantees nothing, so only the rules guard commands.
+
+It also runs the commands that the user has let out of the sandbox. Like every back end, it needs a module of its name.
+"""
 
 from cortex.sandbox.backends import Backend, Guarantees, Profile
 

@@ -1,8 +1,11 @@
-"""Turn the path and the patterns of a search, as a program wrote them, into what the host is asked."""
+"""Turn the path and the file patterns of a search, as a program wrote them, into a `wire.Scope` for the host."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
+
+import bracex  # a worker cannot import it once it is confined, so the zygote must
 
 from cortex_prompts import render
 from cortex_sdk import channel, wire
@@ -10,14 +13,19 @@ from cortex_sdk import channel, wire
 Path = str | os.PathLike[str]
 Patterns = Path | Iterable[Path]
 
-_MOST_EXPANSIONS = 2000
-_LONGEST = 4096
-_BRACE_SYNTAX = re.compile(r"\\.|\[[^\]/]+\]|[{,}]", re.DOTALL)
+_MAX_EXPANSIONS = 2000
+_MAX_LENGTH = 4096
+# What brace expansion must leave as it is: an escape, a character class, and the `$` and `.` of `${x}` and `{1..3}`,
+# which are syntax in bash but plain text in a file pattern.
+_VERBATIM = re.compile(r"\\.|\[[^\]/]+\]|[$.]", re.DOTALL)
 _FIXED_DIRECTORIES = re.compile(r"(?:[^*?\[\\/]*/)*")
 
 
 def split_patterns(patterns: Patterns, ignore: Patterns) -> tuple[list[str], list[str]]:
-    """What to include and to exclude, with braces expanded. In a list, a leading `!` excludes."""
+    """The patterns to include and those to exclude, with braces expanded. A leading `!` excludes.
+
+    Raises TypeError for what is not a pattern, and ValueError for one that is too long or has too many choices.
+    """
     given = _expanded(patterns)
     exclude = _expanded(ignore) + [pattern[1:] for pattern in given if pattern.startswith("!")]
     include = [pattern for pattern in given if not pattern.startswith("!")]
@@ -25,7 +33,10 @@ def split_patterns(patterns: Patterns, ignore: Patterns) -> tuple[list[str], lis
 
 
 def group_by_start(path: Path, include: list[str]) -> dict[str, list[str]]:
-    """The patterns by the directory that they start from: another than `path` if absolute, or after `..` or a link."""
+    """Group the patterns by the directory in which to search for them.
+
+    That is `path`, unless a pattern's leading directories are absolute, or pass through `..` or a symbolic link.
+    """
     base = os.fsdecode(path)
     groups: dict[str, list[str]] = {base: []}
     real = os.path.realpath(channel.absolute(base))
@@ -55,7 +66,10 @@ def display_path(path: Path) -> str:
 
 
 def at_any_depth(patterns: list[str], prefix: str) -> list[str]:
-    """As in an ignore file, a bare name counts in every directory. A path may start at the directory, or as results do."""
+    """Rewrite patterns so that, as in an ignore file, a bare name matches in every directory.
+
+    A pattern with a slash may be relative to the searched directory, or start with `prefix` as the results do.
+    """
     loosened = []
     for pattern in patterns:
         if "/" not in pattern.removesuffix("/"):
@@ -74,7 +88,10 @@ def scope(path: Path, include: list[str], exclude: list[str], include_ignored: b
 
 
 def _normalized(pattern: str) -> str:
-    return "/".join(name for name in pattern.split("/") if name not in ("", ".")) + "/" * pattern.endswith("/")
+    """The pattern without empty and `.` parts. A final slash stays, since it asks for directories."""
+    return "/".join(name for name in pattern.split("/") if name not in ("", ".")) + (
+        "/" if pattern.endswith("/") else ""
+    )
 
 
 def _expanded(patterns: Patterns) -> list[str]:
@@ -87,28 +104,17 @@ def _expanded(patterns: Patterns) -> list[str]:
     for pattern in given:
         if not isinstance(pattern, str | os.PathLike):
             raise TypeError(render("search.bad-glob", value=repr(pattern)[:80]))
-        pending, steps = [os.fspath(pattern)], 0
-        while pending:
-            steps += 1
-            if steps > _MOST_EXPANSIONS or len(pending[-1]) > _LONGEST:
-                raise ValueError(render("search.huge-glob", pattern=repr(os.fspath(pattern)[:80])))
-            text = pending.pop()
-            if choices := _choices(text):
-                pending += reversed(choices)
-            else:
-                expanded.append(text)
+        expanded += _expand_braces(os.fspath(pattern))
     return expanded
 
 
-def _choices(pattern: str) -> list[str]:
-    """The pattern once for each choice in one pair of braces. Braces without a comma are plain text."""
-    opened: list[list[int]] = []
-    for found in _BRACE_SYNTAX.finditer(pattern):
-        if found[0] == "{":
-            opened.append([found.start()])
-        elif found[0] == "," and opened:
-            opened[-1].append(found.start())
-        elif found[0] == "}" and opened and len(marks := [*opened.pop(), found.start()]) > 2:
-            head, tail = pattern[: marks[0]], pattern[found.end() :]
-            return [head + pattern[marks[n] + 1 : marks[n + 1]] + tail for n in range(len(marks) - 1)]
-    return []
+def _expand_braces(pattern: str) -> list[str]:
+    """The pattern once for each choice in its braces. Braces without a comma are plain text."""
+    if len(pattern) <= _MAX_LENGTH:
+        if "{" not in pattern:
+            return [pattern]
+        escaped = _VERBATIM.sub(lambda found: "\\" + "\\".join(found[0]), pattern)  # bracex takes these off again
+        with contextlib.suppress(bracex.ExpansionLimitException, RecursionError):
+            # Like bash, bracex drops an empty result, so each gets a first character for the time being.
+            return [choice[1:] for choice in bracex.expand("/" + escaped, limit=_MAX_EXPANSIONS)]
+    raise ValueError(render("search.huge-glob", pattern=repr(pattern[:80])))

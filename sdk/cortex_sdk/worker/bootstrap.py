@@ -14,6 +14,8 @@ from cortex_sdk.worker import blocked_calls, commands, files, open_files, result
 
 # Every module here makes each fork a little slower, so they are only those that most programs use.
 _PRELOADED = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
+# The SDK keeps its references to these. Left in `sys.modules`, they would hide a workspace's modules of the same name.
+_OUR_DEPENDENCIES = ("RestrictedPython", "landlockpy", "bracex")
 
 
 def output(turn: int) -> str:
@@ -44,7 +46,7 @@ def prepare(root: str) -> dict[str, Any]:
     sys.argv = [wire.PROGRAM]
     sys.path[:] = [*(path for path in sys.path if f"{path}/" in files.LIBRARY), root, os.path.join(root, "src")]
     sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, (type, blocked_calls.OnImport))]
-    for name in [name for name in sys.modules if name.partition(".")[0] in ("RestrictedPython", "landlockpy")]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in _OUR_DEPENDENCIES]:
         del sys.modules[name]
     return _program_globals()
 
