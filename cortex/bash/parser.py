@@ -1,105 +1,155 @@
-"""Turn tokens into a syntax tree, with tree-sitter-bash as the grammar."""
+"""Build the syntax tree from the lexer's tokens, by recursive descent over this grammar:
 
-import threading
-from typing import TYPE_CHECKING
+    list      = { pipeline ( "&&" | "||" | ";" | "&" | newline ) }
+    pipeline  = command { ( "|" | "|&" ) command }
+    command   = { prefix } ( simple | function compound | compound )
+    compound  = test | "(" list ")" | "{" list "}"
+              | "if" list "then" list { "elif" list "then" list } [ "else" list ] "fi"
+              | ( "while" list | "until" list | for [ ";" ] ) "do" list "done"
+              | case { pattern list ";;" } "esac"
+
+The last separator of a list, and the last `;;` of a `case`, are optional. The lexer has already limited the depth.
+"""
 
 from cortex.bash.nodes import Block, Function, Node, Pipeline, Simple, Token, UnreadableError
 
-if TYPE_CHECKING:
-    import tree_sitter
-
-_COMPOUND = ("subshell", "compound_statement", "if_statement", "while_statement", "for_statement", "case_statement")
-_JOINERS = ("&&", "||", ";", "|", "|&")
-_per_thread = threading.local()
+_END = Token("end")
+_LIST_ENDS = frozenset(("end", ")", "}", "then", "elif", "else", "fi", "do", "done", ";;", "esac"))
+_INVALID = "it is not valid bash"
 
 
 def build(tokens: list[Token]) -> Node:
-    """Bare chains and pipes are joined here, so that the commonest commands never load the grammar."""
+    """The tree of a whole script, or of the inside of a substitution. Raises UnreadableError."""
     if len(tokens) == 1 and tokens[0].command:
         return tokens[0].command
-    outline = []
-    by_offset = {}
-    offset = 0
-    for token in _with_chains_joined(tokens):
-        by_offset[offset] = token
-        outline.append(token.outline)
-        offset += len(token.outline) + 1
-    if outline in (["c"], ["c", ";"], ["c", "&"]) and by_offset[0].command:
-        return by_offset[0].command
-    root = _parser().parse(" ".join(outline).encode()).root_node
-    if root.has_error:
-        raise UnreadableError("it is not valid bash")
-    return Block(_statements(root, by_offset))
+    return _Parser(tokens).script()
 
 
-def _with_chains_joined(tokens: list[Token]) -> list[Token]:
-    """Make one token of each run of simple commands that touches no compound command.
+class _Parser:
+    """Each method consumes the rule of the grammar that it is named after."""
 
-    That also keeps the grammar's work linear: it slows down sharply on very long pipelines.
-    """
-    joined: list[Token] = []
-    at = 0
-    while at < len(tokens):
-        first = tokens[at].command
-        at += 1
-        if not first:
-            joined.append(tokens[at - 1])
-            continue
-        follows_pipe = bool(joined) and joined[-1].outline in ("|", "|&")
-        pipelines = [[first]]
-        while at + 1 < len(tokens) and tokens[at].outline in _JOINERS and (command := tokens[at + 1].command):
-            if tokens[at].outline in ("|", "|&"):
-                pipelines[-1].append(command)
-            elif follows_pipe:
-                break
+    def __init__(self, tokens: list[Token]) -> None:
+        self._remaining = iter(tokens)
+        self._next = next(self._remaining, _END)
+
+    def script(self) -> Node:
+        body = self._list(may_be_empty=True)
+        self._expect("end")
+        return _joined(body)
+
+    def _list(self, *, may_be_empty: bool = False) -> list[Node]:
+        """The statements of a list. A chain of simple commands and their pipelines counts as one statement."""
+        chains: list[list[Node]] = []
+        is_chain_open = False
+        self._skip_newlines()
+        while self._next.kind not in _LIST_ENDS:
+            pipeline, is_simple = self._pipeline()
+            if is_chain_open and is_simple:
+                chains[-1].append(pipeline)
             else:
-                pipelines.append([command])
-            at += 2
-        if len(pipelines) > 1 and at < len(tokens) and tokens[at].outline in ("|", "|&"):
-            joined += (Token("c", Block([_piped(stages) for stages in pipelines[:-1]])), Token(";"))
-            pipelines = pipelines[-1:]
-        body = [_piped(stages) for stages in pipelines]
-        joined.append(Token("c", body[0] if len(body) == 1 else Block(body)))
-    return joined
+                chains.append([pipeline])
+            separator = self._accept("&&", "||", ";", "&", "\n")
+            if not separator:
+                break
+            self._skip_newlines()
+            if separator.kind in ("&&", "||") and self._next.kind in _LIST_ENDS:
+                raise UnreadableError(_INVALID)
+            is_chain_open = is_simple and separator.kind != "&"
+        if not chains and not may_be_empty:
+            raise UnreadableError(_INVALID)
+        return [_joined(chain) for chain in chains]
+
+    def _pipeline(self) -> tuple[Node, bool]:
+        """The pipeline, and whether all of its stages are simple commands."""
+        stages = [self._command()]
+        while self._accept("|", "|&"):
+            self._skip_newlines()
+            stages.append(self._command())
+        if len(stages) == 1:
+            return stages[0], isinstance(stages[0], Simple)
+        return Pipeline(stages), all(isinstance(stage, Simple) for stage in stages)
+
+    def _command(self) -> Node:
+        token = self._advance()
+        while token.kind == "prefix":
+            if self._next.kind in (";", "\n", "end"):  # bash allows `!` by itself
+                return Block([])
+            token = self._advance()
+        if token.command:
+            return token.command
+        if token.kind == "function":
+            self._skip_newlines()
+            return Function(token.name, Block([self._compound(self._advance())]))
+        return self._compound(token)
+
+    def _compound(self, opener: Token) -> Node:
+        match opener.kind:
+            case "test" if opener.command:
+                return opener.command
+            case "(":
+                body, closer = self._list(), ")"
+            case "{":
+                body, closer = self._list(), "}"
+            case "if":
+                body, closer = self._if_branches(), "fi"
+            case "while" | "until":
+                body, closer = self._list() + self._list_after("do"), "done"
+            case "for":
+                self._accept(";")
+                self._skip_newlines()
+                body, closer = self._list_after("do"), "done"
+            case "case":
+                body, closer = self._case_branches(), "esac"
+            case _:
+                raise UnreadableError(_INVALID)
+        return Block(
+            body,
+            self._expect(closer).redirects,
+            is_subshell=opener.kind == "(",
+            variable=opener.name,
+            values=opener.words,
+            is_conditional=opener.kind in ("if", "case"),
+        )
+
+    def _if_branches(self) -> list[Node]:
+        body = self._list() + self._list_after("then")
+        while self._accept("elif"):
+            body += self._list() + self._list_after("then")
+        if self._accept("else"):
+            body += self._list()
+        return body
+
+    def _case_branches(self) -> list[Node]:
+        body: list[Node] = []
+        self._skip_newlines()
+        while pattern := self._accept("pattern"):
+            body.append(Simple([], [":", *pattern.words], []))  # a pattern may hold a substitution
+            body += self._list(may_be_empty=True)
+            if not self._accept(";;"):
+                break
+            self._skip_newlines()
+        return body
+
+    def _list_after(self, keyword: str) -> list[Node]:
+        self._expect(keyword)
+        return self._list()
+
+    def _skip_newlines(self) -> None:
+        while self._next.kind == "\n":
+            self._advance()
+
+    def _advance(self) -> Token:
+        token, self._next = self._next, next(self._remaining, _END)
+        return token
+
+    def _accept(self, *kinds: str) -> Token | None:
+        return self._advance() if self._next.kind in kinds else None
+
+    def _expect(self, kind: str) -> Token:
+        if self._next.kind != kind:
+            raise UnreadableError(_INVALID)
+        return self._advance()
 
 
-def _piped(stages: list[Node]) -> Node:
-    return stages[0] if len(stages) == 1 else Pipeline(stages)
-
-
-def _parser() -> "tree_sitter.Parser":
-    parser: tree_sitter.Parser | None = getattr(_per_thread, "parser", None)
-    if parser is None:
-        from tree_sitter import Language, Parser
-        from tree_sitter_bash import language
-
-        parser = _per_thread.parser = Parser(Language(language()))
-    return parser
-
-
-def _statements(parent: "tree_sitter.Node", tokens: dict[int, Token]) -> list[Node]:
-    found: list[Node] = []
-    pending = parent.named_children[::-1]
-    while pending:
-        node = pending.pop()
-        kind, first = node.type, tokens.get(node.start_byte)
-        if first is None:
-            continue
-        if kind == "command":
-            if first.command is None or node.end_byte != node.start_byte + 1:
-                raise UnreadableError("it is not valid bash")
-            found.append(first.command)
-        elif kind == "pipeline":
-            found.append(Pipeline(_statements(node, tokens)))
-        elif kind == "function_definition":
-            found.append(Function(first.name, Block(_statements(node, tokens))))
-        elif kind in _COMPOUND:
-            closer = tokens[node.end_byte - {"if": 2, "wh": 4, "fo": 4, "ca": 4}.get(kind[:2], 1)]
-            body = _statements(node, tokens)
-            is_conditional = kind in ("if_statement", "case_statement")
-            found.append(Block(body, closer.redirects, kind == "subshell", first.name, first.words, is_conditional))
-        else:
-            if kind == "case_item":
-                found.append(Simple([], [":", *first.words], []))
-            pending += node.named_children[::-1]
-    return found
+def _joined(statements: list[Node]) -> Node:
+    return statements[0] if len(statements) == 1 else Block(statements)

@@ -1,4 +1,8 @@
-"""Split the source of one word into its quoted, literal and expanded parts."""
+"""Split the source of one word into its quoted, literal and expanded parts.
+
+A word can hold whole scripts, as in `$(...)`, and a script is made of words. So `WordScanner` leaves `script` to its
+subclass in `lexer`, and both move one cursor through the source.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -19,6 +23,7 @@ from cortex.bash.nodes import (
 _BARE = re.compile(r"""[^ \t\r\n|&;()<>'"`$\\]+""")
 _IN_QUOTES = re.compile(r'[^"`$\\]+')
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
+# The start of a `${...}`: a prefix, the name, an index and an operator. It is compiled only when it is needed.
 _BRACED = r"([#!]?)(\w+|[@*#?$!-])(?:\[([\w@*$-]*)\])?(:?[-=?+]|##?|%%?|[^}$`\"'\\]?)"
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _WORD_ENDS = " \t\r\n|&;)"
@@ -37,22 +42,27 @@ def unescape(text: str) -> str:
 
 
 class WordScanner(ABC):
+    """A cursor over a script's source. Each method consumes one construct, starting at the offset `at`."""
+
     def __init__(self, source: str, depth: int) -> None:
         self.source = source
         self.at = 0
         self.depth = depth
-        self._subshells: set[int] = set()  # remembered, or nested retries would multiply
+        # Where a `((` proved to open two subshells. Without this, nested retries would take exponential time.
+        self._subshells: set[int] = set()
 
     @abstractmethod
     def script(self, *, nested: bool) -> Node:
         """The commands from here to the end, or to the closing parenthesis if nested."""
 
     def descend(self) -> None:
+        """Count one more level of nesting. Raises UnreadableError at the limit."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise UnreadableError(TOO_DEEP)
 
     def word(self) -> Word:
+        """The word at the cursor, which is empty if an operator stands there."""
         source = self.source
         parts: list[Part] = []
         while self.at < len(source):
@@ -65,7 +75,7 @@ class WordScanner(ABC):
             if char == "(":
                 if not (bare and bare[0][-1] in "?*+@!"):
                     break
-                parts[-1] = bare[0][:-1] + "*"  # an extended glob, widened to a plain one
+                parts[-1] = bare[0][:-1] + "*"  # an extended glob is widened to `*`
                 self.at += 1
                 parts += (part for part in self.until(")", "(") if isinstance(part, Substitution))
             elif char in "<>":
@@ -74,13 +84,13 @@ class WordScanner(ABC):
                 self.at += 2
                 parts.append(Substitution(self.script(nested=True), quoted=True, is_file=True))
             else:
-                self._special(parts)
+                self._quote_or_expansion(parts)
         if len(parts) == 1 and isinstance(text := parts[0], str) and "~" not in text and "{" not in text:
             return text
         return parts
 
     def quoted(self, parts: list[Part], *, to_end: bool = False) -> None:
-        """The inside of double quotes; with `to_end`, the body of a here-document."""
+        """Add the inside of double quotes to `parts`. With `to_end`, the source is a here-document's body."""
         source = self.source
         parts.append(Quoted(""))
         while True:
@@ -107,7 +117,7 @@ class WordScanner(ABC):
                 raise UnreadableError("a double quote is never closed")
 
     def until(self, closer: str, opener: str = "", *, quoted: bool = False) -> list[Part]:
-        """The parts up to a closing bracket, in a place where spaces and operators mean nothing."""
+        """The parts up to a closing bracket, where spaces and operators are ordinary text."""
         self.descend()
         source = self.source
         parts: list[Part] = []
@@ -115,7 +125,7 @@ class WordScanner(ABC):
         while self.at < len(source):
             char = source[self.at]
             if char in '"`$\\' or (char == "'" and not quoted):
-                self._special(parts)
+                self._quote_or_expansion(parts)
                 continue
             self.at += 1
             unclosed += (char == opener) - (char == closer)
@@ -126,7 +136,7 @@ class WordScanner(ABC):
         raise UnreadableError(f"a closing {closer} is missing")
 
     def arithmetic(self) -> Arithmetic | None:
-        """From just after `((`. If those turn out to open two subshells, it steps back to the second."""
+        """The expression after `((`. If those open two subshells, return None with the cursor on the second."""
         start = self.at
         if start not in self._subshells:
             parts = self.until(")", "(")
@@ -137,7 +147,7 @@ class WordScanner(ABC):
         self.at = start - 1
         return None
 
-    def _special(self, parts: list[Part]) -> None:
+    def _quote_or_expansion(self, parts: list[Part]) -> None:
         source, char = self.source, self.source[self.at]
         if char == "'":
             end = source.find("'", self.at + 1)
@@ -188,6 +198,7 @@ class WordScanner(ABC):
         return Substitution(type(self)(inner, self.depth + 1).script(nested=False), quoted)
 
     def _escaped_text(self, quote: str) -> str:
+        """The raw text between the quote at the cursor and the next one that is not escaped."""
         found = re.compile(rf"(?s)((?:[^\\{quote}]|\\.)*+){quote}").match(self.source, self.at + 1)
         if not found:
             raise UnreadableError(f"a closing {quote} is missing")
