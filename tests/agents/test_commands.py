@@ -1,4 +1,4 @@
-"""A value in a command stays text, as real bash shows."""
+"""A `{{value}}` in a command stays text when real bash runs it, or the command is refused at load."""
 
 import subprocess
 
@@ -10,7 +10,7 @@ from agents.stepping import isolated, load, problems, shell, walk  # noqa: F401
 from cortex.agents import shell_template
 from support import needs
 
-# `@` stands for the value. Each command, and what it prints.
+# `@` stands for the value. Each command is mapped to what it prints.
 CONTEXTS = {
     "printf %s @": "@",
     "printf '[%s]' @ a@b": "[@][a@b]",
@@ -44,6 +44,9 @@ CONTEXTS = {
     "bash -c 'printf %s \"$1\"' _ @": "@",
     "printf %s $((1 + 2))@ `echo a`@ ${none:-'b'}@": "3@a@b@",
     "printf %s {a,@}.": "a.@.",
+    "cat <<\"it's\"\n@\nit's\nprintf %s '@'": "@\n@",
+    "printf %s a\r#@": "a\r#@",
+    "printf %s \\\\@ $[1 + 1]@": "\\@2@",
 }
 PIECES = [
     *"'\"`\\$\n\t\r ;&|<>(){}[]*?!#~%=-\x01\x7fé😀",
@@ -146,6 +149,11 @@ def test_any_nesting_is_refused_or_treats_all_values_alike(scratch, wraps):
             "N=@ bash -c '((N))'",
             "bash -c 'eval $1' _ @",
             "echo \\@",
+            "a[i=@]=1",
+            "a[${x:=@}]=1",
+            "a=([@]=1)",
+            "echo $((echo @) )",
+            "time\t[[ a && @ -eq 1 ]]",
             "cat <<@\nx\n@",
         ),
     ],
@@ -215,7 +223,7 @@ def test_any_size_through_the_gate(root, size):
     ],
     ids=range(4),
 )
-def test_the_reflexes_judge_the_real_command(root, command, value):
+def test_the_rules_judge_the_command_with_its_values(root, command, value):
     (root / ".env").write_text("A=hidden\n")
     result = walk(load(shell(command), cwd=root), value)
     assert (result.ok, len(result.refusals), result.value["stdout"]) == (False, 1, "")

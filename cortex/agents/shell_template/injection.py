@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from cortex.agents.shell_template.quoting import UnsafeCommand, lay_out
+from cortex.agents.shell_template.quoting import AS_ARITHMETIC, UnsafeCommand, lay_out
 from cortex.bash.lexer import parse
 from cortex.bash.nodes import UnreadableError
 from cortex.reflexes.shell.analyzer import Analyzer
@@ -45,7 +45,7 @@ def mark(slot: int) -> str:
     return f"cortexvalue{slot}x"
 
 
-def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
+def follow(source: str, arithmetic: list[str]) -> None:
     """`source` has each slot's mark for its value. Raises UnsafeCommand."""
     reading = ScriptAnalysis()
     follower, scope = _Follower(reading), Scope("/", {})
@@ -54,6 +54,7 @@ def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
         follower.finish(scope)
     except (UnreadableError, RecursionError) as error:
         raise UnsafeCommand(None, str(error)) from None
+    evaluated: list[tuple[str, str]] = []  # each expression, and why a value must stay out of it
     for call in reading.calls:
         _refuse(call.program, "it would choose the program that runs; name the program, and pass it as an argument")
         for code in _code(call):
@@ -63,8 +64,8 @@ def follow(source: str, arithmetic: list[tuple[str, str]]) -> None:
         if call.name == "read":
             follower.held += [(name, call.stdin + _fed(call)) for name in call.args]
         if call.name == "let" or (call.name in _DECLARING and _evaluates(call)):
-            arithmetic = [*arithmetic, (" ".join(call.args), _AS_CODE.format(name=call.name))]
-    for text, why in arithmetic + follower.arithmetic:
+            evaluated.append((" ".join(call.args), _AS_CODE.format(name=call.name)))
+    for text, why in [(text, AS_ARITHMETIC) for text in arithmetic + follower.arithmetic] + evaluated:
         names = set(re.findall(r"[A-Za-z_]\w*", text)) | ({_ARGUMENTS} if re.search(r"\$\{?[\d@*]", text) else set())
         _refuse(" ".join(value for name, value in follower.held if name in names), why)
 
@@ -73,7 +74,7 @@ class _Follower(Analyzer):
     def __init__(self, reading: ScriptAnalysis) -> None:
         super().__init__(reading, budget=10_000_000)
         self.held: list[tuple[str, str]] = []  # each value that a variable is given
-        self.arithmetic: list[tuple[str, str]] = []  # of the scripts inside the command
+        self.arithmetic: list[str] = []  # of the scripts inside the command
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
         if argv and (argv[0] in self._functions or program_name(argv[0]) in ("set", *SHELLS)):
