@@ -1,12 +1,21 @@
-"""What a command is for, by its words. A wrong guess here costs a hint, so this need not read the shell exactly."""
+"""Classify a shell command for the monitor: is it a test run, a look at a file, an edit, a wait?
+
+The guess is made from the names of the programs. A wrong one costs only a hint, so nothing is expanded, and a command
+that is broken or very long is classified by the part that can be read.
+"""
 
 import re
 from typing import NamedTuple
 
+from msgspec import Struct
+
+from cortex.bash.lexer import tokenize
+from cortex.bash.nodes import Block, Node, Pipeline, Redirect, Simple, Substitution, Token, Word
 from cortex.monitor.events import CHECKS, Role
 
-_LONGEST = 4000
-_WRAPPERS = {"sudo", "time", "env", "timeout", "nice", "npx", "bunx", "uvx", "exec", "xargs", "do", "then", "command"}
+_MAX_LENGTH = 4000  # characters of a command that are examined
+_MAX_WORDS = 12  # of one simple command
+_WRAPPERS = {"sudo", "time", "env", "timeout", "nice", "npx", "bunx", "uvx", "exec", "xargs", "command"}
 _RUNNERS = {"uv", "poetry", "pipenv", "pdm", "hatch", "bundle"}
 _WITH_VERBS = {"npm", "pnpm", "yarn", "bun", "deno", "make", "just", "cargo", "go", "dotnet", "mvn", "gradle"}
 _DATABASES = {"sqlite3", "psql", "mysql"}
@@ -16,9 +25,9 @@ _TOOLS: dict[Role, str] = {
     "lint": "ruff eslint flake8 pylint black isort prettier biome shellcheck golangci-lint rubocop pre-commit gofmt",
     "build": "cmake ninja gcc g++ clang cc javac rustc webpack vite esbuild build compileall py_compile",
     "look": "ls cat head tail grep egrep rg ag find fd wc tree pwd echo printf which file stat diff sort uniq cut "
-    "awk sed jq less nl du df date true cd export source . set unset pushd popd done fi for if [ [[ tr type printenv",
+    "awk sed jq less nl du df date true cd export source . set unset pushd popd read : [ tr type printenv",
     "chore": "rm rmdir mkdir touch cp mv ln chmod kill pkill tee git patch tar unzip",
-    "wait": "sleep watch wait while until ps pgrep jobs lsof ss netstat ping nc pg_isready wait-on journalctl squeue",
+    "wait": "sleep watch wait ps pgrep jobs lsof ss netstat ping nc pg_isready wait-on journalctl squeue",
 }
 _ROLES = {name: role for role, names in _TOOLS.items() for name in names.split()}
 _VERBS: tuple[tuple[Role, str], ...] = (
@@ -34,50 +43,126 @@ _POLLING = r"^(?:view|list|ls|get|ps|logs?|status|checks|watch|wait|inspect|show
 QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
 _QUERY = r"""(?i)['" ](?:select |show |\.tables|\.schema|\\d)"""
 _STATEMENT = r"(?i)\b(?:insert|update|delete|create|drop|alter|grant)\b|<"
-_SCRATCH = r"^(?:/dev/|/tmp/|/var/tmp/|&)|\.(?:log|out|tmp)$"
+_SCRATCH = r"^(?:/dev/|/tmp/|/var/tmp/)|\.(?:log|out|tmp)$"
 _TRIMMING = r" 2>&1| ?\| ?(?:tail|head)(?: -n)?(?: -?\d+)?$"
+# A command that runs several programs takes the first of their roles in this order.
 _ORDER: tuple[Role, ...] = (*CHECKS, "run", "wait", "chore", "look")
+_SEPARATORS = ("&&", "||", ";", "|", "|&", "&", "\n", "(", ")")
+_KEEP_EXIT_CODE = ("&&", "(", ")")  # a failure before these is still the failure of the whole command
 
 
 class CommandKind(NamedTuple):
+    """What the monitor needs to know about a command."""
+
     role: Role
-    changes: bool
-    waits: bool
+    changes: bool  # it edits files of the project
+    waits: bool  # it sleeps or polls
     hides_exit: bool  # the exit code is that of a later command, such as `tail`
-    essence: str  # without what only trims or moves its output
+    essence: str  # its text without what only trims its output; two runs of one check have the same essence
+
+
+class _Step(Struct):
+    """One program that a command runs, or one keyword."""
+
+    token: int  # the index of the token that holds it
+    role: Role
+    words: list[str] = []  # from the program's name on
+    written: list[str] = []  # the targets of its redirections
 
 
 def read(command: str) -> CommandKind:
+    """Classify a command. Any text is accepted."""
     command = re.sub(r"(?m)^[ \t]*#.*\n", "", command) if "#" in command else command
-    head = command[:_LONGEST]
-    if "<<" in head:
-        head = re.sub(r"<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n(?s:.*?)(?:^\s*\1$|\Z)", r"\2", head, flags=re.M)
-    bare = re.sub(QUOTED, "Q", head) if "'" in head or '"' in head else head
-    pieces = re.split(r"(&&|\|\||[;|\n()])", bare.strip().rstrip(";"))
-    calls = [_words(piece) for piece in pieces[::2]]
-    roles = [_role(words) for words in calls]
-    if re.search(_QUERY, head) and not re.search(_STATEMENT, head):
-        roles = [
-            "look" if _DATABASES.intersection(words[:1]) else role for words, role in zip(calls, roles, strict=True)
-        ]
+    head = command[:_MAX_LENGTH].strip().rstrip(";")
+    tokens = tokenize(head)
+    while tokens and tokens[-1].kind == "\n":  # it ends a last here-document
+        tokens.pop()
+    steps = _steps(tokens, head) or [_Step(0, "look")]
+    roles = [step.role for step in steps]
     role = min(roles, key=_ORDER.index)
-    last = max(at for at, found in enumerate(roles) if found == role)
-    hides_exit = any(mark not in ("&&", "(", ")") for mark in pieces[2 * last + 1 :: 2]) and "pipefail" not in bare
-    first = roles.index(role) if role in (*CHECKS, "run") else len(roles)
-    targets = re.findall(r">>?\s*(\S+)", "".join(pieces[: 2 * first]))
-    changes = any(map(_edits, calls)) or any(not re.search(_SCRATCH, target) for target in targets)
-    # In `sed -i ... && pytest`, the edit differs each time and the check is the same.
-    essence = "".join(pieces[2 * first :]) if changes and first < len(roles) else command
-    trimmed = re.sub(_TRIMMING, "", " ".join(essence[:_LONGEST].split()))
-    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + essence[_LONGEST:])
+    last = steps[-1 - roles[::-1].index(role)].token
+    hides_exit = _hides_exit(tokens[last + 1 :]) and "pipefail" not in head
+    # Where a check or a program sends its own output is no edit.
+    first = roles.index(role) if role in (*CHECKS, "run") else len(steps)
+    changes = any(_edits(step.words) for step in steps) or any(
+        not re.search(_SCRATCH, target) for step in steps[:first] for target in step.written
+    )
+    essence = command
+    if changes and first < len(steps):
+        # In `sed -i ... && pytest`, the edit differs each time and the check is the same.
+        start = max((token.end for token in tokens[: steps[first].token] if token.kind in _SEPARATORS), default=0)
+        essence = re.sub(QUOTED, "Q", head[start:])
+    trimmed = re.sub(_TRIMMING, "", " ".join(essence[:_MAX_LENGTH].split()))
+    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + essence[_MAX_LENGTH:])
 
 
-def _words(piece: str) -> list[str]:
-    words = piece.split()[:12]
+def simple_commands(command: str) -> list[str]:
+    """The source of each simple command in a command, with `Q` in place of quoted text."""
+    found = (simple for token in tokenize(command) if token.command for simple in _simple_commands(token.command))
+    return [re.sub(QUOTED, "Q", simple.text) for simple in found]
+
+
+def _steps(tokens: list[Token], source: str) -> list[_Step]:
+    steps = []
+    for index, token in enumerate(tokens):
+        if token.command:
+            for simple in _simple_commands(token.command):
+                words = _unwrapped([_text(word) for word in simple.words[:_MAX_WORDS]])
+                role = "look" if words and words[0] in _DATABASES and _only_queries(source) else _role(words)
+                steps.append(_Step(index, role, words, _written(simple.redirects)))
+        elif token.kind not in _SEPARATORS or token.redirects:
+            role = "wait" if token.kind in ("while", "until") else "look"
+            steps.append(_Step(index, role, [], _written(token.redirects)))
+    return steps
+
+
+def _simple_commands(node: Node) -> list[Simple]:
+    """The simple commands of a tree, with those of substitutions. One in quotes only supplies text, and is left out."""
+    if isinstance(node, Simple):
+        found = [node]
+        for word in node.words + [value for _, value in node.assignments]:
+            if not isinstance(word, str):
+                for part in word:
+                    if isinstance(part, Substitution) and (part.is_file or not part.quoted):
+                        found += _simple_commands(part.body)
+        return found
+    children = node.body if isinstance(node, Block) else node.stages if isinstance(node, Pipeline) else [node.body]
+    return [simple for child in children for simple in _simple_commands(child)]
+
+
+def _text(word: Word) -> str:
+    """A word as text that is never empty, with `Q` for whatever is quoted or computed."""
+    if isinstance(word, str):
+        return word
+    return "".join(part if isinstance(part, str) else "Q" for part in word) or "Q"
+
+
+def _written(redirects: list[Redirect]) -> list[str]:
+    return [_text(redirect.target) for redirect in redirects if redirect.operator.endswith((">", ">|"))]
+
+
+def _only_queries(source: str) -> bool:
+    return bool(re.search(_QUERY, source)) and not re.search(_STATEMENT, source)
+
+
+def _hides_exit(following: list[Token]) -> bool:
+    """Whether the tokens after a program give the whole command another exit code than the program's."""
+    previous = ""
+    for token in following:
+        continues_line = token.kind == "\n" and previous == "&&"
+        if token.kind in _SEPARATORS and token.kind not in _KEEP_EXIT_CODE and not continues_line:
+            return True
+        if not continues_line:
+            previous = token.kind
+    return False
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """The words from the real program on, without wrappers such as `sudo`, `uv run` and `python -m`."""
     while words:
         if words[0] in _RUNNERS and words[1:2] in (["run"], ["exec"]):
             del words[:2]
-        elif words[0] in _WRAPPERS or "=" in words[0] or words[0][0] in "-{}!0123456789":
+        elif words[0] in _WRAPPERS or "=" in words[0] or words[0][0] in "-{0123456789":
             del words[0]
         else:
             words[0] = words[0].rpartition("/")[2].replace("gradlew", "gradle").replace("mvnw", "mvn")
@@ -88,6 +173,7 @@ def _words(piece: str) -> list[str]:
 
 
 def _role(words: list[str]) -> Role:
+    """The role of one program, by its name and its subcommand."""
     if not words:
         return "look"
     name, plain = words[0], [word for word in words[1:] if word[0] != "-"]
@@ -112,6 +198,7 @@ def _role(words: list[str]) -> Role:
 
 
 def _edits(words: list[str]) -> bool:
+    """Whether one program changes files other than scratch files."""
     name = words[0] if words else ""
     if name in ("sed", "perl"):
         return any(re.match(r"-\w*i|--in-place", word) for word in words[1:])

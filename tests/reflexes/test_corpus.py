@@ -85,7 +85,7 @@ SYNTAX = [*"'\"`$(){}[]<>|&;\\\n #*~=!\0\ud800é", "$(", "${", "<<", "((", "[[",
 
 
 @given(st.randoms(use_true_random=True))
-def test_the_reader_never_raises(random):
+def test_the_analysis_never_crashes_on_a_mutated_command(random):
     for _ in range(30):
         words = random.choice(STOPPED).split(" ")
         for _ in range(random.randint(1, 4)):
