@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from cortex.bash.lexer import tokenize
 from cortex.bash.nodes import Block, Node, Pipeline, Redirect, Simple, Substitution, Token, Word
 from cortex.monitor.events import CHECKS, Role
 
@@ -74,7 +73,7 @@ def read(command: str) -> CommandKind:
     """Classify a command. Any text is accepted."""
     command = re.sub(r"(?m)^[ \t]*#.*\n", "", command) if "#" in command else command
     head = command[:_MAX_LENGTH].strip().rstrip(";")
-    tokens = tokenize(head)
+    tokens = _tokenize(head)
     while tokens and tokens[-1].kind == "\n":  # it ends a last here-document
         tokens.pop()
     steps = _steps(tokens, head) or [_Step(0, "look")]
@@ -98,8 +97,14 @@ def read(command: str) -> CommandKind:
 
 def simple_commands(command: str) -> list[str]:
     """The source of each simple command in a command, with `Q` in place of quoted text."""
-    found = (simple for token in tokenize(command) if token.command for simple in _simple_commands(token.command))
+    found = (simple for token in _tokenize(command) if token.command for simple in _simple_commands(token.command))
     return [re.sub(QUOTED, "Q", simple.text) for simple in found]
+
+
+def _tokenize(source: str) -> list[Token]:
+    from cortex.bash import lexer  # a hook that reports no command does not pay for this import
+
+    return lexer.tokenize(source)
 
 
 def _steps(tokens: list[Token], source: str) -> list[_Step]:

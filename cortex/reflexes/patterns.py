@@ -3,8 +3,10 @@
 import re
 import shlex
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
-from cortex.reflexes.shell.model import Call
+if TYPE_CHECKING:
+    from cortex.reflexes.shell.model import Call
 
 
 def plain(text: str) -> str:
@@ -27,7 +29,7 @@ class Pattern:
         if not self._words and not text[3:]:
             raise ValueError("it is empty")
 
-    def matches(self, call: Call) -> bool:
+    def matches(self, call: "Call") -> bool:
         if self._regex:
             return any(self._regex.search(" ".join(words)) for words in spellings(call))
         needed = self._words[:-1] if self._words[-1] == "*" else self._words
@@ -38,7 +40,7 @@ class Pattern:
         return bool(self._regex and self._regex.search(plain(source)))
 
 
-def spellings(call: Call) -> list[list[str]]:
+def spellings(call: "Call") -> list[list[str]]:
     """A call's words as written, without the program's directory, and without the options before a subcommand."""
     found = [[call.program, *call.args], [call.program.rpartition("/")[2], *call.args]]
     if call.args and call.args[0].startswith("-"):
