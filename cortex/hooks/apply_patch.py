@@ -1,20 +1,36 @@
-"""Read the patch format that Codex, Copilot and OpenCode share."""
+"""Read the `apply_patch` format that Codex, Copilot and OpenCode share, from a tool's argument or a shell command.
+
+    *** Update File: src/app.py
+    *** Move to: src/main.py
+    @@
+    -old line
+    +new line
+
+Each file's part becomes a `FilePatch`, which `tool_mapping` turns into operations for the rules to judge.
+"""
+
+import contextlib
+import os
 
 from msgspec import Struct
 
 _HEADINGS = {"*** Add File": "add", "*** Update File": "update", "*** Delete File": "delete"}
+_PROGRAMS = ("apply_patch", "applypatch")
 
 
 class FilePatch(Struct):
-    verb: str
+    """What a patch does to one file."""
+
+    verb: str  # add, update or delete
     path: str
     moved_to: str = ""
-    removed: list[str] = []
+    removed: list[str] = []  # lines, each with its newline
     added: list[str] = []
-    text: str = ""  # its hunks as they were written
+    text: str = ""  # the hunks as they were written
 
 
 def read_patch(text: str) -> list[FilePatch]:
+    """Split a patch by file. Raises ValueError if it names no file."""
     files: list[FilePatch] = []
     for line in text.split("\n"):
         heading, _, path = line.strip().partition(":")
@@ -29,3 +45,45 @@ def read_patch(text: str) -> list[FilePatch]:
     if not files:
         raise ValueError("the patch names no file")
     return files
+
+
+def patches_in(command: str, cwd: str) -> list[tuple[str, FilePatch]]:
+    """The patches that a shell command gives to `apply_patch`, which Codex accepts as well as its patch tool.
+
+    Each comes with the directory that it is applied in, which is `cwd` if that cannot be told.
+    """
+    from cortex.reflexes.shell.model import OPAQUE, shown
+
+    files: list[tuple[str, FilePatch]] = []
+    for directory, text in _patch_calls(command, cwd):
+        is_known = not any(mark in directory for mark in OPAQUE)
+        with contextlib.suppress(ValueError):  # the text names no file, but the command is still judged as a command
+            parts = read_patch(command if text.startswith(OPAQUE) else shown(text))
+            files += [(shown(directory) if is_known else cwd, part) for part in parts]
+    return files
+
+
+def _patch_calls(command: str, cwd: str) -> list[tuple[str, str]]:
+    """The directory and the patch text of each call. If the command cannot be read, all of it is taken as the text."""
+    # A patch that comes through the patch tool does not pay for these imports.
+    from cortex.bash.lexer import parse
+    from cortex.bash.nodes import UnreadableError
+    from cortex.reflexes.shell.analyzer import MAX_LENGTH, Analyzer, budget_for
+    from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis
+
+    if len(command) > MAX_LENGTH:
+        return [(cwd, command)]
+    calls: list[tuple[str, str]] = []
+
+    class PatchFinder(Analyzer):
+        def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
+            if argv and os.path.basename(argv[0]) in _PROGRAMS:
+                calls.append((scope.cwd, argv[1] if argv[1:] else stdin))  # noted now, since a `cd` may follow
+            return super().command(argv, scope, stdin, text, parent)
+
+    try:
+        finder = PatchFinder(ScriptAnalysis(), budget_for(command))
+        finder.run(parse(command), Scope(cwd, {"HOME": os.path.expanduser("~")}), UNKNOWN)
+    except (UnreadableError, RecursionError):
+        return calls or [(cwd, command)]
+    return calls

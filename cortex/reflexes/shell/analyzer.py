@@ -44,12 +44,17 @@ def analyze(source: str, scope: Scope, stdin: str, reading: ScriptAnalysis) -> N
     """Fill `reading`. If the script turns out to be unreadable, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
         raise UnreadableError("it is longer than 1 MiB")
-    reader = Analyzer(reading, budget=400_000 + 40 * len(source))
+    reader = Analyzer(reading, budget_for(source))
     try:
         reader.run(parse(source), scope, stdin)
         reader.finish(scope)
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
+
+
+def budget_for(source: str) -> int:
+    """How much work the analysis of a script may take, counted in characters."""
+    return 400_000 + 40 * len(source)
 
 
 class Analyzer(Expander):
