@@ -1,6 +1,17 @@
-"""Use each feature that stores something, and keep what it left: `python tests/formats/remake.py NAME`.
+"""Make the fixtures of today's stored formats: `python tests/formats/remake.py NAME`, where NAME is `v2` or the like.
 
-After a format changes, add a directory under a new name. One that was released is never made again.
+It uses each feature that stores something, in a scratch home directory, and copies what that left to `NAME/` beside
+this file. test_stored.py then opens every such directory. After a format changes, add a directory under a new name.
+One that was released is never made again.
+
+| In `NAME/`                        | What it holds                                                               |
+|-----------------------------------|-----------------------------------------------------------------------------|
+| `project/`, `records/`, `agents/` | A project, its directory in Cortex's data, and saved agents with their runs |
+| `second/`                         | Another project and its records: rarer values in `state`, trusted servers   |
+| `installed/SCOPE/`                | A home directory after `cortex install` for every harness                   |
+| `wiring.json`                     | The manifest of an install over a settings file that was there before       |
+
+No fixture names a real path. `$HOME` stands for the home directory, and `$CORTEX` for the `cortex` command.
 """
 
 import contextlib
@@ -13,6 +24,7 @@ import sqlite3
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
@@ -21,6 +33,7 @@ from cortex import Session  # noqa: E402
 from cortex.agents.engine.engine import Engine  # noqa: E402
 from cortex.config.paths import project_directory  # noqa: E402
 from cortex.config.trust.policy import AcceptedPolicy  # noqa: E402
+from cortex.hooks import NAMES  # noqa: E402
 from saved_agents import HOLD, ended, held, save, shell, worker  # noqa: E402
 from support import CHECKOUT, cortex, make_files, run_git, value  # noqa: E402
 
@@ -56,6 +69,34 @@ for name, fail in (("denied", lambda: sh("make deploy")), ("failed", lambda: sh(
         fail()
     except Exception as error:
         state[name] = error
+"""
+SECOND_SETTINGS = 'appetite = "bold"\n\n[mcpServers.db]\ncommand = "db"\nargs = ["--read-only"]\n'
+SECOND_STATE = r"""
+import dataclasses, enum, typing
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Task:
+    name: str
+    tags: tuple = ()
+
+    def shout(self):
+        return self.name.upper()
+
+class Level(enum.IntEnum):
+    HIGH = 2
+
+class Pair(typing.NamedTuple):
+    left: int
+    right: int
+
+state.task, state.level, state.pair, state.kind = Task("ship", ("a",)), Level.HIGH, Pair(1, 2), Task
+state.function, state.keys_view = len, {"a": 1}.keys()
+state.binary = sh(r"printf '\377'")
+state.unread = sh("echo 'FAILED t.py::test_a - assert 0'; echo '1 failed, 2 passed in 0.1s'; exit 1")
+state.failing = sh(state.unread.command).tests
+state.matches = grep("a", "cortex.toml")
+with transaction() as state.transaction:
+    write("made.txt", "made")
 """
 EDIT = """
 edit("a.txt", "two", "2")
@@ -94,6 +135,13 @@ def use_a_session(root):
     run(root, "install", "--agent", "claude", "--agent", "opencode", "--yes")
 
 
+def use_a_second_project(root):
+    make_files(root, {"cortex.toml": SECOND_SETTINGS})
+    run(root, "trust", "--yes")
+    with Session(root, id="chat") as session:
+        value(session, SECOND_STATE)
+
+
 def use_a_harness(root):
     call = {"session_id": "native", "tool_use_id": "1", "cwd": str(root), "tool_name": "Write"}
     call["tool_input"] = {"file_path": str(root / "native.txt"), "content": "native\n"}
@@ -103,10 +151,10 @@ def use_a_harness(root):
 
 
 def leave_a_change_waiting(root):
-    ledger = AcceptedPolicy(str(root))
-    ledger.commands_start()
+    policy = AcceptedPolicy(str(root))
+    policy.commands_start()
     (root / "cortex.toml").write_text(SETTINGS.replace("make deploy", "make clean"))
-    ledger.commands_end()
+    policy.commands_end()
 
 
 def leave_a_run_unfinished(root):
@@ -127,7 +175,7 @@ def leave_a_run_unfinished(root):
 
 
 def keep(source, target, forbidden):
-    """Without locks, which hold nothing. Large files are packed."""
+    """Copy a tree, with its large files compressed. Empty files, such as locks, are left out."""
     for path in sorted(source.rglob("*.db")):
         with contextlib.closing(sqlite3.connect(path)) as database:
             database.execute("VACUUM")
@@ -140,8 +188,24 @@ def keep(source, target, forbidden):
             make_files(target, {f"{name}.gz": gzip.compress(content, mtime=0)} if is_large else {name: content})
 
 
-def record_of_wiring(home):
-    """Of an install over an empty settings file. `$HOME` stands for the directory."""
+def keep_an_install(home, scope, target):
+    """Install for every harness in a home directory of its own, and copy the files that this wrote."""
+    make_files(home, {"project/cortex.toml": ""})
+    agents = [word for name in NAMES for word in ("--agent", name)]
+    with mock.patch.dict(os.environ, HOME=str(home), CORTEX_HOME=str(home / "cortex")):
+        run(home / "project", "install", "--scope", scope, "--yes", *agents)
+    program = str(Path(sys.executable).with_name("cortex"))
+    for path in home.rglob("*"):
+        if path.is_file() and not path.is_symlink() and path.stat().st_size and "projects" not in path.parts:
+            name = path.relative_to(home)
+            content = path.read_text().replace(program, "$CORTEX").replace(str(home), "$HOME").encode()
+            make_files(
+                target, {f"{name}.gz": gzip.compress(content, mtime=0)} if name.suffix == ".js" else {name: content}
+            )
+
+
+def manifest_of_an_install(home):
+    """The manifest after an install over an empty settings file."""
     make_files(home, {"wired/.mcp.json": "{}\n", "wired/cortex.toml": ""})
     (record := Path(os.environ["CORTEX_HOME"], "wiring.json")).unlink(missing_ok=True)
     assert cortex(home / "wired", "install", "--agent", "claude", "--yes").returncode == 0
@@ -149,6 +213,7 @@ def record_of_wiring(home):
 
 
 def main(name):
+    assert name.startswith("v"), "the tests open only directories whose name starts with v"
     assert not (HERE / name).exists(), f"{name} exists already"
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch).resolve()
@@ -161,7 +226,12 @@ def main(name):
         directories = {"project": root, "records": Path(project_directory(str(root))), "agents": data / "agents"}
         for part, directory in directories.items():
             keep(directory, kept / part, forbidden)
-        (kept / "wiring.json").write_text(record_of_wiring(home))
+        use_a_second_project(second := home / "second")
+        keep(second, kept / "second/project", forbidden)
+        keep(Path(project_directory(str(second))), kept / "second/records", forbidden)
+        for scope in ("project", "user"):
+            keep_an_install(home / f"{scope}-scope", scope, kept / "installed" / scope)
+        (kept / "wiring.json").write_text(manifest_of_an_install(home))
         shutil.copytree(kept, HERE / name)
 
 

@@ -8,6 +8,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,15 @@ from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric
 from cortex.history import snapshots
+from cortex.hooks import NAMES
+from cortex.install import probes
 from cortex.policy.engine import PolicyEngine
 from cortex.store.contents import Contents
 from cortex.store.database import Database
 from cortex.types import Operation
-from hook_payloads import journal_of
+from hook_payloads import Harness, journal_of
 from saved_agents import ended, started_steps, trail
-from support import CHECKOUT, cortex, make_files, value
+from support import CHECKOUT, cortex, make_files, needs, tree_of, value
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 
@@ -47,9 +50,18 @@ def old(request, home, monkeypatch):
         make_files(place, unpacked(request.param / part))
     for path in root.rglob("*"):
         path.chmod(0o755 if path.is_dir() or path.name == "a.txt" else 0o644)
-    # The fixtures grow old.
+    # Otherwise the fixtures would expire as they age.
     monkeypatch.setenv("CORTEX_HISTORY_KEEP_DAYS", "1000000")
     monkeypatch.setenv("CORTEX_FABRIC_HALF_LIFE_DAYS", "1000000000")
+    return root
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda directory: directory.name)
+def second(request, root, monkeypatch):
+    """The second project, with its data in place."""
+    make_files(root, unpacked(request.param / "second/project"))
+    make_files(project_directory(str(root)), unpacked(request.param / "second/records"))
+    monkeypatch.setenv("CORTEX_HISTORY_KEEP_DAYS", "1000000")
     return root
 
 
@@ -87,6 +99,49 @@ def test_state_loads_with_the_sdks_results(old):
     }
     with Session(old, id="chat") as session:
         assert value(session, "{code: repr(eval(f'({code})')) for code in inputs}", inputs=expected) == expected
+
+
+def test_rarer_values_in_state_load(second):
+    expected = {
+        "state.task, state.level + 1, state.pair": "(Task(name='ship', tags=('a',)), 3, Pair(left=1, right=2))",
+        "state.kind('a', ()) < state.task, state.function('abc'), state.keys_view": "(True, 3, ['a'])",
+        "state.binary.stdout_bytes, state.unread.exit_code, state.unread.tests.failed": "(b'\\xff', 1, 1)",
+        "state.failing.failing, state.failing.total": "(['t.py::test_a'], 3)",
+        "[match.line for match in sorted(state.matches)]": "[1, 4, 5]",
+        "type(state.transaction) is type(transaction())": "True",
+    }
+    with Session(second, id="chat") as session:
+        assert value(session, "{code: repr(eval(f'({code})')) for code in inputs}", inputs=expected) == expected
+
+
+def test_a_program_that_defines_its_class_again_gets_the_methods_back(second):
+    program = """
+        import dataclasses
+
+        @dataclasses.dataclass(frozen=True)
+        class Task:
+            name: str
+            tags: tuple
+
+            def shout(self):
+                return self.name.upper()
+
+        state.task.shout()
+    """
+    with Session(second, id="chat") as session:
+        assert value(session, program) == "SHIP"
+
+
+def test_trusted_settings_and_servers_stay_trusted(second):
+    loaded = loading.load(str(second), {})
+    assert (loaded.settings.appetite, list(loaded.settings.mcpServers)) == ("bold", ["db"])
+
+
+def test_the_log_lists_the_old_turns(old):
+    turns = {turn["turn"]: turn for turn in json.loads(cortex(old, "log", "--json", "-n", "100").stdout)}
+    assert list(turns) == list(range(len(turns), 0, -1))
+    assert (turns[2]["session"], turns[2]["status"]) == ("chat", "ok")
+    assert {"a.txt", "new.txt", "large.txt"} <= set(turns[2]["changed"])
 
 
 def test_the_journal_is_read_and_goes_on(old):
@@ -187,7 +242,7 @@ def test_runs_are_read_and_the_unfinished_one_resumes(old):
     assert started_steps(inner) == ["second", "wait", "wait"]
 
 
-def test_committed_wiring_still_guards_and_can_be_removed(old, monkeypatch):
+def test_committed_hooks_still_guard_and_are_removed_without_a_manifest(old, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}")
     (hook,) = json.loads((old / ".claude/settings.json").read_text())["hooks"]["PreToolUse"][0]["hooks"]
     payload = {"hook_event_name": "PreToolUse", "session_id": "chat", "tool_use_id": "1", "tool_name": "Bash"}
@@ -200,11 +255,79 @@ def test_committed_wiring_still_guards_and_can_be_removed(old, monkeypatch):
 
 
 @pytest.mark.parametrize("directory", VERSIONS, ids=lambda directory: directory.name)
-def test_the_record_of_an_install_still_tells_what_was_there_before(directory, home):
+def test_the_manifest_of_an_install_still_tells_what_was_there_before(directory, home):
     make_files(home, {"wired/cortex.toml": "", "wired/.mcp.json": (directory / "project/.mcp.json").read_bytes()})
     make_files(data_directory(), {"wiring.json": (directory / "wiring.json").read_text().replace("$HOME", str(home))})
     assert cortex(home / "wired", "uninstall", "--yes").returncode == 0
     assert json.loads((home / "wired/.mcp.json").read_text()) == {}
+
+
+@pytest.fixture(params=[f"{one.name}/installed/{scope}" for one in VERSIONS for scope in ("project", "user")])
+def installed(request, home, monkeypatch):
+    """A home directory in which Cortex was installed for every harness. Returns the scope and the settings files."""
+    program = Path(sys.executable).with_name("cortex")
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.defpath}")
+    for name in ("CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "COPILOT_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    files = {
+        name: data.decode().replace("$CORTEX", str(program)).replace("$HOME", str(home))
+        for name, data in unpacked(Path(__file__).parent / request.param).items()
+    }
+    make_files(home, files | {"project/cortex.toml": ""})
+    return Path(request.param).name, files
+
+
+def tables_in(files):
+    """Every JSON object and TOML table in these files, at any depth."""
+    parsers = {".json": json.loads, ".toml": tomllib.loads}
+    pending = [parse(text) for name, text in files.items() if (parse := parsers.get(Path(name).suffix))]
+    while pending:
+        if isinstance(item := pending.pop(), dict):
+            yield item
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "opencode"])
+def test_installed_hook_commands_still_give_verdicts(installed, home, name):
+    harness = Harness(name, home / "project")
+    lines = [table.get("command") or table.get("bash") or "" for table in tables_in(installed[1])]
+    event = "(?:[pP]reToolUse|BeforeTool|pre_run_command)"
+    (line,) = [line for line in lines if re.search(f"hook --agent {name} --event {event}", line)]
+
+    def is_refused(command):
+        payload = json.dumps(harness.shell(command))
+        done = subprocess.run(line, shell=True, cwd=harness.root, input=payload, capture_output=True, text=True)
+        return done.returncode == 2 if name == "windsurf" else '"deny"' in done.stdout
+
+    assert (is_refused("git push --force origin main"), is_refused("ls")) == (True, False)
+
+
+def test_installed_server_commands_still_start(installed):
+    commands = {(table["command"], *table["args"]) for table in tables_in(installed[1]) if "args" in table}
+    assert {probes.server(command) for command in commands} == {""}
+
+
+@needs("node")
+def test_the_installed_opencode_plugin_still_works(installed, home):
+    (text,) = [text for name, text in installed[1].items() if name.endswith("cortex.js")]
+    script = """
+        const plugin = await Cortex({ directory: process.cwd() });
+        const call = [{ sessionID: "a", callID: "1", tool: "bash" }, { args: { command: "git push -f origin main" } }];
+        const refusal = await plugin["tool.execute.before"](...call).catch((error) => error.message);
+        console.log(JSON.stringify([refusal, await plugin.tool.code_mode.execute({ code: "6 * 7" }, call[0])]));
+    """
+    make_files(home, {"driver.mjs": text + script})
+    done = subprocess.run(["node", home / "driver.mjs"], cwd=home / "project", capture_output=True, check=True)
+    refusal, result = json.loads(done.stdout)
+    assert "force" in refusal and "42" in result
+
+
+def test_uninstall_removes_all_that_was_installed(installed, home):
+    assert cortex(home / "project", "uninstall", "--scope", installed[0], "--yes").returncode == 0
+    assert [name for name, (_, content) in tree_of(home).items() if content] == [".gitconfig"]
+    assert list(tree_of(home / "project")) == ["cortex.toml"]
 
 
 def open_events(_):
