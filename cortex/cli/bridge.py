@@ -20,10 +20,11 @@ from cortex.cli.common import directory_option, project_root
 from cortex.report import arguments
 from cortex.report.schema import NAME, tool_schema
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_prompts import render
 
 if TYPE_CHECKING:
-    from cortex.session import Session
+    from cortex.session.runner import SessionRunner
 
 Message = dict[str, Any]
 
@@ -36,21 +37,23 @@ class _Chats:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._sessions: dict[str, Session] = {}  # the least recently used first
+        self._sessions: dict[str, SessionRunner] = {}  # the least recently used first
         self._calls: collections.Counter[str] = collections.Counter()
         self._order: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
     async def run(self, chat: str, given: arguments.Arguments, read_only: bool) -> str:
+        from cortex.session.services import TurnRequest
+
         self._sessions[chat] = session = self._sessions.pop(chat, None) or self._open(chat)
         self._calls[chat] += 1
         try:
             async with self._order[chat]:
-                session._set_read_only(read_only)
-                result = await session.arun(given.code, timeout=given.timeout, atomic=given.atomic, inputs=given.inputs)
+                request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, read_only)
+                result = await session.arun(request)
             return result.text
         finally:
             self._calls[chat] -= 1
-            idle = [name for name, held in self._sessions.items() if not (self._calls[name] or held._running_jobs)]
+            idle = [name for name, held in self._sessions.items() if not (self._calls[name] or held.running_jobs)]
             for name in idle[:-_MOST_IDLE]:
                 self._sessions.pop(name).close()
 
@@ -58,11 +61,11 @@ class _Chats:
         for session in self._sessions.values():
             session.close()
 
-    def _open(self, chat: str) -> "Session":
-        from cortex.session import Session  # OpenCode waits for `describe` as it starts
+    def _open(self, chat: str) -> "SessionRunner":
+        from cortex.session.runner import SessionRunner  # OpenCode waits for `describe` as it starts
 
         try:
-            return Session(self._root, id=f"opencode-{chat}")
+            return SessionRunner(self._root, id=f"opencode-{chat}")
         except CortexError as error:
             raise CortexError(render("server.cannot-start", cause=error)) from None
 
@@ -124,6 +127,7 @@ async def _answer(chats: _Chats, message: Message) -> None:
     except asyncio.CancelledError:
         reply = {"error": render("opencode.aborted")}
     except Exception as error:  # the plugin would wait for ever
+        log.exception("the plugin's request failed")
         reply = {"error": str(error) or repr(error)}
     _send({"id": message["id"], **reply})
 

@@ -17,6 +17,7 @@ from cortex.types import PASS, STRICTNESS, CortexError, Kind, Operation, Verdict
 from cortex.util.terminal import one_line
 
 if TYPE_CHECKING:
+    from cortex.config.settings import Mode
     from cortex.policy.engine import PolicyEngine
 
 _KINDS: dict[str, Kind] = {
@@ -41,7 +42,7 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
 
     Quote the command, or put it after --. The exit code is 0 for pass and modify, and 1 for ask and deny.
     """
-    from cortex.gate import restrictions
+    from cortex.gate.restrictions import BOUNDARY_RULE
     from cortex.policy.engine import PolicyEngine
 
     if batch and (words or tool or paths):
@@ -60,25 +61,24 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
         else:
             verdict = _judge(engine, _operation(engine, kind, None, paths + words), tool)
         _print_notices(engine)
-        if engine.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (restrictions.RULE,):
+        if engine.settings.mode != "enforce" and verdict.action != "pass" and verdict.rules != (BOUNDARY_RULE,):
             click.echo(f"cortex: the mode is {engine.settings.mode}, so this verdict is not enforced", err=True)
     _explain(verdict, as_json)
     return 0 if verdict.action in ("pass", "modify") else 1
 
 
 def _judge(engine: "PolicyEngine", op: Operation, tool: str | None = None) -> Verdict:
-    """As for a program: the reflexes, and the boundary that holds in every mode."""
-    from cortex.gate import restrictions
+    """The verdict that a program's operation would get. In the mode `off`, the one that it would get in `observe`."""
+    from cortex.gate.decision import decide
+    from cortex.gate.restrictions import boundary
 
     if op.kind == "write" and op.paths == (os.devnull,):
         return PASS
-    is_edit = (tool or "").capitalize() == "Edit"  # which reads its file first
-    verdicts = [engine.judge(form) for form in ([replace(op, kind="read"), op] if is_edit else [op])]
-    verdict = max(reversed(verdicts), key=lambda one: STRICTNESS[one.action])
-    if verdict.action == "deny" and engine.settings.mode == "enforce":
-        return verdict
-    limit = restrictions.check(verdict.operation or op, engine.zones)
-    return verdict if limit is PASS else limit
+    mode: Mode = "enforce" if engine.settings.mode == "enforce" else "observe"
+    is_edit = (tool or "").capitalize() == "Edit"  # which also reads its file
+    steps = [op, replace(op, kind="read")] if is_edit else [op]
+    verdicts = [decide(step, engine.judge, mode, [boundary(engine.zones)]).observed for step in steps]
+    return max(verdicts, key=lambda verdict: STRICTNESS[verdict.action])
 
 
 def _kind(tool: str) -> Kind:

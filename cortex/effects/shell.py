@@ -1,9 +1,11 @@
 """Start a session's commands, each under the right profile."""
 
+import copy
 import os
 import shutil
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Self
 
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, make_caches
@@ -57,8 +59,18 @@ class Shell:
         writable = (zones.root, *zones.git, *zones.temp, *zones.granted)
         self._profile = Profile(backend.name, writable, (*zones.data, *zones.install), settings.shell.network)
         self._has_caches = False
+        self.is_read_only = False
+
+    def read_only(self) -> Self:
+        """The same shell for a turn that may change nothing: its commands can write nowhere, and have no network."""
+        shell = copy.copy(self)
+        shell.is_read_only = True
+        return shell
 
     def profile(self, unconfined: bool) -> Profile:
+        """What the sandbox lets the next command do. `unconfined` is for one that the user has let out of it."""
+        if self.is_read_only:
+            return self._read_only._replace(protected=(self._zones.root, *self._zones.git))
         if unconfined or not self.backend.guarantees.writes:
             return UNCONFINED
         if not self._has_caches:

@@ -1,4 +1,4 @@
-"""A turn's operations as the monitor's events. A program may make millions, so only the newest of each sort count."""
+"""Operations as the monitor's events, for programs and hooks alike."""
 
 import re
 import sys
@@ -15,6 +15,8 @@ _SLEEPS = ("sleep(", ".wait(", "sh.job(")
 
 
 class TurnEvents:
+    """Gathers a turn's events. A program may make millions, so only the newest of each kind are kept."""
+
     def __init__(self) -> None:
         self.reads: deque[Operation] = deque(maxlen=3)
         self._changes: deque[tuple[float, Operation]] = deque(maxlen=8)
@@ -24,15 +26,15 @@ class TurnEvents:
         self._changes.append((time.monotonic(), op))
 
     def ran(self, tool: str, command: str, output: str, exit_code: int | None) -> None:
-        self._commands.append((time.monotonic(), Event(tool, command, output=output, exit_code=exit_code)))
+        self._commands.append((time.monotonic(), of_call(tool, command, output, exit_code)))
 
     def last_failure(self) -> Event | None:
         """The newest command, if it failed."""
         return next((event for _, event in list(self._commands)[-1:] if event.exit_code), None)
 
-    def events(self, code: str, shown: str, error: str, short: Callable[[str], str]) -> list[Event]:
-        """`shown` is what the program printed and gave."""
-        timed = [*self._commands, *((at, _of_change(op, short)) for at, op in list(self._changes))]
+    def collect(self, code: str, shown: str, error: str, short: Callable[[str], str]) -> list[Event]:
+        """The events in order, with one for the program itself. `shown` is what it printed and returned."""
+        timed = [*self._commands, *((at, of_change(op, short)) for at, op in list(self._changes))]
         events = [event for _, event in sorted(timed, key=lambda pair: pair[0])]
         if error:
             return [*events, Event(PROGRAM, code, output=error, exit_code=1)]
@@ -46,14 +48,31 @@ class TurnEvents:
 
 
 def waits(code: str) -> bool:
+    """Whether a program looks like polling, where the same result again is no loop."""
     return any(call in code for call in _SLEEPS)
 
 
 def as_text(*outputs: bytes) -> str:
+    """The outputs joined and decoded, without the middle of a very long one."""
     ends = (part if len(part) <= 2 * _LONGEST else part[:_LONGEST] + b"\n" + part[-_LONGEST:] for part in outputs)
     return b"\n".join(filter(None, ends)).decode("utf-8", "replace")
 
 
-def _of_change(op: Operation, short: Callable[[str], str]) -> Event:
+def of_call(tool: str, command: str, output: str, exit_code: int | None) -> Event:
+    """A call of an outside tool, or a command if `tool` is empty."""
+    return Event(tool or "Bash", command, output=output, exit_code=exit_code)
+
+
+def of_change(
+    op: Operation, short: Callable[[str], str], output: str | None = None, exit_code: int | None = 0
+) -> Event:
+    """A change to files. `short` makes a path relative to the workspace."""
     old, new = (None if part is None else as_text(part) for part in (op.replaced, op.content))
-    return Event("Write" if old is None else "Edit", paths=list(map(short, op.paths)), old=old, new=new, exit_code=0)
+    return Event(
+        "Write" if old is None else "Edit",
+        paths=list(map(short, op.paths)),
+        old=old,
+        new=new,
+        output=output,
+        exit_code=exit_code,
+    )

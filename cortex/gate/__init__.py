@@ -1,1 +1,14 @@
-"""The only way to an effect: resolve, judge, approve, checkpoint, perform, record."""
+"""The gate: every operation of an agent is judged here before it happens, and recorded here afterwards.
+
+| Module | Job |
+|---|---|
+| `decision` | `decide()`: the rules' verdict, the mode and the restrictions become one `Decision` |
+| `restrictions` | Limits that no mode, setting or approval lifts |
+| `approvals` | An `ask` becomes a yes or a no: from the user, or from a permit that `cortex allow` granted |
+| `recorder` | `TurnRecorder`: a turn and its operations in the journal |
+| `messages` | The wording of operations, questions and refusals |
+| `gate` | `Gate`: takes one turn's operations through all of these, and checkpoints what they will change |
+
+Programs and saved agents use `Gate`. A hook performs nothing itself, so it uses the other modules directly.
+`cortex check` runs and records nothing, so it only calls `decide()`.
+"""

@@ -1,290 +1,273 @@
-"""One turn's gate."""
+"""One turn's gate. The handler of an SDK call passes each operation through it before performing that.
+
+| For | Call | Steps |
+|---|---|---|
+| A read or a search | `authorize(op)` | decide, record, ask or refuse |
+| A change to files, or an outside tool | `with operation(op)` | the same, then save the files that will change |
+| A command | `with command(op)`, then `record_exit` | the same, then checkpoint the workspace |
+
+Each gives back the operation to perform, which a rule may have modified, or raises `Denied`.
+"""
 
 import contextlib
-import shlex
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cortex.config.zones import inside
 from cortex.feedback.turn_events import TurnEvents
-from cortex.gate import messages, restrictions
-from cortex.gate.approvals import Approvals, fingerprint
+from cortex.gate import messages
+from cortex.gate.approvals import Approver, PendingApproval, Requester
+from cortex.gate.decision import Decision, Restriction, decide
+from cortex.gate.recorder import TurnRecorder, mark_running
 from cortex.history.tracker import Tracker
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Request
 from cortex.sandbox.worker_loop import retry_in_thread
-from cortex.store.journal import Entry, Journal
-from cortex.types import PASS, STRICTNESS, Operation, Verdict
+from cortex.store.database import Database
+from cortex.store.journal import Entry, Outcome, failed
+from cortex.types import PASS, Operation, Verdict
+from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk.errors import Denied
 
-TEMPORARY = "a temporary file"  # the detail of a write whose path differs on each retry
-_MAX_UNSAVED = 1000
-_KEPT_OUTPUT = 8192
+TEMPORARY = "a temporary file"  # the `detail` of a write whose path differs on each retry
+
+
+class Authorized(NamedTuple):
+    operation: Operation
+    entry: Entry  # its row in the journal
 
 
 class RunningCommand:
     """A command that has passed the gate. `end` must follow its exit."""
 
-    def __init__(self, op: Operation, entry: Entry, engine: PolicyEngine, tracker: Tracker) -> None:
+    def __init__(self, op: Operation, entry: Entry) -> None:
         self.op, self.entry = op, entry
-        self._endings: list[Callable[[], None]] = []
-        if not engine.policy.only_reads(op):
+        self.may_write = False
+        self._at_exit: list[Callable[[], None]] = []
+
+    def prepare(self, engine: PolicyEngine, tracker: Tracker) -> None:
+        """If the command may write, mark it as running and checkpoint the workspace."""
+        self.may_write = mark_running(engine, self.op)
+        if self.may_write:
+            self._at_exit.append(engine.after_command)
             tracker.before_command()
-            engine.before_command()
-            self._endings = [engine.after_command, tracker.after_command]
+            self._at_exit.append(tracker.after_command)
 
     def end(self) -> None:
-        while self._endings:
-            self._endings.pop()()
+        while self._at_exit:
+            self._at_exit.pop()()
 
     def detach(self) -> Callable[[], None]:
-        """For a job, which counts as running for the rest of the turn. Returns what must follow its exit."""
-        del self._endings[1:]
+        """Make it a job, which the tracker counts as running until the turn ends. Returns what must follow its exit."""
+        del self._at_exit[1:]
         return self.end
 
 
-class Decision(Struct, gc=False):
-    """The verdict on one operation. Passing it back to the gate spares judging the operation again."""
+class CallDecisions:
+    """What the gate has decided for one SDK call.
 
-    op: Operation
-    enforced: Verdict
-    observed: Verdict  # the one to record; in `observe` it differs
-    admitted: tuple[Operation, Entry] | None = None
+    A handler that has to wait is run again from its start, in a thread (`retry_in_thread`). The second run finds the
+    first one's decisions here, so that nothing is judged or recorded twice.
+    """
 
-
-class _Call(threading.local):
-    """The decisions of the SDK call that this thread answers."""
+    __slots__ = ("authorized", "made", "position")
 
     def __init__(self) -> None:
         self.made: list[Decision] = []
-        self.earlier: deque[Decision] = deque()
+        self.position = 0  # how many of them the current run has reached
+        self.authorized: dict[int, Authorized] = {}  # by the decision's id()
+
+
+class _CurrentCall(threading.local):
+    def __init__(self) -> None:
+        self.decisions = CallDecisions()
 
 
 class Gate:
+    """Safe to use from the several threads that answer one turn's calls."""
+
     def __init__(
         self,
         engine: PolicyEngine,
-        approvals: Approvals,
-        journal: Journal,
+        restrictions: Sequence[Restriction],
+        *,
+        recorder: TurnRecorder,
         tracker: Tracker,
-        turn: int,
         deadline: Deadline,
-        env: Mapping[str, str],
+        database: Database,
+        approver: Approver,
+        requester: Requester,
+        usual_env: Mapping[str, str],
     ) -> None:
+        self.recorder = recorder
         self.file_operation = engine.file_operation
-        self._tracker = tracker
-        self.notes: dict[str, None] = {}
-        self.refusals: dict[str, None] = {}
-        self.activity = ""
-        self.events = TurnEvents()
-        self._engine, self._approvals, self._journal, self._turn, self._deadline = (
-            engine,
-            approvals,
-            journal,
-            turn,
-            deadline,
-        )
-        self._usual_env = env
-        self._unsaved: list[Entry] = []
-        self._lock = threading.Lock()
-        self._call = _Call()
-        self._approved: dict[str, None] = {}  # what this turn has done with approval
+        # Dicts serve as ordered sets.
+        self.notes: dict[str, None] = {}  # for the turn's result
+        self.refusals: dict[str, None] = {}  # the program may have caught some, and the model must still hear of them
+        self.activity = ""  # what the turn is doing, for progress reports
+        self.events = TurnEvents()  # for the monitor
+        self._engine, self._restrictions, self._tracker, self._deadline = engine, restrictions, tracker, deadline
+        self._database, self._approver, self._requester, self._usual_env = database, approver, requester, usual_env
+        self._current = _CurrentCall()
+        self._done_with_approval: dict[str, None] = {}
 
-    def begin_call(self, earlier: list[Decision] | None) -> list[Decision]:
-        """Returns the list that will hold the call's decisions.
+    def begin_call(self, earlier: CallDecisions | None) -> CallDecisions:
+        """This thread starts on an SDK call. If the call is being run again, pass what this returned the first time."""
+        self._current.decisions = decisions = earlier or CallDecisions()
+        decisions.position = 0
+        return decisions
 
-        A handler that has to wait starts again in a thread. Given its first run's list, nothing is judged or recorded
-        a second time.
-        """
-        call = self._call
-        call.made = []
-        call.earlier.clear()
-        if earlier:
-            call.earlier += earlier
-        return call.made
+    def preview(self, op: Operation) -> Decision:
+        """The decision on an operation that is not about to be performed."""
+        return decide(op, self._engine.judge, self._engine.settings.mode, self._restrictions)
 
     def decide(self, op: Operation) -> Decision:
-        call = self._call
-        is_repeat = call.earlier and call.earlier[0].op == op
-        call.made.append(decision := call.earlier.popleft() if is_repeat else Decision(op, *self.verdict(op)))
-        return decision
+        """For a handler that looks at the decision first. It then passes that to `authorize` or `operation`."""
+        call = self._current.decisions
+        if call.position == len(call.made) or call.made[call.position].requested != op:
+            call.made.insert(call.position, self.preview(op))
+        call.position += 1
+        return call.made[call.position - 1]
 
     @property
     def has_project_reflexes(self) -> bool:
         return self._engine.has_reflexes()
 
     def may_depend_on_content(self, decision: Decision) -> bool:
-        """Whether a write is better judged once its content is known: by the user, or by a project reflex."""
+        """Whether a write is better judged once its content is known: by the user, or by a project rule."""
         verdict = decision.enforced
         return verdict.action == "ask" or (
             verdict.action == "deny" and self._engine.is_project_reflex(verdict.rules[0])
         )
 
     def authorize(self, op: Operation | Decision, *, quietly: bool = False) -> Operation:
-        """The operation to perform, which a reflex may have changed. Raises Denied.
+        """Returns the operation to perform. Raises Denied.
 
         `quietly` keeps a plain pass out of the journal, for a read that is only part of a change.
         """
         decision = op if isinstance(op, Decision) else self.decide(op)
-        self.events.reads.append(decision.op)
-        return decision.op if quietly and decision.observed is PASS else self._authorize(decision)[0]
+        self.events.reads.append(decision.requested)
+        return decision.operation if quietly and decision.observed is PASS else self._authorize(decision).operation
 
     @contextlib.contextmanager
-    def operation(self, asked: Operation | Decision, *, is_complete: bool = True) -> Iterator[tuple[Operation, Entry]]:
-        """Admit an operation, to be performed in the block. It is in the journal before it starts.
+    def operation(self, op: Operation | Decision, *, is_complete: bool = True) -> Iterator[Authorized]:
+        """Authorize a change, which the block performs. By then it is in the journal, and its files are saved.
 
-        If it goes on after the block, as writing to an open file does, the caller calls `complete`.
+        If it goes on after the block, as writing to an open file does, pass `is_complete=False` and call `complete`.
         """
-        op, entry = self._authorize(asked if isinstance(asked, Decision) else self.decide(asked))
-        self.save()
+        op, entry = authorized = self._authorize(op if isinstance(op, Decision) else self.decide(op))
+        self.recorder.flush()
         try:
             if op.paths:
                 self._tracker.before_change(op)
-            yield op, entry
+            yield authorized
         except Exception as error:
-            entry.outcome = f"failed: {getattr(error, 'strerror', None) or type(error).__name__}"
-            self.record(entry)
+            entry.outcome = failed(getattr(error, "strerror", None) or type(error).__name__)
+            self.recorder.update(entry)
             raise
         if op.paths and is_complete:
             self.complete(op)
 
     def complete(self, op: Operation) -> None:
-        """Let the project's reflexes and the monitor see that an operation on files is done."""
+        """Tell the project's rules and the monitor that an operation on files is done."""
         if op.kind != "mkdir" and inside(op.paths[-1], self._engine.root):
             self.events.changed(op)
-        self._react(op, "", 0)
+        self._notify_project_rules(op, "", 0)
 
     @contextlib.contextmanager
     def command(self, op: Operation) -> Iterator[RunningCommand]:
-        """Admit a command, to be started in the block, once the workspace has a checkpoint."""
+        """Authorize a command, which the block starts. By then the workspace has a checkpoint, if it may write."""
         with self.operation(op) as (op, entry):
-            with self._deadline.paused():  # a project's first checkpoint copies the tree
-                started = RunningCommand(op, entry, self._engine, self._tracker)
+            running = RunningCommand(op, entry)
             try:
-                yield started
+                with self._deadline.paused():  # a project's first checkpoint copies the tree
+                    running.prepare(self._engine, self._tracker)
+                yield running
             except BaseException:
-                started.end()
+                running.end()
                 raise
 
     def record_exit(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
-        """Record how a command or an outside tool ended, and let the project's reflexes and the monitor see that."""
-        self.events.ran(op.tool or "Bash", op.command or entry.target, output, exit_code)
-        entry.exit_code, entry.output = exit_code, self._engine.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
-        self.record(entry)
-        self._react(op, entry.output, exit_code)
+        """Record how a command or an outside tool ended, and tell the project's rules and the monitor."""
+        self.events.ran(op.tool, op.command or entry.target, output, exit_code)
+        self.recorder.record_exit(entry, output, exit_code)
+        self._notify_project_rules(op, entry.output, exit_code)
 
-    def verdict(self, op: Operation) -> tuple[Verdict, Verdict]:
-        """The one to act on, and the one to record: in `observe` they differ."""
-        mode, zones = self._engine.settings.mode, self._engine.zones
-        judged = PASS if mode == "off" else self._engine.judge(op)
-        verdict = judged if mode == "enforce" else PASS
-        final = verdict.operation or op
-        if verdict.action != "deny" and (limit := restrictions.check(final, zones)) is not PASS:
-            return limit, limit
-        if op.unconfined and STRICTNESS[verdict.action] < STRICTNESS["ask"]:
-            reason, safer = render("gate.unconfined"), render("gate.unconfined_safer")
-            verdict = judged = Verdict("ask", ("unconfined",), reason, safer, operation=verdict.operation)
-        return verdict, judged
-
-    def record(self, entry: Entry) -> None:
-        with self._lock:
-            self._unsaved.append(entry)
-        if len(self._unsaved) >= _MAX_UNSAVED:
-            self.save()
-
-    def save(self) -> None:
-        if self._unsaved:
-            with self._journal.transaction(), self._lock:  # in this order, since a caller may be in a transaction
-                self._journal.record(self._turn, self._unsaved)
-                self._unsaved = []
-
-    def _react(self, op: Operation, output: str, exit_code: int | None) -> None:
-        if self._engine.settings.mode != "off" and not self._deadline.is_over:
+    def _notify_project_rules(self, op: Operation, output: str, exit_code: int | None) -> None:
+        mode = self._engine.settings.mode
+        if mode != "off" and not self._deadline.is_over:
             notes = self._engine.after_operation(op, output, exit_code)
-            if self._engine.settings.mode == "enforce":
+            if mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
 
-    def _authorize(self, decision: Decision) -> tuple[Operation, Entry]:
+    def _authorize(self, decision: Decision) -> Authorized:
         if self._deadline.is_over:
             raise InterruptedError("the turn has ended")
-        if decision.admitted:
-            return decision.admitted
-        op, verdict, judged = decision.op, decision.enforced, decision.observed
+        done = self._current.decisions.authorized
+        if id(decision) in done:
+            return done[id(decision)]
+        op, verdict = decision.operation, decision.enforced
         if verdict.action == "ask":
             retry_in_thread()
-        op = verdict.operation or op
-        target = messages.target(op, self._engine.zones)[: messages.MAX_TARGET]
-        entry = Entry(time.time(), op.kind, self._engine.mask(target))
+        entry = self.recorder.record(decision, "asked" if verdict.action == "ask" else decision.outcome)
         self.activity = f"{op.kind} {entry.target[:100]}"
-        try:
-            if judged is not PASS:
-                entry.action, entry.rules = judged.action, ",".join(judged.rules)
-                entry.reason = self._engine.mask(judged.reason)
-                entry.outcome = "observed" if verdict is PASS else "refused"
-                op = self._act_on(verdict, op, entry)
-        finally:
-            self.record(entry)
-        decision.admitted = op, entry
-        return op, entry
-
-    def _act_on(self, verdict: Verdict, op: Operation, entry: Entry) -> Operation:
         if verdict.action == "deny":
             self._refuse("gate.denied", op, verdict)
-        if verdict.action == "ask":
-            op = self._ask(op, verdict, entry)
-            entry.outcome = "approved"
-            self._approved[messages.refused(op, PASS, self._engine.zones)] = None
+        elif verdict.action == "ask":
+            outcome: Outcome = "refused"
+            try:
+                op, outcome = self._ask(op, verdict), decision.outcome
+            finally:
+                entry.outcome = outcome
+                self.recorder.update(entry)
         elif verdict.action == "modify":
-            entry.outcome = "modified"
-            now = f" Now: {entry.target[:200]}" if op.kind == "shell" else ""
-            self.notes[render("effects.modified", rule=verdict.rules[0], reason=verdict.reason + now)] = None
-        return op
+            self.notes[self._engine.mask(messages.modification(op, verdict))] = None
+        done[id(decision)] = authorized = Authorized(op, entry)
+        return authorized
 
-    def _ask(self, op: Operation, verdict: Verdict, entry: Entry) -> Operation:
-        description, holder = self._described(op), self._approvals.holder
-        mark = fingerprint(op, description, holder)
-        self.save()
-        earlier = self._journal.approved_before(entry, self._approvals.session, self._approvals.agent)
-        description += f" {render('gate.again', turn=earlier)}" if earlier else ""
-        unconfined = op.unconfined or (op.kind == "shell" and self._engine.policy.leaves_confinement(op))
-        mask = self._engine.mask
-        details = (mask(verdict.reason), verdict.safer, mask(op.command), list(op.paths), unconfined, self._turn)
-        request = Request(op.kind, mask(description), verdict.rules[0], *details)
+    def _ask(self, op: Operation, verdict: Verdict) -> Operation:
+        """Returns the approved operation, or raises Denied. The turn's time limit stands still meanwhile."""
+        self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
+        engine = self._engine
+        pending = PendingApproval(self._database, engine, self._requester, [op], self._usual_env)
+        unconfined = op.unconfined or (op.kind == "shell" and engine.policy.leaves_confinement(op))
+        request = Request(
+            kind=op.kind,
+            description=pending.description,
+            rule=verdict.rules[0],
+            reason=engine.mask(verdict.reason),
+            safer=verdict.safer,
+            command=engine.mask(op.command),
+            paths=list(op.paths),
+            unconfined=unconfined,
+            turn=self.recorder.turn,
+        )
         self.activity = f"waiting for approval to {request.description[:100]}"
         with self._deadline.paused():
             try:
-                answer = self._approvals.answer(request, verdict.rules, mark, lambda: self._deadline.is_over)
+                answer = self._approver.answer(request, verdict.rules, pending, lambda: self._deadline.is_over)
             except Exception as error:
+                log.exception("asking for approval failed")
                 self._refuse("gate.denied", op, replace(verdict, safer=f"Asking for approval failed: {error!r}"))
-        if answer != "yes":  # a client without a person at it may decline by itself, so a no gets an id too
-            offered = request.description + (", outside the confinement" if unconfined else "")
+        if answer != "yes":  # a client with nobody at it may decline by itself, so a no gets a permit's id too
             section = "gate.declined" if answer == "no" else "gate.unanswered"
-            permit = self._approvals.permits.offer(mark, holder, offered)
-            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, earlier))
+            permit = pending.offer_permit(unconfined=unconfined)
+            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
+        self._done_with_approval[messages.brief(op, PASS, engine.zones)] = None
         return replace(op, unconfined=unconfined)
 
-    def _retry_advice(self, op: Operation, earlier: int | None) -> str:
-        """Sending a whole program again would repeat what it has done with approval."""
+    def _retry_advice(self, op: Operation, approved_in: int | None) -> str:
+        """What to send once the permit is granted. The whole program would repeat what it has done with approval."""
         if op.detail == TEMPORARY:
             return render("gate.retry_temporary")
-        if done := list(self._approved):
+        if done := list(self._done_with_approval):
             return render("gate.retry_rest", done=abbreviate_list(done, 5))
-        return render("gate.retry_repeat", turn=earlier) if earlier else render("gate.retry")
-
-    def _described(self, op: Operation) -> str:
-        """A variable or the input can change what a command does, so whoever approves it sees those too."""
-        changed = [(name, value) for name, value in (op.env or {}).items() if self._usual_env.get(name) != value]
-        variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(changed))
-        text = messages.describe(op, self._engine.zones) + (f" with {variables}" if variables else "")
-        return text + (f" with the input {op.stdin[:2000].decode('utf-8', 'replace')!r}" if op.stdin else "")
+        return render("gate.retry_repeat", turn=approved_in) if approved_in else render("gate.retry")
 
     def _refuse(self, section: str, op: Operation, verdict: Verdict, **more: str) -> NoReturn:
         message = self._engine.mask(messages.refusal(section, op, verdict, self._engine.zones, **more))

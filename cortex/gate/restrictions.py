@@ -1,52 +1,99 @@
-"""What no mode, setting or approval lets the host do for a program: the host has none of the worker's confinement."""
+"""Limits that no mode, setting or approval lifts. Each function here makes a `Restriction` for `decide()`."""
 
 import os
 import re
+from collections.abc import Collection
 
 from cortex.config.zones import Zones, inside, inside_any
+from cortex.gate.decision import Restriction
 from cortex.reflexes.policy import Policy
-from cortex.types import PASS, Operation, Verdict
+from cortex.sandbox.backends import Guarantees
+from cortex.types import PASS, Kind, Operation, Verdict
 from cortex_prompts import render
 
-RULE = "confinement"
-# Landlock does not see a change of mode, owner, times or attributes.
-_UNSEEN_CHANGE = r"\b(l?ch(mod|own|grp|attr)|setf(acl|attr)|setxattr|touch|utimes?)(Sync)?\b"
+BOUNDARY_RULE = "confinement"
+_CHANGES_METADATA = r"\b(l?ch(mod|own|grp|attr)|setf(acl|attr)|setxattr|touch|utimes?)(Sync)?\b"
+# Any one of these tools allows that kind of operation. The kinds that are not listed need `write`.
+_TOOLS_FOR: dict[Kind, tuple[str, ...]] = {
+    "read": ("read", "grep", "edit"),
+    "search": ("find", "ls", "grep", "read"),
+    "shell": ("bash",),
+    "tool": ("mcp",),
+}
 
 
-def check(op: Operation, zones: Zones) -> Verdict:
-    read, changed = (op.paths, ()) if op.kind in ("read", "search") else (op.paths[:1], op.paths[op.kind == "copy" :])
-    for path in read:
-        # Closing a descriptor of the open database would drop SQLite's locks on it.
-        if ("/history.db" in path and inside_any(path, zones.data)) or (path[:6] == "/proc/" and _is_host(path)):
-            return _refusal("own", path)
-    for path in changed:
-        zone = zones.of(path)
-        if zone == "outside":
-            return _refusal("outside", path)
-        holds_ours = op.kind != "mkdir" and any(inside(directory, path) for directory in (*zones.data, *zones.install))
-        if zone == "cortex" or holds_ours:
-            return _refusal("own", path)
-    return PASS
+def boundary(zones: Zones) -> Restriction:
+    """Keep a program's file operations inside the writable directories, and out of Cortex's own.
 
+    The host process performs these for the program, and is not sandboxed itself. A hook does not need this, since
+    the harness performs its own calls.
+    """
 
-def check_read_only(op: Operation, policy: Policy, confined: bool) -> Verdict:
-    """For a turn that may change nothing. A command that might write can still run where the kernel will stop it."""
-    if op.kind == "shell" and (op.unconfined or policy.leaves_confinement(op)):
-        section = "read_only"
-    elif policy.only_reads(op):
+    def check(op: Operation) -> Verdict:
+        read = changed = op.paths
+        if op.kind in ("read", "search"):
+            changed = ()
+        elif op.kind == "copy":
+            read, changed = op.paths[:1], op.paths[1:]
+        for path in read:
+            # Closing a descriptor of the open database would drop SQLite's locks on it.
+            if ("/history.db" in path and inside_any(path, zones.data)) or (path[:6] == "/proc/" and _is_host(path)):
+                return _out_of_bounds("own", path)
+        for path in changed:
+            zone = zones.of(path)
+            if zone == "outside":
+                return _out_of_bounds("outside", path)
+            ours = (*zones.data, *zones.install)
+            if zone == "cortex" or (op.kind != "mkdir" and any(inside(directory, path) for directory in ours)):
+                return _out_of_bounds("own", path)
         return PASS
-    elif op.kind != "shell":
-        section = "read_only_tool" if op.kind == "tool" else "read_only"
-    elif confined and not re.search(_UNSEEN_CHANGE, op.command):
-        return PASS
-    else:
-        section = "read_only_command"
-    return Verdict("deny", ("read-only",), render(f"server.{section}"), render("server.read_only_safer"))
+
+    return check
+
+
+def read_only(policy: Policy, guarantees: Guarantees) -> Restriction:
+    """Allow no change, for a client in read-only mode.
+
+    A command that might write may still run, where the sandbox is certain to stop the write.
+    """
+
+    def sandbox_stops(command: str) -> bool:
+        return guarantees.writes and (guarantees.metadata or not re.search(_CHANGES_METADATA, command))
+
+    def check(op: Operation) -> Verdict:
+        if op.kind == "shell" and (op.unconfined or policy.leaves_confinement(op)):
+            section = "read_only"
+        elif policy.only_reads(op):
+            return PASS
+        elif op.kind != "shell":
+            section = "read_only_tool" if op.kind == "tool" else "read_only"
+        elif sandbox_stops(op.command):
+            return PASS
+        else:
+            section = "read_only_command"
+        return Verdict("deny", ("read-only",), render(f"server.{section}"), render("server.read_only_safer"))
+
+    return check
+
+
+def tool_list(tools: Collection[str]) -> Restriction:
+    """Allow only what the `tools` of a saved agent's step cover."""
+
+    def check(op: Operation) -> Verdict:
+        is_edit = op.kind == "write" and op.replaced is not None
+        needed = ("edit", "write") if is_edit else _TOOLS_FOR.get(op.kind, ("write",))
+        if any(tool in tools for tool in needed):
+            return PASS
+        safer = render("agents.held_safer", tools=", ".join(tools) or "none")
+        return Verdict("deny", ("agent-tools",), render("agents.held", tool=needed[0]), safer)
+
+    return check
 
 
 def _is_host(path: str) -> bool:
+    """Whether a path in /proc belongs to this process, whose memory and variables hold secrets."""
     return os.path.isdir(f"/proc/self/task/{path.split('/')[2]}")
 
 
-def _refusal(section: str, path: str) -> Verdict:
-    return Verdict("deny", (RULE,), render(f"gate.{section}"), render(f"gate.{section}_safer"), path)
+def _out_of_bounds(section: str, path: str) -> Verdict:
+    return Verdict("deny", (BOUNDARY_RULE,), render(f"gate.{section}"), render(f"gate.{section}_safer"), path)

@@ -1,7 +1,30 @@
-"""The calls of a harness's own tools, each a turn in the journal, and how to know one that is reported again.
+"""Recognise a tool call that a harness reports more than once.
 
-Hooks may be registered twice: for the user and for the project, or in Copilot's settings and in Claude Code's. Not
-every harness gives its calls an id, and an agent that repeats a call must not be taken for an echo.
+Each tool call is one turn in the journal, but it reaches Cortex as several hook processes: one before the tool, one
+after it, and each of those twice where the hooks are installed twice (for the user and for the project, or in both
+Copilot's and Claude Code's settings). The `calls` table links these reports, which are called deliveries. Joining too
+little would record a call twice and look like a loop. Joining too much would let a real repeat use a spent permit.
+
+A call is in one of four stages:
+
+| Stage | Event | Next stage |
+|---|---|---|
+| (new) | before, denied | `refused`, which is final |
+| (new) | before, any other answer | `open` |
+| (new) | after, with no call to match | `done` |
+| `open` | after | `done` |
+| `open` | a stop or a prompt | `lost`: no result came, perhaps because the user declined |
+| `lost` | after | `done` |
+
+An event can only match a recent call of its session with the same operations (their digest), and with the same id if
+both have one. It is then a duplicate if:
+
+| Evidence | Before the tool | After the tool |
+|---|---|---|
+| The same id, or the same timestamp | yes | yes |
+| Else, no such delivery in the last 10 seconds | no | no |
+| Else, it has another event name, so it came by another route | if the call is `open` or `refused` | yes |
+| Else | if the call is `open` and the event has no timestamp | if fewer came after the tool than before it |
 """
 
 import hashlib
@@ -16,46 +39,57 @@ from cortex.hooks.adapter import Event
 from cortex.store.database import Database, storable
 from cortex.types import Operation
 
-Stage = Literal["refused", "open", "done", "lost"]  # `lost`: the agent went on, and no result had come
-Delivery = tuple[str, str, str, float]  # the moment, the harness's name for it, its timestamp, and our time
+Stage = Literal["refused", "open", "done", "lost"]
 
-_ECHO = 10  # seconds within which a second hook hears of the same call
-_LOOK_BACK = 200
+_DUPLICATE_SECONDS = 10
+_DELIVERIES_KEPT = 8
+_LOOK_BACK = 200  # calls
 _COLUMNS = "turn, id, digest, final_digest, stage, note, deliveries"
+
+
+class Delivery(msgspec.Struct, array_like=True):
+    """One hook process's report of a call. It is stored as a JSON array, so the order of the fields is fixed."""
+
+    moment: str
+    event_name: str  # the harness's own
+    sent_at: str  # the payload's timestamp, in any form, or empty
+    received: float
 
 
 class Call(msgspec.Struct):
     turn: int
-    id: str
-    digest: str
-    final_digest: str
+    id: str  # the harness's, or empty
+    digest: str  # of the operations as they were requested
+    final_digest: str  # ... and as a rule modified them, which is how later hooks see them
     stage: Stage
-    note: str = ""
+    note: str = ""  # for the model, to go out with the call's result
     deliveries: list[Delivery] = []
 
     def add_delivery(self, event: Event) -> None:
-        self.deliveries = [*self.deliveries[-7:], (event.moment, event.name, storable(event.sent_at), time.time())]
+        delivery = Delivery(event.moment, event.name, storable(event.sent_at), time.time())
+        self.deliveries = [*self.deliveries, delivery][-_DELIVERIES_KEPT:]
 
     def is_named_by(self, event: Event) -> bool:
-        """By its id, or by the very timestamp."""
-        stamps = [sent_at for moment, _, sent_at, _ in self.deliveries if moment == event.moment and sent_at]
+        """Whether a matching event is certainly about this call: by its id, or by its timestamp."""
+        stamps = [one.sent_at for one in self.deliveries if one.moment == event.moment and one.sent_at]
         return bool(self.id and event.call) or event.sent_at in stamps
 
     def is_new_route(self, event: Event) -> bool:
-        return all(name != event.name for _, name, _, _ in self.deliveries)
+        return all(delivery.event_name != event.name for delivery in self.deliveries)
 
     def is_duplicate(self, event: Event) -> bool:
+        """The second table in this module's docstring."""
         if self.is_named_by(event):
             return True
-        alike = [delivery for delivery in self.deliveries if delivery[0] == event.moment]
-        if not alike or time.time() - alike[-1][3] > _ECHO:
+        same_moment = [delivery for delivery in self.deliveries if delivery.moment == event.moment]
+        if not same_moment or time.time() - same_moment[-1].received > _DUPLICATE_SECONDS:
             return False
         is_new_route = self.is_new_route(event)
         if event.moment == "before":
             if is_new_route:
                 return self.stage in ("open", "refused")
             return self.stage == "open" and not event.sent_at  # with another timestamp, it is another call
-        return is_new_route or len(alike) < len(self.deliveries) - len(alike)
+        return is_new_route or len(same_moment) < len(self.deliveries) - len(same_moment)
 
 
 def digest_of(operations: Iterable[Operation]) -> str:
@@ -67,13 +101,16 @@ def digest_of(operations: Iterable[Operation]) -> str:
 
 
 class Calls:
-    """One session's."""
+    """One session's rows in the `calls` table."""
 
     def __init__(self, database: Database, session: str) -> None:
         self._database, self._session = database, storable(session)
 
     def matching(self, event: Event, digest: str) -> list[Call]:
-        """The recent calls that the event could be about, newest first. Another hook may have changed the arguments."""
+        """The recent calls that the event could be about, newest first.
+
+        For the result of an open call its id is enough, since another program's hook may have changed the arguments.
+        """
         rows = self._database.execute(
             f"SELECT * FROM (SELECT {_COLUMNS} FROM calls WHERE session = ?1 ORDER BY turn DESC LIMIT {_LOOK_BACK}) "
             "WHERE CASE WHEN id = '' OR ?2 = '' THEN ?3 IN (digest, final_digest) "
@@ -82,7 +119,13 @@ class Calls:
         )
         return list(map(_call, rows))
 
-    def hand_over(self, event: Event, digest: str) -> None:
+    def duplicated_by(self, event: Event, digest: str) -> Call | None:
+        """For an event before a tool: the call that another hook has already reported, if this is the same one."""
+        calls = self.matching(event, digest)
+        named = (call for call in calls if call.is_named_by(event))
+        return next(named, calls[0] if calls and calls[0].is_duplicate(event) else None)
+
+    def take_over_patch(self, event: Event, digest: str) -> None:
         """Codex reports a command that is only a patch again, under a new id, as a call of its patch tool."""
         self._database.execute(
             "UPDATE calls SET id = ?2, digest = ?3 WHERE turn = (SELECT max(turn) FROM calls "
@@ -111,7 +154,7 @@ class Calls:
         )
 
     def was_delivered(self, note: str) -> bool:
-        """A note goes out with a call's result, so one on a call that got none was never said."""
+        """Whether the model has had this note. One on a call that got no result never reached it."""
         query = "SELECT 1 FROM calls WHERE session = ? AND stage = 'done' AND instr(note, ?) LIMIT 1"
         return bool(self._database.execute(query, (self._session, storable(note))))
 
@@ -122,4 +165,4 @@ class Calls:
 
 
 def _call(row: tuple[int, str, str, str, Stage, str, str]) -> Call:
-    return Call(*row[:-1], msgspec.json.decode(row[-1]))
+    return Call(*row[:-1], [Delivery(*fields) for fields in msgspec.json.decode(row[-1])])

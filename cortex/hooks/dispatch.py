@@ -1,4 +1,7 @@
-"""One event of a harness, from its operations to its answer. A store in trouble costs the record, not the verdict."""
+"""Handle one event of a harness: before a tool, after it, at a user's prompt, or when the agent stops.
+
+The verdict never depends on the store. If the store is locked or damaged, the record is lost and the answer stands.
+"""
 
 import contextlib
 import os
@@ -7,106 +10,104 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from cortex.gate.recorder import mark_running
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Answer, Event, Payload
 from cortex.hooks.context import HookPolicyEngine, project_of
 from cortex.hooks.dedup import digest_of
-from cortex.hooks.records import Records
+from cortex.hooks.recording import HookRecords
 from cortex.hooks.response import HookResponse
 from cortex.hooks.tool_mapping import ToolMapper
 from cortex.store.database import Database
 from cortex.types import Operation
 
 _OWN_TOOLS = ("code_mode", "dsh_exec")
-_SEEN_OUTPUT = 1 << 20  # by the project's reflexes
-_KEPT_OUTPUT = 8192
-# A hook that times out lets the call through, so it waits only briefly.
+_SEEN_OUTPUT = 1 << 20  # characters that the project's rules see, from the end
+# A hook that times out lets the call through, so it waits only briefly for the store.
 _BUSY_MILLISECONDS = 1500
 _STORE_SECONDS = 4
-_LONGEST_LOG = 512 << 10
+_LARGEST_WAL = 512 << 10
 
-_left_open: list[Database] = []
+_left_open: list[Database] = []  # so that the garbage collector does not close them
 
 
 def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -> Answer:
+    """`root` is the project, if the command line named one."""
     if event.tool in _OWN_TOOLS and (not event.server or "cortex" in event.server.lower()):
-        _announce(adapter, event, root)
+        _claim_program(adapter, event, root)
         return Answer()  # the gate judges and records what the program does
     engine = HookPolicyEngine(root or project_of(event), adapter, event)
-    dispatcher = _Dispatcher(engine, adapter, event, payload)
     try:
+        dispatcher = _Dispatcher(engine, adapter, event, payload)
         if event.moment == "before":
-            return dispatcher.before()
-        return dispatcher.after() if event.moment == "after" else dispatcher.between_turns()
+            return dispatcher.before_tool()
+        return dispatcher.after_tool() if event.moment == "after" else dispatcher.prompt_or_stop()
     finally:
-        with dispatcher.log_errors("the project's reflexes were not stopped"):
+        with error_log.log_errors(adapter.name, "the project's rules were not stopped"):
             engine.close()
 
 
-def _announce(adapter: Adapter, event: Event, root: str) -> None:
-    """Only the hook knows which conversation a program belongs to, and the monitor must."""
+def _claim_program(adapter: Adapter, event: Event, root: str) -> None:
+    """Tell the monitor which conversation a `code_mode` program belongs to. Only the hook knows that."""
     if event.moment == "before" and isinstance(code := event.args.get("code"), str):
         from cortex.store.observations import Observations
 
-        root = root or project_of(event)
-        with _opened(root) as database:
-            Observations(database).claim(_session(adapter, event), code)
+        with _open_database(root or project_of(event)) as database:
+            Observations(database).claim(_session_id(adapter, event), code)
 
 
-def _session(adapter: Adapter, event: Event) -> str:
+def _session_id(adapter: Adapter, event: Event) -> str:
     return f"{adapter.name}-{event.session}".removesuffix("-").replace("/", "-")
 
 
 class _Dispatcher:
     def __init__(self, engine: HookPolicyEngine, adapter: Adapter, event: Event, payload: Payload) -> None:
-        self._engine, self._agent, self._event, self._payload = engine, adapter.name, event, payload
+        self._engine, self._harness, self._event, self._payload = engine, adapter.name, event, payload
         self._can = event.can or adapter.can
         self._mapper = ToolMapper(engine, adapter, event)
-        self._session = _session(adapter, event)
+        self._session = _session_id(adapter, event)
         self._is_enforced = engine.settings.mode == "enforce"
 
-    def before(self) -> Answer:
+    def before_tool(self) -> Answer:
         response = HookResponse(self._engine, self._mapper, self._can, self._payload)
-        answer, waiting, is_news = response.answer(), self._waiting(), False
+        answer, warning, has_new_note = response.answer(), self._trust_warning(), False
 
-        def record(records: Records) -> None:
-            nonlocal answer, is_news
-            answer = records.admit(response, notices)
-            is_news = records.has_news
-            records.checkpoint(response.final)
+        def record(records: HookRecords) -> None:
+            nonlocal answer, has_new_note
+            answer = records.before_tool(response, notices)
+            has_new_note = records.has_new_note
+            records.checkpoint(response.operations)
             if answer.action == "deny":
-                answer = Answer(
-                    "deny", "\n".join([answer.reason, *records.on_refusal(response.given[0], answer.reason)])
-                )
+                lines = [answer.reason, *records.on_refusal(response.requested[0], answer.reason)]
+                answer = Answer("deny", "\n".join(lines))
 
-        with self.log_errors("the call was not recorded"):
+        with error_log.log_errors(self._harness, "the call was not recorded"):
             notices = self._engine.notices() if self._is_enforced else []
             self._with_store(record)
-        with self.log_errors("the command's start was not noted"):
-            op = response.final[0]
-            if answer.action != "deny" and op.kind == "shell" and not self._engine.policy.only_reads(op):
-                self._engine.before_command(self._token(op))
-        return replace(answer, warning=waiting) if is_news else answer
+        if answer.action != "deny" and (op := response.operations[0]).kind == "shell":
+            with error_log.log_errors(self._harness, "the command's start was not noted"):
+                mark_running(self._engine, op, self._command_token(op))
+        return replace(answer, warning=warning) if has_new_note else answer
 
-    def after(self) -> Answer:
+    def after_tool(self) -> Answer:
         event, engine, operations = self._event, self._engine, self._mapper.operations()
         output = engine.mask(event.output[-_SEEN_OUTPUT:])
         notes: list[str] = []
-        is_echo = False
+        is_duplicate = False
 
-        def record(records: Records) -> None:
-            nonlocal is_echo
-            call = records.complete(operations, output[-_KEPT_OUTPUT:])
-            is_echo = call is None
+        def record(records: HookRecords) -> None:
+            nonlocal is_duplicate
+            call = records.after_tool(operations, output)
+            is_duplicate = call is None
             if call:
                 notes.append(call.note)
             if call and engine.settings.mode != "off":
-                notes.extend(records.feedback.after_tool(call.turn, operations))
+                notes.extend(records.monitor.after_tool(call.turn, operations))
 
         if operations[0].kind == "shell":
-            engine.after_command(self._token(operations[0]))
+            engine.after_command(self._command_token(operations[0]))
         self._with_store(record)
-        if engine.settings.mode != "off" and not is_echo:
+        if engine.settings.mode != "off" and not is_duplicate:
             for op in operations:
                 if not op.paths:
                     notes += engine.after_operation(op, output, event.exit_code, self._payload)
@@ -114,55 +115,53 @@ class _Dispatcher:
                     notes += engine.after_operation(op, "", 0, self._payload)
         return Answer(note="\n".join(dict.fromkeys(filter(None, notes))) if self._is_enforced else "")
 
-    def between_turns(self) -> Answer:
+    def prompt_or_stop(self) -> Answer:
         event, note = self._event, ""
 
-        def record(records: Records) -> None:
+        def record(records: HookRecords) -> None:
             nonlocal note
             if event.moment == "prompt":
-                records.feedback.after_prompt()
+                records.monitor.after_prompt()
             elif self._can.send_back and not event.was_sent_back:
-                note = records.feedback.at_stop()
-            records.close_turn()
+                note = records.monitor.at_stop()
+            records.close_open_calls()
 
         self._engine.after_turn(self._session)
         self._with_store(record)
-        return Answer(note=note, warning=self._waiting() if event.moment == "prompt" else "")
+        return Answer(note=note, warning=self._trust_warning() if event.moment == "prompt" else "")
 
-    def _waiting(self) -> str:
+    def _trust_warning(self) -> str:
+        """For the user, while a change to the policy waits for `cortex trust`."""
         text = self._engine.waiting() if self._is_enforced else ""
         return text and f"Cortex: {text}"
 
-    @contextlib.contextmanager
-    def log_errors(self, loss: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            error_log.log(self._agent, loss, error)
-
-    def _token(self, op: Operation) -> str:
+    def _command_token(self, op: Operation) -> str:
+        """Names a command alike in the hook before it and in the hook after it."""
         return f"{self._session}/{self._event.call or digest_of([op])}"
 
-    def _with_store(self, work: Callable[[Records], None]) -> None:
-        """In a thread, because a wait for one of the store's locks cannot be interrupted."""
+    def _with_store(self, work: Callable[[HookRecords], None]) -> None:
+        """Runs `work` in a thread, because a wait for one of the store's locks cannot be interrupted."""
 
         def run() -> None:
-            with self.log_errors("the record is incomplete"), _opened(self._engine.root) as database:
-                work(Records(database, self._engine, self._session, self._event))
+            with (
+                error_log.log_errors(self._harness, "the record is incomplete"),
+                _open_database(self._engine.root) as database,
+            ):
+                work(HookRecords(database, self._engine, self._session, self._event))
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
         thread.join(_STORE_SECONDS)
         if thread.is_alive():
-            error_log.log(self._agent, f"the record is incomplete: the store took more than {_STORE_SECONDS} s")
+            error_log.log(self._harness, f"the record is incomplete: the store took more than {_STORE_SECONDS} s")
 
 
 @contextlib.contextmanager
-def _opened(root: str) -> Iterator[Database]:
-    """Closing folds SQLite's log into the database and waits for the disk, so it is left until the log has grown."""
+def _open_database(root: str) -> Iterator[Database]:
+    """Closing checkpoints SQLite's write-ahead log and waits for the disk, so it is put off until the log has grown."""
     database = Database(root)
     _left_open.append(database)
     database.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
     yield database
-    if os.path.getsize(f"{database.path}-wal") > _LONGEST_LOG:
+    if os.path.getsize(f"{database.path}-wal") > _LARGEST_WAL:
         database.close()

@@ -12,7 +12,8 @@ from typing import Literal
 from cortex.config.paths import find_project
 from cortex.report.arguments import Arguments
 from cortex.result import Request, Result
-from cortex.session import Session
+from cortex.session.runner import SessionRunner
+from cortex.session.services import TurnRequest
 from cortex.types import CortexError, NobodyToAsk
 from cortex_prompts import render
 
@@ -73,7 +74,7 @@ class Turns:
         self._is_adrift = root in (os.sep, os.path.realpath(os.path.expanduser("~")))
         self._settling = asyncio.Lock()
         self._session_id = session_id
-        self._session: Session | None = None
+        self._session: SessionRunner | None = None
         self._order = asyncio.Lock()  # the session keeps order too, but does not say whose turn is asking
         self._running: Turn | None = None
         self._tasks: set[asyncio.Task[Result]] = set()
@@ -82,7 +83,7 @@ class Turns:
     def warm_up(self) -> None:
         if not self._is_adrift:
             with contextlib.suppress(CortexError):  # each call tries again, and reports the cause
-                self._opened()._warm_up()
+                self._opened().warm_up()
 
     async def settle(self, open_directory: Callable[[], Awaitable[str | None]]) -> None:
         """Before the first turn, a server that was started in no project takes the client's."""
@@ -100,7 +101,7 @@ class Turns:
 
     def activity(self, turn: Turn) -> str:
         if self._session and self._running is turn:
-            return self._session._activity
+            return self._session.activity
         return render("server.queued")
 
     def park(self, turn: Turn) -> str:
@@ -139,10 +140,10 @@ class Turns:
         if self._session:
             self._session.close()
 
-    def _opened(self) -> Session:
+    def _opened(self) -> SessionRunner:
         if self._session is None:
             try:
-                self._session = Session(self._root, id=self._session_id, approve=self._approve)
+                self._session = SessionRunner(self._root, id=self._session_id, approve=self._approve)
             except CortexError as error:
                 raise CortexError(render("server.cannot-start", cause=error)) from None
         return self._session
@@ -151,9 +152,8 @@ class Turns:
         async with self._order:
             self._running = turn
             try:
-                session = self._opened()
-                session._set_read_only(read_only)
-                return await session.arun(given.code, timeout=given.timeout, atomic=given.atomic, inputs=given.inputs)
+                request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, read_only)
+                return await self._opened().arun(request)
             finally:
                 self._running = None
                 if turn.question:

@@ -1,23 +1,25 @@
-"""A session with nobody to ask, which serves one run of a saved agent after another."""
+"""A session with nobody to ask. It stays warm, and serves one run of a saved agent after another."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import wait
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cortex.result import Result
+from cortex.gate.approvals import Requester
+from cortex.result import Result, Status
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.handlers import commands
 from cortex.session.handlers.context import Turn
 from cortex.session.overrides import SessionOverrides
-from cortex.session.queue import QueueEntry
-from cortex.session.services import SessionServices
-from cortex.session.turn import TurnRequest, run_turn
+from cortex.session.services import SessionServices, TurnRequest
+from cortex.session.turn import close_checkpoint, run_turn
+from cortex.store.journal import TurnEnd
+from cortex.store.state import SavedState
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
@@ -33,32 +35,23 @@ class CommandResult(NamedTuple):
     notes: list[str]
 
 
-class _Watched(QueueEntry):
-    def __init__(self, is_over: Callable[[], bool]) -> None:
-        super().__init__()
-        self._is_over = is_over
-
-    def is_cancelled(self) -> bool:
-        return self._is_over()
-
-
 class Headless:
-    """For one thread at a time."""
+    """For one thread at a time. Call `begin`, then `program` or `command` any number of times, then `end`."""
 
     def __init__(self, root: str, overrides: SessionOverrides) -> None:
-        self._services = SessionServices(
-            root, f"headless-{os.urandom(6).hex()}", None, {}, is_named=False, overrides=overrides
-        )
+        session = f"headless-{os.urandom(6).hex()}"
+        self._services = SessionServices(root, session, None, {}, is_named=False, overrides=overrides)
+        self._requester = Requester(session)
         self._wakeup = Wakeup()
         self.mask = self._services.engine.mask
         self.refusals: list[str] = []  # since `begin`
-        self.blocker = ""  # what the monitor said, if it stopped the newest program's author
-        self._changing: list[int] = []  # the turns that changed files, since `begin`
+        self.blocker = ""  # if the monitor stopped the author of the newest program, why
+        self._changing_turns: list[int] = []  # those that changed files, since `begin`
 
     def begin(self, session: str, agent: str) -> None:
-        """Go on as another run, with its `state` and its monitor."""
-        self._services.switch_session(session, agent)
-        self.refusals, self._changing = [], []
+        """Serve a run of `agent`. `session` is the run's id, under which its `state` and its turns are kept."""
+        self._requester = Requester(session, agent)
+        self.refusals, self._changing_turns = [], []
 
     def end(self) -> None:
         self._services.jobs.stop()
@@ -67,65 +60,63 @@ class Headless:
         self._services.close()
 
     def program(self, request: TurnRequest, tools: Collection[str] | None, is_over: Callable[[], bool]) -> Result:
-        self._services.tools = tools
-        try:
-            result = run_turn(self._services, request, _Watched(is_over), self._wakeup)
-        finally:
-            self._services.tools = None
-        self.refusals += self._services.refusals
-        said = [line for line in result.text.splitlines() if line.startswith("[cortex] ")]
-        self.blocker = (
-            (said or [result.text])[-1].removeprefix("[cortex] ") if self._services.feedback.action == "stop" else ""
-        )
-        self._changing += [result.turn] * bool(result.changed)
+        """Run a program that may use only `tools`, or anything if that is None."""
+        request = request._replace(tools=tools, requester=self._requester)
+        result, refusals, self.blocker = run_turn(self._services, request, is_over, self._wakeup)
+        self._remember(result.turn, result.changed, refusals)
         return result
 
     def command(self, source: str, stdin: bytes, pieces: Iterable[str], is_over: Callable[[], bool]) -> CommandResult:
-        """A turn of one command, which needs no worker. `pieces` are commands that must pass the gate as well."""
-        services, started = self._services, time.perf_counter()
+        """Run one command as a turn, which needs no worker. `pieces` are commands that must pass the gate as well."""
+        services = self._services
         services.refresh()
-        number = services.journal.begin(services.session, f"sh({self.mask(source[:20_000])!r})")
-        turn = services.new_turn(number, services.limits["timeout"])
-        status, ran = "crashed", CommandResult("", "", None, "interrupted", [])
+        request = TurnRequest("", None, False, {}, requester=self._requester)
+        turn = services.begin_turn(request, f"sh({self.mask(source[:20_000])!r})")
+        status: Status = "crashed"
+        result = CommandResult("", "", None, "interrupted", [])
         try:
-            status, ran = self._run(turn, source, stdin, pieces, is_over)
+            status, result = self._execute(turn, source, stdin, pieces, is_over)
         finally:
-            changed, _, notes = services.history.finish(turn.tracker, False)
-            services.engine.after_turn()
-            kept = turn.transcript.close("")
-            text = self.mask(ran.error or (ran.stdout + ran.stderr)[-2 * _SHOWN :])[-_SHOWN:]
-            with services.database.transaction():
-                turn.gate.save()
-                services.journal.finish(number, status, time.perf_counter() - started, text, changed, kept, 0)
-        self.refusals += turn.gate.refusals
-        self._changing += [number] * bool(changed)
-        return ran._replace(notes=[*notes, *turn.gate.notes])
+            changes = close_checkpoint(services, turn, roll_back=False)
+            text = self.mask(result.error or (result.stdout + result.stderr)[-2 * _SHOWN :])[-_SHOWN:]
+            duration = time.perf_counter() - turn.started
+            turn.gate.recorder.finish(TurnEnd(status, duration, text, changes.changed, turn.transcript.close("")))
+        self._remember(turn.number, changes.changed, turn.gate.refusals)
+        return result._replace(notes=[*changes.notes, *turn.gate.notes])
 
     def savepoint(self) -> Callable[[], list[str]]:
         """A function that puts files and `state` back as they are now. It returns what it could not put back."""
-        services, turns = self._services, len(self._changing)
-        state = {key: services.state.get(key) or b"" for key in services.state.sizes()}
+        services, session, turns = self._services, self._requester.session, len(self._changing_turns)
+        state = SavedState(services.database, session)
+        saved = {key: state.get(key) or b"" for key in state.sizes()}
 
         def restore() -> list[str]:
             services.jobs.stop()
-            services.state.save(dict.fromkeys(services.state.sizes(), b"") | state)
-            left = []
-            while len(self._changing) > turns:
+            state.save(dict.fromkeys(state.sizes(), b"") | saved)
+            failures = []
+            while len(self._changing_turns) > turns:
                 try:
-                    undone = services.history.undo(self._changing.pop(), session=services.session, force=False)
-                    left += [] if undone.ok else [undone.text]
+                    undone = services.history.undo(self._changing_turns.pop(), session=session, force=False)
+                    if not undone.ok:
+                        failures.append(undone.text)
                 except CortexError as error:
-                    left.append(str(error))
-            return left
+                    failures.append(str(error))
+            return failures
 
         return restore
 
-    def _run(
+    def _remember(self, turn: int, changed: list[str], refusals: Iterable[str]) -> None:
+        self.refusals += refusals
+        if changed:
+            self._changing_turns.append(turn)
+
+    def _execute(
         self, turn: Turn, source: str, stdin: bytes, pieces: Iterable[str], is_over: Callable[[], bool]
-    ) -> tuple[str, CommandResult]:
+    ) -> tuple[Status, CommandResult]:
+        """Call the handler of `sh` as a worker would, and meanwhile watch the limits as the worker loop would."""
         command = wire.Command([os.fsencode(source)], True, b"", turn.shell.environment.variables)
 
-        def work() -> Any:
+        def work() -> wire.RunReply:
             for piece in pieces:
                 op = replace(commands.operation_of(turn, command, stdin, False), command=piece)
                 if turn.gate.authorize(op, quietly=True).command != piece:
@@ -140,17 +131,16 @@ class Headless:
                 turn.watch()
             was_stopped = not future.done()
         finally:
-            turn.deadline.is_over = True
-            turn.commands.stop_all()
-            with contextlib.suppress(Exception):
-                future.result(30)
+            turn.stop()
+            wait([future], 30)
             turn.commands.join()
         try:
-            stdout, stderr, exit_code, _, _ = future.result(0)
+            reply = future.result(0)
         except (OSError, ValueError, CortexError) as error:
-            status = "denied" if isinstance(error, Denied) else "cancelled" if was_stopped else "error"
+            log.exception("the command of turn %s did not run", turn.number)
+            status: Status = "denied" if isinstance(error, Denied) else "cancelled" if was_stopped else "error"
             return status, CommandResult("", "", None, str(error), [])
-        texts = stdout.decode("utf-8", "replace"), stderr.decode("utf-8", "replace")
+        stdout, stderr = reply.stdout.decode("utf-8", "replace"), reply.stderr.decode("utf-8", "replace")
         if was_stopped:
-            return "cancelled", CommandResult(*texts, None, "stopped", [])
-        return "error" if exit_code else "ok", CommandResult(*texts, exit_code, "", [])
+            return "cancelled", CommandResult(stdout, stderr, None, "stopped", [])
+        return "error" if reply.exit_code else "ok", CommandResult(stdout, stderr, reply.exit_code, "", [])

@@ -3,28 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cortex.config.settings import Appetite, Settings
-from cortex.gate.gate import Gate
-from cortex.sandbox.framing import Frame
-from cortex.session.handlers.context import Turn
-from cortex.types import Operation, Verdict
 from cortex.util.masking import MASK
-from cortex_prompts import render
-from cortex_sdk import wire
 
 _SHORTEST_SECRET = 4  # masking a shorter one would garble all text
-# Any one of these tools allows the operation. Changes to files that are not listed need `write`.
-_NEEDS = {
-    "read": ("read", "grep", "edit"),
-    "search": ("find", "ls", "grep", "read"),
-    "shell": ("bash",),
-    "tool": ("mcp",),
-}
 
 
 class SessionOverrides(NamedTuple):
@@ -42,28 +28,3 @@ class SessionOverrides(NamedTuple):
         if found := sorted((form for form in forms if form in text), key=len, reverse=True):
             return re.sub("|".join(map(re.escape, (MASK, *found))), MASK, text)
         return text
-
-
-class HeldGate(Gate):
-    """The gate of a turn with a list of tools. No mode, setting or approval loosens it."""
-
-    tools: Collection[str] = ()
-
-    def verdict(self, op: Operation) -> tuple[Verdict, Verdict]:
-        is_edit = op.kind == "write" and op.replaced is not None
-        needed = ("edit", "write") if is_edit else _NEEDS.get(op.kind, ("write",))
-        if any(tool in self.tools for tool in needed):
-            return super().verdict(op)
-        safer = render("agents.held_safer", tools=", ".join(self.tools) or "none")
-        limit = Verdict("deny", ("agent-tools",), render("agents.held", tool=needed[0]), safer)
-        return limit, limit
-
-
-class HeldTurn(Turn):
-    """What the fabric keeps is run or trusted later, with other tools. So adding to it counts as a write."""
-
-    def serve(self, frame: Frame) -> Any:
-        is_learning = isinstance(frame.call, (wire.SaveProgram, wire.Observe))
-        if is_learning and isinstance(self.gate, HeldGate) and "write" not in self.gate.tools:
-            self.gate.authorize(Operation("write", (self.zones.root,)))
-        return super().serve(frame)

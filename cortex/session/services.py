@@ -1,9 +1,11 @@
-"""What a session keeps from one turn to the next: its store, its guard and its processes."""
+"""What a session keeps from one turn to the next, and how it assembles a turn from that."""
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,31 +19,46 @@ from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import SavedPrograms
 from cortex.feedback.service import FeedbackService
-from cortex.gate.approvals import Approvals, Approve
+from cortex.gate import restrictions
+from cortex.gate.approvals import Approve, Approver, Requester
+from cortex.gate.decision import Restriction
 from cortex.gate.gate import Gate
+from cortex.gate.recorder import TurnRecorder
 from cortex.history.history import History
 from cortex.history.store import HistoryStore
-from cortex.policy.engine import PolicyEngine
+from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript
 from cortex.sandbox import backends
 from cortex.sandbox.pool import Pool
 from cortex.sandbox.supervisor import Supervisor
 from cortex.session.handlers.context import Turn
-from cortex.session.overrides import HeldGate, HeldTurn, SessionOverrides
-from cortex.session.read_only import ConfinedReadOnlyGate, ReadOnlyGate, ReadOnlyShell
 from cortex.store.database import Database
 from cortex.store.journal import Journal
-from cortex.store.permits import Permits
 from cortex.store.state import SavedState
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex.util.locks import FileLock
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 
-_THREADS = 256
+_THREADS = 256  # for SDK calls that wait, such as commands that run in parallel
+
+
+class TurnRequest(NamedTuple):
+    """All that a caller says about one turn. `Session.run` explains the first four fields."""
+
+    code: str
+    timeout: float | None
+    atomic: bool
+    inputs: dict[str, str]
+    read_only: bool = False  # the client allows no change
+    tools: Collection[str] | None = None  # all that a saved agent's step may use; None for no limit
+    requester: Requester | None = None  # a saved agent's run, whose state, monitor and permits the turn uses
 
 
 class SessionServices:
+    """A session's stores, policy and processes. Only one turn uses them at a time."""
+
     def __init__(
         self,
         root: str,
@@ -53,27 +70,25 @@ class SessionServices:
     ) -> None:
         self.session = session
         self.supervisor = Supervisor()
-        self.registry = ToolRegistry(tools, self.supervisor, root)
+        self.tools = ToolRegistry(tools, self.supervisor, root)
         self.jobs = Jobs()
         self.engine = PolicyEngine(root, self.supervisor, overrides)
         self.database = Database(root)
         self._apply_settings(self.engine.settings)
         self.journal = Journal(self.database)
         self.state = SavedState(self.database, session)
-        self.approvals = Approvals(Permits(self.database), approve, session)
-        self.lock = FileLock(self.database.directory, f"session {session}")
+        self.lock = FileLock(self.database.directory, f"session {session}")  # other processes may use the same id
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
-        self.turn: Turn | None = None
-        self.read_only = False  # for the turns that start from now on
-        self.tools: Collection[str] | None = None  # all that those turns may use
-        self.refusals: Collection[str] = ()  # of the newest turn
+        self.running_turn: Turn | None = None
+        self._approver = Approver(approve)
         self._edit_lock = FileLock(self.database.directory, "edit")
         self._is_named = is_named
-        self._told: set[str] = set()
-        self._is_new = True
+        self._given_notices: set[str] = set()
+        self._is_first_turn = True
 
     def refresh(self) -> None:
+        """Take in changes to the settings and the project's rules. Call it only between turns."""
         self.engine.refresh()
         if (settings := self.engine.settings) != self.settings:
             pool, fabric = self.pool, self.fabric
@@ -82,36 +97,36 @@ class SessionServices:
             fabric.close()
             self.supervisor.retire()
 
-    def switch_session(self, session: str, agent: str) -> None:
-        """Keep the processes, and take up the state, monitor and permits of a saved agent's run."""
-        self.approvals.session, self.approvals.agent = session, agent
-        if session != self.session:
-            self.feedback.export()
-            self.session, self.state = session, SavedState(self.database, session)
-            self.feedback: FeedbackService = self._new_coach()
-            self._told, self._is_new = set(), True
-
-    def new_turn(self, number: int, timeout: float) -> Turn:
-        engine, deadline = self.engine, Deadline(timeout)
-        tracker = self.history.track(number)
-        shell, gate = self.shell, Gate
-        if self.read_only:
-            shell = ReadOnlyShell(self.supervisor, self.settings, engine.zones, self.backend)
-            shell.helpers = self.shell.helpers
-            gate = ConfinedReadOnlyGate if self.confined else ReadOnlyGate
-        elif self.tools is not None:
-            gate = HeldGate
-        passage = gate(engine, self.approvals, self.journal, tracker, number, deadline, self._variables)
-        if isinstance(passage, HeldGate):
-            passage.tools = self.tools or ()
-        self.refusals = passage.refusals
-        return (Turn if self.tools is None else HeldTurn)(
-            number=number,
+    def begin_turn(self, request: TurnRequest, title: str) -> Turn:
+        """Start a turn in the journal, and give it a gate. `title` is its program, or a line that describes it."""
+        started, engine = time.perf_counter(), self.engine
+        requester = request.requester or Requester(self.session)
+        if requester.session != self.session:
+            self._switch_session(requester.session)
+        recorder = TurnRecorder.begin(self.journal, engine, self.session, title)
+        deadline = Deadline(request.timeout or self.limits["timeout"])
+        tracker = self.history.track(recorder.turn)
+        shell = self.shell.read_only() if request.read_only else self.shell
+        gate = Gate(
+            engine,
+            self._restrictions(request),
+            recorder=recorder,
+            tracker=tracker,
+            deadline=deadline,
+            database=self.database,
+            approver=self._approver,
+            requester=requester,
+            usual_env=self._usual_env,
+        )
+        output_path = self.journal.output_path(recorder.turn)
+        return Turn(
+            number=recorder.turn,
+            started=started,
             settings=engine.settings,
             zones=engine.zones,
-            confined=self.confined and not self.read_only,  # for hints at settings, which would not help
+            allowed_tools=request.tools,
             deadline=deadline,
-            gate=passage,
+            gate=gate,
             journal=self.journal,
             saved_state=self.state,
             edit_lock=self._edit_lock,
@@ -119,35 +134,35 @@ class SessionServices:
             searcher=self.searcher,
             commands=Commands(shell),
             jobs=self.jobs,
-            registry=self.registry,
+            tools=self.tools,
             tracker=tracker,
-            transcript=Transcript(self.journal.output_path(number), int(self.limits["output_mb"] * MIB), engine.mask),
+            transcript=Transcript(output_path, int(self.limits["output_mb"] * MIB), engine.mask),
             mask=engine.mask,
             fabric=self.fabric,
             open_files=OpenFiles(int(self.limits["file_mb"] * MIB)),
         )
 
     def new_notices(self) -> list[str]:
-        """Notices that this session has not given yet."""
+        """What the model should know about the session, and has not been told yet."""
         notices = self.engine.notices()
-        if not self.confined:
+        if not self.backend.guarantees.writes:
             notices.append(render("gate.portable", why=backends.why_unconfined(self.settings)))
         if self.supervisor.exposed:
             notices.append(render("gate.exposed", directories=", ".join(sorted(self.supervisor.exposed))))
-        if self._is_new:
-            self._is_new = False
+        if self._is_first_turn:
+            self._is_first_turn = False
             notices += [*self.history.notices(), *self._saved_programs()]
         notices += self.fabric.notices()
-        if names := self.registry.names():
-            notices.append(render("tools.offered", names=", ".join(names[:20]) + ", …" * (len(names) > 20)))
-        fresh = [notice for notice in notices if notice not in self._told]
-        self._told.update(fresh)
+        if names := self.tools.names():
+            notices.append(render("tools.offered", names=abbreviate_list(names, 20)))
+        fresh = [notice for notice in notices if notice not in self._given_notices]
+        self._given_notices.update(fresh)
         return fresh
 
     def close(self) -> None:
         self.pool.close()
         self.jobs.stop()
-        self.registry.close()
+        self.tools.close()
         self.engine.close()
         self.supervisor.close()
         self.threads.shutdown(wait=False)
@@ -159,6 +174,20 @@ class SessionServices:
             with contextlib.suppress(OSError):
                 os.unlink(self.lock.path)
 
+    def _restrictions(self, request: TurnRequest) -> list[Restriction]:
+        found = [] if request.tools is None else [restrictions.tool_list(request.tools)]
+        found.append(restrictions.boundary(self.engine.zones))
+        if request.read_only:
+            found.append(restrictions.read_only(self.engine.policy, self.backend.guarantees))
+        return found
+
+    def _switch_session(self, session: str) -> None:
+        """Keep the warm processes, and go on with another session's `state` and monitor."""
+        self.feedback.export()
+        self.session, self.state = session, SavedState(self.database, session)
+        self.feedback: FeedbackService = self._new_feedback()
+        self._given_notices, self._is_first_turn = set(), True
+
     def _saved_programs(self) -> list[str]:
         if self.settings.mode == "off" or not self.fabric.exists():
             return []
@@ -167,28 +196,29 @@ class SessionServices:
         except CortexError as error:
             return [render("fabric.unusable", why=error)]
 
-    def _new_coach(self) -> FeedbackService:
+    def _new_feedback(self) -> FeedbackService:
         return FeedbackService(self.database, self.engine.root, self.session, self.settings, self.engine.mask)
 
     def _apply_settings(self, settings: Settings) -> None:
-        self.backend = backends.select(settings)
-        confined = self.backend.guarantees.writes
-        if settings.require_confinement and not confined:
+        """Make every service that depends on the settings."""
+        root, backend = self.engine.root, backends.select(settings)
+        if settings.require_confinement and not backend.guarantees.writes:
             raise CortexError(f"require_confinement is set, and {backends.why_unconfined(settings)}")
-        self.settings, self.confined = settings, confined
+        log.debug("session %s in %s: mode %s, sandbox %s", self.session, root, settings.mode, backend.description)
+        self.settings, self.backend = settings, backend
         self.limits = msgspec.structs.asdict(settings.limits)
-        self.shell = Shell(self.supervisor, settings, self.engine.zones, self.backend)
+        self.shell = Shell(self.supervisor, settings, self.engine.zones, backend)
         self.history = History(HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper))
-        self.feedback = self._new_coach()
-        self.fabric = LazyFabric(self.engine.root, settings)
-        self.registry.configure(settings.mcpServers)
+        self.feedback = self._new_feedback()
+        self.fabric = LazyFabric(root, settings)
+        self.tools.configure(settings.mcpServers)
         variables = self.shell.environment.variables
-        self._variables = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
-        self.pool = Pool(self.engine.root, variables, self.backend)
+        self._usual_env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+        self.pool = Pool(root, variables, backend)
 
 
 @contextlib.contextmanager
 def open_history(root: str) -> Iterator[tuple[History, Callable[[str], str]]]:
-    """A project's history, and the mask for secrets, outside any session."""
+    """A project's history, and the function that masks its secrets, for use outside any session."""
     with contextlib.closing(SessionServices(root, "", None, {}, is_named=True)) as services:
         yield services.history, services.engine.mask

@@ -1,26 +1,43 @@
-"""`Session`, the library's way in."""
+"""`Session`, the entry point of the library. It checks arguments, and leaves the work to `SessionRunner`."""
 
 import math
 import os
-import weakref
 from collections.abc import Callable, Mapping
 from inspect import iscoroutinefunction
 from typing import Any, Self
 
-from cortex.config.paths import real_directory
 from cortex.result import Request, Result, Undone
-from cortex.session.queue import Queue, QueueEntry
-from cortex.session.services import SessionServices
-from cortex.session.turn import TurnRequest, run_turn
+from cortex.session.runner import SessionRunner
+from cortex.session.services import TurnRequest
 from cortex.types import CortexError
-from cortex.util.threads import in_thread
 
 
 class Session:
-    """Runs programs on the project at `root`, one turn after another.
+    """Runs a model's programs on one project, one turn after another.
 
-    The same root and `id` mean the same `state`, in any process; no id means a new one. `approve(request)` answers
-    an `ask`, in a thread of its own; without it an `ask` is refused. `tools` maps names to callables for programs.
+    A session owns processes, so close it, or use it in a `with` block. Its methods may be called from any thread;
+    turns wait for each other and run in the order in which they were sent.
+
+    Args:
+        root: The project's directory. Paths in programs are relative to it.
+        id: Names the session. The same root and id mean the same `state`, in any process. The default is a new id.
+        approve: Answers an `ask`. It gets a `Request`, in a thread of its own, may block, and returns whether the
+            operation may go ahead. Without it, whatever needs approval is refused.
+        tools: Functions that programs can call as `tools.NAME(...)`. They run in this process, unconfined.
+
+    Attributes:
+        root: The project's directory, absolute and with links resolved.
+        id: The session's id.
+
+    Raises:
+        CortexError: An argument is wrong, or the project's settings or stored data cannot be used.
+
+    Example:
+        >>> with Session(".") as session:
+        ...     session.run("state['total'] = 6 * 7").ok
+        ...     session.run("state['total']").value
+        True
+        42
     """
 
     def __init__(
@@ -35,53 +52,72 @@ class Session:
             raise CortexError(f"a session's id must be a string that is not empty, not {id!r}")
         if approve is not None and (not callable(approve) or iscoroutinefunction(approve)):
             raise CortexError("approve must be a plain function; it is called in a thread of its own, and may block")
-        self.root = real_directory(root)
-        self.id = id or f"s-{os.urandom(6).hex()}"
-        self._queue = Queue()
-        self._services = SessionServices(
-            self.root, self.id, approve, {} if tools is None else tools, is_named=id is not None
-        )
-        self._close = weakref.finalize(self, _close, self._queue, self._services, os.getpid())
+        self._runner = SessionRunner(root, id, approve, tools)
+        self.root, self.id = self._runner.root, self._runner.id
 
     def run(
         self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
     ) -> Result:
-        """Run one program. It does not raise for anything that the program does."""
-        return self._run(self._request(code, timeout, atomic, inputs), self._queue.join())
+        """Run one program as a turn, and wait for its result.
+
+        Args:
+            code: Python source. Its last expression, or a top-level `return`, becomes `Result.value`.
+            timeout: Seconds until the program is stopped; by default the setting `limits.timeout`. Time spent
+                waiting for approval, or in a command that has a timeout of its own, does not count.
+            atomic: If the turn does not end with the status `ok`, take back its changes to files and to `state`.
+            inputs: Strings that the program reads as `inputs[name]`, so that they need no quoting in `code`.
+
+        Returns:
+            The result. An exception, a refusal or a timeout in the program is a `Result.status`, and is not raised.
+
+        Raises:
+            CortexError: An argument is wrong, the session is closed, or the turn could not be started.
+
+        Example:
+            >>> with Session(".") as session:
+            ...     result = session.run("write('a.txt', inputs['text']); 1 / 0", inputs={"text": "hi"}, atomic=True)
+            >>> result.status, result.changed
+            ('error', [])
+        """
+        return self._runner.run(_checked_request(code, timeout, atomic, inputs))
 
     async def arun(
         self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
     ) -> Result:
-        """As `run`. Cancelling the task cancels the turn."""
-        import asyncio
-
-        request, ticket = self._request(code, timeout, atomic, inputs), self._queue.join()
-        done = asyncio.wrap_future(in_thread(lambda: self._run(request, ticket)))
-        try:
-            return await asyncio.shield(done)
-        except asyncio.CancelledError:
-            self._queue.cancel(ticket)
-            await asyncio.wait([done])
-            raise
+        """Like `run`, for asyncio. Cancelling the task cancels the turn."""
+        return await self._runner.arun(_checked_request(code, timeout, atomic, inputs))
 
     def cancel(self) -> None:
-        """Stop the turn that is running, from any thread. Its result has the status `cancelled`."""
-        self._queue.cancel()
+        """Stop the turn that is running, if any. Its result has the status `cancelled`."""
+        self._runner.cancel()
 
     def undo(self, turn: int | None = None, *, force: bool = False) -> Undone:
-        """Put back the files that a turn changed; by default this session's newest such turn that is not undone.
+        """Put back the files that a turn changed. The undo is a turn too, and can itself be undone.
 
-        Raises CortexError, having changed nothing, if one of them has changed since, unless `force` is given.
+        Args:
+            turn: A `Result.turn` of any session in the project. The default is this session's newest turn that
+                changed files and is not undone yet.
+            force: Also overwrite files that have changed since that turn.
+
+        Raises:
+            CortexError: There is no such turn, or one of its files has changed since. Nothing was changed.
+
+        Example:
+            >>> with Session(".") as session:
+            ...     session.run("sh('echo hi > b.txt')").changed
+            ...     session.undo().changed
+            ...     session.run("fs.exists('b.txt')").value
+            ['b.txt']
+            ['b.txt']
+            False
         """
-        self._require_open()
         if turn is not None and type(turn) is not int:
             raise CortexError(f"turn must be a turn's number, not {turn!r}")
-        with self._queue.served(self._queue.join()):
-            return self._services.history.undo(turn, session=self.id, force=force)
+        return self._runner.undo(turn, force)
 
     def close(self) -> None:
-        """Cancel all turns and end the session's processes. Its state stays."""
-        self._close()
+        """Cancel all turns, and end the session's processes and background jobs. Its `state` stays stored."""
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -90,49 +126,26 @@ class Session:
         self.close()
 
     @property
-    def _activity(self) -> str:
-        return turn.gate.activity if (turn := self._services.turn) else ""
+    def _running_jobs(self) -> list[str]:
+        return self._runner.running_jobs
 
     @property
-    def _running_jobs(self) -> list[str]:
-        return [job.name for job in self._services.jobs.running()]
-
-    def _set_read_only(self, read_only: bool) -> None:
-        """Call it between turns."""
-        self._services.read_only = read_only
-
-    def _warm_up(self) -> None:
-        self._services.pool.start()
-
-    def _run(self, request: TurnRequest, ticket: QueueEntry) -> Result:
-        with self._queue.served(ticket):
-            return run_turn(self._services, request, ticket, self._queue.wakeup)
-
-    def _require_open(self) -> None:
-        if not self._close.alive:
-            raise CortexError("the session is closed")
-
-    def _request(self, code: object, timeout: object, atomic: object, inputs: object) -> TurnRequest:
-        self._require_open()
-        if not isinstance(code, str):
-            raise CortexError(f"code must be a string, not {type(code).__name__}")
-        if timeout is not None and (type(timeout) is bool or not isinstance(timeout, (int, float))):
-            raise CortexError(f"timeout must be a number of seconds, not {timeout!r}")
-        if timeout is not None and not 0 < timeout < math.inf:
-            raise CortexError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        inputs = {} if inputs is None else inputs
-        if not isinstance(inputs, Mapping):
-            raise CortexError(f"inputs must map names to strings, not be a {type(inputs).__name__}")
-        for name, text in inputs.items():
-            if not (isinstance(name, str) and isinstance(text, str)):
-                raise CortexError(f"inputs must map names to strings; {name!r} has a {type(text).__name__}")
-        exact = str.__str__  # a subclass of str cannot be sent to a worker
-        return TurnRequest(
-            exact(code), timeout, bool(atomic), {exact(name): exact(text) for name, text in inputs.items()}
-        )
+    def _services(self) -> Any:
+        return self._runner.services
 
 
-def _close(queue: Queue, services: SessionServices, owner: int) -> None:
-    if os.getpid() == owner:  # a fork's exit must not end its parent's session
-        queue.empty()
-        services.close()
+def _checked_request(code: object, timeout: object, atomic: object, inputs: object) -> TurnRequest:
+    if not isinstance(code, str):
+        raise CortexError(f"code must be a string, not {type(code).__name__}")
+    if timeout is not None and (type(timeout) is bool or not isinstance(timeout, (int, float))):
+        raise CortexError(f"timeout must be a number of seconds, not {timeout!r}")
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise CortexError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    inputs = {} if inputs is None else inputs
+    if not isinstance(inputs, Mapping):
+        raise CortexError(f"inputs must map names to strings, not be a {type(inputs).__name__}")
+    for name, text in inputs.items():
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise CortexError(f"inputs must map names to strings; {name!r} has a {type(text).__name__}")
+    exact = str.__str__  # a subclass of str cannot be sent to a worker
+    return TurnRequest(exact(code), timeout, bool(atomic), {exact(name): exact(text) for name, text in inputs.items()})

@@ -1,133 +1,157 @@
-"""One turn, from top to bottom."""
+"""One turn, stage by stage.
+
+1. Begin: reload the policy, open the turn in the journal and give it a gate (`SessionServices.begin_turn`).
+2. Execute: a fresh worker runs the program. Each SDK call comes to a handler in `handlers/`, and passes the gate.
+3. Close the checkpoint: work out which files changed, and take that back if an atomic turn failed.
+4. Monitor: show the turn to the loop detectors and the error hints, which may add notes.
+5. Report: fit output, value, error, changes and notes into the text that the model reads.
+6. Record: store the result and the new `state` in one transaction.
+"""
 
 import json
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from typing import Any, NamedTuple
 
 from cortex.config.settings import MIB
 from cortex.effects import hints
 from cortex.feedback import turn_events
+from cortex.history.history import TurnChanges
 from cortex.report.text import compose
 from cortex.result import Result
 from cortex.sandbox.supervisor import SandboxError
 from cortex.sandbox.worker_loop import Wakeup, WorkerExit, WorkerLoop
 from cortex.session.handlers.context import Turn
-from cortex.session.handlers.learning import count_cut_off
-from cortex.session.queue import QueueEntry
+from cortex.session.handlers.learning import fail_unfinished_programs
 from cortex.session.services import SessionServices
+from cortex.session.services import TurnRequest as TurnRequest
 from cortex.store.database import StoreError
+from cortex.store.journal import TurnEnd
+from cortex.util import log
 from cortex_prompts import render
 from cortex_sdk import wire
 
 _REFUSALS_SHOWN = 3
+_NOTES_SHOWN = 20
 _MEMORY_SLACK = 8 * MIB  # less than the interpreter itself takes, so the watchdog acts before the last byte is gone
 
 
-class TurnRequest(NamedTuple):
-    code: str
-    timeout: float | None
-    atomic: bool
-    inputs: dict[str, str]
+class FinishedTurn(NamedTuple):
+    result: Result
+    refusals: list[str]  # every refusal's message, also of those that the program caught
+    stop_reason: str  # if the monitor says that the agent should stop, why
 
 
-def run_turn(services: SessionServices, request: TurnRequest, ticket: QueueEntry, wakeup: Wakeup) -> Result:
-    with services.lock.held(ticket.is_cancelled):
-        started = time.perf_counter()
-        is_first_in_line = not ticket.cancelled
-        if is_first_in_line:
+def run_turn(
+    services: SessionServices, request: TurnRequest, is_cancelled: Callable[[], bool], wakeup: Wakeup
+) -> FinishedTurn:
+    """`wakeup` is rung when `is_cancelled` may have become true."""
+    with services.lock.held(is_cancelled):
+        # A turn that was cancelled in the queue gets here while another runs, and must not change the services.
+        may_start = not is_cancelled()
+        if may_start:
             services.refresh()
-        refusal = _too_large(request, services.limits)
-        number = services.journal.begin(
-            services.session, services.engine.mask(request.code[:10_000] if refusal else request.code)
-        )
-        turn = services.new_turn(number, request.timeout or services.limits["timeout"])
+        too_large = _too_large(request, services.limits)
+        turn = services.begin_turn(request, request.code[:10_000] if too_large else request.code)
         worker_exit = WorkerExit("cancelled")
         try:
-            if refusal:
-                worker_exit = WorkerExit("error", wire.Finish("error", refusal, b"null", [], ""))
-            elif is_first_in_line:
-                worker_exit = _execute(services, turn, request, ticket, wakeup)
+            if too_large:
+                worker_exit = WorkerExit("error", wire.Finish("error", too_large, b"null", [], ""))
+            elif may_start:
+                worker_exit = _execute(services, turn, request, is_cancelled, wakeup)
         finally:  # on Ctrl-C too, the turn gets its record
-            result = _conclude(services, turn, request, worker_exit, started)
-        return result
+            finished = _finish(services, turn, request, worker_exit)
+        return finished
 
 
 def _execute(
-    services: SessionServices, turn: Turn, request: TurnRequest, ticket: QueueEntry, wakeup: Wakeup
+    services: SessionServices, turn: Turn, request: TurnRequest, is_cancelled: Callable[[], bool], wakeup: Wakeup
 ) -> WorkerExit:
+    """When this returns, the worker and all the commands that it started have ended. Only jobs go on."""
     try:
         worker = services.pool.take()
     except SandboxError as error:
+        log.exception("no worker for turn %s", turn.number)
         return WorkerExit("crashed", cause=str(error))
     limits = services.limits
     max_blob = int(max(limits["file_mb"], limits["state_mb"]) * MIB) + 8 * wire.MAX_VALUE
+    max_memory = int(limits["memory_mb"] * MIB) + _MEMORY_SLACK
     loop = WorkerLoop(worker, turn, services.threads, wakeup, max_blob)
-    services.turn, turn.output_pipe = turn, worker.output
+    services.running_turn, turn.output_pipe = turn, worker.output
     try:
         turn.deadline.start()
-        start = (request.code, request.inputs, limits)
-        return loop.run(start, int(limits["memory_mb"] * MIB) + _MEMORY_SLACK, ticket.is_cancelled)
+        return loop.run(wire.Start(request.code, request.inputs, limits), max_memory, is_cancelled)
     finally:
-        turn.deadline.is_over = True
-        turn.commands.stop_all()
+        turn.stop()
         if pending := loop.pending.copy():
             wait(pending, timeout=30)
         services.pool.release(worker)
         turn.commands.join()
-        services.turn = None
+        services.running_turn = None
 
 
-def _conclude(
-    services: SessionServices, turn: Turn, request: TurnRequest, worker_exit: WorkerExit, started: float
-) -> Result:
-    error = _error(worker_exit, turn, request.code)
-    if rolls_back := request.atomic and worker_exit.status != "ok":
+def close_checkpoint(services: SessionServices, turn: Turn, roll_back: bool) -> TurnChanges:
+    """Call it once the turn's commands have ended. Returns what stays changed."""
+    if roll_back:
         services.jobs.stop(turn.number)
-    changed, described, history_notes = services.history.finish(turn.tracker, rolls_back)
+    changes = services.history.finish(turn.tracker, roll_back)
     services.engine.after_turn()
-    notes = [*history_notes, *_notes(services, turn, worker_exit, error, rolls_back)]
+    return changes
+
+
+def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_exit: WorkerExit) -> FinishedTurn:
+    status, finish = worker_exit.status, worker_exit.finish
+    error = _error(worker_exit, turn, request.code)
     value_text = worker_exit.value_text.decode("utf-8", "replace")
-    assigned = worker_exit.finish.assigned if worker_exit.finish else ""
-    limit = turn.settings.limits.text_chars
+    roll_back = request.atomic and status != "ok"
+
+    changes = close_checkpoint(services, turn, roll_back)
     printed = turn.transcript.passage()
-    if not (printed.length or value_text or error) and (failed := turn.gate.events.last_failure()):
-        what = {"command": (failed.command or "")[:100], "code": failed.exit_code}
-        notes.append(
-            render("report.unseen_failure", **what, output=turn.mask((failed.output or "")[-2000:])[-400:].strip())
-        )
-    if worker_exit.status != "cancelled":
-        count_cut_off(turn)
-        events = turn.gate.events.events(
-            request.code, printed.head + printed.tail + value_text, error, turn.zones.short
-        )
-        if events:
-            services.feedback.follow(request.code)
-        notes += services.feedback.after(turn.number, events, waited=turn_events.waits(request.code))
-    report = compose(turn.number, printed, value_text, error, described, notes, assigned, limit, turn.mask)
-    kept = turn.transcript.close(report.overflow)
-    duration = time.perf_counter() - started
+    notes = [*changes.notes, *_notes(turn, worker_exit, error, roll_back)]
+    if status != "cancelled":  # these are given only once, and nobody reads the result of a cancelled turn
+        notes += [*services.jobs.notes(), *services.new_notices()]
+    if not (printed.length or value_text or error):
+        notes += _unseen_failure(turn)
+
+    stop_reason = ""
+    if status != "cancelled":
+        notes += _monitor(services, turn, request.code, printed.head + printed.tail + value_text, error)
+        stop_reason = services.feedback.stop_reason
+
+    assigned, limit = finish.assigned if finish else "", turn.settings.limits.text_chars
+    report_with = partial(compose, turn.number, printed, value_text, error, changes.description)
+    report = report_with(notes, assigned, limit, turn.mask)
+
+    kept, duration = turn.transcript.close(report.overflow), time.perf_counter() - turn.started
+    end = TurnEnd(status, duration, report.text, changes.changed, kept, turn.transcript.size, turn.handled)
     try:
         with services.database.transaction():
-            turn.gate.save()
-            if worker_exit.finish and not rolls_back:
-                services.state.save(turn.state_changes)
-            services.journal.finish(
-                turn.number, worker_exit.status, duration, report.text, changed, kept, turn.transcript.size
-            )
-            if turn.handled:
-                services.journal.set_handled(turn.number, turn.handled)
+            if finish and not roll_back:
+                turn.saved_state.save(turn.state_changes)
+            turn.gate.recorder.finish(end)
     except StoreError as failure:
-        notes.append(render("report.not_recorded", why=failure))
-        report = compose(turn.number, printed, value_text, error, described, notes, assigned, limit, turn.mask)
+        log.exception("turn %s was not recorded", turn.number)
+        report = report_with([*notes, render("report.not_recorded", why=failure)], assigned, limit, turn.mask)
     services.feedback.export(if_due=True)
+
     value = _value(worker_exit, value_text)
-    return Result(
-        worker_exit.status, report.text, report.output, value, report.error or None, changed, turn.number, duration
-    )
+    result = Result(status, report.text, report.output, value, report.error or None, end.changed, turn.number, duration)
+    return FinishedTurn(result, list(turn.gate.refusals), stop_reason)
+
+
+def _monitor(services: SessionServices, turn: Turn, code: str, shown: str, error: str) -> list[str]:
+    """Returns the monitor's lines for the model. `shown` is what the program printed and returned."""
+    fail_unfinished_programs(turn)
+    events = turn.gate.events.collect(code, shown, error, turn.zones.short)
+    if events:
+        services.feedback.follow(code)
+    return services.feedback.after(turn.number, events, waited=turn_events.waits(code))
 
 
 def _too_large(request: TurnRequest, limits: dict[str, float]) -> str:
+    """The error for a program or inputs beyond their limit, or nothing."""
     if (size := len(request.code.encode("utf-8", "replace"))) > limits["program_mb"] * MIB:
         return render("report.program_too_large", size=f"{size:,}", limit=f"{limits['program_mb']:g}")
     if (size := sum(map(len, request.inputs.values()))) > limits["file_mb"] * MIB:
@@ -136,6 +160,7 @@ def _too_large(request: TurnRequest, limits: dict[str, float]) -> str:
 
 
 def _error(worker_exit: WorkerExit, turn: Turn, code: str) -> str:
+    """The program's own error, or for a worker that was stopped or died, why and at which line."""
     limit = f"{turn.settings.limits.memory_mb:g}"
     if worker_exit.finish:
         hint = "\n" + render("report.memory_hint", limit=limit) if worker_exit.status == "memory" else ""
@@ -144,18 +169,17 @@ def _error(worker_exit: WorkerExit, turn: Turn, code: str) -> str:
     where = "."
     if worker_exit.line and worker_exit.line <= len(lines):
         where = render("report.where", number=worker_exit.line, line=lines[worker_exit.line - 1].strip()[:300])
-    cause = worker_exit.cause or render("report.no_cause")
-    return render(
-        f"report.{worker_exit.status}", where=where, seconds=f"{turn.deadline.seconds:g}", limit=limit, cause=cause
-    )
+    cause, seconds = worker_exit.cause or render("report.no_cause"), f"{turn.deadline.seconds:g}"
+    return render(f"report.{worker_exit.status}", where=where, seconds=seconds, limit=limit, cause=cause)
 
 
-def _notes(services: SessionServices, turn: Turn, worker_exit: WorkerExit, error: str, rolls_back: bool) -> list[str]:
+def _notes(turn: Turn, worker_exit: WorkerExit, error: str, rolled_back: bool) -> list[str]:
+    """What happened in the turn that its output and its error do not show."""
     caught = [refusal for refusal in list(turn.gate.refusals) if refusal not in error]
     notes = [render("report.caught", refusal=refusal) for refusal in caught[:_REFUSALS_SHOWN]]
     if len(caught) > _REFUSALS_SHOWN:
         notes.append(render("report.more_refusals", count=len(caught) - _REFUSALS_SHOWN))
-    notes += [*list(turn.gate.notes)[:20], *hints.for_variables(error, turn.shell.environment.withheld)]
+    notes += [*list(turn.gate.notes)[:_NOTES_SHOWN], *hints.for_variables(error, turn.shell.environment.withheld)]
     if turn.transcript.is_capped:
         notes.append(turn.transcript.cap_note())
     if worker_exit.finish:
@@ -164,14 +188,21 @@ def _notes(services: SessionServices, turn: Turn, worker_exit: WorkerExit, error
             notes.append(render("report.value_too_large"))
         if turn.commands.left_running:
             notes.append(render("effects.left_running"))
-    if turn.state_sizes is not None and (rolls_back or not worker_exit.finish):
+    if turn.state_sizes is not None and (rolled_back or not worker_exit.finish):
         notes.append(render("report.state_kept"))
-    # These are given only once, and nobody reads the result of a cancelled turn.
-    once = [] if worker_exit.status == "cancelled" else [*services.jobs.notes(), *services.new_notices()]
-    return [*dict.fromkeys(notes), *once]
+    return list(dict.fromkeys(notes))
+
+
+def _unseen_failure(turn: Turn) -> list[str]:
+    """A note for a program that shows nothing, although its last command failed."""
+    if (failed := turn.gate.events.last_failure()) is None:
+        return []
+    command, output = (failed.command or "")[:100], turn.mask((failed.output or "")[-2000:])[-400:].strip()
+    return [render("report.unseen_failure", command=command, code=failed.exit_code, output=output)]
 
 
 def _value(worker_exit: WorkerExit, text: str) -> Any:
+    """The program's value as JSON data, or else as the text that the model sees."""
     if worker_exit.finish is None:
         return None
     try:

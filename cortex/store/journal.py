@@ -1,4 +1,8 @@
-"""The one record of what happened: turns, and the operations in each. Callers mask secrets first."""
+"""The journal, the one record of what happened: turns, and the operations in each.
+
+`cortex log`, the web pages, undo and the monitor read it. Turns are written through `gate.recorder.TurnRecorder`, which
+masks secrets; only an undo, which has no operations, writes its turn here directly.
+"""
 
 import json
 import os
@@ -6,12 +10,34 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from itertools import count
+from typing import Any, Literal, NewType
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from cortex.store.database import Database, as_list, storable
 from cortex.types import CortexError
+
+Outcome = Literal[
+    "",  # it passed, and ran
+    "observed",  # the rules objected, but the mode is `observe`, so it ran
+    "modified",  # it ran as a rule changed it
+    "asked",  # it waits for approval, or a harness asked and has reported no result
+    "approved",
+    "refused",
+    "failed",  # a harness's tool ran, and reported an error
+    "timed out",
+]
+DetailedOutcome = NewType("DetailedOutcome", str)
+
+
+def failed(cause: str) -> DetailedOutcome:
+    """The outcome of an operation that Cortex could not perform."""
+    return DetailedOutcome(f"failed: {cause}")
+
+
+def started_job(name: str) -> DetailedOutcome:
+    return DetailedOutcome(f"started as the job {name}")
 
 
 class Entry(Struct, gc=False):
@@ -23,13 +49,27 @@ class Entry(Struct, gc=False):
     action: str = "pass"
     rules: str = ""  # joined by commas
     reason: str = ""
-    outcome: str = ""  # for a verdict other than pass: refused, approved, modified or observed; or how it failed
+    outcome: Outcome | DetailedOutcome = ""
     exit_code: int | None = None
     output: str = ""  # the end of a command's output
     id: int | None = None  # once it is stored
 
 
+class TurnEnd(Struct, gc=False):
+    """How a turn ended."""
+
+    status: str
+    duration: float  # seconds
+    text: str  # what the model read
+    changed: list[str] = []
+    output: bytes | None = b""  # all that was printed; None where that is in the file at `output_path`
+    printed: int = 0  # bytes
+    handled: int = 0  # bytes of files and command output that the program was given, for `cortex stats`
+
+
 class TurnRecord(Struct):
+    """A turn as it is read back."""
+
     turn: int
     session: str
     started: float
@@ -69,16 +109,14 @@ class Journal:
         for entry, row in zip(entries, rows, strict=True):
             entry.id = row[0]
 
-    def finish(
-        self, turn: int, status: str, duration: float, text: str, changed: list[str], output: bytes | None, printed: int
-    ) -> None:
+    def finish(self, turn: int, end: Any, *rest: Any) -> None:
+        end = TurnEnd(end, *rest) if rest else end
+        changed = json.dumps(end.changed) if end.changed else "[]"  # spares most hooks the import of `json`
         self._database.execute(
-            "UPDATE turns SET status = ?, duration = ?, text = ?, changed = ?, output = ?, printed = ? WHERE id = ?",
-            (status, duration, storable(text), json.dumps(changed) if changed else "[]", output, printed, turn),
+            "UPDATE turns SET status = ?, duration = ?, text = ?, changed = ?, output = ?, printed = ?, handled = ? "
+            "WHERE id = ?",
+            (end.status, end.duration, storable(end.text), changed, end.output, end.printed, end.handled, turn),
         )
-
-    def set_handled(self, turn: int, size: int) -> None:
-        self._database.execute("UPDATE turns SET handled = ? WHERE id = ?", (size, turn))
 
     def set_changed(self, turn: int, changed: list[str]) -> None:
         self._database.execute("UPDATE turns SET changed = ? WHERE id = ?", (json.dumps(changed), turn))
@@ -103,7 +141,8 @@ class Journal:
         if not rows:
             newest = self.turns(1)
             known = f"the newest is {newest[0].turn}" if newest else "it has none yet"
-            known += ", and older turns are pruned" * bool(newest and 0 < number < newest[0].turn)
+            if newest and 0 < number < newest[0].turn:
+                known += ", and older turns are pruned"
             raise CortexError(f"this project has no turn {number}; {known}")
         return _turn_record(*rows[0])
 
@@ -111,15 +150,15 @@ class Journal:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
         return [Entry(*row) for row in rows]
 
-    def approved_before(self, like: Entry, session: str, agent: str = "") -> int | None:
-        """The newest recent turn of the session, or of any run of a saved agent, that did the like with approval."""
+    def approved_before(self, kind: str, target: str, session: str, agent: str = "") -> int | None:
+        """The newest recent turn of the session, or of any run of a saved agent, that did this with approval."""
         runs = f"{agent}-{'?' * 16}" if agent else ""  # as their ids are made
         rows = self._database.execute(
             "SELECT max(turn) FROM operations JOIN turns ON turns.id = turn "
             "WHERE turn > (SELECT max(id) - 1000 FROM turns) AND (session = ? OR session GLOB ?) "
             "AND kind = ? AND target = ? AND at > ? "
             "AND action = 'ask' AND outcome NOT IN ('refused', 'observed', 'asked') AND outcome NOT LIKE 'failed:%'",
-            (storable(session), runs, like.kind, storable(like.target), time.time() - 24 * 3600),
+            (storable(session), runs, kind, storable(target), time.time() - 24 * 3600),
         )
         turn: int | None = rows[0][0]
         return turn
@@ -130,7 +169,7 @@ class Journal:
         return dict(self._database.execute(f"SELECT action, count(*) FROM operations {where} GROUP BY action", values))
 
     def rule_counts(self) -> list[tuple[list[str], int]]:
-        """Each set of rules that spoke together, and about how many operations."""
+        """Each set of rules that fired together, and on how many operations."""
         rows = self._database.execute("SELECT rules, count(*) FROM operations WHERE rules != '' GROUP BY rules")
         return [(rules.split(","), count) for rules, count in rows]
 
@@ -158,6 +197,7 @@ def _turn_record(
 
 
 def this_host() -> str:
+    """Identifies this process, so that others can tell whether its running turns are still alive."""
     return _identity(os.getpid())
 
 
@@ -167,7 +207,7 @@ def is_alive(host: str) -> bool:
 
 @cache
 def _identity(pid: int) -> str:
-    """A process id is used again, but not with the same start time."""
+    """The process id with its start time, since ids are reused. Empty if the process has ended."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()

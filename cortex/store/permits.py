@@ -21,9 +21,8 @@ class Permits:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def offer(self, fingerprint: str, holder: str, description: str) -> str:
-        """The id for this operation; the same one as long as it is unused. The fingerprint covers the holder."""
-        description += f" (for {holder})"
+    def offer(self, fingerprint: str, description: str) -> str:
+        """The id under which the user can grant this operation. It stays the same until it is used or expires."""
         with self._database.transaction() as connection:
             connection.execute("DELETE FROM permits WHERE expires < ?", (time.time(),))
             values = (os.urandom(4).hex(), fingerprint, storable(description), time.time() + _LIFETIME)
@@ -49,6 +48,7 @@ class Permits:
         self._database.execute("DELETE FROM permits WHERE id = ?", (storable(permit),))
 
     def use(self, fingerprint: str) -> bool:
+        """Spend the granted permit with this fingerprint. Returns whether there was one."""
         with self._database.transaction() as connection:
             statement = "DELETE FROM permits WHERE fingerprint = ? AND granted AND expires > ?"
             return connection.execute(statement, (fingerprint, time.time())).rowcount > 0

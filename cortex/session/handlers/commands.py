@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shlex
+from collections.abc import Iterator
 from functools import partial
 
 from cortex.effects import hints
@@ -11,9 +12,9 @@ from cortex.effects.commands import Launch, Outcome, Spawned
 from cortex.feedback.turn_events import as_text
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_secret_files
-from cortex.sandbox import backends
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
+from cortex.store.journal import started_job
 from cortex.types import Operation
 from cortex.util.paths import failure, resolve
 from cortex_prompts import render
@@ -24,7 +25,8 @@ _LAST_WORDS = 1500
 
 
 @handles(wire.Run, slow=True)
-def run(turn: Turn, call: wire.Run, blob: bytes) -> tuple[bytes, bytes, int, bool, float]:
+def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
+    """`sh`: judge the command, checkpoint, run it in the sandbox, and record how it ended. `blob` is its input."""
     asked = operation_of(turn, call.command, blob, call.unconfined)
     own_time = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
     with turn.gate.command(asked) as started, own_time:
@@ -42,7 +44,7 @@ def run(turn: Turn, call: wire.Run, blob: bytes) -> tuple[bytes, bytes, int, boo
         if outcome.overflowed:
             raise ValueError(render("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
     stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
-    return outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration
+    return wire.RunReply(outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration)
 
 
 @handles(wire.Spawn, slow=True)
@@ -134,15 +136,22 @@ def _conclude(turn: Turn, started: RunningCommand, outcome: Outcome, is_relayed:
             )
         return
     failed = outcome.exit_code != 0
-    backend = turn.shell.backend if turn.confined and not op.unconfined else backends.named(backends.UNCONFINED.backend)
     withheld = [name for name in turn.shell.environment.withheld if name not in (op.env or ())]
     notes = [
-        *hints.for_command(op.command, output, failed, turn.settings, backend),
+        *_sandbox_hints(turn, started, output, failed),
         *hints.for_variables(op.command + (output if failed else ""), withheld),
         outcome.stop_reason,
     ]
     for note in filter(None, notes):
         turn.note(note)
+
+
+def _sandbox_hints(turn: Turn, started: RunningCommand, output: str, failed: bool) -> Iterator[str]:
+    if turn.shell.is_read_only:  # no setting would help
+        if failed and started.may_write:
+            yield render("server.read_only_hint")
+    elif not started.op.unconfined:
+        yield from hints.for_command(started.op.command, output, failed, turn.settings, turn.shell.backend)
 
 
 @handles(wire.StartJob, slow=True)
@@ -153,8 +162,8 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
         launch = launch_of(turn, call.command, asked, started.op)
         command = " ".join(started.entry.target.split())
         job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, started.detach())
-    started.entry.outcome = f"started as the job {job.name}"
-    turn.gate.record(started.entry)
+    started.entry.outcome = started_job(job.name)
+    turn.gate.recorder.update(started.entry)
     return job.name
 
 
@@ -167,7 +176,7 @@ def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, i
     job.seen = end
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True
-        turn.gate.events.ran("Bash", job.command, as_text(job.output(0, 0)[0]), exit_code)
+        turn.gate.events.ran("", job.command, as_text(job.output(0, 0)[0]), exit_code)
     return data, end, exit_code, job.duration
 
 

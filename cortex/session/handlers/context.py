@@ -1,6 +1,6 @@
-"""What the handlers of one turn share."""
+"""`Turn`, the context that every handler gets, and the table that leads from an SDK call to its handler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import Program
-from cortex.gate.gate import Decision, Gate
+from cortex.gate.gate import CallDecisions, Gate
 from cortex.history.tracker import Tracker
 from cortex.report.transcript import Transcript
 from cortex.sandbox.framing import Frame
@@ -31,7 +31,11 @@ _HANDLERS: dict[type[wire.Call], tuple[Callable[..., Any], bool]] = {}
 
 
 def handles(call: type[wire.Call], *, slow: bool = False) -> Callable[[Handler], Handler]:
-    """A handler takes the turn, the call, its blob and any descriptors. A slow one runs in a thread."""
+    """Register the handler of an SDK call. It takes the turn, the call, its blob of bytes and any file descriptors.
+
+    What it returns or raises goes to the program. Handlers run in the worker loop, which also enforces the turn's
+    limits, so they must be quick. One that may wait is `slow` and runs in a thread, or calls `retry_in_thread`.
+    """
 
     def register(handler: Handler) -> Handler:
         _HANDLERS[call] = handler, slow
@@ -42,10 +46,13 @@ def handles(call: type[wire.Call], *, slow: bool = False) -> Callable[[Handler],
 
 @dataclass
 class Turn:
+    """One running turn: the services that its handlers use, and what they keep between calls."""
+
     number: int
+    started: float  # by time.perf_counter
     settings: Settings
     zones: Zones
-    confined: bool
+    allowed_tools: Collection[str] | None  # of a saved agent's step; None for no limit
     deadline: Deadline
     gate: Gate
     journal: Journal
@@ -55,7 +62,7 @@ class Turn:
     searcher: Searcher
     commands: Commands
     jobs: Jobs
-    registry: ToolRegistry
+    tools: ToolRegistry
     tracker: Tracker
     transcript: Transcript
     mask: Callable[[str], str]
@@ -63,13 +70,13 @@ class Turn:
     open_files: OpenFiles
     running_programs: dict[int, Program] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)  # the files whose guessed encoding has a note
-    output_pipe: int = -1
+    output_pipe: int = -1  # where the worker prints
     umask: int | None = None  # once the program has set one
-    state_changes: dict[str, bytes] = field(default_factory=dict)
-    state_sizes: dict[str, int] | None = None
+    state_changes: dict[str, bytes] = field(default_factory=dict)  # pickles; an empty one deletes its key
+    state_sizes: dict[str, int] | None = None  # None until the program uses `state`
     state_size: int = 0
     handled: int = 0  # bytes of files and output that the program was given
-    _restarted: dict[int, list[Decision]] = field(default_factory=dict)  # by frame, on its way to a thread
+    _restarted: dict[int, CallDecisions] = field(default_factory=dict)  # by the id() of a call's frame
 
     @property
     def over(self) -> bool:
@@ -80,9 +87,11 @@ class Turn:
         return int(self.settings.limits.file_mb * MIB)
 
     def note(self, text: str) -> None:
+        """Add a line to the turn's result, once."""
         self.gate.notes[text] = None
 
     def serve(self, frame: Frame) -> Any:
+        """Answer one SDK call."""
         handler, slow = _HANDLERS[type(frame.call)]
         if slow:
             retry_in_thread()
@@ -96,6 +105,12 @@ class Turn:
     def print(self, data: bytes) -> None:
         self.transcript.add(data)
 
+    def stop(self) -> None:
+        """Refuse all further operations, and kill the commands that still run."""
+        self.deadline.is_over = True
+        self.commands.stop_all()
+
     def watch(self) -> None:
+        """Called many times a second while the turn runs."""
         self.commands.watch_memory()
         self.tracker.watch(self.commands.has_processes)

@@ -12,28 +12,37 @@ from cortex.config.settings import MIB
 from cortex.fabric import Fabric, FabricError
 from cortex.fabric.saved_programs import SavedPrograms
 from cortex.session.handlers.context import Turn, handles
+from cortex.types import Operation
+from cortex.util import log
 from cortex_prompts import render
 from cortex_sdk import wire
 
 
 @contextlib.contextmanager
-def opened(turn: Turn) -> Iterator[Fabric]:
+def _open_fabric(turn: Turn) -> Iterator[Fabric]:
     try:
         yield turn.fabric.open()
     except FabricError as error:
         raise RuntimeError(render("fabric.unusable", why=error)) from None
 
 
+def _require_write_tool(turn: Turn) -> None:
+    """What is learned or saved is later trusted by steps with other tools, so adding to it counts as a write."""
+    if turn.allowed_tools is not None and "write" not in turn.allowed_tools:
+        turn.gate.authorize(Operation("write", (turn.zones.root,)))
+
+
 @handles(wire.LookUp, slow=True)
 def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None:
-    with opened(turn) as fabric:
+    with _open_fabric(turn) as fabric:
         hit = fabric.lookup(call.kind, json.loads(call.features))
     return asdict(hit) if hit else None
 
 
 @handles(wire.Observe, slow=True)
 def observe(turn: Turn, call: wire.Observe, blob: bytes) -> dict[str, Any]:
-    with opened(turn) as fabric:
+    _require_write_tool(turn)
+    with _open_fabric(turn) as fabric:
         return asdict(fabric.observe(call.kind, json.loads(call.features), json.loads(call.response), call.success))
 
 
@@ -43,24 +52,25 @@ _runs = itertools.count(1)
 
 @handles(wire.SaveProgram, slow=True)
 def save(turn: Turn, call: wire.SaveProgram, blob: bytes) -> None:
+    _require_write_tool(turn)
     if len(blob) > (limit := turn.settings.limits.program_mb) * MIB:
         raise ValueError(render("fabric.too_large", limit=f"{limit:g}"))
-    with opened(turn) as fabric:
+    with _open_fabric(turn) as fabric:
         SavedPrograms(fabric, turn.fabric.root).save(call.name, blob.decode(), turn.mask(call.description))
 
 
 @handles(wire.ListPrograms, slow=True)
 def summaries(turn: Turn, call: wire.ListPrograms, blob: bytes) -> list[dict[str, Any]]:
-    with opened(turn) as fabric:
+    with _open_fabric(turn) as fabric:
         return [program.summary() for program in SavedPrograms(fabric, turn.fabric.root).all()]
 
 
 @handles(wire.BeginProgram, slow=True)
 def begin(turn: Turn, call: wire.BeginProgram, blob: bytes) -> tuple[int, str, list[str]]:
-    with opened(turn) as fabric:
-        shelf = SavedPrograms(fabric, turn.fabric.root)
-        if not (program := shelf.find(call.name)):
-            names = ", ".join(other.name for other in shelf.all()[:_NAMES_SHOWN])
+    with _open_fabric(turn) as fabric:
+        saved = SavedPrograms(fabric, turn.fabric.root)
+        if not (program := saved.find(call.name)):
+            names = ", ".join(other.name for other in saved.all()[:_NAMES_SHOWN])
             known = render("fabric.known", names=names) if names else render("fabric.none_known")
             raise LookupError(render("fabric.unknown", name=repr(call.name), known=known))
     turn.running_programs[run := next(_runs)] = program
@@ -70,12 +80,12 @@ def begin(turn: Turn, call: wire.BeginProgram, blob: bytes) -> tuple[int, str, l
 @handles(wire.EndProgram, slow=True)
 def end(turn: Turn, call: wire.EndProgram, blob: bytes) -> None:
     if (program := turn.running_programs.pop(call.run, None)) and call.success is not None:
-        with contextlib.suppress(FabricError):
+        with log.log_errors("a saved program's outcome was not counted", FabricError):
             SavedPrograms(turn.fabric.open(), turn.fabric.root).count(program, call.success)
 
 
-def count_cut_off(turn: Turn) -> None:
+def fail_unfinished_programs(turn: Turn) -> None:
     """A program that was running when its turn was killed has failed."""
     for program in {program.name: program for program in list(turn.running_programs.values())}.values():
-        with contextlib.suppress(FabricError):
+        with log.log_errors("a saved program's outcome was not counted", FabricError):
             SavedPrograms(turn.fabric.open(), turn.fabric.root).count(program, False)

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from cortex.effects import reading, writing
 from cortex.effects.open_files import OpenFile
-from cortex.gate.gate import TEMPORARY, Decision
+from cortex.gate.decision import Decision
+from cortex.gate.gate import TEMPORARY
 from cortex.sandbox.framing import Descriptor
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
@@ -21,6 +22,7 @@ from cortex.util.masking import MASK
 from cortex.util.paths import failure
 from cortex_prompts import render
 from cortex_sdk import wire
+from cortex_sdk.devices import DEVICES
 from cortex_sdk.errors import Denied
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -30,7 +32,7 @@ _QUICK_TO_COPY = 8 << 20
 
 @handles(wire.Open)
 def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
-    if os.fsdecode(call.path) in reading.DEVICES:
+    if os.fsdecode(call.path) in DEVICES:
         return Descriptor(reading.open_file(os.fsdecode(call.path), call.flags & (os.O_WRONLY | os.O_RDWR)))
     follow = not call.flags & (os.O_NOFOLLOW | os.O_EXCL)
     op = turn.gate.file_operation("read", call.path, follow=follow)
@@ -88,7 +90,7 @@ def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> tuple[bytes |
     file.skip(call.unshown, call.unshown_end)
     call.unshown = 0  # this handler may start again in a thread
     decision = turn.gate.decide(file.writing(blob, call.encoding))
-    op = decision.enforced.operation or decision.op
+    op = decision.operation
     is_asked = decision.enforced.action == "ask"
     is_covered = is_asked and file.is_approved and _objection(decision) == file.objection
     try:

@@ -50,7 +50,7 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
 def _guarded(turn: Turn, paths: list[str]) -> list[str]:
     """The files that the reflexes would not simply let the program read. As a rule, one verdict settles all."""
     _check(turn)
-    if not paths or turn.gate.verdict(Operation("read", tuple(paths)))[0].action == "pass":
+    if not paths or turn.gate.preview(Operation("read", tuple(paths))).enforced.action == "pass":
         return []
     half = len(paths) // 2
     return _guarded(turn, paths[:half]) + _guarded(turn, paths[half:]) if half else paths

@@ -67,7 +67,7 @@ def release(turn: Turn, call: wire.Release, blob: bytes) -> None:
 def diff(turn: Turn, call: wire.DiffSince, blob: bytes) -> str:
     def is_hidden(path: str) -> bool:
         read = turn.gate.file_operation("read", path, follow=False)
-        return is_secret(os.path.join(turn.zones.root, path)) or turn.gate.verdict(read)[0].action != "pass"
+        return is_secret(os.path.join(turn.zones.root, path)) or turn.gate.preview(read).enforced.action != "pass"
 
     with turn.tracker.lock:
         return diffs.unified(turn.tracker.since(call.mark).changes, turn.tracker.store.contents, is_hidden)

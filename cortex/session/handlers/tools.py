@@ -18,7 +18,7 @@ _KEPT_OUTPUT = 1 << 16
 
 @handles(wire.CallTool, slow=True)
 def call_tool(turn: Turn, call: wire.CallTool, blob: bytes) -> Any:
-    tool = turn.registry.find(call.name, lambda: turn.over)
+    tool = turn.tools.find(call.name, lambda: turn.over)
     asked = Operation("tool", tool=tool.name, arguments=tool.bind(*_decode(blob)), destructive=tool.destructive)
     with turn.gate.operation(asked) as (op, entry):
         value = unless_over(tool.start(op.arguments or {}), lambda: turn.over)
@@ -31,7 +31,7 @@ def call_tool(turn: Turn, call: wire.CallTool, blob: bytes) -> Any:
 
 @handles(wire.SearchTools, slow=True)
 def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, str]]:
-    found = turn.registry.search(call.words, lambda: turn.over, turn.note)
+    found = turn.tools.search(call.words, lambda: turn.over, turn.note)
     if len(found) > call.limit:
         turn.note(render("tools.more", count=len(found), limit=call.limit))
     return [
@@ -42,6 +42,6 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
 
 @handles(wire.DescribeTool, slow=True)
 def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]:
-    tool = turn.registry.find(call.name, lambda: turn.over)
+    tool = turn.tools.find(call.name, lambda: turn.over)
     details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
     return {"name": spelled(tool.name), **details}

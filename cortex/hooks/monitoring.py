@@ -1,9 +1,12 @@
-"""A harness's events as the monitor's, and the monitor's lines for the model."""
+"""Show a harness's tool calls to the monitor, and get its lines for the model.
+
+This is a module of its own because the monitor is slow to import, and a hook before a tool seldom needs it.
+"""
 
 from collections.abc import Sequence
 
 from cortex.feedback.service import FeedbackService
-from cortex.feedback.turn_events import as_text
+from cortex.feedback.turn_events import as_text, of_call, of_change
 from cortex.gate import messages
 from cortex.hooks.adapter import Event
 from cortex.monitor import events
@@ -14,7 +17,7 @@ from cortex.types import Operation
 _PLACE_IN_FILE = ("offset", "limit", "start_line", "end_line", "view_range")
 
 
-class HookFeedback:
+class HookMonitor:
     def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event) -> None:
         self._feedback = FeedbackService(database, engine.root, session, engine.settings, engine.mask)
         self._zones, self._event = engine.zones, event
@@ -22,12 +25,12 @@ class HookFeedback:
     def after_tool(self, turn: int, operations: Sequence[Operation]) -> list[str]:
         event = self._event
         exit_code = 1 if event.failed and not event.exit_code else event.exit_code
-        lines = self._feedback.after(turn, [self._seen(op, event.output, exit_code) for op in operations])
+        lines = self._feedback.after(turn, [self._event_of(op, event.output, exit_code) for op in operations])
         self._feedback.export()
         return lines
 
     def after_refusals(self, turns: Sequence[int], op: Operation, reason: str) -> list[str]:
-        lines = [line for turn in turns for line in self._feedback.after(turn, [self._seen(op, reason, 1)])]
+        lines = [line for turn in turns for line in self._feedback.after(turn, [self._event_of(op, reason, 1)])]
         self._feedback.export()
         return lines[-1:]
 
@@ -37,16 +40,14 @@ class HookFeedback:
     def at_stop(self) -> str:
         return self._feedback.at_stop()
 
-    def _seen(self, op: Operation, output: str, exit_code: int | None) -> events.Event:
+    def _event_of(self, op: Operation, output: str, exit_code: int | None) -> events.Event:
         output = as_text(output.encode("utf-8", "replace"))
         if op.kind in ("shell", "tool"):
-            return events.Event(op.tool or "Bash", messages.target(op, self._zones), output=output, exit_code=exit_code)
-        paths, args = list(map(self._zones.short, op.paths)), self._event.args
+            return of_call(op.tool, messages.target(op, self._zones), output, exit_code)
         if op.kind in ("read", "search"):
+            paths, args = list(map(self._zones.short, op.paths)), self._event.args
             # Another part of a file, or another pattern, is another action.
             asked = args if op.kind == "search" else {key: args[key] for key in _PLACE_IN_FILE if key in args}
             tool = "Read" if op.kind == "read" else "Grep"
             return events.Event(tool, str(asked) if asked else None, paths, output=output, exit_code=exit_code)
-        old, new = (None if part is None else as_text(part) for part in (op.replaced, op.content))
-        tool = "Write" if old is None else "Edit"
-        return events.Event(tool, paths=paths, old=old, new=new, output=output, exit_code=exit_code)
+        return of_change(op, self._zones.short, output, exit_code)

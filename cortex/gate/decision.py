@@ -1,0 +1,62 @@
+"""The one place that decides what happens to an operation. It does no I/O: callers pass in all that it consults."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from cortex.config.settings import Mode
+from cortex.config.zones import Zones
+from cortex.gate import messages
+from cortex.store.journal import Entry, Outcome
+from cortex.types import PASS, Action, Operation, Verdict
+from cortex_prompts import render
+
+Judge = Callable[[Operation], Verdict]
+"""The verdict of the built-in and project rules, whatever the mode. Usually `PolicyEngine.judge`."""
+
+Restriction = Callable[[Operation], Verdict]
+"""A limit that holds in every mode. It returns `PASS` or a denial."""
+
+_OUTCOMES: dict[Action, Outcome] = {"pass": "observed", "modify": "modified", "ask": "approved", "deny": "refused"}
+
+
+class Decision(Struct, frozen=True, gc=False):
+    requested: Operation  # as the agent sent it
+    operation: Operation  # what to perform, after any modification
+    enforced: Verdict  # what to act on
+    observed: Verdict  # what to record; it differs from `enforced` only in the mode `observe`
+
+    @property
+    def outcome(self) -> Outcome:
+        """What the journal says of the operation, provided that any question about it gets a yes."""
+        return "" if self.observed.action == "pass" else _OUTCOMES[self.enforced.action]
+
+    def entry(self, outcome: Outcome, zones: Zones, mask: Callable[[str], str]) -> Entry:
+        """The operation's row for the journal, with secrets masked."""
+        op, verdict = self.operation, self.observed
+        entry = Entry(time.time(), op.kind, mask(messages.journal_target(op, zones)), outcome=outcome)
+        if verdict.action != "pass":
+            entry.action, entry.rules, entry.reason = verdict.action, ",".join(verdict.rules), mask(verdict.reason)
+        return entry
+
+
+def decide(op: Operation, judge: Judge, mode: Mode, restrictions: Sequence[Restriction] = ()) -> Decision:
+    """Judge an operation, in three steps.
+
+    1. The rules give their verdict. The mode `enforce` acts on it, `observe` only records it, and `off` skips it.
+    2. Unless the rules deny the operation, the restrictions see it as modified. The first denial wins, in any mode,
+       so nobody is asked about something that could not be done anyway.
+    3. A command that wants to leave the sandbox needs approval, in any mode.
+    """
+    observed = PASS if mode == "off" else judge(op)
+    enforced = observed if mode == "enforce" else PASS
+    final = enforced.operation or op
+    if enforced.action != "deny":
+        for restriction in restrictions:
+            if (denial := restriction(final)) is not PASS:
+                return Decision(op, op, denial, denial)
+        if op.unconfined and enforced.action != "ask":
+            reason, safer = render("gate.unconfined"), render("gate.unconfined_safer")
+            enforced = observed = Verdict("ask", ("unconfined",), reason, safer, operation=enforced.operation)
+    return Decision(op, final, enforced, observed)

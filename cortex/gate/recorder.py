@@ -1,0 +1,83 @@
+"""Write one turn to the journal: its start, each operation with its verdict, and its end.
+
+A program's turn calls `begin`, `record` and `finish` on one recorder. A hook calls them before the harness's tool runs,
+and a later hook process makes a second recorder for the same turn, to add the result and `finish` again.
+"""
+
+import threading
+from typing import Self
+
+from cortex.gate.decision import Decision
+from cortex.policy.engine import PolicyEngine
+from cortex.store.journal import Entry, Journal, Outcome, TurnEnd
+from cortex.types import Operation
+from cortex.util import log
+
+_MAX_UNSAVED = 1000
+_KEPT_OUTPUT = 8192  # characters, from the end
+
+
+class TurnRecorder:
+    """Masks secrets in titles, operations and their output. Safe to share between threads.
+
+    Entries are buffered, because a program may read thousands of files. Call `flush` before anything is changed, so
+    that the journal shows it even if the host process is killed.
+    """
+
+    def __init__(self, journal: Journal, engine: PolicyEngine, turn: int) -> None:
+        self.turn = turn
+        self._journal, self._engine = journal, engine
+        self._unsaved: list[Entry] = []
+        self._lock = threading.Lock()
+
+    @classmethod
+    def begin(cls, journal: Journal, engine: PolicyEngine, session: str, title: str) -> Self:
+        """Start a turn. `title` is its program, or a line that describes it."""
+        turn = journal.begin(session, engine.mask(title))
+        log.debug("turn %s begins in session %s", turn, session)
+        return cls(journal, engine, turn)
+
+    def record(self, decision: Decision, outcome: Outcome) -> Entry:
+        """Add an operation. After changing the entry that this returns, pass it to `update`."""
+        entry = decision.entry(outcome, self._engine.zones, self._engine.mask)
+        if entry.rules or entry.kind != "read":
+            verdict = f"{entry.action} by {entry.rules}" if entry.rules else entry.action
+            log.debug("turn %s: %s %s: %s", self.turn, entry.kind, entry.target[:200], verdict)
+        self.update(entry)
+        return entry
+
+    def record_exit(self, entry: Entry, output: str, exit_code: int | None) -> None:
+        """Add how a command or a tool ended."""
+        # More is masked than is kept, so that a secret that lies across the cut is still recognised.
+        entry.exit_code, entry.output = exit_code, self._engine.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
+        self.update(entry)
+
+    def update(self, entry: Entry) -> None:
+        with self._lock:
+            self._unsaved.append(entry)
+        if len(self._unsaved) >= _MAX_UNSAVED:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unsaved:
+            with self._journal.transaction(), self._lock:  # in this order, since a caller may be in a transaction
+                self._journal.record(self.turn, self._unsaved)
+                self._unsaved = []
+
+    def finish(self, end: TurnEnd) -> None:
+        """Store the remaining entries and the turn's result, in one transaction. The result is masked already."""
+        with self._journal.transaction():
+            self.flush()
+            self._journal.finish(self.turn, end)
+        log.debug("turn %s: %s after %.3f s", self.turn, end.status, end.duration)
+
+
+def mark_running(engine: PolicyEngine, op: Operation, token: str = "") -> bool:
+    """Record that a command that may write is about to run, so that a change to the policy meanwhile needs trust.
+
+    Returns whether `op` is such a command. If so, `engine.after_command(token)` must follow its exit.
+    """
+    may_write = op.kind == "shell" and not engine.policy.only_reads(op)
+    if may_write:
+        engine.before_command(token)
+    return may_write

@@ -1,0 +1,178 @@
+"""What a hook writes to the store: each tool call is a turn, written with the gate's `TurnRecorder`.
+
+A call's result may never come, so no turn is left running. `before_tool` finishes the turn at once, and `after_tool`
+finishes it again with the result. `dedup.py` explains how the two, and reports of the same call, find each other.
+"""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cortex.gate import messages
+from cortex.gate.decision import Decision
+from cortex.gate.recorder import TurnRecorder
+from cortex.hooks.adapter import Answer, Event
+from cortex.hooks.dedup import Call, Calls, digest_of
+from cortex.hooks.response import HookResponse
+from cortex.policy.engine import PolicyEngine
+from cortex.store.database import Database
+from cortex.store.journal import Journal, Outcome, TurnEnd
+from cortex.types import PASS, Operation
+
+if TYPE_CHECKING:
+    from cortex.hooks.checkpoints import Checkpoints
+    from cortex.hooks.monitoring import HookMonitor
+
+_CHANGES = ("write", "delete", "move")
+_REFUSALS_AT_ONCE = 3
+
+
+class HookRecords:
+    """The store, as one event of one session uses it."""
+
+    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event) -> None:
+        self._database, self._engine, self._session, self._event = database, engine, session, event
+        self._journal, self._calls = Journal(database), Calls(database, session)
+        self._new_call: Call | None = None  # set by `before_tool`, unless the event was a duplicate
+
+    def before_tool(self, response: HookResponse, notices: list[str]) -> Answer:
+        """Record a call before its tool runs. The answer takes the user's permits into account."""
+        digest = digest_of(response.requested)
+        with self._database.transaction():
+            if self._event.tool == "apply_patch":
+                self._calls.take_over_patch(self._event, digest)
+            earlier = self._calls.duplicated_by(self._event, digest)
+            answer = self._answer_with_permits(response, earlier) if response.is_question else response.answer()
+            if earlier and self._has_same_answer(earlier, answer):
+                call = earlier
+            else:
+                call = self._new_call = self._add_call(response, answer, digest, notices)
+            call.add_delivery(self._event)
+            self._calls.save(call)
+        return answer
+
+    @property
+    def has_new_note(self) -> bool:
+        """Whether the call just recorded carries a note that the session has not been given."""
+        return bool(self._new_call and self._new_call.note)
+
+    def checkpoint(self, operations: list[Operation]) -> None:
+        """Save the files that the call just recorded is about to change."""
+        changes, call = [op for op in operations if op.kind in _CHANGES], self._new_call
+        if changes and call and call.stage == "open":
+            unanswered = [other.turn for other in self._calls.still_open() if other.turn != call.turn]
+            self._checkpoints.take(call.turn, changes, unanswered)
+
+    def on_refusal(self, op: Operation, reason: str) -> list[str]:
+        """The monitor's lines. It is slow to load and one refusal is no loop, so it is told of repeats in threes."""
+        turns = self._calls.refusals(self._new_call.digest) if self._new_call else []
+        if not turns or len(turns) % _REFUSALS_AT_ONCE:
+            return []
+        return self.monitor.after_refusals(turns[-_REFUSALS_AT_ONCE:], op, reason)
+
+    def after_tool(self, operations: list[Operation], output: str) -> Call | None:
+        """Record how a call ended. Returns None if that was known already."""
+        event, digest = self._event, digest_of(operations)
+        with self._database.transaction():
+            known = [call for call in self._calls.matching(event, digest) if call.stage != "refused"]
+            call = next((call for call in known if call.stage == "open"), known[0] if known else None)
+            if call is None or (call.stage == "done" and not call.is_duplicate(event)):
+                # No hook saw this call before it ran, so it was never judged.
+                recorder = self._begin([(Decision(op, op, PASS, PASS), "") for op in operations])
+                recorder.flush()
+                call = Call(recorder.turn, event.call, digest, digest, "open")
+            is_first_result, call.stage = call.stage != "done", "done"
+            call.add_delivery(event)
+            self._calls.save(call)
+            if is_first_result:
+                self._add_result(call.turn, output)
+        if is_first_result and any(op.kind in _CHANGES for op in operations):
+            self._checkpoints.conclude(call.turn)
+        return call if is_first_result else None
+
+    def close_open_calls(self) -> None:
+        """The agent has stopped, or its user has written. A call that is still open will get no result."""
+        is_stop = self._event.moment == "stop"
+        self._calls.mark("stopped" if is_stop else "prompted")
+        for call in self._calls.still_open():
+            if is_stop:
+                self._checkpoints.conclude(call.turn)
+            else:  # with no stop in between, the user has interrupted the agent, most often by declining this call
+                self._checkpoints.drop(call.turn)
+            call.stage = "lost"
+            self._calls.save(call)
+        if is_stop:
+            self._checkpoints.tidy()
+
+    def _add_call(self, response: HookResponse, answer: Answer, digest: str, notices: list[str]) -> Call:
+        recorder = self._begin(response.outcomes(answer))
+        # A question counts as denied until a result shows the user's yes.
+        recorder.finish(TurnEnd("denied" if answer.action in ("ask", "deny") else "ok", 0, answer.reason))
+        new_notices = (notice for notice in notices if not self._calls.was_delivered(notice))
+        note = "\n".join(filter(None, [response.note(), *new_notices]))
+        # The command is left out, so that `take_over_patch` recognises a patch that was part of it.
+        final = [op for op in response.operations if op.kind != "shell"] or response.operations
+        is_refused = answer.action == "deny"
+        return Call(
+            recorder.turn, self._event.call, digest, digest_of(final), "refused" if is_refused else "open", note
+        )
+
+    def _answer_with_permits(self, response: HookResponse, earlier: Call | None) -> Answer:
+        """A permit covers one call, however many hooks report it. When in doubt, this is a second call."""
+        from cortex.gate.approvals import PendingApproval, Requester  # slow to import, and most calls ask nothing
+
+        event = self._event
+        pending = PendingApproval(self._database, self._engine, Requester(self._session), response.need_approval, {})
+        is_same = earlier and earlier.stage == "open" and (earlier.is_named_by(event) or earlier.is_new_route(event))
+        if (earlier and is_same and self._has_outcome(earlier, "approved")) or pending.use_permit():
+            return response.answer(approved=True)
+        return response.answer(permit_id=pending.offer_permit(), repeat_warning=pending.repeat_warning)
+
+    def _has_same_answer(self, call: Call, answer: Answer) -> bool:
+        """If not, a permit has been granted or spent since `call`, so this event is a retry and not a duplicate."""
+        if (call.stage == "refused") != (answer.action == "deny"):
+            return False
+        if answer.action == "deny":
+            return True
+        return not self._has_outcome(call, "approved" if answer.action == "ask" else "asked")
+
+    def _has_outcome(self, call: Call, outcome: Outcome) -> bool:
+        return any(entry.outcome == outcome for entry in self._journal.entries(call.turn))
+
+    def _begin(self, outcomes: Sequence[tuple[Decision, Outcome]]) -> TurnRecorder:
+        operations = [decision.operation for decision, _ in outcomes]
+        targets = ", ".join(dict.fromkeys(messages.journal_target(op, self._engine.zones) for op in operations))
+        title = targets if operations[0].kind == "tool" else f"{self._event.tool}: {targets}"
+        recorder = TurnRecorder.begin(self._journal, self._engine, self._session, title)
+        for decision, outcome in outcomes:
+            recorder.record(decision, outcome)
+        return recorder
+
+    def _add_result(self, turn: int, output: str) -> None:
+        event, recorder = self._event, TurnRecorder(self._journal, self._engine, turn)
+        record, entries = self._journal.turn(turn), self._journal.entries(turn)
+        for entry in entries:
+            if event.failed and event.exit_code is None:
+                entry.outcome = "failed"
+            elif entry.outcome == "asked":
+                entry.outcome = "approved"
+            if entry.kind in ("shell", "tool") or event.failed:
+                recorder.record_exit(entry, output, event.exit_code)
+            else:  # the output is a file's content, which has no place in the journal
+                recorder.update(entry)
+        status, text = "error" if event.failed or event.exit_code else "ok", entries[0].output
+        kept, printed = text.encode("utf-8", "replace"), len(event.output.encode("utf-8", "replace"))
+        recorder.finish(TurnEnd(status, time.time() - record.started, text, record.changed, kept, printed))
+
+    @cached_property
+    def _checkpoints(self) -> "Checkpoints":
+        from cortex.hooks.checkpoints import Checkpoints
+
+        return Checkpoints(self._database, self._engine)
+
+    @cached_property
+    def monitor(self) -> "HookMonitor":
+        from cortex.hooks.monitoring import HookMonitor
+
+        return HookMonitor(self._database, self._engine, self._session, self._event)

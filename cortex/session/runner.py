@@ -1,0 +1,138 @@
+"""Run one session's turns, in the order in which they were sent. This is all of `Session` that is not public."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from cortex.config.paths import real_directory
+from cortex.gate.approvals import Approve
+from cortex.result import Result, Undone
+from cortex.sandbox.worker_loop import Wakeup
+from cortex.session.services import SessionServices, TurnRequest
+from cortex.session.turn import run_turn
+from cortex.types import CortexError
+from cortex.util.threads import in_thread
+
+
+class QueueEntry:
+    def __init__(self) -> None:
+        self.cancelled = False
+
+    def is_cancelled(self) -> bool:
+        return self.cancelled
+
+
+class TurnQueue:
+    """First come, first served, across threads."""
+
+    def __init__(self) -> None:
+        self.wakeup = Wakeup()  # makes the running turn notice that it is cancelled
+        self._changed = threading.Condition()
+        self._entries: list[QueueEntry] = []
+
+    def join(self) -> QueueEntry:
+        with self._changed:
+            self._entries.append(entry := QueueEntry())
+        return entry
+
+    @contextlib.contextmanager
+    def served(self, entry: QueueEntry) -> Iterator[None]:
+        """The block starts when the entry is first in line, or has been cancelled."""
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: entry.cancelled or self._entries[0] is entry)
+            yield
+        finally:
+            with self._changed:
+                self._entries.remove(entry)
+                self._changed.notify_all()
+
+    def cancel(self, entry: QueueEntry | None = None) -> None:
+        """Without an entry, cancel the turn that is running."""
+        with self._changed:
+            for chosen in [entry] if entry else self._entries[:1]:
+                chosen.cancelled = True
+            self._changed.notify_all()
+        self.wakeup.ring()
+
+    def cancel_all(self) -> None:
+        """Also waits for the turns to end, for up to ten seconds."""
+        with self._changed:
+            for entry in self._entries:
+                self.cancel(entry)
+            self._changed.wait_for(lambda: not self._entries, 10)
+
+
+class SessionRunner:
+    """Every method is safe to call from any thread. `Session` documents the arguments."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        id: str | None = None,
+        approve: Approve | None = None,
+        tools: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self.root = real_directory(root)
+        self.id = id or f"s-{os.urandom(6).hex()}"
+        self._queue = TurnQueue()
+        self.services = SessionServices(self.root, self.id, approve, {} if tools is None else tools, is_named=bool(id))
+        self._finalizer = weakref.finalize(self, _close, self._queue, self.services, os.getpid())
+
+    @property
+    def activity(self) -> str:
+        """What the running turn is doing, for progress reports."""
+        return turn.gate.activity if (turn := self.services.running_turn) else ""
+
+    @property
+    def running_jobs(self) -> list[str]:
+        return [job.name for job in self.services.jobs.running()]
+
+    def warm_up(self) -> None:
+        """Start the workers now, so that the first turn need not wait for them."""
+        self.services.pool.start()
+
+    def run(self, request: TurnRequest) -> Result:
+        self._require_open()
+        return self._run(request, self._queue.join())
+
+    async def arun(self, request: TurnRequest) -> Result:
+        import asyncio  # slow to import, and most sessions never need it
+
+        self._require_open()
+        entry = self._queue.join()
+        done = asyncio.wrap_future(in_thread(lambda: self._run(request, entry)))
+        try:
+            return await asyncio.shield(done)
+        except asyncio.CancelledError:
+            self._queue.cancel(entry)
+            await asyncio.wait([done])
+            raise
+
+    def cancel(self) -> None:
+        self._queue.cancel()
+
+    def undo(self, turn: int | None, force: bool) -> Undone:
+        self._require_open()
+        with self._queue.served(self._queue.join()):
+            return self.services.history.undo(turn, session=self.id, force=force)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _run(self, request: TurnRequest, entry: QueueEntry) -> Result:
+        with self._queue.served(entry):
+            return run_turn(self.services, request, entry.is_cancelled, self._queue.wakeup).result
+
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise CortexError("the session is closed")
+
+
+def _close(queue: TurnQueue, services: SessionServices, owner: int) -> None:
+    if os.getpid() == owner:  # a fork's exit must not end its parent's session
+        queue.cancel_all()
+        services.close()
