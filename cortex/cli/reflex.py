@@ -1,4 +1,4 @@
-"""`cortex reflex`: list, start, add and remove reflexes."""
+"""`cortex reflex`: list, create, add and remove rules."""
 
 import os
 
@@ -18,19 +18,19 @@ from cortex.util.terminal import one_line
 @click.group()
 @directory_option
 def reflex() -> None:
-    """List, start, add and remove reflexes."""
+    """List, create, add and remove rules."""
 
 
 @reflex.command("list")
 @json_option
 @directory_option
 def list_reflexes(as_json: bool) -> None:
-    """List the built-in reflexes and the project's own. Runs none."""
+    """List the built-in rules and the project's own, without running any."""
     from cortex.policy.engine import PolicyEngine
 
-    with PolicyEngine(root := project_root()) as guard:
-        rows = [*listing.built_in_rows(guard.settings, root), *listing.project_rows(guard.settings, root)]
-        notices = [*guard.notices(), *listing.unlisted(root)]
+    with PolicyEngine(root := project_root()) as engine:
+        rows = [*listing.built_in_rows(engine.settings, root), *listing.project_rows(engine.settings, root)]
+        notices = [*engine.notices(), *listing.unlisted(root)]
     if as_json:
         print_json(rows)
     else:
@@ -47,7 +47,7 @@ def list_reflexes(as_json: bool) -> None:
 @click.option("--lang", type=click.Choice(["python", "javascript", "shell"]), default="python", show_default=True)
 @directory_option
 def new(name: str, lang: str) -> None:
-    """Start a reflex in .reflex/, with one rule to replace."""
+    """Create a project rule in .reflex/, from a working example."""
     stem, ending = os.path.splitext(fetching.checked_name(name))
     if ending in (".py", ".mjs"):
         name, lang = stem, "python" if ending == ".py" else "javascript"
@@ -62,7 +62,7 @@ def new(name: str, lang: str) -> None:
 @yes_option
 @directory_option
 def add(source: str, yes: bool) -> int:
-    """Turn on a built-in reflex, or copy one into .reflex/.
+    """Turn on a built-in rule, or copy a project rule into .reflex/.
 
     SOURCE is a built-in's name, a path, a URL or github:owner/repo/path.
     """
@@ -70,7 +70,7 @@ def add(source: str, yes: bool) -> int:
     if (nearest := catalogue.nearest(source)) == source:
         return _turn_on(editor, root, source)
     if not {"/", ":"} & set(source) and not os.path.lexists(os.path.join(start_directory(), source)):
-        raise CortexError(f"{source!r} is no file and no built-in reflex; the nearest built-in is {nearest!r}")
+        raise CortexError(f"{source!r} is neither a file nor a built-in rule; the nearest built-in is {nearest!r}")
     path, files = fetching.fetch(source, start_directory())
     added, changes = editor.plan(path, files)
     for name, file in files.items():
@@ -94,7 +94,7 @@ def add(source: str, yes: bool) -> int:
 @yes_option
 @directory_option
 def remove(name: str, yes: bool) -> int:
-    """Delete one of the project's reflexes, or turn off a built-in."""
+    """Delete a project rule, or turn off a built-in one."""
     editor = Editor(root := project_root())
     path = editor.find(name)
     try:
@@ -109,7 +109,8 @@ def remove(name: str, yes: bool) -> int:
         click.echo(f"Removed {one_line(path)}.")
         return 0
     editor.switch(name, enabled=False, disabled=not listing.is_opt_in(name))
-    if listing.is_on(name, loading.load(root, os.environ).settings, root):
+    # Taking an opt-in rule off `reflexes.enable` may not be enough: another source may turn it on.
+    if not listing.is_opt_in(name) or listing.is_on(name, loading.load(root, os.environ).settings, root):
         editor.switch(name, enabled=False, disabled=True)
         if agreed:
             editor.trust_disabling(name)
@@ -119,6 +120,7 @@ def remove(name: str, yes: bool) -> int:
 
 
 def _turn_on(editor: Editor, root: str, name: str) -> int:
+    """Show what a built-in group or rule does, and turn it on in cortex.toml. Returns the exit code."""
     for rule in catalogue.rules():
         if name in (rule.reflex, rule.id):
             click.echo(f"  {rule.id} ({rule.action}): {rule.reason}")

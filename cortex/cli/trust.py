@@ -1,4 +1,4 @@
-"""`cortex trust` and `cortex allow`: the user's own word."""
+"""`cortex trust` and `cortex allow`: approvals that only the user can give."""
 
 import contextlib
 import difflib
@@ -19,6 +19,7 @@ from cortex.reflexes.project.discovery import Found
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util.masking import Masker, mask_settings
 from cortex.util.terminal import one_line, printable
+from cortex_sdk.text import decode
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
@@ -27,44 +28,45 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @yes_option
 @directory_option
 def trust(yes: bool) -> int:
-    """Accept the project's policy: looser settings, waiting changes, and what its reflexes ask for."""
-    ledger = AcceptedPolicy(root := project_root())
-    changes, trusted = ledger.proposed(), ledger.record.trusted
-    files = {name: file for name, file in (ledger.record.accepted | changes).items() if file}
+    """Accept the project's policy: looser settings, waiting changes, and what its rules ask for."""
+    policy = AcceptedPolicy(root := project_root())
+    changes, trusted = policy.proposed(), policy.record.trusted
+    files = {name: file for name, file in (policy.record.accepted | changes).items() if file}
     loaded, found = loading.load(root, os.environ, files), Found(files)
-    # Trusted settings may switch the confinement off, and then every reflex needs trust.
-    is_unconfining = any(item.key == "confinement" for item in loaded.withheld)
-    settings = msgspec.structs.replace(loaded.settings, confinement="off") if is_unconfining else loaded.settings
-    kept = [own for own in found.reflexes if launch.is_trusted(own, found, trusted)]
-    asking = [own for own in found.reflexes if own not in kept and launch.needs(own, settings)]
-    if not (changes or loaded.withheld or asking):
+    # Trusted settings may switch the confinement off, and then every project rule needs trust.
+    turns_confinement_off = any(item.key == "confinement" for item in loaded.withheld)
+    settings = msgspec.structs.replace(loaded.settings, confinement="off") if turns_confinement_off else loaded.settings
+    still_trusted = [own for own in found.reflexes if launch.is_trusted(own, found, trusted)]
+    untrusted = [own for own in found.reflexes if own not in still_trusted and launch.needs(own, settings)]
+    if not (changes or loaded.withheld or untrusted):
         click.echo("Nothing is waiting for trust.")
         return 0
     if changes:
         click.echo("These changes appeared while one of the agent's commands ran:")
     for name, file in changes.items():
-        show_file(name, file, ledger.record.accepted.get(name))
+        show_file(name, file, policy.record.accepted.get(name))
     if loaded.withheld:
-        click.echo("These settings loosen the guard, and are ignored until you trust them:")
+        click.echo("These settings loosen the policy, and are ignored until you trust them:")
     for item in loaded.withheld:
         value = _masked(json.dumps(msgspec.to_builtins(item.value), ensure_ascii=False))
         click.echo(one_line(f"  {os.path.relpath(item.file, root)}: {item.key} = {value}"))
         for typo in misspelled(item.key, item.value):
             click.echo(one_line(f"    {typo}"))
-    if asking:
-        click.echo("These reflexes would do more than read:")
-    for own in asking:
+    if untrusted:
+        click.echo("These project rules would do more than read:")
+    for own in untrusted:
         click.echo(one_line(f"  {own.path}: {', '.join(launch.needs(own, settings))}"))
     if not agrees(yes, "Trust them?", "nothing was trusted"):
         click.echo("Nothing was trusted.")
         return 1
-    ledger.accept(changes, {own.path: found.fingerprint(own) for own in (*kept, *asking)})
+    policy.accept(changes, {own.path: found.fingerprint(own) for own in (*still_trusted, *untrusted)})
     loading.accept(root, loaded.withheld)
     click.echo("Trusted.")
     return 0
 
 
 def agrees(yes: bool, question: str, otherwise: str) -> bool:
+    """Ask at the terminal, unless `--yes` was given. `otherwise` starts the error for when there is no terminal."""
     try:
         return yes or terminal.confirm(question)
     except NobodyToAsk:
@@ -72,10 +74,9 @@ def agrees(yes: bool, question: str, otherwise: str) -> bool:
 
 
 def show_file(name: str, file: File | None, earlier: File | None = None) -> None:
-    """A new file whole, or else what has changed in it."""
-    click.echo(
-        click.style(one_line(f"{name} ({'changed' if file and earlier else 'new' if file else 'deleted'})"), bold=True)
-    )
+    """Print a new file whole, or what has changed in an existing one. `file` is None if it was deleted."""
+    status = "changed" if earlier else "new"
+    click.echo(click.style(one_line(f"{name} ({status if file else 'deleted'})"), bold=True))
     lines = _lines(name, file) if file else []
     if lines is None:
         click.echo(f"  {len(file.content if file else b''):,} bytes that are not text")
@@ -91,18 +92,11 @@ def _masked(settings: str) -> str:
 
 
 def _lines(name: str, file: File) -> list[str] | None:
-    """None for what is not text. Settings are shown as they are read; for code, no encoding is guessed."""
-    if name in SETTINGS:
-        try:
-            text = sources.decoded(file.content)
-        except ValueError:
-            return None
-    elif file.content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        text = file.content.decode("utf-16", "replace")
-    elif b"\0" in file.content:
+    """A file's lines, or None if it is not text. Settings are decoded exactly as the loader decodes them."""
+    try:
+        text = sources.decoded(file.content) if name in SETTINGS else decode(file.content, name)
+    except ValueError:
         return None
-    else:
-        text = file.content.decode("utf-8-sig", "replace")
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 

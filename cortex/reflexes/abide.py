@@ -7,7 +7,6 @@ from typing import Literal
 
 import msgspec
 
-from cortex.reflexes.patterns import plain
 from cortex.reflexes.rule import Finding, Rule
 from cortex.types import Operation
 
@@ -124,7 +123,9 @@ def _matched(clause: Clause, op: Operation, commands: list[str], outside: list[s
         return None
     if clause.command is None:
         return matched
-    # `git push *` is meant for a bare `git push` too.
+    from cortex.reflexes.patterns import plain  # it imports the shell analysis, which most verdicts do not need
+
+    # `git push *` is meant to match a bare `git push` too.
     globs = [form for glob in map(plain, _listed(clause.command)) for form in (glob, glob.removesuffix(" *"))]
     return next((text for text in commands if any(fnmatchcase(text, glob) for glob in globs)), None)
 

@@ -1,7 +1,12 @@
-"""The built-in reflexes and their rules, for listing."""
+"""The index of the built-in rules: their groups, and which of them the settings turn on.
+
+A group, such as `no-force-push`, is what the settings and `cortex reflex` call a built-in reflex. The rules themselves
+are in `rules/`.
+"""
 
 from msgspec import Struct
 
+from cortex.config.settings import Settings
 from cortex.reflexes.rule import Rule
 
 SUMMARIES = {
@@ -25,16 +30,21 @@ SUMMARIES = {
     "abide": "The working agreement in `.reflex/abide.yaml` holds.",
 }
 OPT_IN = ("prefer-rg", "conventional-commits", "scope-check", "abide")
+# For each appetite, the weights of the rules that it turns off.
+_WEIGHTS_OFF = {"cautious": (), "balanced": ("fussy",), "bold": ("fussy", "minor")}
 
 
 class BuiltinReflex(Struct, frozen=True):
+    """A group of built-in rules."""
+
     name: str
     summary: str
     opt_in: bool
-    rules: tuple[Rule, ...]  # each has `id`, `action`, `reason` and `safer`
+    rules: tuple[Rule, ...]
 
 
 def rules() -> tuple[Rule, ...]:
+    """Every built-in rule. The tables are imported here, since a verdict on a file does not need them."""
     from cortex.reflexes.rules import (
         conventions,
         databases,
@@ -54,6 +64,7 @@ def rules() -> tuple[Rule, ...]:
 
 
 def reflexes() -> list[BuiltinReflex]:
+    """Every group, with its rules."""
     every = rules()
     return [
         BuiltinReflex(name, summary, name in OPT_IN, tuple(rule for rule in every if rule.reflex == name))
@@ -61,8 +72,22 @@ def reflexes() -> list[BuiltinReflex]:
     ]
 
 
+def is_on(rule: Rule, settings: Settings) -> bool:
+    """Whether the settings let a rule fire. Naming the rule itself overrides both its group and the appetite."""
+    chosen = settings.reflexes
+    if rule.id in chosen.disable:
+        return False
+    if rule.id in chosen.enable:
+        return True
+    if rule.reflex in chosen.disable or rule.weight in _WEIGHTS_OFF[settings.appetite]:
+        return False
+    if rule.reflex == "scope-check" and chosen.scope:  # setting a scope is opting in
+        return True
+    return rule.reflex not in OPT_IN or rule.reflex in chosen.enable
+
+
 def nearest(name: str) -> str:
-    """The name of a reflex or the id of a rule that is most like `name`."""
+    """The name of a group or the id of a rule that is most like `name`."""
     if name in SUMMARIES:
         return name
     names = [*SUMMARIES, *(rule.id for rule in rules())]

@@ -1,41 +1,45 @@
-"""Which reflexes a project has, and where each stands."""
+"""List a project's built-in and own rules with their status, for `cortex reflex` and the web pages. None is run."""
 
 import os
 from typing import Any
+
+from msgspec.structs import replace
 
 from cortex.config.settings import Settings
 from cortex.config.trust.files import CONFIG
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes import abide, catalogue
-from cortex.reflexes.policy import is_left_out
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
-
-
-def _owner(name: str) -> str:
-    return next((rule.reflex for rule in catalogue.rules() if rule.id == name), name)
+from cortex.reflexes.rule import Rule
 
 
 def is_opt_in(name: str) -> bool:
-    return _owner(name) in catalogue.OPT_IN
+    """Whether a built-in group or rule is off by default."""
+    return _rule_named(name).reflex in catalogue.OPT_IN
 
 
 def needs_enabling(name: str, settings: Settings) -> bool:
-    """Whether a reflex or a rule is off unless `reflexes.enable` names it."""
-    disabled = set(settings.reflexes.disable) - {name}
-    named = (rule for rule in catalogue.rules() if rule.id == name)
-    return is_opt_in(name) or any(is_left_out(rule, disabled, settings.appetite) for rule in named)
+    """Whether a built-in group or rule would be off if neither `reflexes.enable` nor `reflexes.disable` named it."""
+    disable = tuple(other for other in settings.reflexes.disable if other != name)
+    without = replace(settings, reflexes=replace(settings.reflexes, enable=(), disable=disable))
+    return is_opt_in(name) or not catalogue.is_on(_rule_named(name), without)
 
 
 def is_on(name: str, settings: Settings, root: str) -> bool:
-    chosen, owner = settings.reflexes, _owner(name)
-    if name in chosen.disable:
-        return False
-    implied = {"scope-check": bool(chosen.scope), "abide": os.path.exists(os.path.join(root, abide.FILE))}
-    return owner not in catalogue.OPT_IN or not {name, owner}.isdisjoint(chosen.enable) or implied.get(owner, False)
+    """`catalogue.is_on` for the name of a built-in group or rule. For `abide`, having the file is opting in."""
+    if name == "abide" and os.path.exists(os.path.join(root, abide.FILE)):
+        return name not in settings.reflexes.disable
+    return catalogue.is_on(_rule_named(name), settings)
+
+
+def _rule_named(name: str) -> Rule:
+    """A group is switched like a rule of the default weight that is alone in its group."""
+    return next((rule for rule in catalogue.rules() if rule.id == name), Rule(name, name, "ask", "", ""))
 
 
 def built_in_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
+    """A row for each built-in group. The keys are those of `cortex reflex list --json`."""
     return [
         _row(name, "on" if is_on(name, settings, root) else "off", "built-in", summary, [])
         for name, summary in catalogue.SUMMARIES.items()
@@ -43,22 +47,29 @@ def built_in_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
 
 
 def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
-    ledger = AcceptedPolicy(root)
-    found, rows = Found(ledger.record.accepted), []
-    waiting = {own.path: own for own in Found(ledger.scan.files).reflexes}
+    """A row for each project rule that is in force, and then for each new one that waits for trust."""
+    policy = AcceptedPolicy(root)
+    found = Found(policy.record.accepted)
+    new = {own.path: own for own in Found(policy.scan.files).reflexes}
+    rows = []
     for own in found.reflexes:
-        waiting.pop(own.path, None)
-        is_held_back = launch.needs(own, settings) and not launch.is_trusted(own, found, ledger.record.trusted)
-        status = "changed" if any(map(own.owns, ledger.record.waiting)) else "untrusted" if is_held_back else "on"
+        new.pop(own.path, None)
+        if any(map(own.owns, policy.record.waiting)):
+            status = "changed"
+        elif launch.needs(own, settings) and not launch.is_trusted(own, found, policy.record.trusted):
+            status = "untrusted"
+        else:
+            status = "on"
         rows.append(_row(own.name, status, own.path, own.description, own.capabilities.needing_trust))
     return rows + [
-        _row(own.name, "waiting", own.path, own.description, own.capabilities.needing_trust) for own in waiting.values()
+        _row(own.name, "waiting", own.path, own.description, own.capabilities.needing_trust) for own in new.values()
     ]
 
 
 def unlisted(root: str) -> list[str]:
+    """A notice for each module that looks like a rule, but is not listed in `config.json`."""
     return [
-        f'{path} does not run: to make it a reflex, add "./{os.path.basename(path)}" to "reflexes" in {CONFIG}'
+        f'{path} does not run: to make it a rule, add "./{os.path.basename(path)}" to "reflexes" in {CONFIG}'
         for path in Found(AcceptedPolicy(root).scan.files).unlisted()
     ]
 

@@ -1,7 +1,10 @@
-"""The verdict on an operation: gather what the rules find, drop what is switched off, and let the strictest decide."""
+"""The verdict of the built-in rules: collect those that fire, drop those that are off, and let the strictest decide.
+
+`cortex.policy.engine` adds the project's own rules to this verdict.
+"""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,39 +12,33 @@ from cortex.config.settings import Settings
 from cortex.config.zones import Zones
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.paths import PathJudge, file_findings, is_stream
-from cortex.reflexes.rule import Finding, Rule
+from cortex.reflexes.rule import Finding
 from cortex.types import PASS, Operation, Verdict
+from cortex.util import log
 
 if TYPE_CHECKING:
     from cortex.reflexes.commands import CommandAnalysis, CommandJudge
 
-_DROPPED = {"cautious": (), "balanced": ("fussy",), "bold": ("fussy", "minor")}
-_LONGEST_MATCH = 300
-
-
-def is_left_out(rule: Rule, disabled: Container[str], appetite: str) -> bool:
-    """Whether its reflex or the appetite turns a rule off. Enabling the rule by its own name overrides both."""
-    return rule.reflex in disabled or rule.weight in _DROPPED[appetite]
+_LONGEST_MATCH = 300  # characters of the matched text that a verdict quotes
 
 
 class Policy:
-    """Safe to share between threads. The mode is the gate's business, and is not looked at here."""
+    """The built-in rules under one set of settings. It ignores the mode, and is safe to share between threads."""
 
     def __init__(self, zones: Zones, settings: Settings, policy_root: str = "") -> None:
-        """`policy_root` holds the accepted copy of the policy files, where that is not the workspace itself."""
-        self._settings = settings.reflexes
-        self._appetite = settings.appetite
-        self._enabled = frozenset(settings.reflexes.enable)
-        self._disabled = frozenset(settings.reflexes.disable)
+        """`policy_root` is the directory with the accepted `.reflex/`, if that is not the workspace itself."""
+        self._settings = settings
         self._paths = PathJudge(zones, settings.reflexes.scope)
         self._agreement_file = os.path.join(policy_root or zones.root, abide.FILE)
         self._agreement = abide.NONE
-        self._latest: CommandAnalysis | None = None
+        self._last_analysis: CommandAnalysis | None = None
 
     def judge(self, op: Operation) -> Verdict:
+        """Never raises. If a rule or the analysis of a command crashes, the verdict is `ask`."""
         try:
             return self._judge(op)
         except Exception as error:
+            log.exception("a rule failed on a %s operation", op.kind)
             reason = f"The operation cannot be judged, because of a fault in Cortex: {error!r:.200}."
             return Verdict("ask", ("readable-commands", "fault"), reason, "Write it more simply, and report the fault.")
 
@@ -49,81 +46,78 @@ class Policy:
         """Whether the operation is known to change no file."""
         if op.kind != "shell":
             return op.kind in ("read", "search")
-        study = self._recalled(op)
-        return study is not None and study.only_reads
+        analysis = self._analysis_of(op)
+        return analysis is not None and analysis.only_reads
 
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""
-        study = self._recalled(op) if op.kind == "shell" else None
-        return study is not None and study.leaves_confinement
+        analysis = self._analysis_of(op) if op.kind == "shell" else None
+        return analysis is not None and analysis.leaves_confinement
 
     def notices(self) -> list[str]:
-        """What is wrong with the settings, or with the working agreement."""
-        settings = self._settings
+        """One line for each mistake in the `reflexes` settings or in `abide.yaml`."""
+        settings = self._settings.reflexes
         found = [*misspelled("reflexes.enable", settings.enable), *misspelled("reflexes.disable", settings.disable)]
         if settings.allow or settings.ask or settings.deny:
             found += self._commands.problems
-        if "scope-check" in self._enabled and not settings.scope:
+        if "scope-check" in settings.enable and not settings.scope:
             found.append("scope-check does nothing until `reflexes.scope` lists the globs that may be written")
-        if "abide" in self._enabled and not os.path.exists(self._agreement_file):
+        if "abide" in settings.enable and not os.path.exists(self._agreement_file):
             found.append(f"abide does nothing until {abide.FILE} exists")
         return [*found, *self._current_agreement().problems]
 
     def _judge(self, op: Operation) -> Verdict:
-        study = None
+        analysis = None
         if op.kind == "shell":
-            study = self._latest = self._commands.study(op)
-        raised = study.findings if study else file_findings(op, self._paths)
-        findings = [finding for finding in raised if self._is_on(finding.rule)]
+            analysis = self._last_analysis = self._commands.study(op)
+        fired = analysis.findings if analysis else file_findings(op, self._paths)
+        findings = [finding for finding in fired if catalogue.is_on(finding.rule, self._settings)]
         if (agreement := self._current_agreement()).clauses:
-            findings += agreement.findings(op, study.commands() if study else [], list(self._outside(op, study)))
+            findings += agreement.findings(
+                op, analysis.commands() if analysis else [], list(self._paths_outside(op, analysis))
+            )
         if not findings:
             return PASS
-        if study and all(f.rule.reflex == "prefer-rg" for f in findings) and (new := self._commands.rewritten(study)):
+        # A search that only `prefer-rg` objects to is rewritten, and the new command must pass too.
+        only_prefers_rg = all(finding.rule.reflex == "prefer-rg" for finding in findings)
+        if analysis and only_prefers_rg and (new := self._commands.rewritten(analysis)):
             again = self._judge(new)
             return _verdict(findings, new) if again is PASS else again
         return _verdict(findings)
 
-    def _is_on(self, rule: Rule) -> bool:
-        if rule.id in self._disabled:
-            return False
-        if rule.id in self._enabled:
-            return True
-        if is_left_out(rule, self._disabled, self._appetite):
-            return False
-        # Listing a scope is opting in.
-        return rule.reflex not in catalogue.OPT_IN or rule.reflex in self._enabled or rule.reflex == "scope-check"
-
     @cached_property
     def _commands(self) -> "CommandJudge":
+        """Made on first use, so that a verdict on a file does not import the shell parser."""
         from cortex.reflexes.commands import CommandJudge
 
-        active = frozenset(rule.id for rule in catalogue.rules() if self._is_on(rule))
-        return CommandJudge(self._paths, self._settings, active)
+        active = frozenset(rule.id for rule in catalogue.rules() if catalogue.is_on(rule, self._settings))
+        return CommandJudge(self._paths, self._settings.reflexes, active)
 
-    def _recalled(self, op: Operation) -> "CommandAnalysis | None":
-        """The gate asks several questions about one command, which is read only once."""
-        latest = self._latest
+    def _analysis_of(self, op: Operation) -> "CommandAnalysis | None":
+        """The analysis of a command, or None if it crashes. The last is kept, since the gate asks several times."""
+        last = self._last_analysis
         try:
-            if not (latest and latest.op is op):
-                latest = self._latest = self._commands.study(op)
-            return latest
+            if not (last and last.op is op):
+                last = self._last_analysis = self._commands.study(op)
+            return last
         except Exception:
+            log.exception("the analysis of a command failed")
             return None
 
     def _current_agreement(self) -> abide.Agreement:
-        if "abide" not in self._disabled:
+        if "abide" not in self._settings.reflexes.disable:
             self._agreement = abide.current(self._agreement_file, self._agreement)
         return self._agreement
 
-    def _outside(self, op: Operation, study: "CommandAnalysis | None") -> Iterator[str]:
-        paths = [os.path.normpath(access.path) for access in study.reading.accesses] if study else op.paths
+    def _paths_outside(self, op: Operation, analysis: "CommandAnalysis | None") -> Iterator[str]:
+        """The paths outside the workspace that an operation touches."""
+        paths = [os.path.normpath(access.path) for access in analysis.reading.accesses] if analysis else op.paths
         zones = self._paths.zones
         return (path for path in paths if path[:1] == "/" and zones.of(path) != "workspace" and not is_stream(path))
 
 
 def misspelled(key: str, value: Any) -> list[str]:
-    """A notice for each name in a setting that should be a reflex's or a rule's, and is not."""
+    """A notice for each name in `reflexes.enable` or `reflexes.disable` that is no built-in group or rule."""
     return [
         f"{key}: there is no reflex or rule {name!r}; the nearest is {nearest!r}"
         for name in (value if key in ("reflexes.enable", "reflexes.disable") else ())
@@ -132,6 +126,7 @@ def misspelled(key: str, value: Any) -> list[str]:
 
 
 def _verdict(findings: list[Finding], modified: Operation | None = None) -> Verdict:
+    """The first `deny`, or else the first finding, gives the action and the reason. All are named."""
     findings = sorted(findings, key=lambda finding: finding.rule.action != "deny")
     rule, matched = findings[0].rule, findings[0].matched
     names = tuple(dict.fromkeys(name for finding in findings for name in (finding.rule.reflex, finding.rule.id)))

@@ -14,7 +14,7 @@ from cortex_sdk.kernel import landlock_version
 from entry_points import at_terminal
 from support import cortex, make_files
 
-pytestmark = pytest.mark.skipif(not landlock_version(), reason="reflexes need trust without Landlock")
+pytestmark = pytest.mark.skipif(not landlock_version(), reason="project rules need trust without Landlock")
 
 PYTHON = "def on_tool_call(ctx):\n    return {'action': 'deny', 'reason': 'No.'}\n"
 MANIFEST = {"name": "pack", "entry": "bin/main.sh", "files": ["answer"], "capabilities": {"network": True}}
@@ -160,20 +160,67 @@ def test_while_a_command_runs_the_users_change_holds_and_the_agents_stays_waitin
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("before", "after"),
     [
-        "",
-        'mode = "enforce" # note',
-        "[reflexes] # note\r\ndeny = []\r\n[limits]\r\ntimeout = 3\r\n",
-        '# enable = ["x"] # note\n[reflexes]\nenable = [\n  "a]",\n]\n',
-        'reflexes.deny = ["x"]\n[limits]\n',
-        'reflexes = { deny = ["x"] }',
+        ("", '[reflexes]\nenable = ["b"]\n'),
+        ('mode = "enforce" # note\n', 'mode = "enforce" # note\n\n[reflexes]\nenable = ["b"]\n'),
+        (
+            "[reflexes] # note\ndeny = []\n\n# On limits\n[limits]\n",
+            '[reflexes] # note\ndeny = []\nenable = ["b"]\n\n# On limits\n[limits]\n',
+        ),
+        (
+            '# enable = ["x"]\n[reflexes]\nenable = [\n  "a]", # why\n]\n',
+            '# enable = ["x"]\n[reflexes]\nenable = [\n  "a]", # why\n  "b",\n]\n',
+        ),
+        ('reflexes.deny = ["x"]\n[limits]\n', 'reflexes.deny = ["x"]\nreflexes.enable = ["b"]\n[limits]\n'),
+        ("reflexes = { enable = [] } # note\n", 'reflexes = { enable = ["b"] } # note\n'),
     ],
 )
-def test_any_spelling_of_the_settings_can_be_edited(text):
-    edited, wanted = manage.with_list(text, "enable", ["b"]), tomllib.loads(text)
-    wanted.setdefault("reflexes", {})["enable"] = ["b"]
-    assert tomllib.loads(edited) == wanted and ("# note" in edited) == ("# note" in text)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_an_edit_of_the_settings_keeps_their_comments_and_layout(before, after, line_end):
+    edited = manage.with_name(before.replace("\n", line_end), "enable", "b", listed=True)
+    assert edited == (after.replace("\n", line_end) if before else after)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mode = "enforce" # note',
+        'reflexes = { deny = ["x"] }',
+        'reflexes.deny = ["x"]\nmode = "off"\nreflexes.ask = ["y"]',
+        'reflexes.deny = ["x"]\nmode = "off"\nreflexes.enable = ["a"]',
+        "[reflexes]\r\n# note\n[limits]\r\n",
+        '[reflexes]\ndeny = ["x"]\n# note',
+    ],
+)
+def test_a_name_is_added_and_removed_in_any_spelling_of_the_settings(text):
+    wanted = tomllib.loads(text)
+    names = wanted.setdefault("reflexes", {}).setdefault("enable", [])
+    added = manage.with_name(text, "enable", "b", listed=True)
+    assert tomllib.loads(manage.with_name(added, "enable", "b", listed=False)) == wanted
+    names.append("b")
+    assert tomllib.loads(added) == wanted and added.count("# note") == text.count("# note")
+
+
+def test_removing_a_name_keeps_the_comments_on_the_others():
+    text = '[reflexes]\ndisable = [\n  "a",\n  "b", # why\n  "a",\n]\n'
+    assert manage.with_name(text, "disable", "a", listed=False) == '[reflexes]\ndisable = [\n  "b", # why\n]\n'
+
+
+def test_an_edit_keeps_a_link_and_the_permissions(root):
+    make_files(root, {"settings/ours.toml": ""})
+    (root / "settings/ours.toml").chmod(0o640)
+    (root / "cortex.toml").symlink_to("settings/ours.toml")
+    cortex(root, "reflex", "add", "prefer-rg")
+    assert "prefer-rg" in (root / "settings/ours.toml").read_text()
+    assert (root / "cortex.toml").stat().st_mode & 0o777 == 0o640
+
+
+def test_removing_a_rule_that_the_appetite_has_off_trusts_the_entry(root):
+    make_files(root, {"cortex.toml": 'appetite = "bold"'})
+    cortex(root, "trust", "--yes")
+    assert "is off" in cortex(root, "reflex", "remove", "reset-hard", "--yes").stdout
+    assert cortex(root, "trust").stdout == "Nothing is waiting for trust.\n"
 
 
 @pytest.mark.parametrize("settings", ['appetite = "bold"', 'reflexes.disable = ["keep-work"]'])

@@ -50,11 +50,11 @@ headers = {Authorization = "Bearer hiddensix", X-Api-Key = "hiddenseven"}
 
 @pytest.mark.parametrize("during_a_command", [False, True])
 def test_a_servers_secrets_are_masked_and_the_rest_is_shown(root, during_a_command):
-    with PolicyEngine(str(root)) as guard:
+    with PolicyEngine(str(root)) as engine:
         if during_a_command:
-            guard.before_command()
+            engine.before_command()
         make_files(root, {"cortex.toml": SERVERS})
-        guard.refresh()
+        engine.refresh()
     shown = cortex(root, "trust", "--yes").stdout
     assert ("cortex.toml (changed)" in shown) == during_a_command
     assert "hidden" not in shown
@@ -64,8 +64,16 @@ def test_a_servers_secrets_are_masked_and_the_rest_is_shown(root, during_a_comma
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_waiting_change_is_shown_in_any_encoding_that_settings_are_read_in(root, encoding):
-    with PolicyEngine(str(root)) as guard:
-        guard.before_command()
+    with PolicyEngine(str(root)) as engine:
+        engine.before_command()
         (root / "cortex.toml").write_bytes('# a comment\nappetite = "bold"\n'.encode(encoding))
-        guard.refresh()
+        engine.refresh()
     assert '| +appetite = "bold"' in cortex(root, "trust", "--yes").stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_waiting_rule_is_shown_without_its_byte_order_mark_and_carriage_returns(root, encoding):
+    with PolicyEngine(str(root)) as engine:
+        engine.before_command()
+        make_files(root, {".reflex/_words.py": "A = 1\r\n# Wörter für die Prüfung\r\n".encode(encoding)})
+    assert "(new)\n  | A = 1\n  | # Wörter für die Prüfung\n" in cortex(root, "trust", "--yes").stdout

@@ -1,11 +1,13 @@
 """Settings, limits, and the questions that the gate asks besides the verdict."""
 
+import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cortex.reflexes.commands import CommandJudge
 from cortex.types import PASS, Operation
 from support import cases, make_files
 
@@ -65,7 +67,7 @@ def test_appetite(policy_with, check, appetite, actions):
     assert [check(command, policy_with(appetite)).action for command in commands] == actions.split()
 
 
-def test_a_reflex_or_one_rule_can_be_disabled(policy_with, check):
+def test_a_group_or_one_rule_can_be_disabled(policy_with, check):
     assert check("git clean -fd; git reset --hard", policy_with(disable=["keep-work"])) is PASS
     assert check("git clean -fd; git reset --hard", policy_with(disable=["clean"])).rules == ("keep-work", "reset-hard")
 
@@ -86,7 +88,7 @@ def test_allow_covers_only_the_command_that_it_matches(policy_with, check):
         assert check(command, policy).action != "pass"
 
 
-def test_allow_beats_neither_a_deny_pattern_nor_the_guard_of_the_policy(policy_with, check):
+def test_allow_beats_neither_a_deny_pattern_nor_the_protection_of_the_policy(policy_with, check):
     policy = policy_with(allow=["*"], deny=["git push"])
     assert check("terraform destroy", policy) is PASS
     assert [check(c, policy).action for c in ("git push", "cortex trust", "rm cortex.toml")] == ["deny", "deny", "ask"]
@@ -154,6 +156,18 @@ def test_may_write(policy, command):
 )
 def test_leaves_confinement(policy, command, leaves):
     assert policy.leaves_confinement(Operation("shell", command=command)) is leaves
+
+
+@pytest.mark.parametrize("question", ["judge", "only_reads", "leaves_confinement"])
+def test_a_crash_in_the_analysis_fails_safe_and_is_logged(policy, monkeypatch, caplog, question):
+    def crash(*_):
+        raise IndexError("the cause")
+
+    monkeypatch.setattr(CommandJudge, "study", crash)
+    with caplog.at_level(logging.DEBUG, "cortex"):
+        answer = getattr(policy, question)(Operation("shell", command="ls"))
+    assert answer.action == "ask" if question == "judge" else answer is False
+    assert "in crash" in caplog.text and "IndexError: the cause" in caplog.text
 
 
 def test_threads_get_the_same_verdicts(check):

@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 from cortex import Session
+from cortex.config.trust.files import File
 from cortex.policy.engine import PolicyEngine
+from cortex.reflexes.project.discovery import Found
 from cortex.types import Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, needs, value
@@ -44,8 +46,8 @@ def module(source, **listing):
 
 def judged(root, files, *commands):
     make_files(root, files)
-    with PolicyEngine(str(root)) as guard:
-        return *(guard.judge(Operation("shell", command=command)) for command in commands), "\n".join(guard.notices())
+    with PolicyEngine(str(root)) as engine:
+        return *(engine.judge(Operation("shell", command=command)) for command in commands), "\n".join(engine.notices())
 
 
 SHELL_ONCE = f"case $(cat) in *banned*) echo '{DENY}';; esac\n"
@@ -73,7 +75,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[needs_node] * kind.startswith("js")) for kind in KINDS])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=needs_node if kind.startswith("js") else ()) for kind in KINDS]
+)
 def test_every_kind_decides_and_goes_on_deciding(root, kind):
     *verdicts, notices = judged(root, KINDS[kind], *["echo banned", "echo fine"] * 8)
     assert [verdict.action for verdict in verdicts] == ["deny", "pass"] * 8
@@ -96,8 +100,8 @@ def test_an_agentreflex_module_sees_its_context_and_reacts(root):
 
 def test_a_harness_payload_is_passed_on(root):
     make_files(root, {".reflex/own.py": handler("return {'action': 'ask', 'reason': ctx.raw['id']}")})
-    with PolicyEngine(str(root)) as guard:
-        assert guard.judge(Operation("shell", command="ls"), {"id": "call-7"}).reason == "call-7"
+    with PolicyEngine(str(root)) as engine:
+        assert engine.judge(Operation("shell", command="ls"), {"id": "call-7"}).reason == "call-7"
 
 
 def test_file_operations_are_bound_however_they_are_made(root):
@@ -230,6 +234,24 @@ def test_a_reflex_only_reads_until_it_is_trusted_for_what_it_declares(root):
         assert judged(root, {".reflex/own.py": source + "# edited"}, "ls")[0].reason == "no no no yes"
 
 
+def test_the_fingerprint_is_the_one_that_earlier_releases_stored():
+    """Every field is set. If this digest changes, every user's trust in every project rule is revoked."""
+    config = b'{"reflexes":[{"source":"own","with":{"n":[1,"\\u00e9"]}},"own"]}'
+    manifest = (
+        b'{"entry":"main.sh","description":"It\'s ours","tools":["Bash"],"capabilities":'
+        b'{"network":true,"writes":["a"],"decisions":["deny"],"reactions":["inject"],"reads":["b"]}}'
+    )
+    found = Found(
+        {
+            ".reflex/config.json": File(config),
+            ".reflex/own/reflex.json": File(manifest),
+            ".reflex/own/main.sh": File(b"true", executable=True),
+            ".reflex/_shared.py": File(b""),
+        }
+    )
+    assert found.fingerprint(found.reflexes[0]) == "3182a1cfe38123ec9ab4a462ef7dc2030bd94752e2bff610f6b202395c8d581d"
+
+
 def test_a_reflex_gets_no_secret_variables(root, monkeypatch):
     monkeypatch.setenv("SERVICE_LOGIN", "x")
     source = handler("return {'action': 'deny', 'reason': str('SERVICE_LOGIN' in os.environ)}")
@@ -263,9 +285,9 @@ def test_a_project_without_reflexes_loads_nothing_heavy(root):
 import sys
 from cortex.policy.engine import PolicyEngine
 from cortex.types import Operation
-with PolicyEngine(sys.argv[1]) as guard:
-    guard.judge(Operation("shell", command="ls")), guard.before_command("s/1"), guard.after_command("s/1")
-    guard.refresh(), guard.refresh(), guard.notices()
+with PolicyEngine(sys.argv[1]) as engine:
+    engine.judge(Operation("shell", command="ls")), engine.before_command("s/1"), engine.after_command("s/1")
+    engine.refresh(), engine.refresh(), engine.notices()
 print({"watchfiles", "click", "pathspec", "platformdirs", "psutil", "cortex.sandbox.supervisor"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-I", "-c", script, root], text=True) == "set()\n"

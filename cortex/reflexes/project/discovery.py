@@ -1,4 +1,8 @@
-"""Find the reflexes among a project's policy files. Nothing is run, and nothing is read from disk."""
+"""Find the project rules among the policy files. Nothing is run, and nothing is read from disk.
+
+A rule is a `.py` file in `.reflex/`, a directory there with a `reflex.json`, or a module that `config.json` lists.
+Files and directories whose names start with `_` are helpers, not rules.
+"""
 
 import contextlib
 import hashlib
@@ -10,6 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from cortex.config.trust.files import CONFIG, DIRECTORY, Files, module_path
+from cortex.config.zones import inside
+from cortex.reflexes import abide
 from cortex_prompts import render
 
 Event = Literal["onToolCall", "onToolResult"]
@@ -21,29 +27,37 @@ MODULE_ENDINGS = (".mjs", ".js", ".cjs", ".ts", ".mts")
 
 
 class Capabilities(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a rule declares that it needs, beyond reading files."""
+
     network: bool = False
     writes: tuple[str, ...] = ()  # directories of the project
-    # agentreflex's descriptions, which grant nothing.
+    # The agentreflex format has these three as descriptions. They grant nothing.
     decisions: tuple[str, ...] = ()
     reactions: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
 
     @property
     def needing_trust(self) -> list[str]:
-        return ["network"] * self.network + [f"writes {directory}" for directory in self.writes]
+        """The capabilities that the user must agree to, in words."""
+        writes = [f"writes {directory}" for directory in self.writes]
+        return ["network", *writes] if self.network else writes
 
 
 class Manifest(Struct, frozen=True):
+    """The content of a `reflex.json`."""
+
     entry: str
     name: str = ""
     description: str = ""
     events: tuple[Event, ...] = EVENTS
     tools: tuple[str, ...] = ()
     capabilities: Capabilities = Capabilities()
-    files: tuple[str, ...] = ()  # what a download needs besides the entry
+    files: tuple[str, ...] = ()  # the files to download besides the entry
 
 
 class ProjectReflex(Struct, frozen=True):
+    """A project rule, as its files and its entry in `config.json` describe it."""
+
     name: str
     path: str  # its file or directory, relative to the project
     entry: str  # the file that runs
@@ -54,10 +68,13 @@ class ProjectReflex(Struct, frozen=True):
     options: dict[str, Any] = {}
 
     def owns(self, name: str) -> bool:
-        return name == self.path or name.startswith(f"{self.path}/")
+        """Whether a file, given relative to the project, is part of this rule."""
+        return inside(name, self.path)
 
 
-class _Listing(Struct, frozen=True):
+class _ConfigEntry(Struct, frozen=True):
+    """An item of `reflexes` in `config.json`. A plain string stands for its `source`."""
+
     source: str
     options: dict[str, Any] = msgspec.field(name="with", default_factory=dict)
     capabilities: Capabilities | None = None
@@ -68,6 +85,8 @@ class _Config(Struct, frozen=True):
 
 
 class Found:
+    """The rules in a set of policy files. `problems` has a notice for each one that had to be skipped."""
+
     def __init__(self, files: Files) -> None:
         self.reflexes: list[ProjectReflex] = []
         self.problems: list[str] = []
@@ -81,28 +100,27 @@ class Found:
             if parts[0] != DIRECTORY or len(parts) < 2 or parts[1][0] == "_" or path in listed:
                 continue
             if parts[2:] == [MANIFEST] or (len(parts) == 2 and name.endswith(".py")):
-                self._add(path, _Listing(path))
+                self._add(path, _ConfigEntry(path))
 
     def fingerprint(self, reflex: ProjectReflex) -> str:
-        """What trust is given to: the reflex, and the loose files that it may import."""
+        """A digest of what the user trusts: the rule, and the files of no other rule, which it may import."""
         others = [other for other in self.reflexes if other.path != reflex.path]
         files = {
-            name: file
+            name: (file.content, file.executable)
             for name, file in self._files.items()
             if reflex.owns(name)
             or (
                 name.startswith(f"{DIRECTORY}/")
-                and name not in (CONFIG, f"{DIRECTORY}/abide.yaml")
+                and name not in (CONFIG, abide.FILE)
                 and not any(other.owns(name) for other in others)
             )
         }
-        listings = [other for other in self.reflexes if other.path == reflex.path]
-        # Stored digests were made from this text, in which the class is called `Reflex`. Any change revokes all trust.
-        text = "[" + ", ".join(repr(listing).removeprefix("Project") for listing in listings) + "]"
-        return hashlib.sha256(msgspec.msgpack.encode((text, files), order="sorted")).hexdigest()
+        # `config.json` may list one rule several times, with different options.
+        text = ", ".join(_fingerprint_text(other) for other in self.reflexes if other.path == reflex.path)
+        return hashlib.sha256(msgspec.msgpack.encode((f"[{text}]", files), order="sorted")).hexdigest()
 
     def unlisted(self) -> list[str]:
-        """Loose modules with a handler, which `config.json` does not list and no other module names."""
+        """Modules that look like rules but never run, since `config.json` and the other modules do not name them."""
         modules = {name: file.content for name, file in self._files.items() if name.endswith(MODULE_ENDINGS)}
         return [
             name
@@ -123,40 +141,58 @@ class Found:
             return
         for number, entry in enumerate(entries, 1):
             try:
-                listing = msgspec.convert({"source": entry} if isinstance(entry, str) else entry, _Listing)
+                listed_as = msgspec.convert({"source": entry} if isinstance(entry, str) else entry, _ConfigEntry)
             except msgspec.ValidationError as error:
                 self._skip(f"{CONFIG}#{number}", error)
                 continue
-            if path := module_path(listing.source):
-                self._add(self._directory_run_by(path) or path, listing)
+            if path := module_path(listed_as.source):
+                self._add(self._directory_run_by(path) or path, listed_as)
             else:
-                self._skip(listing.source, render("project.outside"))
+                self._skip(listed_as.source, render("project.outside"))
 
     def _directory_run_by(self, entry: str) -> str:
-        """A listed file that is a directory's entry stands for the directory, which would otherwise run twice."""
+        """The rule directory whose entry is this file, or an empty string.
+
+        Listing such a file stands for its directory, since the rule would otherwise run twice.
+        """
         directory = "/".join(entry.split("/")[:2])
         with contextlib.suppress(KeyError, ValueError):
             manifest = parse(self._files[f"{directory}/{MANIFEST}"].content, Manifest)
             return directory if os.path.normpath(f"{directory}/{manifest.entry}") == entry else ""
         return ""
 
-    def _add(self, path: str, listing: _Listing) -> None:
+    def _add(self, path: str, listed_as: _ConfigEntry) -> None:
         try:
-            reflex = describe(path, self._files)
-            capabilities = listing.capabilities or reflex.capabilities
+            reflex = _describe(path, self._files)
+            capabilities = listed_as.capabilities or reflex.capabilities
             if any(not directory.isprintable() or not is_relative(directory) for directory in capabilities.writes):
                 raise ValueError(render("project.writes_outside"))
         except ValueError as error:
             self._skip(path, error)
         else:
-            self.reflexes.append(msgspec.structs.replace(reflex, options=listing.options, capabilities=capabilities))
+            self.reflexes.append(msgspec.structs.replace(reflex, options=listed_as.options, capabilities=capabilities))
 
     def _skip(self, path: str, why: object) -> None:
         self.problems.append(render("project.skipped", path=path, why=str(why).replace("`", "")))
 
 
-def describe(path: str, files: Files) -> ProjectReflex:
-    """The reflex in a file or directory. Raises ValueError."""
+def _fingerprint_text(reflex: ProjectReflex) -> str:
+    """This text is a stored format: any change to it revokes every user's trust in every rule.
+
+    A new field that grants something must be added here, but only for the rules that set it.
+    """
+    granted = reflex.capabilities
+    return (
+        f"Reflex(name={reflex.name!r}, path={reflex.path!r}, entry={reflex.entry!r}, "
+        f"description={reflex.description!r}, events={reflex.events!r}, tools={reflex.tools!r}, "
+        f"capabilities=Capabilities(network={granted.network!r}, writes={granted.writes!r}, "
+        f"decisions={granted.decisions!r}, reactions={granted.reactions!r}, reads={granted.reads!r}), "
+        f"options={reflex.options!r})"
+    )
+
+
+def _describe(path: str, files: Files) -> ProjectReflex:
+    """The rule in a file or directory. Raises ValueError if it is not a valid one."""
     name = os.path.basename(path)
     if file := files.get(f"{path}/{MANIFEST}"):
         try:
@@ -172,11 +208,15 @@ def describe(path: str, files: Files) -> ProjectReflex:
     if path not in files:
         raise ValueError(render("project.missing"))
     name = os.path.splitext(name)[0]
-    return _python_file(name, path, files[path].content) if path.endswith(".py") else ProjectReflex(name, path, path)
+    return (
+        _describe_python_file(name, path, files[path].content)
+        if path.endswith(".py")
+        else ProjectReflex(name, path, path)
+    )
 
 
 def parse(content: bytes, shape: type[Shape]) -> Shape:
-    """Raises ValueError. `json` takes a BOM and UTF-16, and its errors have line numbers."""
+    """Decode JSON as `shape`. Raises ValueError. Unlike msgspec, `json` reads UTF-16 and reports line numbers."""
     try:
         return msgspec.convert(json.loads(content), shape)
     except (msgspec.ValidationError, RecursionError) as error:
@@ -188,7 +228,8 @@ def is_relative(path: str) -> bool:
     return os.path.normpath(path).partition("/")[0] not in ("", "..", "~")
 
 
-def _python_file(name: str, path: str, source: bytes) -> ProjectReflex:
+def _describe_python_file(name: str, path: str, source: bytes) -> ProjectReflex:
+    """Read the docstring and `CAPABILITIES` from the syntax tree, so that the file need not be run."""
     import ast
 
     capabilities = Capabilities()

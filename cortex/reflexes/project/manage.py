@@ -1,52 +1,30 @@
-"""The user's own changes to a project's reflexes. They hold at once, even while one of the agent's commands runs."""
+"""Create, add and remove project rules, and turn built-in rules on or off, for `cortex reflex`.
+
+These are the user's own changes, so they apply at once, even while one of the agent's commands runs.
+"""
 
 import json
 import os
-import re
 import shutil
-import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table
 
 from cortex.config import loading
 from cortex.config.trust.files import CONFIG, DIRECTORY, File, Files, module_path, write_files
 from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
-from cortex.reflexes import catalogue
+from cortex.config.zones import inside
+from cortex.reflexes import abide, catalogue
 from cortex.reflexes.project.discovery import MANIFEST, Found, ProjectReflex
 from cortex.types import CortexError
+from cortex.util.files import replacing
 from cortex_sdk.text import UTF8, detect
 
-
-def listed(text: str, key: str) -> list[str]:
-    return list(tomllib.loads(text).get("reflexes", {}).get(key, []))
-
-
-def with_list(text: str, key: str, names: list[str]) -> str:
-    """Raises ValueError. Each likely edit is tried, and the parser says which one has the meaning wanted."""
-    wanted = tomllib.loads(text)
-    wanted.setdefault("reflexes", {})[key] = names
-    for edited in _edits(text, key, json.dumps(names), "\r\n" if "\r\n" in text else "\n"):
-        try:
-            if tomllib.loads(edited) == wanted:
-                return edited
-        except tomllib.TOMLDecodeError:
-            continue
-    raise ValueError(f"set reflexes.{key} = {json.dumps(names)} by hand")
-
-
-def _edits(text: str, key: str, value: str, newline: str) -> Iterator[str]:
-    for found in re.finditer(rf"\b{key}[\"']?\s*=\s*(?=\[)", text):
-        for end in re.finditer(r"\]", text[found.end() :]):
-            yield text[: found.end()] + value + text[found.end() + end.end() :]
-    for found in re.finditer(r"^[ \t]*\[\s*reflexes\s*\][^\r\n]*", text, re.MULTILINE):
-        yield f"{text[: found.end()]}{newline}{key} = {value}{text[found.end() :]}"
-    before = text.rstrip() + newline * 2 if text.strip() else ""
-    yield f"{before}[reflexes]{newline}{key} = {value}{newline}"
-    yield f"reflexes.{key} = {value}{newline}{text}"
-    for found in re.finditer(r"\breflexes\s*=\s*\{", text):
-        yield f"{text[: found.end()]} {key} = {value},{text[found.end() :]}"
-
+_SETTINGS = "cortex.toml"
 
 _PYTHON = '''\
 """Refuse commands that mention NAME-example."""
@@ -82,7 +60,7 @@ done
 
 
 def starter(name: str, language: str) -> tuple[str, Files]:
-    """Its path in the project, and its files."""
+    """A working rule to start from: its path in the project, and its files."""
     path = f"{DIRECTORY}/{name}"
     if language == "shell":
         manifest = {"name": name, "entry": "main.sh", "events": ["onToolCall"], "tools": ["Bash"]}
@@ -94,41 +72,41 @@ def starter(name: str, language: str) -> tuple[str, Files]:
     return path, {path: File(source.replace("NAME", name).encode())}
 
 
-_SETTINGS = "cortex.toml"
-
-
 class Editor:
+    """Edits a project's policy files, and accepts each edit. Methods raise CortexError if an edit is not possible."""
+
     def __init__(self, root: str) -> None:
         self._root = root
-        self._ledger = AcceptedPolicy(root)
+        self._policy = AcceptedPolicy(root)
 
     def plan(self, path: str, files: Files) -> tuple[ProjectReflex, Files]:
-        """The reflex that the files make, and all that adding it would write."""
+        """Check a new rule without writing anything. Returns the rule, and every file that `add` must write."""
         if os.path.lexists(os.path.join(self._root, path)):
             raise CortexError(f"{path} exists already; remove it first")
         changes = dict(files)
         listing = {CONFIG: File(json.dumps({"reflexes": [path.removeprefix(f"{DIRECTORY}/")]}).encode())}
         if (found := Found(files | listing)).problems:
-            raise CortexError(f"this is no usable reflex. {found.problems[0]}")
-        if path in files and not path.endswith(".py"):  # only Python files and directories are found by themselves
+            raise CortexError(f"this is not a usable project rule. {found.problems[0]}")
+        if path in files and not path.endswith(".py"):  # only Python files and directories need no entry
             source = f"./{os.path.basename(path)}"
-            changes[CONFIG] = self._config(lambda entries: [*_without(entries, path), source])
+            changes[CONFIG] = self._changed_config(lambda entries: [*_without(entries, path), source])
         return found.reflexes[0], changes
 
     def add(self, changes: Files) -> None:
+        """Write the files that `plan` returned."""
         write_files(self._root, {name: file for name, file in changes.items() if name != CONFIG})
         if CONFIG in changes:
             self._overwrite(CONFIG, changes[CONFIG])
         self._accept(dict(changes))
 
     def find(self, name: str) -> str | None:
-        """The path of the project's reflex by that name, even a broken one; None for a built-in."""
-        reflexes = Found(self._ledger.scan.files | self._ledger.record.accepted).reflexes
+        """The path of the project rule with that name, even if it is broken, or None if the name is a built-in's."""
+        reflexes = Found(self._policy.scan.files | self._policy.record.accepted).reflexes
         known = [(reflex.name, reflex.path) for reflex in reflexes]
         present = {
-            "/".join(file.split("/")[:2]) for file in self._ledger.scan.files if file.startswith(f"{DIRECTORY}/")
+            "/".join(file.split("/")[:2]) for file in self._policy.scan.files if file.startswith(f"{DIRECTORY}/")
         }
-        for path in (present - {CONFIG, f"{DIRECTORY}/abide.yaml"}) | {reflex.path for reflex in reflexes}:
+        for path in (present - {CONFIG, abide.FILE}) | {reflex.path for reflex in reflexes}:
             base = os.path.basename(path)
             known += [(path, path), (base, path), (os.path.splitext(base)[0], path)]
         paths = sorted({path for label, path in known if label == name.rstrip("/")})
@@ -140,49 +118,49 @@ class Editor:
         return paths[0] if paths else None
 
     def remove(self, path: str) -> None:
-        """A module that lies outside `.reflex/` is only taken off the list."""
-        gone = [name for name in {*self._ledger.record.accepted, *self._ledger.scan.files} if _below(name, path)]
+        """Delete a project rule. A module that lies outside `.reflex/` is only removed from `config.json`."""
+        gone = [name for name in {*self._policy.record.accepted, *self._policy.scan.files} if inside(name, path)]
         changes: dict[str, File | None] = dict.fromkeys(gone)
-        if CONFIG in self._ledger.scan.files and _without(entries := self._document()["reflexes"], path) != entries:
-            changes[CONFIG] = config = self._config(lambda entries: _without(entries, path))
+        if CONFIG in self._policy.scan.files and _without(entries := self._read_config()["reflexes"], path) != entries:
+            changes[CONFIG] = config = self._changed_config(lambda entries: _without(entries, path))
             self._overwrite(CONFIG, config)
         if path.startswith(f"{DIRECTORY}/") and os.path.lexists(real := os.path.join(self._root, path)):
             (shutil.rmtree if os.path.isdir(real) and not os.path.islink(real) else os.unlink)(real)
         self._accept(changes)
 
     def switch(self, name: str, *, enabled: bool, disabled: bool) -> bool:
-        """Put a built-in reflex or rule on, or take it off, the lists in cortex.toml. Returns whether they changed."""
+        """Set whether `reflexes.enable` and `reflexes.disable` list a name. Returns whether cortex.toml changed."""
         loading.load(self._root, {})  # a broken file is reported, and not edited
         content = self._on_disk(_SETTINGS) or b""
+        encoding = detect(content) or UTF8  # the file is written back in the encoding that it has
         try:
-            encoding = detect(content) or UTF8
-            text = before = encoding.exact(content)
-            for key, belongs in (("enable", enabled), ("disable", disabled)):
-                if (name in (names := listed(text, key))) != belongs:
-                    names = [*names, name] if belongs else [other for other in names if other != name]
-                    text = with_list(text, key, names)
-        except ValueError as error:
+            before = encoding.exact(content)
+            after = with_name(with_name(before, "enable", name, listed=enabled), "disable", name, listed=disabled)
+        except (ValueError, TOMLKitError) as error:
             raise CortexError(f"{_SETTINGS} cannot be edited: {error}") from None
-        if text != before:
-            file = File(encoding.mark + encoding.encode(text))
-            self._overwrite(_SETTINGS, file)
-            self._accept({_SETTINGS: file})
-        return text != before
+        if after == before:
+            return False
+        file = File(encoding.mark + encoding.encode(after))
+        self._overwrite(_SETTINGS, file)
+        self._accept({_SETTINGS: file})
+        return True
 
     def trust_disabling(self, name: str) -> None:
+        """Trust this one entry of `reflexes.disable`, and nothing else in the file."""
         record = TrustedSettings.read(self._root)
         if not record.covers("reflexes.disable", [name]):
             record.settings.append(("reflexes.disable", [name]))
             record.write(self._root)
 
     def _on_disk(self, name: str) -> bytes | None:
+        """The content of a file that is about to be edited, or None if there is no such file."""
         # Editing a waiting file would put the agent's change in force along with the user's.
-        if name in self._ledger.record.waiting:
+        if name in self._policy.record.waiting:
             raise CortexError(f"a change to {name} is waiting; run `cortex trust`, or undo the change, first")
-        file = self._ledger.scan.files.get(name)
+        file = self._policy.scan.files.get(name)
         return file.content if file else loading.read_small(os.path.join(self._root, name))
 
-    def _document(self) -> dict[str, Any]:
+    def _read_config(self) -> dict[str, Any]:
         try:
             document = json.loads(self._on_disk(CONFIG) or "{}")
         except (ValueError, RecursionError) as error:
@@ -191,32 +169,54 @@ class Editor:
             raise CortexError(f'{CONFIG}: expected {{"reflexes": [...]}}')
         return document
 
-    def _config(self, change: Callable[[list[Any]], list[Any]]) -> File:
-        document = self._document()
+    def _changed_config(self, change: Callable[[list[Any]], list[Any]]) -> File:
+        document = self._read_config()
         return File(f"{json.dumps(document | {'reflexes': change(document['reflexes'])}, indent=2)}\n".encode())
 
     def _overwrite(self, name: str, file: File) -> None:
+        """Replace a file atomically. A symbolic link stays one, and the permissions are kept."""
         target = os.path.realpath(os.path.join(self._root, name))
-        directory, draft = os.path.dirname(target), f".{os.path.basename(target)}.{os.urandom(4).hex()}"
-        write_files(directory, {draft: file})
-        if os.path.exists(target):
-            shutil.copymode(target, os.path.join(directory, draft))
-        os.replace(os.path.join(directory, draft), target)
+        os.makedirs(os.path.dirname(target), exist_ok=True)  # `replacing` would make it private to the user
+        with replacing(target) as draft:
+            write_files(os.path.dirname(draft), {os.path.basename(draft): file})
+            if os.path.exists(target):
+                shutil.copymode(target, draft)
 
     def _accept(self, changes: dict[str, File | None]) -> None:
-        self._ledger.update()
-        if not changes.keys().isdisjoint(self._ledger.record.waiting):
-            self._ledger.accept(changes, self._ledger.record.trusted)
+        """Put our own edits in force, if a running command has made them wait."""
+        self._policy.update()
+        if not changes.keys().isdisjoint(self._policy.record.waiting):
+            self._policy.accept(changes, self._policy.record.trusted)
 
 
-def _below(name: str, path: str) -> bool:
-    return f"{name}/".startswith(f"{path}/")
+def with_name(text: str, key: str, name: str, *, listed: bool) -> str:
+    """TOML text in which the list `reflexes.KEY` does or does not hold a name. Comments and layout stay as they are."""
+    is_crlf = 0 < text.count("\r\n") == text.count("\n")  # tomlkit ends the lines that it adds with LF
+    document = tomlkit.parse(text.replace("\r\n", "\n") if is_crlf else text)
+    table = document.setdefault("reflexes", tomlkit.table())
+    if (name in table.get(key, ())) == listed:
+        return text
+    if not listed:
+        while name in table[key]:
+            table[key].remove(name)
+    elif key in table:
+        table[key].append(name)
+    else:
+        # Comments and blank lines at the end of a table introduce the next one, so the new key goes above them.
+        body = table.value.body if isinstance(table, Table) else []
+        trailing = []
+        while body and body[-1][0] is None:
+            trailing.append(body.pop())
+        table[key] = [name]
+        body.extend(reversed(trailing))
+    return document.as_string().replace("\n", "\r\n") if is_crlf else document.as_string()
 
 
 def _without(entries: list[Any], path: str) -> list[Any]:
+    """The entries of `config.json`, less those for the rule at `path`."""
     sources = [entry.get("source") if isinstance(entry, dict) else entry for entry in entries]
     return [
         entry
         for entry, source in zip(entries, sources, strict=True)
-        if not (isinstance(source, str) and _below(module_path(source), path))
+        if not (isinstance(source, str) and inside(module_path(source), path))
     ]
