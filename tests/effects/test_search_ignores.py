@@ -1,4 +1,4 @@
-"""The file list against real git."""
+"""The files that `glob` and `grep` see, compared with what real git lists."""
 
 import os
 import random
@@ -13,8 +13,8 @@ from cortex.sandbox.supervisor import Captured
 from support import make_files, run_git
 
 NAMES = ["a", "b", "ab", "A", "a.py", "b.log", ".x", "c d", "e ", "é", "#h", "!n", "[a]", "a*", "-", "x\ny", "\udcff"]
-WILD = ["*", "**", "?", "??", "*.py", "*.log", "a*", "*b", "*a*", "a**b", "[ab]", "[!a]", "[^a-b]*", "[[:upper:]]"]
-ODD = [
+WILDCARDS = ["*", "**", "?", "??", "*.py", "*.log", "a*", "*b", "*a*", "a**b", "[ab]", "[!a]", "[^a-b]*", "[[:upper:]]"]
+ODD_PATTERNS = [
     "[]a]",
     "[a",
     "[b-a]",
@@ -33,6 +33,8 @@ ODD = [
 
 
 class Lister:
+    """Call it to list a directory with a `Searcher`. `commands` records the git commands that were run."""
+
     def __init__(self, root):
         self.root = root
         self.commands = []
@@ -54,26 +56,24 @@ def as_git_lists(directory):
     return sorted(name for name in names if (directory / name).is_file())
 
 
-def random_rules(chance):
+def random_rules(rng):
     def rule():
         names = [
-            chance.choice(chance.choice([NAMES[:5], NAMES, WILD, WILD, ODD]))
-            for _ in range(chance.choice([1, 1, 2, 3]))
+            rng.choice(rng.choice([NAMES[:5], NAMES, WILDCARDS, WILDCARDS, ODD_PATTERNS]))
+            for _ in range(rng.choice([1, 1, 2, 3]))
         ]
-        return (
-            chance.choice(["", "", "", "!", "!", "/", "!/"]) + "/".join(names) + chance.choice(["", "", "", "/", "  "])
-        )
+        return rng.choice(["", "", "", "!", "!", "/", "!/"]) + "/".join(names) + rng.choice(["", "", "", "/", "  "])
 
-    end = chance.choice(["\n", "\r\n"])
-    return os.fsencode(chance.choice(["", "", "\ufeff"]) + end.join(rule() for _ in range(chance.randint(1, 6))))
+    end = rng.choice(["\n", "\r\n"])
+    return os.fsencode(rng.choice(["", "", "\ufeff"]) + end.join(rule() for _ in range(rng.randint(1, 6))))
 
 
-def random_tree(chance, directory, depth=0):
+def random_tree(rng, directory, depth=0):
     directory.mkdir(exist_ok=True)
     directories = [directory]
-    for name in chance.sample(NAMES[:5], 3) + chance.sample(NAMES[5:], 3):
-        if depth < 3 and chance.random() < 0.3:
-            directories += random_tree(chance, directory / name, depth + 1)
+    for name in rng.sample(NAMES[:5], 3) + rng.sample(NAMES[5:], 3):
+        if depth < 3 and rng.random() < 0.3:
+            directories += random_tree(rng, directory / name, depth + 1)
         else:
             (directory / name).touch()
     return directories
@@ -81,22 +81,22 @@ def random_tree(chance, directory, depth=0):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_list_is_what_git_lists_through_a_series_of_changes(repo, home, seed):
-    chance = random.Random(seed)
-    directories = random_tree(chance, repo)
+    rng = random.Random(seed)
+    directories = random_tree(rng, repo)
     make_files(home, {".config/git/ignore": ""})
     make_files(repo, {".git/info/exclude": ""})
     run_git(repo, "config", "core.ignoreCase", str(seed % 4 == 3))
     listed = Lister(repo)
     for _ in range(15):
-        places = [repo / ".gitignore", chance.choice(directories) / ".gitignore", repo / ".git/info/exclude"]
-        for place in chance.sample([*places, home / ".config/git/ignore"], 2):
-            place.write_bytes(random_rules(chance))
-        if seed % 4 != 3 and chance.random() < 0.3:
-            run_git(repo, "--literal-pathspecs", "add", "-f", "--", chance.choice(listed(include_ignored=True)))
+        ignore_files = [repo / ".gitignore", rng.choice(directories) / ".gitignore", repo / ".git/info/exclude"]
+        for ignore_file in rng.sample([*ignore_files, home / ".config/git/ignore"], 2):
+            ignore_file.write_bytes(random_rules(rng))
+        if seed % 4 != 3 and rng.random() < 0.3:
+            run_git(repo, "--literal-pathspecs", "add", "-f", "--", rng.choice(listed(include_ignored=True)))
         assert listed() == as_git_lists(repo)
 
 
-def test_a_settled_list_is_reused_and_still_sees_every_change(repo, home):
+def test_an_unchanged_list_is_reused_and_still_sees_every_change(repo, home):
     make_files(repo, {"src/a.py": "", "src/b.py": "", "c.log": "", ".gitignore": "*.log"})
     listed = Lister(repo)
     changes = [
@@ -116,7 +116,7 @@ def test_a_settled_list_is_reused_and_still_sees_every_change(repo, home):
         lambda: shutil.rmtree(repo / "src"),
     ]
     for change in changes:
-        time.sleep(0.06)  # long enough for the stamps to be trusted
+        time.sleep(0.06)  # files changed within the last clock tick are never cached
         before = listed()
         listed.commands.clear()
         assert listed() is before
@@ -161,7 +161,7 @@ def test_a_workspace_inside_a_repository_obeys_the_rules_above_it(repo):
     assert Lister(repo / "app")() == ["b.log", "y"]
 
 
-def test_a_repository_that_ignores_the_whole_workspace_has_no_say(repo):
+def test_a_repository_that_ignores_the_whole_workspace_is_disregarded(repo):
     make_files(repo, {".gitignore": "*", "code/app/a.py": "", "code/app/b.log": "", "code/app/.gitignore": "*.log"})
     assert Lister(repo / "code/app")() == [".gitignore", "a.py"]
 

@@ -1,4 +1,4 @@
-"""The host's half of `glob` and `grep`, with the caches of one session."""
+"""The entry point of `glob` and `grep` in the host process. It joins the directory walk, the patterns and ripgrep."""
 
 import os
 import threading
@@ -14,98 +14,114 @@ from cortex.effects.search.tree import Tree
 from cortex.util.files import peek, stamp
 from cortex_sdk.text import PROBE, detect
 
-Check = Callable[[], None]  # raises when the work is no longer wanted
-Kind = Literal["narrow", "wide", "binary"]  # wide is UTF-16 or UTF-32
+CancelCheck = Callable[[], None]  # raises if the search should stop
+Kind = Literal["narrow", "wide", "binary"]  # "wide" is UTF-16 or UTF-32, and "narrow" any other text
 
-# Other files are looked at first, to keep large binaries from ripgrep. This saves time and changes no result.
+# Files with these extensions go straight to ripgrep. Any other is probed first, so that ripgrep does not read large
+# binaries. This affects only speed.
 _USUALLY_TEXT = frozenset(
     """c cc cfg cjs cpp cs css csv dart ex go h hpp html ini java js json jsx kt lock lua md mjs php pl py pyi rb rs rst
     scala scss sh sql svelte svg swift toml ts tsx txt vue xml yaml yml""".split()  # noqa: SIM905
 )
 _OWN_DATABASE = ("/history.db", "/history.db-wal", "/history.db-shm")
-_WORTH_A_PROCESS = 1 << 18  # bytes of a single file
-_MOST_KINDS = 200_000
+_RIPGREP_MIN_BYTES = 1 << 18  # a single file up to this size is searched faster without starting ripgrep
+_MAX_CACHED_KINDS = 200_000
 
 
-class _Plan:
-    """How one selection of files is handed to ripgrep, kept for the next search of the same files."""
+class _RipgrepPlan:
+    """The ripgrep arguments for one selection of files, cached for the next search of the same files."""
 
     def __init__(self, selected: Selected) -> None:
         self.selected = selected
-        self.unusual: list[str] = []
-        self._usual: list[str] = []
+        self.unknown_files: list[str] = []
+        self._text_files: list[str] = []
         self._last: tuple[list[str], Targets] | None = None
         for name in selected.files:
-            plain = name.rpartition(".")[2] in _USUALLY_TEXT and ripgrep.can_name(name)
-            (self._usual if plain else self.unusual).append(name)
+            is_text = name.rpartition(".")[2] in _USUALLY_TEXT and ripgrep.can_pass(name)
+            (self._text_files if is_text else self.unknown_files).append(name)
 
-    def targets(self, also: list[str]) -> Targets:
+    def targets(self, extra_files: list[str]) -> Targets:
+        """The files with a text extension, plus `extra_files`, which a probe found to be text."""
         last = self._last
-        if last is None or last[0] != also:
-            last = self._last = (also, Targets(self._usual + also, self.selected.sizes))
+        if last is None or last[0] != extra_files:
+            last = self._last = (extra_files, Targets(self._text_files + extra_files, self.selected.file_counts))
         return last[1]
 
 
 class Searcher:
+    """Lists and searches files for one session, and caches what it learns. Threads may share it."""
+
     def __init__(self, root: str, run: Run) -> None:
         self._run = run
         self._lock = threading.Lock()
         self._tree = Tree(root, run)
-        self._selection = lru_cache(maxsize=16)(Selection)
+        self._selection_for = lru_cache(maxsize=16)(Selection)
         self._kinds: dict[str, tuple[object, Kind]] = {}
-        self._plan = _Plan(Selected([], [], [], {}))
+        self._plan = _RipgrepPlan(Selected([], [], [], {}))
 
-    def glob(self, query: Query, check: Check) -> list[str]:
-        """Sorted. A link counts if it leads to a file."""
-        files, links, directories, _ = self._select(query, check)
+    def glob(self, query: Query, check_cancelled: CancelCheck) -> list[str]:
+        """The sorted paths that match the query. A link is listed if it leads to a file."""
+        files, links, directories, _ = self._select(query, check_cancelled)
         others = [link for link in links if os.path.isfile(query.directory + link)] + directories
         return sorted(files + others) if others else files
 
-    def sift(self, query: Query, sieve: Prefilter | None, check: Check) -> Candidates:
-        """Everything in a directory that could match, less binaries and links."""
-        return self._sift(query.directory, self._select(query, check), sieve, check)
+    def sift(self, query: Query, prefilter: Prefilter | None, check_cancelled: CancelCheck) -> Candidates:
+        """The lines and files under the query's directory that could match, leaving out binaries and links.
 
-    def sift_file(self, query: Query, name: str, sieve: Prefilter | None, check: Check) -> Candidates:
-        """The same for one file in the query's directory, ignored or not."""
-        large = os.path.getsize(query.directory + name) > _WORTH_A_PROCESS
-        files = [name] if self._selection(query).takes(name) else []
-        return self._sift(query.directory, Selected(files, [], [], {}), sieve if large else None, check)
+        Without a prefilter, every text file is a candidate.
+        """
+        return self._candidates(query.directory, self._select(query, check_cancelled), prefilter, check_cancelled)
 
-    def _select(self, query: Query, check: Check) -> Selected:
-        selection = self._selection(query)
+    def sift_file(
+        self, query: Query, name: str, prefilter: Prefilter | None, check_cancelled: CancelCheck
+    ) -> Candidates:
+        """Like `sift`, for one file in the query's directory. The file is searched even if git ignores it."""
+        large = os.path.getsize(query.directory + name) > _RIPGREP_MIN_BYTES
+        files = [name] if self._selection_for(query).accepts_file(name) else []
+        return self._candidates(
+            query.directory, Selected(files, [], [], {}), prefilter if large else None, check_cancelled
+        )
+
+    def _select(self, query: Query, check_cancelled: CancelCheck) -> Selected:
+        selection = self._selection_for(query)
 
         def enter(directory: str) -> bool:
-            check()
-            return selection.enters(directory)
+            check_cancelled()
+            return selection.may_contain_match(directory)
 
         with self._lock:
-            return selection.of(self._tree.walk(query.directory, query.include_ignored, enter, selection.walk))
+            return selection.select(self._tree.walk(query.directory, query.include_ignored, enter, selection.walk))
 
-    def _sift(self, directory: str, selected: Selected, sieve: Prefilter | None, check: Check) -> Candidates:
+    def _candidates(
+        self, directory: str, selected: Selected, prefilter: Prefilter | None, check_cancelled: CancelCheck
+    ) -> Candidates:
         def kind(name: str) -> Kind:
-            check()
+            check_cancelled()
             return self._kind(directory + name)
 
         program = ripgrep.locate()
-        if program is None or sieve is None:
+        if program is None or prefilter is None:
             return Candidates({}, [name for name in selected.files if kind(name) != "binary"])
         plan = self._plan
         if plan.selected is not selected:
-            plan = self._plan = _Plan(selected)
-        narrow: list[str] = []
-        left: list[str] = []
-        for name in plan.unusual:
+            plan = self._plan = _RipgrepPlan(selected)
+        searchable: list[str] = []
+        unfiltered: list[str] = []
+        for name in plan.unknown_files:
             if (found := kind(name)) != "binary":
-                (narrow if found == "narrow" and ripgrep.can_name(name) else left).append(name)
-        lines, whole = ripgrep.sift(program, self._run, directory, plan.targets(narrow), sieve, check)
-        if sieve.clue:  # then a binary's NULs may have gone unseen
+                (searchable if found == "narrow" and ripgrep.can_pass(name) else unfiltered).append(name)
+        lines, whole = ripgrep.find_candidates(
+            program, self._run, directory, plan.targets(searchable), prefilter, check_cancelled
+        )
+        if prefilter.wide_pattern:  # ripgrep was not looking for NULs, so a matching file may be wide or binary
             for name in [name for name in lines if kind(name) != "narrow"]:
                 del lines[name]
                 whole.append(name)
-        return Candidates(lines, left + [name for name in whole if kind(name) != "binary"])
+        return Candidates(lines, unfiltered + [name for name in whole if kind(name) != "binary"])
 
     def _kind(self, path: str) -> Kind:
-        # Were the host to open and close its own database, it would lose SQLite's locks on it.
+        """Classify a file by its first bytes. The answer is cached until the file changes."""
+        # Closing any descriptor of a file drops the process's POSIX locks on it, so never open our own SQLite files.
         if path.endswith(_OWN_DATABASE):
             return "binary"
         now = stamp(path)
@@ -114,7 +130,7 @@ class Searcher:
             return known[1]
         encoding = detect(peek(path, PROBE), cut=True)
         kind: Kind = "binary" if encoding is None else "wide" if encoding.unit > 1 else "narrow"
-        if len(self._kinds) > _MOST_KINDS:
+        if len(self._kinds) > _MAX_CACHED_KINDS:
             self._kinds.clear()
         self._kinds[path] = (now, kind)
         return kind

@@ -1,4 +1,4 @@
-"""The part of a tree that a call's patterns ask for."""
+"""Applies the include and exclude patterns of a `glob` or `grep` call to a directory walk."""
 
 import math
 import os
@@ -12,77 +12,78 @@ from cortex.effects.search.wildcards import NEVER, is_literal, translate
 
 
 class Query(NamedTuple):
-    """Patterns are relative to the directory. One that ends in a slash means directories."""
+    """The files that a call asks for. Patterns are relative to `directory`; a final slash matches directories."""
 
-    directory: str  # real, with a final slash
+    directory: str  # a real path, with a final slash
     include: tuple[str, ...]
     exclude: tuple[str, ...]
     include_ignored: bool
 
 
 class Selected(NamedTuple):
-    """Sorted, and relative to the query's directory."""
+    """The paths that a query matches, sorted and relative to its directory."""
 
     files: list[str]
     links: list[str]
     directories: list[str]
-    sizes: dict[str, int]  # for each directory that was walked, the number of files in it, selected or not
+    file_counts: dict[str, int]  # for each directory that was walked, the number of files in it, selected or not
 
 
 class Selection:
-    """Remembers its last answer, and the walk that gave it."""
+    """A query's compiled patterns. It keeps its last walk and result, and reuses the result if nothing changed."""
 
     def __init__(self, query: Query) -> None:
-        self._start = len(query.directory)
+        self._prefix_length = len(query.directory)
         self._wants_file = _matcher([pattern for pattern in query.include if not pattern.endswith("/")])
         self._wants_directory = _matcher([pattern[:-1] for pattern in query.include if pattern.endswith("/")])
         self._drops_file = _matcher([pattern for pattern in query.exclude if not pattern.endswith("/")])
         self._drops_directory = _matcher([pattern.removesuffix("/") for pattern in query.exclude])
-        self._reaches = {_reach(pattern.removesuffix("/")) for pattern in query.include}
-        self._everywhere = ("", math.inf) in self._reaches and not query.exclude
+        self._extents = {_extent(pattern.removesuffix("/")) for pattern in query.include}
+        self._everywhere = ("", math.inf) in self._extents and not query.exclude
         self.walk: Walk | None = None
         self._selected = Selected([], [], [], {})
 
-    def enters(self, directory: str) -> bool:
-        """Whether anything in the directory could be wanted."""
+    def may_contain_match(self, directory: str) -> bool:
+        """Whether the walk needs to enter the directory."""
         if self._everywhere:
             return True
-        path = directory[self._start :]
+        path = directory[self._prefix_length :]
         return not self._drops_directory(path[:-1]) and any(
-            path.count("/") <= depth and (path.startswith(fixed) or fixed.startswith(path))
-            for fixed, depth in self._reaches
+            path.count("/") <= depth and (path.startswith(prefix) or prefix.startswith(path))
+            for prefix, depth in self._extents
         )
 
-    def of(self, walk: Walk) -> Selected:
+    def select(self, walk: Walk) -> Selected:
+        """The paths in the walk that the patterns match."""
         listings = walk.listings
         if self.walk is None or listings != self.walk.listings:
             files, links, directories = [], [], []
             for listing in listings:
-                path = listing.directory[self._start :]
+                path = listing.directory[self._prefix_length :]
                 files += [path + name for name in listing.files]
                 links += [path + name for name in listing.links]
-                directories += [subdirectory[self._start : -1] for subdirectory, _ in listing.subdirectories]
+                directories += [subdirectory[self._prefix_length : -1] for subdirectory, _ in listing.subdirectories]
             self._selected = Selected(
                 sorted(path for path in filter(self._wants_file, files) if not self._drops_file(path)),
                 sorted(path for path in filter(self._wants_file, links) if not self._drops_file(path)),
                 sorted(path for path in filter(self._wants_directory, directories) if not self._drops_directory(path)),
-                {listing.directory[self._start : -1]: listing.size for listing in listings},
+                {listing.directory[self._prefix_length : -1]: listing.file_count for listing in listings},
             )
         self.walk = walk
         return self._selected
 
-    def takes(self, path: str) -> bool:
-        """For a file that was named, and not found by walking."""
+    def accepts_file(self, path: str) -> bool:
+        """Whether the patterns match a file that the caller named directly. Only its base name is tested."""
         name = os.path.basename(path)
         return bool(self._wants_file(name)) and not self._drops_file(name)
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], object]:
-    either = "|".join(translate(pattern, forgiving=True) for pattern in patterns)
-    return re.compile(either or NEVER, re.DOTALL).fullmatch
+    alternatives = "|".join(translate(pattern, lenient=True) for pattern in patterns)
+    return re.compile(alternatives or NEVER, re.DOTALL).fullmatch
 
 
-def _reach(pattern: str) -> tuple[str, float]:
-    """The directory that all matches lie in, and how many directories deep they can be."""
-    fixed = "".join(f"{name}/" for name in takewhile(is_literal, pattern.split("/")[:-1]))
-    return fixed, math.inf if "**" in pattern else pattern.count("/")
+def _extent(pattern: str) -> tuple[str, float]:
+    """The directory that holds all of a pattern's matches, and the greatest depth that they can have."""
+    prefix = "".join(f"{name}/" for name in takewhile(is_literal, pattern.split("/")[:-1]))
+    return prefix, math.inf if "**" in pattern else pattern.count("/")

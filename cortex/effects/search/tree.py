@@ -1,7 +1,10 @@
-"""The files that git would not ignore, directory by directory.
+"""Walks a directory tree, and lists the files that git would not ignore.
 
-Every walk looks at each directory and ignore file with `stat`, and redoes only the work that rested on what changed.
-Directories are absolute paths with a final slash.
+Walks are cached. Each one compares the stamp (see `util.files.stamp`) of every directory and ignore file with the
+cached one, and rereads only those that changed. Unchanged results stay the same objects, so the layers above can
+compare them by identity.
+
+A directory is always an absolute path with a final slash.
 """
 
 import os
@@ -9,94 +12,104 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cortex.effects.search.ignores import Rules, bytewise
-from cortex.effects.search.repository import Facts, Repository, Run, git_directory
+from cortex.effects.search.ignores import IgnoreFile, as_latin1
+from cortex.effects.search.repository import Repository, RepositoryState, Run, git_directory
 from cortex.util.files import all_hold, peek, stamp
 
-_MOST_DIRECTORIES = 100_000
+_MAX_CACHED_DIRECTORIES = 100_000
 
 
 class _Scope(NamedTuple):
-    """The rules in force in a directory."""
+    """The ignore rules that apply in one directory."""
 
-    facts: Facts
-    layers: tuple[tuple[int, Rules], ...]  # the strongest first, each with the length of its directory's path
-    buried: bool = False  # in an ignored directory, where only tracked files show
+    state: RepositoryState
+    layers: tuple[tuple[int, IgnoreFile], ...]  # highest precedence first, each with its directory's path length
+    in_ignored_directory: bool = False  # if so, only tracked files are listed
 
     def ignores(self, path: str, name: str, is_directory: bool) -> bool:
-        if self.buried:
+        if self.in_ignored_directory:
             return True
-        path, name = bytewise(path), bytewise(name)
+        path, name = as_latin1(path), as_latin1(name)
         for start, rules in self.layers:
-            if (verdict := rules.verdict(path[start:], name, is_directory)) is not None:
-                return verdict
+            if (ignored := rules.ignores(path[start:], name, is_directory)) is not None:
+                return ignored
         return False
 
-    def shows(self, directory: str, name: str) -> bool:
-        return not self.ignores(directory + name, name, False) or self.facts.tracks(directory + name, False)
+    def includes_file(self, directory: str, name: str) -> bool:
+        """Whether a file is listed: it is not ignored, or git tracks it anyway."""
+        return not self.ignores(directory + name, name, False) or self.state.tracks(directory + name, False)
 
-    def below(self, directory: str, name: str) -> "_Scope | None":
-        """None if nothing in that subdirectory shows."""
+    def for_subdirectory(self, directory: str, name: str) -> "_Scope | None":
+        """The scope inside a subdirectory, or None if nothing in it is listed."""
         if not self.ignores(directory + name, name, True):
             return self
-        return _Scope(self.facts, (), buried=True) if self.facts.tracks(directory + name, True) else None
+        return _Scope(self.state, (), in_ignored_directory=True) if self.state.tracks(directory + name, True) else None
 
 
 @dataclass(eq=False, slots=True)
 class Listing:
-    """What shows in one directory. The same object is handed out for as long as it is true."""
+    """One directory's entries, without the ignored ones. The object is reused until they change."""
 
     directory: str
     files: list[str]
     links: list[str]
     subdirectories: list[tuple[str, _Scope | None]]
     scope: _Scope | None  # None when ignored files are included
-    size: int  # the number of files, with those that do not show
+    file_count: int  # including the ignored files
 
 
 @dataclass(slots=True)
 class _Entries:
+    """One directory's entries as they are on disk, with the listings that were made from them."""
+
     files: list[str]
     links: list[str]
     directories: list[str]
     has_git: bool
-    has_rules: bool
+    has_gitignore: bool
     stamp: object = field(compare=False)
-    listings: dict[bool, Listing] = field(default_factory=dict, compare=False)
+    listings: dict[bool, Listing] = field(default_factory=dict, compare=False)  # by whether ignored files are included
+
+
+class _CachedIgnoreFile(NamedTuple):
+    stamp: object
+    content: bytes
+    fold_case: bool
+    rules: IgnoreFile
 
 
 class Walk(NamedTuple):
-    """Listings, and all that they rest on."""
+    """The listings of one walk, with what is needed to tell whether they are still current."""
 
     listings: list[Listing]
-    around: _Scope | None
-    stamps: dict[str, object]
+    outer_scope: _Scope | None  # the rules from above the walk's top directory
+    stamps: dict[str, object]  # of each directory and `.gitignore` that was read
     nested: dict[str, _Scope | None]  # for the directories that have a `.git`
 
 
 class Tree:
-    """Not thread-safe."""
+    """The cache of directories, ignore files and repositories for one workspace. It is not thread-safe."""
 
     def __init__(self, root: str, run: Run) -> None:
         self._root = os.path.join(root, "")
         self._run = run
         self._entries: dict[str, _Entries] = {}
-        self._rules: dict[str, tuple[object, tuple[bytes, bool], Rules]] = {}
+        self._rules: dict[str, _CachedIgnoreFile] = {}
         self._repositories: dict[tuple[str, str | None], Repository] = {}
 
     def walk(self, top: str, include_ignored: bool, enter: Callable[[str], bool], last: Walk | None) -> Walk:
-        """Links are never followed, and a subdirectory is visited only if `enter` agrees.
+        """List `top` and each subdirectory for which `enter` returns true. Links are never followed.
 
-        `last` is an earlier walk with the same arguments, which is handed back if it is still true.
+        `last` is an earlier walk with the same arguments. It is returned as it is if nothing has changed.
         """
-        around = None if include_ignored else self._scope_around(top)
-        if last and last.around == around and self._holds(last):
+        outer_scope = None if include_ignored else self._scope_from_parents(top)
+        if last and last.outer_scope == outer_scope and self._is_current(last):
             return last
-        if len(self._entries) > _MOST_DIRECTORIES:
+        if len(self._entries) > _MAX_CACHED_DIRECTORIES:
             self._entries.clear()
             self._rules.clear()
-        walk = Walk([], around, {}, {})
-        pending = [(top, around)]
+        walk = Walk([], outer_scope, {}, {})
+        pending = [(top, outer_scope)]
         while pending:
             directory, scope = pending.pop()
             entries = self._scan(directory)
@@ -104,72 +117,84 @@ class Tree:
             if scope and entries.has_git and directory != top:
                 walk.nested[directory] = self._nested_scope(directory)
                 scope = walk.nested[directory] or scope
-            if scope and entries.has_rules:
-                now = walk.stamps[directory + ".gitignore"] = stamp(directory + ".gitignore")
-                scope = self._with_rules(directory, now, scope)
+            if scope and entries.has_gitignore:
+                current_stamp = walk.stamps[directory + ".gitignore"] = stamp(directory + ".gitignore")
+                scope = self._add_gitignore(directory, current_stamp, scope)
             listing = entries.listings.get(scope is None)
             if listing is None or listing.scope != scope:
-                listing = entries.listings[scope is None] = _listed(directory, entries, scope)
+                listing = entries.listings[scope is None] = _make_listing(directory, entries, scope)
             walk.listings.append(listing)
             pending += [subdirectory for subdirectory in listing.subdirectories if enter(subdirectory[0])]
         return walk
 
     def hides(self, path: str, is_ignored: bool) -> bool:
-        """Whether a path is ignored, by a rule or as the caller says, and nothing in it is tracked."""
-        if not is_ignored and self._scope_around(path + "/") is not None:
+        """Whether a path is ignored and git tracks nothing in it. `is_ignored` treats it as ignored without a rule."""
+        if not is_ignored and self._scope_from_parents(path + "/") is not None:
             return False
-        directory, git = _repository_around(path + "/")
-        return not git or not self._fresh_scope(directory, git).facts.tracks(path, True)
+        directory, git = _enclosing_repository(path + "/")
+        return not git or not self._repository_scope(directory, git).state.tracks(path, True)
 
-    def _holds(self, walk: Walk) -> bool:
+    def _is_current(self, walk: Walk) -> bool:
         return all_hold(walk.stamps) and all(self._nested_scope(top) == scope for top, scope in walk.nested.items())
 
     def _nested_scope(self, directory: str) -> _Scope | None:
+        """The scope at the top of a nested repository, or None if the directory's `.git` is not a real one."""
         git = git_directory(directory)
-        return self._fresh_scope(directory, git) if git else None
+        return self._repository_scope(directory, git) if git else None
 
-    def _scope_around(self, top: str) -> _Scope | None:
-        """The rules that reach a directory from above. Whoever names an ignored directory wants to see all that is in it."""
-        directory, git = _repository_around(top)
+    def _scope_from_parents(self, top: str) -> _Scope | None:
+        """The rules that `top` inherits from its parents and its repository.
+
+        The result is None if `top` is itself ignored: a caller who names an ignored directory wants all that is in
+        it.
+        """
+        directory, git = _enclosing_repository(top)
         in_workspace = top.startswith(self._root)
         if not git:
             directory = self._root if in_workspace else top
-        scope = self._fresh_scope(directory, git)
+        scope = self._repository_scope(directory, git)
         while directory != top:
             name = top[len(directory) :].partition("/")[0]
             if not os.path.islink(directory + ".gitignore"):
-                scope = self._with_rules(directory, stamp(directory + ".gitignore"), scope)
+                scope = self._add_gitignore(directory, stamp(directory + ".gitignore"), scope)
             if not scope.ignores(directory + name, name, True):
                 directory += name + "/"
             elif in_workspace and len(directory) < len(self._root):
-                # A repository that ignores the whole workspace, such as one for dotfiles, has no say in it.
-                directory, scope = self._root, self._fresh_scope(self._root, None)
+                # Disregard an outer repository that ignores the whole workspace, such as one for dotfiles.
+                directory, scope = self._root, self._repository_scope(self._root, None)
             else:
                 return None
         return scope
 
-    def _fresh_scope(self, top: str, git: str | None) -> _Scope:
+    def _repository_scope(self, top: str, git: str | None) -> _Scope:
+        """The scope at the top of a repository, before any `.gitignore` is added."""
         if (top, git) not in self._repositories:
             self._repositories[top, git] = Repository(top, git, self._run)
-        facts = self._repositories[top, git].facts()
-        return _Scope(facts, tuple((len(bytewise(top)), rules) for rules in facts.rules))
+        state = self._repositories[top, git].state()
+        return _Scope(state, tuple((len(as_latin1(top)), rules) for rules in state.exclude_files))
 
-    def _with_rules(self, directory: str, now: object, scope: _Scope) -> _Scope:
-        path, fold_case = directory + ".gitignore", scope.facts.fold_case
-        if now is None or scope.buried:
+    def _add_gitignore(self, directory: str, current_stamp: object, scope: _Scope) -> _Scope:
+        """The scope with the directory's `.gitignore` added. `current_stamp` is None if there is no such file."""
+        path, fold_case = directory + ".gitignore", scope.state.fold_case
+        if current_stamp is None or scope.in_ignored_directory:
             return scope
-        known = self._rules.get(directory)
-        if known is None or known[0] != now or known[1][1] != fold_case:
-            source = (peek(path), fold_case)
-            known = self._rules[directory] = (now, source, known[2] if known and known[1] == source else Rules(*source))
-        return _Scope(scope.facts, ((len(bytewise(directory)), known[2]), *scope.layers))
+        cached = self._rules.get(directory)
+        if cached is None or cached.stamp != current_stamp or cached.fold_case != fold_case:
+            content = peek(path)
+            if cached and (cached.content, cached.fold_case) == (content, fold_case):
+                rules = cached.rules  # the same object keeps the cached listings valid
+            else:
+                rules = IgnoreFile(content, fold_case)
+            cached = self._rules[directory] = _CachedIgnoreFile(current_stamp, content, fold_case, rules)
+        return _Scope(scope.state, ((len(as_latin1(directory)), cached.rules), *scope.layers))
 
     def _scan(self, directory: str) -> _Entries:
-        now = stamp(directory)
-        known = self._entries.get(directory)
-        if known and known.stamp == now:
-            return known
-        entries = _Entries([], [], [], False, False, now)
+        """A directory's entries, from the cache if it has not changed. An unreadable directory is empty."""
+        current_stamp = stamp(directory)
+        cached = self._entries.get(directory)
+        if cached and cached.stamp == current_stamp:
+            return cached
+        entries = _Entries([], [], [], False, False, current_stamp)
         try:
             with os.scandir(directory) as found:
                 for entry in found:
@@ -183,29 +208,32 @@ class Tree:
                         entries.directories.append(entry.name)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             pass
-        entries.has_rules = ".gitignore" in entries.files
-        if known and known == entries:
-            known.stamp = now
-            return known
+        entries.has_gitignore = ".gitignore" in entries.files
+        if cached and cached == entries:
+            cached.stamp = current_stamp
+            return cached
         self._entries[directory] = entries
         return entries
 
 
-def _repository_around(directory: str) -> tuple[str, str | None]:
+def _enclosing_repository(directory: str) -> tuple[str, str | None]:
+    """The root and the git directory of the nearest repository at or above a directory, or `/` and None."""
     while not (git := git_directory(directory)) and directory != "/":
         directory = directory[: directory.rindex("/", 0, -1) + 1]
     return directory, git
 
 
-def _listed(directory: str, entries: _Entries, scope: _Scope | None) -> Listing:
+def _make_listing(directory: str, entries: _Entries, scope: _Scope | None) -> Listing:
     if scope is None:
         subdirectories: list[tuple[str, _Scope | None]] = [
             (f"{directory}{name}/", None) for name in entries.directories
         ]
         return Listing(directory, entries.files, entries.links, subdirectories, None, len(entries.files))
-    files = [name for name in entries.files if scope.shows(directory, name)]
-    links = [name for name in entries.links if scope.shows(directory, name)]
+    files = [name for name in entries.files if scope.includes_file(directory, name)]
+    links = [name for name in entries.links if scope.includes_file(directory, name)]
     subdirectories = [
-        (f"{directory}{name}/", inner) for name in entries.directories if (inner := scope.below(directory, name))
+        (f"{directory}{name}/", inner)
+        for name in entries.directories
+        if (inner := scope.for_subdirectory(directory, name))
     ]
     return Listing(directory, files, links, subdirectories, scope, len(entries.files))

@@ -1,12 +1,13 @@
-"""Git's wildcards as regular expressions.
+"""Translates git's wildcard patterns to regular expressions.
 
-These run in the host, on patterns that anyone may have written. Every star but the last takes the first place that
-fits and never reconsiders (an atomic group), which finds the same matches without exponential backtracking.
+The expressions run in the host process, and the patterns are untrusted, so matching must not take exponential time.
+Every star but the last therefore becomes an atomic group: it takes the first position that fits and never
+backtracks. That finds the same matches.
 """
 
 import re
 
-NEVER = "(?!)"
+NEVER = "(?!)"  # a regular expression that matches nothing
 
 _BRACKET = r"\[[!^]?+\]?+(?:\[:[^\]]*:\]|\\.|[^\]\\])*+\]"
 _TOKEN = re.compile(rf"{_BRACKET}|\\.|.", re.DOTALL)
@@ -28,50 +29,59 @@ _CLASSES = {
 
 
 def is_literal(pattern: str) -> bool:
+    """Whether a pattern has no wildcard or escape."""
     return not any(special in pattern for special in "*?[\\")
 
 
-def translate(pattern: str, *, forgiving: bool = False) -> str:
-    """For `fullmatch` under DOTALL. If `forgiving`, brackets also stand for themselves, as in `app/[id]/*.tsx`."""
-    names: list[list[str]] = [[]]
+def translate(pattern: str, *, lenient: bool = False) -> str:
+    """A regular expression for the pattern, to use with `fullmatch` and `re.DOTALL`.
+
+    As in git, a malformed pattern matches nothing. With `lenient`, a stray `[` or backslash is literal, and brackets
+    also match themselves, as in `app/[id]/*.tsx`.
+    """
+    components: list[list[str]] = [[]]
     for token in _TOKEN.findall(pattern):
         if token in ("/", "\\/"):
-            names.append([])
+            components.append([])
         else:
-            names[-1].append(token)
-    runs = [""]  # what lies between the `**`
-    for number, tokens in enumerate(names, 1):
-        last = number == len(names)
+            components[-1].append(token)
+    segments = [""]  # the expressions between one `**` and the next
+    for number, tokens in enumerate(components, 1):
+        last = number == len(components)
         if len(tokens) > 1 and set(tokens) == {"*"}:
-            runs.append("[^/]+" if last else "")
+            segments.append("[^/]+" if last else "")
             continue
-        name = _name(tokens, forgiving)
-        if forgiving and any(token[0] == "[" for token in tokens):
-            spelled = [part for token in tokens for part in (token if token[0] == "[" else [token])]
-            name = f"(?>{name}(?![^/])|{_name(spelled, forgiving)}(?![^/]))"
-        runs[-1] += name if last else f"{name}/"
-    middle = "".join(f"(?>(?:[^/]*+/)*?{run})" for run in runs[1:-1])
-    return runs[0] + middle + (f"(?:.*/)?{runs[-1]}" if len(runs) > 1 else "")
+        name = _translate_component(tokens, lenient)
+        if lenient and any(token[0] == "[" for token in tokens):
+            literal_tokens = [part for token in tokens for part in (token if token[0] == "[" else [token])]
+            name = f"(?>{name}(?![^/])|{_translate_component(literal_tokens, lenient)}(?![^/]))"
+        segments[-1] += name if last else f"{name}/"
+    middle = "".join(f"(?>(?:[^/]*+/)*?{run})" for run in segments[1:-1])
+    return segments[0] + middle + (f"(?:.*/)?{segments[-1]}" if len(segments) > 1 else "")
 
 
-def _name(tokens: list[str], forgiving: bool) -> str:
-    runs = [""]  # what lies between the stars
+def _translate_component(tokens: list[str], lenient: bool) -> str:
+    """Translate the part of a pattern between two slashes."""
+    segments = [""]  # the expressions between one star and the next
     for token in tokens:
         if token == "*":
-            runs.append("")
+            segments.append("")
         elif token == "?":
-            runs[-1] += "[^/]"
-        elif token in ("[", "\\") and not forgiving:
+            segments[-1] += "[^/]"
+        elif token in ("[", "\\") and not lenient:
             return NEVER
         else:
-            runs[-1] += _bracket(token[1:-1]) if token[0] == "[" and len(token) > 1 else re.escape(token[-1])
-    if len(runs) == 1:
-        return runs[0]
-    middle = "".join(f"(?>[^/]*?{run})" for run in runs[1:-1])
-    return f"{runs[0]}{middle}(?>[^/]*{runs[-1]}(?![^/]))"
+            segments[-1] += (
+                _translate_bracket(token[1:-1]) if token[0] == "[" and len(token) > 1 else re.escape(token[-1])
+            )
+    if len(segments) == 1:
+        return segments[0]
+    middle = "".join(f"(?>[^/]*?{run})" for run in segments[1:-1])
+    return f"{segments[0]}{middle}(?>[^/]*{segments[-1]}(?![^/]))"
 
 
-def _bracket(body: str) -> str:
+def _translate_bracket(body: str) -> str:
+    """Translate the inside of `[...]`. It never matches a slash."""
     negated = body[0] in "!^"
     members = ""
     for found in _MEMBER.finditer(body, negated):
@@ -82,4 +92,4 @@ def _bracket(body: str) -> str:
             members += _CLASSES[name]
         else:
             return NEVER
-    return f"(?!/)[{'^' * negated}{members}]"
+    return f"(?!/)[{'^' if negated else ''}{members}]"
