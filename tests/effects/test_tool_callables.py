@@ -1,3 +1,5 @@
+"""Python callables as outside tools."""
+
 import dataclasses
 import threading
 from pathlib import Path
@@ -25,7 +27,7 @@ async def double(n):
     return n * 2
 
 
-def test_callables_take_and_give_data(root):
+def test_callables_take_and_return_plain_data(root):
     with Session(root, tools={"find_ticket": find_ticket, "double": double}) as session:
         assert value(session, "tools.find_ticket(7, labels=['a'])") == {"number": 7, "labels": ["a"]}
         assert value(session, "tools.double(4), await tools.double(n=5)") == [8, 10]
@@ -39,7 +41,7 @@ def test_callables_take_and_give_data(root):
     assert 'double({"n": 21})' in cortex(root, "show", str(turn)).stdout
 
 
-def test_an_exception_of_the_applications_own_keeps_its_name_and_message(root):
+def test_a_custom_exception_keeps_its_name_and_message(root):
     class QuotaError(Exception):
         pass
 
@@ -53,7 +55,7 @@ def test_an_exception_of_the_applications_own_keeps_its_name_and_message(root):
         assert value(session, "1") == 1
 
 
-def test_a_destructive_callable_is_an_ask(root):
+def test_a_destructive_callable_needs_approval(root):
     called = []
 
     def drop():
@@ -64,7 +66,7 @@ def test_a_destructive_callable_is_an_ask(root):
         assert session.run("tools.drop()").status == "denied" and not called
 
 
-def test_calls_overlap_and_one_that_hangs_does_not_hold_the_turn(root):
+def test_calls_overlap_and_one_that_hangs_does_not_block_the_turns_timeout(root):
     barrier, never = threading.Barrier(3), threading.Event()
     with Session(root, tools={"meet": lambda: barrier.wait(30), "hang": lambda: never.wait()}) as session:
         program = "from concurrent.futures import ThreadPoolExecutor as P\n"

@@ -1,3 +1,5 @@
+"""MCP servers as outside tools, tested with real servers on stdio and HTTP."""
+
 import contextlib
 import json
 import subprocess
@@ -16,6 +18,7 @@ STDIO = {"command": sys.executable, "args": [SAMPLE]}
 
 @pytest.fixture
 def serving(root, monkeypatch):
+    """Opens a session that has the MCP servers given as keyword arguments."""
     with contextlib.ExitStack() as stack:
 
         def open_session(approve=None, **servers):
@@ -67,7 +70,7 @@ def test_a_dead_or_slow_server_is_named_and_restarted(serving):
     session = serving(sample=STDIO | {"timeout": 3})
     pids = {value(session, "tools.sample.who_am_i()['pid']")}
     error = session.run("tools.sample.die()").error
-    assert "The MCP server sample went away" in error and "out of luck" in error
+    assert "The MCP server sample disconnected" in error and "out of luck" in error
     pids.add(value(session, "tools.sample.who_am_i()['pid']"))
     assert "did not answer within 3 s" in session.run("tools.sample.hang()").error
     pids.add(value(session, "tools.sample.who_am_i()['pid']"))
@@ -83,7 +86,7 @@ def test_a_server_that_cannot_start_does_not_hide_the_others(serving):
     assert result.value == "sample.last" and "broken could not be started" in result.text
 
 
-def test_a_destructive_tool_is_an_ask(serving):
+def test_a_destructive_tool_needs_approval(serving):
     asked = []
     session = serving(approve=lambda request: asked.append(request) or len(asked) > 1, sample=STDIO)
     assert session.run("tools.sample.wipe(a=1)").status == "denied"
@@ -126,7 +129,7 @@ def test_a_real_third_party_server_from_a_projects_json_file_once_trusted(repo):
         ("mcpServers = 3", "must be a table of servers"),
     ],
 )
-def test_a_bad_entry_is_named_and_not_shown(root, setting, message):
+def test_a_bad_entry_is_named_without_showing_its_values(root, setting, message):
     (root / "cortex.toml").write_text(setting)
     with pytest.raises(CortexError, match=message) as raised:
         Session(root)

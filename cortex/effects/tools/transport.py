@@ -1,4 +1,8 @@
-"""The ways to an MCP server. One on stdio runs under the supervisor, so that it cannot outlive a killed host."""
+"""The transports to an MCP server: streamable HTTP and stdio. Each yields the client's pair of message streams.
+
+The official stdio transport is not used, because the server must run under Cortex's supervisor, which ends it even
+if the host process is killed.
+"""
 
 import asyncio
 import contextlib
@@ -19,65 +23,64 @@ from cortex.config.settings import Server
 from cortex.sandbox.backends import UNCONFINED
 from cortex.sandbox.supervisor import Supervisor
 
-_MAX_MESSAGE = 256 << 20
+_MAX_MESSAGE_BYTES = 256 << 20
 
 
 @contextlib.asynccontextmanager
 async def over_http(server: Server) -> AsyncIterator[Any]:
-    headers = {name: _expanded(text) for name, text in server.headers.items()}
+    headers = {name: _expand(text) for name, text in server.headers.items()}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
-        streamable_http_client(_expanded(server.url), http_client=client) as streams,
+        streamable_http_client(_expand(server.url), http_client=client) as streams,
     ):
         yield streams
 
 
 @contextlib.asynccontextmanager
-async def over_stdio(server: Server, supervisor: Supervisor, root: str, complaints: BinaryIO) -> AsyncIterator[Any]:
-    variables = get_default_environment() | {name: _expanded(text) for name, text in server.env.items()}
+async def over_stdio(server: Server, supervisor: Supervisor, root: str, stderr: BinaryIO) -> AsyncIterator[Any]:
+    """Start the server, unconfined, with one socket as its standard input and output. It is stopped on exit."""
+    variables = get_default_environment() | {name: _expand(text) for name, text in server.env.items()}
     env = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
-    argv = [os.path.expanduser(_expanded(server.command)), *map(_expanded, server.args)]
-    cwd = os.path.join(root, os.path.expanduser(_expanded(server.cwd)))
+    argv = [os.path.expanduser(_expand(server.command)), *map(_expand, server.args)]
+    cwd = os.path.join(root, os.path.expanduser(_expand(server.cwd)))
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            child = supervisor.start(
-                UNCONFINED, argv, cwd, env, [theirs.fileno(), theirs.fileno(), complaints.fileno()]
-            )
+            child = supervisor.start(UNCONFINED, argv, cwd, env, [theirs.fileno(), theirs.fileno(), stderr.fileno()])
         try:
-            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_MAX_MESSAGE)
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_MAX_MESSAGE_BYTES)
             arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
             outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
             with contextlib.closing(writer), arrived, incoming, outgoing, to_send:
                 async with anyio.create_task_group() as group:
-                    group.start_soon(_read, reader, arrived)
-                    group.start_soon(_write, writer, to_send)
+                    group.start_soon(_read_messages, reader, arrived)
+                    group.start_soon(_write_messages, writer, to_send)
                     yield incoming, outgoing
                     group.cancel_scope.cancel()
                     with contextlib.suppress(OSError):
                         ours.shutdown(socket.SHUT_WR)
-                    child.wait(0.5)  # its chance to end by itself
+                    child.wait(0.5)  # give the server a moment to exit by itself
         finally:
             child.stop()
 
 
-async def _read(reader: asyncio.StreamReader, arrived: Any) -> None:
+async def _read_messages(reader: asyncio.StreamReader, arrived: Any) -> None:
     with arrived, contextlib.suppress(ConnectionError, ValueError, anyio.BrokenResourceError):
         while line := await reader.readline():
-            with contextlib.suppress(ValueError):  # servers print banners
+            with contextlib.suppress(ValueError):  # skip lines that are not JSON-RPC, such as a banner
                 message = mcp_types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                 await arrived.send(SessionMessage(message))
 
 
-async def _write(writer: asyncio.StreamWriter, to_send: Any) -> None:
+async def _write_messages(writer: asyncio.StreamWriter, to_send: Any) -> None:
     with contextlib.suppress(ConnectionError):
         async for sent in to_send:
             writer.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
             await writer.drain()
 
 
-def _expanded(text: str) -> str:
-    """`${NAME}` and `${NAME:-default}`, so that a token need not stand in a file."""
+def _expand(text: str) -> str:
+    """Fill in `${NAME}` and `${NAME:-default}` from the environment, so that tokens can stay out of settings files."""
 
     def value(found: re.Match[str]) -> str:
         if (given := os.environ.get(found[1]) or found[2]) is None:
