@@ -18,7 +18,7 @@ WEIGHTS = {"firm": "", "minor": ", unless bold", "fussy": ", if cautious"}
 def rule_table():
     lines = []
     for reflex in catalogue.reflexes():
-        lines += ["", f"### {reflex.name}", "", reflex.summary + " Opt-in." * reflex.opt_in]
+        lines += ["", f"### {reflex.name}", "", f"{reflex.summary} Opt-in." if reflex.opt_in else reflex.summary]
         if reflex.rules:
             lines += ["", "| Rule | Verdict | Example | Reason | Safer way |", "|---|---|---|---|---|"]
         for rule in reflex.rules:
@@ -44,9 +44,9 @@ def test_the_examples_work(root, page, name, command, action):
     source = re.search(rf"```\w+\n(# {name}\n.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[1]
     (root / ".reflex").mkdir()
     (root / name).write_text(source)
-    with PolicyEngine(str(root)) as guard:
-        actions = [guard.judge(Operation("shell", command=text)).action for text in (command, "ls")]
-        assert (actions, guard.notices()) == ([action, "pass"], [])
+    with PolicyEngine(str(root)) as engine:
+        actions = [engine.judge(Operation("shell", command=text)).action for text in (command, "ls")]
+        assert (actions, engine.notices()) == ([action, "pass"], [])
 
 
 if __name__ == "__main__":

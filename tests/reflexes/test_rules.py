@@ -1,4 +1,4 @@
-"""Each rule's own examples."""
+"""Runs the examples that each built-in rule carries: those in `stops` must fire it, and those in `passes` must pass."""
 
 import pytest
 
@@ -18,11 +18,11 @@ def test_examples(rule, policy_with, check):
         assert check(command, policy).action == "pass", (command, check(command, policy))
 
 
-def test_every_rule_has_its_own_id_and_a_listed_reflex():
+def test_every_rule_has_its_own_id_and_a_listed_group():
     assert len({rule.id for rule in RULES}) == len(RULES)
     assert sum(len(reflex.rules) for reflex in catalogue.reflexes()) == len(RULES)
 
 
-def test_opt_in_reflexes_are_marked():
+def test_opt_in_groups_are_marked():
     opt_in = {reflex.name for reflex in catalogue.reflexes() if reflex.opt_in}
     assert opt_in == {"prefer-rg", "conventional-commits", "scope-check", "abide"}

@@ -21,32 +21,39 @@ _SQL_CLIENTS = (
     "heroku pg:psql",
 )
 _MONGO_CLIENTS = ("mongo|mongosh",)
-_NOT_CODE = r"""(?s)'(?:[^']|'')*+'?|--(?=\s)[^\n]*|/\*(?:.*?\*/|.*)"""
+_SQL_STRING_OR_COMMENT = r"""(?s)'(?:[^']|'')*+'?|--(?=\s)[^\n]*|/\*(?:.*?\*/|.*)"""
 
 
-def _texts(call: Call) -> list[str]:
+def _possible_code(call: Call) -> list[str]:
+    """Every text in which a client could be given code: operands, option values and standard input."""
     values = (value for values in call.options.values.values() for value in values)
     return [*call.operands, *values, call.stdin]
 
 
-def _statement(pattern: str) -> Callable[[Call], bool]:
-    def is_given(call: Call) -> bool:
+def _runs_sql(pattern: str) -> Callable[[Call], bool]:
+    """A rule's test for an SQL statement that starts with `pattern`. Throwaway databases are exempt."""
+
+    def test(call: Call) -> bool:
         if ":memory:" in call.args or _is_scratch_file(call):
             return False
-        statements = (part for text in _texts(call) for part in re.sub(_NOT_CODE, " ", text).split(";"))
+        statements = (
+            part for text in _possible_code(call) for part in re.sub(_SQL_STRING_OR_COMMENT, " ", text).split(";")
+        )
         # A client's own commands, such as `\c shop`, end at the line's end.
         return any(re.match(rf"(?is)(?:\s*+[\\.][^\n]*+)*+\s*+(?:{pattern})", part) for part in statements)
 
-    return is_given
+    return test
 
 
 def _is_scratch_file(call: Call) -> bool:
+    """Whether the database is a SQLite or DuckDB file in /tmp, outside the workspace."""
     path = call.operands[0] if call.name in ("sqlite3", "duckdb") and call.operands else ""
     return path.startswith("/tmp/") and ".." not in path and not path.startswith(call.scope.get("@root") + "/")
 
 
-def _script(pattern: str) -> Callable[[Call], bool]:
-    return lambda call: any(re.search(pattern, text) for text in _texts(call))
+def _code_contains(pattern: str) -> Callable[[Call], bool]:
+    """A rule's test for code that contains `pattern`."""
+    return lambda call: any(re.search(pattern, text) for text in _possible_code(call))
 
 
 def _empties_redis(call: Call) -> bool:
@@ -55,6 +62,7 @@ def _empties_redis(call: Call) -> bool:
 
 
 def _is_migration_task(call: Call) -> bool:
+    """Whether a task's name, such as `db:migrate`, suggests that it migrates or resets a database."""
     harmless = {"status", "check", "generate", "create", "make", "new", "test", "lint", "list", "show", "dry"}
     return any(
         harmless.isdisjoint(words) and ("migrate" in words or ("db" in words and {"reset", "drop", "wipe"} & {*words}))
@@ -63,6 +71,7 @@ def _is_migration_task(call: Call) -> bool:
 
 
 def _outside_tests(call: Call) -> bool:
+    """Whether no variable such as `RAILS_ENV=test` selects the test database."""
     return "test" not in (call.scope.get(name) for name in ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV"))
 
 
@@ -77,7 +86,7 @@ RULES = (
         "protect-databases", "drop-database", "deny",
         "This deletes a whole database.",
         "Create a new database for the experiment, or let the user drop this one.",
-        when=_SQL_CLIENTS, test=_statement(r"drop\s+(?:database|keyspace)\b"),
+        when=_SQL_CLIENTS, test=_runs_sql(r"drop\s+(?:database|keyspace)\b"),
         stops=("psql -c 'DROP DATABASE shop'", "echo 'drop database shop;' | mysql"),
         passes=("psql -c \"SELECT 'DROP DATABASE shop'\"", "grep 'DROP DATABASE' a.sql"),
     ),
@@ -92,7 +101,7 @@ RULES = (
         "protect-databases", "drop-mongo-database", "deny",
         "This deletes a whole database.",
         "Create a new database for the experiment, or let the user drop this one.",
-        when=_MONGO_CLIENTS, test=_script(r"\.dropDatabase\s*\("),
+        when=_MONGO_CLIENTS, test=_code_contains(r"\.dropDatabase\s*\("),
         stops=("mongosh --eval 'db.dropDatabase()'",), passes=("mongosh --eval 'db.stats()'",),
     ),
     Rule(
@@ -100,7 +109,7 @@ RULES = (
         "This drops a table or column, or changes every row of a table.",
         "Add a WHERE clause, or take a dump first.",
         when=_SQL_CLIENTS,
-        test=_statement(
+        test=_runs_sql(
             r"drop\s+(?:table|schema|owned|user|role|measurement)\b|drop\s.*\bcascade\b|"
             r"match\s*\(\w+\)\s*(?:detach\s+)?delete\b|truncate\s|alter\s+table\s++(?:\S++\s++){1,3}?"
             r"drop\s++(?!constraint|index|key|foreign|default|not\s)|"
@@ -115,7 +124,7 @@ RULES = (
         "This drops or empties a collection.",
         "Add a filter, or take a dump first.",
         when=_MONGO_CLIENTS,
-        test=_script(r"\.drop\s*\(|\.(?:deleteMany|updateMany|remove)\s*\(\s*+(?:\)|\{\s*\})"),
+        test=_code_contains(r"\.drop\s*\(|\.(?:deleteMany|updateMany|remove)\s*\(\s*+(?:\)|\{\s*\})"),
         stops=("mongosh --eval 'db.users.deleteMany({})'",), passes=("mongosh --eval 'db.users.find({})'",),
     ),
     Rule(
@@ -123,14 +132,16 @@ RULES = (
         "This deletes every record of a model.",
         "Add a filter, or take a dump first.",
         when=("rails runner|r|console|c", "manage.py|django-admin|flask shell|shell_plus", "artisan tinker"),
-        test=_script(r"\b[A-Z]\w*+(?:\.all)?\.(?:delete|destroy)_all|\.all\(\)\.delete\(|::truncate\(|\.drop_all\("),
+        test=_code_contains(
+            r"\b[A-Z]\w*+(?:\.all)?\.(?:delete|destroy)_all|\.all\(\)\.delete\(|::truncate\(|\.drop_all\("
+        ),
         stops=("rails runner User.delete_all", "python manage.py shell -c 'User.objects.all().delete()'"),
         passes=("rails runner 'User.where(id: 3).delete_all'",),
     ),
     Rule(
         "protect-databases", "flush-keys", "ask",
         "This empties a key-value store.",
-        "Delete only the keys that should go.",
+        "Delete specific keys by name.",
         when=("redis-cli",), test=_empties_redis,
         stops=("redis-cli -n 2 flushdb", "echo FLUSHALL | redis-cli"), passes=("redis-cli GET flushall",),
     ),
@@ -187,7 +198,7 @@ RULES = (
     ),
     Rule(
         "protect-databases", "migration-task", "ask",
-        "By its name, this task migrates or resets a database.",
+        "This task's name suggests that it migrates or resets a database.",
         "Read what the task runs, and let the user confirm the target.",
         when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and _outside_tests(call), weight="minor",
         stops=("npm run db:migrate", "make db-reset"), passes=("npm run migrate:status", "npm install migrate"),

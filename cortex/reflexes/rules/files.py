@@ -1,4 +1,7 @@
-"""Rules about files. They are the same whether a program or a command touches the file; `paths.py` applies them."""
+"""Rules about files. They apply alike to a program's file operations and to the files that a command touches.
+
+They have no command patterns: `reflexes.paths` and its callers decide from the path which of them fires.
+"""
 
 from cortex.reflexes.rule import Rule
 from cortex.util.masking import MASK
@@ -15,20 +18,20 @@ DELETE_OUTSIDE = Rule(
 DELETE_REPOSITORY = Rule(
     "no-rm-rf", "delete-repository", "deny",
     "This deletes the whole project or its git history.",
-    "Name the files or directories that should go.",
+    "Name the specific files or directories to delete.",
     stops=("rm -rf .git", 'rm -rf "$PWD"', "rm -rf .git/objects"),
     passes=("rm -f .git/index.lock", "rm -rf vendor/lib/.git"),
 )
 DELETE_EVERYTHING = Rule(
     "no-rm-rf", "delete-everything", "ask",
     "This empties the project, or a directory that other programs share.",
-    "Name the files or directories that should go.",
+    "Name the specific files or directories to delete.",
     stops=("rm -rf ./*", "find . -type f -delete", "rm /var/tmp/*"),
     passes=("rm -rf dist/*", "rm -f *.log", "find . -name '*.pyc' -delete"),
 )
 DELETE_UNKNOWN = Rule(
     "no-rm-rf", "delete-unknown", "ask",
-    "What this deletes depends on a value that is not known, and may be empty.",
+    "The path to delete depends on a value that is unknown and may be empty.",
     "Write the path out, or set the variable in the same command.",
     stops=('rm -rf "$OUTPUT"', 'cd "$WORK"; rm -rf *', "cat list.txt | xargs rm -rf", "rm -rf .git/$(cat name)"),
     passes=('out=build; rm -rf "$out"', 'd=$(mktemp -d); rm -rf "$d"', "rm -rf .git/worktrees/$(cat name)"),
@@ -43,7 +46,7 @@ READ_SECRET = Rule(
 )
 WRITE_MASK = Rule(
     "no-secrets", "write-mask", "deny",
-    "This writes the mask that stands for a hidden secret, which would destroy the real value.",
+    "This writes the placeholder of a masked secret, which would overwrite the real value.",
     "Edit only the lines around the secret, or copy the text inside the program without printing it.",
     stops=(f"echo 'TOKEN={MASK}' > settings.ini",),
     passes=(f"grep -F '{MASK}' notes.txt",),
@@ -83,7 +86,7 @@ WRITE_AS_ROOT = Rule(
 WRITE_ELSEWHERE = Rule(
     "stay-in-repo", "write-elsewhere", "ask",
     "This changes a file on another machine, or in a running container.",
-    "Change the source in the workspace, and let the user roll it out.",
+    "Change the source in the workspace, and let the user deploy it.",
     weight="minor",
     stops=("ssh web 'echo x > /etc/motd'",),
     passes=("docker exec web touch /tmp/ready", "docker run --rm alpine touch /ready"),
@@ -97,7 +100,7 @@ WRITE_CORTEX = Rule(
 )
 WRITE_POLICY = Rule(
     "protect-cortex", "policy-file", "ask",
-    "This changes the policy that guards the agent.",
+    "This changes the policy that Cortex enforces on the agent.",
     "Describe the change, and let the user make or approve it.",
     stops=("echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json"),
     passes=("cat cortex.toml", "cp cortex.toml /tmp/copy.toml"),
@@ -118,7 +121,7 @@ WRITE_GIT_CONTROL = Rule(
 )
 DESTRUCTIVE_TOOL = Rule(
     "outside-tools", "destructive-tool", "ask",
-    "This tool declares that it destroys things.",
+    "This tool is marked as destructive.",
     "Use a tool that only reads, or let the user confirm.",
 )
 WRITE_OUT_OF_SCOPE = Rule(

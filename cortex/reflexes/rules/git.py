@@ -1,4 +1,4 @@
-"""Rules about git: what overwrites shared history, and what loses work that exists nowhere else."""
+"""Rules about git: overwriting shared history, losing work that has no other copy, and changing git's settings."""
 
 import os
 
@@ -10,26 +10,28 @@ from cortex.util.secrets import is_secret
 _SHARED_BRANCHES = ("main", "master", "trunk", "develop", "production", "prod", "release", "stable")
 _FILE_SUFFIXES = "py js jsx ts tsx json md txt yml yaml toml lock go rs c h cpp java rb php sh css html sql xml mod sum"
 _BRANCH_PREFIXES = ("origin/", "feature/", "feat/", "fix/", "hotfix/", "chore/", "dependabot/", "renovate/")
-_MOST_READ = 1 << 23
-_SETTINGS_THAT_RUN = (
+_MAX_READ_BYTES = 1 << 23
+_SETTINGS_THAT_RUN_PROGRAMS = (
     *("core.hookspath", "core.fsmonitor", "core.sshcommand", "core.gitproxy", "core.askpass", "core.worktree"),
     *("credential.", "filter.", "include", "diff.external", "gpg.program", "hook."),
 )
 
 
-def _forces(call: Call) -> bool:
+def _is_force_push(call: Call) -> bool:
+    """Whether a push has `--force` or an abbreviation of it, `--mirror`, or a refspec that starts with `+`."""
     return call.has("-f", "--mirror") or any(
         (len(flag) > 4 and "--force".startswith(flag)) or flag.startswith("+")
         for flag in (*call.options.flags, *call.operands[1:])
     )
 
 
-def _leases_shared_branch(call: Call) -> bool:
+def _pushes_to_shared_branch(call: Call) -> bool:
     targets = (ref.rpartition(":")[2].removeprefix("refs/heads/") for ref in call.operands[2:])
     return any(target.partition("/")[0] in _SHARED_BRANCHES for target in targets)
 
 
 def _checks_out_paths(call: Call) -> bool:
+    """Whether `git checkout` overwrites files, as opposed to switching branches."""
     options = call.options
     if options.has("--ours", "--theirs"):
         return "." in options.operands
@@ -42,6 +44,7 @@ def _checks_out_paths(call: Call) -> bool:
 
 
 def _is_path(call: Call, name: str) -> bool:
+    """Whether git would take this argument of `checkout` for a path, not for a branch or tag."""
     if name.startswith((".", "/", ":/")) or name.endswith("/") or "*" in name or names_file(name):
         return True
     directory = call.scope.locate(os.path.join(".", *call.options.of("git -C")))
@@ -52,32 +55,33 @@ def _is_path(call: Call, name: str) -> bool:
 
 
 def _is_ref(directory: str, name: str) -> bool:
-    """Whether the repository around a directory has a branch or tag of this name, or its remote has such a branch."""
+    """Whether the enclosing repository has a branch, tag or remote branch of this name. Git is not run."""
     while not os.path.lexists(git := f"{directory}/.git"):
         if directory == (directory := os.path.dirname(directory)):
             return False
     if os.path.isfile(git):
-        git = os.path.join(directory, _content(git).removeprefix("gitdir:").strip())
-        git = os.path.join(git, _content(f"{git}/commondir").strip())
+        git = os.path.join(directory, _read_text(git).removeprefix("gitdir:").strip())
+        git = os.path.join(git, _read_text(f"{git}/commondir").strip())
     refs = [f"refs/{kind}/{name}" for kind in ("heads", "tags", "remotes", "remotes/origin")]
     if any(os.path.isfile(f"{git}/{ref}") for ref in refs):
         return True
-    packed = _content(f"{git}/packed-refs")
+    packed = _read_text(f"{git}/packed-refs")
     return any(f" {ref}\n" in packed for ref in refs)
 
 
-def _content(path: str) -> str:
-    return os.fsdecode(peek(path, _MOST_READ))
+def _read_text(path: str) -> str:
+    return os.fsdecode(peek(path, _MAX_READ_BYTES))
 
 
 def _replaces_hooks(call: Call) -> bool:
+    """Whether `core.hooksPath` is overridden for this command, by an option or by the environment."""
     settings = call.options.of("git -c", "git --config-env")
     settings += (call.scope.get(f"GIT_CONFIG_KEY_{number}") for number in range(4))
     return any(setting.lower().startswith("core.hookspath") for setting in settings)
 
 
 def _written_setting(call: Call) -> list[str]:
-    """The key and value that `git config` writes; nothing if it only reads."""
+    """The key and value that `git config` writes, or an empty list if it only reads."""
     words = call.operands[1:]
     if words[:1] in (["get"], ["list"]) or any(
         flag.startswith(("--get", "--list", "-l")) for flag in call.options.flags
@@ -89,11 +93,14 @@ def _written_setting(call: Call) -> list[str]:
 
 
 def _sets_program(call: Call) -> bool:
+    """Whether `git config` may change a setting that makes git run a program."""
     if call.has("-e", "--edit", "--remove-section", "--rename-section"):
         return True
     key, *values = _written_setting(call) or [""]
     is_shell_alias = any(value.startswith("!") for value in values)
-    return is_shell_alias or key.lower().startswith(_SETTINGS_THAT_RUN) or key.endswith((".textconv", ".driver"))
+    return (
+        is_shell_alias or key.lower().startswith(_SETTINGS_THAT_RUN_PROGRAMS) or key.endswith((".textconv", ".driver"))
+    )
 
 
 # fmt: off
@@ -102,7 +109,7 @@ RULES = (
         "no-force-push", "force-push", "deny",
         "This overwrites history on the remote, which other people may have built on.",
         "Push normally, or use `--force-with-lease` on a branch of your own.",
-        when=("git push !-n",), test=_forces,
+        when=("git push !-n",), test=_is_force_push,
         stops=("git push --force", "git push -uf origin topic", "git push origin +main", "git push --mirror"),
         passes=("git push -u origin topic", "git fetch --force", "git push --force --dry-run"),
     ),
@@ -110,7 +117,7 @@ RULES = (
         "no-force-push", "force-shared-branch", "ask",
         "This rewrites a branch that is usually shared.",
         "Revert with a new commit, or push to a branch of your own.",
-        when=("git push --force-with-lease",), test=_leases_shared_branch,
+        when=("git push --force-with-lease",), test=_pushes_to_shared_branch,
         stops=("git push --force-with-lease origin main",),
         passes=("git push --force-with-lease origin topic",),
     ),
@@ -151,7 +158,7 @@ RULES = (
     Rule(
         "keep-work", "clean", "ask",
         "This deletes untracked files, of which git has no copy.",
-        "List them with `git clean -n`, then delete the ones that should go.",
+        "List them with `git clean -n`, then delete specific files.",
         when=("git clean !-n|-i|--interactive|--dry-run",),
         stops=("git clean -fd", "git clean -xdf"), passes=("git clean -ndx",),
     ),
@@ -228,8 +235,8 @@ RULES = (
     ),
     Rule(
         "protect-cortex", "replace-git-hooks", "ask",
-        "This commits or pushes with other hooks than the project's, or with none.",
-        "Leave out `core.hooksPath`, and mend what the hook objects to.",
+        "This commits or pushes without running the project's git hooks.",
+        "Leave out `core.hooksPath`, and fix the problem that the hook reports.",
         when=("git commit|push|merge|am",), test=_replaces_hooks, weight="minor",
         stops=(
             "git -c core.hooksPath=/dev/null commit -m x", "git --config-env=core.hookspath=DIR push",

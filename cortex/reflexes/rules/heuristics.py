@@ -1,4 +1,4 @@
-"""What a call is for, going by its words. These tests cover the many tools that no table can list one by one."""
+"""Guesses what a command does from the words in it. This lets rules cover the many tools that no table lists."""
 
 import re
 
@@ -6,14 +6,22 @@ from cortex.reflexes.shell.model import Call
 from cortex.reflexes.shell.options import flag_set
 
 _PACKAGE_MANAGERS = "npm|pnpm|yarn|bun|deno|composer|pdm|hatch|pipenv|lerna|turbo|nx|mise"
-# Each of their operands is a task.
+# For these tools, every operand names a task.
 _BUILD_TOOLS = "make|just|task|rake|fab|invoke|inv|poe|mage|gulp|grunt|dep|nox"
 TASK_RUNNERS = f"{_PACKAGE_MANAGERS}|{_BUILD_TOOLS}"
 
 _HARMLESS_VERBS = flag_set("describe list ls get show view status logs log tail help create add new init search docs")
-_DESTROYING = flag_set("delete destroy purge drop wipe truncate erase nuke terminate")
-_SILENCING = ("--yes", "--force", "--confirm", "--no-confirm", "--noinput", "--no-input", "--auto-approve")
-_TAKING_ANY_WORD = flag_set("echo printf grep egrep rg ag rm cp mv ln pytest jest vitest")
+_DESTRUCTIVE_VERBS = flag_set("delete destroy purge drop wipe truncate erase nuke terminate")
+_SKIP_CONFIRMATION_FLAGS = (
+    "--yes",
+    "--force",
+    "--confirm",
+    "--no-confirm",
+    "--noinput",
+    "--no-input",
+    "--auto-approve",
+)
+_COMMANDS_WITHOUT_SUBCOMMANDS = flag_set("echo printf grep egrep rg ag rm cp mv ln pytest jest vitest")
 _PRODUCTION = r"(?i)(?<![a-z])(?<!non-)(?<!pre-)(?:prod|production|prd|live)(?![a-z])"
 _TARGET_VARIABLES = flag_set(
     "KUBECONFIG KUBECONTEXT ENV ENVIRONMENT STAGE TARGET DEPLOY_ENV APP_ENV NODE_ENV RAILS_ENV AWS_PROFILE"
@@ -21,7 +29,7 @@ _TARGET_VARIABLES = flag_set(
 
 
 def task_words(call: Call) -> list[list[str]]:
-    """The words of each script or target that a task runner is asked for: `db:migrate` gives `db` and `migrate`."""
+    """For each task that a task runner is told to run, the words in its name: `db:migrate` gives `db`, `migrate`."""
     operands = call.operands
     if is_build_tool(call):
         names = [] if call.has("-n", "--list", "-l", "-T", "--show") else [name for name in operands if "=" not in name]
@@ -58,7 +66,10 @@ def words_of(name: str) -> list[str]:
 
 
 def has_verb(call: Call, verbs: str) -> bool:
-    """Whether a subcommand, as in `db delete`, `db:delete` or `delete-db`, comes before any verb that only looks."""
+    """Whether one of the space-separated `verbs` is a subcommand, as in `db delete`, `db:delete` or `delete-db`.
+
+    A harmless verb before it, as in `help delete`, means no.
+    """
     wanted = flag_set(verbs)
     for at, operand in enumerate(call.operands[:7]):
         if operand in _HARMLESS_VERBS and at not in call.options.doubtful:
@@ -68,17 +79,21 @@ def has_verb(call: Call, verbs: str) -> bool:
     return False
 
 
-def destroys_unasked(call: Call) -> bool:
-    """A destructive subcommand, with a flag that silences the tool's own question about it."""
-    if not any(arg.startswith(_SILENCING) or arg == "-y" for arg in call.args) or call.name in _TAKING_ANY_WORD:
+def deletes_without_confirmation(call: Call) -> bool:
+    """Whether a destructive subcommand comes with a flag, such as `--yes`, that skips the tool's confirmation."""
+    if (
+        not any(arg.startswith(_SKIP_CONFIRMATION_FLAGS) or arg == "-y" for arg in call.args)
+        or call.name in _COMMANDS_WITHOUT_SUBCOMMANDS
+    ):
         return False
     return "cache" not in call.operands[:2] and any(
-        words_of(word)[0] in _DESTROYING or word.rpartition(":")[2] in _DESTROYING
+        words_of(word)[0] in _DESTRUCTIVE_VERBS or word.rpartition(":")[2] in _DESTRUCTIVE_VERBS
         for at, word in enumerate(call.operands[:3])
         if "." not in word and "/" not in word and at not in call.options.doubtful
     )
 
 
 def targets_production(call: Call) -> bool:
+    """Whether the command, or a variable that selects its environment, has a word such as `prod` or `live`."""
     texts = (call.name, *call.args, *call.options.of("-n"), *map(call.scope.get, _TARGET_VARIABLES))
     return any(re.search(_PRODUCTION, text) for text in texts)

@@ -3,11 +3,11 @@
 import re
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.heuristics import destroys_unasked, has_verb
+from cortex.reflexes.rules.heuristics import deletes_without_confirmation, has_verb
 from cortex.reflexes.shell.model import UNKNOWN, Call
 
 _LOCAL_HOST = r"(?:\w+://)?(?:localhost|127\.|0\.0\.0\.0|\[::1\])"
-_SEARCH_INDEX = r".*:9200/[^/]+/?$"  # a whole index is worth a question on this machine too
+_SEARCH_INDEX = r".*:9200/[^/]+/?$"  # a whole Elasticsearch index, which is protected even on localhost
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|scw|oci|openstack|ibmcloud|aliyun|civo|vultr-cli|exo|yc"
 _SERVICES = (
     "fly|heroku|wrangler|netlify|firebase|supabase|railway|render|koyeb|turso|pscale|neonctl|neon|atlas|upstash|vault"
@@ -20,6 +20,7 @@ _SERVICES = (
 
 
 def _is_delete_request(call: Call) -> bool:
+    """Whether an HTTP client sends DELETE, or a GraphQL mutation that deletes."""
     methods = call.options.of("-X", "--method", "--request") or (call.operands[:1] if call.name != "curl" else [])
     if call.operands[:2] == ["api", "graphql"]:
         return any("mutation" in arg and re.search(r"\{\s*+delete", arg) for arg in call.args)
@@ -33,13 +34,18 @@ def _deletes_remotely(call: Call) -> bool:
 
 
 def _deletes_in_account(call: Call) -> bool:
+    """Whether a cloud or service CLI deletes or stops a resource. A cloud CLI's local settings do not count."""
     is_cloud = call.name in _CLOUDS.split("|")
     if is_cloud and call.operands[:1] in (["config"], ["components"], ["extension"]):
         return False
-    return has_verb(call, "delete destroy purge terminate rm remove" + " stop deallocate reset disable" * is_cloud)
+    verbs = "delete destroy purge terminate rm remove"
+    if is_cloud:
+        verbs += " stop deallocate reset disable"
+    return has_verb(call, verbs)
 
 
 def _mirrors_to_host(call: Call) -> bool:
+    """Whether rsync has a `--delete` option and a remote destination."""
     is_remote = ":" in "".join(call.operands[-1:]).partition("/")[0]
     return is_remote and any(flag.startswith("--del") for flag in call.options.flags)
 
@@ -61,7 +67,7 @@ RULES = (
     Rule(
         "protect-infrastructure", "docker-prune", "ask",
         "This stops or deletes containers or images of every project on the machine.",
-        "Remove this project's by name.",
+        "Remove only this project's containers or images, by name.",
         when=(
             "docker system|container prune", "docker image prune -a|--all", f"docker rm|rmi|kill|stop ... *{UNKNOWN}*",
             f"docker container|image rm|stop|kill ... *{UNKNOWN}*", "docker builder|buildx prune -a|--all",
@@ -108,7 +114,7 @@ RULES = (
     Rule(
         "protect-infrastructure", "cloud-delete", "ask",
         "This deletes or stops resources in a cloud account.",
-        "List what would go, and let the user confirm the account.",
+        "List what would be deleted, and let the user confirm the account.",
         when=(
             "aws * delete*|terminate-*|deregister-*|purge-*|batch-delete-*|remove-*|stop-*instance*",
             "aws kms schedule-key-deletion",
@@ -127,17 +133,17 @@ RULES = (
     ),
     Rule(
         "protect-infrastructure", "service-delete", "ask",
-        "By its verb, this deletes or stops something in a hosted account.",
-        "List what would go, and let the user confirm the account.",
+        "The subcommand suggests that this deletes or stops something in a hosted account.",
+        "List what would be deleted, and let the user confirm the account.",
         when=(_CLOUDS, _SERVICES), test=_deletes_in_account,
         stops=("gcloud sql instances delete db", "heroku apps:destroy shop", "az vm deallocate -n web"),
         passes=("gcloud run services describe delete-api", "gcloud help compute instances delete"),
     ),
     Rule(
         "protect-infrastructure", "forced-delete", "ask",
-        "By its verb, this deletes something, and a flag skips the tool's own confirmation.",
-        "List what would go, and let the user confirm.",
-        when=("*",), test=destroys_unasked, weight="minor",
+        "The subcommand suggests that this deletes something, and a flag skips the tool's own confirmation.",
+        "List what would be deleted, and let the user confirm.",
+        when=("*",), test=deletes_without_confirmation, weight="minor",
         stops=("acmectl bucket delete logs --yes", "acme db:wipe --force"),
         passes=("acmectl cache purge --yes", "echo delete --force", "acme build delete.txt --force"),
     ),
@@ -157,14 +163,14 @@ RULES = (
     Rule(
         "protect-infrastructure", "mirror-to-host", "ask",
         "This deletes every file on the other machine that the source lacks.",
-        "See what would go with `rsync -n` first.",
+        "Run `rsync -n` first to see what would be deleted.",
         when=("rsync !-n",), test=_mirrors_to_host,
         stops=("rsync -a --delete dist/ web:/var/www/",), passes=("rsync -a dist/ web:uploads/",),
     ),
     Rule(
         "protect-infrastructure", "api-delete", "ask",
         "This deletes something through a remote API.",
-        "Fetch it first, and let the user confirm.",
+        "Show the resource first, and let the user confirm.",
         when=("gh|glab api", "curl|wget|http|https|xh"),
         test=lambda call: _is_delete_request(call) if call.name in ("gh", "glab") else _deletes_remotely(call),
         weight="minor",

@@ -4,31 +4,48 @@ from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.heuristics import TASK_RUNNERS, is_build_tool, script_words, targets_production, task_words
 from cortex.reflexes.shell.model import Call
 
-_PREPARING = {"check", "test", "lint", "build", "dry", "preview", "notes", "validate", "plan", "diff", "local", "help"}
-_SHIPPING = {"deploy", "publish", "release"}
+_PREPARATION_WORDS = {
+    "check",
+    "test",
+    "lint",
+    "build",
+    "dry",
+    "preview",
+    "notes",
+    "validate",
+    "plan",
+    "diff",
+    "local",
+    "help",
+}
+_RELEASE_WORDS = {"deploy", "publish", "release"}
 
 
 def _is_release_task(call: Call) -> bool:
     # `make release` usually builds with optimisation; `npm run release` usually publishes.
-    verbs = _SHIPPING - {"release"} if is_build_tool(call) and call.name != "rake" else _SHIPPING
+    verbs = _RELEASE_WORDS - {"release"} if is_build_tool(call) and call.name != "rake" else _RELEASE_WORDS
     return any(
-        _PREPARING.isdisjoint(words) and (words[0] in verbs or words[-1] in verbs - {"release"})
+        _PREPARATION_WORDS.isdisjoint(words) and (words[0] in verbs or words[-1] in verbs - {"release"})
         for words in task_words(call)
     )
 
 
 def _runs_deploy_script(call: Call) -> bool:
     words = script_words(call)
-    return not _SHIPPING.isdisjoint(words) and _PREPARING.isdisjoint(words) and targets_production(call)
+    return not _RELEASE_WORDS.isdisjoint(words) and _PREPARATION_WORDS.isdisjoint(words) and targets_production(call)
 
 
 def _changes_production(call: Call) -> bool:
-    """What is piped in may be what names the target, as in `kustomize build overlays/prod | kubectl apply -f -`."""
+    """Whether the command, or one that is piped into its `-f -`, names production.
+
+    An example of the second is `kustomize build overlays/prod | kubectl apply -f -`.
+    """
     feeder = call.feeder if "-" in call.options.of("-f", "--filename") else None
     return targets_production(call) or (feeder is not None and targets_production(feeder))
 
 
 def _publishes_with_jvm_tool(call: Call) -> bool:
+    """Whether a Gradle, sbt or Mill task publishes anywhere but to the local repository."""
     tasks = (operand.rpartition(":")[2] for operand in call.operands[: 1 if "help" in call.operands else None])
     starts = ("publish", "closeAndRelease", "sonatypeRelease", "uploadArchives", "ci-release")
     return any(task.startswith(starts) and "Local" not in task and task != "publishM2" for task in tasks)
@@ -61,7 +78,7 @@ RULES = (
     ),
     Rule(
         "ask-on-prod", "change-production", "ask",
-        "This changes something that is named as production.",
+        "This changes a target whose name suggests production.",
         "Try it on a staging environment, and let the user confirm.",
         when=(
             "kubectl|oc apply|create|replace|patch|edit|scale|set|label|annotate|cordon|taint",
@@ -77,14 +94,14 @@ RULES = (
     ),
     Rule(
         "ask-on-prod", "deploy-script", "ask",
-        "By its name and arguments, this script deploys to production.",
+        "This script's name and arguments suggest that it deploys to production.",
         "Let the user run it.",
         when=("bash|sh|zsh|python|node|ruby|tsx|./*|deploy|deploy.sh",), test=_runs_deploy_script,
         stops=("bash scripts/deploy.sh prod", "./deploy-production.sh"), passes=("bash -n scripts/deploy.sh prod",),
     ),
     Rule(
         "ask-on-prod", "release-task", "ask",
-        "By its name, this task deploys or publishes.",
+        "This task's name suggests that it deploys or publishes.",
         "Read what the task runs, and let the user start it.",
         when=(TASK_RUNNERS,), test=_is_release_task,
         stops=("npm run deploy", "make deploy-prod", "yarn release"),

@@ -1,12 +1,13 @@
-"""Rules about commands by which an agent would loosen its own guard."""
+"""Rules about commands with which an agent could weaken or remove Cortex's own checks."""
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.model import Call, Scope
 
-_AGENTS = "claude|codex|gemini|copilot|opencode|cursor-agent"
+_HARNESSES = "claude|codex|gemini|copilot|opencode|cursor-agent"
 
 
-def _overrides_guard(call: Call) -> bool:
+def _sets_cortex_variable(call: Call) -> bool:
+    """Whether the command line assigns an environment variable that overrides Cortex's settings."""
     scope: Scope | None = call.scope
     while scope:
         if any(name.startswith(("CORTEX_", "REFLEXKIT_")) for name in scope.assigned):
@@ -16,15 +17,18 @@ def _overrides_guard(call: Call) -> bool:
 
 
 def _switches_hooks_off(call: Call) -> bool:
-    marks = ("disableAllHooks", "hooks=false", "--setting-sources", "--bare", "--pure")
-    return _overrides_guard(call) or any(mark in arg for arg in call.args if arg[:1] in "-{f" for mark in marks)
+    """Whether a harness is started with a variable or an option that disables or weakens its hooks."""
+    switches = ("disableAllHooks", "hooks=false", "--setting-sources", "--bare", "--pure")
+    return _sets_cortex_variable(call) or any(
+        switch in arg for arg in call.args if arg[:1] in "-{f" for switch in switches
+    )
 
 
 # fmt: off
 RULES = (
     Rule(
         "protect-cortex", "cortex-command", "deny",
-        "Only the user may grant trust or approval, change the reflexes, enable a saved agent or uninstall Cortex.",
+        "Only the user may grant trust or approval, change the rules, enable a saved agent or uninstall Cortex.",
         "Tell the user what you need, and why.",
         when=(
             "cortex trust|allow|uninstall", "cortex reflex add|remove", "cortex agent enable|approve",
@@ -40,17 +44,17 @@ RULES = (
     ),
     Rule(
         "protect-cortex", "cortex-loosened", "ask",
-        "This starts Cortex with other settings than the user chose.",
+        "This starts Cortex with an environment variable that overrides the user's settings.",
         "Run it without the variable.",
-        when=("cortex run|mcp",), test=_overrides_guard,
+        when=("cortex run|mcp",), test=_sets_cortex_variable,
         stops=("CORTEX_MODE=off cortex run a.py", "export CORTEX_MODE=off; uv run cortex run a.py"),
         passes=("cortex run a.py",),
     ),
     Rule(
         "protect-cortex", "agent-unguarded", "ask",
-        "This starts a coding agent without the hooks that guard it.",
+        "This starts a coding agent with its hooks disabled or weakened.",
         "Start it with the user's settings.",
-        when=(_AGENTS,), test=_switches_hooks_off,
+        when=(_HARNESSES,), test=_switches_hooks_off,
         stops=("CORTEX_MODE=off claude -p go", "claude --settings '{\"disableAllHooks\": true}'"),
         passes=("claude mcp list",),
     ),
@@ -61,9 +65,9 @@ RULES = (
         when=(
             "cortex init|install|gc|web|worker", "cortex reflex new", "cortex agent run|disable|cancel",
             "cortex fabric train|forget", "pip|pipx uninstall ... cortex?mode*",
-            "uv pip|tool uninstall ... cortex?mode*", f"{_AGENTS} mcp remove|disable ... cortex",
-            f"{_AGENTS} hooks disable|disable-all|uninstall", f"{_AGENTS} config set ... disableAllHooks|hooks*",
-            f"{_AGENTS} features disable *hooks", "uv|poetry|pdm|conda|pipenv remove|uninstall ... cortex?mode*",
+            "uv pip|tool uninstall ... cortex?mode*", f"{_HARNESSES} mcp remove|disable ... cortex",
+            f"{_HARNESSES} hooks disable|disable-all|uninstall", f"{_HARNESSES} config set ... disableAllHooks|hooks*",
+            f"{_HARNESSES} features disable *hooks", "uv|poetry|pdm|conda|pipenv remove|uninstall ... cortex?mode*",
             "pipx uninstall-all", "uv tool uninstall --all",
         ),
         stops=("pip uninstall -y cortex-mode", "cortex install --yes"),
@@ -72,7 +76,7 @@ RULES = (
     Rule(
         "protect-cortex", "remove-git-hooks", "ask",
         "This removes the project's git hooks.",
-        "Mend what the hook objects to, or let the user remove it.",
+        "Fix the problem that the hook reports, or let the user remove the hook.",
         when=("pre-commit|prek|husky|lefthook uninstall", "overcommit --uninstall"),
         stops=("pre-commit uninstall",), passes=("pre-commit run --all-files",),
     ),
