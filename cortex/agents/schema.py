@@ -56,10 +56,6 @@ class ShellStep(_Work):
     stdin: str = ""
 
 
-class UnreadStep(ShellStep):
-    """Stands in for a step with mistakes while the others are checked. Its result and its routes are not known."""
-
-
 class ProgramStep(_Work):
     type: Literal["program"]
     code: Text | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from cortex.agents import cron, patterns, routing, salvage, shell_template, templates
+from cortex.agents import cron, patterns, routing, shell_template, templates
 from cortex.agents.schema import (
     END,
     FORMAT,
@@ -23,7 +23,6 @@ from cortex.agents.schema import (
     Question,
     ShellStep,
     Step,
-    UnreadStep,
 )
 from cortex.types import CortexError
 
@@ -88,16 +87,13 @@ def parse(data: bytes, id: str) -> Agent:
     problems = [Problem(*problem) for problem in _json_problems(found, "")]
     if found.get("id", id) != id:
         problems.append(Problem("id", f"must be {id}, as its directory is named, or be left out"))
-    agent: Agent | None
     try:
-        agent = Agent.model_validate(found := {**found, "id": id})
+        agent = Agent.model_validate({**found, "id": id})
     except ValidationError as error:
-        problems += map(_type_problem, error.errors())
-        agent = salvage.sound_part(found, error.errors())
-    if agent and all(problem.message != _UNSTORABLE for problem in problems):
-        named = {problem.place for problem in problems}
-        problems += (Problem(place, why) for place, why in _meaning_problems(agent) if place not in named)
-    if problems or not agent:
+        raise DefinitionError(id, [*problems, *map(_type_problem, error.errors())]) from None
+    if all(problem.message != _UNSTORABLE for problem in problems):  # the checks below cannot handle such text
+        problems += map(Problem._make, _meaning_problems(agent))
+    if problems:
         raise DefinitionError(id, problems)
     return agent.model_copy(update={"name": agent.name.strip() or id, "steps": agent.steps or [prompt_step(agent)]})
 
@@ -160,7 +156,9 @@ def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
 
 
 def _type_problem(error: ErrorDetails) -> Problem:
-    path, kind, context = salvage.path_of(error), error["type"], error.get("ctx", {})
+    path, kind, context = list(error["loc"]), error["type"], error.get("ctx", {})
+    if len(path) > 2 and path[0] in ("steps", "triggers"):
+        del path[2]  # pydantic puts the union's tag there
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path if part != "[key]")[1:]
     message = (
         error["msg"].replace("Input should", "must").replace("List should", "must").replace("String should", "must")
@@ -205,7 +203,7 @@ def _meaning_problems(agent: Agent) -> Problems:
         yield from given.template("prompt", agent.prompt)
     if agent.verify:
         yield from given.command("verify", agent.verify)
-    if misnamed or any(isinstance(step, UnreadStep) for step in agent.steps):
+    if misnamed:
         earlier = dict.fromkeys(ids := {step.id for step in agent.steps}, ids)  # the order is not known
     else:
         earlier = _predecessors(agent)
@@ -332,9 +330,7 @@ class _Scope:
         for step in agent.steps:
             if step.id in steps and not isinstance(step, EndStep):
                 shape, other = _shape(step), self.shapes.get(step.variable, {})
-                self.shapes[step.variable] = (
-                    None if other is None or isinstance(step, UnreadStep) else {**other, **shape}
-                )
+                self.shapes[step.variable] = None if other is None else {**other, **shape}
 
     def path(self, place: str, path: str) -> Problems:
         shape: Shape = self.shapes

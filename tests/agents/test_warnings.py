@@ -1,4 +1,4 @@
-"""What is doubtful loads, with a warning; and one mistake hides no other."""
+"""Warnings about definitions that load, the order in which errors are reported, and file patterns."""
 
 import json
 from pathlib import Path
@@ -72,21 +72,28 @@ def test_the_example_has_no_warning():
     assert lint.warnings(parse(example.read_bytes(), "nightly")) == []
 
 
+BAD_CRON = [{"type": "cron", "schedule": "x", "input": "{{input}}"}]
+BAD_REFERENCES = shell("echo {{one.stdout}} {{nope}}", "two", next="gone")
+
+
 @pytest.mark.parametrize(
     ("first", "keys", "places"),
     [
         (shell("ls"), {"colour": 1}, {"colour"}),
         (shell("ls"), {"timeoutMinutes": "3", "id": "other"}, {"timeoutMinutes", "id"}),
-        (shell("ls"), {"chain": [3, {"agentId": "a", "input": "{{x}}"}]}, {"chain[0]", "chain[1].input"}),
+        (shell("ls"), {"chain": [3, {"agentId": "a", "input": "{{x}}"}]}, {"chain[0]"}),
         (shell("ls", route=[{"when": "default", "next": "two", "why": ""}]), {}, {"steps[0].route[0].why"}),
         ({"id": "one", "type": "shell", "command": "ls"}, {}, {"steps[0].command", "steps[0].run"}),
-        ({"id": "one", "type": "bash"}, {}, {"steps[0].type"}),
+        ({"id": "one", "type": "bash"}, {"colour": 1}, {"steps[0].type", "colour"}),
     ],
 )
-def test_one_mistake_hides_no_other_and_invents_none(first, keys, places):
-    second = shell("echo {{one.stdout}} {{nope}}", "two", next="gone")
-    found = problems(first, second, triggers=[{"type": "cron", "schedule": "x", "input": "{{input}}"}], **keys)
-    assert found.keys() == places | {"triggers[0].schedule", "triggers[0].input", "steps[1].run", "steps[1].next"}
+def test_all_wrong_keys_and_types_are_reported_first(first, keys, places):
+    assert problems(first, BAD_REFERENCES, triggers=BAD_CRON, **keys).keys() == places
+
+
+def test_all_other_mistakes_are_reported_once_the_types_hold():
+    found = problems(shell("ls"), BAD_REFERENCES, triggers=BAD_CRON, id="other")
+    assert found.keys() == {"id", "triggers[0].schedule", "triggers[0].input", "steps[1].run", "steps[1].next"}
     assert found["steps[1].run"].startswith("unknown variable nope")
 
 

@@ -102,12 +102,12 @@ def test_the_list_shows_a_broken_agent_beside_the_others(root):
 
 
 def test_each_problem_has_a_line_and_a_misnamed_directory_is_listed(root):
-    definition = json.dumps({"prompt": "x", "computer": True, "a\nb": 1})
+    definition = json.dumps({"prompt": "x", "computer": 1, "a\nb": 1})
     make_files(repository.root(), {"job/agent.json": definition, "Bad_Id/agent.json": "{}"})
     done = cortex(root, "agent", "run", "job")
     heading, *lines = done.stderr.splitlines()
     assert (done.returncode, heading) == (2, "cortex: the agent job is not valid:")
-    assert [line.partition(":")[0] for line in lines] == ["  a\\nb", "  computer"]
+    assert sorted(line.partition(":")[0] for line in lines) == ["  a\\nb", "  computer"]
     listed = cortex(root, "agent", "list").stdout.splitlines()
     assert listed[1:3] == lines
     assert listed[3].startswith("Bad_Id  broken") and "rename the directory" in listed[4]
