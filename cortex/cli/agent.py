@@ -22,6 +22,7 @@ from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.agents.engine.records import Run
+    from cortex.agents.event_types import Event
 
 _STARTER = {
     "description": "",
@@ -220,7 +221,7 @@ def run(agent_id: str, text: str, anyway: bool, as_json: bool) -> int:
     if not (repository.load(agent_id).enabled or anyway):
         raise DisabledError(agent_id)
 
-    def show(run_id: str, event: dict[str, Any]) -> None:
+    def show(run_id: str, event: "Event") -> None:
         for line in _progress(run_id, event):
             click.echo(one_line(f"{records.agent_of(run_id)}: {line}"), err=as_json)
 
@@ -291,18 +292,18 @@ def cancel(run_id: str) -> int:
     return 0
 
 
-def _progress(run_id: str, event: dict[str, Any]) -> list[str]:
-    match event["type"]:
-        case "run_started":
-            return [f"run {run_id} started"]
-        case "step_started":
-            return [f"{event['step']} ({event['kind']}) ..."]
-        case "step_finished":
-            outcome = "ok" if event["ok"] else "failed"
-            cause = "" if event["ok"] else ": " + " ".join(event["error"].split())[:300]
-            refusals = [" ".join(refusal.split())[:300] for refusal in event.get("refusals", ())]
-            lines = [f"{event['step']} was refused: {refusal}" for refusal in refusals if refusal[:100] not in cause]
-            return [*lines, f"{event['step']} {outcome} in {event['seconds']:.2f} s{cause}"]
+def _progress(run_id: str, event: "Event") -> list[str]:
+    """The lines that an event prints. Most print none."""
+    if event["type"] == "run_started":
+        return [f"run {run_id} started"]
+    if event["type"] == "step_started":
+        return [f"{event['step']} ({event['kind']}) ..."]
+    if event["type"] == "step_finished":
+        outcome = "ok" if event["ok"] else "failed"
+        cause = "" if event["ok"] else ": " + " ".join(event["error"].split())[:300]
+        refusals = [" ".join(refusal.split())[:300] for refusal in event.get("refusals", ())]
+        lines = [f"{event['step']} was refused: {refusal}" for refusal in refusals if refusal[:100] not in cause]
+        return [*lines, f"{event['step']} {outcome} in {event['seconds']:.2f} s{cause}"]
     return []
 
 

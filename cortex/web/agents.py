@@ -11,7 +11,8 @@ from starlette.responses import Response
 
 from cortex.agents import diagram, lint, repository, steps
 from cortex.agents.engine.engine import DisabledError
-from cortex.agents.engine.events import Event
+from cortex.agents.engine.records import Run
+from cortex.agents.event_types import Event, StepFinished, StepStarted
 from cortex.agents.schema import Agent
 from cortex.agents.validation import DefinitionError, Problem, parse
 from cortex.types import CortexError
@@ -55,9 +56,10 @@ class ParsedDefinition:
 class Attempt:
     """One time that a step ran."""
 
-    started: Event
+    started: StepStarted
     events: list[Event] = field(default_factory=list)
-    finished: Event | None = None
+    finished: StepFinished | None = None
+    status: str = "interrupted"
 
 
 @router.get("/")
@@ -109,26 +111,10 @@ def edit_agent(id: str) -> Response:
 @router.get("/runs/{run_id}")
 def show_run(server: Server, run_id: str) -> Response:
     run = server.engine.run(run_id)
-    attempts: list[Attempt] = []
-    for event in server.engine.events(run_id):
-        if event.get("type") == "step_started":
-            attempts.append(Attempt(event))
-        elif attempts and event.get("type") == "step_finished":
-            attempts[-1].finished = event
-        elif attempts and not attempts[-1].finished and event.get("type") != "run_finished":
-            attempts[-1].events.append(event)
-    unfinished = "running" if not run.finished else "interrupted" if run.status == "succeeded" else run.status
-    statuses = [
-        ("ok" if one.finished["ok"] else "failed")
-        if one.finished
-        else unfinished
-        if one is attempts[-1]
-        else "interrupted"
-        for one in attempts
-    ]
-    reached = {one.started["step"]: status for one, status in zip(attempts, statuses, strict=True)}
+    attempts = _attempts(run, server.engine.events(run_id))
+    reached = {attempt.started["step"]: attempt.status for attempt in attempts}
     found = _parsed(run.agent_id, repository.source(run.agent_id))
-    return page("run.html", run=run, found=found, attempts=list(zip(attempts, statuses, strict=True)), reached=reached)
+    return page("run.html", run=run, found=found, attempts=attempts, reached=reached)
 
 
 @router.post("/ui/preview")
@@ -159,6 +145,21 @@ def start(server: Server, data: Body, id: str, force: bool = False) -> dict[str,
 def delete(server: Server, id: str) -> dict[str, str]:
     saving.delete(server.engine, id)
     return {"location": "/agents", "message": f"Deleted {id}."}
+
+
+def _attempts(run: Run, events: list[Event]) -> list[Attempt]:
+    """Group a run's events by the step that they belong to."""
+    attempts: list[Attempt] = []
+    for event in events:
+        if event["type"] == "step_started":
+            attempts.append(Attempt(event))
+        elif attempts and event["type"] == "step_finished":
+            attempts[-1].finished, attempts[-1].status = event, "ok" if event["ok"] else "failed"
+        elif attempts and not attempts[-1].finished and event["type"] != "run_finished":
+            attempts[-1].events.append(event)
+    if attempts and not attempts[-1].finished and run.status != "succeeded":
+        attempts[-1].status = run.status if run.finished else "running"
+    return attempts
 
 
 def _parsed(id: str, data: bytes) -> ParsedDefinition:

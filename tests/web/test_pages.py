@@ -1,9 +1,12 @@
+import json
 import re
+from pathlib import Path
 
 import pytest
 
 from cortex import Session
 from cortex.agents import repository
+from cortex.agents.engine import records
 from cortex.fabric import project_fabric
 from cortex.web.state import key_of
 from scripted_model import Call, ScriptedModel
@@ -86,6 +89,18 @@ def test_a_run_shows_what_the_model_did_and_links_what_it_called(server):
     assert "It is forty-two." in page and '<span class="mi">6</span>' in page
     for link in (r"/runs/helper-\w+", r"/turns/\d+\?project=[\w-]+"):
         assert server.user.get(re.search(link, page)[0]).status_code == 200
+
+
+def test_an_event_of_an_unknown_type_is_passed_on_with_its_keys(server):
+    server.save("job")
+    run_id = server.run("job")["id"]
+    log = Path(records.path(run_id, ".events.jsonl"))
+    stored = [json.loads(line) for line in log.read_text().splitlines()]
+    stored.insert(2, {"type": "from_elsewhere", "colour": "mauve", "time": 1.5})
+    log.write_text("".join(json.dumps(event) + "\n" for event in stored))
+    answered = server.user.get(f"/api/runs/{run_id}/events").json()
+    assert [event | {"seq": 0} for event in stored] == [event | {"seq": 0} for event in answered]
+    assert "colour: mauve" in server.user.get(f"/runs/{run_id}").text
 
 
 def test_broken_settings_are_named(ask, repo):

@@ -16,6 +16,7 @@ from cortex.agents.engine.liveness import liveness_in
 from cortex.agents.engine.records import Run
 from cortex.agents.engine.run_requests import DisabledError
 from cortex.agents.engine.triggers import Triggers, fire_tick
+from cortex.agents.event_types import Event
 from cortex.agents.schema import Agent
 
 __all__ = ["DisabledError", "Engine"]
@@ -116,7 +117,7 @@ class Engine:
         """Newest first."""
         return self._reconciled(records.latest(agent_id, limit))
 
-    def events(self, run_id: str, after: int = 0) -> list[events.Event]:
+    def events(self, run_id: str, after: int = 0) -> list[Event]:
         records.read(run_id)
         return events.read(run_id, after)
 

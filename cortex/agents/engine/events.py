@@ -5,13 +5,12 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from cortex.agents.engine import records
+from cortex.agents.event_types import Event, LogFull
 from cortex.config.settings import MIB
 from cortex.types import CortexError
-
-Event = dict[str, Any]
 
 MAX_BYTES = 8 * MIB
 _MAX_CHARACTERS = 20_000
@@ -21,22 +20,23 @@ _SUFFIX = ".events.jsonl"
 _OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
 
 
-def append(run_id: str, event: Mapping[str, Any]) -> None:
-    event = {**event, "time": time.time(), "format": records.FORMAT}
+def append(run_id: str, event: Event) -> None:
+    now = time.time()
+    stamped = {**event, "time": now, "format": records.FORMAT}
     try:
         descriptor = os.open(records.path(run_id, _SUFFIX), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
     except FileNotFoundError:
         return  # the agent was deleted in mid-run
     try:
         size = os.fstat(descriptor).st_size
-        if size > MAX_BYTES and event.get("type") not in _OUTLINE:
+        if size > MAX_BYTES and event["type"] not in _OUTLINE:
             return
-        line = _line(_shortened(event, _MAX_CHARACTERS))
+        line = _line(_shortened(stamped, _MAX_CHARACTERS))
         if size > MAX_BYTES or len(line) > _MAX_LINE:
-            flat = {key: value for key, value in event.items() if not isinstance(value, dict | list | tuple)}
+            flat = {key: value for key, value in stamped.items() if not isinstance(value, dict | list | tuple)}
             line = _line({**_shortened(flat, 500), "cut": True})
         if size <= MAX_BYTES < size + len(line):
-            line += _line({"type": "log_full", "time": event["time"], "format": records.FORMAT})
+            line += _line(LogFull(type="log_full", time=now, format=records.FORMAT))
         if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a crash cut the last line short
             line = b"\n" + line
         os.write(descriptor, line)
@@ -46,7 +46,7 @@ def append(run_id: str, event: Mapping[str, Any]) -> None:
 
 def read(run_id: str, after: int = 0) -> list[Event]:
     """Each event gets a rising `seq`. Give the last one as `after` to get only what is new."""
-    found = []
+    found: list[Event] = []
     with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _SUFFIX), "rb") as file:
         position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
         for line in file:
@@ -56,11 +56,11 @@ def read(run_id: str, after: int = 0) -> list[Event]:
                 if line.endswith(b"\n") and isinstance(event, dict) and event.keys() >= {"type", "time"}:
                     if isinstance(version := event.get("format"), int) and version > records.FORMAT:
                         raise CortexError(f"the log of {run_id} has format {version}, which needs a newer Cortex")
-                    found.append(event | {"seq": position})
+                    found.append(cast(Event, event | {"seq": position}))
     return found
 
 
-def _line(event: Event) -> bytes:
+def _line(event: Mapping[str, Any]) -> bytes:
     return records.storable(json.dumps(event, default=str, ensure_ascii=False)).encode() + b"\n"
 
 

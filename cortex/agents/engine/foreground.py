@@ -10,12 +10,13 @@ from cortex.agents.engine import events, records
 from cortex.agents.engine.engine import Engine
 from cortex.agents.engine.executor import Report
 from cortex.agents.engine.records import Run
+from cortex.agents.event_types import Event
 from cortex.types import CortexError
 
 _POLL_SECONDS = 0.05
 _SERVER_CHECK_SECONDS = 1
 
-Show = Callable[[str, events.Event], None]
+Show = Callable[[str, Event], None]
 
 
 def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threading.Event, report: Report) -> list[Run]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cortex.agents import repository, steps, templates
 from cortex.agents.engine import database, events, records
 from cortex.agents.engine.records import Run, Status
+from cortex.agents.event_types import StepFinished
 from cortex.agents.schema import Agent
 from cortex.agents.validation import parse
 from cortex.config.settings import MIB
@@ -116,8 +117,17 @@ def close_abandoned_run(run_id: str, status: Status, error: str) -> None:
     last = next((event for event in reversed(log) if event["type"] in ("step_started", "step_finished")), None)
     if last and last["type"] == "step_started":
         seconds = round(time.time() - last["time"], 3)
-        outcome = {"ok": False, "error": error, "refusals": [], "value": None, "seconds": seconds}
-        events.append(run_id, {"type": "step_finished", "step": last["step"], "kind": last["kind"], **outcome})
+        finished = StepFinished(
+            type="step_finished",
+            step=last["step"],
+            kind=last["kind"],
+            ok=False,
+            error=error,
+            refusals=[],
+            value=None,
+            seconds=seconds,
+        )
+        events.append(run_id, finished)
         counts["step_finished"] += 1
     events.append(run_id, {"type": "run_finished", "status": status, "error": error})
     run = replace(run, steps=counts["step_finished"], tool_calls=counts["tool_call"], reflex_blocks=counts["refusal"])

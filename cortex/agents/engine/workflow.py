@@ -19,6 +19,7 @@ from cortex.agents import routing, steps
 from cortex.agents.engine import events, records, run_requests
 from cortex.agents.engine.records import Link, Run, Status
 from cortex.agents.engine.run_requests import RunRequest
+from cortex.agents.event_types import Event, RunFinished, RunLinked, RunStarted, StepFinished, StepStarted
 from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
 from cortex.agents.templates import now, render_text
@@ -112,11 +113,11 @@ class WorkflowRunner:
 
     def _begin(self) -> tuple[Run, str]:
         records.write(run := replace(self._request.run, status="running", started_at=time.time()))
-        self._emit(type="run_started", trigger=run.trigger, worker=DBOS.executor_id)
+        self._emit(RunStarted(type="run_started", trigger=run.trigger, worker=DBOS.executor_id))
         return run, now()
 
     def _run_step(self, step: Step) -> _StepOutcome:
-        self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        self._emit(StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id))
         started = time.time()
         try:
             result = self._perform(step, started + self._seconds_allowed - self._seconds_spent)
@@ -133,9 +134,7 @@ class WorkflowRunner:
             output = self._mask(render_text(step.output or "", self._variables))
             ok = step.status == "succeeded"
             return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
-        context = steps.Context(
-            self._id, deadline, self._control.halted.is_set, lambda event: self._emit(**{"step": step.id, **event})
-        )
+        context = steps.Context(self._id, deadline, self._control.halted.is_set, self._emit)
         return steps.perform(self._agent, step, self._variables, context)
 
     def _call(self, step: CallStep) -> _StepOutcome:
@@ -152,7 +151,7 @@ class WorkflowRunner:
         return self._checkpointed("return", _StepOutcome, self._conclude, step, result, called.seconds)
 
     def _prepare_call(self, step: CallStep) -> _PreparedCall:
-        self._emit(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        self._emit(StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id))
         calls = self._control.calls
         try:
             request = run_requests.new_request(
@@ -166,19 +165,21 @@ class WorkflowRunner:
             )
         except CortexError as error:
             return _PreparedCall(None, str(error))
-        self._emit(type="run_linked", step=step.id, run=request.run.id, agent=step.agent_id, trigger="call")
+        self._emit(RunLinked(type="run_linked", step=step.id, run=request.run.id, agent=step.agent_id, trigger="call"))
         return _PreparedCall(request)
 
     def _conclude(self, step: Step, result: StepResult, seconds: float) -> _StepOutcome:
         self._emit(
-            type="step_finished",
-            step=step.id,
-            kind=step.type,
-            ok=result.ok,
-            error=result.error,
-            refusals=steps.masked(result.refusals, self._mask),
-            value=steps.masked(result.value, self._mask),
-            seconds=round(seconds, 3),
+            StepFinished(
+                type="step_finished",
+                step=step.id,
+                kind=step.type,
+                ok=result.ok,
+                error=result.error,
+                refusals=steps.masked(result.refusals, self._mask),
+                value=steps.masked(result.value, self._mask),
+                seconds=round(seconds, 3),
+            )
         )
         is_late = self._seconds_spent + seconds >= self._seconds_allowed
         timed_out = _StepOutcome(
@@ -201,7 +202,7 @@ class WorkflowRunner:
         chain = self._start_chain(output) if run.status == "succeeded" else ()
         output, error = (records.excerpt(records.storable(text)) for text in (output, run.error))
         run = replace(run, output=output, error=error, chain=chain, finished_at=time.time())
-        self._emit(type="run_finished", status=run.status, error=run.error)
+        self._emit(RunFinished(type="run_finished", status=run.status, error=run.error))
         records.write(run)
         return run
 
@@ -223,14 +224,14 @@ class WorkflowRunner:
                 )
             else:
                 links.append(Link(link.agent_id, self._control.enqueue(request)))
-                self._emit(type="run_linked", run=request.run.id, agent=link.agent_id, trigger="chain")
+                self._emit(RunLinked(type="run_linked", run=request.run.id, agent=link.agent_id, trigger="chain"))
         return tuple(links)
 
     def _input_for_other_agent(self, template: str, variables: Variables) -> str:
         """Another agent does not know this one's secrets, and would record them."""
         return steps.overrides_of(self._agent).hide(render_text(template, variables))
 
-    def _emit(self, **event: Any) -> None:
+    def _emit(self, event: Event) -> None:
         events.append(self._id, event)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from cortex.agents.event_types import StepEvent
 from cortex.agents.schema import Agent, Variables, WorkStep
 from cortex.agents.steps import basic, decide, llm
 from cortex.agents.steps.basic import Context, StepResult
@@ -33,9 +34,11 @@ def perform(agent: Agent, step: WorkStep, variables: Variables, context: Context
     mask, deadline = mask_for(agent), context.deadline
     if step.timeout_minutes:
         deadline = min(deadline, time.time() + step.timeout_minutes * 60)
-    step_context = replace(
-        context, deadline=deadline, emit=lambda event: context.emit({**masked(event, mask), "step": step.id})
-    )
+
+    def emit(event: StepEvent) -> None:
+        context.emit(masked(event, mask) | {"step": step.id})
+
+    step_context = replace(context, deadline=deadline, emit=emit)
     result = StepResult(dict(_EMPTY_VALUES[step.type]), ok=False)
     if not step_context.is_over():
         try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cortex.agents import shell_template
+from cortex.agents.event_types import StepEvent
 from cortex.agents.schema import Agent, ProgramStep, ShellStep, Variables
 from cortex.agents.steps.session_pool import borrowed
 from cortex.agents.templates import as_text, render_text
@@ -29,7 +30,7 @@ class Context:
     run_id: str
     deadline: float  # as `time.time()`
     is_cancelled: Callable[[], bool]  # asked some ten times a second, from any thread
-    emit: Callable[[dict[str, Any]], None]  # an event has a `type` and the `step`; secrets are masked
+    emit: Callable[[StepEvent], None]  # adds an event to the run's log
 
     @property
     def seconds_left(self) -> float:

@@ -24,7 +24,7 @@ def perform(agent: Agent, step: DecideStep, variables: Variables, context: Conte
     questions = {name: _rendered(question, variables) for name, question in step.questions.items()}
     state, model = render_data(step.state, variables), step.model or agent.model
     decision = decide(workspace(agent), state, questions, model, agent.base_url, mask_for(agent), context)
-    context.emit({"type": "decision", **decision._asdict()})
+    context.emit({"type": "decision", "answers": decision.answers, "source": decision.source})
     return StepResult(decision.answers, output=as_text(decision.answers))
 
 
