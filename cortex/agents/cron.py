@@ -18,8 +18,8 @@ import tzlocal
 from croniter import CroniterError, croniter
 
 from cortex.agents.schema import Agent, CronTrigger
-from cortex.effects import writing
 from cortex.types import CortexError
+from cortex.util.files import write_atomic
 
 ALIASES = {
     "@hourly": "0 * * * *",
@@ -92,7 +92,7 @@ def zone_key(directory: str) -> str:
     """The local zone's name for DBOS, which looks zones up by name. One without a name gets a file under a new one."""
     key = str(local_zone().key)
     if key.startswith("TZ-") and not os.path.exists(path := os.path.join(directory, key)):
-        writing.write(path, _zone_data(os.environ["TZ"]))
+        write_atomic(path, _zone_data(os.environ["TZ"]))
     return key
 
 

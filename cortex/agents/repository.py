@@ -5,14 +5,16 @@ import os
 import re
 import secrets
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
+from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import MAX_BYTES, Problem, document, parse
 from cortex.config.paths import data_directory
+from cortex.store.database import storable
 from cortex.types import CortexError
+from cortex.util.files import replacing
 
 FILE = "agent.json"
 MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")
@@ -40,7 +42,7 @@ def ids() -> list[str]:
 def misnamed() -> list[str]:
     """The directories that hold a definition, and are no agents because of their names. Hidden ones are left alone."""
     names = (name for name in _names() if not (re.fullmatch(ID_PATTERN, name) or name.startswith(".")))
-    return [name.encode("utf-8", "replace").decode() for name in names]
+    return [without_surrogates(name) for name in names]
 
 
 def has(id: str) -> bool:
@@ -105,21 +107,18 @@ def _names() -> list[str]:
 
 
 def encoded(found: dict[str, Any]) -> bytes:
-    return (json.dumps(found, indent=2, ensure_ascii=False) + "\n").encode("utf-8", "backslashreplace")
+    return storable(json.dumps(found, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _write(id: str, data: bytes) -> None:
     """In one step, since a server reads it live; and for the owner alone, since it holds the webhooks' secrets."""
     path = (directory(id) / FILE).resolve()
     try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as scratch:
-            draft = Path(scratch, "draft")
-            draft.touch(0o600)
-            with draft.open("wb") as file:
+        with replacing(str(path)) as draft:
+            Path(draft).touch(0o600)
+            with open(draft, "wb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                os.fsync(file.fileno())  # unlike a record, a definition cannot be made again
     except OSError as error:
         raise CortexError(f"cannot write {path}: {error.strerror}") from None

@@ -48,7 +48,11 @@ def lookup(path: str, variables: Variables) -> Any:
 def as_text(value: object) -> str:
     if value is MISSING or value is None:
         return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return without_surrogates(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def without_surrogates(text: str) -> str:
+    """Put `?` for each lone surrogate, which a file name or a JSON escape can bring and UTF-8 cannot hold."""
     return text.encode("utf-8", "replace").decode()
 
 

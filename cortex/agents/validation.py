@@ -25,6 +25,7 @@ from cortex.agents.schema import (
     Step,
 )
 from cortex.types import CortexError
+from cortex.util.files import NewerFormatError, check_format
 
 MAX_BYTES = 1 << 20
 _GIVEN = ("input", "now", "agent", "run")
@@ -82,8 +83,11 @@ class DefinitionError(CortexError):
 
 def parse(data: bytes, id: str) -> Agent:
     found = document(data, id)
-    if isinstance(version := found.get("format"), int) and version > FORMAT:
-        raise DefinitionError(id, [Problem("format", f"format {version} needs a newer Cortex; upgrade to use it")])
+    try:
+        if isinstance(version := found.get("format"), int):
+            check_format("the definition", version, FORMAT)
+    except NewerFormatError as error:
+        raise DefinitionError(id, [Problem("format", str(error))]) from None
     problems = [Problem(*problem) for problem in _json_problems(found, "")]
     if found.get("id", id) != id:
         problems.append(Problem("id", f"must be {id}, as its directory is named, or be left out"))
@@ -143,7 +147,7 @@ def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
     """What JSON allows, and no store, command or reader would get right."""
     if isinstance(value, _JsonObject):
         for key, item in value.items():
-            inner = f"{place}.{key.encode('utf-8', 'replace').decode()}".lstrip(".")
+            inner = f"{place}.{templates.without_surrogates(key)}".lstrip(".")
             if key in value.repeated:
                 yield inner, "this key is given twice"
             yield from _json_problems(key, inner)
@@ -151,7 +155,7 @@ def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
     elif isinstance(value, list):
         for index, item in enumerate(value):
             yield from _json_problems(item, f"{place}[{index}]")
-    elif isinstance(value, str) and ("\0" in value or value.encode("utf-8", "replace").decode() != value):
+    elif isinstance(value, str) and ("\0" in value or templates.without_surrogates(value) != value):
         yield place, _UNSTORABLE
 
 

@@ -75,18 +75,18 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     validation.parse(source, agent_id)
     found = validation.document(source, agent_id)
     found["cwd"] = found.get("cwd") or project_root()  # the server will have been started somewhere else
-    proposal = json.dumps(found | {"enabled": False}, indent=2, ensure_ascii=False).encode("utf-8", "backslashreplace")
+    proposal = repository.encoded(found | {"enabled": False})
     for warning in lint.warnings(validation.parse(proposal, agent_id)):
         if not warning.place.endswith(".secret"):  # saving makes one
             click.echo(one_line(f"cortex: {agent_id}: warning: {warning}"), err=True)
     try:
-        repository.save(agent_id, proposal + b"\n")
+        repository.save(agent_id, proposal)
     except validation.DefinitionError:
         raise
     except CortexError as error:
         # A confined command may not write to the data directory, and a way around that would also serve to enable.
         with tempfile.NamedTemporaryFile(prefix=f"{agent_id}-", suffix=".agent.json", delete=False) as kept:
-            kept.write(proposal + b"\n")
+            kept.write(proposal)
         command = shlex.join(["cortex", "agent", "new", agent_id, kept.name])
         click.echo(printable(render("proposals.hand-over", cause=str(error), command=command, id=agent_id)))
         return 1
@@ -134,8 +134,6 @@ def list_agents(as_json: bool) -> int:
 
 def _rows() -> list[dict[str, Any]]:
     with needs_agents():
-        import msgspec
-
         from cortex.agents import cron, lint, repository
         from cortex.agents.engine import records
         from cortex.agents.validation import DefinitionError

@@ -98,25 +98,20 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split("|") if item.strip()]
 
 
-def _text(data: bytes, name: str) -> str:
-    try:
-        return decode(data, name)
-    except ValueError:
-        raise CortexError(f"--state {name}: not text") from None
-
-
 def _read_state(given: str) -> Any:
+    """The value of `--state`: a JSON object or list if the text holds one, and otherwise the text."""
+    text = given
     if given == "-" or given.startswith("@"):
-        data = (
-            sys.stdin.buffer.read()
-            if given in ("-", "@-")
-            else Path(start_directory(), os.path.expanduser(given[1:])).read_bytes()
-        )
-        given = _text(data, given)
+        path = Path(start_directory(), os.path.expanduser(given[1:]))
+        data = sys.stdin.buffer.read() if given in ("-", "@-") else path.read_bytes()
+        try:
+            text = decode(data, given)
+        except ValueError:
+            raise CortexError(f"--state {given}: not text") from None
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(given), (dict, list)):
+        if isinstance(found := json.loads(text), (dict, list)):
             return found
-    return given
+    return text
 
 
 def _answer_line(name: str, answer: dict[str, Any]) -> str:

@@ -15,8 +15,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from cortex.agents.engine.engine import DisabledError
-from cortex.agents.engine.records import UnknownRunError, storable
+from cortex.agents.engine.records import UnknownRunError
 from cortex.agents.repository import UnknownAgentError
+from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import DefinitionError
 from cortex.fabric import FabricError
 from cortex.store.database import StoreError
@@ -90,7 +91,9 @@ def _error_response(request: Request, error: Exception) -> Response:
         status, message = 500, f"Cortex failed with {type(error).__name__}; its terminal has the details"
     if request.method == "GET" and not request.url.path.startswith(("/api/", "/hooks/", "/static/")):
         return page("problem.html", status, title=HTTPStatus(status).phrase, message=message)
-    answer: dict[str, object] = {"error": storable(message)}
+    answer: dict[str, object] = {"error": without_surrogates(message)}
     if isinstance(error, DefinitionError):
-        answer["problems"] = [{"place": storable(place), "message": storable(why)} for place, why in error.problems]
+        answer["problems"] = [
+            {"place": without_surrogates(place), "message": without_surrogates(why)} for place, why in error.problems
+        ]
     return JSONResponse(answer, status, headers)

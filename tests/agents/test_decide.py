@@ -82,3 +82,18 @@ def test_a_state_may_lie_in_the_home_directory(root, home, monkeypatch):
     with typesafe(monkeypatch, {"noul": noul(0.9)}) as requests:
         assert cortex(root, "decide", "--state", "@~/state.json", "--noul", "Bad?").returncode == 0
     assert requests[0]["state"] == {"a": 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_state_may_start_with_a_byte_order_mark(root, monkeypatch, encoding):
+    (root / "state.json").write_text('{"a": "café"}', encoding)
+    with typesafe(monkeypatch, {"noul": noul(0.9)}) as requests:
+        assert cortex(root, "decide", "--state", "@state.json", "--noul", "Bad?").returncode == 0
+    assert requests[0]["state"] == {"a": "café"}
+
+
+def test_a_binary_state_is_refused(root, monkeypatch):
+    (root / "state.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)))
+    with typesafe(monkeypatch, {"noul": noul(0.9)}) as requests:
+        done = cortex(root, "decide", "--state", "@state.png", "--noul", "Bad?")
+    assert (done.returncode, done.stderr, requests) == (2, "cortex: --state @state.png: not text\n", [])

@@ -1,6 +1,8 @@
 import json
 import re
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -193,3 +195,10 @@ def test_a_definition_is_saved_disabled_and_deleted():
     for id in ("job", "..", "a/../b", ""):
         with pytest.raises(repository.UnknownAgentError):
             repository.delete(id)
+
+
+@pytest.mark.parametrize("module", ["validation", "repository", "lint"])
+def test_checking_a_definition_imports_neither_dbos_nor_a_model_client(module):
+    program = f"import sys, cortex.agents.{module}; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert not {"dbos", "sqlalchemy", "pydantic_ai", "openai", "anthropic", "typesafe_sdk"} & set(imported.split())

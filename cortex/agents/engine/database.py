@@ -9,7 +9,7 @@ from typing import Any
 
 import dbos
 import sqlalchemy as sa
-from dbos import DBOS, DBOSClient, Serializer
+from dbos import DBOS, DBOSClient, Serializer, WorkflowStatus
 
 from cortex.agents import repository
 from cortex.agents.engine.records import FORMAT
@@ -76,6 +76,10 @@ class EngineDatabase:
     def name(self) -> str:
         """Without the password, which may also be in the query."""
         return str(self.url.database if self.is_local else self.url.set(drivername="postgresql", query={}))
+
+    def workflows(self, **filters: Any) -> list[WorkflowStatus]:
+        """The workflows that match DBOS's `list_workflows` filters, without their inputs and outputs."""
+        return self.client.list_workflows(load_input=False, load_output=False, **filters)
 
     def close(self) -> None:
         self.client.destroy()

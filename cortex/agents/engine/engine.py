@@ -23,6 +23,7 @@ __all__ = ["DisabledError", "Engine"]
 
 CHECKPOINT_SECONDS = 3600
 
+_RECONCILED_RUNS = 200  # the newest records of each agent that tidying compares with the database
 _STOP_SECONDS = 5  # for a worker to stop a cancelled run's commands and say so itself
 # What a record says if its workflow has ended without closing it.
 _END_REASONS = {
@@ -73,7 +74,7 @@ class Engine:
         """With no server: execute only what this engine starts, and the runs in `adopt`. No trigger fires."""
         with self._executing(SOLO, report, JOBS) as (executor, _):
             with self._store.translating_errors():
-                found = self._workflows(adopt, queues_only=True) if adopt else []
+                found = self._store.workflows(workflow_ids=adopt, queues_only=True) if adopt else []
                 executor.take([one.workflow_id for one in found])
             yield
             self._tidy()
@@ -100,7 +101,7 @@ class Engine:
         if (run := self.run(run_id)).finished:
             return False
         with self._store.translating_errors():
-            found = self._workflows([run.workflow], status="PENDING")
+            found = self._store.workflows(workflow_ids=[run.workflow], status="PENDING")
             self._client.cancel_workflow(run.workflow)
             is_executing = any(one.executor_id in self._liveness.alive() for one in found)
         deadline = time.monotonic() + _STOP_SECONDS * is_executing
@@ -148,16 +149,15 @@ class Engine:
                 return executor.enqueue(request)
             return run_requests.enqueue(self._client, request, run_requests.QUEUE)
 
-    def _workflows(self, ids: list[str] | None, **filters: Any) -> list[Any]:
-        return self._client.list_workflows(workflow_ids=ids, load_input=False, load_output=False, **filters)
-
     def _reconciled(self, runs: list[Run]) -> list[Run]:
         """A record must not say `running` for ever when DBOS has given its workflow up."""
         if not (open_runs := [run for run in runs if not run.finished]):
             return runs
         with self._store.translating_errors():
-            found = self._workflows([run.workflow for run in open_runs], status=list(_END_REASONS))
-        ended = {one.workflow_id: one.status for one in found if time.time() - one.updated_at / 1000 > _STOP_SECONDS}
+            found = self._store.workflows(workflow_ids=[run.workflow for run in open_runs], status=list(_END_REASONS))
+        ended = {
+            one.workflow_id: one.status for one in found if time.time() - (one.updated_at or 0) / 1000 > _STOP_SECONDS
+        }
         for run in open_runs:
             if status := ended.get(run.workflow):
                 run_requests.close_abandoned_run(
@@ -169,13 +169,13 @@ class Engine:
         """Keep the records and the database within bounds."""
         with self._store.translating_errors():
             for agent_id in repository.ids():
-                self.runs(agent_id, 200)
-                surplus = self._reconciled(list(records.each(records.ids(agent_id)[records.KEPT :])))
-                for run in surplus:
+                run_ids = records.ids(agent_id)
+                self._reconciled(list(records.each(run_ids[:_RECONCILED_RUNS])))
+                for run in self._reconciled(list(records.each(run_ids[records.KEPT :]))):
                     if run.finished:
                         self._client.delete_workflow(run.id)
                         records.remove(run.id)
             # Checkpoints hold every step's whole value, and are of no use once the run is over.
             cutoff = (datetime.now(UTC) - timedelta(seconds=CHECKPOINT_SECONDS)).isoformat()
-            while old := self._workflows(None, status=list(_END_REASONS), completed_before=cutoff, limit=500):
+            while old := self._store.workflows(status=list(_END_REASONS), completed_before=cutoff, limit=500):
                 self._client.delete_workflows([one.workflow_id for one in old])

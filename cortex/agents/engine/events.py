@@ -9,8 +9,9 @@ from typing import Any, cast
 
 from cortex.agents.engine import records
 from cortex.agents.event_types import Event, LogFull
+from cortex.agents.templates import without_surrogates
 from cortex.config.settings import MIB
-from cortex.types import CortexError
+from cortex.util.files import check_format
 
 MAX_BYTES = 8 * MIB
 _MAX_CHARACTERS = 20_000
@@ -54,14 +55,14 @@ def read(run_id: str, after: int = 0) -> list[Event]:
             with contextlib.suppress(ValueError):
                 event = json.loads(line)
                 if line.endswith(b"\n") and isinstance(event, dict) and event.keys() >= {"type", "time"}:
-                    if isinstance(version := event.get("format"), int) and version > records.FORMAT:
-                        raise CortexError(f"the log of {run_id} has format {version}, which needs a newer Cortex")
+                    if isinstance(version := event.get("format"), int):
+                        check_format(f"the log of {run_id}", version, records.FORMAT)
                     found.append(cast(Event, event | {"seq": position}))
     return found
 
 
 def _line(event: Mapping[str, Any]) -> bytes:
-    return records.storable(json.dumps(event, default=str, ensure_ascii=False)).encode() + b"\n"
+    return without_surrogates(json.dumps(event, default=str, ensure_ascii=False)).encode() + b"\n"
 
 
 def _shortened(value: Any, limit: int) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-from dbos import DBOS, WorkflowStatus
+from dbos import DBOS
 
 from cortex.agents import cron, steps
 from cortex.agents.engine import database, run_requests
@@ -64,7 +64,7 @@ class Executor:
     def adopt_orphans(self) -> None:
         client = self._store.client
         # Executors are listed after their work, or one that has just started would be taken for dead.
-        owners = {found.executor_id or "" for found in self.listed(status="PENDING")}
+        owners = {found.executor_id or "" for found in self._store.workflows(status="PENDING")}
         solos = {queue.name for queue in client.list_queues() if queue.name.startswith(SOLO)}
         alive = self._liveness.alive() | {self.id}
         if not self._liveness.is_reliable():
@@ -75,15 +75,14 @@ class Executor:
         for queue in solos - alive:
             with database.lock("adopting").held(lambda: True) as held:
                 if held:
-                    self.take([found.workflow_id for found in self.listed(queue_name=queue, queues_only=True)])
+                    self.take(
+                        [found.workflow_id for found in self._store.workflows(queue_name=queue, queues_only=True)]
+                    )
                     client.delete_queue(queue)
 
     def take(self, workflow_ids: list[str]) -> None:
         if workflow_ids:
             self._store.client.resume_workflows(workflow_ids, queue_name=self.queue)
-
-    def listed(self, **filters: Any) -> list[WorkflowStatus]:
-        return self._store.client.list_workflows(load_input=False, load_output=False, **filters)
 
     def _launch(self, tick: Tick, queues: list[str]) -> Tick:
         def run(request: Any) -> None:
@@ -139,14 +138,16 @@ class Executor:
 
     def _close_if_cancelled(self, workflow_id: str, control: RunControl) -> None:
         with contextlib.suppress(CortexError), self._store.translating_errors():
-            if self.listed(workflow_ids=[workflow_id], status="CANCELLED"):
+            if self._store.workflows(workflow_ids=[workflow_id], status="CANCELLED"):
                 for run_id in reversed(control.open_runs):
                     run_requests.close_abandoned_run(run_id, "cancelled", "cancelled")
 
     def _halt_lost_workflows(self) -> None:
         """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""
         if active := list(self._active):
-            found = self.listed(workflow_ids=[name for name, _ in active], status="PENDING", executor_id=self.id)
+            found = self._store.workflows(
+                workflow_ids=[name for name, _ in active], status="PENDING", executor_id=self.id
+            )
             ours = {workflow.workflow_id for workflow in found}
             for name, control in active:
                 if name not in ours:
@@ -165,7 +166,9 @@ class Executor:
             self._shut_down.set()
             steps.close()
             with contextlib.suppress(CortexError), self._store.translating_errors():
-                if self.queue != run_requests.QUEUE and not self.listed(queue_name=self.queue, queues_only=True):
+                if self.queue != run_requests.QUEUE and not self._store.workflows(
+                    queue_name=self.queue, queues_only=True
+                ):
                     self._store.client.delete_queue(self.queue)
 
     def _wait_until_idle(self, seconds: float) -> None:

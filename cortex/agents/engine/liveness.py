@@ -1,16 +1,18 @@
 """Which of the processes that execute runs are alive. DBOS leaves that question to its user."""
 
 import contextlib
-import fcntl
 import os
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 import sqlalchemy as sa
 
 from cortex.agents.engine import database
+from cortex.util.files import replacing
+from cortex.util.locks import locking
 
 BEAT_SECONDS = 1
 SILENCE_SECONDS = 10
@@ -40,15 +42,13 @@ class _Locks:
 
     @contextlib.contextmanager
     def announced(self, executor: str) -> Iterator[None]:
-        draft, path = (os.path.join(self._directory, name) for name in (f".{executor}", executor))
-        with open(draft, "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.rename(draft, path)  # so that nobody finds it before it is locked
-            try:
-                yield
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
+        path = os.path.join(self._directory, executor)
+        with contextlib.ExitStack() as stack:
+            with replacing(path) as draft:  # locked under a hidden name, so that nobody finds it unlocked
+                file = stack.enter_context(open(draft, "wb"))
+                stack.enter_context(locking(file.fileno(), give_up=lambda: False))
+            stack.callback(Path(path).unlink, missing_ok=True)
+            yield
 
     def alive(self) -> set[str]:
         return {name for name in os.listdir(self._directory) if not name.startswith(".") and self._is_held(name)}
@@ -60,15 +60,15 @@ class _Locks:
         pass
 
     def _is_held(self, name: str) -> bool:
+        """Whether the executor still holds its lock. The file of a dead one is removed."""
+        path = os.path.join(self._directory, name)
         try:
-            with open(os.path.join(self._directory, name), "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                os.unlink(file.name)
-        except BlockingIOError:
-            return True
+            with open(path, "rb") as file, locking(file.fileno(), give_up=lambda: True, shared=True) as is_free:
+                if is_free:
+                    os.unlink(path)
+                return not is_free
         except FileNotFoundError:
-            pass
-        return False
+            return False
 
 
 class _Heartbeats:

@@ -5,14 +5,15 @@ import hashlib
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from cortex.agents import repository
 from cortex.types import CortexError
+from cortex.util.files import read_versioned, replacing
 
 FORMAT = 1
 KEPT = 2000  # finished runs of one agent
@@ -62,10 +63,6 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return self.status not in ("queued", "running")
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def new_id(agent_id: str, key: str | None = None) -> str:
     """The same key gives the same id, and DBOS runs an id once."""
     if key is None:
@@ -88,30 +85,19 @@ def path(run_id: str, suffix: str = ".json") -> str:
 
 def read(run_id: str) -> Run:
     try:
-        with open(path(run_id), "rb") as file:
-            content = file.read()
-        if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise CortexError(f"the record of {run_id} has format {version}, which needs a newer Cortex")
-        return msgspec.json.decode(content, type=Run)
-    except (FileNotFoundError, NotADirectoryError):
-        raise UnknownRunError(run_id) from None
+        run = read_versioned(path(run_id), Run, FORMAT)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise CortexError(f"the record of {run_id} is damaged: {error}") from None
+    if run is None:
+        raise UnknownRunError(run_id)
+    return run
 
 
-def write(run: Run, *, replace: bool = True) -> None:
-    target = path(run.id)
-    os.makedirs(os.path.dirname(target), mode=0o700, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".draft-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
-        os.utime(draft, (run.created_at, run.created_at))  # so that a listing sorts runs without opening them
-        with contextlib.suppress(FileExistsError):
-            (os.replace if replace else os.link)(draft, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+def write(run: Run, *, overwrite: bool = True) -> None:
+    with replacing(path(run.id), overwrite=overwrite) as draft:
+        Path(draft).touch(0o600)
+        Path(draft).write_bytes(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+        os.utime(draft, (run.created_at, run.created_at))  # so that `ids` sorts runs without opening them
 
 
 def remove(run_id: str) -> None:
@@ -140,11 +126,6 @@ def each(run_ids: list[str]) -> Iterator[Run]:
 
 def latest(agent_id: str, limit: int) -> list[Run]:
     return list(each(ids(agent_id)[: max(limit, 0)]))
-
-
-def storable(text: str) -> str:
-    """Without the lone surrogates that a file name or a JSON escape can bring, which UTF-8 cannot hold."""
-    return text.encode("utf-8", "replace").decode()
 
 
 def excerpt(text: str, limit: int = 100_000) -> str:

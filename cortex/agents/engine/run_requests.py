@@ -14,6 +14,7 @@ from cortex.agents.engine import database, events, records
 from cortex.agents.engine.records import Run, Status
 from cortex.agents.event_types import StepFinished
 from cortex.agents.schema import Agent
+from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import parse
 from cortex.config.settings import MIB
 from cortex.types import CortexError
@@ -70,7 +71,7 @@ def new_request(
         input = templates.render_text(
             template, {"input": input, "now": templates.now(), "agent": agent_id, "run": run_id}
         )
-    if len((input := records.storable(input)).encode()) > MAX_INPUT:
+    if len((input := without_surrogates(input)).encode()) > MAX_INPUT:
         raise CortexError(f"the input for {agent_id} is larger than {MAX_INPUT // MIB} MiB")
     if depth > MAX_DEPTH:
         raise CortexError(f"{agent_id} was not started: agents may start each other to a depth of {MAX_DEPTH}")
@@ -101,7 +102,7 @@ def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
     }
     client.enqueue(options, msgspec.to_builtins(request))
     # In this order a crash in between loses nothing, since the run writes its own record as it starts.
-    records.write(request.run, replace=False)
+    records.write(request.run, overwrite=False)
     return request.run.id
 
 

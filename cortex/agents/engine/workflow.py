@@ -22,7 +22,7 @@ from cortex.agents.engine.run_requests import RunRequest
 from cortex.agents.event_types import Event, RunFinished, RunLinked, RunStarted, StepFinished, StepStarted
 from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
-from cortex.agents.templates import now, render_text
+from cortex.agents.templates import now, render_text, without_surrogates
 from cortex.types import CortexError
 
 T = TypeVar("T")
@@ -200,7 +200,7 @@ class WorkflowRunner:
     def _finish(self, run: Run, output: str) -> Run:
         # The chain is queued first: whoever sees a finished run also sees what follows it.
         chain = self._start_chain(output) if run.status == "succeeded" else ()
-        output, error = (records.excerpt(records.storable(text)) for text in (output, run.error))
+        output, error = (records.excerpt(without_surrogates(text)) for text in (output, run.error))
         run = replace(run, output=output, error=error, chain=chain, finished_at=time.time())
         self._emit(RunFinished(type="run_finished", status=run.status, error=run.error))
         records.write(run)
