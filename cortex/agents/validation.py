@@ -207,10 +207,9 @@ def _meaning_problems(agent: Agent) -> Problems:
         yield from given.template("prompt", agent.prompt)
     if agent.verify:
         yield from given.command("verify", agent.verify)
-    if misnamed:
-        earlier = dict.fromkeys(ids := {step.id for step in agent.steps}, ids)  # the order is not known
-    else:
-        earlier = _predecessors(agent)
+    ids = {step.id for step in agent.steps}
+    # With a wrong name the routes cannot be followed, so any step may have run before any other.
+    earlier = dict.fromkeys(ids, ids) if misnamed else _predecessors(agent)
     for index, step in enumerate(agent.steps):
         yield from _step_problems(agent, step, f"steps[{index}]", earlier[step.id])
     at_the_end = _Scope(agent, [step.id for step in agent.steps])
