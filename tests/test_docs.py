@@ -1,6 +1,7 @@
 """Every fenced block in the README and the manual is tried here, as it is written, on a scratch project.
 
 A test names its block by a page and some words in it. What cannot run here is listed, with the reason, in that test.
+The transcripts of the README, the tutorial and the troubleshooting page are left to test_tutorial.py.
 """
 
 import json
@@ -30,12 +31,14 @@ _FENCE = re.compile(r"^( *(?:`{3,}|~{3,}))[^\n]*\n(.*?)^\1 *$", re.DOTALL | re.M
 BLOCKS = [
     (page.name, textwrap.dedent(found[2]))
     for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    if page.name not in ("TUTORIAL.md", "TROUBLESHOOTING.md")
     for found in _FENCE.finditer(page.read_text(encoding="utf-8"))
 ]
 CLAIMED = []
 
 
 def example(page, words):
+    """The one block of a page that holds these words, or a LookupError to report later. It counts as tested."""
     found = [text for name, text in BLOCKS if name == page and words in text]
     CLAIMED.extend((page, text) for text in found)
     return found[0] if len(found) == 1 else LookupError(f"{len(found)} blocks in {page} hold {words!r}")
@@ -49,8 +52,9 @@ def tries(**places):
     return pytest.mark.parametrize(list(blocks), [pytest.param(*blocks.values(), id="")])
 
 
-# Those that another file tries, and that which is no example.
+# The blocks that another file tests, or that are not examples.
 ELSEWHERE = {
+    example("README.md", "$ cortex run"): "test_tutorial.py",
     example("PROJECT_REFLEXES.md", "# .reflex/use-pnpm.py"): "reflexes/test_manual.py",
     example("REFLEXES.md", "# .reflex/abide.yaml"): "reflexes/test_manual.py",
     example("ARCHITECTURE.md", "code -> session"): "a drawing",
@@ -72,7 +76,7 @@ def project(repo, monkeypatch):
 
 
 def bash(block, instead=None):
-    """`instead` replaces words that cannot stand here. Only a verdict may fail."""
+    """Runs a block, after the replacements in `instead`. Every command must succeed, but `cortex check` may exit 1."""
     for old, new in (instead or {}).items():
         assert old in block, f"the example no longer has {old!r}"
         block = block.replace(old, new)
@@ -84,6 +88,7 @@ def bash(block, instead=None):
 
 
 def typed_and_shown(block):
+    """Splits a transcript into its commands and their output."""
     lines = block.splitlines(keepends=True)
     return "".join(line[2:] for line in lines if line[:2] == "$ "), "".join(line for line in lines if line[:2] != "$ ")
 
@@ -99,7 +104,7 @@ def script(source):
 
 
 def settings_from(block, project):
-    """All in force, and with no name misspelled, once the user has trusted it."""
+    """Loads a block as a trusted cortex.toml, and checks that all of it applies and that its rule names exist."""
     make_files(project, {"cortex.toml": block})
     assert cortex(project, "trust", "--yes").returncode == 0
     loaded = loading.load(str(project), os.environ)
@@ -117,7 +122,7 @@ def test_the_make_targets(block):
 
 
 @tries(readme=("README.md", "cortex init"), manual=("HARNESSES.md", "cortex init"))
-def test_wiring(project, home, readme, manual):
+def test_installing_into_a_harness(project, home, readme, manual):
     """Not run: the install, which test_install.py does with pip. There is no terminal here to answer at."""
     assert commands_in(manual) == commands_in(readme)[-2:]
     (home / ".claude").mkdir()
@@ -126,7 +131,7 @@ def test_wiring(project, home, readme, manual):
     assert (project / ".mcp.json").exists()
 
 
-@tries(block=("README.md", "cortex run"))
+@tries(block=("README.md", "cortex run -c"))
 def test_the_first_steps(project, block):
     shown = bash(block)
     assert (shown.startswith("1\n"), "NOTES.md" in shown, "\ndeny\n" in shown) == (True, True, True)
@@ -140,7 +145,7 @@ def test_the_library(project, readme, library, tools):
 
 @tries(block=("FABRIC.md", "import Fabric"))
 def test_the_fabric_as_a_library(project, block):
-    """The reader brings the models."""
+    """The example leaves its two model functions to the reader, so stand-ins are defined first."""
     models = "ask_model, ask_backup = (lambda features: None), (lambda features: 'backup')\n"
     assert script(f"{models}{block}print(hit, answer)") == "None backup\n"
 
@@ -286,7 +291,7 @@ def test_the_databases_address(project, monkeypatch, block):
 
 @tries(start=("WEB.md", "$ cortex web"), hook=("WEB.md", "/hooks/"), api=("WEB.md", "/api/agents"))
 def test_the_web(project, monkeypatch, start, hook, api):
-    """On a free port, and a terminal of its own."""
+    """The server runs on a free port, and at a pseudo-terminal, so that it prints what a user sees."""
     typed, shown = typed_and_shown(start)
     monkeypatch.setenv("CORTEX_WEB_TOKEN", TOKEN)
     definition = {"name": "ID", "triggers": [{"type": "webhook", "secret": SECRET}]}
