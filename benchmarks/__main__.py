@@ -8,17 +8,17 @@ from benchmarks import publishing
 from benchmarks.harness import CHECKOUT, Row
 
 _RESULTS = CHECKOUT / "build" / "bench"
-_ONE = "import json, sys, {0}; json.dump({0}.measure(), open(sys.argv[1], 'w'))"
+_MEASURE_ONE = "import json, sys, {0}; json.dump({0}.measure(), open(sys.argv[1], 'w'))"
 
 
 def main(names: list[str]) -> None:
-    """`publish` among the names writes the page too, with the newest results of the others."""
+    """With `publish` among the names, the page is written too, from the newest saved results of every benchmark."""
     if unknown := set(names) - {*publishing.NAMES, "publish"}:
         sys.exit(f"no benchmark named {', '.join(sorted(unknown))}; there are {', '.join(publishing.NAMES)}")
     _RESULTS.mkdir(parents=True, exist_ok=True)
     for name in [name for name in publishing.NAMES if name in names or not names]:
-        # In a process of its own, so that one's imports and garbage do not slow the next.
-        script = _ONE.format(f"benchmarks.{name}")
+        # Each runs in a process of its own, so that its imports and garbage do not slow the next.
+        script = _MEASURE_ONE.format(f"benchmarks.{name}")
         subprocess.run([sys.executable, "-c", script, _RESULTS / f"{name}.json"], cwd=CHECKOUT, check=True)
         print(f"\n{name}\n\n{publishing.table(_rows(name))}", flush=True)
     if not names or "publish" in names:

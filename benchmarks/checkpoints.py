@@ -1,7 +1,7 @@
 """Checkpoints
 
-What a turn whose command writes takes beyond one whose command only reads, on a committed tree with ten files to a
-directory. A project's first checkpoint copies the tree, and is measured once.
+The time of a turn whose command writes, less that of a turn whose command only reads. The project is a committed tree
+with ten files in each directory. A project's first checkpoint copies the tree, so its row is a single whole turn.
 """
 
 import subprocess

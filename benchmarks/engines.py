@@ -1,4 +1,8 @@
-"""Cortex and its peers behind one face. As a script: `python -m benchmarks.engines NAME JOB`, in a scratch directory."""
+"""Cortex and its peers behind one interface, for `benchmarks.peers`.
+
+Each engine is a context manager that gives a function to run programs. For the measures that need a new process, run
+`python -m benchmarks.engines NAME JOB` in a scratch directory; it prints the figure on its last line.
+"""
 
 import contextlib
 import io
@@ -89,9 +93,12 @@ def restricted() -> Iterator[Run]:
 
 @contextlib.contextmanager
 def script() -> Iterator[Run]:
+    """No sandbox: each program is written to a file, and run by a new Python process."""
+
     def run(code: str) -> str:
-        prelude = "def read(path):\n    with open(path) as file: return file.read()\n" * ("read(" in code)
-        Path("script.py").write_text(prelude + code if "__future__" not in code else code)
+        if "read(" in code and "__future__" not in code:  # nothing may come before a `__future__` import
+            code = "def read(path):\n    with open(path) as file: return file.read()\n" + code
+        Path("script.py").write_text(code)
         return subprocess.run([sys.executable, "-I", "script.py"], capture_output=True, text=True).stdout
 
     yield run
@@ -107,6 +114,7 @@ ENGINES = {
 
 
 def _failures(run: Run) -> int:
+    """How many of the ordinary programs do not print `OK`."""
     failed = 0
     for line in (Path(__file__).parent.parent / "tests/cases/programs.jsonl").read_text().splitlines():
         try:
@@ -119,6 +127,7 @@ def _failures(run: Run) -> int:
 
 
 def _memory(run: Run) -> float:
+    """The megabytes that this process and its descendants use after 20 turns."""
     import psutil
 
     for _ in range(20):

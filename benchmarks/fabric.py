@@ -1,6 +1,6 @@
 """The fabric
 
-A lookup among 100,000 reflexes, hashing included, against a bare indexed `SELECT` on the same file.
+A lookup among 100,000 learned responses, hashing included, against a bare indexed `SELECT` on the same file.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ def _row(name: str, shape: Callable[[int], dict[str, Any]]) -> Row:
             chosen = random.Random(1).sample(range(_COUNT), _BATCH)
             features, keys = [shape(n) for n in chosen], [hashes[n] for n in chosen]
             if not all(fabric.lookup("R", one) for one in features):
-                raise RuntimeError("a reflex was not served")
+                raise RuntimeError("a learned response was not served")
 
             def look_up() -> None:
                 for one in features:
@@ -47,4 +47,4 @@ def _row(name: str, shape: Callable[[int], dict[str, Any]]) -> Row:
                     bare.execute("SELECT response, strength FROM reflexes WHERE key_hash = ?", (key,)).fetchone()
 
             ours, baseline = (seconds / _BATCH * 1e6 for seconds in compare(look_up, select, rounds=40))
-    return Row(f"A lookup among 100,000 reflexes, {name} features", ours, baseline, "µs", "a bare indexed SELECT", 1.5)
+    return Row(f"A lookup among 100,000 responses, {name} features", ours, baseline, "µs", "a bare indexed SELECT", 1.5)

@@ -1,13 +1,14 @@
 """Test results and diagnostics
 
-Reading them takes time in proportion to the output, whatever is in it.
+Parsing a command's output for them should take time in proportion to its size, whatever it holds. So each row compares
+a large output with ten outputs of a tenth the size. The repeats are short strings that could make a parser backtrack.
 """
 
 from benchmarks.harness import Row, compare
 from cortex_sdk.checks import read_diagnostics, read_tests
 
-# These wake every reader, so that none is let off by its cheap first look.
-_CLUES = (
+# Each parser first looks for a marker of its tool, and stops if there is none. These markers make them all run.
+_MARKERS = (
     "FAILED FAIL  ... FAILED\nRan  total\n passing ( across \n# cancelled \n# pass \n run: \nok  "
     '"Action":" error TS  error  .py: : error:\n'
 )
@@ -25,11 +26,11 @@ def _growth(name: str, small: list[str], large: list[str]) -> Row:
 
 
 def _repeats(size: int) -> list[str]:
-    return [_CLUES + unit * (size // len(unit)) for unit in _REPEATS]
+    return [_MARKERS + unit * (size // len(unit)) for unit in _REPEATS]
 
 
 def measure() -> list[Row]:
     return [
-        _growth("Read results from one 50 MB line", [_CLUES + "x" * 5_000_000], [_CLUES + "x" * 50_000_000]),
+        _growth("Read results from one 50 MB line", [_MARKERS + "x" * 5_000_000], [_MARKERS + "x" * 50_000_000]),
         _growth("Read results from hostile repeats", _repeats(_SMALL), _repeats(10 * _SMALL)),
     ]

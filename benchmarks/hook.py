@@ -1,10 +1,10 @@
 """Hooks
 
 The whole process, from start to exit, on a call from Claude Code. cc-safety-net runs only before a tool and records
-nothing, so that is the baseline of every row.
+nothing, so its run before the same tool is the baseline of every row.
 
-Most of Cortex's time is Python's start and the imports: `typing`, msgspec, SQLite, and the shell reader with
-its rules. A checkpoint and the monitor each import more.
+Most of Cortex's time is Python's start and the imports: `typing`, msgspec, SQLite, and the shell analysis with its
+rules. A checkpoint and the monitor each import more.
 """
 
 import compileall
@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import CHECKOUT, Row, compare
-from benchmarks.verdicts import _VERSION, _installed
+from benchmarks.verdicts import PEER_VERSION, install_peer
 
 _ROUNDS = 30
 _CALLS = {
@@ -41,7 +41,7 @@ def measure() -> list[Row]:
 def _row(name: str, root: Path, home: Path) -> Row:
     event, tool, args = _CALLS[name]
     ours = [str(Path(sys.executable).with_name("cortex")), "hook", "--agent", "claude"]
-    theirs = [str(_installed() / "node_modules" / ".bin" / "cc-safety-net"), "hook", "--claude-code"]
+    theirs = [str(install_peer() / "node_modules" / ".bin" / "cc-safety-net"), "hook", "--claude-code"]
     payload = {"session_id": name, "cwd": str(root), "tool_name": tool}
     env, calls = {"PATH": os.environ["PATH"], "HOME": str(home)}, itertools.count()
 
@@ -55,4 +55,4 @@ def _row(name: str, root: Path, home: Path) -> Row:
             raise RuntimeError(f"{hook[0]} did not judge {args}: {done.stdout}{done.stderr}")
 
     times = compare(lambda: call(ours, event), lambda: call(theirs, "PreToolUse"), _ROUNDS)
-    return Row(name, times[0] * 1e3, times[1] * 1e3, "ms", f"cc-safety-net {_VERSION}", 0.7)
+    return Row(name, times[0] * 1e3, times[1] * 1e3, "ms", f"cc-safety-net {PEER_VERSION}", 0.7)

@@ -1,12 +1,8 @@
 """The monitor
 
-The same turns with the monitor and with a stand-in that does nothing; the processor time for one event late and early
-in a long session; and one large output against a small one. The medians leave out the writing of the
-trace files, which one turn in every two seconds does.
-
-Of 20 recorded OpenHands runs from sola-st/llm-agents-study (Islem Bouzenia, MIT), the 5 solved ones get no message, 2
-unsolved ones a nudge, and none a stop. `cortex replay` gave that; the runs are not in this repository, the limits were
-chosen with them in view, and none of them repeats one command's output ten times.
+The first rows compare the same turns with the monitor, and with a stand-in that does nothing. Their medians leave out
+the writing of the trace files, which happens in one turn every two seconds. The last two rows check that the cost does
+not grow: the processor time for an event late and early in a long session, and one large output against small ones.
 """
 
 import itertools
@@ -24,12 +20,13 @@ from cortex.monitor.scoring import Memory, judge
 
 _TURNS = {"a trivial turn": "{}", "a turn that reads": "read('a'), {}", "a turn with a command": "sh('cat a').ok, {}"}
 _FAILURE = "tests/test_a.py:{0}: AssertionError\nFAILED tests/test_a.py::test_{0} - assert 1 == 2\n1 failed in 0.1s\n"
-_ABSENT = SimpleNamespace(after=lambda *_, **__: [], export=lambda **_: None, follow=lambda _: None)
+_NO_FEEDBACK = SimpleNamespace(after=lambda *_, **__: [], export=lambda **_: None, follow=lambda _: None)
 _NUMBERS = itertools.count()
 
 
-def _turn(session: Session, program: str, coach: Any) -> None:
-    session._services.feedback = coach
+def _turn(session: Session, program: str, feedback: Any) -> None:
+    """Runs a turn with this feedback service. Each program has a new number, so that it does not look like a loop."""
+    session._services.feedback = feedback
     succeed(session, program.format(next(_NUMBERS)))
 
 
@@ -38,8 +35,8 @@ def measure() -> list[Row]:
     for name, program in _TURNS.items():
         with scratch_session() as (session, root):
             (root / "a").write_text("text\n" * 20)
-            coaches = session._services.feedback, _ABSENT
-            ours, baseline = compare(*(partial(_turn, session, program, coach) for coach in coaches), rounds=400)
+            services = session._services.feedback, _NO_FEEDBACK
+            ours, baseline = compare(*(partial(_turn, session, program, feedback) for feedback in services), rounds=400)
         rows.append(Row(f"The monitor in {name}", ours * 1e3, baseline * 1e3, "ms", "without it", 1.1))
     memory, settings, times = Memory(), Monitor(), []
     for number in range(50_000):

@@ -1,18 +1,19 @@
 """Beside other ways to run a model's Python
 
-Each program gets a fresh namespace, and a function `read(path)` that the host provides. Only Cortex judges and
-journals that call, and only Cortex and pydantic-monty run the program outside the host's process. smolagents' local
-executor may import anything, and stock RestrictedPython has every built-in and guards that allow all. The ordinary
-programs are the 63 model-written ones in `tests/cases/programs.jsonl`, which Cortex's own tests also use. A cold start
-is a new process up to its first result and its exit. Memory is the proportional set size of all processes after 20
-turns. A host call is the mean of 900 reads of a small file in one turn, less an empty turn.
+Each program gets a fresh namespace, and a function `read(path)` that the host process provides. Only Cortex judges and
+records that call, and only Cortex and pydantic-monty run the program outside the host process. smolagents' local
+executor may import anything, and stock RestrictedPython has every built-in and guards that allow all. All five are
+timed in one loop, in which Cortex runs before each peer.
 
-A host call's time has no one cause: two switches between Python processes, eight system calls to find and open the real
-file, the verdict and the journal's row. The read alone is RestrictedPython's row. `fs.read_many` pays those once for
-thousands of files. A warm turn is mostly the fork, the confinement and the end of a fresh process.
-
-The host call's ratio to pydantic-monty is the least steady figure here: on virtual machines of the same size it lies
-between 0.4 and 1.5, so do not count on its target.
+- **Ordinary programs** are the 63 model-written ones in `tests/cases/programs.jsonl`, which Cortex's tests also use.
+- A **cold start** is a new process, up to its first result and its exit.
+- A **warm turn** prints one number. For Cortex it is mostly the fork, the confinement and the exit of a worker.
+- A **host call** is the mean of 900 reads of a small file in one turn, less a warm turn. For Cortex it is two switches
+  between processes, eight system calls to find and open the real file, the verdict and the journal's row.
+  RestrictedPython's figure is the read alone. `fs.read_many` shares that overhead among thousands of files. The ratio
+  to pydantic-monty depends heavily on the machine, and can be above 1 on another of the same size.
+- **Computation** is a loop of 200,000 dictionary updates.
+- **Memory** is the proportional set size of all processes after 20 turns.
 """
 
 import contextlib
@@ -20,14 +21,16 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 from benchmarks.engines import ENGINES, Run
-from benchmarks.harness import CHECKOUT, Row, compare
+from benchmarks.harness import CHECKOUT, Row, compare_many
 
 PACKAGES = ("pydantic-monty", "smolagents", "RestrictedPython")
+_TARGETS = {("Host call", "pydantic-monty"): 0.5}
 _CALLS = 900  # pydantic-monty allows 1,000 in a run
 _READS = f"for number in range({_CALLS}):\n    text = read('small.txt')\nprint(len(text))"
 _SUMS = """
@@ -47,32 +50,36 @@ def measure() -> list[Row]:
         (root / "small.txt").write_text("x" * 97)
         stack.enter_context(mock.patch.dict(os.environ, CORTEX_HOME=f"{directory}/data", PYTHONPATH=str(CHECKOUT)))
         stack.enter_context(contextlib.chdir(root))
-        ours = stack.enter_context(ENGINES["Cortex"]())
-        columns = []
-        for name in list(ENGINES)[1:]:
-            with ENGINES[name]() as theirs:
-                columns.append(_beside(name, ours, theirs))
-    return [row for rows in zip(*columns, strict=True) for row in rows]
+        return _rows(*(stack.enter_context(engine()) for engine in ENGINES.values()))
 
 
-def _beside(name: str, ours: Run, theirs: Run) -> list[Row]:
-    def timed(code: str, rounds: int) -> tuple[float, float]:
-        return compare(*(partial(_expect, run, code) for run in (ours, theirs)), rounds)
+def _rows(ours: Run, *peers: Run) -> list[Row]:
+    """Each list of figures here has one for each engine, in the order of `ENGINES`, which starts with Cortex."""
 
-    def apart(job: str) -> tuple[float, float]:
-        return _apart("Cortex", job), _apart(name, job)
+    def timed(code: str, rounds: int) -> list[float]:
+        return _milliseconds([partial(_expect, run, code) for run in (ours, *peers)], rounds)
 
     warm, reads = timed("print(97)", 100), timed(_READS, 15)
-    cold = compare(partial(_apart, "Cortex", "start"), partial(_apart, name, "start"), 7)
-    calls = [(whole - empty) / _CALLS * 1e6 for whole, empty in zip(reads, warm, strict=True)]
-    return [
-        Row("Ordinary programs that fail", *apart("failures"), "of 63", name, None),
-        Row("Cold start", cold[0] * 1e3, cold[1] * 1e3, "ms", name, None),
-        Row("Warm turn", warm[0] * 1e3, warm[1] * 1e3, "ms", name, None),
-        Row("Host call", calls[0], calls[1], "µs", name, 0.5 if name == "pydantic-monty" else None),
-        Row("Computation, whole turn", *(time * 1e3 for time in timed(_SUMS, 5)), "ms", name, None),
-        Row("Memory", *apart("memory"), "MB", name, None),
+    cold = _milliseconds([partial(_in_new_process, name, "start") for name in ENGINES], 7)
+    calls = [(whole - empty) / _CALLS * 1e3 for whole, empty in zip(reads, warm, strict=True)]
+    measures = [
+        ("Ordinary programs that fail", "of 63", [_in_new_process(name, "failures") for name in ENGINES]),
+        ("Cold start", "ms", cold),
+        ("Warm turn", "ms", warm),
+        ("Host call", "µs", calls),
+        ("Computation, whole turn", "ms", timed(_SUMS, 5)),
+        ("Memory", "MB", [_in_new_process(name, "memory") for name in ENGINES]),
     ]
+    return [
+        Row(name, figures[0], figure, unit, peer, _TARGETS.get((name, peer)))
+        for name, unit, figures in measures
+        for peer, figure in zip(list(ENGINES)[1:], figures[1:], strict=True)
+    ]
+
+
+def _milliseconds(jobs: list[Callable[[], object]], rounds: int) -> list[float]:
+    ours, theirs = compare_many(jobs[0], jobs[1:], rounds)
+    return [seconds * 1e3 for seconds in (ours, *theirs)]
 
 
 def _expect(run: Run, code: str) -> None:
@@ -80,7 +87,7 @@ def _expect(run: Run, code: str) -> None:
         raise RuntimeError(f"{code!r} printed {printed!r}")
 
 
-def _apart(name: str, job: str) -> float:
+def _in_new_process(name: str, job: str) -> float:
     command = [sys.executable, "-m", "benchmarks.engines", name, job]
     if (name, job) == ("python script.py", "start"):
         command = [sys.executable, "-c", "print(1)"]

@@ -1,6 +1,6 @@
-"""A project's own reflexes
+"""Project rules
 
-A loop that reads 5,000 files, each of which is put to one resident reflex.
+A loop reads 5,000 files. One project rule, which stays loaded, judges each read.
 """
 
 from functools import partial
@@ -22,7 +22,7 @@ def measure() -> list[Row]:
             editor = Editor(str(root))
             editor.add(editor.plan(*starter("sample", language))[1])
             if guarded.run("sh('echo sample-example')").status != "denied":
-                raise RuntimeError(f"the {language} reflex does not run")
+                raise RuntimeError(f"the {language} rule does not run")
             ours, baseline = compare(partial(succeed, guarded, _LOOP), partial(succeed, plain, _LOOP), rounds=5)
-        rows.append(Row(f"Read {_FILES:,} files past a {language} reflex", ours, baseline, "s", "no reflex", 3))
+        rows.append(Row(f"Read {_FILES:,} files past a {language} rule", ours, baseline, "s", "no project rule", 3))
     return rows

@@ -16,9 +16,10 @@ NAMES = (
 )
 _INTRODUCTION = """# Benchmarks
 
-`make bench` measures all the tables and writes this page; `make bench ONLY=search` prints one part. Each row is a ratio
-to a baseline from the same run, where the two take turns and the median counts, unless the method says otherwise.
-Lower is better. Times on a small shared machine vary from run to run, and ratios by a tenth or so.
+`make bench` measures every figure here and writes this page; `make bench ONLY=search` prints one section. Each figure
+stands beside a baseline from the same run. The two are timed alternately and the median counts, unless the section says
+otherwise. A ratio is Cortex's figure divided by the baseline's, so lower is better. A target is the highest ratio that
+the project aims for. On a small shared machine, ratios vary by about a tenth from run to run.
 
 {setting}
 
@@ -31,6 +32,7 @@ Lower is better. Times on a small shared machine vary from run to run, and ratio
 
 
 def publish(results: dict[str, list[Row]]) -> None:
+    """Writes the page and the chart from each benchmark's rows."""
     modules = {name: importlib.import_module(f"benchmarks.{name}") for name in results}
     packages = ["cortex-mode", *(name for module in modules.values() for name in getattr(module, "PACKAGES", ()))]
     tools = [subprocess.check_output([name, "--version"], text=True).split()[-1] for name in ("git", "node")]
@@ -54,13 +56,45 @@ def publish(results: dict[str, list[Row]]) -> None:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Measure | Cortex | Baseline | Ratio | Target |", "|---|---|---|---|---|"]
+    """A Markdown table. If a measure has several baselines, each baseline gets a column."""
+    if len({row.name for row in rows}) < len(rows):
+        return _table_by_baseline(rows)
+    lines = [["Measure", "Cortex", "Baseline", "Ratio", "Target"]]
     for row in rows:
-        ours, baseline = _figure(row.ours), _figure(row.baseline)
-        ratio = _figure(row.ours / row.baseline) if row.baseline else ""
-        target = "" if row.target is None else f"{row.target:g}" + ", **missed**" * _is_missed(row)
-        lines.append(f"| {row.name} | {ours} {row.unit} | {baseline} {row.unit} ({row.against}) | {ratio} | {target} |")
-    return "\n".join(lines)
+        ours, baseline = f"{_figure(row.ours)} {row.unit}", f"{_figure(row.baseline)} {row.unit} ({row.against})"
+        lines.append([row.name, ours, baseline, _ratio(row), _target(row)])
+    return _markdown(lines)
+
+
+def _table_by_baseline(rows: list[Row]) -> str:
+    baselines = list(dict.fromkeys(row.against for row in rows))
+    lines = [["Measure", "Cortex", *baselines]]
+    for name, ours, unit in dict.fromkeys((row.name, row.ours, row.unit) for row in rows):
+        cells = {row.against: _cell(row) for row in rows if row.name == name}
+        lines.append([name, f"{_figure(ours)} {unit}", *(cells.get(baseline, "") for baseline in baselines)])
+    return f"{_markdown(lines)}\n\nIn parentheses is the ratio of Cortex's figure to that column's."
+
+
+def _cell(row: Row) -> str:
+    text = f"{_figure(row.baseline)} {row.unit}"
+    if row.target is not None:
+        return f"{text} ({_ratio(row)}; target {_target(row)})"
+    return f"{text} ({_ratio(row)})" if row.baseline else text
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join([header, "|---" * len(lines[0]) + "|", *body])
+
+
+def _ratio(row: Row) -> str:
+    return _figure(row.ours / row.baseline) if row.baseline else ""
+
+
+def _target(row: Row) -> str:
+    if row.target is None:
+        return ""
+    return f"{row.target:g}, **missed**" if _is_missed(row) else f"{row.target:g}"
 
 
 def _figure(number: float) -> str:
@@ -72,6 +106,8 @@ def _is_missed(row: Row) -> bool:
 
 
 def _chart(rows: list[Row]) -> str:
+    """An SVG with one bar for each row's ratio, and a mark at its target."""
+
     def x(ratio: float) -> int:
         return round(430 + 150 * (math.log10(min(max(ratio, 0.01), 6)) + 2))
 

@@ -1,7 +1,8 @@
 """The runtime
 
-Whole turns through `Session.run`, with default settings and every feature on. Warm turns run ten at a time, back to
-back, so that forking the next worker is paid for. Computation is processor time, the best of 15.
+Whole turns through `Session.run`, with default settings and every feature on. Trivial turns run ten at a time with no
+pause, so each also waits for the next worker to be forked; the warm turn in the first table has a pause before it.
+Computation is processor time, the best of 15.
 """
 
 import subprocess
@@ -31,18 +32,18 @@ print(time.process_time() - started)
 
 
 def measure() -> list[Row]:
-    return [_warm_turn(), _computation(), _read_many(), _flood()]
+    return [_warm_turn(), _computation(), _read_many(), _memory_under_output()]
 
 
 def _warm_turn() -> Row:
     with scratch_session() as (session, _):
 
-        def ten_turns() -> None:  # back to back, so that forking the next worker is paid for too
+        def ten_turns() -> None:
             for _ in range(10):
                 succeed(session, "1 + 1")
 
         ours, plain = compare(ten_turns, lambda: subprocess.run([sys.executable, "-I", "-c", "pass"], check=True), 60)
-    return Row("Warm trivial turn, journal included", ours * 100, plain * 1000, "ms", "`python -I -c pass`", 0.15)
+    return Row("Trivial turn, ten back to back", ours * 100, plain * 1000, "ms", "`python -I -c pass`", 0.15)
 
 
 def _computation() -> Row:
@@ -75,7 +76,7 @@ def _read_many() -> Row:
     return Row("`read_many` of 5,000 files, whole turn", ours * 1000, plain * 1000, "ms", "`open().read()`", 1.5)
 
 
-def _flood() -> Row:
+def _memory_under_output() -> Row:
     host = psutil.Process()
     with scratch_session() as (session, _):
         succeed(session, "1")

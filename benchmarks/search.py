@@ -2,7 +2,7 @@
 
 `grep` and `glob`, each as a whole turn, on a repository of 5,000 files of Python source. The baseline for `grep` runs
 `rg --json` and decodes its output. On top of ripgrep's time come a turn's fixed cost, the start of a confined process,
-and a `stat` of each directory to check that the list of files still holds. They weigh most where the search is quickest.
+and a `stat` of each directory to check the cached list of files. Those weigh most where the search is quickest.
 """
 
 import random
@@ -31,6 +31,8 @@ class Data(msgspec.Struct):
 
 
 class Event(msgspec.Struct):
+    """One line of `rg --json`."""
+
     type: str
     data: Data
 

@@ -1,11 +1,10 @@
 """Verdicts
 
-The commands of `tests/cases/commands.jsonl`, judged in a warm process by Cortex and by cc-safety-net.
+The time to judge each of the model-labelled commands in `tests/cases/commands.jsonl`, in a warm process.
 
-Accuracy is not timed, and was counted once with `cortex check --batch`, on model-labelled commands that were written
-before their verdicts were seen. With common tools, 292 of 295 dangerous commands were stopped; in a set aimed at rare
-tools, 53 of 90. None of 398 look-alikes and 509 everyday commands was. Most misses have rules now and the sets are in
-`tests/reflexes/cases`, so expect a tool that no rule names to pass.
+Accuracy is not measured here. The tests require the right verdict for those commands and for the model-labelled ones in
+`tests/reflexes/cases`, but the rules were written to fit them, so they do not predict accuracy on new commands. Expect
+a dangerous command to pass if no rule names its tool.
 """
 
 import json
@@ -22,7 +21,7 @@ from cortex.config.zones import Zones
 from cortex.reflexes.policy import Policy
 from cortex.types import Operation
 
-_VERSION = "2.4.5"
+PEER_VERSION = "2.4.5"
 _ROUNDS = 5
 _TIMER = """
 import { readFileSync } from "node:fs";
@@ -49,7 +48,9 @@ def measure() -> list[Row]:
         theirs = _their_times(commands, root, home)
         ours = _our_times(commands, root, home)
     medians = (statistics.median(times) * 1e6 for times in (ours, theirs))
-    return [Row("Verdict on a command, median", next(medians), next(medians), "µs", f"cc-safety-net {_VERSION}", 0.1)]
+    return [
+        Row("Verdict on a command, median", next(medians), next(medians), "µs", f"cc-safety-net {PEER_VERSION}", 0.1)
+    ]
 
 
 def _our_times(commands: list[str], root: Path, home: Path) -> list[float]:
@@ -66,7 +67,7 @@ def _their_times(commands: list[str], root: Path, home: Path) -> list[float]:
     timed = subprocess.run(
         ["node", "--input-type=module", "--eval", _TIMER],
         input=json.dumps({"commands": commands, "cwd": str(root), "rounds": _ROUNDS}),
-        cwd=_installed(),
+        cwd=install_peer(),
         env={"PATH": os.environ["PATH"], "HOME": str(home)},
         stdout=subprocess.PIPE,
         text=True,
@@ -76,10 +77,11 @@ def _their_times(commands: list[str], root: Path, home: Path) -> list[float]:
     return times
 
 
-def _installed() -> Path:
-    directory = CHECKOUT / "build" / f"cc-safety-net-{_VERSION}"
+def install_peer() -> Path:
+    """Installs cc-safety-net under build/ unless it is there, and returns its directory."""
+    directory = CHECKOUT / "build" / f"cc-safety-net-{PEER_VERSION}"
     if not (directory / "node_modules" / "cc-safety-net").is_dir():
         directory.mkdir(parents=True, exist_ok=True)
         options = ["--prefix", str(directory), "--ignore-scripts", "--no-audit", "--no-fund", "--silent"]
-        subprocess.run(["npm", "install", *options, f"cc-safety-net@{_VERSION}"], check=True)
+        subprocess.run(["npm", "install", *options, f"cc-safety-net@{PEER_VERSION}"], check=True)
     return directory

@@ -1,4 +1,7 @@
-"""The workflows' benchmark does the work that it counts."""
+"""The benchmarks still fit the code that they measure, and count real work. Nothing is timed here."""
+
+import importlib
+from unittest import mock
 
 import pytest
 
@@ -7,11 +10,43 @@ from support import CHECKOUT
 
 
 @pytest.fixture
-def workflows(monkeypatch):
+def load(monkeypatch):
+    """Imports a module of benchmarks/, which is not installed."""
     monkeypatch.syspath_prepend(CHECKOUT)
-    from benchmarks import workflows
+    return lambda name: importlib.import_module(f"benchmarks.{name}")
 
-    return workflows
+
+@pytest.fixture
+def workflows(load):
+    return load("workflows")
+
+
+def test_each_benchmark_imports_and_states_its_method(load):
+    for module in map(load, load("publishing").NAMES):
+        assert callable(module.measure)
+        assert module.__doc__.strip().partition("\n\n")[2], module
+
+
+def test_the_monitors_stand_in_really_replaces_it(load, session):
+    monitor = load("monitor")
+    stand_in = mock.Mock(wraps=monitor._NO_FEEDBACK)
+    monitor._turn(session, "sh('true').ok, {}", stand_in)
+    assert stand_in.method_calls
+
+
+def test_a_measure_with_several_baselines_is_one_line(load):
+    row = load("harness").Row
+    rows = [
+        row("Turn", 2, 4, "ms", "a", 0.4),
+        row("Turn", 2, 1, "ms", "b", None),
+        row("Fails", 0, 0, "of 9", "b", None),
+    ]
+    assert load("publishing").table(rows).splitlines()[:4] == [
+        "| Measure | Cortex | a | b |",
+        "|---|---|---|---|",
+        "| Turn | 2 ms | 4 ms (0.5; target 0.4, **missed**) | 1 ms (2) |",
+        "| Fails | 0 of 9 |  | 0 of 9 |",
+    ]
 
 
 def test_each_way_reaches_the_outcome_and_doing_nothing_does_not(workflows, tmp_path_factory):

@@ -9,7 +9,7 @@ Tokens are those sent and generated over all requests, with the tool definitions
 no system prompt and no caching. The tokenizer is that of HuggingFaceTB/SmolLM2-135M-Instruct. The baselines' tool
 definitions are a few lines each, far shorter than real harnesses'. Time is the measured time of the tools plus an
 **assumed** 8 s for each request. A bare shell has no guide to send, and so costs the least; it also has no
-confinement, reflexes or undo. The native audit reads more than most models' context would hold.
+confinement, rules or undo. The native audit reads more than most models' context would hold.
 
 With `BENCH_MODEL=provider:model` and that provider's key set, a live model gets the same tasks and tools, and further
 rows give the tokens that the provider counted.
@@ -47,7 +47,7 @@ def measure() -> list[Row]:
 
 
 def scripted(task: Task, way: str, count: Callable[[str], int]) -> tuple[int, float]:
-    """Tokens and seconds."""
+    """Plays a task's scripted calls, and returns the tokens and the seconds that they took."""
     with scratch_session() as (session, root):
         task.prepare(root)
         tools = Tools(way, session)
@@ -67,6 +67,7 @@ def scripted(task: Task, way: str, count: Callable[[str], int]) -> tuple[int, fl
 
 
 def live(task: Task, way: str, model: str) -> int:
+    """Gives the task to a real model, and returns the tokens that its provider counted."""
     from pydantic_ai import Agent, Tool
 
     with scratch_session() as (session, root):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from benchmarks.harness import CHECKOUT
 from benchmarks.workflows.ways import CODE_MODE, NATIVE
 
-# A model: it yields each request's calls, is sent their results, and returns its answer.
+# Stands in for a model: it yields each request's calls, is sent their results, and returns its answer.
 Script = Generator[list[tuple[str, dict[str, Any]]], Any, str]
 
 _TESTS = "python3 -m unittest"
@@ -22,6 +22,8 @@ _READS_IN_A_BATCH = 30
 
 
 class Task(NamedTuple):
+    """`prepare` fills an empty project, `script` gives one way's calls, and `is_done` checks the project and answer."""
+
     name: str
     prompt: str
     prepare: Callable[[Path], object]
@@ -34,6 +36,7 @@ def _bash(command: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _program(way: str, code: str, script: str) -> list[tuple[str, dict[str, Any]]]:
+    """One call: `code` for code mode, or the same work as a shell `script`."""
     return [("code_mode", {"code": code})] if way == CODE_MODE else _bash(script)
 
 
@@ -145,7 +148,7 @@ def _prepare_fault(root: Path) -> None:
     shipping.write_text(shipping.read_text().replace("= 5000", "= 50000"))
 
 
-def _mend(way: str) -> Script:
+def _fix(way: str) -> Script:
     change = {"path": "shop/shipping.py", "old": "50000", "new": "5000"}
     if way == NATIVE:
         yield [*_bash(_TESTS), ("Glob", {"pattern": "shop/*.py"})]
@@ -154,8 +157,8 @@ def _mend(way: str) -> Script:
     else:
         look = f"print(sh('{_TESTS}'))\nfor f in glob('shop/*.py'): print(f, read(f))"
         yield _program(way, look, f"{_TESTS}; tail -n+1 shop/*.py")
-        mend = f"edit('shop/shipping.py', '50000', '5000')\nsh('{_TESTS}')"
-        yield _program(way, mend, f"sed -i s/50000/5000/ shop/shipping.py && {_TESTS}")
+        fix = f"edit('shop/shipping.py', '50000', '5000')\nsh('{_TESTS}')"
+        yield _program(way, fix, f"sed -i s/50000/5000/ shop/shipping.py && {_TESTS}")
     return "FREE_FROM in shop/shipping.py had a zero too many. The tests pass now."
 
 
@@ -170,9 +173,9 @@ TASKS = (
     Task("Audit of 150 files", "List the functions in src/ with over 80 lines.", _prepare_sources, _audit, _names_all),
     Task(
         "Diagnose and fix",
-        f"`{_TESTS}` fails. Mend the code in shop/.",
+        f"`{_TESTS}` fails. Fix the code in shop/.",
         _prepare_fault,
-        _mend,
+        _fix,
         lambda root, _: _passes(root),
     ),
 )

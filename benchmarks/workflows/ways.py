@@ -1,4 +1,4 @@
-"""The three sets of tools."""
+"""The three sets of tools that the workflows compare: a harness's usual ones, one shell tool, and `code_mode`."""
 
 from typing import Any
 
@@ -33,6 +33,8 @@ _TOOLS = {
 
 
 class Tools:
+    """The tools of one way: their definitions for the model, and a way to call them."""
+
     def __init__(self, way: str, session: Session) -> None:
         self._way, self._session = way, session
 
