@@ -34,15 +34,15 @@ console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 def main() -> int:
     with tempfile.TemporaryDirectory(prefix="cortex-demo-") as scratch:
-        keep_apart(Path(scratch))
+        isolate(Path(scratch))
         with Session(copy_of_shop(Path(scratch))) as session:
             renamed = show_turn(session, "One program: search, edit, test, commit", RENAME)
-            refused = show_turn(session, "A command that a reflex refuses", FORCE_PUSH)
+            refused = show_turn(session, "A command that a rule refuses", FORCE_PUSH)
     return 0 if renamed.ok and refused.status == "denied" else 1
 
 
-def keep_apart(scratch: Path) -> None:
-    """Nothing of the user's is used or changed: not their settings, their history or their git identity."""
+def isolate(scratch: Path) -> None:
+    """Points the environment at `scratch`, so that the user's settings, history and git identity are left alone."""
     for name in [name for name in os.environ if name.startswith(("CORTEX_", "REFLEXKIT_", "GIT_"))]:
         del os.environ[name]
     home = scratch / "home"

@@ -1,3 +1,5 @@
+"""Fixtures for all tests: a scratch home directory, a scratch project, and a session on it."""
+
 import os
 import shutil
 import signal
@@ -15,7 +17,10 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def ordinary_inheritance():
-    """Children inherit how pytest was started: a background job ignores Ctrl-C, and one under `nohup` a hang-up."""
+    """Resets the signals, umask and terminal variables that child processes would inherit from whatever started pytest.
+
+    For example, a background job ignores Ctrl-C, and one under `nohup` ignores a hang-up.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
@@ -43,6 +48,7 @@ def home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def root(tmp_path):
+    """An empty project directory."""
     directory = tmp_path / "project"
     directory.mkdir()
     return directory
@@ -50,6 +56,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def repo(root):
+    """`root` as a git repository with no commit."""
     run_git(root, "init", "-q")
     return root
 
@@ -70,6 +77,7 @@ def outside():
 
 @pytest.fixture
 def session(root):
+    """An open `Session` on `root`."""
     from cortex import Session
 
     with Session(root) as opened:

@@ -11,17 +11,19 @@ import psutil
 
 from support import CORTEX, eventually
 
-# Harmless, and asked about because the project's settings say so.
+# These settings make a harmless command, `touch`, need approval.
 ASK_SETTINGS = {"cortex.toml": 'reflexes.ask = ["touch *"]'}
+# A program that changes a file and then waits in a command, for tests that interrupt a turn.
 SLEEPER = "write('before.txt', 'x'); sh('echo $$ > pid; exec sleep 600')"
 
+# Makes standard error the controlling terminal, and then runs the command in its arguments.
 _TAKE_TERMINAL = (
     "import fcntl, os, sys, termios; fcntl.ioctl(2, termios.TIOCSCTTY); os.execvp(sys.argv[1], sys.argv[1:])"
 )
 
 
 def sleeper(root):
-    """The command that SLEEPER starts, once it runs."""
+    """Waits for the command that SLEEPER starts, and returns its process."""
     return psutil.Process(int(eventually(lambda: (root / "pid").exists() and (root / "pid").read_text())))
 
 
@@ -42,6 +44,7 @@ class Terminal:
         self._seen = 0
 
     def expect(self, text):
+        """Waits until `text` appears, after whatever was last expected."""
         while (found := self.screen.find(text, self._seen)) < 0:
             assert self._read(), f"{text!r} never appeared:\n{self.screen}"
         self._seen = found + len(text)
@@ -50,6 +53,7 @@ class Terminal:
         os.write(self._device, keys.encode())
 
     def finish(self):
+        """Reads the rest of the output, and returns the exit code."""
         while self._read():
             pass
         return self.process.wait(60)
@@ -66,6 +70,7 @@ class Terminal:
 
 @contextlib.contextmanager
 def at_terminal(directory, *arguments, command=CORTEX, **streams):
+    """Starts `cortex` with these arguments at a new pseudo-terminal. `streams` redirects stdin, stdout or stderr."""
     device, far_end = pty.openpty()
     process = subprocess.Popen(
         [sys.executable, "-I", "-c", _TAKE_TERMINAL, *command, *arguments],

@@ -1,4 +1,4 @@
-"""Events as a coding agent makes them."""
+"""Builders of the events that the monitor gets from a coding agent's work."""
 
 from cortex.monitor.events import Event
 
@@ -8,10 +8,12 @@ def bash(command, output="", exit_code=None):
 
 
 def edit(number, path="app.py"):
+    """An edit that continues from edit `number - 1`."""
     return Event("Edit", paths=[path], old=f"x = {number}", new=f"x = {number + 1}", output="done")
 
 
 def pytest_run(*failing, passed=5, detail="assert 1 == 2", noise=0, command="pytest -q"):
+    """A pytest run in which the named tests fail. `noise` changes only its line numbers and its duration."""
     lines = [
         f"tests/test_a.py:{10 + noise}: AssertionError\nFAILED tests/test_a.py::{name} - {detail}" for name in failing
     ]
@@ -20,4 +22,5 @@ def pytest_run(*failing, passed=5, detail="assert 1 == 2", noise=0, command="pyt
 
 
 def rounds(count, steps):
+    """The events of `steps(0)`, `steps(1)` and so on, in one list."""
     return [event for number in range(count) for event in steps(number)]

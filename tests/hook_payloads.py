@@ -1,4 +1,4 @@
-"""Speak to `cortex hook` as each harness does. Cursor's and Windsurf's payloads follow their documentation."""
+"""Calls `cortex hook` as each harness does. Cursor's and Windsurf's payloads follow their documentation."""
 
 import contextlib
 import itertools
@@ -15,6 +15,8 @@ _numbers = itertools.count(1)
 
 
 class Heard(NamedTuple):
+    """A hook's reply, in the same form for every harness."""
+
     action: str
     reason: str = ""
     args: dict | None = None
@@ -35,6 +37,8 @@ def journal_of(root):
 
 
 class Harness:
+    """Builds the payloads that one harness sends before its tools run, and sends them to the hook."""
+
     def __init__(self, name, root):
         self.name, self.root = name, root
 
@@ -72,6 +76,7 @@ class Harness:
         return self.call(names.get(self.name, f"mcp__{server}__{tool}"), args)
 
     def call(self, tool, args):
+        """The payload before a call of any tool, with a new call id."""
         cwd, number = str(self.root), str(next(_numbers))
         common = {"cwd": cwd, "tool_name": tool, "tool_input": args}
         return {
@@ -104,7 +109,7 @@ class Harness:
         }.get(self.name, {"hook_event_name": "PostToolUse", "tool_response": output})
 
     def send(self, payload):
-        """What the harness would make of the reply. It reads only the fields that are known to work."""
+        """Runs the hook, and reads its reply as the harness would: only the fields that it is known to obey."""
         done = run_hook(self.root, self.name, payload)
         if self.name == "windsurf" and done.returncode == 2:
             return Heard("deny", done.stderr.decode())

@@ -1,4 +1,4 @@
-"""Helpers that tests of several rooms share."""
+"""Helpers that the tests of several packages share."""
 
 import json
 import os
@@ -16,10 +16,12 @@ CORTEX = [sys.executable, "-I", "-m", "cortex"]
 
 
 def needs(program):
+    """A mark that skips the test unless this program is on PATH."""
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
 def cases(name):
+    """The records of a JSON Lines file in tests/cases."""
     return [json.loads(line) for line in (CHECKOUT / "tests" / "cases" / name).read_text().splitlines()]
 
 
@@ -28,6 +30,7 @@ def run_git(directory, *args):
 
 
 def make_files(directory, files):
+    """Writes a dict from relative paths to text or bytes, and makes the parent directories."""
     for name, content in files.items():
         path = Path(directory, name)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,16 +38,19 @@ def make_files(directory, files):
 
 
 def cortex(directory, *args, stdin=""):
+    """Runs the command line in a real process, and returns the `CompletedProcess`."""
     return subprocess.run([*CORTEX, *args], cwd=directory, input=stdin, capture_output=True, text=True, timeout=120)
 
 
 def value(session, code, **options):
+    """Runs a program that must succeed, and returns its value."""
     result = session.run(code, **options)
     assert result.ok, result.text
     return result.value
 
 
 def eventually(condition, seconds=20):
+    """Polls until `condition()` is true, and returns its result."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
@@ -63,7 +69,7 @@ def is_listening(port):
 
 
 def tree_of(directory):
-    """Each path below a directory, but for git's own, with its mode and its content or link text."""
+    """Maps each path below a directory, except `.git`, to its mode and its content or link target."""
     found = {}
     for parent, directories, files in os.walk(directory):
         directories[:] = [name for name in directories if name != ".git"]

@@ -1,3 +1,5 @@
+"""`make demo` runs examples/demo.py, which must work and must leave the user's files alone."""
+
 import subprocess
 import sys
 

@@ -1,3 +1,5 @@
+"""The example agents in examples/loops run against a scripted model, through the real provider SDKs."""
+
 import os
 import subprocess
 import sys

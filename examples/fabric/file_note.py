@@ -1,4 +1,4 @@
-"""Type M: learn where each kind of note is filed."""
+"""Learned responses of type M (memory): learn where each kind of note is filed."""
 
 import tempfile
 from pathlib import Path
@@ -9,7 +9,7 @@ asked = []
 
 
 def ask_model(features):
-    """A real one would be shown the note."""
+    """Stands in for a model, which would be shown the note."""
     asked.append(features)
     return "snippets.md" if features["has_code"] else "journal.md"
 

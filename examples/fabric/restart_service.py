@@ -1,4 +1,4 @@
-"""Type I: learn which remedy brings a dead local service back, until nobody has to be asked."""
+"""Learned responses of type I (infrastructure): learn what revives a local service, until no model is needed."""
 
 import socket
 import subprocess
@@ -32,7 +32,7 @@ class Service:
 
 
 def ask_model(symptoms):
-    """A real one would be shown the symptoms and the names of the remedies."""
+    """Stands in for a model, which would be shown the symptoms and the names of the remedies."""
     return "restart"
 
 

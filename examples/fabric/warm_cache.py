@@ -1,4 +1,4 @@
-"""Type P: learn which report follows a login, and compute it before it is asked for."""
+"""Learned responses of type P (prewarming): learn which report follows a login, and compute it in advance."""
 
 import functools
 import tempfile

@@ -11,7 +11,7 @@ def run(session: Session, arguments: dict) -> dict:
     options = {name: arguments.get(name) for name in ("timeout", "atomic", "inputs")}
     try:
         result = session.run(arguments.get("code"), **options)
-    except CortexError as error:  # the model sent bad arguments, and can mend them
+    except CortexError as error:  # the model sent bad arguments, and can correct them
         return {"content": str(error), "is_error": True}
     return {"content": result.text, "is_error": not result.ok}
 

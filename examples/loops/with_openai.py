@@ -16,7 +16,7 @@ def run(session: Session, sent: str) -> str:
     options = {name: arguments.get(name) for name in ("timeout", "atomic", "inputs")}
     try:
         return session.run(arguments.get("code"), **options).text
-    except CortexError as error:  # the model sent bad arguments, and can mend them
+    except CortexError as error:  # the model sent bad arguments, and can correct them
         return str(error)
 
 

@@ -11,7 +11,7 @@ def code_mode(session: Session) -> Tool:
     async def run(code=None, timeout=None, atomic=False, inputs=None, **_) -> str:
         try:
             return (await session.arun(code, timeout=timeout, atomic=atomic, inputs=inputs)).text
-        except CortexError as error:  # the model sent bad arguments, and can mend them
+        except CortexError as error:  # the model sent bad arguments, and can correct them
             raise ModelRetry(str(error)) from None
 
     schema = tool_schema("anthropic")

@@ -5,6 +5,9 @@
     assert "42" in model.results[0]
 
 It speaks Anthropic's messages, OpenAI's chat completions and responses, and Gemini's API, streamed or not.
+
+`script` has the kinds of step, and `server` plays them. Each `*_api` module has the same members: `NAME`; `PATH`, a
+pattern for its URL; `tools` and `results`, which read a request; and `whole` and `stream`, which build a reply.
 """
 
 from scripted_model.script import Call, Request, Rubbish, Status

@@ -1,4 +1,4 @@
-"""Anthropic's messages."""
+"""Anthropic's Messages API, for the scripted model."""
 
 from scripted_model.script import Call, text_of
 

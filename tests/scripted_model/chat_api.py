@@ -1,4 +1,4 @@
-"""OpenAI's chat completions."""
+"""OpenAI's Chat Completions API, for the scripted model."""
 
 from scripted_model.script import Call, text_of
 

@@ -1,4 +1,4 @@
-"""Gemini's generateContent."""
+"""Gemini's generateContent API, for the scripted model."""
 
 from scripted_model.script import Call, text_of
 

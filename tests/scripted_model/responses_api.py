@@ -1,4 +1,4 @@
-"""OpenAI's responses."""
+"""OpenAI's Responses API, for the scripted model."""
 
 from scripted_model.script import Call, text_of
 

@@ -35,6 +35,8 @@ class Rubbish:
 
 @dataclass(frozen=True)
 class Request:
+    """One request that the model received, for a test to inspect."""
+
     api: str  # anthropic, chat, responses or gemini
     path: str
     headers: dict  # with names in lower case
@@ -44,7 +46,7 @@ class Request:
 
 
 def text_of(content):
-    """Content is a string, or parts that hold strings."""
+    """The text of a message's content, which is a string or nested parts that hold strings."""
     if isinstance(content, list):
         return "\n".join(map(text_of, content))
     if isinstance(content, dict):
