@@ -1,8 +1,8 @@
 """The runtime
 
-Whole turns through `Session.run`, with default settings and every feature on. Trivial turns run ten at a time with no
-pause, so each also waits for the next worker to be forked; the warm turn in the first table has a pause before it.
-Computation is processor time, the best of 15.
+Whole turns through `Session.run`, with default settings and every feature on. Trivial turns run ten at a time, so the
+figure includes forking the next worker, which in the first table can overlap with a peer's run. Computation is
+processor time, the best of 15.
 """
 
 import subprocess

@@ -47,10 +47,8 @@ def measure() -> list[Row]:
         home.mkdir()
         theirs = _their_times(commands, root, home)
         ours = _our_times(commands, root, home)
-    medians = (statistics.median(times) * 1e6 for times in (ours, theirs))
-    return [
-        Row("Verdict on a command, median", next(medians), next(medians), "µs", f"cc-safety-net {PEER_VERSION}", 0.1)
-    ]
+    our_median, their_median = (statistics.median(times) * 1e6 for times in (ours, theirs))
+    return [Row("Verdict on a command, median", our_median, their_median, "µs", f"cc-safety-net {PEER_VERSION}", 0.1)]
 
 
 def _our_times(commands: list[str], root: Path, home: Path) -> list[float]:
