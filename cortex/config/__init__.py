@@ -1,1 +1,9 @@
-"""Settings, where they come from, and the directories that they make special."""
+"""Settings, where they come from, and the directories that they give a meaning to.
+
+- `settings` defines every setting and its default.
+- `sources` parses and checks one file or the environment, and `loading` merges them all.
+- `trust` keeps what the user has agreed to, which decides whether a project's own files count.
+- `paths` finds the project's root and Cortex's own directories.
+- `zones` sorts paths into workspace, temporary, granted, Cortex's own and outside.
+- `installation` gives the command that reinstalls Cortex, for error messages.
+"""

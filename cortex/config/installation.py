@@ -1,6 +1,7 @@
-"""The commands that install this Cortex again, for messages that advise it.
+"""The command that reinstalls this Cortex, for messages that advise it.
 
-They name the clone or wheel that it came from. Its name is not published, and in an index may be a stranger's.
+It names the clone or wheel that Cortex came from. The package is not published, so its name in an index may belong to
+a stranger. This is a module of its own because `importlib.metadata` is too slow for a hook to import.
 """
 
 import json
@@ -14,7 +15,7 @@ _DISTRIBUTION = "cortex-mode"
 
 
 def source() -> str:
-    """Where the installer got it (PEP 610), or a placeholder if that is unknown or gone."""
+    """The path or URL that Cortex was installed from (PEP 610), or a placeholder if that is unknown or gone."""
     origin = json.loads(metadata.distribution(_DISTRIBUTION).read_text("direct_url.json") or "{}")
     url = urlsplit(origin.get("url", ""))
     if "vcs_info" in origin:
@@ -25,7 +26,7 @@ def source() -> str:
 
 
 def install_command(*, extra: str = "") -> str:
-    """With the tool that manages this environment. Without an extra, it replaces what is installed."""
+    """A command for the tool that manages this environment. It adds `extra`, or else reinstalls Cortex."""
     target = source()
     if extra:
         target = f"{_DISTRIBUTION}[{extra}] @ {target}" if "://" in target else f"{target}[{extra}]"

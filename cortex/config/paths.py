@@ -11,18 +11,20 @@ _PROJECT_MARKS = (".git", "cortex.toml", ".reflex")
 
 
 def data_directory() -> str:
+    """Where Cortex stores history, trust and saved agents."""
     return _user_directory("XDG_DATA_HOME", "~/.local/share")
 
 
 def settings_directory() -> str:
+    """Where the user's own `cortex.toml` is."""
     return _user_directory("XDG_CONFIG_HOME", "~/.config")
 
 
-def _user_directory(variable: str, usual: str) -> str:
-    """Not by platformdirs, whose import every hook would pay for."""
+def _user_directory(variable: str, default: str) -> str:
+    """This does not use platformdirs, because every hook would pay for importing it."""
     if not (directory := os.environ.get("CORTEX_HOME")):
         if not os.path.isabs(base := os.environ.get(variable, "")):
-            base = "~/Library/Application Support" if sys.platform == "darwin" else usual
+            base = "~/Library/Application Support" if sys.platform == "darwin" else default
         directory = f"{base}/cortex"
     return os.path.realpath(os.path.expanduser(directory))
 
@@ -34,6 +36,7 @@ def project_directory(root: str) -> str:
 
 
 def real_directory(path: str | os.PathLike[str]) -> str:
+    """Expand `~` and resolve links. Raises CortexError unless the result is a directory."""
     expanded = os.path.expanduser(path) or "."
     if not os.path.isdir(expanded):
         raise CortexError(f"{os.fspath(path)} is not a directory")
@@ -48,7 +51,7 @@ def is_project(directory: str) -> bool:
 
 
 def find_project(start: str) -> str:
-    """The nearest directory, from `start` upwards, that looks like a project's root; else `start`."""
+    """The nearest directory, from `start` upwards, that looks like a project's root, or `start` if there is none."""
     directory = start = real_directory(start)
     # Dotfiles kept in git must not turn the whole home directory into one workspace.
     too_wide = [os.path.realpath(wide) for wide in (os.path.expanduser("~"), "/tmp", "/var/tmp", "/")]

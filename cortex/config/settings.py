@@ -1,4 +1,7 @@
-"""Every setting and its default."""
+"""Every setting and its default. docs/CONFIGURATION.md gives the meaning of each.
+
+The field names are public: they are the keys of `cortex.toml`, and they name the `CORTEX_*` variables.
+"""
 
 from typing import Annotated, Literal, get_args
 
@@ -11,7 +14,7 @@ Appetite = Literal["cautious", "balanced", "bold"]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 
-# From the loosest value to the tightest.
+# The settings whose values have an order, from the loosest to the tightest.
 SCALES: dict[str, tuple[object, ...]] = {
     "mode": get_args(Mode),
     "appetite": get_args(Appetite)[::-1],
@@ -19,10 +22,13 @@ SCALES: dict[str, tuple[object, ...]] = {
     "require_confinement": (False, True),
     "shell.network": (True, False),
 }
+# The lists in which a new entry can only make the policy stricter.
 ONLY_TIGHTEN = ("reflexes.enable", "reflexes.ask", "reflexes.deny")
 
 
 class Limits(Struct, frozen=True):
+    """The time and sizes that one turn may use. `timeout` is in seconds, and `*_mb` in MiB."""
+
     timeout: Amount = 60
     memory_mb: Amount = 1024
     command_memory_mb: Amount = 4096
@@ -35,26 +41,34 @@ class Limits(Struct, frozen=True):
 
 
 class Shell(Struct, frozen=True):
+    """What a program's commands may reach."""
+
     network: bool = True
     writable: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
 
 
 class Reflexes(Struct, frozen=True):
-    enable: tuple[str, ...] = ()  # opt-in reflexes
-    disable: tuple[str, ...] = ()  # built-in reflexes or single rules
-    allow: tuple[str, ...] = ()  # command patterns
+    """Which built-in rules are on, and the user's own command patterns."""
+
+    enable: tuple[str, ...] = ()  # names of groups, or ids of single rules
+    disable: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()  # this and the next two hold command patterns
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     scope: tuple[str, ...] = ()  # the globs that `scope-check` lets be written
 
 
 class History(Struct, frozen=True):
+    """How long, and how much, history is kept for undo."""
+
     keep_days: Amount = 30
     max_mb: Amount = 2048
 
 
 class Monitor(Struct, frozen=True):
+    """The detectors that watch a session for loops and progress, and the traces that they write."""
+
     stuck: bool = True
     progress: bool = True
     completion: bool = True
@@ -71,6 +85,8 @@ class Monitor(Struct, frozen=True):
 
 
 class Fabric(Struct, frozen=True):
+    """How learned responses fade, and whether they are offered as hints."""
+
     half_life_days: Amount = 14
     hints: bool = True
 
@@ -93,6 +109,8 @@ class Server(Struct, frozen=True, omit_defaults=True):
 
 
 class Settings(Struct, frozen=True):
+    """All the settings. Each nested struct is a table of `cortex.toml`."""
+
     mode: Mode = "enforce"
     appetite: Appetite = "balanced"
     confinement: Literal["on", "off"] = "on"

@@ -1,4 +1,11 @@
-"""The directories that mean something to the gate and to the confinement."""
+"""Sort paths into zones. The rules and the sandbox both use them to decide where a write may go.
+
+- `workspace` is the project, with its git directories.
+- `temp` is the system's temporary directories.
+- `granted` is the other directories that commands may write to, such as tool caches.
+- `cortex` is Cortex's own data, settings and code.
+- `outside` is everything else.
+"""
 
 import os
 import sys
@@ -13,9 +20,44 @@ from cortex.config.settings import Settings
 
 Zone = Literal["workspace", "temp", "granted", "cortex", "outside"]
 
+# Commands may write to these, below the home directory. Only download and build caches belong here: a command that
+# could write programs or settings could have its code run later, outside the sandbox.
+_CACHES = (
+    ".cache",
+    ".npm",
+    ".bun/install/cache",
+    ".yarn/berry/cache",
+    ".yarn/berry/metadata",
+    ".local/share/pnpm/store",
+    ".cargo/registry",
+    ".cargo/git",
+    ".cargo/.package-cache",
+    ".cargo/.package-cache-mutate",
+    ".cargo/.global-cache",
+    "go/pkg",
+    ".m2/repository",
+    ".gradle/caches",
+    ".gradle/daemon",
+    ".gradle/native",
+    ".gradle/wrapper",
+    ".nuget/packages",
+    ".ccache",
+    "Library/Caches",
+)
+_CACHE_VARIABLES = (
+    "XDG_CACHE_HOME",
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "npm_config_cache",
+    "NPM_CONFIG_CACHE",
+    "GOCACHE",
+    "GOMODCACHE",
+    "CARGO_TARGET_DIR",
+)
+
 
 def inside(path: str, directory: str) -> bool:
-    """Whether a normalised absolute path is the directory, or lies below it."""
+    """Whether a normalised path is the directory, or lies below it. Both are absolute, or both relative."""
     return path.startswith(directory) and (
         len(path) == len(directory) or path[len(directory)] == "/" or directory == "/"
     )
@@ -26,7 +68,7 @@ def inside_any(path: str, directories: Iterable[str]) -> bool:
 
 
 class Zones(Struct, frozen=True):
-    """Real, absolute paths."""
+    """The directories of each zone, as absolute paths with links resolved."""
 
     root: str
     home: str
@@ -62,46 +104,12 @@ class Zones(Struct, frozen=True):
         return (path[len(self.root) :].lstrip(os.sep) or ".") if inside(path, self.root) else path
 
 
-# Download and build caches only: a directory of programs or of settings would let a command outlast its confinement.
-_CACHES = (
-    ".cache",
-    ".npm",
-    ".bun/install/cache",
-    ".yarn/berry/cache",
-    ".yarn/berry/metadata",
-    ".local/share/pnpm/store",
-    ".cargo/registry",
-    ".cargo/git",
-    ".cargo/.package-cache",
-    ".cargo/.package-cache-mutate",
-    ".cargo/.global-cache",
-    "go/pkg",
-    ".m2/repository",
-    ".gradle/caches",
-    ".gradle/daemon",
-    ".gradle/native",
-    ".gradle/wrapper",
-    ".nuget/packages",
-    ".ccache",
-    "Library/Caches",
-)
-_CACHE_VARIABLES = (
-    "XDG_CACHE_HOME",
-    "PIP_CACHE_DIR",
-    "UV_CACHE_DIR",
-    "npm_config_cache",
-    "NPM_CONFIG_CACHE",
-    "GOCACHE",
-    "GOMODCACHE",
-    "CARGO_TARGET_DIR",
-)
-
-
 def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> Zones:
+    """The zones of a project, from its settings, the environment and its git layout."""
     home = os.path.realpath(os.path.expanduser("~"))
-    named = _real(os.path.join(root, os.path.expanduser(directory)) for directory in settings.shell.writable)
+    named = _real_paths(os.path.join(root, os.path.expanduser(directory)) for directory in settings.shell.writable)
     install = tuple(directory for directory in own_install() if not inside_any(directory, (root, *named)))
-    usual = _real(
+    implied = _real_paths(
         [
             *(f"{home}/{name}" for name in _CACHES),
             *(environ.get(name, "") for name in _CACHE_VARIABLES),
@@ -111,19 +119,16 @@ def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> 
     return Zones(
         root=root,
         home=home,
-        temp=_narrower_than(home, _real(["/tmp", "/var/tmp", "/dev/shm", environ.get("TMPDIR", "")])),
+        temp=_narrower_than(home, _real_paths(["/tmp", "/var/tmp", "/dev/shm", environ.get("TMPDIR", "")])),
         git=_git_directories(root),
-        granted=(
-            *named,
-            *(directory for directory in _narrower_than(home, usual) if not inside_any(directory, install)),
-        ),
-        data=_real([data_directory(), settings_directory()]),
+        granted=(*named, *(path for path in _narrower_than(home, implied) if not inside_any(path, install))),
+        data=_real_paths([data_directory(), settings_directory()]),
         install=install,
     )
 
 
 def make_caches(zones: Zones) -> None:
-    """A confined tool cannot make its own cache in the home directory, so the commonest are made for it."""
+    """Create the commonest cache directories, since a confined tool cannot create one in the home directory."""
     for name in (".cache", ".npm") if _which("npm", os.environ) else (".cache",):
         directory = os.path.join(zones.home, name)
         if os.access(zones.home, os.W_OK) and not os.path.lexists(directory):
@@ -131,15 +136,16 @@ def make_caches(zones: Zones) -> None:
 
 
 def own_install() -> tuple[str, ...]:
-    """The directories whose code runs outside the confinement."""
+    """The directories of Cortex's and Python's own code, which runs outside the sandbox."""
     import cortex_prompts
     import cortex_sdk
 
     packages = [*cortex_sdk.__path__, *cortex_prompts.__path__, os.path.dirname(os.path.dirname(__file__))]
-    return _real([sys.prefix, os.path.dirname(os.__file__), *packages])
+    return _real_paths([sys.prefix, os.path.dirname(os.__file__), *packages])
 
 
 def _active_environments(environ: Mapping[str, str]) -> list[str]:
+    """The virtual or conda environments in use, into which commands may install packages."""
     found = [environ.get("VIRTUAL_ENV", ""), environ.get("CONDA_PREFIX", "")]
     if python := _which("python", environ):
         prefix = os.path.dirname(os.path.dirname(python))
@@ -149,7 +155,7 @@ def _active_environments(environ: Mapping[str, str]) -> list[str]:
 
 
 def _which(program: str, environ: Mapping[str, str]) -> str:
-    """Not by shutil, whose import every hook would pay for."""
+    """Like `shutil.which`, which every hook would otherwise pay to import."""
     paths = (
         os.path.join(directory, program) for directory in environ.get("PATH", os.getenv("PATH", "")).split(os.pathsep)
     )
@@ -157,6 +163,7 @@ def _which(program: str, environ: Mapping[str, str]) -> str:
 
 
 def _git_directories(root: str) -> tuple[str, ...]:
+    """The git directories of the repository that holds `root`, also for a linked worktree or a submodule."""
     directory = root
     while not os.path.lexists(mark := os.path.join(directory, ".git")):
         if directory == "/":
@@ -164,20 +171,20 @@ def _git_directories(root: str) -> tuple[str, ...]:
         directory = os.path.dirname(directory)
     if os.path.isdir(mark) and not os.path.islink(mark):
         return (mark,)
-    # A program can rewrite `.git` to point anywhere, so the place must be a git directory that points back.
-    target = os.path.realpath(os.path.join(directory, _text(mark).removeprefix("gitdir:").strip()))
+    # A program can rewrite `.git` to point anywhere, so the target counts only if it points back here.
+    target = os.path.realpath(os.path.join(directory, _read_text(mark).removeprefix("gitdir:").strip()))
     if inside(target, root) or not os.path.isfile(os.path.join(target, "HEAD")):
         return ()
-    if os.path.realpath(os.path.join(target, _text(os.path.join(target, "gitdir")))) == mark:
+    if os.path.realpath(os.path.join(target, _read_text(os.path.join(target, "gitdir")))) == mark:
         return (target, os.path.dirname(os.path.dirname(target))) if "/worktrees/" in target else (target,)
-    for line in _text(os.path.join(target, "config")).splitlines():
-        key, _, place = line.partition("=")
-        if key.strip() == "worktree" and os.path.realpath(os.path.join(target, place.strip())) == directory:
+    for line in _read_text(os.path.join(target, "config")).splitlines():
+        key, _, worktree = line.partition("=")
+        if key.strip() == "worktree" and os.path.realpath(os.path.join(target, worktree.strip())) == directory:
             return (target,)
     return ()
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
     if not os.path.isfile(path):
         return ""
     try:
@@ -187,10 +194,12 @@ def _text(path: str) -> str:
         return ""
 
 
-def _real(paths: Iterable[str]) -> tuple[str, ...]:
+def _real_paths(paths: Iterable[str]) -> tuple[str, ...]:
+    """The absolute ones among the paths, with links resolved and without repeats."""
+
     @cache
     def real(path: str) -> str:
-        """Most of them share their directories, which `realpath` would look at again for each."""
+        """Like `os.path.realpath`, but a parent directory that several paths share is resolved only once."""
         directory, _, name = path.rpartition("/")
         if not directory or name in ("", ".", "..") or os.path.islink(path):
             return os.path.realpath(path)
@@ -200,7 +209,7 @@ def _real(paths: Iterable[str]) -> tuple[str, ...]:
 
 
 def _narrower_than(home: str, directories: Iterable[str]) -> tuple[str, ...]:
-    """A stray `TMPDIR=$HOME` must not open the whole home directory."""
+    """Drop directories that contain the home directory, so that `TMPDIR=$HOME` does not make it all writable."""
     return tuple(
         directory for directory in directories if directory in ("/tmp", "/var/tmp") or not inside(home, directory)
     )

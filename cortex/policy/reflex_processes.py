@@ -34,7 +34,7 @@ class ReflexProcesses:
             self.stop()
             self._reflex_set = ReflexSet(files, directory, trusted, zones, backends.select(settings), self._supervisor)
             self._made_from = made_from
-            log.debug("loaded the project rules in %s", directory)
+            log.debug("using the project rules in %s", directory)
         return self._reflex_set
 
     def stop(self) -> None:

@@ -1,4 +1,7 @@
-"""The working agreement in `.reflex/abide.yaml`. A rule applies when all of its conditions hold."""
+"""The built-in `abide` rule, which applies the working agreement in `.reflex/abide.yaml`.
+
+The file lists clauses under `rules`. A clause fires when all of its conditions hold.
+"""
 
 import os
 from collections.abc import Iterator
@@ -11,12 +14,15 @@ from cortex.reflexes.rule import Finding, Rule
 from cortex.types import Operation
 
 FILE = ".reflex/abide.yaml"
-_LARGEST = 1 << 20
+_MAX_BYTES = 1 << 20
 _ACTIONS = ("deny", "ask", "pass", "allow")
+# The names that a clause's `tool` can use for each kind of operation. Any other file operation is `write` or `edit`.
 _TOOLS = {"shell": ("bash", "shell"), "read": ("read",), "search": ("grep", "glob", "read")}
 
 
 class Clause(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    """One item of `rules`. A condition that is None is not checked, and `pass` and `allow` have no effect."""
+
     action: Literal["deny", "ask", "pass", "allow"]
     description: str = "The working agreement does not allow this."
     command: str | list[str] | None = None
@@ -27,12 +33,14 @@ class Clause(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 
 
 class Agreement(msgspec.Struct, frozen=True):
+    """The parsed file. `stamp` tells whether it has changed, and `problems` has a notice for each mistake in it."""
+
     stamp: tuple[int, ...] = ()
     clauses: tuple[Clause, ...] = ()
     problems: tuple[str, ...] = ()
 
     def findings(self, op: Operation, commands: list[str], outside: list[str]) -> Iterator[Finding]:
-        """`commands` are the simple commands in the operation; `outside` are its paths outside the project."""
+        """The clauses that fire, given the operation's simple commands and its paths outside the project."""
         for clause in self.clauses:
             if (matched := _matched(clause, op, commands, outside)) is not None and clause.action in ("deny", "ask"):
                 action: Literal["deny", "ask"] = "deny" if clause.action == "deny" else "ask"
@@ -43,7 +51,7 @@ NONE = Agreement()
 
 
 def current(path: str, known: Agreement) -> Agreement:
-    """`known` if the file is unchanged. A file that cannot be parsed leaves the known rules in force."""
+    """The agreement in a file, which is `known` if unchanged. If it cannot be parsed, the known clauses stay."""
     if not os.access(path, os.F_OK):
         return NONE
     stamp: tuple[int, ...] = ()
@@ -52,7 +60,7 @@ def current(path: str, known: Agreement) -> Agreement:
         stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
         if stamp == known.stamp:
             return known
-        if status.st_size > _LARGEST or not os.path.isfile(path):
+        if status.st_size > _MAX_BYTES or not os.path.isfile(path):
             raise ValueError("it must be a file of at most 1 MiB")
         with open(path, "rb") as file:
             return _parse(file.read(), stamp)
@@ -61,21 +69,17 @@ def current(path: str, known: Agreement) -> Agreement:
 
 
 def _parse(content: bytes, stamp: tuple[int, ...]) -> Agreement:
+    """A bad clause is skipped with a notice. Raises ValueError if the file as a whole is unusable."""
     import yaml
 
     try:
         document = yaml.safe_load(content) or {"rules": []}
     except yaml.YAMLError as error:
         raise ValueError(str(error).replace('in "<byte string>", ', "at ")) from None
-    if (
-        not isinstance(document, dict)
-        or not isinstance(document.get("rules", "") or [], list)
-        or "rules" not in document
-    ):
-        has_typo = isinstance(document, dict) and "rules" not in document
-        raise ValueError(
-            "it needs a list under `rules`" + (f", not {', '.join(map(repr, document))}" if has_typo else "")
-        )
+    if isinstance(document, dict) and "rules" not in document:
+        raise ValueError(f"it needs a list under `rules`, not {', '.join(map(repr, document))}")
+    if not isinstance(document, dict) or not isinstance(document["rules"] or [], list):
+        raise ValueError("it needs a list under `rules`")
     clauses, problems = [], []
     for number, given in enumerate(document["rules"] or (), 1):
         if isinstance(given, dict) and isinstance(action := given.get("action"), str):
@@ -93,15 +97,16 @@ def _parse(content: bytes, stamp: tuple[int, ...]) -> Agreement:
 
 
 def _check_keys(given: object) -> None:
+    """Report a misspelled key or action with the nearest valid name, which msgspec would not give."""
     known = Clause.__struct_encode_fields__
     for key in given if isinstance(given, dict) else ():
         if key not in known:
-            raise msgspec.ValidationError(_unknown("key", key, known))
+            raise msgspec.ValidationError(_unknown_name_message("key", key, known))
     if isinstance(given, dict) and given.get("action", "ask") not in _ACTIONS:
-        raise msgspec.ValidationError(_unknown("action", given["action"], _ACTIONS))
+        raise msgspec.ValidationError(_unknown_name_message("action", given["action"], _ACTIONS))
 
 
-def _unknown(what: str, given: object, known: tuple[str, ...]) -> str:
+def _unknown_name_message(what: str, given: object, known: tuple[str, ...]) -> str:
     from difflib import get_close_matches
 
     # YAML's aliases can make a small file print as a huge value.
@@ -110,10 +115,11 @@ def _unknown(what: str, given: object, known: tuple[str, ...]) -> str:
 
 
 def _matched(clause: Clause, op: Operation, commands: list[str], outside: list[str]) -> str | None:
+    """The command, tool or path that a clause fires on, or None if it does not fire."""
     matched = op.command or op.tool or "".join(op.paths[:1])
     if clause.tool is not None:
         names = (op.tool.lower(),) if op.kind == "tool" else _TOOLS.get(op.kind, ("write", "edit"))
-        if not any(fnmatchcase(name, glob.lower()) for glob in _listed(clause.tool) for name in names):
+        if not any(fnmatchcase(name, glob.lower()) for glob in _as_list(clause.tool) for name in names):
             return None
     if clause.path_outside_project:
         if not outside:
@@ -126,9 +132,9 @@ def _matched(clause: Clause, op: Operation, commands: list[str], outside: list[s
     from cortex.reflexes.patterns import plain  # it imports the shell analysis, which most verdicts do not need
 
     # `git push *` is meant to match a bare `git push` too.
-    globs = [form for glob in map(plain, _listed(clause.command)) for form in (glob, glob.removesuffix(" *"))]
+    globs = [form for glob in map(plain, _as_list(clause.command)) for form in (glob, glob.removesuffix(" *"))]
     return next((text for text in commands if any(fnmatchcase(text, glob) for glob in globs)), None)
 
 
-def _listed(value: str | list[str]) -> list[str]:
+def _as_list(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value

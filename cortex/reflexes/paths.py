@@ -1,4 +1,8 @@
-"""Judge access to paths."""
+"""Judge access to paths by the built-in rules.
+
+`PathJudge` judges one access to one path, whether a file operation or a shell command makes it. `file_findings` applies
+it to a whole operation that is not a command.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,6 +21,7 @@ _STREAMS = (
     *("/dev/fd/", "/dev/tcp/", "/dev/udp/", "/proc/self/fd/"),
 )
 _POLICY = ("cortex.toml", "reflexkit.json", ".opencode/reflexkit.json", ".reflex")
+# The files that configure a harness's hooks and servers. An agent that could change them could turn Cortex off.
 _HARNESS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json"),
     *(".codex/config.toml", ".codex/hooks.json", ".gemini/settings.json", ".github/hooks"),
@@ -32,21 +37,29 @@ _HARNESS_IN_HOME = (
     *(".config/opencode", ".codeium/windsurf/hooks.json", ".codeium/windsurf/mcp_config.json", ".config/devin"),
     *(name for name in _HARNESS if name.startswith((".claude", ".codex", ".gemini", ".cursor"))),
 )
+# The protected paths of a project, each with the rule that a change to it fires.
 GUARDED = {**dict.fromkeys(_POLICY, rules.WRITE_POLICY), **dict.fromkeys(_HARNESS, rules.WRITE_HARNESS)}
-_GUARDED_STARTS = (".", "cortex.toml", "reflexkit.json", "opencode.json")
+_GUARDED_STARTS = (".", "cortex.toml", "reflexkit.json", "opencode.json")  # a quick test before the full one
+# A harness's settings below one of these directories are only samples.
 _SAMPLE_DIRECTORIES = frozenset(
     ("test", "tests", "fixtures", "testdata", "docs", "examples", "template", "templates", "node_modules", "vendor")
 )
+# In a git directory: the paths that can make git run a program, and those whose loss destroys the history.
 _GIT_CONTROL = ("hooks", "config", "config.worktree", "commondir")
 _GIT_HISTORY = ("", "objects", "objects/pack", "refs", "refs/heads", "logs", "HEAD", "packed-refs")
+_MAX_SEARCHED_FOR_MASK = 16 << 20  # bytes
 
 
 def is_stream(path: str) -> bool:
+    """Whether a path is a device such as `/dev/null`, where a write changes no file."""
     return path.startswith(_STREAMS)
 
 
 class PathJudge:
-    """`path` is real and absolute; `spelled` is the same path before links and `..` were resolved."""
+    """Gives the rules that fire on an access, whether or not the settings have them on.
+
+    In every method, `path` is absolute with links resolved, and `spelled` is the same path before links and `..` were.
+    """
 
     def __init__(self, zones: Zones, scope: tuple[str, ...] = ()) -> None:
         self.zones = zones
@@ -54,14 +67,16 @@ class PathJudge:
         self._below_root = zones.root.rstrip("/") + "/"
         self._hidden_in_home = zones.home.rstrip("/") + "/."
         self._git = tuple(dict.fromkeys((self._below_root + ".git", *zones.git)))
-        # Where these lie in temp themselves, their neighbours are somebody's files and no scratch space.
-        self._not_scratch = tuple(f + "/" for f in (zones.root, zones.home) if inside_any(f, zones.temp))
+        # If the project or the home directory is itself in /tmp, a path that escapes from it, by `..` or by a link,
+        # probably reaches somebody's files and not scratch space.
+        self._not_scratch = tuple(f"{top}/" for top in (zones.root, zones.home) if inside_any(top, zones.temp))
 
     def zone(self, path: str, spelled: str) -> Zone:
         zone = self.zones.of(path)
         return "outside" if zone == "temp" and spelled != path and spelled.startswith(self._not_scratch) else zone
 
     def reading(self, path: str, spelled: str, *, whole_directory: bool = False) -> Iterator[Rule]:
+        """`whole_directory` means that, if the path is a directory, everything below it is read."""
         if is_secret(path) or (spelled != path and is_secret(spelled)):
             # A virtual environment is often called `.env`.
             if not os.path.isdir(path) or is_secret_directory(path):
@@ -70,7 +85,7 @@ class PathJudge:
             yield rules.READ_SECRET
 
     def may_be_copied(self, path: str) -> bool:
-        """Whether a secret may move to another secret name. The credentials in the home directory stay where they are."""
+        """Whether a secret may be copied to another secret name. The user's and the system's credentials may not."""
         return inside(path, self.zones.root) or not path.startswith((self.zones.home + "/.", "/etc/", "/proc/"))
 
     def writing(self, path: str, spelled: str, *, tree: bool = False, is_directory: bool = False) -> Iterator[Rule]:
@@ -79,8 +94,11 @@ class PathJudge:
         if zone == "workspace":
             # Only a copy of a whole tree can be "written" to a directory's name.
             whole = tree or not is_directory
-            if guard := self._guard(path, whole) or (spelled != path and self._guard(os.path.normpath(spelled), whole)):
-                yield guard
+            rule = self._protecting_rule(path, whole)
+            if rule is None and spelled != path:
+                rule = self._protecting_rule(os.path.normpath(spelled), whole)
+            if rule:
+                yield rule
             if self._scope and not is_directory and not self._in_scope(path):
                 yield rules.WRITE_OUT_OF_SCOPE
         elif zone == "cortex" or (tree and any(inside(directory, path) for directory in self.zones.data)):
@@ -89,10 +107,10 @@ class PathJudge:
             yield rules.WRITE_CORTEX
         elif zone == "outside" and not is_stream(spelled) and not is_stream(path):
             yield rules.WRITE_DEVICE if path.startswith("/dev/") else rules.WRITE_OUTSIDE
-        # These stay guarded where the user has made the home directory writable.
+        # A harness's settings stay protected even if the user has made the home directory writable.
         if path.startswith(self._hidden_in_home):
             name = path[len(self._hidden_in_home) - 1 :]
-            if any(inside(name, held) or (tree and inside(held, name)) for held in _HARNESS_IN_HOME):
+            if any(inside(name, settings) or (tree and inside(settings, name)) for settings in _HARNESS_IN_HOME):
                 yield rules.WRITE_HARNESS
 
     def deleting(self, path: str, spelled: str, *, recursive: bool) -> Iterator[Rule]:
@@ -100,10 +118,10 @@ class PathJudge:
         if path == zones.root or any(inside(path, git) and path[len(git) + 1 :] in _GIT_HISTORY for git in self._git):
             yield rules.DELETE_REPOSITORY
         elif recursive and (zone := self.zone(path, spelled)) != "workspace":
-            holds_more = any(
+            contains_a_zone = any(
                 inside(directory, path) for directory in (zones.root, zones.home, *zones.temp, *zones.granted)
             )
-            if zone == "outside" or holds_more:
+            if zone == "outside" or contains_a_zone:
                 yield rules.DELETE_OUTSIDE
         yield from self.writing(path, spelled, tree=True)
 
@@ -115,11 +133,12 @@ class PathJudge:
         yield from self.writing(path, spelled, is_directory=recursive)
 
     def guards_of(self, directory: str) -> Iterator[Rule]:
-        """What objects to a change of all that a directory of the workspace holds."""
-        if inside(directory, self.zones.root) and (guard := self._guard(directory, tree=True)):
-            yield guard
+        """The rule that fires on a change to everything in a directory of the workspace, if there is one."""
+        if inside(directory, self.zones.root) and (rule := self._protecting_rule(directory, tree=True)):
+            yield rule
 
-    def _guard(self, path: str, tree: bool) -> Rule | None:
+    def _protecting_rule(self, path: str, tree: bool) -> Rule | None:
+        """The rule that protects a path in the workspace or, with `tree`, something below it."""
         for git in self._git:
             if inside(path, git):
                 parts = path[len(git) + 1 :].split("/")
@@ -128,14 +147,15 @@ class PathJudge:
         relative = path.removeprefix(self._below_root).lower()
         if relative.startswith(_GUARDED_STARTS):
             for name, rule in GUARDED.items():
-                if inside(relative, name) or (tree and inside(name, relative) and self._holds(relative, name)):
+                if inside(relative, name) or (tree and inside(name, relative) and self._may_contain(relative, name)):
                     return rule
         # A harness that was started in a subdirectory reads that directory's settings.
         above, _, below = relative.partition("/.")
         is_nested = bool(below and above) and any(inside(f".{below}", name) for name in _HARNESS)
         return rules.WRITE_HARNESS if is_nested and _SAMPLE_DIRECTORIES.isdisjoint(above.split("/")) else None
 
-    def _holds(self, directory: str, name: str) -> bool:
+    def _may_contain(self, directory: str, name: str) -> bool:
+        """Most projects have a `.github` for other reasons, so it counts only if the protected file exists."""
         return not directory.startswith(".github") or os.path.lexists(self._below_root + name)
 
     def _in_scope(self, path: str) -> bool:
@@ -153,10 +173,8 @@ class PathJudge:
         return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in globs).match_file
 
 
-_LARGEST_COMPARED = 16 << 20
-
-
 def file_findings(op: Operation, judge: PathJudge) -> list[Finding]:
+    """The rules that fire on a file operation or on a call of an outside tool."""
     if op.kind == "tool":
         return [Finding(rules.DESTRUCTIVE_TOOL, op.tool)] if op.destructive else []
     if op.kind == "read" and not (op.recursive or op.spelled or any(map(is_secret, op.paths))):
@@ -164,17 +182,17 @@ def file_findings(op: Operation, judge: PathJudge) -> list[Finding]:
     spelled = op.spelled if len(op.spelled) == len(op.paths) else op.paths
     pairs = zip(op.paths, spelled, strict=True)
     if op.kind == "read" and not op.recursive:
-        # The bulk of all paths come this way, so the ones that need no closer look are dropped first.
+        # Programs read files in bulk, so those whose names are not secret are dropped with the least work.
         suspects = [(path, name) for path, name in pairs if is_secret(path) or (name != path and is_secret(name))]
         return [Finding(rule, judge.zones.short(pair[0])) for pair in suspects for rule in judge.reading(*pair)]
     return [
         Finding(rule, judge.zones.short(path))
         for at, (path, name) in enumerate(pairs)
-        for rule in _rules(op, judge, path, name, is_source=at == 0)
+        for rule in _rules_for_path(op, judge, path, name, is_source=at == 0)
     ]
 
 
-def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_source: bool) -> Iterator[Rule]:
+def _rules_for_path(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_source: bool) -> Iterator[Rule]:
     match op.kind:
         case "read" | "search":
             yield from judge.reading(path, spelled, whole_directory=True)
@@ -198,5 +216,5 @@ def _rules(op: Operation, judge: PathJudge, path: str, spelled: str, *, is_sourc
 
 
 def _present_content(op: Operation, path: str) -> bytes:
-    """A file that already quotes the mask, as documentation may, can still be rewritten whole."""
-    return op.previous or (peek(path, _LARGEST_COMPARED) if op.replaced is None else b"")
+    """The content that a write replaces. If it quotes the mask, as documentation may, the new content may too."""
+    return op.previous or (peek(path, _MAX_SEARCHED_FOR_MASK) if op.replaced is None else b"")

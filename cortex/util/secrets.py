@@ -1,7 +1,11 @@
-"""Which files and variables hold secrets. Only names decide: no file is opened."""
+"""Tell which files and variables hold secrets, by their names. No file is opened.
+
+The `no-secrets` rules use this to refuse reads, commands do not get such variables, and `masking` hides their values.
+"""
 
 import re
 
+# Files that are secret by their whole name, their extension or the start of their name.
 _NAMES = frozenset(
     """.netrc _netrc .npmrc .pypirc .pgpass pgpass.conf .my.cnf .mylogin.cnf .git-credentials .htpasswd .s3cfg .boto
     .dockercfg .vault-token .vault_pass .vault_pass.txt .vault-password .terraformrc credentials.tfrc.json .envrc
@@ -15,7 +19,8 @@ _NAMES = frozenset(
 _SUFFIXES = frozenset(
     ("env", "key", "p8", "p12", "pfx", "ppk", "jks", "keystore", "kdbx", "keytab", "kubeconfig", "tfstate")
 )
-_STEMS = (".env", ".dev.vars", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "terraform.tfstate")
+_PREFIXES = (".env", ".dev.vars", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "terraform.tfstate")
+# A `.json` file with one of these in its name is a service account's key.
 _KEY_FILE_WORDS = (
     "client_secret",
     "service-account",
@@ -25,11 +30,13 @@ _KEY_FILE_WORDS = (
     "-key.",
     "_key.",
 )
+# Exceptions: directories where `secrets.yml` is only about secrets, words that mark a template, and source code.
 _NO_SECRETS_IN = ("/.github/workflows", "/locales/", "/i18n/", "/templates")
 _TEMPLATES = frozenset(
     ("example", "examples", "sample", "template", "tmpl", "tpl", "dist", "default", "defaults", "schema", "j2", "pub")
 )
 _SOURCE_CODE = frozenset(("py", "js", "mjs", "cjs", "ts", "md", "rst", "go", "rs", "rb", "c", "h"))
+# A `.pem` file with one of these in its name is public.
 _CERTIFICATES = ("cert", "chain", "pub", "crt", "csr", "crl", "bundle", "dhparam", "root")
 
 # For each directory, the files in it that are secret.
@@ -68,32 +75,58 @@ _IN_DIRECTORY = {
     "opencode": ("auth.json",),
     "pypoetry": ("auth.toml",),
 }
+# The same table the other way round: for each name, the directories in which it is secret.
 _DIRECTORIES_OF = {
-    name: tuple(f for f, held in _IN_DIRECTORY.items() if name in held) for n in _IN_DIRECTORY.values() for name in n
+    name: tuple(directory for directory, held in _IN_DIRECTORY.items() if name in held)
+    for names in _IN_DIRECTORY.values()
+    for name in names
 }
-# Directories in which everything is secret, bar the few public files.
-_VAULTS = (
+# Directories in which everything is secret, except for the few public files.
+_SECRET_DIRECTORIES = (
     *("/.ssh/", "/.gnupg/", "/.password-store/", "/.aws/sso/", "/.aws/cli/", "/.azure/", "/.config/gcloud/"),
     *("/.secrets/", "/.local/share/keyrings/", "/Library/Keychains/", "/run/secrets/", "/etc/ssl/private/"),
     *("/.wrangler/config/", "/.config/op/"),
 )
-_PUBLIC_IN_VAULT = ("known_hosts", "authorized_keys", "allowed_signers", "config", "gpg.conf", "gpg-agent.conf")
+_PUBLIC_FILES = ("known_hosts", "authorized_keys", "allowed_signers", "config", "gpg.conf", "gpg-agent.conf")
 # Whatever the tool, a file of this name in its own settings directory holds its login.
 _TOOL_LOGINS = ("credentials", "token", "access_token", "access-token", "api_key", "auth")
-_HOLDERS = ("/.aws", "/.kube", "/.docker", "/.config/gh")
+# Directories that hold a secret among other files.
+_DIRECTORIES_WITH_SECRETS = ("/.aws", "/.kube", "/.docker", "/.config/gh")
 _SYSTEM = ("/proc/", "/etc/", "/run/", "/var/run/")
+
+# The rest is about the names of variables and fields, split into words.
+_SECRET_WORDS = frozenset(
+    """TOKEN SECRET SECRETS PASSWORD PASSWD PASSPHRASE PASS CREDENTIAL CREDENTIALS CREDS APIKEY ACCESSKEY SECRETKEY
+    PRIVATEKEY PAT AUTH AUTHORIZATION""".split()  # noqa: SIM905
+)
+_SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY")
+# A name with one of these last words is about a secret, and does not hold it.
+_METADATA_WORDS = frozenset(
+    """FILE FILES PATH DIR DIRECTORY FOLDER HOME SOCK SOCKET URL URI ENDPOINT HOST PORT DOMAIN NAME NAMES USER USERNAME
+    TYPE MODE METHOD PROVIDER BACKEND HELPER STORE COMMAND CMD LIMIT LENGTH SIZE COUNT TTL TIMEOUT EXPIRY EXPIRATION
+    LIFETIME ENABLED DISABLED REQUIRED HEADER PREFIX REGION ARN ID ALGORITHM FORMAT VERSION FIELD ENV VAR PATTERN
+    REGEX MODEL CLASS ERROR MESSAGE LABEL ISSUER AUDIENCE SCOPE SCOPES""".split()  # noqa: SIM905
+)
+# With one of these words, `KEY` does not mean a secret.
+_PLAIN_KEYS = frozenset(
+    """PUBLIC PUB PUBLISHABLE PRIMARY FOREIGN SORT CACHE PARTITION GPG HOT SHORTCUT ROUTING IDEMPOTENCY OBJECT STORAGE
+    PROJECT""".split()  # noqa: SIM905
+)
+_FLAG_VALUES = frozenset(("", "0", "1", "true", "false", "yes", "no", "on", "off", "none"))
+_URL_WITH_PASSWORD = r"://[^\s/:@]{0,200}:[^\s/@]{1,500}@"
 
 
 def is_secret(path: str) -> bool:
+    """Whether a file's path says that it holds a key, a credential or an environment's secrets."""
     directory, _, name = path.rpartition("/")
     name = name.lower()
     suffix = name.rpartition(".")[2]
     if suffix in _SOURCE_CODE:
         return False
     if name in _NAMES:
-        return not any(place in directory for place in _NO_SECRETS_IN)
-    if (suffix in _SUFFIXES and suffix != name) or name.startswith(_STEMS):
-        return _is_filled_in(name, suffix)
+        return not any(part in directory for part in _NO_SECRETS_IN)
+    if (suffix in _SUFFIXES and suffix != name) or name.startswith(_PREFIXES):
+        return _has_real_values(name, suffix)
     if suffix == "pem":
         return "key" in name.replace("pubkey", "").replace("public_key", "") or not _is_certificate(name)
     if suffix == "json" and any(word in name for word in _KEY_FILE_WORDS) and "public" not in name:
@@ -101,20 +134,21 @@ def is_secret(path: str) -> bool:
     if name in _DIRECTORIES_OF and directory.rpartition("/")[2] in _DIRECTORIES_OF[name]:
         return True
     if "/." in directory or directory.startswith((".", *_SYSTEM)) or directory.endswith("/Keychains"):
-        return _lies_in_vault(directory, name, suffix)
+        return _is_secret_by_directory(directory, name, suffix)
     return False
 
 
 def is_secret_directory(path: str) -> bool:
     """Whether reading a directory whole, as an archiver or a recursive search does, reads credentials."""
-    return path.endswith(_HOLDERS) or (path + "/").endswith(_VAULTS)
+    return path.endswith(_DIRECTORIES_WITH_SECRETS) or (path + "/").endswith(_SECRET_DIRECTORIES)
 
 
 def _is_template(name: str) -> bool:
     return not _TEMPLATES.isdisjoint(name.replace("-", ".").replace("_", ".").split("."))
 
 
-def _is_filled_in(name: str, suffix: str) -> bool:
+def _has_real_values(name: str, suffix: str) -> bool:
+    """Whether a name like a secret's is not that of a template, a public key or a file such as `.environment`."""
     if name.startswith(".env") and name[4:5].isalpha() and not name.startswith(".envrc") and suffix not in _SUFFIXES:
         return False
     return not _is_template(name) and not name.startswith(("public.", "pubkey.", "go.env"))
@@ -124,7 +158,7 @@ def _is_certificate(name: str) -> bool:
     return name.startswith(("ca.", "ca-", "ca_")) or name.endswith("-ca.pem") or any(w in name for w in _CERTIFICATES)
 
 
-def _lies_in_vault(directory: str, name: str, suffix: str) -> bool:
+def _is_secret_by_directory(directory: str, name: str, suffix: str) -> bool:
     if directory.startswith("/proc/"):
         return name in ("environ", "mem")
     if directory == "/etc/ssh":
@@ -133,30 +167,10 @@ def _lies_in_vault(directory: str, name: str, suffix: str) -> bool:
     if (last.startswith(".") or parent.endswith("/.config")) and name.partition(".")[0] in _TOOL_LOGINS:
         return not _is_template(name) and last != ".github"
     enclosed = f"/{directory}/"
-    for vault in _VAULTS:
-        if vault in enclosed:
-            return suffix != "pub" and not name.startswith(_PUBLIC_IN_VAULT)
+    for secret_directory in _SECRET_DIRECTORIES:
+        if secret_directory in enclosed:
+            return suffix != "pub" and not name.startswith(_PUBLIC_FILES)
     return False
-
-
-_SECRET_WORDS = frozenset(
-    """TOKEN SECRET SECRETS PASSWORD PASSWD PASSPHRASE PASS CREDENTIAL CREDENTIALS CREDS APIKEY ACCESSKEY SECRETKEY
-    PRIVATEKEY PAT AUTH AUTHORIZATION""".split()  # noqa: SIM905
-)
-_SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY")
-# A name with one of these last words is about a secret, and does not hold it.
-_ABOUT = frozenset(
-    """FILE FILES PATH DIR DIRECTORY DIRECTORY HOME SOCK SOCKET URL URI ENDPOINT HOST PORT DOMAIN NAME NAMES USER USERNAME
-    TYPE MODE METHOD PROVIDER BACKEND HELPER STORE COMMAND CMD LIMIT LENGTH SIZE COUNT TTL TIMEOUT EXPIRY EXPIRATION
-    LIFETIME ENABLED DISABLED REQUIRED HEADER PREFIX REGION ARN ID ALGORITHM FORMAT VERSION FIELD ENV VAR PATTERN
-    REGEX MODEL CLASS ERROR MESSAGE LABEL ISSUER AUDIENCE SCOPE SCOPES""".split()  # noqa: SIM905
-)
-_PLAIN_KEYS = frozenset(
-    """PUBLIC PUB PUBLISHABLE PRIMARY FOREIGN SORT CACHE PARTITION GPG HOT SHORTCUT ROUTING IDEMPOTENCY OBJECT STORAGE
-    PROJECT""".split()  # noqa: SIM905
-)
-_SWITCHES = frozenset(("", "0", "1", "true", "false", "yes", "no", "on", "off", "none"))
-_URL_WITH_PASSWORD = r"://[^\s/:@]{0,200}:[^\s/@]{1,500}@"
 
 
 def is_secret_name(name: str) -> bool:
@@ -165,7 +179,7 @@ def is_secret_name(name: str) -> bool:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
     words = name.replace("-", "_").replace(".", "_").strip("_").split("_")
     last = words[-1]
-    if last in _ABOUT:
+    if last in _METADATA_WORDS:
         return words[-3:] == ["ACCESS", "KEY", "ID"] or words[-2:] in (["WEBHOOK", "URL"], ["SECRET", "ID"])
     if "KEY" in words[1:] and _PLAIN_KEYS.isdisjoint(words):
         return True
@@ -175,10 +189,10 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret_variable(name: str, value: str) -> bool:
-    """Whether to keep a variable from commands."""
+    """Whether a variable must be kept from commands, for its name or for a password in a URL in its value."""
     # git refuses to start when one member of this family is missing.
     if name.startswith("GIT_CONFIG_"):
         return False
     if "@" in value and re.search(_URL_WITH_PASSWORD, value):
         return True
-    return value.lower() not in _SWITCHES and is_secret_name(name)
+    return value.lower() not in _FLAG_VALUES and is_secret_name(name)

@@ -57,7 +57,7 @@ def statuses(root):
 
 
 @pytest.mark.parametrize("language", ["python", "shell", "javascript"])
-def test_a_new_reflex_works_is_listed_and_can_be_removed(root, language):
+def test_a_new_rule_works_is_listed_and_can_be_removed(root, language):
     if language == "javascript" and not shutil.which("node"):
         pytest.skip("needs node")
     assert cortex(root, "reflex", "new", "mine", "--lang", language).returncode == 0
@@ -117,12 +117,12 @@ def test_github_names_a_raw_file(url, monkeypatch):
         ("add URL/page.py", "web page"),
         ("add URL/broken.py", "SyntaxError"),
         ("add URL/escape", "not a plain file"),
-        ("add URL/misnamed", "cannot name a reflex"),
+        ("add URL/misnamed", "cannot name a rule"),
         ("add ./gone.py", "not a file or a directory"),
         ("add file:///gone.py", "must start with https://"),
         ("add prefer-gr", "'prefer-rg'"),
         ("remove no-secret", "'no-secrets'"),
-        ("remove ..", "there is no reflex"),
+        ("remove ..", "there is no rule"),
     ],
 )
 def test_bad_input_is_named_and_writes_nothing(root, url, arguments, message):

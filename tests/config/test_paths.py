@@ -27,7 +27,7 @@ def test_a_link_to_a_project_is_the_same_project(repo, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["missing", "file", "a\0b"])
-def test_what_is_no_directory_is_refused(root, name):
+def test_what_is_not_a_directory_is_refused(root, name):
     make_files(root, {"file": ""})
     with pytest.raises(CortexError, match="is not a directory"):
         paths.find_project(f"{root}/{name}")
@@ -39,7 +39,7 @@ def test_cortex_home_holds_everything(home):
     assert paths.project_directory("/a/app") != paths.project_directory("/b/app")
 
 
-def test_without_it_the_platforms_directories_are_used(home, monkeypatch):
+def test_without_cortex_home_the_platforms_directories_are_used(home, monkeypatch):
     monkeypatch.delenv("CORTEX_HOME")
     monkeypatch.setattr("sys.platform", "linux")
     assert paths.data_directory() == f"{home}/.local/share/cortex"

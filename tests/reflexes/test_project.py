@@ -1,4 +1,4 @@
-"""The kinds of reflex, what they see, and how their answers combine."""
+"""The kinds of project rule, what they see, and how their answers combine."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from cortex.types import Operation
 from cortex_sdk.kernel import landlock_version
 from support import cortex, eventually, make_files, needs, value
 
-pytestmark = pytest.mark.skipif(not landlock_version(), reason="reflexes need trust without Landlock")
+pytestmark = pytest.mark.skipif(not landlock_version(), reason="project rules need trust without Landlock")
 needs_node = needs("node")
 
 DENY = '{"action": "deny", "reason": "Not that."}'
@@ -104,7 +104,7 @@ def test_a_harness_payload_is_passed_on(root):
         assert engine.judge(Operation("shell", command="ls"), {"id": "call-7"}).reason == "call-7"
 
 
-def test_file_operations_are_bound_however_they_are_made(root):
+def test_file_operations_are_judged_however_they_are_made(root):
     rule = f"if any(path.endswith('.lock') for path in ctx.paths): return {DENY}"
     make_files(root, {".reflex/own.py": handler(rule), "a.lock": "kept", "b.txt": ""})
     programs = ["open('a.lock', 'w')", "fs.remove('a.lock')", "fs.move('b.txt', 'a.lock')", "read('a.lock')"]
@@ -167,7 +167,7 @@ def test_the_modified_operation_is_what_happens(root):
         pytest.param(module("export default { onToolCall() { throw new Error('oops') } }"), "oops", marks=needs_node),
     ],
 )
-def test_a_broken_reflex_is_reported_and_the_others_decide(root, files, why):
+def test_a_broken_rule_is_reported_and_the_others_decide(root, files, why):
     refused, passed, notices = judged(root, files | {".reflex/sound.py": on("banned", DENY)}, "echo banned", "ls")
     assert (refused.action, refused.rules, passed.action) == ("deny", ("sound",), "pass")
     assert "was skipped" in notices and why in notices
@@ -223,7 +223,7 @@ def on_tool_call(ctx):
 """
 
 
-def test_a_reflex_only_reads_until_it_is_trusted_for_what_it_declares(root):
+def test_a_rule_only_reads_until_it_is_trusted_for_what_it_declares(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         source = prober(server.getsockname()[1])
         verdict, notices = judged(root, {".reflex/own.py": source, "readable": "", "notes/x": ""}, "ls")
@@ -252,13 +252,13 @@ def test_the_fingerprint_is_the_one_that_earlier_releases_stored():
     assert found.fingerprint(found.reflexes[0]) == "3182a1cfe38123ec9ab4a462ef7dc2030bd94752e2bff610f6b202395c8d581d"
 
 
-def test_a_reflex_gets_no_secret_variables(root, monkeypatch):
+def test_a_rule_gets_no_secret_variables(root, monkeypatch):
     monkeypatch.setenv("SERVICE_LOGIN", "x")
     source = handler("return {'action': 'deny', 'reason': str('SERVICE_LOGIN' in os.environ)}")
     assert judged(root, {".reflex/own.py": source}, "ls")[0].reason == "False"
 
 
-def test_without_confinement_no_reflex_runs_untrusted(root, monkeypatch):
+def test_without_confinement_no_rule_runs_untrusted(root, monkeypatch):
     monkeypatch.setenv("CORTEX_CONFINEMENT", "off")
     verdict, notices = judged(root, {".reflex/own.py": "open('ran', 'w').close()\n" + on("ls", DENY)}, "ls")
     assert verdict.action == "pass" and "cortex trust" in notices and not (root / "ran").exists()
@@ -267,20 +267,20 @@ def test_without_confinement_no_reflex_runs_untrusted(root, monkeypatch):
 
 
 @pytest.mark.parametrize(("mode", "status"), [("enforce", "denied"), ("observe", "ok"), ("off", "ok")])
-def test_the_mode_holds_for_a_projects_reflexes(root, monkeypatch, mode, status):
+def test_the_mode_holds_for_project_rules(root, monkeypatch, mode, status):
     monkeypatch.setenv("CORTEX_MODE", mode)
     make_files(root, KINDS["python"])
     with Session(root) as session:
         assert session.run("sh('echo banned')").status == status
 
 
-def test_check_includes_them(root):
+def test_cortex_check_includes_project_rules(root):
     make_files(root, KINDS["python"])
     done = cortex(root, "check", "--json", "echo banned")
     assert (done.returncode, json.loads(done.stdout)["rules"]) == (1, ["own"])
 
 
-def test_a_project_without_reflexes_loads_nothing_heavy(root):
+def test_a_project_without_rules_loads_nothing_heavy(root):
     script = """
 import sys
 from cortex.policy.engine import PolicyEngine

@@ -42,7 +42,7 @@ def script(root, body):
 
 
 @pytest.mark.parametrize("name", POLICIES)
-def test_a_deletion_waits_in_the_turn_after_it_and_in_other_processes(root, name):
+def test_a_deletion_waits_in_later_turns_and_in_other_processes(root, name):
     make_files(root, {name: POLICIES[name]})
     with Session(root) as session:
         result = session.run(script(root, f"rm -r {name.split('/')[0]}") + BANNED)
@@ -64,7 +64,7 @@ def test_trust_shows_the_difference_and_accepts_a_loosening_in_the_same_step(roo
         assert (engine.settings.mode, engine.notices()) == ("off", [])
 
 
-def test_a_new_reflex_waits_too(root, session):
+def test_a_new_rule_waits_too(root, session):
     make_files(root, {"planted": STRICT})
     assert session.run(script(root, "mkdir .reflex; cp planted .reflex/own.py") + BANNED).ok
     assert action(root) == "pass"
@@ -131,7 +131,7 @@ def test_a_host_that_died_during_a_command_leaves_the_change_waiting(root):
 
 
 @pytest.mark.parametrize("ending", ["after_command('s/1')", "after_turn('s')"])
-def test_a_token_spans_processes(root, ending):
+def test_one_process_ends_the_marker_that_another_made(root, ending):
     make_files(root, {".reflex/own.py": STRICT})
     in_another_process(root, "before_command('s/1')")
     in_another_process(root, "after_command('s/2')")

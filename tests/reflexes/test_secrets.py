@@ -22,7 +22,8 @@ def test_secret_files():
 def test_secret_variables():
     secret = "GITHUB_TOKEN OPENAI_API_KEY AWS_SECRET_ACCESS_KEY PGPASSWORD MYSQL_PWD DB_PASS npm_config__authToken"
     plain = """SSH_AUTH_SOCK GIT_AUTHOR_NAME TOKENIZERS_PARALLELISM PWD OLDPWD PATH GIT_CONFIG_KEY_0 GIT_ASKPASS
-        XAUTHORITY MAX_TOKENS KEYBOARD PASSWORD_STORE_DIR AWS_WEB_IDENTITY_TOKEN_FILE STRIPE_PUBLISHABLE_KEY"""
+        XAUTHORITY MAX_TOKENS KEYBOARD PASSWORD_STORE_DIR AWS_WEB_IDENTITY_TOKEN_FILE STRIPE_PUBLISHABLE_KEY
+        SECRETS_FOLDER"""
     assert [name for name in secret.split() if not is_secret_variable(name, "value")] == []
     assert [name for name in plain.split() if is_secret_variable(name, "value")] == []
     assert is_secret_variable("DATABASE_URL", "postgres://app:pw@db/shop")

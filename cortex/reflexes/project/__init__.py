@@ -1,1 +1,8 @@
-"""A project's own reflexes: found in `.reflex/`, run confined in processes of their own, and asked in JSON."""
+"""A project's own rules. They are found in `.reflex/`, run confined in their own processes, and are asked in JSON.
+
+- `discovery` finds them among the policy files, and `launch` works out how to start and confine each.
+- `reflex_set` asks them all and merges the answers. `events` turns an operation into what a rule sees.
+- `runner` looks after one rule, and `pipes` talks to one of its processes.
+- `python_host.py` and `node_host.mjs` run in those processes, and load a Python or JavaScript rule.
+- `manage` creates, adds and removes rules for `cortex reflex`, and `fetching` downloads them.
+"""

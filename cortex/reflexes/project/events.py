@@ -1,7 +1,7 @@
-"""An operation as the events that a reflex sees, and a reflex's `args` as a changed operation.
+"""Turn an operation into the events that a project rule sees, and a rule's `args` into a changed operation.
 
-The names are agentreflex's, which knows a change to a file only as `Write` or `Edit`. So a deletion or a move is a
-`Write` too, and a reflex that protects a file protects it from those.
+The tool names are those of the agentreflex format, in which every change to a file is a `Write` or an `Edit`. So a
+deletion or a move is a `Write` too, and a rule that protects a file also protects it from those.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,21 +12,22 @@ from msgspec.structs import replace
 from cortex.types import Operation
 from cortex_prompts import render
 
-# Gives an operation on files new paths, as they are spelled.
+# Returns a file operation with other paths, which are absolute or relative to the workspace.
 Relocate = Callable[[Operation, list[str]], Operation]
 
 _TOOLS = {"shell": "Bash", "read": "Read", "search": "Grep", "mkdir": "Mkdir"}
-MAX_TEXT = 4 << 20  # bytes of a write's content that a reflex is shown
+MAX_TEXT = 4 << 20  # bytes of a write's content that a rule is shown
 
 
 class View(NamedTuple):
-    """A part of an operation that one tool call could do."""
+    """A part of an operation, presented as one tool call. A copy, for example, is a `Read` and a `Write`."""
 
     tool: str
-    places: range  # in the operation's paths
+    path_indexes: range  # which of the operation's paths it covers
 
 
 def views(op: Operation, *, each_path: bool) -> list[View]:
+    """Split an operation into tool calls. With `each_path`, an operation on many files gives a call for each."""
     if op.kind in ("copy", "link") and len(op.paths) == 2:
         return [View("Read", range(1)), View("Write", range(1, 2))]
     tool = op.tool if op.kind == "tool" else _TOOLS.get(op.kind, "Write" if op.replaced is None else "Edit")
@@ -36,22 +37,23 @@ def views(op: Operation, *, each_path: bool) -> list[View]:
 
 
 def context(op: Operation, view: View, root: str) -> dict[str, Any]:
-    paths = op.paths[view.places.start : view.places.stop]
+    """The `ctx` that a rule gets for one tool call. Its keys are public."""
+    paths = op.paths[view.path_indexes.start : view.path_indexes.stop]
     return {
         "agent": op.agent,
         "tool": view.tool,
         "command": op.command,
         "paths": paths,
         "cwd": op.cwd or root,
-        "raw": {"operation": op.kind, "tool_name": view.tool, "tool_input": _input(op, paths)},
+        "raw": {"operation": op.kind, "tool_name": view.tool, "tool_input": _tool_input(op, paths)},
     }
 
 
 def modified(op: Operation, view: View, args: Mapping[str, Any], relocate: Relocate) -> Operation:
-    """Raises ValueError for a change that cannot be made."""
+    """Apply the `args` of a `modify` answer. Raises ValueError for a change that cannot be made."""
     if op.kind == "tool":
         return replace(op, arguments={**(op.arguments or {}), **args})
-    given = _input(op, op.paths[view.places.start : view.places.stop])
+    given = _tool_input(op, op.paths[view.path_indexes.start : view.path_indexes.stop])
     if given.keys().isdisjoint(args) or (op.content is None and "content" in args):
         raise ValueError(render("project.bad_args", names=", ".join(given)))
     for name, value in args.items():
@@ -64,7 +66,7 @@ def modified(op: Operation, view: View, args: Mapping[str, Any], relocate: Reloc
             op = replace(op, command=value)
         elif name == "file_path":
             spelled = list(op.spelled or op.paths)
-            spelled[view.places.start] = value
+            spelled[view.path_indexes.start] = value
             op = relocate(op, spelled)
         elif name == "old_string":
             op = replace(op, replaced=value.encode("utf-8", "surrogateescape"))
@@ -73,7 +75,7 @@ def modified(op: Operation, view: View, args: Mapping[str, Any], relocate: Reloc
     return op
 
 
-def _input(op: Operation, paths: tuple[str, ...]) -> dict[str, object]:
+def _tool_input(op: Operation, paths: tuple[str, ...]) -> dict[str, object]:
     if op.kind == "shell":
         return {"command": op.command}
     if op.kind == "tool":

@@ -1,4 +1,4 @@
-"""How a reflex is started: its command, its variables and its confinement."""
+"""How to start a project rule: whether it needs trust, and its command, variables and sandbox profile."""
 
 import os
 import re
@@ -14,35 +14,38 @@ from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Foun
 from cortex.sandbox.backends import Backend, Profile, select
 from cortex_prompts import render
 
+_HERE = os.path.dirname(__file__)
+_INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".php": "php", ".lua": "lua"}
+# Tells a JavaScript module that exports its handlers from a script that reads its standard input.
+_EXPORTS = re.compile(rb"(?:^|[;}\s])export\s*(?:\{|\*|(?:default|const|function|async)\b)|\bmodule\.exports\b")
+# The only variables that a rule gets. No list of secret variables to leave out would be complete.
+_VARIABLES = (b"PATH", b"HOME", b"USER", b"LANG", b"LC_ALL", b"LC_CTYPE", b"TZ", b"LD_LIBRARY_PATH")
+
 
 def can_confine(backend: Backend) -> bool:
-    """Whether a reflex can be held to the capabilities that it declares."""
+    """Whether the sandbox can hold a rule to the capabilities that it declares."""
     return backend.guarantees.writes and backend.guarantees.network
 
 
 def is_trusted(reflex: ProjectReflex, found: Found, trusted: Mapping[str, str]) -> bool:
+    """Whether the user has trusted the rule as it is now. `trusted` maps paths to fingerprints."""
     return reflex.path in trusted and trusted[reflex.path] == found.fingerprint(reflex)
 
 
 def needs(reflex: ProjectReflex, settings: Settings) -> list[str]:
-    """What it needs trust for."""
+    """What a rule needs trust for, in words. It is empty if the rule needs none."""
     return reflex.capabilities.needing_trust if can_confine(select(settings)) else ["runs unconfined"]
 
 
-_HERE = os.path.dirname(__file__)
-_INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".php": "php", ".lua": "lua"}
-_EXPORTS = re.compile(rb"(?:^|[;}\s])export\s*(?:\{|\*|(?:default|const|function|async)\b)|\bmodule\.exports\b")
-# A list of what is passed, since no list of what is secret is complete.
-_VARIABLES = (b"PATH", b"HOME", b"USER", b"LANG", b"LC_ALL", b"LC_CTYPE", b"TZ", b"LD_LIBRARY_PATH")
-
-
 class Command(NamedTuple):
+    """The command line that starts a rule's process."""
+
     argv: list[str]
-    hosted: bool  # by one of our hosts, which greets and stays
+    hosted: bool  # whether `python_host` or `node_host` loads the rule, and stays running between events
 
 
 def command(path: str, file: File) -> Command:
-    """Raises ValueError if its interpreter is missing."""
+    """Choose how to run a rule's entry, from its name and content. Raises ValueError if the interpreter is missing."""
     ending = os.path.splitext(path)[1]
     if ending == ".py":
         return Command([sys.executable, "-I", "-B", "-X", "utf8", os.path.join(_HERE, "python_host.py"), path], True)
@@ -51,7 +54,7 @@ def command(path: str, file: File) -> Command:
             return Command([_installed("node"), path], False)
         if _EXPORTS.search(file.content) or not file.content.startswith(b"#!"):
             return Command([_installed("node"), os.path.join(_HERE, "node_host.mjs"), path], True)
-    # Read here and not by the kernel, since a download has no execute bit.
+    # The `#!` line is read here and not by the kernel, since a downloaded file has no execute bit.
     if file.content.startswith(b"#!") and (words := os.fsdecode(file.content[2:300].partition(b"\n")[0]).split()):
         return Command([_installed(words[0]), *words[1:], path], False)
     return Command([_installed(_INTERPRETERS[ending]), path] if ending in _INTERPRETERS else [path], False)
@@ -62,7 +65,7 @@ def variables() -> dict[bytes, bytes]:
 
 
 def profile(granted: Capabilities, zones: Zones, backend: Backend) -> Profile:
-    """Raises ValueError or OSError if a directory cannot be granted."""
+    """The sandbox profile for these capabilities. It creates their directories, and raises ValueError or OSError."""
     directories = tuple(os.path.realpath(os.path.join(zones.root, directory)) for directory in granted.writes)
     for directory in directories:
         if not inside(directory, zones.root):
@@ -73,6 +76,7 @@ def profile(granted: Capabilities, zones: Zones, backend: Backend) -> Profile:
 
 
 def _installed(program: str) -> str:
+    """The path of a program. Raises ValueError if it is not on PATH."""
     if found := shutil.which(program):
         return found
     raise ValueError(render("project.not_installed", program=program))

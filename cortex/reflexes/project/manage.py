@@ -114,7 +114,7 @@ class Editor:
             raise CortexError(f"{name!r} could be {' or '.join(paths)}; give the path")
         if not paths and catalogue.nearest(name) != name:
             nearest = get_close_matches(name, [catalogue.nearest(name), *(label for label, _ in known)], 1, 0)[0]
-            raise CortexError(f"there is no reflex {name!r}; the nearest is {nearest!r}")
+            raise CortexError(f"there is no rule {name!r}; the nearest is {nearest!r}")
         return paths[0] if paths else None
 
     def remove(self, path: str) -> None:

@@ -1,8 +1,9 @@
-// Serve one JavaScript reflex: a greeting, then one line of JSON for each line.
+// The process that hosts one JavaScript project rule. It writes a greeting, and then answers each line of JSON with one
+// line. python_host.py describes the protocol.
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 
-// The reflex's own printing must not get in among the answers.
+// What the rule prints goes to stderr, so that it cannot be taken for an answer.
 const send = process.stdout.write.bind(process.stdout);
 process.stdout.write = process.stderr.write.bind(process.stderr);
 process.on("unhandledRejection", (error) => console.error(error));

@@ -1,4 +1,4 @@
-"""Talk to one process of a reflex, and never wait for it beyond a deadline."""
+"""Talk to one process of a project rule over its standard streams, without ever waiting past a deadline."""
 
 import os
 import select
@@ -9,15 +9,17 @@ from cortex.sandbox.child import Child
 from cortex_prompts import render
 
 _MAX_UNREAD = 16 << 20
-_MAX_EXCHANGE = 10  # seconds, for all the answers about one operation
+_MAX_EXCHANGE_SECONDS = 10  # for all the answers about one operation
 _CHUNK = 1 << 16
 
 
 class BrokenReflexError(Exception):
-    """The process is of no further use. The message says why."""
+    """A rule's process has exited, hung or answered nonsense, and cannot be used again. The message says which."""
 
 
 class Pipes:
+    """A running process, and the pipes to it. `start` gets its stdin, stdout and stderr as descriptors."""
+
     def __init__(self, start: Callable[[list[int]], Child]) -> None:
         (stdin, self._input), (self._output, stdout), (self._errors, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._open = {self._input, self._output, self._errors}
@@ -32,39 +34,39 @@ class Pipes:
         os.set_blocking(self._input, False)
         self._unsent = memoryview(b"")
         self._unread = bytearray()
-        self._read_crash_dump = b""
-        self._lines = 0
+        self._stderr_tail = b""
+        self._unread_lines = 0
 
-    def exchange(self, data: bytes, count: int, patience: float) -> list[bytes]:
-        """Send the data, and return `count` lines, each of which may take `patience` seconds."""
+    def exchange(self, data: bytes, count: int, timeout: float) -> list[bytes]:
+        """Send the data, and return `count` lines, each of which may take `timeout` seconds."""
         self._send(data)
         began = progressed = time.monotonic()
-        while (lines := self._lines) < count:
+        while (lines := self._unread_lines) < count:
             if self._output not in self._open:
-                raise self._ended(self._child.wait(0.2))
-            if (left := min(progressed + patience, began + _MAX_EXCHANGE) - time.monotonic()) <= 0:
+                raise self._exit_error(self._child.wait(0.2))
+            if (left := min(progressed + timeout, began + _MAX_EXCHANGE_SECONDS) - time.monotonic()) <= 0:
                 raise BrokenReflexError(render("project.hung"))
             self._pump(left)
-            if self._lines > lines:
+            if self._unread_lines > lines:
                 progressed = time.monotonic()
         *answers, rest = bytes(self._unread).split(b"\n", count)
         if rest.strip():
-            raise BrokenReflexError(render("project.rubbish", text=excerpt(self._unread)))
-        self._unread, self._lines = bytearray(), 0
+            raise BrokenReflexError(render("project.bad_answer", text=excerpt(self._unread)))
+        self._unread, self._unread_lines = bytearray(), 0
         return answers
 
-    def finish(self, data: bytes, patience: float) -> tuple[bytes, str]:
-        """Send the data as the whole input. Returns the whole output, and what went wrong if the exit code says so."""
+    def finish(self, data: bytes, timeout: float) -> tuple[bytes, str]:
+        """Send the data as the whole input. Returns the whole output, and a message if the exit code is not 0."""
         self._send(data)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while (left := deadline - time.monotonic()) > 0:
             if not self._unsent:
                 self._close(self._input)
             has_ended = self._output not in self._open
             exit_code = self._child.wait(left if has_ended else 0)
-            # A child that it left may hold the pipe open, so the exit counts too.
+            # A process that it left behind may hold the pipe open, so its exit also ends the output.
             if not self._pump(0 if has_ended or exit_code is not None else min(left, 0.02)) and exit_code is not None:
-                return bytes(self._unread), str(self._ended(exit_code)) if exit_code else ""
+                return bytes(self._unread), str(self._exit_error(exit_code)) if exit_code else ""
         raise BrokenReflexError(render("project.hung"))
 
     def stop(self) -> None:
@@ -84,7 +86,7 @@ class Pipes:
             self._unsent = memoryview(b"")
 
     def _pump(self, timeout: float) -> bool:
-        """Returns whether any pipe was ready."""
+        """Wait until a pipe is ready, and write or read what it allows. Returns whether any was ready."""
         poller = select.poll()
         for pipe in self._open:
             if pipe != self._input or self._unsent:
@@ -96,19 +98,19 @@ class Pipes:
             elif not (data := os.read(pipe, _CHUNK)):
                 self._close(pipe)
             elif pipe == self._errors:
-                self._read_crash_dump = (self._read_crash_dump + data)[-2000:]
+                self._stderr_tail = (self._stderr_tail + data)[-2000:]
             else:
                 self._unread += data
-                self._lines += data.count(b"\n")
+                self._unread_lines += data.count(b"\n")
         if len(self._unread) > _MAX_UNREAD:
-            raise BrokenReflexError(render("project.rubbish", text=excerpt(self._unread)))
+            raise BrokenReflexError(render("project.bad_answer", text=excerpt(self._unread)))
         return bool(ready)
 
-    def _ended(self, exit_code: int | None) -> BrokenReflexError:
+    def _exit_error(self, exit_code: int | None) -> BrokenReflexError:
         self._pump(0)
-        said = " ".join(self._read_crash_dump.decode("utf-8", "replace").split())[-200:]
+        stderr = " ".join(self._stderr_tail.decode("utf-8", "replace").split())[-200:]
         return BrokenReflexError(
-            render("project.ended", code="?" if exit_code is None else exit_code, said=said).strip()
+            render("project.ended", code="?" if exit_code is None else exit_code, stderr=stderr).strip()
         )
 
     def _close(self, *pipes: int) -> None:
@@ -118,4 +120,5 @@ class Pipes:
 
 
 def excerpt(output: bytes | bytearray) -> str:
+    """The start of a process's output on one line, for a message."""
     return " ".join(output[:400].decode("utf-8", "replace").split())[:100]

@@ -1,4 +1,8 @@
-"""Serve one Python reflex: a greeting, then one line of JSON for each line. Run as a script, so that it starts fast."""
+"""The process that hosts one Python project rule. It imports nothing of Cortex, so that it starts fast.
+
+It first writes a greeting, `{"events": [...]}`, with the events that the rule handles. Then it answers each line of
+JSON with one line. Any reply may be `{"error": "..."}`. `runner` is the other end.
+"""
 
 import contextlib
 import io
@@ -13,7 +17,7 @@ _HANDLERS = {"onToolCall": "on_tool_call", "onToolResult": "on_tool_result"}
 
 
 class Context(dict[str, Any]):
-    """Both `ctx["tool"]` and `ctx.tool` work."""
+    """The `ctx` that a handler gets. Both `ctx["tool"]` and `ctx.tool` work."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -22,7 +26,7 @@ class Context(dict[str, Any]):
 
 
 def main(path: str) -> None:
-    # The reflex's own printing must not get in among the answers.
+    # The protocol moves to other descriptors, so that the rule's own `print` and `input` cannot disturb it.
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -33,7 +37,7 @@ def main(path: str) -> None:
         try:
             line = json.dumps(work(*arguments))
         except BaseException as error:
-            line = json.dumps({"error": _described(error, path)})
+            line = json.dumps({"error": _describe_error(error, path)})
         answers.write(f"{line}\n".encode())
 
     handlers: dict[str, Callable[[Context], object]] = {}
@@ -45,14 +49,15 @@ def main(path: str) -> None:
     reply(greet)
     for line in questions:
         context = Context(json.loads(line))
-        reply(_finished, handlers[context.event], context)
+        reply(_call_handler, handlers[context.event], context)
 
 
 def _load(path: str) -> dict[str, Callable[[Context], object]]:
+    """The rule's handler for each event. A script that reads its standard input is run again for every event."""
     with open(path, "rb") as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
     has_handlers = not {*_HANDLERS, *_HANDLERS.values()}.isdisjoint(code.co_names)
-    if "stdin" in code.co_names or (not has_handlers and _speaks(code)):
+    if "stdin" in code.co_names or (not has_handlers and _uses_standard_streams(code)):
         return dict.fromkeys(_HANDLERS, lambda context: _run_script(code, context))
     module = sys.modules["__reflex__"] = ModuleType("__reflex__")
     module.__file__ = path
@@ -60,14 +65,16 @@ def _load(path: str) -> dict[str, Callable[[Context], object]]:
     return {event: handler for event, name in _HANDLERS.items() if (handler := names.get(name) or names.get(event))}
 
 
-def _speaks(code: CodeType) -> bool:
-    """Whether it uses the standard streams."""
+def _uses_standard_streams(code: CodeType) -> bool:
+    """Whether the code, or any function in it, names a way to read input or to print."""
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return not {"stdin", "stdout", "input", "print"}.isdisjoint(code.co_names) or any(map(_speaks, inner))
+    return not {"stdin", "stdout", "input", "print"}.isdisjoint(code.co_names) or any(
+        map(_uses_standard_streams, inner)
+    )
 
 
 def _run_script(code: CodeType, context: Context) -> object:
-    """As if it were started afresh with the event on its standard input, without the cost of a process."""
+    """Run a script as if it were started with the event on its standard input, without the cost of a process."""
     printed = io.BytesIO()
     sys.stdin = io.TextIOWrapper(io.BytesIO(f"{json.dumps(context)}\n".encode()), "utf-8")
     with contextlib.redirect_stdout(io.TextIOWrapper(printed, "utf-8", write_through=True)):
@@ -83,7 +90,7 @@ def _run_script(code: CodeType, context: Context) -> object:
         return text
 
 
-def _finished(handler: Callable[[Context], object], context: Context) -> object:
+def _call_handler(handler: Callable[[Context], object], context: Context) -> object:
     if isinstance(answer := handler(context), Coroutine):
         import asyncio
 
@@ -91,7 +98,8 @@ def _finished(handler: Callable[[Context], object], context: Context) -> object:
     return answer
 
 
-def _described(error: BaseException, path: str) -> str:
+def _describe_error(error: BaseException, path: str) -> str:
+    """The exception on one line, with the last line of the rule's own file that it passed through."""
     where, trace = "", error.__traceback__
     while trace:
         if trace.tb_frame.f_code.co_filename == path:

@@ -1,4 +1,9 @@
-"""All of a project's rules, asked together."""
+"""Ask all of a project's rules about an operation, and merge their answers with the built-in verdict.
+
+The strictest answer wins. If a rule modifies the operation, the new form is judged again by every rule, and objections
+to earlier forms still stand, so a modification can never weaken a verdict. Each rule may modify the operation once,
+which bounds the number of rounds. If the rules still disagree after that, the verdict is `ask`.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -18,24 +23,27 @@ from cortex.sandbox.supervisor import Supervisor
 from cortex.types import PASS, STRICTNESS, Action, Operation, Verdict
 from cortex_prompts import render
 
+# In characters.
 _MAX_REASON = 1000
 _MAX_NOTE = 2000
 _MAX_OUTPUT = 1 << 20
 
+_REASONS_SHOWN = 3
+
 
 class ReflexSet:
-    """Starts no process until it is asked. Not for several threads at once."""
+    """One version of a project's rules. It starts no process until asked, and is not safe to share between threads."""
 
     def __init__(
         self,
         files: Files,
-        place: str,
+        directory: str,
         trusted: Mapping[str, str],
         zones: Zones,
         backend: Backend,
         supervisor: Supervisor,
     ) -> None:
-        """`place` is the directory that holds the files."""
+        """`directory` holds `files` on disk. `trusted` has the fingerprints that the user has trusted."""
         found = Found(files)
         self._root = zones.root
         self._problems = found.problems
@@ -43,7 +51,7 @@ class ReflexSet:
         for reflex in found.reflexes:
             is_trusted = launch.is_trusted(reflex, found, trusted)
             try:
-                command = launch.command(os.path.join(place, reflex.entry), files[reflex.entry])
+                command = launch.command(os.path.join(directory, reflex.entry), files[reflex.entry])
                 profile = self._profile(reflex, is_trusted, zones, backend)
             except (ValueError, OSError) as error:
                 self._problems.append(render("project.skipped", path=reflex.path, why=error))
@@ -54,10 +62,11 @@ class ReflexSet:
     def judge(
         self, op: Operation, built_in: Callable[[Operation], Verdict], relocate: Relocate, raw: object
     ) -> Verdict:
+        """The merged verdict. `raw` is a harness's payload, which describes only the unmodified operation."""
         return _merge_verdicts(op, built_in, lambda form: self._verdicts(form, relocate, raw if form is op else None))
 
     def _verdicts(self, op: Operation, relocate: Relocate, raw: object) -> list[Verdict]:
-        """Those that do not pass. Each reflex has at most one that modifies."""
+        """The answers other than `pass`. Each rule gives at most one that modifies."""
         verdicts: list[Verdict] = []
         for runner, answers in self._ask("onToolCall", op, {"raw": raw} if raw else {}):
             changed, why = op, ""
@@ -65,7 +74,7 @@ class ReflexSet:
                 reason = (answer.reason or "").strip()[:_MAX_REASON]
                 if answer.action in ("ask", "deny"):
                     reason = reason or render("project.no_reason")
-                    matched = op.paths[view.places[0]] if len(view.places) == 1 else op.command[:300]
+                    matched = op.paths[view.path_indexes[0]] if len(view.path_indexes) == 1 else op.command[:300]
                     action: Action = "deny" if answer.action == "deny" else "ask"
                     verdicts.append(Verdict(action, (runner.name,), reason, matched=matched))
                 elif answer.action == "modify":
@@ -78,6 +87,7 @@ class ReflexSet:
         return verdicts
 
     def reactions(self, op: Operation, output: str, exit_code: int | None, raw: object) -> list[str]:
+        """The notes that the rules add to the result of an operation."""
         result: dict[str, object] = {"output": output[-_MAX_OUTPUT:]}
         if raw:
             result["raw"] = raw
@@ -94,10 +104,12 @@ class ReflexSet:
         return any(runner.name == name for runner in self._runners)
 
     def warm_up(self) -> None:
+        """Start the hosted rules' processes, without waiting for them."""
         for runner in self._runners:
             runner.warm_up()
 
     def notices(self) -> list[str]:
+        """One line for each rule that was skipped, has failed or waits for trust."""
         return [*self._problems, *(runner.problem for runner in self._runners if runner.problem)]
 
     def close(self) -> None:
@@ -105,32 +117,31 @@ class ReflexSet:
             runner.close()
 
     def _profile(self, reflex: ProjectReflex, is_trusted: bool, zones: Zones, backend: Backend) -> Profile:
+        """A rule gets its capabilities only once it is trusted. Raises ValueError if it must not run at all."""
         if not launch.can_confine(backend):
             if not is_trusted:
                 raise ValueError(render("project.unconfined"))
-            launch.profile(reflex.capabilities, zones, backend)  # its directories are made all the same
+            launch.profile(reflex.capabilities, zones, backend)  # only to create the directories that it writes to
             return UNCONFINED
-        if not is_trusted and (wishes := reflex.capabilities.needing_trust):
-            self._problems.append(render("project.untrusted", path=reflex.path, wishes=", ".join(wishes)))
+        if not is_trusted and (declared := reflex.capabilities.needing_trust):
+            self._problems.append(render("project.untrusted", path=reflex.path, capabilities=", ".join(declared)))
         return launch.profile(reflex.capabilities if is_trusted else Capabilities(), zones, backend)
 
     def _ask(
-        self, event: Event, op: Operation, more: dict[str, Any]
+        self, event: Event, op: Operation, extra_context: dict[str, Any]
     ) -> Iterator[tuple[Runner, list[tuple[View, Answer]]]]:
+        """Send an event to each rule that handles it. Yields each rule's answers to the parts of the operation."""
         listening = [runner for runner in self._runners if runner.listens(event)]
         for runner in listening:
             if not runner.reflex.tools:
                 runner.warm_up()
         for runner in listening:
             tools = runner.reflex.tools
-            # A program may need a process for each event, so it hears of many files at once.
+            # A rule that is not hosted may need a process for each event, so it gets many files in one event.
             views = [view for view in events.views(op, each_path=runner.hosted) if not tools or view.tool in tools]
             if views:
-                answers = runner.ask(event, [events.context(op, view, self._root) | more for view in views])
+                answers = runner.ask(event, [events.context(op, view, self._root) | extra_context for view in views])
                 yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]
-
-
-_REASONS_SHOWN = 3
 
 
 def _merge_verdicts(
@@ -146,7 +157,7 @@ def _merge_verdicts(
         if any(verdict.action == "deny" for verdict in found):
             return _strictest(objections)
         authors = [change.rules[0] for change in changes]
-        # The last author may want to change its own work again, as one that appends a flag does.
+        # The rule that made the last change may want to repeat it, as one that appends a flag does. That is ignored.
         wanted = [verdict for verdict in found if verdict.operation and verdict.rules[0] not in authors[-1:]]
         change = next((verdict for verdict in wanted if verdict.rules[0] not in authors), None)
         if change is None or change.operation is None:
@@ -161,10 +172,11 @@ def _merge_verdicts(
 
 
 def _strictest(verdicts: list[Verdict]) -> Verdict:
+    """The strictest verdict, naming the rules of all that are as strict."""
     first = max(verdicts, key=lambda verdict: STRICTNESS[verdict.action])
     equals = [verdict for verdict in verdicts if verdict.action == first.action]
     rules = tuple(dict.fromkeys(rule for verdict in equals for rule in verdict.rules))
-    # Whoever approves must hear each reflex's reason; for a refusal, one is enough.
+    # Someone who is asked to approve must see each rule's reason. For a refusal, one is enough.
     reasons = {verdict.rules[0]: verdict.reason for verdict in reversed(equals)}
-    told = [reasons[rule] for rule in rules if rule in reasons][: 1 if first.action == "deny" else _REASONS_SHOWN]
-    return replace(first, rules=rules, reason=" ".join(told))
+    shown = [reasons[rule] for rule in rules if rule in reasons][: 1 if first.action == "deny" else _REASONS_SHOWN]
+    return replace(first, rules=rules, reason=" ".join(shown))

@@ -1,4 +1,12 @@
-"""Keep one reflex running, put events to it, and bench it when it keeps failing."""
+"""Run one project rule: start its process, send it events, and suspend it when it keeps failing.
+
+A Python or JavaScript rule is hosted: `python_host` or `node_host` loads it once, and answers every event. Any other
+rule is a program that is started for each event. After ten events Cortex tries to keep it running, and goes on doing so
+if it answers a line without waiting for the end of its input.
+
+A rule that fails gives no answer and one notice. After two hangs, or two crashes of its host, it is
+not asked for a minute.
+"""
 
 import contextlib
 import json
@@ -11,72 +19,80 @@ import msgspec
 from cortex.reflexes.project.discovery import Event, ProjectReflex
 from cortex.reflexes.project.pipes import BrokenReflexError, Pipes, excerpt
 from cortex.sandbox.child import Child
+from cortex.util import log
 from cortex_prompts import render
 
-# In seconds.
-_TO_ANSWER = 2
-_TO_RUN_ONCE = 3
-_TO_START = 4
-_TO_PROVE_IT_STAYS = 0.5
-_ON_THE_BENCH = 60
+_ANSWER_SECONDS = 2
+_SINGLE_RUN_SECONDS = 3
+_LOAD_SECONDS = 4
+_PERSISTENCE_TRIAL_SECONDS = 0.5
+_SUSPENSION_SECONDS = 60
 
-_STRIKES = 2  # one odd operation must not switch a reflex off
-_RUNS_BEFORE_STAYING = 10
+_FAILURES_BEFORE_SUSPENSION = 2  # one odd operation must not switch a rule off
+_RUNS_BEFORE_PERSISTING = 10
 _ACTIONS = {"onToolCall": ("pass", "allow", "ask", "deny", "modify"), "onToolResult": ("none", "inject", "block")}
-_SILENT = (b"", b"null", b'{"action":"pass"}', b'{"action": "pass"}')
+# The usual ways to pass, which are recognised without parsing.
+_COMMON_PASSES = (b"", b"null", b'{"action":"pass"}', b'{"action": "pass"}')
 
 
 class Answer(msgspec.Struct, frozen=True):
+    """A rule's reply to one event. The field names are public."""
+
     action: str = ""
     reason: str | None = None
     args: dict[str, Any] | None = None
     context: str | None = None
-    error: str = ""  # from a host: the reflex threw
+    error: str = ""  # set by a host if the rule raised an exception
 
 
 class _Greeting(msgspec.Struct, frozen=True):
+    """The first line from a host: the rule's name and the events that it handles, or why it did not load."""
+
     name: str = ""
     events: tuple[Event, ...] = ()
     error: str = ""
 
 
 class Runner:
-    """Not for several threads at once."""
+    """One rule and its process. It is not safe to share between threads."""
 
     def __init__(self, reflex: ProjectReflex, hosted: bool, start: Callable[[list[int]], Child]) -> None:
         self.reflex, self.hosted, self.name = reflex, hosted, reflex.name
-        self.problem = ""  # the first, so that a failure on every file of a loop is reported once
+        self.problem = ""  # only the first is kept, so that a failure in a loop is reported once
         self._start = start
         self._events = reflex.events
         self._pipes: Pipes | None = None
         self._has_greeted = False
-        self._may_stay = True
-        self._runs = self._strikes = 0
-        self._last_strike = 0.0
+        self._may_persist = True
+        self._runs = self._failures = 0
+        self._last_failure = 0.0
 
     def listens(self, event: Event) -> bool:
-        if self._strikes and time.monotonic() - self._last_strike > _ON_THE_BENCH:
-            self._strikes = 0
-        return event in self._events and self._strikes < _STRIKES
+        """Whether the rule handles this event, and is not suspended."""
+        if self._failures and time.monotonic() - self._last_failure > _SUSPENSION_SECONDS:
+            self._failures = 0
+        return event in self._events and self._failures < _FAILURES_BEFORE_SUSPENSION
 
     def warm_up(self) -> None:
-        """Start a host without waiting for it, so that several load side by side."""
+        """Start a host without waiting for it, so that several rules load in parallel."""
         if self.hosted and self._pipes is None:
             with contextlib.suppress(OSError):  # `ask` tries again, and reports it
                 self._pipes = Pipes(self._start)
 
     def ask(self, event: Event, contexts: list[dict[str, Any]]) -> list[Answer | None]:
-        """An answer for each context: None where the reflex has nothing to say, or failed."""
+        """An answer for each context, or None where the rule passes or fails."""
         shared = {"event": event, "options": self.reflex.options}
-        questions = [_encoded(context | shared) for context in contexts]
+        questions = [_encode_event(context | shared) for context in contexts]
         try:
             lines = self._ask_host(event, questions) if self.hosted else list(map(self._ask_program, questions))
         except (BrokenReflexError, OSError) as error:
-            self._strike(error)
+            log.exception("the project rule %s failed", self.reflex.path)
+            self._record_failure(error)
             lines = [b""] * len(contexts)
-        return [None if line in _SILENT else self._understood(event, line) for line in lines]
+        return [None if line in _COMMON_PASSES else self._parse_answer(event, line) for line in lines]
 
     def report(self, why: object) -> None:
+        """Keep a notice that the rule was skipped."""
         self.problem = self.problem or render("project.skipped", path=self.reflex.path, why=why)
 
     def close(self) -> None:
@@ -88,69 +104,72 @@ class Runner:
         pipes = self._pipes = self._pipes or Pipes(self._start)
         if not self._has_greeted:
             try:
-                self._greet(pipes)
+                self._read_greeting(pipes)
             except BrokenReflexError:
-                self._strikes = _STRIKES  # what cannot load will not load for the next operation either
+                self._failures = _FAILURES_BEFORE_SUSPENSION  # it would fail to load again
                 raise
         if event not in self._events:
             return [b""] * len(questions)
-        return pipes.exchange(b"".join(questions), len(questions), _TO_ANSWER)
+        return pipes.exchange(b"".join(questions), len(questions), _ANSWER_SECONDS)
 
-    def _greet(self, pipes: Pipes) -> None:
-        (line,) = pipes.exchange(b"", 1, _TO_START)
+    def _read_greeting(self, pipes: Pipes) -> None:
+        (line,) = pipes.exchange(b"", 1, _LOAD_SECONDS)
         try:
             greeting = msgspec.json.decode(line, type=_Greeting)
         except (msgspec.DecodeError, ValueError):
-            raise BrokenReflexError(render("project.rubbish", text=excerpt(line))) from None
+            raise BrokenReflexError(render("project.bad_answer", text=excerpt(line))) from None
         if greeting.error or not greeting.events:
             raise BrokenReflexError(greeting.error or render("project.no_handler"))
         self.name = greeting.name[:100] or self.name
         self._events = tuple(event for event in self.reflex.events if event in greeting.events)
         self._has_greeted = True
+        log.debug("loaded the project rule %s", self.reflex.path)
 
     def _ask_program(self, question: bytes) -> bytes:
-        """A program is run for each event. Once it is busy, it may stay, if it answers before its input ends."""
+        """Ask a rule that has no host, in a new process unless the last one could be kept."""
         self._runs += 1
-        if self._may_stay and self._runs > _RUNS_BEFORE_STAYING:
-            patience = _TO_ANSWER if self._pipes else _TO_PROVE_IT_STAYS
+        if self._may_persist and self._runs > _RUNS_BEFORE_PERSISTING:
+            timeout = _ANSWER_SECONDS if self._pipes else _PERSISTENCE_TRIAL_SECONDS
             self._pipes = self._pipes or Pipes(self._start)
             with contextlib.suppress(BrokenReflexError, ValueError, RecursionError):
-                (line,) = self._pipes.exchange(question, 1, patience)
+                (line,) = self._pipes.exchange(question, 1, timeout)
                 json.loads(line)
                 return line
-            self._may_stay = False
+            self._may_persist = False
             self.close()
         pipes = Pipes(self._start)
         try:
-            output, failure = pipes.finish(question, _TO_RUN_ONCE)
+            output, failure = pipes.finish(question, _SINGLE_RUN_SECONDS)
         finally:
             pipes.stop()
         if failure:
             self.report(failure)
         return b"" if failure else output.strip()
 
-    def _understood(self, event: Event, line: bytes) -> Answer | None:
+    def _parse_answer(self, event: Event, line: bytes) -> Answer | None:
         try:
             answer = msgspec.convert(given := json.loads(line), Answer)
         except (ValueError, msgspec.ValidationError, RecursionError):
             answer, given = Answer(), line
         if answer.action in _ACTIONS[event]:
             return answer
-        # A program that does not look at `event` gives its verdict after the operation too.
+        # A program that ignores `event` also answers a result with a verdict, which is not worth a notice.
         if given not in ({}, None) and answer.action not in ("none", *_ACTIONS["onToolCall"]):
-            self.report(answer.error[:300] or render("project.rubbish", text=excerpt(line)))
+            self.report(answer.error[:300] or render("project.bad_answer", text=excerpt(line)))
         return None
 
-    def _strike(self, why: Exception) -> None:
+    def _record_failure(self, why: Exception) -> None:
         self.report(why)
         self.close()
-        self._strikes, self._last_strike = self._strikes + 1, time.monotonic()
+        self._failures, self._last_failure = self._failures + 1, time.monotonic()
 
 
-def _encoded(context: dict[str, Any]) -> bytes:
+def _encode_event(context: dict[str, Any]) -> bytes:
     try:
         line = msgspec.json.encode(context, enc_hook=repr)
     except (UnicodeError, TypeError):
-        line = b"\xff"
-    # ASCII suits every locale, and holds the names of files that are not UTF-8.
-    return (line if line.isascii() else json.dumps(context, default=repr, skipkeys=True).encode()) + b"\n"
+        line = None
+    # Escaped ASCII can be read in every locale, and can carry file names that are not UTF-8.
+    if line is None or not line.isascii():
+        line = json.dumps(context, default=repr, skipkeys=True).encode()
+    return line + b"\n"
