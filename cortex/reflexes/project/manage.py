@@ -10,10 +10,6 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Table
-
 from cortex.config import loading
 from cortex.config.trust.files import CONFIG, DIRECTORY, File, Files, module_path, write_files
 from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
@@ -136,7 +132,7 @@ class Editor:
         try:
             before = encoding.exact(content)
             after = with_name(with_name(before, "enable", name, listed=enabled), "disable", name, listed=disabled)
-        except (ValueError, TOMLKitError) as error:
+        except ValueError as error:
             raise CortexError(f"{_SETTINGS} cannot be edited: {error}") from None
         if after == before:
             return False
@@ -191,6 +187,9 @@ class Editor:
 
 def with_name(text: str, key: str, name: str, *, listed: bool) -> str:
     """TOML text in which the list `reflexes.KEY` does or does not hold a name. Comments and layout stay as they are."""
+    import tomlkit  # slow to import, and most commands do not edit settings
+    from tomlkit.items import Table
+
     is_crlf = 0 < text.count("\r\n") == text.count("\n")  # tomlkit ends the lines that it adds with LF
     document = tomlkit.parse(text.replace("\r\n", "\n") if is_crlf else text)
     table = document.setdefault("reflexes", tomlkit.table())
