@@ -1,4 +1,7 @@
-"""Judge a shell command: read it, then apply the rule tables, the file rules and the patterns of the settings."""
+"""Judge a shell command: analyze it, then apply the built-in rules, the file rules and the patterns of the settings.
+
+`Policy` imports this module at the first command, so that a verdict on a file does not load the shell parser.
+"""
 
 import os
 from collections.abc import Iterator
@@ -17,36 +20,46 @@ from cortex.reflexes.rules import conventions, files, system
 from cortex.reflexes.shell import readonly
 from cortex.reflexes.shell.analyzer import MAX_LENGTH, analyze
 from cortex.reflexes.shell.matching import RuleIndex
-from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis, shown
+from cortex.reflexes.shell.model import UNKNOWN, Access, Call, Scope, ScriptAnalysis, shown
 from cortex.types import Operation
 from cortex.util.masking import MASK
 
 
 class CommandAnalysis(Struct):
-    """All that is known about one command."""
+    """What one command would do, and the rules that it fires."""
 
     op: Operation
     reading: ScriptAnalysis
     findings: list[Finding] = []
     is_readable: bool = True
-    leaves_confinement: bool = False
+    leaves_confinement: bool = False  # once approved, it can work only outside the sandbox
 
     @property
     def only_reads(self) -> bool:
         return self.is_readable and readonly.only_reads(self.reading)
 
     def commands(self) -> list[str]:
+        """Every spelling of every call in the command, as text."""
         return [shown(" ".join(words)) for call in self.reading.calls for words in spellings(call)]
 
 
+class _Fired(Struct):
+    """A built-in rule, and the call or file access that fired it."""
+
+    rule: Rule
+    source: Call | Access
+
+
 class CommandJudge:
+    """Judges commands for one workspace and one set of settings."""
+
     def __init__(self, paths: PathJudge, settings: Reflexes, active: frozenset[str]) -> None:
         """`active` holds the ids of the rules that are switched on."""
         self._paths = paths
         self._index = RuleIndex(rule for rule in catalogue.rules() if rule.id in active or rule.leaves)
-        self.problems: list[str] = []
+        self.problems: list[str] = []  # a message for each invalid pattern in the settings
         self._allowed = self._patterns("allow", settings.allow)
-        self._listed = [
+        self._ask_and_deny = [
             (pattern, _pattern_rule(action, pattern))
             for action, texts in (("deny", settings.deny), ("ask", settings.ask))
             for pattern in self._patterns(action, texts)
@@ -57,53 +70,58 @@ class CommandJudge:
             self._variables["CORTEX_HOME"] = zones.data[0]
 
     def study(self, op: Operation) -> CommandAnalysis:
-        study = CommandAnalysis(op, ScriptAnalysis())
+        """Analyze and judge a command. One that cannot be read gets a finding that says why."""
+        analysis = CommandAnalysis(op, ScriptAnalysis())
         environ = {**self._variables, **op.env} if op.env else self._variables
         scope = Scope(os.path.join(self._paths.zones.root, op.cwd).rstrip("/") or "/", environ)
         stdin = UNKNOWN if op.stdin is None else op.stdin[: MAX_LENGTH + 1].decode(errors="replace")
         try:
-            analyze(op.command, scope, stdin, study.reading)
+            analyze(op.command, scope, stdin, analysis.reading)
         except UnreadableError as error:
             reason = f"The command cannot be judged, because {error}."
-            study.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
-            study.is_readable = False
-        for rule, call, text, place in self._raised(study.reading, op):
-            study.leaves_confinement |= rule.leaves and place != "remote"
-            if rule.reflex == "protect-cortex" or not self._is_allowed(call):
-                study.findings.append(Finding(rule, text))
-        if self._listed:
-            study.findings += self._listed_findings(study)
-        return study
+            analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
+            analysis.is_readable = False
+        for fired in self._fired(analysis.reading, op):
+            analysis.leaves_confinement |= fired.rule.leaves and fired.source.scope.machine != "remote"
+            call = fired.source if isinstance(fired.source, Call) else fired.source.call
+            if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
+                analysis.findings.append(Finding(fired.rule, fired.source.text))
+        if self._ask_and_deny:
+            analysis.findings += self._pattern_findings(analysis)
+        return analysis
 
-    def rewritten(self, study: CommandAnalysis) -> Operation | None:
+    def rewritten(self, analysis: CommandAnalysis) -> Operation | None:
         """What `prefer-rg` runs instead, if the command is one plain search."""
-        op, calls = study.op, study.reading.calls
-        if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in study.reading.accesses):
+        op, calls = analysis.op, analysis.reading.calls
+        if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in analysis.reading.accesses):
             return None
         command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
         return structs.replace(op, command=command) if command else None
 
-    def _raised(self, reading: ScriptAnalysis, op: Operation) -> Iterator[tuple[Rule, Call | None, str, str]]:
-        for rule, call in reading.alarms:
-            yield rule, call, call.text, call.scope.place
+    def _fired(self, reading: ScriptAnalysis, op: Operation) -> Iterator[_Fired]:
+        for rule, call in reading.flow_findings:
+            yield _Fired(rule, call)
         for call in reading.calls:
-            # The system of a fresh container, with nothing mounted, goes away with it.
-            is_disposable = call.scope.place == "container" and not call.scope.mounts
+            # Changes to the system of a new container with nothing mounted vanish with the container.
+            is_disposable = call.scope.machine == "container" and not call.scope.mounts
             for rule in self._index.matching(call):
                 if not (is_disposable and rule.action == "ask" and rule.reflex in ("protect-system", "sudo")):
-                    yield rule, call, call.text, call.scope.place
+                    yield _Fired(rule, call)
         if not reading.accesses:
             return
         targets = TargetJudge(self._paths)
         has_mask = MASK in op.command or (op.stdin is not None and MASK.encode() in op.stdin)
         for access in reading.accesses:
             for rule in targets.judge(access):
-                yield rule, access.call, access.text, access.scope.place
+                yield _Fired(rule, access)
             if has_mask and access.touch == "write" and not is_stream(access.path):
-                yield files.WRITE_MASK, access.call, access.text, access.scope.place
+                yield _Fired(files.WRITE_MASK, access)
 
     def _is_allowed(self, call: Call | None) -> bool:
-        """Allowing a wrapper allows what it wraps on the same line, and not the scripts that it is handed."""
+        """Whether a pattern in `reflexes.allow` covers a call.
+
+        Allowing a wrapper allows the command that it wraps, but not a script that it is given.
+        """
         text = call.text if call else ""
         while self._allowed and call and call.text == text:
             if any(pattern.matches(call) for pattern in self._allowed):
@@ -111,10 +129,11 @@ class CommandJudge:
             call = call.parent
         return False
 
-    def _listed_findings(self, study: CommandAnalysis) -> Iterator[Finding]:
-        source = study.op.command[:MAX_LENGTH]
-        for pattern, rule in self._listed:
-            calls = [call for call in study.reading.calls if pattern.matches(call)]
+    def _pattern_findings(self, analysis: CommandAnalysis) -> Iterator[Finding]:
+        """The findings of `reflexes.deny` and `reflexes.ask`. An `allow` pattern overrides only the latter."""
+        source = analysis.op.command[:MAX_LENGTH]
+        for pattern, rule in self._ask_and_deny:
+            calls = [call for call in analysis.reading.calls if pattern.matches(call)]
             if not calls and pattern.matches_source(source):
                 yield Finding(rule, source)
             yield from (
@@ -132,6 +151,7 @@ class CommandJudge:
 
 
 def _pattern_rule(key: str, pattern: Pattern) -> Rule:
+    """The rule that reports a match of one `ask` or `deny` pattern."""
     action: Literal["ask", "deny"] = "deny" if key == "deny" else "ask"
     reason = f"This matches `{pattern.text}` in the setting `reflexes.{key}`."
     return Rule(f"{key}-pattern", f"{key}:{pattern.text}", action, reason, "Do it another way, or ask the user.")

@@ -1,6 +1,7 @@
-"""Keep secret files out of the output of commands that read many files and name each: searches and diffs.
+"""Mask the content of secret files in the output of searches and diffs, which name the file of each line or hunk.
 
-Refusing `grep -r` or `git diff` wherever a secret file exists would be a false alarm nearly every time.
+Refusing `grep -r` or `git diff` wherever a secret file exists would be a false alarm nearly every time. So they run,
+and their output is filtered afterwards. This needs none of the shell analysis.
 """
 
 import os
@@ -18,6 +19,8 @@ _MASK = MASK.encode()
 
 
 def without_secret_files(command: str, cwd: str, output: bytes) -> bytes:
+    """The output of a command that ran in `cwd`, with the hits and hunks of secret files masked."""
+
     def is_hidden(name: bytes) -> bool:
         return is_secret(os.path.normpath(os.path.join(cwd, os.fsdecode(name))))
 

@@ -1,4 +1,7 @@
-"""The settings' `allow`, `ask` and `deny` patterns: a command's leading words with globs, or `re:` and a regex."""
+"""The `allow`, `ask` and `deny` patterns of the settings: a command's leading words with globs, or `re:` and a regex.
+
+This is apart from `commands`, because `abide` needs `plain` and must not load the shell analysis for it.
+"""
 
 import re
 import shlex
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def plain(text: str) -> str:
+    """Normalize Unicode, so that texts which look the same compare equal."""
     if text.isascii():
         return text
     from unicodedata import normalize
@@ -18,8 +22,10 @@ def plain(text: str) -> str:
 
 
 class Pattern:
+    """One pattern, such as `git push *` or `re:--force$`."""
+
     def __init__(self, text: str) -> None:
-        """Raises ValueError if the text is no pattern."""
+        """Raises ValueError if the text is not a valid pattern."""
         self.text, text = text, plain(text)
         try:
             self._regex = re.compile(text[3:]) if text.startswith("re:") else None
@@ -36,12 +42,15 @@ class Pattern:
         return any(len(words) >= len(needed) and all(map(fnmatchcase, words, needed)) for words in spellings(call))
 
     def matches_source(self, source: str) -> bool:
-        """A regex may span several commands, as `curl.*\\|` does."""
+        """Whether a regex matches the whole source, where it can span several commands of a pipeline."""
         return bool(self._regex and self._regex.search(plain(source)))
 
 
 def spellings(call: "Call") -> list[list[str]]:
-    """A call's words as written, without the program's directory, and without the options before a subcommand."""
+    """The forms of a call that a pattern may match.
+
+    They are its words as written, without the program's directory, and without the options before a subcommand.
+    """
     found = [[call.program, *call.args], [call.program.rpartition("/")[2], *call.args]]
     if call.args and call.args[0].startswith("-"):
         certain = [word for at, word in enumerate(call.operands) if at not in call.options.doubtful]

@@ -1,4 +1,9 @@
-"""Follow each value through a command, as the reflexes read it, to see whether something would run it as code."""
+"""Refuse a command in which some program would run a value as code.
+
+Quoting keeps a value from the shell that runs the command, but not from `eval`, `bash -c` or `python -c`. So each value
+is replaced by a marker, and the command is walked by the same analyzer that the rules use. A marker that arrives where
+code is expected, directly or through variables, pipes and files, is a refusal.
+"""
 
 import contextlib
 import re
@@ -13,14 +18,14 @@ from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis, is
 from cortex.reflexes.shell.options import flag_set, split
 from cortex.reflexes.shell.wrappers import SHELLS
 
-_MARK = re.compile(r"cortexvalue(\d+)x")
-_ARGUMENTS = "$@"
+_MARKER = re.compile(r"cortexvalue(\d+)x")
+_ARGUMENTS = "$@"  # one name for all positional parameters
 _AS_CODE = """{name} would read it as code; pass it as an argument, as in `bash -c 'echo "$1"' _ {{{{value}}}}`, \
 or through the step's `stdin`"""
 _AS_FILTER = """{name} would read it as code; pass it by `--arg`, as in `jq --arg name {{{{value}}}} '.[$name]'`, \
 or through the step's `stdin`"""
 _JQS = flag_set("jq gojq jaq yq")
-# How many words follow each of their options.
+# How many values each option of jq takes.
 _JQ_VALUES = {
     **dict.fromkeys(("--arg", "--argjson", "--slurpfile", "--rawfile", "--argfile"), 2),
     **dict.fromkeys(("--indent", "-L", "--library-path"), 1),
@@ -36,70 +41,76 @@ _INTERPRETERS = {
     **dict.fromkeys(("awk", "gawk", "mawk"), ("-e -f --source", "-v -F")),
     **dict.fromkeys(("sed", "gsed"), ("-e -f --expression", "")),
 }
-_READ_NO_CODE = flag_set("awk gawk mawk sed gsed")  # from their input
+_INPUT_IS_DATA = flag_set("awk gawk mawk sed gsed")
+# Any argument of these may be run, or evaluated as the name of a variable.
 _ALL_CODE = flag_set("eval let trap alias compgen complete bind fc enable unset getopts parallel watch")
 _DECLARING = flag_set("declare typeset local export readonly")
 
 
-def mark(slot: int) -> str:
+def marker(slot: int) -> str:
+    """The text that stands for a slot's value during the check."""
     return f"cortexvalue{slot}x"
 
 
-def follow(source: str, arithmetic: list[str]) -> None:
-    """`source` has each slot's mark for its value. Raises UnsafeCommand."""
-    reading = ScriptAnalysis()
-    follower, scope = _Follower(reading), Scope("/", {})
+def check(source: str, arithmetic: list[str]) -> None:
+    """Check a command that holds markers, and evaluates the expressions in `arithmetic`. Raises UnsafeCommand."""
+    analysis = ScriptAnalysis()
+    tracker, scope = _ValueTracker(analysis), Scope("/", {})
     try:
-        follower.run(parse(source), scope, UNKNOWN)
-        follower.finish(scope)
+        tracker.run(parse(source), scope, UNKNOWN)
+        tracker.finish(scope)
     except (UnreadableError, RecursionError) as error:
         raise UnsafeCommand(None, str(error)) from None
     evaluated: list[tuple[str, str]] = []  # each expression, and why a value must stay out of it
-    for call in reading.calls:
-        _refuse(call.program, "it would choose the program that runs; name the program, and pass it as an argument")
-        for code in _code(call):
-            _refuse(code if is_known(code) else code + _fed(call), _AS_CODE.format(name=call.name))
+    for call in analysis.calls:
+        _refuse_values_in(
+            call.program, "it would choose the program that runs; name the program, and pass it as an argument"
+        )
+        for code in _code_arguments(call):
+            _refuse_values_in(code if is_known(code) else code + _pipeline_text(call), _AS_CODE.format(name=call.name))
         if call.name in _JQS:
-            _follow_jq(call)
+            _check_jq(call)
         if call.name == "read":
-            follower.held += [(name, call.stdin + _fed(call)) for name in call.args]
+            tracker.assignments += [(name, call.stdin + _pipeline_text(call)) for name in call.args]
         if call.name == "let" or (call.name in _DECLARING and _evaluates(call)):
             evaluated.append((" ".join(call.args), _AS_CODE.format(name=call.name)))
-    for text, why in [(text, AS_ARITHMETIC) for text in arithmetic + follower.arithmetic] + evaluated:
+    for text, why in [(text, AS_ARITHMETIC) for text in arithmetic + tracker.arithmetic] + evaluated:
         names = set(re.findall(r"[A-Za-z_]\w*", text)) | ({_ARGUMENTS} if re.search(r"\$\{?[\d@*]", text) else set())
-        _refuse(" ".join(value for name, value in follower.held if name in names), why)
+        _refuse_values_in(" ".join(value for name, value in tracker.assignments if name in names), why)
 
 
-class _Follower(Analyzer):
-    def __init__(self, reading: ScriptAnalysis) -> None:
-        super().__init__(reading, budget=10_000_000)
-        self.held: list[tuple[str, str]] = []  # each value that a variable is given
-        self.arithmetic: list[str] = []  # of the scripts inside the command
+class _ValueTracker(Analyzer):
+    """An analyzer that records every assignment, and refuses a marker in a nested script."""
+
+    def __init__(self, analysis: ScriptAnalysis) -> None:
+        super().__init__(analysis, budget=10_000_000)
+        self.assignments: list[tuple[str, str]] = []  # the name and the value of each
+        self.arithmetic: list[str] = []  # the expressions of the scripts that the command runs
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
         if argv and (argv[0] in self._functions or program_name(argv[0]) in ("set", *SHELLS)):
-            self.held.append((_ARGUMENTS, " ".join(argv)))
+            self.assignments.append((_ARGUMENTS, " ".join(argv)))
         return super().command(argv, scope, stdin, text, parent)
 
     def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
-        _refuse(source, _AS_CODE.format(name=parent.name))
+        _refuse_values_in(source, _AS_CODE.format(name=parent.name))
         with contextlib.suppress(UnsafeCommand):
             self.arithmetic += lay_out(source).arithmetic
         return super().script(source, parent, scope, stdin)
 
     def assign(self, name: str, value: str, scope: Scope) -> None:
-        self.held.append((name.rstrip("+"), value))
+        self.assignments.append((name.rstrip("+"), value))
         super().assign(name, value, scope)
 
 
-def _code(call: Call) -> Iterator[str]:
+def _code_arguments(call: Call) -> Iterator[str]:
     """The arguments and the input that a program takes as code, as a format, or as the name of a variable."""
     name, args = call.name.rstrip("0123456789."), call.args
     if name in _ALL_CODE:
         yield from args
     elif name in _INTERPRETERS:
         coded, valued = _INTERPRETERS[name]
-        yield from _interpreted(call, name, coded, valued)
+        yield from _interpreter_code(call, name, coded, valued)
     elif name == "ssh":
         yield from split(args, "-p -i -l -o -F -J -L -R", stop_at_operand=True)[1][1:]
     elif name == "gh":
@@ -112,10 +123,11 @@ def _code(call: Call) -> Iterator[str]:
     elif name in _DECLARING:
         yield from (arg if _evaluates(call) else arg.partition("=")[0] for arg in args)
     elif name in ("[", "test"):  # `-v NAME` evaluates a subscript, and a value can be the `-v` too
-        yield from (arg for before, arg in pairwise(args) if before == "-v" or _MARK.match(before))
+        yield from (arg for before, arg in pairwise(args) if before == "-v" or _MARKER.match(before))
 
 
-def _interpreted(call: Call, name: str, coded: str, valued: str) -> Iterator[str]:
+def _interpreter_code(call: Call, name: str, coded: str, valued: str) -> Iterator[str]:
+    """An interpreter's code, or its script's name. `coded` options take code, and `valued` ones another value."""
     if name == "deno":
         yield from call.args[1:2]
     options, operands = split(call.args, f"{coded} {valued}", stop_at_operand=name not in ("sed", "gsed"))
@@ -125,12 +137,12 @@ def _interpreted(call: Call, name: str, coded: str, valued: str) -> Iterator[str
         yield from given[:1] if name in ("python", "pypy") else given
     elif operands and operands[0] not in ("-", "/dev/stdin") and not (name in SHELLS and options.has("-s")):
         yield operands[0]
-    elif name not in _READ_NO_CODE:
+    elif name not in _INPUT_IS_DATA:
         yield call.stdin
 
 
-def _follow_jq(call: Call) -> None:
-    """The filter is the first operand. With `-f`, that names the file which holds it."""
+def _check_jq(call: Call) -> None:
+    """Refuse a value in jq's filter. That is the first operand, or with `-f` the file that it names."""
     counts = _YQ_VALUES if call.name == "yq" else _JQ_VALUES
     data: list[str] = []
     operands, args = [], iter(call.args)
@@ -141,20 +153,21 @@ def _follow_jq(call: Call) -> None:
             operands.append(arg)
     code = operands[0] if operands else ""
     if not is_known(code):
-        passed = _MARK.findall(" ".join(data))
-        code += _MARK.sub(lambda found: "" if found[1] in passed else found[0], _fed(call))
-    _refuse(code, _AS_FILTER.format(name=call.name))
+        passed = _MARKER.findall(" ".join(data))
+        code += _MARKER.sub(lambda found: "" if found[1] in passed else found[0], _pipeline_text(call))
+    _refuse_values_in(code, _AS_FILTER.format(name=call.name))
 
 
 def _evaluates(call: Call) -> bool:
+    """Whether `declare` or the like has a flag, such as `-i`, that makes it evaluate the values."""
     return any(re.fullmatch(r"-\w*[inaA]\w*", arg) for arg in call.args)
 
 
-def _fed(call: Call | None) -> str:
-    """Where text is not known, any value of the pipeline so far may be in it."""
-    return f"{call.text} {' '.join(call.args)} {call.stdin} {_fed(call.feeder)}" if call else ""
+def _pipeline_text(call: Call | None) -> str:
+    """All the text of a pipeline up to a call. Any value in it may have reached the call's unknown input."""
+    return f"{call.text} {' '.join(call.args)} {call.stdin} {_pipeline_text(call.feeder)}" if call else ""
 
 
-def _refuse(text: str, why: str) -> None:
-    if found := _MARK.search(text):
+def _refuse_values_in(text: str, why: str) -> None:
+    if found := _MARKER.search(text):
         raise UnsafeCommand(int(found[1]), why)

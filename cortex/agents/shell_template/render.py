@@ -1,7 +1,8 @@
 """Write values into a command.
 
-A value is written as `$'...'` with every character that bash gives a meaning to as an escape. So the reflexes read the
-real command, and the value could not become syntax even if its quoting had been misjudged.
+A value is written as `$'...'`, with an escape for every character that means something to bash. So the rules judge the
+real command, and the value could not become syntax even if its quoting had been misjudged. A here-document gets its
+values through variables, and very large values are read from temporary files.
 """
 
 import contextlib
@@ -18,31 +19,35 @@ from cortex.agents.shell_template import injection
 from cortex.agents.shell_template.quoting import SLOT, Layout, UnsafeCommand, lay_out
 from cortex.types import CortexError
 
-_INLINE = 100_000  # characters of all values together; the reflexes read no command over 1 MiB
+_MAX_INLINE = 100_000  # characters of all values together; the rules judge no command over 1 MiB
 _ESCAPES = {code: f"\\x{code:02x}" for code in range(128) if not re.match(r"[\w ./:@%+,=-]", chr(code))} | {10: "\\n"}
-_AROUND = {"bare": ("", ""), "single": ("'", "'"), "double": ('"', '"'), "ansi": ("'", "$'")}
+# The quotes that leave each kind of quoting before a value, and enter it again afterwards.
+_CLOSE_AND_REOPEN = {"bare": ("", ""), "single": ("'", "'"), "double": ('"', '"'), "ansi": ("'", "$'")}
 
 
 class Filled(NamedTuple):
+    """A command that is ready to run."""
+
     source: str
-    # When values are too large to be in `source`: the command with each piece of them, for the reflexes to judge.
+    # When values are too large to be in `source`: the command with each piece of them, for the rules to judge.
     pieces: Iterable[str] = ()
 
 
 def check(template: str) -> None:
-    """Raises UnsafeCommand."""
+    """Raise UnsafeCommand if some value would not stay text in this command."""
     _planned(template)
 
 
 @contextlib.contextmanager
 def filled(template: str, variables: Variables) -> Iterator[Filled]:
+    """Fill in a command, valid until the context ends. Raises CortexError if a value is missing or has a NUL."""
     layout, paths = _planned(template)
     used = zip(paths, layout.slots, strict=True)
     values = ["" if slot.quoting == "comment" else _text(path, variables) for path, slot in used]
-    if sum(map(len, values)) <= _INLINE:
+    if sum(map(len, values)) <= _MAX_INLINE:
         yield Filled(_written(layout, values, {}))
         return
-    size = max(1, _INLINE // len(values))
+    size = max(1, _MAX_INLINE // len(values))
     with tempfile.TemporaryDirectory(prefix="cortex-values-") as directory:
         files = {at: f"{directory}/{at}" for at, value in enumerate(values) if len(value) > size}
         for at, path in files.items():
@@ -57,13 +62,14 @@ def filled(template: str, variables: Variables) -> Iterator[Filled]:
 
 @functools.lru_cache(1024)
 def _planned(template: str) -> tuple[Layout, list[str]]:
+    """The layout of a template, and the path of each slot's value. Raises UnsafeCommand."""
     paths = templates.paths(template)
     source = templates.PLACEHOLDER.sub(lambda found: SLOT if found[1] else "{{", template)
     if not paths:
         return Layout([source], [], []), []
     try:
         layout = lay_out(source)
-        injection.follow(_written(layout, [injection.mark(at) for at in range(len(paths))], {}), layout.arithmetic)
+        injection.check(_written(layout, [injection.marker(at) for at in range(len(paths))], {}), layout.arithmetic)
     except UnsafeCommand as error:
         if error.slot is None or error.slot >= len(paths):
             raise UnsafeCommand(None, f"no value can be put into this command, because {error}") from None
@@ -83,6 +89,7 @@ def _text(path: str, variables: Variables) -> str:
 
 
 def _written(layout: Layout, values: list[str], files: dict[int, str]) -> str:
+    """The source with the values in it. `files` maps the index of each large value to the file that holds it."""
     setup, parts = [], [layout.pieces[0]]
     for at, (slot, value, following) in enumerate(zip(layout.slots, values, layout.pieces[1:], strict=True)):
         name = f"__value{at}"
@@ -93,7 +100,7 @@ def _written(layout: Layout, values: list[str], files: dict[int, str]) -> str:
         if slot.quoting == "heredoc":
             parts.append(f"${{{name}}}")
         elif slot.quoting != "comment":
-            close, reopen = _AROUND[slot.quoting]
+            close, reopen = _CLOSE_AND_REOPEN[slot.quoting]
             parts += (close, f'"${name}"' if at in files or slot.in_heredoc else _literal(value), reopen)
         parts.append(following)
     return "".join(setup + parts)

@@ -1,1 +1,21 @@
-"""Read a command as bash would, without running it: source -> tokens -> syntax tree -> calls and file accesses."""
+"""Work out what a shell command would run and which files it would touch, without running it.
+
+`analyzer.analyze` walks the syntax tree from `cortex.bash` and fills a `ScriptAnalysis`, which the rules then judge.
+
+    model         calls, file accesses, scopes, placeholders for unknown text, and the `Walker` protocol
+    analyzer      the walk
+    expansion     turns words into arguments
+    options       splits arguments into flags, values and operands
+    file_access   which files each program touches
+    matching      the `when` patterns of the built-in rules
+    readonly      whether a script is known to change nothing
+
+A handler models one program. It takes a `Walker` and a call, and returns what the call would print.
+
+    builtins      `cd`, `export`, `eval` and the like
+    wrappers      programs that run another command, such as `sudo` and `bash -c`
+    finders       `find`, `xargs` and the like
+    remote        `ssh`, `docker` and the like
+    interpreters  `python`, `node` and the like; `snippets` scans their code
+    outputs       every other program
+"""

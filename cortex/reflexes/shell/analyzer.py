@@ -1,10 +1,16 @@
-"""Walk a script as bash would run it, and note each program called and each file touched.
+"""Walk a script's syntax tree without running it, and record each program that it calls and each file that it touches.
 
-Every node yields the text that it would print, as far as that is known. That is how a here-document reaches the shell
-that it is piped to, `find`'s results reach `xargs`, and a download is recognised when something runs it.
+The walk is an abstract interpretation. Every branch is taken, a `for` loop runs once for each value, and text that
+cannot be known is replaced by a placeholder from `model`. Each node returns what it would print, as far as that is
+known. That is how a here-document reaches the shell that it is piped to, how `find`'s results reach `xargs`, and how a
+download is recognized when something runs it.
+
+What a particular program does is left to its handler, in `builtins`, `wrappers` or `outputs`.
 """
 
 from os.path import normpath
+
+from msgspec import Struct
 
 from cortex.bash.lexer import parse
 from cortex.bash.nodes import (
@@ -19,6 +25,7 @@ from cortex.bash.nodes import (
     Substitution,
     UnreadableError,
 )
+from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.system import FORK_BOMB, RUN_DOWNLOAD, RUN_REMOTE_CODE
 from cortex.reflexes.shell import builtins, file_access, outputs, wrappers
 from cortex.reflexes.shell.expansion import Expander
@@ -37,17 +44,17 @@ from cortex.reflexes.shell.model import (
 )
 
 MAX_LENGTH = 1 << 20
-_LONGEST_APPENDED = 1 << 14
+_MAX_APPENDED = 1 << 14  # what is appended to a file of this many characters is not tracked
 
 
-def analyze(source: str, scope: Scope, stdin: str, reading: ScriptAnalysis) -> None:
-    """Fill `reading`. If the script turns out to be unreadable, what was found until then stays in it."""
+def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis) -> None:
+    """Fill `analysis` from a script. If that raises UnreadableError, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
         raise UnreadableError("it is longer than 1 MiB")
-    reader = Analyzer(reading, budget_for(source))
+    analyzer = Analyzer(analysis, budget_for(source))
     try:
-        reader.run(parse(source), scope, stdin)
-        reader.finish(scope)
+        analyzer.run(parse(source), scope, stdin)
+        analyzer.finish(scope)
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
 
@@ -57,24 +64,36 @@ def budget_for(source: str) -> int:
     return 400_000 + 40 * len(source)
 
 
+class _OutputFile(Struct):
+    """A file that standard output is redirected to."""
+
+    path: str
+    is_appended: bool
+
+
 class Analyzer(Expander):
-    def __init__(self, reading: ScriptAnalysis, budget: int) -> None:
-        self.reading = reading
+    """The state of one walk. It implements `Walker`, where the methods that handlers call are described."""
+
+    def __init__(self, analysis: ScriptAnalysis, budget: int) -> None:
+        self.analysis = analysis
         self._budget = budget
         self._depth = 0
-        self._parent: Call | None = None
+        self._parent: Call | None = None  # the call whose script is being walked
         self._functions: dict[str, Node] = {}
-        self._uncalled: dict[int, Function] = {}
+        self._uncalled_functions: dict[int, Function] = {}  # by the id of the body
         self._traps: list[tuple[str, Call]] = []
-        self._running: list[str] = []
-        self._piped = False
-        self._stdin = UNKNOWN
+        self._running_functions: list[str] = []
+        self._in_pipeline = False
+        self._stdin = UNKNOWN  # of the command being expanded, whose substitutions inherit it
         self._contents: dict[str, str] = {}  # of the files that the script has written so far
 
     def spend(self, characters: int) -> None:
         self._budget -= characters
         if self._budget < 0:
             raise UnreadableError("its loops and expansions multiply too far")
+
+    def report(self, rule: Rule, call: Call) -> None:
+        self.analysis.flow_findings.append((rule, call))
 
     def substitute(self, part: Substitution, scope: Scope) -> str:
         output = self.run(part.body, scope.child(), self._stdin)
@@ -85,38 +104,38 @@ class Analyzer(Expander):
         return name
 
     def run(self, node: Node, scope: Scope, stdin: str) -> str:
+        """Walk one node, and return what it would print."""
         if isinstance(node, Simple):
             return self._simple(node, scope, stdin)
         if isinstance(node, Block):
             return self._block(node, scope, stdin)
         if isinstance(node, Pipeline):
-            was_piped, self._piped = self._piped, True
+            was_piped, self._in_pipeline = self._in_pipeline, True
             for stage in node.stages:
-                before = len(calls := self.reading.calls)
+                before = len(calls := self.analysis.calls)
                 stdin = self.run(stage, scope.child(), stdin)
                 if stage is not node.stages[0] and 0 < before < len(calls):
                     calls[-1].feeder = calls[before - 1]
-            self._piped = was_piped
+            self._in_pipeline = was_piped
             return stdin
         self._functions[node.name] = node.body
-        self._uncalled[id(node.body)] = node
+        self._uncalled_functions[id(node.body)] = node
         return ""
 
     def defer(self, source: str, call: Call) -> None:
-        """Read code at the end, once the variables that it uses are set."""
         self._traps.append((source, call))
 
     def finish(self, scope: Scope) -> None:
+        """Walk the code that runs later: traps, and functions that the script defines but does not call."""
         while self._traps:
             source, call = self._traps.pop()
             self.script(source, call, call.scope.child())
-        # A harness's shell lives on, so a later command may call these.
-        while self._uncalled:
-            function = self._uncalled.popitem()[1]
+        # A harness keeps its shell between commands, so a later one may call these functions.
+        while self._uncalled_functions:
+            function = self._uncalled_functions.popitem()[1]
             self._function(function.body, Call(function.name, [NAME] * 9, scope.child(), UNKNOWN, function.name))
 
     def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
-        """Read shell code that `parent` runs."""
         self.spend(len(source))
         outer, self._parent = self._parent, parent
         self._descend()
@@ -128,7 +147,7 @@ class Analyzer(Expander):
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
         start = next((at for at, word in enumerate(argv) if word not in (UNSET, "")), None)
-        self.reading.has_unknown_program |= argv[:1] == [UNSET]
+        self.analysis.has_unknown_program |= argv[:1] == [UNSET]
         if start is None:
             return ""
         self.spend(20 + len(argv))
@@ -138,13 +157,13 @@ class Analyzer(Expander):
         try:
             if program in self._functions and not (parent and parent.name in ("command", "builtin")):
                 return self._function(self._functions[program], call)
-            self.reading.calls.append(call)
+            self.analysis.calls.append(call)
             if program.startswith(FETCHED):
-                self.reading.alarms.append((RUN_REMOTE_CODE, parent or call))
+                self.report(RUN_REMOTE_CODE, parent or call)
             elif "/" in program and self._contents:
                 self.run_file(program, call)
-            for touch, path, copy in file_access.of(call):
-                self.touch(touch, path, call, copy)
+            for effect in file_access.of(call):
+                self.touch(effect.touch, effect.path, call, effect.copy)
             handler = builtins.HANDLERS.get(call.name) or wrappers.HANDLERS.get(call.name) or outputs.printed
             output = handler(self, call)
             return outputs.unknown(call) if output == UNKNOWN else output
@@ -152,10 +171,9 @@ class Analyzer(Expander):
             self._depth -= 1
 
     def run_file(self, path: str, call: Call) -> str:
-        """Read a script that this same command wrote. Other scripts are not opened."""
         code = self.content(path, call)
         if code.startswith(FETCHED):
-            self.reading.alarms.append((RUN_REMOTE_CODE if path.startswith("/dev/") else RUN_DOWNLOAD, call))
+            self.report(RUN_REMOTE_CODE if path.startswith("/dev/") else RUN_DOWNLOAD, call)
         elif code != UNKNOWN and (not code.startswith("#!") or code.partition("\n")[0].endswith("sh")):
             scope = call.scope if call.name in ("source", ".") else call.scope.child()
             scope.set_arguments(call.args[call.args.index(path) + 1 :] if path in call.args else call.args)
@@ -166,7 +184,7 @@ class Analyzer(Expander):
         scope = call.scope
         if path and path != "-":
             self.spend(len(scope.cwd) // 16)
-            self.reading.accesses.append(
+            self.analysis.accesses.append(
                 Access(touch, scope.locate(path), scope, call.text, call, copy and scope.locate(copy))
             )
 
@@ -178,7 +196,7 @@ class Analyzer(Expander):
     def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
         path = normpath(scope.locate(path))
         before = self._contents.get(path, "") if append else ""
-        if len(before) < _LONGEST_APPENDED:
+        if len(before) < _MAX_APPENDED:
             self._contents[path] = before + content
 
     def _stored(self, path: str) -> str:
@@ -202,7 +220,7 @@ class Analyzer(Expander):
             return self.command(argv, own, stdin, node.text, self._parent)
         stdin, targets = self._redirect(node.redirects, scope, stdin, node.text)
         output = self.command(argv, own, stdin, node.text, self._parent) if argv else stdin
-        return self._deliver(output, targets, scope)
+        return self._write_output(output, targets, scope)
 
     def assign(self, name: str, value: str, scope: Scope) -> None:
         if name.endswith("+"):
@@ -210,7 +228,7 @@ class Analyzer(Expander):
             value = scope.get(name).replace(UNSET, "") + value
             self.spend(len(value))
         scope.assigned[name] = value
-        self.reading.assigned.add(name)
+        self.analysis.assigned.add(name)
 
     def _block(self, node: Block, scope: Scope, stdin: str) -> str:
         stdin, targets = self._redirect(node.redirects, scope, stdin, "") if node.redirects else (stdin, [])
@@ -228,27 +246,28 @@ class Analyzer(Expander):
                         choices.setdefault(name, {})[inner.get(name)] = None
         # After the branches, a variable stands for each value that one of them gave it.
         inner.assigned |= {name: BREAK.join(held) for name, held in choices.items()}
-        return self._deliver("".join(printed), targets, scope)
+        return self._write_output("".join(printed), targets, scope)
 
     def _function(self, body: Node, call: Call) -> str:
-        self._uncalled.pop(id(body), None)
-        if call.name in self._running:
-            if self._piped and not call.args:
-                self.reading.alarms.append((FORK_BOMB, call))
+        """Walk a call of a shell function. Recursion is not followed; inside a pipeline it is a fork bomb."""
+        self._uncalled_functions.pop(id(body), None)
+        if call.name in self._running_functions:
+            if self._in_pipeline and not call.args:
+                self.report(FORK_BOMB, call)
             return UNKNOWN
         scope = call.scope
         callers = {name: scope.get(name) for name in "@*123456789"}
         scope.set_arguments(call.args)
-        self._running.append(call.name)
+        self._running_functions.append(call.name)
         output = self.run(body, scope, call.stdin)
-        self._running.pop()
+        self._running_functions.pop()
         scope.assigned |= callers
         return output
 
     def _redirect(
         self, redirects: list[Redirect], scope: Scope, stdin: str, text: str
-    ) -> tuple[str, list[tuple[str, bool]]]:
-        """The new input, and the files that get the output, each with whether it is appended to."""
+    ) -> tuple[str, list[_OutputFile]]:
+        """Record the files of the redirections. Return the new input, and the files that get the output."""
         targets = []
         for redirect in redirects:
             operator = redirect.operator
@@ -261,14 +280,15 @@ class Analyzer(Expander):
                 continue
             path = scope.locate(value)
             touch: Touch = "read" if operator == "<" else "write"
-            self.reading.accesses.append(Access(touch, path, scope, text or f"{operator} {value}"))
+            self.analysis.accesses.append(Access(touch, path, scope, text or f"{operator} {value}"))
             if touch == "read":
                 stdin = self._stored(path)
             elif redirect.descriptor in ("", "1"):
-                targets.append((path, operator.endswith(">>")))
+                targets.append(_OutputFile(path, is_appended=operator.endswith(">>")))
         return stdin, targets
 
-    def _deliver(self, output: str, targets: list[tuple[str, bool]], scope: Scope) -> str:
-        for path, append in targets:
-            self.store(path, scope, output, append=append)
+    def _write_output(self, output: str, targets: list[_OutputFile], scope: Scope) -> str:
+        """Store the output in the files that it is redirected to, and return what is still printed."""
+        for target in targets:
+            self.store(target.path, scope, output, append=target.is_appended)
         return "" if targets else output

@@ -1,63 +1,55 @@
-"""The builtins that change what later commands mean."""
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+"""Handlers for the shell builtins that change what later commands mean, such as `cd`, `export` and `eval`."""
 
 from cortex.bash.nodes import Word
-from cortex.reflexes.shell.model import BREAK, UNKNOWN, UNSET, Call, Scope
+from cortex.reflexes.shell.model import BREAK, UNKNOWN, UNSET, Call, Handler, Scope, Walker
 from cortex.reflexes.shell.options import split
-
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
-
-Handler = Callable[["Analyzer", Call], str]
 
 _DECLARING = ("export", "local", "declare", "typeset", "readonly")
 
 
-def declared(reader: "Analyzer", words: list[Word], scope: Scope) -> list[str]:
-    """The arguments of `export` and its kin, which bash does not split; nothing for other commands."""
-    return [reader.text(word, scope) for word in words] if words and words[0] in _DECLARING else []
+def declared(walker: Walker, words: list[Word], scope: Scope) -> list[str]:
+    """Expand the words of `export` and the like, which bash does not split. For other commands, return nothing."""
+    return [walker.text(word, scope) for word in words] if words and words[0] in _DECLARING else []
 
 
-def _declare(reader: "Analyzer", call: Call) -> str:
+def _declare(walker: Walker, call: Call) -> str:
     for arg in call.args:
         name, equals, value = arg.partition("=")
         if equals:
-            reader.assign(name, value, call.scope)
+            walker.assign(name, value, call.scope)
     return ""
 
 
-def _unset(reader: "Analyzer", call: Call) -> str:
+def _unset(walker: Walker, call: Call) -> str:
     call.scope.assigned |= dict.fromkeys(call.operands, UNSET)
     return ""
 
 
-def _set(reader: "Analyzer", call: Call) -> str:
+def _set(walker: Walker, call: Call) -> str:
     if "--" in call.args:
         call.scope.set_arguments(call.args[call.args.index("--") + 1 :])
     return ""
 
 
-def _shift(reader: "Analyzer", call: Call) -> str:
+def _shift(walker: Walker, call: Call) -> str:
     arguments = call.scope.get("@")
-    reader.spend(len(arguments))
+    walker.spend(len(arguments))
     if arguments != UNSET:
         call.scope.set_arguments(arguments.split(BREAK)[1:])
     return ""
 
 
-def _read(reader: "Analyzer", call: Call) -> str:
-    """One variable stands for all the lines that it would hold in turn."""
+def _read(walker: Walker, call: Call) -> str:
+    """`read` and `mapfile`. A single variable stands for all the lines that it would hold in turn."""
     options = split(call.args, "-p -d -n -N -t -u -a")[0]
     names = options.operands or options.of("-a") or ["REPLY"]
     lines = BREAK.join(call.stdin.splitlines()) if len(names) == 1 else UNKNOWN
     for name in names:
-        reader.assign(name, lines, call.scope)
+        walker.assign(name, lines, call.scope)
     return ""
 
 
-def _cd(reader: "Analyzer", call: Call) -> str:
+def _cd(walker: Walker, call: Call) -> str:
     scope = call.scope
     target = call.operands[0] if call.operands else scope.get("HOME")
     if call.name == "pushd":
@@ -66,25 +58,25 @@ def _cd(reader: "Analyzer", call: Call) -> str:
     return ""
 
 
-def _popd(reader: "Analyzer", call: Call) -> str:
+def _popd(walker: Walker, call: Call) -> str:
     scope = call.scope
     if scope.pushed:
         scope.cwd, scope.pushed = scope.pushed[-1], scope.pushed[:-1]
     return ""
 
 
-def _eval(reader: "Analyzer", call: Call) -> str:
-    return reader.script(" ".join(call.args).removeprefix("-- "), call, call.scope, call.stdin)
+def _eval(walker: Walker, call: Call) -> str:
+    return walker.script(" ".join(call.args).removeprefix("-- "), call, call.scope, call.stdin)
 
 
-def _trap(reader: "Analyzer", call: Call) -> str:
+def _trap(walker: Walker, call: Call) -> str:
     if len(call.operands) > 1:
-        reader.defer(call.operands[0], call)
+        walker.defer(call.operands[0], call)
     return ""
 
 
-def _source(reader: "Analyzer", call: Call) -> str:
-    return reader.run_file(call.args[0], call) if call.args else ""
+def _source(walker: Walker, call: Call) -> str:
+    return walker.run_file(call.args[0], call) if call.args else ""
 
 
 HANDLERS: dict[str, Handler] = {

@@ -7,11 +7,13 @@ from cortex.bash.nodes import Arithmetic, Array, Part, Quoted, Substitution, Var
 from cortex.reflexes.shell.model import BREAK, NAME, OPAQUE, UNKNOWN, UNSET, Scope, is_glob, is_known
 
 # Quoted braces and commas are swapped for these until the bare ones have been expanded.
-_HIDE = str.maketrans("{},", "\ufde0\ufde1\ufde2")
-_SHOW = str.maketrans("\ufde0\ufde1\ufde2", "{},")
+_HIDE_BRACES = str.maketrans("{},", "\ufde0\ufde1\ufde2")
+_RESTORE_BRACES = str.maketrans("\ufde0\ufde1\ufde2", "{},")
 
 
 class Expander(ABC):
+    """The part of the analyzer that expands words."""
+
     @abstractmethod
     def substitute(self, part: Substitution, scope: Scope) -> str:
         """The text that a command substitution stands for."""
@@ -21,6 +23,7 @@ class Expander(ABC):
         """Account for work that the length of the source does not bound."""
 
     def arguments(self, words: list[Word], scope: Scope) -> list[str]:
+        """Expand words to a command's arguments. One word may give several, or none."""
         found: list[str] = []
         for word in words:
             if isinstance(word, str):
@@ -30,7 +33,7 @@ class Expander(ABC):
         return found
 
     def text(self, word: Word, scope: Scope) -> str:
-        """A word as one value, as in an assignment."""
+        """Expand a word to one value, without splitting it, as in an assignment."""
         if isinstance(word, str):
             return word
         pieces = []
@@ -40,6 +43,7 @@ class Expander(ABC):
         return _with_home(joined, scope) if word and isinstance(word[0], str) else joined
 
     def _fields(self, parts: list[Part], scope: Scope) -> list[str]:
+        """The arguments that one word expands to."""
         has_braces = any(isinstance(part, str) and "{" in part for part in parts)
         pieces = []
         for part in parts:
@@ -48,11 +52,12 @@ class Expander(ABC):
                 continue
             value = self._value(part, scope)
             if isinstance(part, Variable | Substitution) and not part.quoted:
+                # The padding keeps a space at either end as a break between words.
                 value = BREAK.join(f" x{value}x ".split())[1:-1]
-            pieces.append(value.translate(_HIDE) if has_braces else value)
+            pieces.append(value.translate(_HIDE_BRACES) if has_braces else value)
         fields = "".join(pieces).split(BREAK)
         if has_braces:
-            fields = [text.translate(_SHOW) for field in fields for text in self._braces(field)]
+            fields = [text.translate(_RESTORE_BRACES) for field in fields for text in self._braces(field)]
         if parts and isinstance(parts[0], str):
             fields = [_with_home(field, scope) for field in fields]
         if len(fields) == 1 and any(isinstance(part, Quoted) for part in parts):
@@ -60,6 +65,7 @@ class Expander(ABC):
         return [field for field in fields if field]
 
     def _braces(self, text: str) -> list[str]:
+        """Expand `{a,b}` and `{1..9}`, innermost first."""
         done, pending = [], [text]
         while pending:
             text = pending.pop()
@@ -89,6 +95,7 @@ class Expander(ABC):
         return value
 
     def _variable(self, part: Variable, scope: Scope) -> str:
+        """The value of `$name` or `${name...}`."""
         value = scope.get(part.name)
         if part.index.isdigit():
             value = "".join(value.split(BREAK)[int(part.index[:6]) :][:1])
@@ -110,7 +117,7 @@ class Expander(ABC):
 
 
 def _edited(value: str, edit: str) -> str:
-    """`${name%suffix}` and its kin. Where the result is not plain, it is some name in the same directory."""
+    """Apply an edit such as `${name%suffix}`. If the result cannot be told, it is some name in the same directory."""
     directory, slash, name = value.rpartition("/")
     if edit == "##*/":
         return name if is_known(name) else NAME
@@ -124,6 +131,7 @@ def _edited(value: str, edit: str) -> str:
 
 
 def _with_home(text: str, scope: Scope) -> str:
+    """Expand a `~` at the start of a word, or after `name=`."""
     if "~" not in text:
         return text
     name, equals, rest = text.partition("=~")

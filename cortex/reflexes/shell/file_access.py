@@ -1,14 +1,28 @@
-"""Which files a program reads, writes or deletes. A program that is not listed here is taken to touch none."""
+"""Tell which files a program reads, writes or deletes, from its arguments.
+
+The table at the end maps each program to the function that knows its arguments. Any other program is taken to touch
+no file.
+"""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cortex.reflexes.shell.matching import is_rehearsal
+from msgspec import Struct
+
+from cortex.reflexes.shell.matching import is_dry_run
 from cortex.reflexes.shell.model import NAME, Call, Touch
 from cortex.reflexes.shell.options import VALUED, split
 
-Effect = tuple[Touch, str, str]  # the last is where a copy ends up
+
+class Effect(Struct):
+    """What a program does to one file."""
+
+    touch: Touch
+    path: str  # as the program was given it
+    copy: str = ""  # where the content ends up, if it is only copied or moved
+
+
 Effects = Callable[[Call], Iterable[Effect]]
 
 _VIEWERS = (
@@ -19,16 +33,18 @@ _VIEWERS = (
 
 
 def of(call: Call) -> Iterable[Effect]:
-    effects = _TABLE.get(call.name)
-    return effects(call) if effects and not is_rehearsal(call) else ()
+    """The effects of a call. One that only shows help, or is a dry run, has none."""
+    effects = _EFFECTS_BY_PROGRAM.get(call.name)
+    return effects(call) if effects and not is_dry_run(call) else ()
 
 
 def _each(touch: Touch, paths: Iterable[str]) -> list[Effect]:
-    return [(touch, path, "") for path in paths]
+    return [Effect(touch, path) for path in paths]
 
 
 def _operands(*touches: Touch) -> Effects:
-    return lambda call: [(touch, path, "") for touch in touches for path in call.operands]
+    """For programs that treat all of their operands alike."""
+    return lambda call: [Effect(touch, path) for touch in touches for path in call.operands]
 
 
 def _remove(call: Call) -> list[Effect]:
@@ -37,6 +53,7 @@ def _remove(call: Call) -> list[Effect]:
 
 
 def _search(call: Call) -> list[Effect]:
+    """`grep` and the like: a pattern, then the files to search."""
     options = call.options
     if options.has("--files"):
         return []
@@ -66,12 +83,13 @@ def _sort(call: Call) -> list[Effect]:
 
 
 def _convert(call: Call) -> list[Effect]:
+    """`uniq`: an input file, then an output file."""
     return _each("read", call.operands[:1]) + _each("write", call.operands[1:2] if not call.options.doubtful else ())
 
 
 def _patch(call: Call) -> list[Effect]:
     directory = os.path.join("", *call.options.of("-d", "--directory"))
-    written = call.options.of("-o") or call.operands[:1] or [NAME] * bool(directory)
+    written = call.options.of("-o") or call.operands[:1] or ([NAME] if directory else [])
     return _each("write", (os.path.join(directory, path) for path in written))
 
 
@@ -80,14 +98,17 @@ def _keygen(call: Call) -> list[Effect]:
 
 
 def _output_option(call: Call) -> list[Effect]:
+    """Compilers and the like, which write the file after `-o`."""
     pairs = zip(call.args, call.args[1:], strict=False)
     return _each("write", (path for flag, path in pairs if flag in ("-o", "--output")))
 
 
 def _permissions(call: Call) -> list[Effect]:
+    """`chmod`, `chown` and the like: usually a mode or an owner, then files."""
     has_mode_operand = not call.has("--reference") and not (call.name == "chmod" and call.has("-x", "-w", "-r"))
     has_mode_operand = has_mode_operand and call.name != "setfacl"
-    return _each("chmod-tree" if call.has("-R", "--recursive") else "chmod", call.operands[has_mode_operand:])
+    paths = call.operands[1:] if has_mode_operand else call.operands
+    return _each("chmod-tree" if call.has("-R", "--recursive") else "chmod", paths)
 
 
 def _transfer(call: Call) -> Iterator[Effect]:
@@ -108,18 +129,18 @@ def _transfer(call: Call) -> Iterator[Effect]:
     for source in sources:
         copy = f"{target}/{source.rpartition('/')[2] or NAME}" if is_directory else target
         if _is_remote(call, target):
-            yield "scan", source, ""
+            yield Effect("scan", source)
             continue
-        yield "scan", source.partition(":")[2] if _is_remote(call, source) else source, copy
-        yield "replace" if name in ("mv", "ln") else "write", copy.replace("*", NAME), ""
+        yield Effect("scan", source.partition(":")[2] if _is_remote(call, source) else source, copy)
+        yield Effect("replace" if name in ("mv", "ln") else "write", copy.replace("*", NAME))
         if name == "mv" or call.has("--remove-source-files"):
-            yield "remove", source, ""
+            yield Effect("remove", source)
         if name == "rsync" and any(flag.startswith("--del") for flag in call.options.flags):
-            yield "wipe", f"{target}/*" if source.endswith(("/", "/.")) or source == "." else copy, ""
+            yield Effect("wipe", f"{target}/*" if source.endswith(("/", "/.")) or source == "." else copy)
 
 
 def _is_directory(call: Call, path: str) -> bool:
-    if call.has("-T", "-n" if call.name == "ln" else "-T"):
+    if call.has("-T") or (call.name == "ln" and call.has("-n")):
         return False
     return path in (".", "..") or os.path.isdir(call.scope.locate(path))
 
@@ -131,7 +152,7 @@ def _is_remote(call: Call, path: str) -> bool:
 def _dd(call: Call) -> Iterator[Effect]:
     for arg in call.args:
         if arg.startswith(("if=", "of=")):
-            yield "read" if arg[0] == "i" else "write", arg[3:], ""
+            yield Effect("read" if arg[0] == "i" else "write", arg[3:])
 
 
 def _tar(call: Call) -> list[Effect]:
@@ -151,7 +172,9 @@ def _tar(call: Call) -> list[Effect]:
 
 def _zip(call: Call) -> list[Effect]:
     args = call.args[: call.args.index("-x")] if "-x" in call.args else call.args
-    operands = split(args, "")[0].operands[call.name != "zip" :]
+    operands = split(args, "")[0].operands
+    if call.name != "zip":
+        operands = operands[1:]  # the first is the verb of `7z`
     return _each("write", operands[:1]) + _each("scan", operands[1:]) if call.name == "zip" or args[:1] == ["a"] else []
 
 
@@ -160,11 +183,12 @@ def _unzip(call: Call) -> list[Effect]:
 
 
 def _compress(call: Call) -> list[Effect]:
-    is_looking = call.has("-c", "--stdout", "-l", "-t")
-    return _each("read", call.operands) + ([] if is_looking else _each("write", call.operands))
+    keeps_files = call.has("-c", "--stdout", "-l", "-t")
+    return _each("read", call.operands) + ([] if keeps_files else _each("write", call.operands))
 
 
 def _curl(call: Call) -> list[Effect]:
+    """The files that `curl` uploads or saves."""
     options = call.options
     sent = options.of("-d", "--data", "--data-binary", "--data-urlencode", "--json", "-F", "--form", "-H")
     files = [found[1] for value in sent if (found := re.match(r"(?:[\w-]*=?@|[\w-]+=<)([^;]+)", value))]
@@ -189,7 +213,7 @@ def _uploader(call: Call) -> list[Effect]:
     if verb is None:
         return []
     *sources, target = operands[verb:]
-    return [("scan", path.rpartition(":")[2], "" if ":" in target else target) for path in sources[1:]]
+    return [Effect("scan", path.rpartition(":")[2], "" if ":" in target else target) for path in sources[1:]]
 
 
 def _httpie(call: Call) -> list[Effect]:
@@ -197,12 +221,13 @@ def _httpie(call: Call) -> list[Effect]:
 
 
 def _openssl(call: Call) -> Iterator[Effect]:
+    """`openssl` counts as reading its input only if it would print a private key."""
     shows_key = "-pubout" not in call.args and "-out" not in call.args and call.args[:1] != ["x509"]
     for flag, path in zip(call.args, call.args[1:], strict=False):
         if flag in ("-out", "-keyout"):
-            yield "write", path, ""
+            yield Effect("write", path)
         elif flag == "-in" and shows_key and ("-noout" not in call.args or "-text" in call.args):
-            yield "read", path, ""
+            yield Effect("read", path)
 
 
 def _sqlite(call: Call) -> list[Effect]:
@@ -217,7 +242,7 @@ def _git(call: Call) -> list[Effect]:
     effects: list[Effect] = []
     if verb in ("show", "diff", "blame", "cat-file", "grep") or (verb == "log" and options.has("-p", "--patch")):
         if not options.has("--stat", "--name-only", "--name-status", "--quiet"):
-            named = rest[verb == "grep" and not options.has("-e") :]
+            named = rest[1:] if verb == "grep" and not options.has("-e") else rest
             effects = _each(
                 "read", (path.rpartition(":")[2] for path in named if not path.startswith((":!", ":^", ":(")))
             )
@@ -228,10 +253,10 @@ def _git(call: Call) -> list[Effect]:
     elif verb in ("rm", "mv") and not options.has("--cached", "-n"):
         effects = _each("remove", (path for path in rest if path != "."))
     directory = os.path.join("", *options.of("git -C"))
-    return [(touch, os.path.join(directory, path), "") for touch, path, _ in effects if path]
+    return [Effect(effect.touch, os.path.join(directory, effect.path)) for effect in effects if effect.path]
 
 
-_TABLE: dict[str, Effects] = {
+_EFFECTS_BY_PROGRAM: dict[str, Effects] = {
     **dict.fromkeys(_VIEWERS.split(), _operands("read")),
     **dict.fromkeys(("source", "."), lambda call: _each("read", call.args[:1])),
     **dict.fromkeys(("vi", "vim", "nvim", "nano", "emacs", "ed", "sudoedit"), _operands("read", "write")),

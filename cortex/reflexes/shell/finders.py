@@ -1,39 +1,39 @@
-"""Programs that run a command for many paths: `find`, `fd`, `xargs` and `parallel`."""
+"""Handlers for the programs that run a command for many paths: `find`, `fd`, `xargs` and `parallel`."""
 
 import shlex
-from typing import TYPE_CHECKING
 
-from cortex.reflexes.shell.model import NAME, UNKNOWN, Call
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Walker
 from cortex.reflexes.shell.options import flag_set, split
 
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
-
 _EXECUTING = ("-exec", "-execdir", "-ok", "-okdir")
+# The tests of `find` that select only some of the files.
 _NARROWING = flag_set(
     "-path -ipath -wholename -regex -iregex -mtime -mmin -atime -amin -ctime -cmin -newer -newermt -size -empty -perm "
     "-user -group -lname -xtype -inum -samefile -links"
 )
+# The options that take a value.
 _XARGS = "-I -n -P -L -d -E -s -a -J --max-args --max-procs --delimiter --arg-file"
 _PARALLEL = "-j -n -N -P -S -a -I --jobs --colsep --joblog --timeout --delay --halt --results"
 
 
-def find(reader: "Analyzer", call: Call) -> str:
+def find(walker: Walker, call: Call) -> str:
+    """Represent what `find` selects as globs, then apply `-delete` and `-exec` to those."""
     args = call.args[1:] if call.args[:1] in (["-L"], ["-H"], ["-P"], ["-E"]) else call.args
     count = next((at for at, arg in enumerate(args) if arg.startswith(("-", "(", "!"))), len(args))
     tests, commands = _tests_and_commands(args[count:])
     names = _names(tests)
-    reader.spend(20 * max(count, 1) * len(names))
+    walker.spend(20 * max(count, 1) * len(names))
     paths = [f"{start.rstrip('/')}/{name}" for start in args[:count] or ["."] for name in names]
     if "-delete" in tests:
         for path in paths:
-            reader.touch("wipe", path, call)
+            walker.touch("wipe", path, call)
     for command in commands:
-        _for_each(reader, call, command, "{}", paths)
+        _for_each(walker, call, command, "{}", paths)
     return "\n".join(paths) + "\n"
 
 
 def _tests_and_commands(args: list[str]) -> tuple[list[str], list[list[str]]]:
+    """Separate the commands of `-exec` and the like from the rest of `find`'s expression."""
     tests: list[str] = []
     commands: list[list[str]] = []
     current = tests
@@ -62,41 +62,42 @@ def _names(tests: list[str]) -> list[str]:
     return names or [NAME if is_narrowed else "*"]
 
 
-def fd(reader: "Analyzer", call: Call) -> str:
+def fd(walker: Walker, call: Call) -> str:
     args = call.args
     end = next((at for at, arg in enumerate(args) if arg in ("-x", "-X", "--exec", "--exec-batch")), len(args))
     operands = split(args[:end], "-e -t -d -E --extension --type --exclude --max-depth")[0].operands
     paths = [f"{start}/{NAME}" for start in operands[1:] or ["."]]
     if command := args[end + 1 :]:
-        _for_each(reader, call, command if any("{" in arg for arg in command) else [*command, "{}"], "{}", paths)
+        _for_each(walker, call, command if any("{" in arg for arg in command) else [*command, "{}"], "{}", paths)
     return "\n".join(paths) + "\n"
 
 
-def xargs(reader: "Analyzer", call: Call) -> str:
+def xargs(walker: Walker, call: Call) -> str:
     options, command = split(call.args, _XARGS, stop_at_operand=True)
     given = (UNKNOWN if options.has("-a", "--arg-file") else call.stdin).replace("\0", "\n")
     slots = options.of("-I", "-J", "--replace") or (["{}"] if options.has("-i", "--replace") else [])
     if slots:
-        return _for_each(reader, call, command, slots[0] or "{}", given.splitlines() or [NAME])
-    return reader.command([*(command or ["echo"]), *given.split()], call.scope.child(), "", call.text, call)
+        return _for_each(walker, call, command, slots[0] or "{}", given.splitlines() or [NAME])
+    return walker.command([*(command or ["echo"]), *given.split()], call.scope.child(), "", call.text, call)
 
 
-def parallel(reader: "Analyzer", call: Call) -> str:
+def parallel(walker: Walker, call: Call) -> str:
     rest = split(call.args, _PARALLEL, stop_at_operand=True)[1]
     end = next((at for at, arg in enumerate(rest) if arg.startswith(":::")), len(rest))
     template = " ".join(rest[:end])
     for item in [arg for arg in rest[end:] if not arg.startswith(":::")] or call.stdin.splitlines():
         quoted = shlex.quote(item)
-        reader.spend(len(quoted) * template.count("{}"))
+        walker.spend(len(quoted) * template.count("{}"))
         source = template.replace("{}", quoted) if "{" in template else f"{template} {quoted}" if template else item
-        reader.script(source, call, call.scope.child())
+        walker.script(source, call, call.scope.child())
     return UNKNOWN
 
 
-def _for_each(reader: "Analyzer", call: Call, command: list[str], slot: str, items: list[str]) -> str:
+def _for_each(walker: Walker, call: Call, command: list[str], slot: str, items: list[str]) -> str:
+    """Walk a command once for each item, with the item in place of `slot`."""
     printed = []
     for item in items:
-        reader.spend(sum(len(arg) + len(item) * arg.count(slot) for arg in command))
+        walker.spend(sum(len(arg) + len(item) * arg.count(slot) for arg in command))
         argv = [arg.replace(slot, item) for arg in command]
-        printed.append(reader.command(argv, call.scope.child(), "", call.text, call))
+        printed.append(walker.command(argv, call.scope.child(), "", call.text, call))
     return "".join(printed)

@@ -1,4 +1,4 @@
-"""The language of a rule's `when`.
+"""Match calls against the `when` patterns of the built-in rules. A pattern looks like this:
 
     git branch -d|--delete -f|--force !--dry-run
 
@@ -13,13 +13,25 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
 from functools import cache
 
+from msgspec import Struct
+
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.model import Call
 
-_REHEARSALS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
+_DRY_RUN_FLAGS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
+
+
+class _Pattern(Struct):
+    """A `when` pattern without its program."""
+
+    words: list[str | Callable[[str], object]]  # `...`, `$`, or a test for one operand
+    needed: list[list[str]]  # one flag of each list must be present
+    barred: list[str]
 
 
 class RuleIndex:
+    """Rules by the program that they concern, so that a call is tested against only a few."""
+
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_program: dict[str, list[tuple[Rule, str]]] = {}
         for rule in rules:
@@ -29,37 +41,38 @@ class RuleIndex:
                     self._by_program.setdefault(program, []).append((rule, rest))
 
     def matching(self, call: Call) -> Iterator[Rule]:
+        """The rules whose pattern and test both match a call."""
         if not (candidates := self._by_program.get(call.name)):
             for rule, _ in self._by_program.get("*", ()):
-                if rule.test and rule.test(call) and not is_rehearsal(call):
+                if rule.test and rule.test(call) and not is_dry_run(call):
                     yield rule
             candidates = self._by_program.get("./*") if "/" in call.program else None
-        if not candidates or is_rehearsal(call):
+        if not candidates or is_dry_run(call):
             return
         for rule, pattern in candidates:
-            if _fits(pattern, call) and (rule.test is None or rule.test(call)):
+            if _matches(pattern, call) and (rule.test is None or rule.test(call)):
                 yield rule
 
 
-def is_rehearsal(call: Call) -> bool:
+def is_dry_run(call: Call) -> bool:
     """Whether the call only shows help, or what it would do."""
     if call.name in ("sudo", "doas", "su", "pkexec"):
         return call.args in (["--help"], ["-h"], ["--version"], ["-V"])
     options = call.options
-    if not options.flags.isdisjoint(_REHEARSALS):
+    if not options.flags.isdisjoint(_DRY_RUN_FLAGS):
         return not any(value in ("none", "false") for value in options.of("--dry-run"))
     if call.name in ("aws", "gcloud"):
         return "help" in (*call.args[:1], *call.args[-1:])
     return (call.args[-1:] == ["-h"] and call.name != "shutdown") or call.args == ["--version"]
 
 
-def _fits(pattern: str, call: Call) -> bool:
-    words, needed, barred = _compiled(pattern)
+def _matches(pattern: str, call: Call) -> bool:
+    compiled = _compiled(pattern)
     options = call.options
     operands = options.operands
     at = 0
     skipping = False
-    for word in words:
+    for word in compiled.words:
         if word == "...":
             skipping = True
         elif isinstance(word, str):
@@ -74,11 +87,13 @@ def _fits(pattern: str, call: Call) -> bool:
                 return False
             at += 1
             skipping = False
-    return all(options.has(*flags) for flags in needed) and not (barred and options.has(*barred))
+    if compiled.barred and options.has(*compiled.barred):
+        return False
+    return all(options.has(*flags) for flags in compiled.needed)
 
 
 @cache
-def _compiled(pattern: str) -> tuple[list[str | Callable[[str], object]], list[list[str]], list[str]]:
+def _compiled(pattern: str) -> _Pattern:
     words: list[str | Callable[[str], object]] = []
     needed, barred = [], []
     for word in pattern.split():
@@ -93,4 +108,4 @@ def _compiled(pattern: str) -> tuple[list[str | Callable[[str], object]], list[l
             words.append(re.compile("|".join(map(translate, choices))).match)
         else:
             words.append(frozenset(choices).__contains__)
-    return words, needed, barred
+    return _Pattern(words, needed, barred)

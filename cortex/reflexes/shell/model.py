@@ -1,14 +1,15 @@
-"""Stand-ins for text that is only known once the command runs.
+"""The data of the shell analysis: calls, file accesses and scopes, and the protocol between handlers and the analyzer.
 
-They are Unicode noncharacters, so a partly known value is still a plain string that can be joined, split and
-passed on.
+Text that is known only once the command runs is represented by placeholders. They are Unicode noncharacters, so a
+partly known value is still a plain string that can be joined, split and passed on.
 """
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from cortex.bash.nodes import Word
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.options import Options, parse_options
 
@@ -16,19 +17,21 @@ UNSET = "\ufdd0"  # a variable that may hold anything, or nothing
 UNKNOWN = "\ufdd1"  # any text, such as a command's output
 FETCHED = "\ufdd2"  # text from the network
 NAME = "\ufdd3"  # some relative name, which is not empty and does not lead upwards
-BREAK = "\ufdd4"  # between the items of an array, which stay apart even in quotes
+BREAK = "\ufdd4"  # separates the items of an array, which stay separate words even in quotes
 
-FILE = f"./{NAME}"  # a name that is known to be a file's, and so no branch's
-AROUND_FILE = UNKNOWN * 3  # any text, but made from such a name; all other rules read it as `UNKNOWN`
+FILE = f"./{NAME}"  # the name of some file, which therefore is not the name of a git branch
+AROUND_FILE = UNKNOWN * 3  # text that holds such a name; only `names_file` tells it from `UNKNOWN`
 
-OPAQUE = (UNSET, UNKNOWN, FETCHED)
+OPAQUE = (UNSET, UNKNOWN, FETCHED)  # the placeholders that may stand for any path at all
 
 
 def is_known(text: str) -> bool:
-    return text.isascii() or not any(mark in text for mark in (*OPAQUE, NAME))
+    """Whether the text holds no placeholder for unknown text."""
+    return text.isascii() or not any(placeholder in text for placeholder in (*OPAQUE, NAME))
 
 
 def names_file(text: str) -> bool:
+    """Whether the text is known to come from a list of files."""
     return FILE in text or AROUND_FILE in text
 
 
@@ -37,11 +40,13 @@ def is_glob(text: str) -> bool:
 
 
 def shown(text: str) -> str:
-    for mark in (*OPAQUE, NAME):
-        text = text.replace(mark, "…")
+    """The text for a person to read, with an ellipsis for each unknown part."""
+    for placeholder in (*OPAQUE, NAME):
+        text = text.replace(placeholder, "…")
     return text.replace(BREAK, " ")
 
 
+# Programs that the rules treat as another one.
 _ALIASES = {
     **dict.fromkeys(("gawk", "mawk", "nawk"), "awk"),
     **dict.fromkeys(("podman", "nerdctl"), "docker"),
@@ -74,6 +79,7 @@ _ALIASES = {
 
 
 def program_name(program: str) -> str:
+    """The name by which the rules know a program: without its directory and version, and with aliases resolved."""
     name = program.rpartition("/")[2].removesuffix(".exe")
     if name.startswith(("python", "pip", "pypy", "perl", "ruby", "php")):
         name = name.rstrip("0123456789.")
@@ -82,26 +88,37 @@ def program_name(program: str) -> str:
     return _ALIASES.get(name, name)
 
 
-# A `container` is made for this command, so only the directories mounted into it matter.
-Place = Literal["local", "remote", "container"]
+# Where a command runs. A `container` is created for it, so only the directories that are mounted into it matter.
+Machine = Literal["local", "remote", "container"]
 
 _ALWAYS_SET = ("$", "!", "?", "#", "RANDOM", "USER", "LOGNAME", "UID", "HOSTNAME", "PPID", "BASHPID", "SECONDS")
 
 
+class Mount(Struct):
+    """A local directory that is mounted into a container."""
+
+    inside: str
+    local: str
+
+
 class Scope(Struct):
-    cwd: str  # as it was spelled, with `..` left in; it may hold marks
-    environ: Mapping[str, str]
+    """The state of one shell: its directory, its variables and the machine that it runs on."""
+
+    cwd: str  # as it was spelled, with `..` left in; it may hold placeholders
+    environ: Mapping[str, str]  # it also holds the workspace's path, as `@root`
     assigned: dict[str, str] = {}
     outer: "Scope | None" = None
-    pushed: tuple[str, ...] = ()
-    place: Place = "local"
-    mounts: tuple[tuple[str, str], ...] = ()  # a directory in the container, and the local one behind it
-    elevated: bool = False
+    pushed: tuple[str, ...] = ()  # the directory stack of `pushd`
+    machine: Machine = "local"
+    mounts: tuple[Mount, ...] = ()
+    elevated: bool = False  # under `sudo` or the like
 
     def child(self) -> "Scope":
-        return Scope(self.cwd, self.environ, {}, self, self.pushed, self.place, self.mounts, self.elevated)
+        """The scope of a subshell or a child process, whose changes do not reach this one."""
+        return Scope(self.cwd, self.environ, {}, self, self.pushed, self.machine, self.mounts, self.elevated)
 
     def get(self, name: str) -> str:
+        """The value of a variable, or a placeholder."""
         if name == "PWD":
             return self.cwd
         scope: Scope | None = self
@@ -114,11 +131,13 @@ class Scope(Struct):
         return self.environ.get(name) or UNSET
 
     def set_arguments(self, arguments: list[str]) -> None:
+        """Set `$1` to `$9`, `$@` and `$*`."""
         self.assigned["@"] = self.assigned["*"] = BREAK.join(arguments)
         for number in range(1, 10):
             self.assigned[str(number)] = arguments[number - 1] if number <= len(arguments) else UNSET
 
     def locate(self, path: str) -> str:
+        """Join a path to the current directory, unless it is absolute or may be."""
         return path if path.startswith(("/", *OPAQUE)) else f"{self.cwd}/{path}"
 
     def change_directory(self, path: str) -> None:
@@ -127,12 +146,15 @@ class Scope(Struct):
         self.cwd = located if len(located) < 4096 else UNKNOWN
 
 
-# `scan` reads a whole directory; `replace` overwrites one; `remove` is the source of a move; `wipe` is a recursive delete.
+# How a file is accessed. `scan` reads a whole directory, and `replace` overwrites one. `remove` is what happens to the
+# source of a move, and `wipe` is a recursive delete.
 Touch = Literal["read", "scan", "write", "replace", "mkdir", "chmod", "chmod-tree", "delete", "wipe", "remove"]
 
 
 class Call(Struct, eq=False):
-    name: str  # without its directory
+    """One run of a program, with its arguments expanded."""
+
+    name: str  # see `program_name`
     args: list[str]
     scope: Scope
     stdin: str
@@ -157,17 +179,62 @@ class Call(Struct, eq=False):
 
 
 class Access(Struct):
+    """One access to a file, by a program or by a redirection."""
+
     touch: Touch
-    path: str  # joined to the current directory; it may hold marks and globs
+    path: str  # joined to the current directory; it may hold placeholders and globs
     scope: Scope
-    text: str
-    call: Call | None = None  # none for a redirection
+    text: str  # the source to show in a verdict
+    call: Call | None = None  # None for a redirection
     copy: str = ""  # where what is read ends up, if it is only copied or moved
 
 
 class ScriptAnalysis(Struct):
+    """Everything that a script was found to do, in order."""
+
     calls: list[Call] = []
     accesses: list[Access] = []
-    alarms: list[tuple[Rule, Call]] = []  # what only the flow of the script shows
-    assigned: set[str] = set()
-    has_unknown_program: bool = False
+    flow_findings: list[tuple[Rule, Call]] = []  # rules that fire on the flow of data, such as running a download
+    assigned: set[str] = set()  # the names of the variables that the script sets
+    has_unknown_program: bool = False  # a variable of unknown value names a program
+
+
+class Walker(Protocol):
+    """What a handler may ask of the analyzer. The methods that walk code return what it would print."""
+
+    def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
+        """Walk a command whose arguments are already expanded. `text` is the source to show in a verdict."""
+
+    def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
+        """Parse and walk shell code that `parent` runs."""
+
+    def run_file(self, path: str, call: Call) -> str:
+        """Walk a script that this same command wrote. Files on disk are never opened."""
+
+    def defer(self, source: str, call: Call) -> None:
+        """Walk shell code at the end, once the variables that it uses are set."""
+
+    def text(self, word: Word, scope: Scope) -> str:
+        """Expand a word to one value."""
+
+    def assign(self, name: str, value: str, scope: Scope) -> None:
+        """Set a variable, or append to it if the name ends in `+`."""
+
+    def touch(self, touch: Touch, path: str, call: Call, copy: str = "") -> None:
+        """Record an access to a file."""
+
+    def content(self, path: str, call: Call) -> str:
+        """What this same command wrote to a file, or `UNKNOWN`."""
+
+    def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
+        """Remember what is written to a file."""
+
+    def report(self, rule: Rule, call: Call) -> None:
+        """Record that a rule fires on the flow of data into a call."""
+
+    def spend(self, characters: int) -> None:
+        """Count work against the budget. Raises UnreadableError once that is used up."""
+
+
+# Models one program, and returns what the call would print.
+Handler = Callable[[Walker, Call], str]

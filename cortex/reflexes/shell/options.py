@@ -1,4 +1,7 @@
-"""Tell a program's flags from their values and from its operands."""
+"""Split a program's arguments into flags, the values of flags, and operands.
+
+No program's options are known in full. `VALUED` lists those that matter to a rule, and the rest is guessed.
+"""
 
 from functools import cache
 
@@ -71,18 +74,22 @@ VALUED = {
     "git tag": "-m -F -u --message",
     "git worktree": "-b -B --reason",
 }
+# These programs accept any unambiguous prefix of a long option.
 _ABBREVIATING = ("git", "rm", "chmod", "chown", "chgrp", "cp", "sed")
 
 
 class Options(Struct):
-    flags: set[str]
+    """The arguments of one call, split up."""
+
+    flags: set[str]  # `-rf` gives `-rf`, `-r` and `-f`
     values: dict[str, list[str]]
     operands: list[str]
-    doubtful: set[int]  # the operands that may really be the value of the flag before them
-    after_dashes: int | None = None  # the first operand after `--`
+    doubtful: set[int]  # the indexes of operands that may really be the value of the flag before them
+    after_dashes: int | None = None  # the index of the first operand after `--`
     abbreviates: bool = False
 
     def has(self, *wanted: str) -> bool:
+        """Whether any of the flags is present."""
         if not self.flags.isdisjoint(wanted):
             return True
         return self.abbreviates and any(
@@ -92,15 +99,18 @@ class Options(Struct):
         )
 
     def of(self, *flags: str) -> list[str]:
+        """All the values that were given to any of the flags."""
         return [value for flag in flags for value in self.values.get(flag, ())]
 
 
 @cache
 def flag_set(flags: str) -> frozenset[str]:
+    """The words of a string, as a set."""
     return frozenset(flags.split())
 
 
 def parse_options(program: str, args: list[str]) -> Options:
+    """Split the arguments of a program. The values of git's own options are kept under keys such as `git -C`."""
     if program == "cargo" and args and args[0].startswith("+"):
         args = args[1:]
     if program != "git":
@@ -115,7 +125,10 @@ def parse_options(program: str, args: list[str]) -> Options:
 
 
 def split(args: list[str], valued: str, *, stop_at_operand: bool = False) -> tuple[Options, list[str]]:
-    """The options, and with `stop_at_operand` the arguments from the first operand on."""
+    """Split arguments, where `valued` lists the options that take a value.
+
+    With `stop_at_operand`, the options end at the first operand, and the arguments from there on are returned too.
+    """
     takes_value = flag_set(valued)
     options = Options(set(), {}, [], set())
     flags, operands = options.flags, options.operands

@@ -1,21 +1,33 @@
-"""What a program prints, as far as that can be told without running it."""
+"""The default handler: what a program prints, as far as that can be told without running it.
+
+The output matters when it becomes another command's arguments or code, as in `rm -rf $(pwd)` and `curl ... | sh`.
+"""
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from cortex.bash.words import unescape
-from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, FILE, NAME, OPAQUE, UNKNOWN, Call, is_known, names_file
+from cortex.reflexes.shell.model import (
+    AROUND_FILE,
+    FETCHED,
+    FILE,
+    NAME,
+    OPAQUE,
+    UNKNOWN,
+    Call,
+    Walker,
+    is_known,
+    names_file,
+)
 from cortex.reflexes.shell.options import flag_set
-
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
 
 _DOWNLOADERS = ("curl", "wget", "http", "https", "xh", "fetch", "aria2c", "nc", "ncat")
 _SILENT = flag_set(": true false test [ mkdir rm cp mv touch chmod sleep exit return")
 _FILTERS = flag_set("grep egrep fgrep rg head tail")
-_REORDERING = flag_set("sort uniq tac tr envsubst dos2unix pv")
-_NAMING = flag_set("date whoami id hostname uname uuidgen nproc seq wc basename sha256sum sha1sum md5sum shasum")
+_PASSING_THROUGH = flag_set("sort uniq tac tr envsubst dos2unix pv")
+_PRINTING_A_NAME = flag_set(
+    "date whoami id hostname uname uuidgen nproc seq wc basename sha256sum sha1sum md5sum shasum"
+)
 _EDITING = flag_set("cut sed awk")
 _GIT_PRINTS = {
     **dict.fromkeys(("rev-parse", "describe", "branch"), NAME),
@@ -24,7 +36,8 @@ _GIT_PRINTS = {
 }
 
 
-def printed(reader: "Analyzer", call: Call) -> str:
+def printed(walker: Walker, call: Call) -> str:
+    """The output of a call, with placeholders for what is not known."""
     name = call.name
     if name in _SILENT:
         return ""
@@ -32,16 +45,16 @@ def printed(reader: "Analyzer", call: Call) -> str:
         text = " ".join(call.args[1:] if call.args and call.args[0] in ("-n", "-e", "-ne", "-en") else call.args)
         return (unescape(text) if call.args[:1] != ["-n"] and call.has("-e") else text) + "\n"
     if name == "printf":
-        return _printf(reader, call.args[1:] if call.args[:1] == ["--"] else call.args)
+        return _printf(walker, call.args[1:] if call.args[:1] == ["--"] else call.args)
     if name == "cat":
-        return "".join(reader.content(path, call) for path in call.operands or ["-"])
+        return "".join(walker.content(path, call) for path in call.operands or ["-"])
     if name == "tee":
         for path in call.operands:
-            reader.store(path, call.scope, call.stdin, append=call.has("-a"))
+            walker.store(path, call.scope, call.stdin, append=call.has("-a"))
         return call.stdin
     if name in _DOWNLOADERS:
-        return _download(reader, call)
-    if name in _NAMING:
+        return _download(walker, call)
+    if name in _PRINTING_A_NAME:
         return NAME + "\n"
     if FETCHED in call.stdin:
         return FETCHED
@@ -49,30 +62,31 @@ def printed(reader: "Analyzer", call: Call) -> str:
 
 
 def unknown(call: Call) -> str:
-    """For a call whose output cannot be told: a column that is cut from a list of files still names files."""
+    """The placeholder for output that cannot be told. A column cut from a list of files still names files."""
     return AROUND_FILE if call.name in _EDITING and names_file(call.stdin) else UNKNOWN
 
 
-def _printf(reader: "Analyzer", args: list[str]) -> str:
+def _printf(walker: Walker, args: list[str]) -> str:
     if not args:
         return ""
     pieces = re.split(r"%[-\d.]{0,9}[sbdq]", unescape(args[0]))
     values, slots = args[1:], len(pieces) - 1
     if not slots:
         return pieces[0]
-    reader.spend(len(args[0]) * (len(values) // slots + 1))
+    walker.spend(len(args[0]) * (len(values) // slots + 1))
     values += [""] * (-len(values) % slots if values else slots)
     return "".join(
         pieces[at % slots] + value + (pieces[-1] if (at + 1) % slots == 0 else "") for at, value in enumerate(values)
     )
 
 
-def _download(reader: "Analyzer", call: Call) -> str:
+def _download(walker: Walker, call: Call) -> str:
+    """Mark the output of a downloader, or the files that it saves, as coming from the network."""
     files = call.options.of("-o", "--output") if call.name == "curl" else call.options.of("-O", "--output-document")
     if not files and (call.name == "wget" or call.has("-O", "--remote-name")):
         files = [url.partition("?")[0].rpartition("/")[2] for url in call.operands if "/" in url]
     for path in files:
-        reader.store(path, call.scope, FETCHED)
+        walker.store(path, call.scope, FETCHED)
     return FETCHED if not files or "-" in files or "/dev/stdout" in files else UNKNOWN
 
 
@@ -109,7 +123,7 @@ def _paths(call: Call) -> str:
         return call.stdin if call.has("-v") else re.sub(r"(?m)(?<![^/\n])\*$", NAME, call.stdin)
     if name == "base64" and call.has("-d", "--decode", "-D") and is_known(call.stdin):
         return _decoded(call.stdin)
-    return call.stdin if name in _REORDERING else ""
+    return call.stdin if name in _PASSING_THROUGH else ""
 
 
 def _decoded(text: str) -> str:

@@ -1,17 +1,22 @@
-"""Commands that are known to change no file. Being wrong here loses an undo, so anything doubtful is left out."""
+"""Recognize the commands that are known to change no file.
+
+They need no checkpoint, and are allowed in read-only mode. A mistake here loses an undo, so anything doubtful counts as
+a change.
+"""
 
 from cortex.reflexes.paths import is_stream
 from cortex.reflexes.shell.model import Call, ScriptAnalysis, is_known
 from cortex.reflexes.shell.options import flag_set
 
-_ALWAYS = flag_set(
+_ALWAYS_READ_ONLY = flag_set(
     ": [ test true false echo printf pwd cd pushd popd exit sleep export local read set unset ls cat tac nl head tail "
     "wc cut tr paste comm cmp diff grep egrep fgrep jq stat du df basename dirname realpath readlink which type "
     "whoami id uname nproc printenv seq ps od hexdump strings column rev fold md5sum sha1sum sha256sum date"
 )
-# What these run is checked by itself.
+# The command that one of these runs is a call of its own, and is checked separately.
 _WRAPPERS = flag_set("command timeout nice env xargs")
-_UNLESS = {
+# These programs only read, unless a flag starts with one of the prefixes.
+_WRITING_FLAGS = {
     "sort": ("-o", "--o", "--compress"),
     "rg": ("--pre", "--hostname-bin"),
     "tree": ("-o", "-R"),
@@ -26,12 +31,13 @@ _GIT_LISTING = flag_set("-a -r -v -vv -l --all --list --show-current --remotes -
 _HARMLESS_VARIABLES = ("LC_", "LANG", "TZ", "NO_COLOR", "COLUMNS", "TERM", "IFS")
 
 
-def only_reads(reading: ScriptAnalysis) -> bool:
+def only_reads(analysis: ScriptAnalysis) -> bool:
+    """Whether a script only reads. Setting a variable such as `PATH` counts as a change, since it alters what runs."""
     return (
-        not reading.has_unknown_program
-        and all(_call_only_reads(call) for call in reading.calls)
-        and all(access.touch in ("read", "scan") or is_stream(access.path) for access in reading.accesses)
-        and all(name.islower() or name.startswith(_HARMLESS_VARIABLES) for name in reading.assigned)
+        not analysis.has_unknown_program
+        and all(_call_only_reads(call) for call in analysis.calls)
+        and all(access.touch in ("read", "scan") or is_stream(access.path) for access in analysis.accesses)
+        and all(name.islower() or name.startswith(_HARMLESS_VARIABLES) for name in analysis.assigned)
     )
 
 
@@ -39,14 +45,14 @@ def _call_only_reads(call: Call) -> bool:
     name = call.name
     if call.program not in (name, f"/bin/{name}", f"/usr/bin/{name}"):
         return False
-    if name in _ALWAYS:
+    if name in _ALWAYS_READ_ONLY:
         return name != "printf" or call.args[:1] != ["-v"]
     # An argument that is not known may be any flag, or any command.
     if not all(is_known(arg) for arg in call.args):
         return False
     flags = call.options.flags
-    if name in _UNLESS:
-        return not any(flag.startswith(_UNLESS[name]) for flag in flags)
+    if name in _WRITING_FLAGS:
+        return not any(flag.startswith(_WRITING_FLAGS[name]) for flag in flags)
     if name == "git":
         settings = set(call.options.values.get("git -c", ())) - {"core.quotepath=false"}  # others may name a program
         if settings or any(flag.startswith(("--ou", "--ext", "--op", "-O")) for flag in flags):

@@ -1,14 +1,9 @@
-"""Programs that run a command on another machine, or in a container."""
+"""Handlers for the programs that run a command on another machine, or in a container."""
 
-from typing import TYPE_CHECKING
-
-from cortex.reflexes.shell.builtins import Handler
-from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Scope
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Handler, Mount, Scope, Walker
 from cortex.reflexes.shell.options import VALUED, split
 
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
-
+# The options that take a value.
 _SSH = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -R -S -W -w"
 _DOCKER = "-H -c -f -p --host --context --file --project-name --profile --env-file --project-directory"
 _DOCKER_RUN = (
@@ -17,22 +12,23 @@ _DOCKER_RUN = (
 )
 
 
-def _elsewhere(call: Call) -> Scope:
-    """The far side's directories are not known, so it is judged as if it were laid out like this machine."""
+def _remote_scope(call: Call) -> Scope:
+    """A scope on another machine. Its directories are not known, so it is taken to be laid out like this one."""
     scope = call.scope.child()
-    scope.place, scope.elevated, scope.cwd = "remote", False, scope.get("@root")
+    scope.machine, scope.elevated, scope.cwd = "remote", False, scope.get("@root")
     return scope
 
 
-def _ssh(reader: "Analyzer", call: Call) -> str:
+def _ssh(walker: Walker, call: Call) -> str:
     after_host = split(call.args, _SSH, stop_at_operand=True)[1][1:]
     command = split(after_host, _SSH, stop_at_operand=True)[1]
     if not command:
-        return reader.script(call.stdin, call, _elsewhere(call))
-    return reader.script(" ".join(command), call, _elsewhere(call), call.stdin)
+        return walker.script(call.stdin, call, _remote_scope(call))
+    return walker.script(" ".join(command), call, _remote_scope(call), call.stdin)
 
 
-def _docker(reader: "Analyzer", call: Call) -> str:
+def _docker(walker: Walker, call: Call) -> str:
+    """Walk the command of `exec` or `run`. Any other subcommand prints some names if it is filtered."""
     rest = split(call.args, _DOCKER, stop_at_operand=True)[1]
     is_compose = call.name == "docker-compose" or rest[:1] == ["compose"]
     if rest[:1] in (["compose"], ["container"]):
@@ -41,32 +37,33 @@ def _docker(reader: "Analyzer", call: Call) -> str:
         is_narrowed = is_compose or call.has("--filter", "-f") or (rest[:1] == ["images"] and len(call.operands) > 1)
         return NAME if is_narrowed else UNKNOWN
     options, target = split(rest[1:], _DOCKER_RUN, stop_at_operand=True)
-    scope = _elsewhere(call)
+    scope = _remote_scope(call)
     if rest[0] == "run" and not is_compose:
         volumes = [volume.split(":") for volume in options.of("-v", "--volume")]
         volumes += map(_bind_mount, options.of("--mount"))
         scope.mounts = tuple(
-            (parts[1].rstrip("/"), call.scope.locate(parts[0]))
+            Mount(parts[1].rstrip("/"), call.scope.locate(parts[0]))
             for parts in volumes
             if len(parts) > 1 and parts[0].startswith(("/", "."))
         )
-        scope.place, scope.cwd = "container", "/"
+        scope.machine, scope.cwd = "container", "/"
         for directory in options.of("-w", "--workdir"):
             scope.change_directory(directory)
     for setting in options.of("-e", "--env"):
         name, _, value = setting.partition("=")
         scope.assigned[name] = value
-    return reader.command([*options.of("--entrypoint"), *target[1:]], scope, call.stdin, call.text, call)
+    return walker.command([*options.of("--entrypoint"), *target[1:]], scope, call.stdin, call.text, call)
 
 
 def _bind_mount(mount: str) -> list[str]:
+    """The source and the target of a `--mount`, in the order of a `-v`."""
     fields = dict(field.partition("=")[::2] for field in mount.split(","))
     target = fields.get("dst") or fields.get("target") or fields.get("destination")
     return [fields.get("src") or fields.get("source", ""), target] if target else []
 
 
-def _given_by_option(reader: "Analyzer", call: Call) -> str:
-    """`vagrant ssh -c`, `gcloud compute ssh --command`, `ansible -a` and their kin."""
+def _given_by_option(walker: Walker, call: Call) -> str:
+    """Programs that take the command as an option, such as `vagrant ssh -c` and `ansible -a`."""
     if call.name == "ansible":
         is_command = {module.rpartition(".")[2] for module in call.options.of("-m")} <= {"shell", "command", "raw"}
         sources = call.options.of("-a", "--args") if is_command else []
@@ -77,11 +74,11 @@ def _given_by_option(reader: "Analyzer", call: Call) -> str:
     else:
         sources = []
     for source in sources:
-        reader.script(source, call, _elsewhere(call))
+        walker.script(source, call, _remote_scope(call))
     return UNKNOWN
 
 
-def _kubectl(reader: "Analyzer", call: Call) -> str:
+def _kubectl(walker: Walker, call: Call) -> str:
     if call.operands[:2] == ["config", "use-context"]:
         call.scope.assigned["KUBECONTEXT"] = call.operands[-1]
     if "exec" not in call.operands[:2] and "run" not in call.operands[:1]:
@@ -90,14 +87,14 @@ def _kubectl(reader: "Analyzer", call: Call) -> str:
         command = call.args[call.args.index("--") + 1 :]
     else:
         command = split(call.args, VALUED["kubectl"])[0].operands[2:]
-    return reader.command(command, _elsewhere(call), call.stdin, call.text, call)
+    return walker.command(command, _remote_scope(call), call.stdin, call.text, call)
 
 
-def _heroku(reader: "Analyzer", call: Call) -> str:
+def _heroku(walker: Walker, call: Call) -> str:
     if call.args[:1] != ["run"]:
         return UNKNOWN
     command = split(call.args[1:], "-a -r --app --remote", stop_at_operand=True)[1]
-    return reader.script(" ".join(command), call, _elsewhere(call))
+    return walker.script(" ".join(command), call, _remote_scope(call))
 
 
 HANDLERS: dict[str, Handler] = {

@@ -6,23 +6,19 @@ that it cannot follow is taken to be some name in the current directory.
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from cortex.bash.nodes import UnreadableError
 from cortex.bash.words import unescape
 from cortex.reflexes.rules.system import RUN_REMOTE_CODE
-from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, Call, Touch
+from cortex.reflexes.shell.model import BREAK, FETCHED, NAME, UNKNOWN, Call, Touch, Walker
 from cortex.reflexes.shell.options import flag_set
-
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
 
 _TOKEN = (
     r'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+(?:""")?|\'\'\'(?:[^'\\]|\\.|'(?!''))*+(?:\'\'\')?'''
     r"""|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?|COMMENT[^\n]*|[$@]?\w+|[=!<>]=|=>|[^ \t\r]"""
 )
 _QUOTES = "\"'`"
-_REACH = 120  # tokens of one argument list that are looked at, which keeps the time linear
+_MAX_TOKENS = 120  # only this much of an argument list is examined, which keeps the time linear
 
 _TOUCHES: dict[str, Touch] = {
     **dict.fromkeys(flag_set("rmtree remove_tree rm_rf rm_r remove_dir rimraf removeSync emptyDirSync"), "wipe"),
@@ -46,15 +42,18 @@ _RUNNING = flag_set(
     "execFileSync spawn spawnSync shell_exec passthru"
 )
 _JOINING = flag_set("join joinpath resolve Path")
-_TRANSPARENT = flag_set("expanduser expand_path str abspath require split get")
+_KEEPING_THE_VALUE = flag_set("expanduser expand_path str abspath require split get")
 _DOWNLOADING = flag_set("urlopen fetch requests httpx")
 
 
 class Snippet:
-    def __init__(self, reader: "Analyzer", call: Call, code: str) -> None:
-        self._reader = reader
+    """The code that one call of an interpreter runs. Positions such as `at` are indexes into its tokens."""
+
+    def __init__(self, walker: Walker, call: Call, code: str) -> None:
+        self._walker = walker
+        # The copy has a scope of its own, so that a `chdir` in the code does not move the shell.
         self._call = Call(call.name, call.args, call.scope.child(), call.stdin, call.text, call.parent)
-        self._owner = call
+        self._interpreter = call
         self._uses_subprocess = "subprocess" in code
         self._uses_cortex = "cortex" in code
         self._imports_names = "from os import" in code or "from shutil import" in code
@@ -65,9 +64,10 @@ class Snippet:
         self._tokens: list[str] = re.findall(_TOKEN.replace("COMMENT", comment), code)
         self._variables: dict[str, str] = {}
         self._lists: dict[str, list[str]] = {}
-        self.printed = ""  # by awk, which is often used to write commands for a shell
+        self.printed = ""  # what awk prints, since it is often used to write commands for a shell
 
     def scan(self) -> None:
+        """Tell the walker of each command and file operation in the code."""
         tokens, language = self._tokens, self._call.name
         for at, token in enumerate(tokens):
             following = tokens[at + 1] if at + 1 < len(tokens) else ""
@@ -79,7 +79,7 @@ class Snippet:
                 self._assign(token, self._arguments(at + 2, ";\n")[0])
             elif following in ("in", "of") and tokens[at + 2 : at + 3] in (["["], ["("]):
                 # A loop's variable stands for each of its items.
-                self._variables[token] = BREAK.join(self._items(tokens[at + 2 : at + _REACH])) or NAME
+                self._variables[token] = BREAK.join(self._items(tokens[at + 2 : at + _MAX_TOKENS])) or NAME
             elif following == "(":
                 self._function(at, at + 2, "")
             elif language in ("perl", "ruby") and (following[:1] in ('"', "'", "$") or following == "glob"):
@@ -91,6 +91,7 @@ class Snippet:
         self._lists[name] = self._items(tokens) if tokens[:1] == ["["] else []
 
     def _function(self, at: int, start: int, ends: str) -> None:
+        """Handle a call of the function named at `at`, whose arguments run from `start` to one of `ends`."""
         tokens = self._tokens
         name = tokens[at]
         receiver = tokens[at - 2] if at > 1 and tokens[at - 1] == "." else ""
@@ -120,6 +121,7 @@ class Snippet:
             self._run(["psql", "-c", self._value(self._arguments(start, ends)[0])])
 
     def _file_function(self, at: int, name: str, receiver: str, arguments: list[list[str]]) -> None:
+        """Handle a function that reads, writes or deletes a file."""
         if self._call.name == "python" and name in _ON_PATH_OBJECTS and receiver:
             if receiver == ")":
                 arguments.insert(0, self._receiver(at - 2))
@@ -138,13 +140,14 @@ class Snippet:
         self._touch(touch, values[0])
 
     def _running_function(self, name: str, arguments: list[list[str]]) -> None:
+        """Handle a function that runs a command or evaluates code."""
         first = arguments[0]
         if name in ("exec", "eval") and (
             not _DOWNLOADING.isdisjoint(first)
             or self._variables.get("".join(first[:1])) == FETCHED
             or ("stdin" in first and FETCHED in self._call.stdin)
         ):
-            self._reader.reading.alarms.append((RUN_REMOTE_CODE, self._owner))
+            self._walker.report(RUN_REMOTE_CODE, self._interpreter)
         elif name == "eval" or (name == "exec" and self._call.name == "python") or not first:
             return
         elif argv := self._items(first) if first[0] == "[" else self._lists.get(first[0]):
@@ -157,6 +160,7 @@ class Snippet:
             self._shell(self._value(first))
 
     def _awk_string(self, at: int) -> None:
+        """In awk, what a string means depends on the pipe or the redirection beside it."""
         tokens = self._tokens
         text, before, after = _literal(tokens[at]), tokens[at - 1], tokens[at + 1 : at + 3]
         is_printed = not {"print", "printf"}.isdisjoint(tokens[max(0, at - 12) : at])
@@ -174,29 +178,30 @@ class Snippet:
     def _touch(self, touch: Touch, path: str) -> None:
         for each in path.replace(FETCHED, NAME).split(BREAK):
             if each != NAME and "://" not in each:
-                self._reader.touch(touch, self._call.scope.locate(each), self._owner)
+                self._walker.touch(touch, self._call.scope.locate(each), self._interpreter)
 
     def _run(self, argv: list[str]) -> None:
-        self._reader.command(argv, self._call.scope.child(), "", self._call.text, self._owner)
+        self._walker.command(argv, self._call.scope.child(), "", self._call.text, self._interpreter)
 
     def _shell(self, source: str) -> None:
-        # The text is a guess: `run("it's done")` may be anybody's function.
+        # The text may not be a command at all: `run("it's done")` could be any function named `run`.
         with suppress(UnreadableError):
-            self._reader.script(source, self._owner, self._call.scope.child())
-        self._reader.spend(0)
+            self._walker.script(source, self._interpreter, self._call.scope.child())
+        self._walker.spend(0)  # an exhausted budget must not be suppressed
 
     def _arguments(self, start: int, ends: str) -> list[list[str]]:
-        arguments = _split(self._tokens[start : start + _REACH], ends)
-        self._reader.spend(sum(map(len, arguments)))
+        arguments = _split(self._tokens[start : start + _MAX_TOKENS], ends)
+        self._walker.spend(sum(map(len, arguments)))
         return arguments
 
     def _items(self, tokens: list[str]) -> list[str]:
+        """The values of a list literal."""
         return [self._value(item) for item in _split(tokens[1:], "") if item]
 
     def _receiver(self, end: int) -> list[str]:
         """The expression that ends with the parenthesis at `end`."""
         unclosed = 0
-        for at in range(end, max(-1, end - _REACH), -1):
+        for at in range(end, max(-1, end - _MAX_TOKENS), -1):
             unclosed += (self._tokens[at] == ")") - (self._tokens[at] == "(")
             if not unclosed and self._tokens[at] != "." and self._tokens[at - 1] != ".":
                 is_call = self._tokens[at] == "(" and self._tokens[at - 1] in ("Path", "expanduser", "home", "resolve")
@@ -229,12 +234,12 @@ class Snippet:
             elif token in self._variables and before != ".":
                 value = self._variables[token].replace(FETCHED, NAME)
                 pieces.append(value if len(tokens) == 1 else _first(value))
-            elif (after == "(" and token not in _TRANSPARENT) or (
+            elif (after == "(" and token not in _KEEPING_THE_VALUE) or (
                 token.lstrip("$").isidentifier() and after in ("", ",", ")", "/", "+") and before != "."
             ):
                 pieces.append(NAME)
         value = separator.join(pieces) or NAME
-        self._reader.spend(len(value))
+        self._walker.spend(len(value))
         return value
 
 
@@ -243,6 +248,7 @@ def _first(items: str) -> str:
 
 
 def _literal(token: str) -> str:
+    """The text of a string token."""
     width = 3 if token[:3] in ('"""', "'''") else 1
     return unescape(token[width:].removesuffix(token[:width]))
 

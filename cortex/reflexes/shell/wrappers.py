@@ -1,15 +1,14 @@
-"""Programs that run another command."""
+"""Handlers for the programs that run another command, such as `sudo`, `uv run` and `bash -c`.
+
+Each finds the inner command and has it walked, so the rules see it as a call of its own. `HANDLERS` also takes in those
+of `finders`, `remote` and `interpreters`.
+"""
 
 import re
-from typing import TYPE_CHECKING
 
 from cortex.reflexes.shell import finders, outputs, remote
-from cortex.reflexes.shell.builtins import Handler
-from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call, Scope
+from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call, Handler, Scope, Walker
 from cortex.reflexes.shell.options import flag_set, split
-
-if TYPE_CHECKING:
-    from cortex.reflexes.shell.analyzer import Analyzer
 
 SHELLS = ("bash", "sh", "zsh", "dash", "ksh", "ash", "fish", "pwsh")
 _INTERPRETERS = ("python", "node", "bun", "deno", "tsx", "ts-node", "ruby", "perl", "php", "lua", "Rscript", "awk")
@@ -46,6 +45,7 @@ _PREFIXES = {
     "dotenv": ("-e -f -v", 0),
     "uvx": (_UV, 0),
 }
+# The same, for wrappers that are a subcommand.
 _RUNNERS = {
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "rye run", "pixi run"), ("-e", 0)),
     **dict.fromkeys(("conda run", "mamba run", "micromamba run"), ("-n -p --name --prefix", 0)),
@@ -58,15 +58,16 @@ _RUNNERS = {
     "pipx run": ("--spec", 0),
 }
 _RUNNER_OPTIONS = "-C -F -w --directory --project --filter --prefix --dir --cwd --workspace"
-# What `yarn X` and `pnpm X` run as a program, when X is no script of the project.
+# What `yarn X` and `pnpm X` run as a program, when X is not one of the project's scripts.
 _NODE_TOOLS = flag_set(
     "prisma knex sequelize sequelize-cli typeorm drizzle-kit wrangler vercel netlify firebase cdk serverless sls sst "
     "lerna changeset semantic-release supabase rimraf eas vsce"
 )
-ELEVATING = ("sudo", "doas", "pkexec", "su", "runuser", "run0")
+_ELEVATING = ("sudo", "doas", "pkexec", "su", "runuser", "run0")
 
 
-def _run(reader: "Analyzer", call: Call, args: list[str], valued: str, skipped: int) -> str:
+def _run_wrapped(walker: Walker, call: Call, args: list[str], valued: str, skipped: int) -> str:
+    """Walk the command that follows a wrapper's options and its first `skipped` operands."""
     options, argv = split(args, valued, stop_at_operand=True)
     argv = argv[skipped:]
     if call.name == "command" and options.has("-v", "-V"):
@@ -74,62 +75,69 @@ def _run(reader: "Analyzer", call: Call, args: list[str], valued: str, skipped: 
     if options.has("--help", "--version") or (call.name == "sudo" and options.has("-l")):
         return UNKNOWN
     scope = call.scope if call.name in ("command", "builtin") else call.scope.child()
-    scope.elevated = scope.elevated or call.name in ELEVATING
+    scope.elevated = scope.elevated or call.name in _ELEVATING
     for directory in options.of("--chdir", "--directory", "-C" if call.name == "env" else "-D"):
         scope.change_directory(directory)
     if call.name == "env" and (strings := options.of("-S", "--split-string")):
-        return reader.script(" ".join((*strings, *argv)), call, scope, call.stdin)
+        return walker.script(" ".join((*strings, *argv)), call, scope, call.stdin)
     if call.name in ("npx", "npm") and (strings := options.of("-c", "--call")):
-        return reader.script(strings[0], call, scope, call.stdin)
+        return walker.script(strings[0], call, scope, call.stdin)
     if argv[:1] == ["-c"] and len(argv) > 1:
-        return reader.script(argv[1], call, scope, call.stdin)
+        return walker.script(argv[1], call, scope, call.stdin)
     if call.name == "uv" and argv[:1] and argv[0].startswith(("http://", "https://")):
         argv = ["python", *argv]
     if call.name == "mise" and "--" in argv:
         argv = argv[argv.index("--") :]
-    argv = _after_assignments(reader, argv, scope)
-    if call.name in ELEVATING and not argv and options.has("-s", "-i"):
+    argv = _after_assignments(walker, argv, scope)
+    if call.name in _ELEVATING and not argv and options.has("-s", "-i"):
         argv = ["sh"]
     elif call.name == "sudo" and options.has("-e"):
         argv = ["sudoedit", *argv]
-    if argv and call.name not in ELEVATING:
-        argv = [re.sub(r"(?<=\w)(?:\[[\w,]*\]|@|[=~<>]=)[^/]*$", "", argv[0][:4096]), *argv[1:]]  # a package's version
-    return reader.command(argv, scope, call.stdin, call.text, call)
+    if argv and call.name not in _ELEVATING:
+        # Drop a package's version and extras, as in `npx prisma@5`.
+        argv = [re.sub(r"(?<=\w)(?:\[[\w,]*\]|@|[=~<>]=)[^/]*$", "", argv[0][:4096]), *argv[1:]]
+    return walker.command(argv, scope, call.stdin, call.text, call)
 
 
-def _after_assignments(reader: "Analyzer", argv: list[str], scope: Scope) -> list[str]:
+def _after_assignments(walker: Walker, argv: list[str], scope: Scope) -> list[str]:
+    """Apply the leading `NAME=value` arguments, and return the command after them."""
     for at, arg in enumerate(argv):
         name, equals, value = arg.partition("=")
         if equals and name.isidentifier():
-            reader.assign(name, value, scope)
+            walker.assign(name, value, scope)
         elif arg not in ("-", "--"):
             return argv[at:]
     return []
 
 
-def _prefix(reader: "Analyzer", call: Call) -> str:
+def _prefix(walker: Walker, call: Call) -> str:
+    """Wrappers that are followed directly by the command."""
     args = call.args
     if call.name == "dotenv" and "run" in args:
         args = args[args.index("run") + 1 :]
-    return _run(reader, call, args, *_PREFIXES[call.name])
+    return _run_wrapped(walker, call, args, *_PREFIXES[call.name])
 
 
-def _runner(reader: "Analyzer", call: Call) -> str:
+def _runner(walker: Walker, call: Call) -> str:
+    """Tools with a subcommand that runs a command, such as `poetry run`."""
     rest = split(call.args, _RUNNER_OPTIONS, stop_at_operand=True)[1]
     if call.name == "uv" and rest[:2] == ["tool", "run"]:
         rest = rest[1:]
     if rest and (shape := _RUNNERS.get(f"{call.name} {rest[0]}")):
-        return _run(reader, call, rest[1:], *shape)
+        return _run_wrapped(walker, call, rest[1:], *shape)
     if call.name == "yarn" and rest[:2] == ["workspaces", "foreach"]:
-        return _run(reader, call, ["yarn", *split(rest[2:], "--from --include -j", stop_at_operand=True)[1]], "", 0)
+        return _run_wrapped(
+            walker, call, ["yarn", *split(rest[2:], "--from --include -j", stop_at_operand=True)[1]], "", 0
+        )
     if call.name == "yarn" and rest[:1] == ["workspace"]:
-        return _run(reader, call, ["yarn", *rest[2:]], "", 0)
+        return _run_wrapped(walker, call, ["yarn", *rest[2:]], "", 0)
     if call.name in ("yarn", "pnpm") and rest and rest[0] in _NODE_TOOLS:
-        return _run(reader, call, rest, "", 0)
-    return outputs.printed(reader, call)
+        return _run_wrapped(walker, call, rest, "", 0)
+    return outputs.printed(walker, call)
 
 
-def _shell(reader: "Analyzer", call: Call) -> str:
+def _shell(walker: Walker, call: Call) -> str:
+    """A shell runs the code after `-c`, or a script, or its input."""
     args = ["-o" if arg in ("+o", "+O") else arg for arg in call.args]
     options, rest = split(args, "-o -O --rcfile --init-file", stop_at_operand=True)
     if options.has("--help", "--version") or (options.has("-n") and "-norc" not in args):
@@ -137,80 +145,81 @@ def _shell(reader: "Analyzer", call: Call) -> str:
     scope = call.scope.child()
     if options.has("-c"):
         if call.name == "pwsh" and rest and re.match(r"(?i)(?=.*\b(?:iex|invoke-expression)\b).*https?://", rest[0]):
-            return reader.script(FETCHED, call, scope)
+            return walker.script(FETCHED, call, scope)
         scope.set_arguments(rest[2:])
         scope.assigned["0"] = rest[1] if len(rest) > 1 else call.name
-        return reader.script(rest[0], call, scope, call.stdin) if rest else ""
+        return walker.script(rest[0], call, scope, call.stdin) if rest else ""
     if rest and rest[0] not in ("-", "/dev/stdin") and not options.has("-s"):
-        return reader.run_file(rest[0], call)
+        return walker.run_file(rest[0], call)
     scope.set_arguments(rest)
-    return reader.script(call.stdin, call, scope)
+    return walker.script(call.stdin, call, scope)
 
 
-def _with_command_option(reader: "Analyzer", call: Call) -> str:
+def _with_command_option(walker: Walker, call: Call) -> str:
     """`su -c`, `script -c` and `nix-shell --run`."""
     scope = call.scope.child()
     scope.elevated = scope.elevated or call.name == "su"
     given = split(call.args, "-c --command --run")[0].of("-c", "--command", "--run")
     if call.name == "script" and not given and (argv := split(call.args, "-t", stop_at_operand=True)[1][1:]):
-        return reader.command(argv, scope, call.stdin, call.text, call)  # as on macOS, after the log file
-    return reader.script(given[0] if given else call.stdin, call, scope)
+        return walker.command(argv, scope, call.stdin, call.text, call)  # as on macOS, after the log file
+    return walker.script(given[0] if given else call.stdin, call, scope)
 
 
-def _gio(reader: "Analyzer", call: Call) -> str:
+def _gio(walker: Walker, call: Call) -> str:
     if call.args[:1] in (["trash"], ["remove"]):
-        return reader.command(["trash", *call.args[1:]], call.scope, "", call.text, call)
+        return walker.command(["trash", *call.args[1:]], call.scope, "", call.text, call)
     return UNKNOWN
 
 
-def _expect(reader: "Analyzer", call: Call) -> str:
+def _expect(walker: Walker, call: Call) -> str:
     for source in split(call.args, "-c")[0].of("-c") or [call.stdin]:
         for spawned in re.findall(r"\bspawn +([^;\n]+)", source):
-            reader.script(spawned, call, call.scope.child())
+            walker.script(spawned, call, call.scope.child())
     return UNKNOWN
 
 
-def _watch(reader: "Analyzer", call: Call) -> str:
+def _watch(walker: Walker, call: Call) -> str:
     options, rest = split(call.args, "-n --interval", stop_at_operand=True)
     if options.has("-x", "--exec"):
-        return reader.command(rest, call.scope.child(), "", call.text, call)
-    return reader.script(" ".join(rest), call, call.scope.child())
+        return walker.command(rest, call.scope.child(), "", call.text, call)
+    return walker.script(" ".join(rest), call, call.scope.child())
 
 
-def _scripts(reader: "Analyzer", call: Call) -> str:
+def _scripts(walker: Walker, call: Call) -> str:
     """Programs whose operands are each a command line."""
     options = split(call.args, "-p -s -c -n -w -r --prepare --setup --cleanup --names --warmup --runs")[0]
     for source in (*options.operands, *options.of("--prepare", "--setup", "--cleanup")):
-        reader.script(source, call, call.scope.child())
+        walker.script(source, call, call.scope.child())
     return UNKNOWN
 
 
-def _tmux(reader: "Analyzer", call: Call) -> str:
+def _tmux(walker: Walker, call: Call) -> str:
     operands = split(call.args, "-s -t -n -c -L -S")[0].operands
     if len(operands) > 1 and operands[0] in ("new", "new-session", "new-window", "split-window", "send-keys"):
-        reader.script(" ".join(word for word in operands[1:] if word not in ("Enter", "C-m")), call, call.scope.child())
+        walker.script(" ".join(word for word in operands[1:] if word not in ("Enter", "C-m")), call, call.scope.child())
     return UNKNOWN
 
 
-def _git(reader: "Analyzer", call: Call) -> str:
+def _git(walker: Walker, call: Call) -> str:
+    """The commands that git runs: those of `submodule foreach`, `bisect run`, aliases and `rebase --exec`."""
     for words in (["submodule", "foreach"], ["bisect", "run"]):
         if call.operands[:2] == words and words[1] in call.args:
             rest = split(call.args[call.args.index(words[1]) + 1 :], "", stop_at_operand=True)[1]
-            return reader.script(" ".join(rest), call, call.scope.child())
+            return walker.script(" ".join(rest), call, call.scope.child())
     for setting in call.options.of("git -c"):
         if setting.startswith("alias."):
             alias = setting.partition("=")[2]
-            reader.script(alias[1:] if alias.startswith("!") else f"git {alias}", call, call.scope.child())
+            walker.script(alias[1:] if alias.startswith("!") else f"git {alias}", call, call.scope.child())
     if call.operands[:1] == ["rebase"]:
         for source in split(call.args, "-x --exec")[0].of("-x", "--exec"):
-            reader.script(source, call, call.scope.child())
-    return outputs.printed(reader, call)
+            walker.script(source, call, call.scope.child())
+    return outputs.printed(walker, call)
 
 
-def _interpreter(reader: "Analyzer", call: Call) -> str:
-    from cortex.reflexes.shell.interpreters import interpret
+def _interpreter(walker: Walker, call: Call) -> str:
+    from cortex.reflexes.shell.interpreters import interpret  # most commands do not pay for this import
 
-    return interpret(reader, call)
+    return interpret(walker, call)
 
 
 HANDLERS: dict[str, Handler] = {
