@@ -1,4 +1,10 @@
-"""A code-mode runtime for coding agents. The names in `__all__` are the public library; the rest is private."""
+"""Cortex, a code-mode runtime for coding agents.
+
+A model sends one Python program per turn. `Session` runs it in a sandbox, judges each file operation and command, and
+can undo what it changed. `tool_schema` is the tool's definition for the model's API.
+
+The names in `__all__`, `__version__` and the package `cortex.fabric` are public. Everything else is private.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,10 +15,11 @@ if TYPE_CHECKING:
     from cortex.session import Session
     from cortex.types import CortexError
 
+__version__ = "0.1.0"
 __all__ = ["CortexError", "Request", "Result", "Session", "Undone", "tool_schema"]
 
-# Loaded on first use, because helper processes and hooks pay for every import.
-_HOMES = {
+# Each name is imported on first use, because helper processes and hooks pay for every import.
+_MODULES = {
     "CortexError": "cortex.types",
     "Request": "cortex.result",
     "Result": "cortex.result",
@@ -23,6 +30,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'cortex' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,4 +1,4 @@
-"""The words that all rooms share: an operation, and the verdict on it."""
+"""The types that all packages share: an operation, the verdict on it, and the base of Cortex's errors."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -12,11 +12,19 @@ STRICTNESS: dict[Action, int] = {"pass": 0, "modify": 1, "ask": 2, "deny": 3}
 
 
 class CortexError(Exception):
-    """Bad usage, bad settings or an unusable store. The message names the cause."""
+    """A wrong argument, bad settings or unusable stored data. The message names the cause.
+
+    What a program does wrong is never raised; it is a `Result.status`.
+
+    Example:
+        >>> Session(".", id="")
+        Traceback (most recent call last):
+        cortex.types.CortexError: a session's id must be a string that is not empty, not ''
+    """
 
 
 class NobodyToAsk(Exception):
-    """Raised by an `approve` that finds no person to put its question to."""
+    """Raised by an `approve` function when no person is there to answer."""
 
 
 class Operation(Struct, frozen=True, gc=False):
@@ -33,25 +41,27 @@ class Operation(Struct, frozen=True, gc=False):
     content: bytes | None = None  # what a write puts into the file, or an edit's new text, where that is known
     replaced: bytes | None = None  # an edit's old text
     previous: bytes | None = None  # what the file held, if opening it has emptied it
-    detail: str = ""  # what else tells it from a like operation, in words for whoever approves it: "appending"
+    detail: str = ""  # what else the user must know to approve it, such as "appending"
     command: str = ""  # bash source; an argument list arrives quoted
     cwd: str = ""  # empty means the workspace
     env: Mapping[str, str] | None = None  # the command's variables, where they are known
     stdin: bytes | None = None
-    unconfined: bool = False
+    unconfined: bool = False  # the command is to run outside the sandbox
     tool: str = ""  # the name of an outside tool
     arguments: Mapping[str, object] | None = None  # ... and what it is called with
     destructive: bool = False  # ... and whether it declares that it destroys things
-    agent: str = "cortex"
+    agent: str = "cortex"  # the harness whose own tool does this, or `cortex` for a program
 
 
 class Verdict(Struct, frozen=True, gc=False):
+    """What the rules say about an operation. Where several fire, the strictest action wins."""
+
     action: Action = "pass"
     rules: tuple[str, ...] = ()  # the deciding rule first
     reason: str = ""
-    safer: str = ""  # the way forward
+    safer: str = ""  # what the agent can do instead
     matched: str = ""  # the path, or the part of the command, that the deciding rule matched
-    operation: Operation | None = None  # what to do instead, if a reflex modified the operation
+    operation: Operation | None = None  # what to do instead, if a rule modified the operation
 
 
 PASS = Verdict()

@@ -19,6 +19,8 @@ _TAIL = 4096
 
 
 class Launch(NamedTuple):
+    """How to start a command that the gate has authorized."""
+
     argv: list[bytes]
     cwd: str
     env: Mapping[bytes, bytes]
@@ -26,14 +28,14 @@ class Launch(NamedTuple):
     umask: int | None = None
 
 
-class Outcome(NamedTuple):
+class CommandExit(NamedTuple):
     stdout: bytes
     stderr: bytes
     exit_code: int
     timed_out: bool
     duration: float
-    stop_reason: str = ""
-    overflowed: bool = False
+    stop_reason: str = ""  # why Cortex killed it, if it did
+    overflowed: bool = False  # it was killed for too much output
 
 
 class Spawned(NamedTuple):
@@ -42,6 +44,8 @@ class Spawned(NamedTuple):
 
 
 class Commands:
+    """Safe to share between threads. After `stop_all`, a command that still starts is killed at once."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._lock = threading.Lock()
@@ -51,7 +55,8 @@ class Commands:
         self.spawned: dict[int, Spawned] = {}
         self.left_running = 0  # commands that the end of the turn cut short
 
-    def run(self, launch: Launch, stdin: bytes, timeout: float | None, max_bytes: int) -> Outcome:
+    def run(self, launch: Launch, stdin: bytes, timeout: float | None, max_bytes: int) -> CommandExit:
+        """Run a command for `sh`, and wait for its exit."""
         started = time.monotonic()
         profile = self._shell.profile(launch.unconfined)
         child, out, err = self._shell.supervisor.start_piped(
@@ -70,10 +75,10 @@ class Commands:
         self._discard_rest(sinks)
         overflowed = stdout.overflowed or stderr.overflowed
         duration = time.monotonic() - started
-        return Outcome(stdout.data(), stderr.data(), exit_code, timed_out, duration, child.stop_reason, overflowed)
+        return CommandExit(stdout.data(), stderr.data(), exit_code, timed_out, duration, child.stop_reason, overflowed)
 
     def spawn(
-        self, launch: Launch, streams: list[int], merged: bool, printed: int, on_exit: Callable[[Outcome], None]
+        self, launch: Launch, streams: list[int], merged: bool, printed: int, on_exit: Callable[[CommandExit], None]
     ) -> int:
         """Start a process for `subprocess`. `printed` is the pipe with the turn's output.
 
@@ -97,7 +102,7 @@ class Commands:
             undo.pop_all()
         settled = threading.Event()
         if any(relay.is_read_by_program(printed) for relay in relays):
-            settled.set()  # it may wait for the exit first, and read afterwards
+            settled.set()  # the program may wait for the exit first, and read afterwards
         self.spawned[child.pid] = Spawned(child, settled)
 
         def relay_all() -> None:
@@ -109,7 +114,7 @@ class Commands:
                 if child.stop_reason:
                     relays[-1].write(f"\n{child.stop_reason}\n".encode())
                 tails = relays[0].tail, b"" if merged else relays[1].tail
-                on_exit(Outcome(*tails, exit_code, False, time.monotonic() - started, child.stop_reason))
+                on_exit(CommandExit(*tails, exit_code, False, time.monotonic() - started, child.stop_reason))
             finally:
                 for relay in relays:
                     relay.close()
@@ -121,7 +126,7 @@ class Commands:
         return child.pid
 
     def watch_memory(self) -> None:
-        """Stop the largest command when they are too large together."""
+        """If the turn's commands together use more memory than the limit, stop the largest."""
         limit = self._shell.max_memory
         with self._lock:
             self._children = {child for child in self._children if not child.gone}
@@ -146,6 +151,7 @@ class Commands:
             child.stop()
 
     def join(self) -> None:
+        """Wait for the threads that relay output."""
         deadline = time.monotonic() + 2  # a process that runs as another user cannot be killed
         while self._threads:
             self._threads.pop().join(max(0, deadline - time.monotonic()))

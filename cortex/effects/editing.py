@@ -1,4 +1,8 @@
-"""Change a file's text, and keep everything else about its bytes. No I/O."""
+"""Change a file's text, and keep everything else about its bytes: encoding, byte order mark and line ends. No I/O.
+
+An edit works on three forms of the file. `exact` encodes back to the very same bytes, `text` is what `read` shows, and
+`plain` has a line feed for every line end. The search runs on `plain`, and the change is spliced into `exact`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +13,7 @@ from cortex_prompts import render
 from cortex_sdk.text import PROBE, UTF8, Encoding, Guess, chosen, detect, guess, line_end, may_declare_encoding
 
 _LINE_END = re.compile(r"\r?\n")
-_PLACES_SHOWN = 12
+_OCCURRENCES_SHOWN = 12
 _LINES_SHOWN = 12
 _LINE_WIDTH = 200
 
@@ -32,13 +36,15 @@ def edit(
     text = encoding.legible(exact)
     end = line_end(text)
     # An edit that is about carriage returns themselves is taken literally.
-    literal = (old != new and _plain(old, end) == _plain(new, end)) or (old.endswith("\r") and end == "\n")
+    literal = (old != new and _with_line_feeds(old, end) == _with_line_feeds(new, end)) or (
+        old.endswith("\r") and end == "\n"
+    )
     plain = text
     if not literal:
-        plain, old, new = _plain(text, end), _plain(old, end), _plain(new, end)
+        plain, old, new = _with_line_feeds(text, end), _with_line_feeds(old, end), _with_line_feeds(new, end)
     first = plain.find(old)
     if first < 0:
-        raise ValueError(_missing(_plain(text, end), _plain(old, end), name))
+        raise ValueError(_missing(_with_line_feeds(text, end), _with_line_feeds(old, end), name))
     if not everywhere and plain.find(old, first + 1) >= 0:
         raise ValueError(_ambiguous(plain, old, name))
 
@@ -102,16 +108,15 @@ def _encode(encoding: Encoding, text: str, name: str) -> bytes:
         raise ValueError(render("editing.unencodable", name=name, codec=encoding.codec, character=character)) from None
 
 
-def _plain(text: str, end: str) -> str:
-    """With a line feed for every line end."""
+def _with_line_feeds(text: str, end: str) -> str:
     return text.replace("\r\n", "\n").replace(end, "\n")
 
 
-def _places(text: str, part: str, step: int) -> Iterator[int]:
-    place = text.find(part)
-    while place >= 0:
-        yield place
-        place = text.find(part, place + step)
+def _occurrences(text: str, part: str, step: int) -> Iterator[int]:
+    offset = text.find(part)
+    while offset >= 0:
+        yield offset
+        offset = text.find(part, offset + step)
 
 
 def _spliced(exact: str, plain: str, old: str, new: str, end: str | None) -> Iterator[str]:
@@ -120,8 +125,8 @@ def _spliced(exact: str, plain: str, old: str, new: str, end: str | None) -> Ite
     lines = new.split("\n")
     done = done_plain = 0
     following = -1
-    for place in _places(plain, old, len(old)):
-        start = _advance(exact, done, place - done_plain) if shrunk else place
+    for offset in _occurrences(plain, old, len(old)):
+        start = _advance(exact, done, offset - done_plain) if shrunk else offset
         stop = _advance(exact, start, len(old)) if shrunk else start + len(old)
         yield exact[done:start]
         if end is None or len(lines) == 1:
@@ -136,7 +141,7 @@ def _spliced(exact: str, plain: str, old: str, new: str, end: str | None) -> Ite
             for number, line in enumerate(lines[:-1]):
                 yield line + ends[min(number, len(ends) - 1)]
             yield lines[-1]
-        done, done_plain = stop, place + len(old)
+        done, done_plain = stop, offset + len(old)
     yield exact[done:]
 
 
@@ -148,9 +153,10 @@ def _advance(text: str, position: int, characters: int) -> int:
 
 
 def _ambiguous(text: str, old: str, name: str) -> str:
+    """The error for a text that occurs more than once."""
     numbers, line, counted = [], 1, 0
-    for place in islice(_places(text, old, 1), _PLACES_SHOWN):
-        line, counted = line + text.count("\n", counted, place), place
+    for offset in islice(_occurrences(text, old, 1), _OCCURRENCES_SHOWN):
+        line, counted = line + text.count("\n", counted, offset), offset
         numbers.append(str(line))
     count = max(text.count(old), len(numbers))
     lines = ", ".join(dict.fromkeys(numbers)) + (", ..." if count > len(numbers) else "")
@@ -158,6 +164,7 @@ def _ambiguous(text: str, old: str, name: str) -> str:
 
 
 def _missing(text: str, old: str, name: str) -> str:
+    """The error for a text that does not occur, with the most similar lines."""
     wanted = [line.strip()[:_LINE_WIDTH] for line in old.split("\n", _LINES_SHOWN)[:_LINES_SHOWN]]
     start = _nearest(text, wanted)
     if start is None:
@@ -178,19 +185,19 @@ def _nearest(text: str, wanted: list[str]) -> int | None:
     clues.pop("", None)
     starts: dict[int, None] = {}
     for clue in sorted(clues, key=len, reverse=True)[:16]:
-        for place in islice(_places(text, clue, len(clue)), 12):
-            starts[_lines_back(text, place, clues[clue])] = None
+        for offset in islice(_occurrences(text, clue, len(clue)), 12):
+            starts[_lines_back(text, offset, clues[clue])] = None
 
-    def likeness(start: int) -> float:
+    def similarity(start: int) -> float:
         pairs = zip(wanted, _lines_from(text, start, len(wanted)), strict=False)
         return sum(SequenceMatcher(None, ours, theirs.strip()).ratio() * len(ours) for ours, theirs in pairs)
 
-    score, start = max(((likeness(start), -start) for start in starts), default=(0, 0))
+    score, start = max(((similarity(start), -start) for start in starts), default=(0, 0))
     return -start if score > 0.3 * sum(map(len, wanted)) else None
 
 
-def _lines_back(text: str, place: int, lines: int) -> int:
-    start = text.rfind("\n", 0, place) + 1
+def _lines_back(text: str, offset: int, lines: int) -> int:
+    start = text.rfind("\n", 0, offset) + 1
     for _ in range(lines):
         start = text.rfind("\n", 0, max(start - 1, 0)) + 1
     return start

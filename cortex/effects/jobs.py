@@ -21,8 +21,8 @@ class Job:
     def __init__(self, name: str, command: str, turn: int, child: Child) -> None:
         self.name, self.command, self.turn = name, command, turn
         self.exit_code: int | None = None
-        self.seen = 0  # how far a program has looked
-        self.is_end_known = False
+        self.seen = 0  # how many bytes of its output a program has read
+        self.is_end_known = False  # whether the model has been told that it ended
         self._child = child
         self._started = time.monotonic()
         self._ended: float | None = None
@@ -38,14 +38,15 @@ class Job:
     def duration(self) -> float:
         return (self._ended or time.monotonic()) - self._started
 
-    def output(self, since: int, patience: float) -> tuple[bytes, int, int | None]:
+    def output(self, since: int, timeout: float) -> tuple[bytes, int, int | None]:
         """What came after `since`, as far as it is kept; where it ends; and the exit code as of then."""
         with self._changed:
-            self._changed.wait_for(lambda: self._size > since or self.exit_code is not None, patience)
+            self._changed.wait_for(lambda: self._size > since or self.exit_code is not None, timeout)
             count = min(self._size - since, KEPT)
             return bytes(self._tail[-count:]) if count > 0 else b"", self._size, self.exit_code
 
     def stop(self, grace: float) -> None:
+        """Send SIGTERM, and after `grace` seconds kill it."""
         self._child.signal(signal.SIGTERM)
         self._child.wait(grace)
         self._child.stop()
@@ -54,6 +55,7 @@ class Job:
         self.is_end_known = True
 
     def follow(self, pipe: int, max_memory: int, on_end: Callable[[], None]) -> None:
+        """The body of the job's thread: gather its output and watch its memory, until all its processes are gone."""
         sinks: dict[int, Sink] = {pipe: self._add}
         try:
             while (exit_code := self._child.collect(sinks, 0.25)) is None:
@@ -84,14 +86,14 @@ class Job:
 
 
 class Jobs:
-    """A session's."""
+    """A session's jobs, by name."""
 
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
         self._lock = threading.RLock()
         self._count = 0
 
-    def check_room(self, name: str | None) -> None:
+    def check_can_start(self, name: str | None) -> None:
         if name in self._jobs and self._jobs[name].running:
             raise ValueError(render("effects.job_running", name=repr(name)))
         if len(self.running()) >= _MAX_RUNNING:
@@ -102,7 +104,7 @@ class Jobs:
     ) -> Job:
         env = {b"PYTHONUNBUFFERED": b"1", **launch.env}  # or a Python server says that it is ready only as it exits
         with self._lock, contextlib.ExitStack() as handed_over, contextlib.ExitStack() as undo:
-            self.check_room(name)
+            self.check_can_start(name)
             pipe, end = os.pipe()
             undo.callback(os.close, pipe)
             handed_over.callback(os.close, end)
@@ -128,17 +130,12 @@ class Jobs:
         return [job for job in list(self._jobs.values()) if job.running]
 
     def notes(self) -> list[str]:
-        """The running ones in every result, and each ended one once."""
+        """Lines for a turn's result. They list the running jobs each time, and a job that has ended once."""
         notes = []
         if running := self.running():
-            notes.append(
-                render(
-                    "effects.jobs",
-                    jobs=", ".join(
-                        f"{job.name} ({job.command[:60]}{'…' * (len(job.command) > 60)})" for job in running
-                    ),
-                )
-            )
+            commands = (job.command if len(job.command) <= 60 else f"{job.command[:60]}…" for job in running)
+            listed = ", ".join(f"{job.name} ({command})" for job, command in zip(running, commands, strict=True))
+            notes.append(render("effects.jobs", jobs=listed))
         for job in list(self._jobs.values()):
             if not (job.is_end_known or job in running):
                 job.is_end_known = True
@@ -146,7 +143,7 @@ class Jobs:
         return notes
 
     def stop(self, turn: int | None = None) -> None:
-        """All, or those that one turn started."""
+        """Stop all jobs, or those that one turn started."""
         for job in self.running():
             if turn in (None, job.turn):
                 job.stop(0.2)

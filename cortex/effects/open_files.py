@@ -22,7 +22,7 @@ class OpenFile:
         self.path = ""  # the real one, once it is open
         self.accepted: Operation | None = None  # the newest write that passed
         self.original: bytes | None = None
-        # What reflexes said against the file before they saw any content, and whether the user has approved that.
+        # Why the rules asked about the file before they saw any content, and whether the user has approved that.
         self.objection: object = None
         self.is_approved = False
         self._asked, self._flags = asked, flags
@@ -62,7 +62,7 @@ class OpenFile:
         return replace(self._asked, content=_as_utf8(self._context + data, encoding), previous=self.original)
 
     def accept(self, op: Operation, data: bytes, encoding: str) -> bytes:
-        """What to write for a piece that has passed as `op`, which a reflex may have modified."""
+        """What to write for a piece that has passed as `op`, which a rule may have modified."""
         if op.content != _as_utf8(whole := self._context + data, encoding):
             whole = op.content or b""
             whole = whole.decode("utf-8", "surrogateescape").encode(encoding) if encoding else whole
@@ -74,7 +74,7 @@ class OpenFile:
         return data
 
     def approve(self, *, covers_all: bool) -> None:
-        """An approval of the file covers all its pieces. One of some content covers that, which is not shown again."""
+        """Record an approval: of the file with all its pieces, or only of the content so far, not to be shown again."""
         self.is_approved = self.is_approved or covers_all
         if not covers_all:
             self._context = b""
@@ -118,7 +118,7 @@ class OpenFile:
 
 
 class OpenFiles:
-    """One turn's, by the number that the worker gave each. Safe to share between threads."""
+    """One turn's open files, by the number that the worker gave each. Safe to share between threads."""
 
     def __init__(self, max_kept: int) -> None:
         self.authored: set[str] = set()  # the paths whose whole content the program wrote
@@ -143,7 +143,7 @@ class OpenFiles:
                 self._kept, older.original = self._kept - len(older.original or b""), None
 
     def bring_back(self, path: str) -> None:
-        """After a refusal, for a file that was renamed to make way for its new version.
+        """After a refused write, restore a file that the program had renamed to make way for its new version.
 
         `fileinput` deletes that backup whatever happens, which would leave neither version.
         """
@@ -159,7 +159,7 @@ class OpenFiles:
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
-    """Reflexes see text as UTF-8, whatever encoding the file gets."""
+    """Rules see text as UTF-8, whatever encoding the file gets."""
     with contextlib.suppress(LookupError):  # no encoding, or one of the program's own
         return data.decode(encoding, "replace").encode("utf-8", "replace") if encoding else data
     return data

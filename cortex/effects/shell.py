@@ -1,9 +1,13 @@
-"""Start a session's commands, each under the right profile."""
+"""What a session's commands start with: their variables and their sandbox profile.
+
+When one of those may have made a command fail, a hint names the setting. Hints are guesses, and only ever notes.
+"""
 
 import copy
 import os
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -13,6 +17,7 @@ from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.child import Child
 from cortex.sandbox.supervisor import Captured, Supervisor
 from cortex.util.secrets import is_secret_variable
+from cortex_prompts import render
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
@@ -32,6 +37,8 @@ _REMOVED = ("GIT_SEQUENCE_EDITOR",)
 
 
 class Environment:
+    """The host's variables without the secret ones, unless a pattern in `passed` lets those through."""
+
     def __init__(self, environ: Mapping[str, str], passed: tuple[str, ...], root: str) -> None:
         self.withheld = sorted(
             name
@@ -47,11 +54,13 @@ class Environment:
 
 
 class Shell:
+    """Knows how to start a command under the session's present settings."""
+
     def __init__(self, supervisor: Supervisor, settings: Settings, zones: Zones, backend: Backend) -> None:
         self.backend = backend
         self.supervisor = supervisor
         self.environment = Environment(os.environ, settings.shell.pass_env, zones.root)
-        self.helpers: set[Child] = set()  # ours that are running now
+        self.helpers: set[Child] = set()  # Cortex's own `git` and `rg` that are running now
         self.max_memory = int(settings.limits.command_memory_mb * MIB)
         self._zones = zones
         self._bash = os.fsencode(shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh")
@@ -76,10 +85,11 @@ class Shell:
         if not self._has_caches:
             make_caches(self._zones)
             self._has_caches = True
-        # A rule holds for the directory that was there when it was made, so one that is made later needs new rules.
+        # A sandbox can only grant a directory that exists, so one that appears later changes the profile.
         return self._profile._replace(writable=tuple(filter(os.path.exists, self._profile.writable)))
 
     def in_bash(self, source: str) -> list[bytes]:
+        """The command line that runs a script."""
         script = os.fsencode(source)
         if len(script) < 100_000:
             return [self._bash, b"-c", script, b"bash"]
@@ -91,3 +101,32 @@ class Shell:
         """Run one of our own helpers, such as ripgrep, with no right to write."""
         variables: Mapping[bytes, bytes] = self.environment.variables
         return self.supervisor.capture(self._read_only, argv, cwd, variables, max_bytes=max_bytes, running=self.helpers)
+
+
+_REFUSED_WRITE = re.compile(
+    r"Permission denied(?! \(publickey)|Read-only file system|EACCES|EROFS|Operation not permitted|not writ[ae]", re.I
+)
+_CROSS_DEVICE = re.compile(r"cross-device|EXDEV", re.I)
+_NETWORK = re.compile(
+    r"network|connect|resol[vu]|unreachable|socket|getaddrinfo|ENETUNREACH|EAI_AGAIN|ENOTFOUND|https?://|/dev/(tcp|udp)"
+    r"|\b(curl|wget|ssh|nc|ping|fetch|pull|push|clone|install)\b",
+    re.I,
+)
+
+
+def sandbox_hints(command: str, output: str, failed: bool, settings: Settings, backend: Backend) -> Iterator[str]:
+    if backend.guarantees.writes and _REFUSED_WRITE.search(output) and failed:
+        yield render("effects.hint_writable")
+    if backend.renames_may_fail and failed and _CROSS_DEVICE.search(output):
+        yield render("effects.hint_rename")
+    if (
+        backend.guarantees.network
+        and not settings.shell.network
+        and _NETWORK.search(output + command if failed else "")
+    ):
+        yield render("effects.hint_network")
+
+
+def variable_hints(text: str, withheld: list[str]) -> Iterator[str]:
+    if named := [name for name in withheld if name in text and re.search(rf"\b{re.escape(name)}\b", text)]:
+        yield render("effects.hint_variables", names=", ".join(named))

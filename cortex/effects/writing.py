@@ -1,4 +1,4 @@
-"""Change files by their real paths."""
+"""Change files by their real paths, which the gate has judged. No link is followed (see `util/paths.py`)."""
 
 import contextlib
 import errno
@@ -131,7 +131,10 @@ def make_pipe(real: str, mode: int) -> None:
 
 @contextlib.contextmanager
 def creating(real: str, mode: int, umask: int | None) -> Iterator[int]:
-    """Gives the mode to make a path with, under a program's umask. The host's is shared by its threads, and stays."""
+    """Yields the mode with which the block makes the path, and afterwards applies the program's umask to it.
+
+    The host process cannot simply take on that umask, since its threads share one.
+    """
     if umask is None or os.path.lexists(real):
         yield mode
         return
@@ -162,7 +165,7 @@ def _replaceable(directory: int, name: str) -> os.stat_result | None:
 
 
 def _open_draft(directory: int, name: str) -> tuple[int, bool]:
-    """Where the system allows, it has no name until it is complete, so a killed host leaves nothing behind."""
+    """A descriptor of a new file, and whether it has a name yet. A killed host leaves no unnamed file behind."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=directory), False

@@ -1,4 +1,17 @@
-"""The coding agents that Cortex plugs into: an adapter for each, the hook that they call, and the wiring."""
+"""`cortex hook`: judge and record the calls of a harness's own tools. A harness starts one process for each event.
+
+| Step | Module |
+|---|---|
+| Read the payload, and write the reply | `main`, with the harness's module in `adapters/` |
+| Find the project and its policy | `context` |
+| Turn the tool call into operations | `tool_mapping`, `apply_patch` |
+| Decide, and fit that to what the harness can express | `response` |
+| Record the call, once | `recording`, `dedup` |
+| Save files for undo, and tell the monitor | `checkpoints`, `monitoring` |
+
+`dispatch` takes an event through these steps. Imports are most of a hook's time, so what a call may not need is
+imported late, and `fast_imports` shortens the rest.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

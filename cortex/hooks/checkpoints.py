@@ -1,4 +1,7 @@
-"""Keep what a harness's own tool is about to overwrite, so that `cortex undo` covers it."""
+"""Save what a harness's own tool is about to overwrite, so that `cortex undo` covers it.
+
+This is a module of its own because `cortex.history` is slow to import, and most hooks do not need it.
+"""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +19,10 @@ class Checkpoints:
         self._store = HistoryStore(database, engine.zones, engine.settings, _no_helper)
 
     def take(self, turn: int, changes: Sequence[Operation], unanswered: Sequence[int]) -> None:
-        """An earlier call on the same files that got no result is closed first, or it would claim this change too."""
+        """Save the files that a call is about to change.
+
+        An earlier call on the same files that got no result is closed first, or it would claim this change too.
+        """
         paths = {self._store.zones.short(path) for op in changes for path in op.paths}
         for earlier in unanswered:
             if (named := self._store.log.announced(earlier).keys()) and named <= paths:
@@ -26,19 +32,20 @@ class Checkpoints:
                 tracker.before_change(op)
 
     def conclude(self, turn: int) -> None:
+        """Compare the saved files with what they hold now, and record the difference as the turn's changes."""
         from cortex.history.recovery import conclude
 
         conclude(self._store, turn)
 
     def tidy(self) -> None:
-        """A project that only hooks write to has no session to prune it."""
+        """Prune old history. A project that only hooks write to has no session that would."""
         from cortex.history import pruning
 
         if pruning.is_due(self._store):
             pruning.prune(self._store, patience=0)
 
     def drop(self, turn: int) -> None:
-        """For a call that never ran: what has happened to its files since is the user's work."""
+        """Close the checkpoint of a call that never ran, since any change to its files is the user's work."""
         if (checkpoint := self._store.log.checkpoint(turn)) and checkpoint.ended is None:
             self._store.log.end(turn, [], 0, [], time.time())
 

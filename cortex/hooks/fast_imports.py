@@ -1,4 +1,9 @@
-"""Imports are nearly all of a hook's time. These shortcuts suit only a process that ends after one call."""
+"""Shorten a hook's imports, which are nearly all of its time.
+
+It loads Cortex's bytecode directly, and puts stand-ins in the place of standard modules that are imported but seldom
+used. That suits only a process that ends after one call. It depends on what msgspec imports, so `pyproject.toml` bounds
+msgspec to one minor version, and a test checks that replies are the same without this module.
+"""
 
 import contextlib
 import gc
@@ -9,6 +14,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
+
+from cortex.util import log
 
 
 class _Deferred(ModuleType):
@@ -36,7 +43,7 @@ class _Unused:
 
 
 class _Compiled(SourceFileLoader):
-    """Goes straight to the bytecode of Cortex's own modules. Whatever is missing or stale takes the usual way."""
+    """Goes straight to the bytecode of Cortex's own modules. Bytecode that is missing or stale is left to Python."""
 
     code: CodeType
 
@@ -77,7 +84,7 @@ def install() -> None:
 
 
 def _import_core_of_msgspec() -> None:
-    """If a later msgspec needs more than this, the next import of it is an ordinary one."""
+    """Import msgspec without the modules that no hook needs. If that fails, its next import is an ordinary one."""
     stand_ins = (
         _Deferred("uuid", UUID=_Unused, SafeUUID=_Unused),
         _Deferred("decimal", Decimal=_Unused),
@@ -89,7 +96,7 @@ def _import_core_of_msgspec() -> None:
         sys.modules.setdefault(module.__name__, module)
     # It tries out one forward reference, and a process's first `compile` takes over a millisecond.
     vars(typing := import_module("typing"))["compile"] = lambda *_: None
-    with contextlib.suppress(Exception):
+    with log.log_errors("msgspec could not be imported with stand-ins"):
         package = import_module("msgspec")
         for module in stand_ins[-3:]:
             setattr(package, module.__name__.partition(".")[2], module)

@@ -43,20 +43,20 @@ class ToolMapper:
                 name = f"{event.server}.{event.tool}" if event.server else event.tool
                 return [Operation("tool", tool=name, arguments=args, agent=self._agent)]
             case "shell":
-                cwd = resolve(self._located(_text(args, _DIRECTORY) or "."))
+                cwd = resolve(self._absolute(_text(args, _DIRECTORY) or "."))
                 op = Operation("shell", command=self._command(), cwd=cwd, agent=self._agent)
                 return [op, *self._patched_by(op)]
             case "read":
-                return [self._on("read", *(self._paths() or [self._needed(_PATH)]))]
+                return [self._file_operation("read", *(self._paths() or [self._required(_PATH)]))]
             case "search":
-                return [self._on("search", path) for path in self._searched()]
+                return [self._file_operation("search", path) for path in self._searched()]
             case "delete":
-                path = self._needed(_PATH)
-                return [self._on("delete", path, recursive=os.path.isdir(self._located(path)))]
+                path = self._required(_PATH)
+                return [self._file_operation("delete", path, recursive=os.path.isdir(self._absolute(path)))]
         if self._use == "patch" or (not _key(args, _PATH) and _key(args, _PATCH)):
             from cortex.hooks.apply_patch import read_patch
 
-            return [op for file in read_patch(self._needed(_PATCH)) for op in self._patched(file)]
+            return [op for file in read_patch(self._required(_PATCH)) for op in self._patched(file)]
         edits = args.get("edits")
         return [self._written(table(edit)) for edit in (edits if isinstance(edits, list) and edits else [args])]
 
@@ -81,7 +81,7 @@ class ToolMapper:
     def _command(self) -> str:
         words = self._event.args.get("command")
         if not isinstance(words, list):
-            return self._needed(_COMMAND)
+            return self._required(_COMMAND)
         import shlex
 
         return shlex.join(map(str, words))
@@ -94,18 +94,20 @@ class ToolMapper:
         return list(filter(None, given))
 
     def _searched(self) -> Iterator[str]:
-        """A search whose glob picks out secret files reads those."""
+        """The paths to judge for a search. If its glob selects secret files, a sample of those is judged too."""
         for path in self._paths() or ["."]:
             yield path
             for glob in _texts(self._event.args, _GLOB):
                 aim = os.path.join(path, glob.replace("**/", "").replace("*", ""))
-                if not glob.startswith("!") and is_secret(self._located(aim)):
+                if not glob.startswith("!") and is_secret(self._absolute(aim)):
                     yield aim
 
     def _written(self, edit: Payload) -> Operation:
         old = _encoded(_text(edit, _OLD)) if _key(edit, _OLD) or self._use == "edit" else None
         detail = ", ".join(f"{name}={edit[name]!r}" for name in _EDIT_OPTIONS if edit.get(name) not in (None, False))
-        return self._on("write", self._needed(_PATH), content=_encoded(_text(edit, _NEW)), replaced=old, detail=detail)
+        return self._file_operation(
+            "write", self._required(_PATH), content=_encoded(_text(edit, _NEW)), replaced=old, detail=detail
+        )
 
     def _patched_by(self, op: Operation) -> Iterator[Operation]:
         if "apply_patch" in op.command or "applypatch" in op.command:
@@ -119,27 +121,29 @@ class ToolMapper:
             os.path.join(directory, os.path.expanduser(name)) for name in (file.path, file.moved_to or file.path)
         )
         if file.verb == "delete":
-            yield self._on("delete", path)
+            yield self._file_operation("delete", path)
             return
         if file.moved_to:
-            yield self._on("move", path, target)
+            yield self._file_operation("move", path, target)
         old = _encoded("".join(file.removed)) if file.verb == "update" else None
-        yield self._on("write", target, content=_encoded("".join(file.added)), replaced=old, detail=_place(file))
+        yield self._file_operation(
+            "write", target, content=_encoded("".join(file.added)), replaced=old, detail=_patch_digest(file)
+        )
 
-    def _on(self, kind: Kind, *paths: str, **details: Any) -> Operation:
-        return self._engine.file_operation(kind, *map(self._located, paths), agent=self._agent, **details)
+    def _file_operation(self, kind: Kind, *paths: str, **details: Any) -> Operation:
+        return self._engine.file_operation(kind, *map(self._absolute, paths), agent=self._agent, **details)
 
-    def _located(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         return os.path.join(self._cwd, os.path.expanduser(path))
 
-    def _needed(self, names: tuple[str, ...]) -> str:
+    def _required(self, names: tuple[str, ...]) -> str:
         if not (text := _text(self._event.args, names)):
             raise ValueError(f"the call of {self._event.tool} has no {names[0]}")
         return text
 
 
-def _place(file: "FilePatch") -> str:
-    """The same lines may be changed at another place in the file, which only the patch's other lines tell."""
+def _patch_digest(file: "FilePatch") -> str:
+    """Tells apart two patches that change the same lines at different places, so that one permit covers only one."""
     if file.verb != "update":
         return ""
     import hashlib
@@ -148,6 +152,7 @@ def _place(file: "FilePatch") -> str:
 
 
 def _key(args: Payload, names: tuple[str, ...]) -> str:
+    """The first of these names under which the call has a string."""
     return next((name for name in names if isinstance(args.get(name), str)), "")
 
 

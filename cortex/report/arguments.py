@@ -1,4 +1,4 @@
-"""Check the arguments of a `code_mode` call, forgiving the slips whose meaning is plain."""
+"""Check the arguments of a `code_mode` call, and accept mistakes whose meaning is clear, such as "30" for 30."""
 
 import json
 from collections.abc import Mapping
@@ -29,11 +29,11 @@ def parse(given: Mapping[str, Any]) -> Arguments:
             try:
                 checked[name] = msgspec.convert(value, kind, strict=False)
             except msgspec.ValidationError:
-                raise CortexError(render(f"server.bad-{name}", value=_short(_culprit(name, value)))) from None
+                raise CortexError(render(f"server.bad-{name}", value=_short(_wrong_part(name, value)))) from None
     return Arguments(**checked)
 
 
-def _culprit(name: str, value: object) -> object:
+def _wrong_part(name: str, value: object) -> object:
     if name == "inputs" and isinstance(value, dict):
         return {key: item for key, item in value.items() if not isinstance(item, str)}
     return value

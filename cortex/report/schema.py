@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cortex_prompts import page, render
 
 NAME = "code_mode"
-# The guide is sent with every request, so these are left to `help`.
+# The guide is sent with every request, so it leaves these parameters to `help`.
 _RARE = {
     "ignore",
     "include_ignored",
@@ -26,7 +26,19 @@ _RARE = {
 
 
 def tool_schema(provider: Literal["openai", "anthropic"]) -> dict[str, Any]:
-    """The tool as that provider's API takes it: OpenAI's chat completions, or Anthropic's messages."""
+    """The definition of the `code_mode` tool, to send to a model. A call's arguments are those of `Session.run`.
+
+    Args:
+        provider: `openai` for the chat completions API, or `anthropic` for the messages API.
+
+    Raises:
+        ValueError: The provider is neither of those.
+
+    Example:
+        >>> tool = tool_schema("anthropic")
+        >>> tool["name"], list(tool["input_schema"]["properties"])
+        ('code_mode', ['code', 'timeout', 'atomic', 'inputs'])
+    """
     parameters = {
         "type": "object",
         "properties": {
@@ -87,4 +99,5 @@ def _source(module: str) -> ast.Module:
 
 @cache
 def guide() -> str:
+    """The tool's description: `guide.md`, with the SDK's real signatures filled in."""
     return _Guide(page("guide")).substitute(_Signatures()).strip()

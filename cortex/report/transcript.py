@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO
 
-from cortex.report.budget import Section
+from cortex.report.text import Section
+from cortex.util import log
 from cortex_prompts import render
 
 _END = 1 << 16  # more than any result shows
@@ -15,11 +16,11 @@ _PIECE = 1 << 20
 class Transcript:
     def __init__(self, path: str, limit: int, mask: Callable[[str], str]) -> None:
         self._path, self._limit, self._mask = path, limit, mask
-        self._head = b""  # only once it is too long to hold
+        self._head = b""  # empty as long as all of the output fits in `_tail`
         self._tail = bytearray()
         self._unsaved = bytearray()
         self._file: BinaryIO | None = None
-        self._room = limit
+        self._bytes_left = limit
         self.size = 0
 
     def add(self, data: bytes) -> None:
@@ -30,7 +31,7 @@ class Transcript:
             del self._tail[:-_END]
         self._keep(data)
 
-    def passage(self) -> Section:
+    def section(self) -> Section:
         if not self._head:
             return Section(self._masked(self._tail))
         tail = self._tail[-_END:]
@@ -57,9 +58,9 @@ class Transcript:
         return None
 
     def _keep(self, data: bytes) -> None:
-        if self._room > 0:
-            self._unsaved += data[: self._room]
-            self._room -= len(data)
+        if self._bytes_left > 0:
+            self._unsaved += data[: self._bytes_left]
+            self._bytes_left -= len(data)
             if len(self._unsaved) > _PIECE:
                 # Cut between words, so that neither a secret nor a character is split.
                 cut = self._unsaved.rfind(b"\n", _PIECE // 2) + 1 or self._unsaved.rfind(b" ", _PIECE // 2) + 1
@@ -73,11 +74,13 @@ class Transcript:
                 self._file = open(self._path, "wb")  # noqa: SIM115 - it stays open until `close`
             self._file.write(self._masked(piece).encode())
         except OSError:
-            self._room = 0  # a full disk costs the kept output, not the turn
+            log.exception("the turn's output was not kept")
+            self._bytes_left = 0  # a full disk costs the kept output, not the turn
 
     def _masked(self, data: bytes | bytearray) -> str:
         return self._mask(data.decode("utf-8", "replace"))
 
 
 def _character_start(data: bytearray) -> int:
+    """Where the last UTF-8 character starts, which may be incomplete."""
     return next((at for at in range(len(data) - 1, len(data) - 5, -1) if data[at] & 0xC0 != 0x80), len(data))

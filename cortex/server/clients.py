@@ -1,4 +1,4 @@
-"""What a client tells of its own situation, besides a call's arguments."""
+"""What depends on the MCP client: what it says about itself, and how its user is asked for approval."""
 
 import asyncio
 import os
@@ -8,19 +8,22 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
+from cortex.result import Request
+from cortex.server.turns import Answer, Question
+from cortex.util import log, terminal
 from cortex_prompts import render
 
 _ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
-_PATIENCE = 5.0
+_ROOTS_TIMEOUT = 5.0
 
 
 def is_read_only(context: ServerRequestContext) -> bool:
     """Codex starts servers outside its sandbox, and names the sandbox's mode in each call."""
-    told = dict(context.meta or {}).get("x-codex-turn-metadata")
-    return isinstance(told, dict) and told.get("sandbox_mode") == "read-only"
+    metadata = dict(context.meta or {}).get("x-codex-turn-metadata")
+    return isinstance(metadata, dict) and metadata.get("sandbox_mode") == "read-only"
 
 
-def fitted(context: ServerRequestContext, text: str) -> str:
+def fit_result(context: ServerRequestContext, text: str) -> str:
     """Two clients parse a result that happens to be JSON: Copilot CLI rewrites it, and Gemini CLI may reject it."""
     client = context.session.client_params
     parses = client is not None and client.client_info.name.startswith(("gemini-cli", "copilot-cli"))
@@ -32,12 +35,57 @@ async def open_directory(context: ServerRequestContext) -> str | None:
     if not context.session.check_client_capability(_ROOTS):
         return None
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_ROOTS_TIMEOUT):
             listed = await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
     except (MCPError, TimeoutError, ValueError):
+        log.exception("the client did not list its roots")
         return None
-    places = [urlsplit(str(root.uri)) for root in listed.roots]
-    directories = (
-        unquote(place.path) for place in places if place.scheme == "file" and place.netloc in ("", "localhost")
-    )
+    urls = [urlsplit(str(root.uri)) for root in listed.roots]
+    directories = (unquote(url.path) for url in urls if url.scheme == "file" and url.netloc in ("", "localhost"))
     return next(filter(os.path.isdir, directories), None)
+
+
+_FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
+_KEY = "approval"
+
+
+def can_ask(context: ServerRequestContext) -> bool:
+    return context.session.check_client_capability(_FORMS)
+
+
+async def ask_now(context: ServerRequestContext, question: Question) -> None:
+    """Before protocol 2026-07-28, the server asks in the middle of the call."""
+    form = _form(question.request)
+    try:
+        reply = await context.session.elicit_form(form.message, form.requested_schema, context.request_id)
+    except (MCPError, ValueError):
+        log.exception("the client could not ask its user")
+        question.answer("nobody")
+    else:
+        question.answer(_answer(reply))
+
+
+def input_required(question: Question, token: str) -> types.InputRequiredResult:
+    """Since 2026-07-28, the call ends with the question, and the client calls again with the answer."""
+    requests: types.InputRequests = {_KEY: types.ElicitRequest(params=_form(question.request))}
+    return types.InputRequiredResult(input_requests=requests, request_state=token)
+
+
+def answer_in(call: types.CallToolRequestParams) -> Answer:
+    return _answer((call.input_responses or {}).get(_KEY))
+
+
+def _form(request: Request) -> types.ElicitRequestFormParams:
+    """Accepting the form unchanged approves the operation once."""
+    title = "Allow what this rule asks about for the rest of this session"
+    fields = {} if request.unconfined else {"remember": {"type": "boolean", "title": title, "default": False}}
+    schema = {"type": "object", "properties": fields}
+    return types.ElicitRequestFormParams(message=terminal.question(request), requested_schema=schema)
+
+
+def _answer(reply: object) -> Answer:
+    if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
+        return "nobody"
+    if reply.action == "decline":
+        return "no"
+    return "session" if (reply.content or {}).get("remember") is True else "once"

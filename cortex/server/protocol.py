@@ -3,7 +3,6 @@
 import asyncio
 import time
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
@@ -12,9 +11,10 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from cortex import __version__
 from cortex.report import arguments
 from cortex.report.schema import tool_schema
-from cortex.server import clients, elicitation
+from cortex.server import clients
 from cortex.server.turns import Turn, Turns
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
@@ -29,7 +29,7 @@ _PROGRESS_EVERY = 1.0
 async def serve_stdio(turns: Turns) -> None:
     server = Server(
         "cortex",
-        version=version("cortex-mode"),
+        version=__version__,
         instructions=render("server.instructions"),
         on_list_tools=_list_tools,
         on_call_tool=partial(_call_tool, turns),
@@ -52,10 +52,10 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
         if call.name not in _NAMES:
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
-            await turns.settle(partial(clients.open_directory, context))
+            await turns.choose_project(partial(clients.open_directory, context))
             turn = turns.start(arguments.parse(call.arguments or {}), clients.is_read_only(context))
         else:
-            turn = turns.resume(call.request_state, elicitation.answer_in(call))
+            turn = turns.resume(call.request_state, clients.answer_in(call))
         return await _follow(turns, turn, context)
     except CortexError as error:
         return _text(str(error), failed=True)
@@ -70,14 +70,14 @@ async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Re
             await asyncio.wait(events, timeout=_PROGRESS_EVERY, return_when=asyncio.FIRST_COMPLETED)
             if turn.asked.done():
                 question = turn.take_question()
-                if not elicitation.is_offered(context):
+                if not clients.can_ask(context):
                     question.answer("nobody")
                 elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                    return elicitation.input_required(question, turns.park(turn))
+                    return clients.input_required(question, turns.park(turn))
                 else:
-                    asking.append(asyncio.create_task(elicitation.ask_now(context, question)))
+                    asking.append(asyncio.create_task(clients.ask_now(context, question)))
             elif not turn.task.done():
-                turns.make_way(turn)
+                turns.cancel_stalled(turn)
                 seconds = round(time.monotonic() - turn.arrived, 1)
                 await context.session.report_progress(seconds, message=one_line(turns.activity(turn)))
     except BaseException:
@@ -88,7 +88,7 @@ async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Re
             task.cancel()
     result = turn.task.result()
     text = render("server.too-late", result=result.text) if turn.abandoned else result.text
-    return _text(clients.fitted(context, text), failed=not result.ok)
+    return _text(clients.fit_result(context, text), failed=not result.ok)
 
 
 def _text(text: str, *, failed: bool) -> types.CallToolResult:

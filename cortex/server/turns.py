@@ -1,7 +1,10 @@
-"""The server's live turns. Each is a task of its own, because a question can make it outlast the call that began it."""
+"""The server's live turns.
+
+Each turn is a task of its own, because it can outlast the call that began it. Since protocol 2026-07-28, a call that
+needs approval ends with the question. The turn is then parked under a token, and the client's next call resumes it.
+"""
 
 import asyncio
-import contextlib
 import os
 import queue
 import secrets
@@ -15,6 +18,7 @@ from cortex.result import Request, Result
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError, NobodyToAsk
+from cortex.util import log
 from cortex_prompts import render
 
 Answer = Literal["once", "session", "no", "nobody"]
@@ -45,13 +49,15 @@ class Question:
 
 
 class Turn:
+    """One `code_mode` call, from its arrival to its result."""
+
     task: asyncio.Task[Result]
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.arrived = time.monotonic()
         self.parked: float | None = None  # since when it has waited for the client to call again
-        self.abandoned = False
+        self.abandoned = False  # it was cancelled while parked
         self.question: Question | None = None  # the latest
         self.asked: asyncio.Future[Question] = self.loop.create_future()  # the next
 
@@ -68,11 +74,13 @@ class Turn:
 
 
 class Turns:
+    """Runs the calls in order on one session, which is opened on first use."""
+
     def __init__(self, root: str, session_id: str | None) -> None:
         self._root = root
-        # Editors start their servers here, whichever project is open.
-        self._is_adrift = root in (os.sep, os.path.realpath(os.path.expanduser("~")))
-        self._settling = asyncio.Lock()
+        # Editors start their servers in one of these two, whichever project is open.
+        self._needs_project = root in (os.sep, os.path.realpath(os.path.expanduser("~")))
+        self._choosing_project = asyncio.Lock()
         self._session_id = session_id
         self._session: SessionRunner | None = None
         self._order = asyncio.Lock()  # the session keeps order too, but does not say whose turn is asking
@@ -81,16 +89,18 @@ class Turns:
         self._parked: dict[str, Turn] = {}
 
     def warm_up(self) -> None:
-        if not self._is_adrift:
-            with contextlib.suppress(CortexError):  # each call tries again, and reports the cause
+        if not self._needs_project:
+            with log.log_errors(
+                "the session cannot start yet", CortexError
+            ):  # each call tries again, and reports the cause
                 self._opened().warm_up()
 
-    async def settle(self, open_directory: Callable[[], Awaitable[str | None]]) -> None:
+    async def choose_project(self, open_directory: Callable[[], Awaitable[str | None]]) -> None:
         """Before the first turn, a server that was started in no project takes the client's."""
-        async with self._settling:
-            if self._is_adrift and (directory := await open_directory()):
+        async with self._choosing_project:
+            if self._needs_project and (directory := await open_directory()):
                 self._root = find_project(directory)
-            self._is_adrift = False
+            self._needs_project = False
 
     def start(self, arguments: Arguments, read_only: bool) -> Turn:
         turn = Turn()
@@ -105,15 +115,15 @@ class Turns:
         return render("server.queued")
 
     def park(self, turn: Turn) -> str:
-        """Returns the ticket that resumes the turn, once."""
+        """Returns the token that resumes the turn, once."""
         if len(self._parked) >= _MOST_PARKED:
             del self._parked[next(iter(self._parked))]
-        ticket = secrets.token_urlsafe(24)
-        self._parked[ticket], turn.parked = turn, time.monotonic()
-        return ticket
+        token = secrets.token_urlsafe(24)
+        self._parked[token], turn.parked = turn, time.monotonic()
+        return token
 
-    def resume(self, ticket: str, answer: Answer) -> Turn:
-        turn = self._parked.pop(ticket, None)
+    def resume(self, token: str, answer: Answer) -> Turn:
+        turn = self._parked.pop(token, None)
         if turn is None or turn.question is None:
             raise CortexError(render("server.unknown-ticket"))
         turn.parked = None
@@ -121,7 +131,7 @@ class Turns:
             turn.question.answer(answer)
         return turn
 
-    def make_way(self, waiting: Turn) -> None:
+    def cancel_stalled(self, waiting: Turn) -> None:
         """Cancel a parked turn that has held up another for too long. Its result is kept for a late answer."""
         blocking = self._running
         if blocking is None or blocking.parked is None or self._session is None:

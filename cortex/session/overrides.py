@@ -1,4 +1,4 @@
-"""What one headless session is given beyond its project's settings, and what one of its turns is held to."""
+"""What a saved agent adds to its project's settings, for its own session only."""
 
 import json
 import os
@@ -22,7 +22,7 @@ class SessionOverrides(NamedTuple):
         return replace(settings, appetite=self.appetite or settings.appetite, shell=shell)
 
     def hide(self, text: str) -> str:
-        """Whatever a secret's name or shape, and also as a string literal spells it."""
+        """Mask the secrets' values, whatever they look like, also where a string literal has escaped them."""
         values = [value for name in self.secrets if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET]
         forms = {form for value in values for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1])}
         if found := sorted((form for form in forms if form in text), key=len, reverse=True):

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cortex.config.settings import MIB
-from cortex.effects import hints
+from cortex.effects import shell
 from cortex.feedback import turn_events
 from cortex.history.history import TurnChanges
 from cortex.report.text import compose
@@ -108,7 +108,7 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     roll_back = request.atomic and status != "ok"
 
     changes = close_checkpoint(services, turn, roll_back)
-    printed = turn.transcript.passage()
+    printed = turn.transcript.section()
     notes = [*changes.notes, *_notes(turn, worker_exit, error, roll_back)]
     if status != "cancelled":  # these are given only once, and nobody reads the result of a cancelled turn
         notes += [*services.jobs.notes(), *services.new_notices()]
@@ -179,7 +179,7 @@ def _notes(turn: Turn, worker_exit: WorkerExit, error: str, rolled_back: bool) -
     notes = [render("report.caught", refusal=refusal) for refusal in caught[:_REFUSALS_SHOWN]]
     if len(caught) > _REFUSALS_SHOWN:
         notes.append(render("report.more_refusals", count=len(caught) - _REFUSALS_SHOWN))
-    notes += [*list(turn.gate.notes)[:_NOTES_SHOWN], *hints.for_variables(error, turn.shell.environment.withheld)]
+    notes += [*list(turn.gate.notes)[:_NOTES_SHOWN], *shell.variable_hints(error, turn.shell.environment.withheld)]
     if turn.transcript.is_capped:
         notes.append(turn.transcript.cap_note())
     if worker_exit.finish:

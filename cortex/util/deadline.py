@@ -1,4 +1,4 @@
-"""A turn's time limit, which stands still while the program waits for a person or under a timeout of its own."""
+"""A turn's time limit."""
 
 import contextlib
 import threading
@@ -7,6 +7,11 @@ from collections.abc import Iterator
 
 
 class Deadline:
+    """It is paused while the program waits for approval, or for a command that has a timeout of its own.
+
+    Pauses may overlap, and come from any thread.
+    """
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.is_over = False  # the turn has ended, for whatever reason
@@ -19,6 +24,7 @@ class Deadline:
         self._deadline = time.monotonic() + self.seconds
 
     def left(self) -> float:
+        """In seconds; negative once the time is up."""
         with self._lock:
             return self._deadline - (self._paused_at if self._pauses else time.monotonic())
 

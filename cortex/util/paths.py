@@ -1,4 +1,4 @@
-"""From a path as it is spelled to the real file, and back to exactly that file when the time comes to act.
+"""Resolve a path to the real file, and later act on exactly that file.
 
 The gate judges a real path. A command may swap a directory for a link in the meantime, so an effect holds the directory
 open, checks that it is still the judged one, and follows no link from there.
@@ -14,11 +14,12 @@ _HANDLE = getattr(os, "O_PATH", os.O_RDONLY)
 
 
 def failure(code: int, detail: str = "") -> OSError:
+    """The error that a system call would raise for this errno."""
     return OSError(code, detail or os.strerror(code))
 
 
 def resolve(path: str, *, follow: bool = True) -> str:
-    """Without `follow`, a link at the end stays, for operations that act on the link itself."""
+    """Like `os.path.realpath`, but faster. Without `follow`, a link at the end of the path stays."""
     if not path:
         raise failure(errno.ENOENT)
     if not follow:
@@ -39,6 +40,7 @@ def resolve(path: str, *, follow: bool = True) -> str:
 
 
 def open_directory(real: str, *, make: bool = False) -> int:
+    """A descriptor of the directory. Raises OSError if a link has taken the place of any part of its path."""
     if _HAS_PROC:
         try:
             handle = os.open(real, _HANDLE | os.O_DIRECTORY)

@@ -15,6 +15,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Like `printable`, but tabs and line ends are escaped too."""
     return _IN_LINE.sub(_escape, text)
 
 

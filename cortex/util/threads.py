@@ -1,4 +1,4 @@
-"""Wait for code that is not ours, and that may never return, for no longer than the turn lasts."""
+"""Run code that may never return, such as a user's callback, and wait for it only as long as the turn lasts."""
 
 import threading
 from collections.abc import Callable
@@ -9,6 +9,7 @@ Value = TypeVar("Value")
 
 
 def in_thread(job: Callable[[], Value]) -> Future[Value]:
+    """Start `job` in a daemon thread, which unlike an executor's does not keep the process from exiting."""
     future: Future[Value] = Future()
     future.set_running_or_notify_cancel()
 
@@ -23,7 +24,7 @@ def in_thread(job: Callable[[], Value]) -> Future[Value]:
 
 
 def unless_over(future: Future[Value], is_over: Callable[[], bool]) -> Value:
-    """Raises InterruptedError when the turn ends first. A thread cannot be stopped, so it is left to finish."""
+    """The future's result. Raises InterruptedError if the turn ends first, and leaves the thread to finish."""
     while not wait([future], 0.02).done:
         if is_over():
             future.cancel()

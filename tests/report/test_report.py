@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortex import Session, tool_schema
-from cortex.report.budget import Section, fit
+from cortex.report.text import Section, fit
 from support import value
 
 

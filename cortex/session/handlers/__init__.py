@@ -1,4 +1,9 @@
-"""The host's answer to each call of the SDK. Importing a module here registers its handlers."""
+"""The host process's answer to each call of the SDK.
+
+A call is a message class in `cortex_sdk.wire`, and its handler is the function here with `@handles(that class)`. The
+handler turns the call into an `Operation`, passes it through `turn.gate`, and performs it with `cortex.effects`.
+Importing a module registers its handlers, so each one must be listed below.
+"""
 
 from cortex.session.handlers import commands, files, learning, open_files, search, state, tools
 

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator
 from functools import partial
 
-from cortex.effects import hints
-from cortex.effects.commands import Launch, Outcome, Spawned
+from cortex.effects import shell
+from cortex.effects.commands import CommandExit, Launch, Spawned
 from cortex.feedback.turn_events import as_text
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_secret_files
@@ -20,8 +20,8 @@ from cortex.util.paths import failure, resolve
 from cortex_prompts import render
 from cortex_sdk import wire
 
-_HINTED = 4096
-_LAST_WORDS = 1500
+_SEARCHED_FOR_HINTS = 4096
+_OUTPUT_WHEN_CUT = 1500
 
 
 @handles(wire.Run, slow=True)
@@ -29,18 +29,18 @@ def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
     """`sh`: judge the command, checkpoint, run it in the sandbox, and record how it ended. `blob` is its input."""
     asked = operation_of(turn, call.command, blob, call.unconfined)
     own_time = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
-    with turn.gate.command(asked) as started, own_time:
-        launch = launch_of(turn, call.command, asked, started.op)
+    with turn.gate.command(asked) as running, own_time:
+        launch = launch_of(turn, call.command, asked, running.op)
         try:
             outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file)
         except (FileNotFoundError, PermissionError) as error:
-            # As bash answers, so that a list of arguments and a string fail alike.
+            # Answer as bash would, so that a list of arguments and a string fail alike.
             missing, name = isinstance(error, FileNotFoundError), os.fsdecode(launch.argv[0])
             message = render("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
-            outcome = Outcome(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
-        if turn.settings.mode == "enforce" and started.entry.outcome != "approved":
-            outcome = outcome._replace(stdout=without_secret_files(started.op.command, started.op.cwd, outcome.stdout))
-        _conclude(turn, started, outcome)
+            outcome = CommandExit(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
+        if turn.settings.mode == "enforce" and running.entry.outcome != "approved":
+            outcome = outcome._replace(stdout=without_secret_files(running.op.command, running.op.cwd, outcome.stdout))
+        _record_exit(turn, running, outcome)
         if outcome.overflowed:
             raise ValueError(render("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
     stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
@@ -49,12 +49,13 @@ def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
 
 @handles(wire.Spawn, slow=True)
 def spawn(turn: Turn, call: wire.Spawn, blob: bytes, *streams: int) -> int:
+    """`subprocess`: start a command on the program's own descriptors. Returns its process id."""
     if len(streams) != wire.MAX_DESCRIPTORS:
         raise failure(errno.EMFILE)
     asked = operation_of(turn, call.command, blob, unconfined=False)
-    with turn.gate.command(asked) as started:
-        launch = launch_of(turn, call.command, asked, started.op)
-        on_exit = partial(_conclude, turn, started, is_relayed=_is_printed(turn, streams[1]))
+    with turn.gate.command(asked) as running:
+        launch = launch_of(turn, call.command, asked, running.op)
+        on_exit = partial(_record_exit, turn, running, is_relayed=_is_printed(turn, streams[1]))
         return turn.commands.spawn(launch, list(streams), call.merged, turn.output_pipe, on_exit)
 
 
@@ -72,15 +73,15 @@ def wait(turn: Turn, call: wire.Wait, blob: bytes) -> int | None:
 
 
 @handles(wire.PauseDeadline)
-def allow(turn: Turn, call: wire.PauseDeadline, blob: bytes) -> None:
+def pause_deadline(turn: Turn, call: wire.PauseDeadline, blob: bytes) -> None:
     child = _spawned(turn, call.pid).child
 
-    def off_the_clock() -> None:
+    def wait_paused() -> None:
         with turn.deadline.paused():
             child.wait(call.seconds)
 
     if call.seconds > 0:
-        turn.commands.in_background(off_the_clock)
+        turn.commands.in_background(wait_paused)
 
 
 @handles(wire.Signal)
@@ -117,53 +118,56 @@ def operation_of(turn: Turn, command: wire.Command, stdin: bytes, unconfined: bo
 
 
 def launch_of(turn: Turn, command: wire.Command, asked: Operation, op: Operation) -> Launch:
-    as_it_is = not command.shell and op.command == asked.command
-    argv = command.argv if as_it_is else turn.shell.in_bash(op.command)
+    """How to start `op`, which is `asked` unless a rule modified it."""
+    needs_no_shell = not command.shell and op.command == asked.command
+    argv = command.argv if needs_no_shell else turn.shell.in_bash(op.command)
     return Launch(argv, op.cwd, command.env, op.unconfined, turn.umask if command.umask is None else command.umask)
 
 
-def _conclude(turn: Turn, started: RunningCommand, outcome: Outcome, is_relayed: bool = False) -> None:
-    started.end()
-    op, entry = started.op, started.entry
+def _record_exit(turn: Turn, running: RunningCommand, outcome: CommandExit, is_relayed: bool = False) -> None:
+    running.end()
+    op, entry = running.op, running.entry
     entry.outcome = "timed out" if outcome.timed_out else entry.outcome
     turn.gate.record_exit(op, entry, as_text(outcome.stdout, outcome.stderr), outcome.exit_code)
     turn.handled += len(outcome.stdout) + len(outcome.stderr)
-    output = as_text(outcome.stdout[-_HINTED:], outcome.stderr[-_HINTED:])
+    output = as_text(outcome.stdout[-_SEARCHED_FOR_HINTS:], outcome.stderr[-_SEARCHED_FOR_HINTS:])
     if turn.over:
         if output.strip() and outcome.exit_code and not is_relayed:
             turn.note(
-                render("effects.cut_short", command=entry.target[:100], output=entry.output[-_LAST_WORDS:].rstrip())
+                render(
+                    "effects.cut_short", command=entry.target[:100], output=entry.output[-_OUTPUT_WHEN_CUT:].rstrip()
+                )
             )
         return
     failed = outcome.exit_code != 0
     withheld = [name for name in turn.shell.environment.withheld if name not in (op.env or ())]
     notes = [
-        *_sandbox_hints(turn, started, output, failed),
-        *hints.for_variables(op.command + (output if failed else ""), withheld),
+        *_sandbox_hints(turn, running, output, failed),
+        *shell.variable_hints(op.command + (output if failed else ""), withheld),
         outcome.stop_reason,
     ]
     for note in filter(None, notes):
         turn.note(note)
 
 
-def _sandbox_hints(turn: Turn, started: RunningCommand, output: str, failed: bool) -> Iterator[str]:
+def _sandbox_hints(turn: Turn, running: RunningCommand, output: str, failed: bool) -> Iterator[str]:
     if turn.shell.is_read_only:  # no setting would help
-        if failed and started.may_write:
+        if failed and running.may_write:
             yield render("server.read_only_hint")
-    elif not started.op.unconfined:
-        yield from hints.for_command(started.op.command, output, failed, turn.settings, turn.shell.backend)
+    elif not running.op.unconfined:
+        yield from shell.sandbox_hints(running.op.command, output, failed, turn.settings, turn.shell.backend)
 
 
 @handles(wire.StartJob, slow=True)
 def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
-    turn.jobs.check_room(call.name)
+    turn.jobs.check_can_start(call.name)
     asked = operation_of(turn, call.command, b"", call.unconfined)
-    with turn.gate.command(asked) as started:
-        launch = launch_of(turn, call.command, asked, started.op)
-        command = " ".join(started.entry.target.split())
-        job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, started.detach())
-    started.entry.outcome = started_job(job.name)
-    turn.gate.recorder.update(started.entry)
+    with turn.gate.command(asked) as running:
+        launch = launch_of(turn, call.command, asked, running.op)
+        command = " ".join(running.entry.target.split())
+        job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, running.detach())
+    running.entry.outcome = started_job(job.name)
+    turn.gate.recorder.update(running.entry)
     return job.name
 
 
@@ -171,7 +175,7 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
 def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, int | None, float]:
     job = turn.jobs.get(call.name)
     with turn.deadline.paused() if call.off_the_clock else contextlib.nullcontext():
-        # The program asks again and again, so that a turn that ends need not wait for this.
+        # The wait is short and the program polls, so that the end of the turn is not held up.
         data, end, exit_code = job.output(job.seen if call.since is None else call.since, min(call.patience, 0.2))
     job.seen = end
     if exit_code is not None and not job.is_end_known:

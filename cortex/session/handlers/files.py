@@ -16,6 +16,7 @@ from cortex.types import Operation
 from cortex.util.paths import failure
 from cortex_prompts import render
 from cortex_sdk import text, wire
+from cortex_sdk.kernel import open_without_links
 
 _ENCODING_SAMPLE = 64 << 10
 _APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
@@ -26,7 +27,7 @@ _GUESSES_NOTED = 3
 def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
     path = turn.gate.authorize(turn.gate.file_operation("read", call.path)).paths[0]
     if not call.text:
-        turn.handled += len(data := reading.read(path, turn.max_file))
+        turn.handled += len(data := reading.read(path, turn.max_file, open_without_links))
         return data
     data, is_cut, name = b"", True, turn.zones.short(path)
     if call.max_bytes is not None and (call.start_line or 1) == 1:
@@ -34,7 +35,7 @@ def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
     elif call.end_line is not None:
         data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
     if is_cut and len(data) in (0, turn.max_file):
-        data, is_cut = reading.read(path, turn.max_file), False
+        data, is_cut = reading.read(path, turn.max_file, open_without_links), False
     whole = text.decode(data, name, cut=is_cut, encoding=call.encoding, guess=partial(_guess, turn, name))
     excerpt = text.excerpt(whole, call.start_line, call.end_line, call.max_bytes)
     turn.handled += len(excerpt)
@@ -76,7 +77,8 @@ def _guess(turn: Turn, name: str, data: bytes) -> text.Encoding | None:
 
 
 def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
-    # For ASCII it matters only whether the file is UTF-16 or has a mark. Else its one accent may be anywhere.
+    """The text in the encoding that the program names, or else in the one that the file has now."""
+    # For ASCII text the file's start tells enough. Other text needs it all, since its only accent may be anywhere.
     is_plain = content.isascii() or call.encoding is not None
     size = text.PROBE if is_plain else _APPEND_SAMPLE if call.append else turn.max_file
     existing, is_cut, name = b"", False, turn.zones.short(path)
@@ -112,14 +114,14 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
 
 @handles(wire.Edit)
 def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
-    # A failed edit shows the nearest lines, and one that succeeds tells what was there.
+    # An edit reveals the file's content, whether it matches or not, so it is judged as a read too.
     turn.gate.authorize(turn.gate.file_operation("read", call.path), quietly=True)
     detail = _detail("everywhere" if call.everywhere else "", call)
     op = turn.gate.file_operation(
         "write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail
     )
-    patience = time.monotonic() + 5
-    with turn.gate.operation(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > patience):
+    give_up_at = time.monotonic() + 5
+    with turn.gate.operation(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > give_up_at):
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
         path = op.paths[0]
         data, name = reading.read(path, turn.max_file), turn.zones.short(path)
@@ -201,9 +203,8 @@ def link(turn: Turn, call: wire.Link, blob: bytes) -> None:
 
 @handles(wire.SetMode)
 def set_mode(turn: Turn, call: wire.SetMode, blob: bytes) -> None:
-    with turn.gate.operation(
-        turn.gate.file_operation("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")
-    ) as (op, _):
+    asked = turn.gate.file_operation("chmod", call.path, detail=f"to mode {call.mode & 0o7777:o}")
+    with turn.gate.operation(asked) as (op, _):
         writing.set_mode(op.paths[0], call.mode)
 
 
@@ -218,8 +219,6 @@ def set_owner(turn: Turn, call: wire.SetOwner, blob: bytes) -> None:
 
 @handles(wire.SetTimes)
 def set_times(turn: Turn, call: wire.SetTimes, blob: bytes) -> None:
-    with turn.gate.operation(turn.gate.file_operation("chmod", call.path, follow=call.follow, detail="times only")) as (
-        op,
-        _,
-    ):
+    asked = turn.gate.file_operation("chmod", call.path, follow=call.follow, detail="times only")
+    with turn.gate.operation(asked) as (op, _):
         writing.set_times(op.paths[0], call.nanoseconds)

@@ -24,6 +24,7 @@ from cortex_prompts import render
 from cortex_sdk import wire
 from cortex_sdk.devices import DEVICES
 from cortex_sdk.errors import Denied
+from cortex_sdk.kernel import open_without_links
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LIKE_MKSTEMP = os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
@@ -41,7 +42,7 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
     if not call.flags & _CHANGING:
         path = turn.gate.authorize(op).paths[0]
         pipe = reading.open_pipe(path) if call.flags & os.O_NONBLOCK else None
-        return Descriptor(reading.open_file(path, call.flags) if pipe is None else pipe)
+        return Descriptor(reading.open_file(path, call.flags, opener=open_without_links) if pipe is None else pipe)
     if os.path.isdir(op.paths[0]):  # also how `tempfile` learns that files without a name are not offered
         raise failure(errno.EEXIST if call.flags & os.O_EXCL else errno.EISDIR)
     if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
@@ -56,6 +57,7 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
 
 
 def _detail(call: wire.Open) -> str:
+    """How the file is opened, in words for whoever approves the write."""
     if call.flags & _LIKE_MKSTEMP == _LIKE_MKSTEMP and call.mode == 0o600:
         return TEMPORARY
     if call.flags & os.O_APPEND:
@@ -64,6 +66,7 @@ def _detail(call: wire.Open) -> str:
 
 
 def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes | None) -> Descriptor | bool:
+    """Returns False, and opens nothing, if the verdict should wait until the program has content to show."""
     if os.path.isfile(asked.paths[0]) and os.path.getsize(asked.paths[0]) > _QUICK_TO_COPY:
         retry_in_thread()
     file = turn.open_files.get(call.handle) or OpenFile(asked, call.flags)
@@ -85,6 +88,11 @@ def _open_for_writing(turn: Turn, call: wire.Open, asked: Operation, data: bytes
 
 @handles(wire.CheckWrite)
 def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> tuple[bytes | None, bytes | None]:
+    """Judge the next piece that the program writes.
+
+    Returns the bytes to write in its place, if a rule changed them, and a text such that later pieces need to be
+    shown only if they contain it, or None if all must be shown.
+    """
     if (file := turn.open_files.get(call.handle)) is None or not file.path:
         raise failure(errno.EBADF)
     file.skip(call.unshown, call.unshown_end)
@@ -123,4 +131,5 @@ def close(turn: Turn, call: wire.Close, blob: bytes) -> None:
 
 
 def _objection(decision: Decision) -> tuple[tuple[str, ...], str]:
+    """Equal for two pieces of a file if the rules ask about them for the same reason."""
     return decision.enforced.rules, decision.enforced.reason

@@ -15,28 +15,30 @@ from cortex_sdk import wire
 
 @handles(wire.Glob, slow=True)
 def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
-    path, is_directory = _admit(turn, call.scope)
+    path, is_directory = _authorize(turn, call.scope)
     if not is_directory:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
     most = turn.settings.limits.listed
-    found = turn.searcher.glob(_query(path, call.scope), partial(_check, turn))
+    found = turn.searcher.glob(_query(path, call.scope), partial(_raise_if_over, turn))
     return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
 
 
 @handles(wire.Grep, slow=True)
 def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str], list[str]]:
     """Names are relative to the directory searched; a file that is searched by itself has the empty name."""
-    path, is_directory = _admit(turn, call.scope)
+    path, is_directory = _authorize(turn, call.scope)
     most = turn.settings.limits.listed
-    sieve = None if call.sieve is None else Prefilter(call.sieve, call.clue, call.context, call.multiline)
+    prefilter = None if call.sieve is None else Prefilter(call.sieve, call.clue, call.context, call.multiline)
     if not is_directory:
         directory, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
-        sieve = None if is_secret(path) or _guarded(turn, [path]) else sieve
-        lines, whole = turn.searcher.sift_file(_query(directory, call.scope), name, sieve, partial(_check, turn))
+        prefilter = None if is_secret(path) or _guarded(turn, [path]) else prefilter
+        lines, whole = turn.searcher.sift_file(
+            _query(directory, call.scope), name, prefilter, partial(_raise_if_over, turn)
+        )
         return most, {"": lines[name]} if lines else {}, [""] * len(whole)
     query = _query(path, call.scope)
-    lines, whole = turn.searcher.sift(query, sieve, partial(_check, turn))
+    lines, whole = turn.searcher.sift(query, prefilter, partial(_raise_if_over, turn))
     paths = [query.directory + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
@@ -48,15 +50,16 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
 
 
 def _guarded(turn: Turn, paths: list[str]) -> list[str]:
-    """The files that the reflexes would not simply let the program read. As a rule, one verdict settles all."""
-    _check(turn)
+    """The files that the program may not simply read. Usually one verdict passes them all; else this bisects."""
+    _raise_if_over(turn)
     if not paths or turn.gate.preview(Operation("read", tuple(paths))).enforced.action == "pass":
         return []
     half = len(paths) // 2
     return _guarded(turn, paths[:half]) + _guarded(turn, paths[half:]) if half else paths
 
 
-def _admit(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
+def _authorize(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
+    """The real path to search, and whether it is a directory."""
     path = turn.gate.authorize(turn.gate.file_operation("search", scope.path)).paths[0]
     try:
         return path, stat.S_ISDIR(os.stat(path).st_mode)
@@ -69,6 +72,6 @@ def _query(directory: str, scope: wire.Scope) -> Query:
     return Query(os.path.join(directory, ""), include, exclude, scope.include_ignored)
 
 
-def _check(turn: Turn) -> None:
+def _raise_if_over(turn: Turn) -> None:
     if turn.over:
         raise InterruptedError("the turn has ended")

@@ -1,4 +1,4 @@
-"""`tools`."""
+"""`tools`: find, describe and call outside tools."""
 
 import marshal
 from typing import Any
