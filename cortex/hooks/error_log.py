@@ -14,10 +14,10 @@ from cortex.util.log import exception
 _LARGEST = 1 << 20
 
 
-def log_path() -> str:
+def log_path(name: str = "hook.log") -> str:
     from cortex.config.paths import data_directory
 
-    return os.path.join(data_directory(), "hook.log")
+    return os.path.join(data_directory(), name)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from cortex.hooks import NAMES, adapter_for, error_log, fast_imports
+from cortex.util import log
 
 if TYPE_CHECKING:
     from cortex.hooks.adapter import Payload, Reply
@@ -16,6 +17,7 @@ def run_and_exit(arguments: list[str]) -> NoReturn:
 
 
 def run(arguments: list[str], root: str = "") -> int:
+    """Answer the event on standard input. Returns the exit code."""
     words = [word for argument in arguments for word in argument.split("=", 1)]
     options = dict(zip(words[::2], words[1::2], strict=False))
     if (agent := options.get("--agent", "")) not in NAMES:
@@ -36,6 +38,8 @@ def run(arguments: list[str], root: str = "") -> int:
 def _reply(agent: str, event_name: str, root: str) -> "Reply":
     adapter = adapter_for(agent)
     try:
+        if adapter.name == "windsurf":
+            log.write_to(error_log.log_path("hook-debug.log"))
         payload = _read_payload()
         adapter = adapter_for(_sender(agent, payload))
         if (event := adapter.parse(payload, event_name)) is None:
@@ -61,7 +65,7 @@ def _read_payload() -> "Payload":
 
 
 def _sender(agent: str, payload: "Payload") -> str:
-    """Copilot and Cursor also run the hooks that they find in Claude Code's settings."""
+    """The harness that really sent this. Copilot and Cursor also run the hooks in Claude Code's settings."""
     if agent != "claude":
         return agent
     if "cursor_version" in payload:

@@ -18,6 +18,9 @@ VARIABLE = "CORTEX_LOG"
 _LEVELS = ("debug", "info", "warning", "error")
 _FORMAT = "%(asctime)s %(name)s[%(process)d] %(levelname)s %(module)s: %(message)s"
 
+_level = os.environ.get(VARIABLE, "").strip().lower()
+_path = ""
+
 
 def debug(message: str, *values: object) -> None:
     """Log one step of normal work. `message` has a `%s` for each value."""
@@ -45,6 +48,14 @@ def log_errors(message: str, *kinds: type[Exception]) -> Iterator[None]:
             logger().debug(message, exc_info=True, stacklevel=3)
 
 
+def write_to(path: str) -> None:
+    """Log to a file, for a process whose standard error carries a protocol. Call it before anything is logged."""
+    global _path
+    if _level:
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        _path = path
+
+
 @cache
 def logger(name: str = "cortex") -> "logging.Logger":
     """`cortex` or one of its children, with the masking filter."""
@@ -55,7 +66,7 @@ def logger(name: str = "cortex") -> "logging.Logger":
     if name != "cortex":
         logger()
     elif _level:
-        handler = logging.StreamHandler(sys.stderr)
+        handler = logging.FileHandler(_path, encoding="utf-8") if _path else logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter(_FORMAT))
         found.addHandler(handler)
         found.setLevel(_level.upper() if _level in _LEVELS else logging.WARNING)
@@ -63,9 +74,6 @@ def logger(name: str = "cortex") -> "logging.Logger":
         if _level not in _LEVELS:
             found.warning("%s is %r; it must be one of %s", VARIABLE, _level, ", ".join(_LEVELS))
     return found
-
-
-_level = os.environ.get(VARIABLE, "").strip().lower()
 
 
 def _may_be_heard() -> bool:
