@@ -1,4 +1,11 @@
-"""A worker's line to its host. Threads share it: whichever is waiting reads replies for all."""
+"""The worker's end of its socket to the host. `wire` describes the protocol.
+
+A program's threads share the socket. One of the threads that wait for a reply reads for all of them, so the worker
+needs no thread of its own.
+
+Python can run a finalizer or a signal handler in the middle of a call, and closing a file there needs a call too. Such
+work is postponed until the thread's next call (`when_free`), and an error in it is raised late (`catch_up`).
+"""
 
 import itertools
 import marshal
@@ -18,22 +25,22 @@ from cortex_sdk import errors, wire
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 ROOT = ""  # the workspace
-limits: dict[str, float] = {}  # the host's, by their names in the settings
-connection: socket.socket | None = None  # None until a worker is forked
-is_program_running = True
+limits: dict[str, float] = {}  # the host's limits, by their names in the settings
+connection: socket.socket | None = None  # None in the zygote
+is_program_running = True  # False while the worker saves `state` and closes files
 
 _encode = msgspec.msgpack.Encoder().encode
 _numbers = itertools.count(1)
 _sending = threading.Lock()
 _lock = threading.Lock()  # taken directly where nobody waits, which is quicker than through the condition
 _arrival = threading.Condition(_lock)
-_replies: dict[int, tuple[bool, Any]] = {}
-_busy: set[int] = set()  # threads in the middle of a call
-# An error that was raised late must not keep these from happening.
-_CLEANUP_CALLS = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
-_postponed: list[Callable[[], object]] = []
+_replies: dict[int, tuple[bool, Any]] = {}  # those that one thread has read for another, by call number
+_reading = False  # whether some thread is reading replies
+_busy: set[int] = set()  # the threads that are in the middle of a call
+_postponed: list[Callable[[], object]] = []  # see `when_free`
 _late_errors: list[OSError] = []
-_reading = False
+# These calls are made even if a late error is waiting to be raised.
+_CLEANUP_CALLS = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
 _poller = select.poll()
 _DESCRIPTOR = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_DESCRIPTOR.size)
@@ -41,6 +48,7 @@ _RECEIVING = socket.MSG_WAITALL | getattr(socket, "MSG_CMSG_CLOEXEC", 0)  # Pyth
 
 
 def absolute(path: AnyPath) -> bytes:
+    """The path as the host needs it: absolute and in bytes. It is not normalised, since `..` may follow a link."""
     raw = os.fsencode(path)
     if b"\0" in raw:
         raise ValueError("embedded null byte")
@@ -51,7 +59,7 @@ def absolute(path: AnyPath) -> bytes:
 
 
 def request(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> Any:
-    """The host's answer, or its exception."""
+    """Send a call and wait. Returns the host's reply, or raises the exception that the host sent."""
     thread = threading.get_ident()
     if thread in _busy:
         raise RuntimeError(render("sdk.reentered"))
@@ -68,9 +76,9 @@ def request(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ())
 
 
 def when_free(work: Callable[[], object], *, raise_later: bool = False) -> None:
-    """Do work that calls the host. A finalizer or signal handler that interrupts a call has to wait for the next.
+    """Do work that calls the host: now, or before the next call if this thread is in the middle of one.
 
-    `raise_later` is for work whose error Python would ignore. The program's next call, or its end, raises it.
+    `raise_later` is for work whose error Python would ignore. The program's next call, or its end, raises that error.
     """
     if threading.get_ident() in _busy:
         _postponed.append(work)
@@ -84,7 +92,7 @@ def when_free(work: Callable[[], object], *, raise_later: bool = False) -> None:
 
 
 def catch_up() -> None:
-    """Do the work that had to wait, and raise the first error that the program has not seen."""
+    """Do the postponed work, and raise the first error that the program has not seen."""
     work = [*_postponed]
     del _postponed[: len(work)]
     for one in work:
@@ -112,6 +120,7 @@ def max_size() -> int:
 
 
 def check_size(data: bytes, what: str) -> bytes:
+    """Returns the data, or raises ValueError if it is too large to send. `what` names it in the message."""
     if len(data) > max_size():
         raise ValueError(
             render("sdk.too_much_to_send", what=what, size=f"{len(data):,}", limit=f"{limits['file_mb']:g}")
@@ -120,6 +129,7 @@ def check_size(data: bytes, what: str) -> bytes:
 
 
 def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
+    """Send one frame without waiting for a reply. Returns its call number."""
     assert connection
     number, head = next(_numbers), _encode(call)
     if len(head) > wire.MAX_HEAD:
@@ -136,6 +146,7 @@ def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) ->
 
 
 def receive() -> tuple[int, Any]:
+    """Read one frame from the host. Returns its call number and its message."""
     assert connection
     prefix, ancillary, _, _ = connection.recvmsg(wire.PREFIX.size, _ANCILLARY, _RECEIVING)
     number, size, _ = wire.PREFIX.unpack(_read_exactly(prefix, wire.PREFIX.size))
@@ -144,6 +155,7 @@ def receive() -> tuple[int, Any]:
 
 
 def _read_exactly(data: bytes, size: int) -> bytes:
+    """Extend `data` to `size` bytes from the socket. The worker exits if the host has gone."""
     assert connection
     while len(data) < size:
         if not (more := connection.recv(size - len(data), socket.MSG_WAITALL)):
@@ -153,6 +165,7 @@ def _read_exactly(data: bytes, size: int) -> bytes:
 
 
 def _await_reply(number: int) -> tuple[bool, Any]:
+    """Wait for one call's reply, reading the socket unless another thread already does."""
     global _reading
     with _lock:
         while _reading and number not in _replies:

@@ -1,4 +1,4 @@
-"""Exceptions, and how they cross from the host to a program."""
+"""`Denied`, and how an exception crosses from the host to a program: as plain data, which the worker raises again."""
 
 import builtins
 import errno
@@ -6,7 +6,16 @@ from typing import Any
 
 
 class Denied(PermissionError):
-    """A reflex, the confinement or the user refused an operation. `rule` and `reason` say why."""
+    """A rule, the confinement or the user refused an operation. It is a PermissionError.
+
+    `rule` is the id of the rule, and `reason` says why it refused. The message often names another way.
+
+    Example:
+        try:
+            read(".env")
+        except Denied as refusal:
+            print(refusal.rule, refusal.reason)
+    """
 
     def __init__(self, message: str = "", rule: str = "", reason: str = "") -> None:
         super().__init__(errno.EACCES, message)
@@ -24,17 +33,19 @@ Denied.__module__ = "builtins"  # where programs find it, and so that a tracebac
 
 
 def is_clean_exit(error: BaseException) -> bool:
+    """Whether it is `sys.exit()` or `sys.exit(0)`, which ends a program successfully."""
     return isinstance(error, SystemExit) and error.code in (0, None)
 
 
 def flatten(error: Exception) -> tuple[Any, ...]:
+    """The exception as a class name and arguments, for `rebuild`. Other classes become their built-in base."""
     try:
-        return _parts(error)
-    except Exception:  # its `__str__` failed, and the program still waits for an answer
+        return _flattened(error)
+    except Exception:  # its `__str__` failed, and the program still needs a reply
         return "RuntimeError", type(error).__name__
 
 
-def _parts(error: Exception) -> tuple[Any, ...]:
+def _flattened(error: Exception) -> tuple[Any, ...]:
     if isinstance(error, Denied):
         return "Denied", error.strerror, error.rule, error.reason
     if isinstance(error, OSError) and error.errno:
@@ -54,5 +65,6 @@ def _plain(part: object) -> object:
 
 
 def rebuild(name: str, *arguments: Any) -> Exception:
+    """The exception that `flatten` described."""
     kind: type[Exception] = Denied if name == "Denied" else getattr(builtins, name)
     return kind(*arguments)

@@ -1,4 +1,10 @@
-"""Files. Paths are relative to the workspace."""
+"""`fs`: files. A path is a str or a Path, relative to the workspace. `read`, `write`, `edit` and `exists` need no
+`fs.`.
+
+A call that is refused raises Denied. Other failures raise the usual OSError, such as FileNotFoundError.
+
+Saved `state` can hold a `Stat`, so the module path, class names and attributes must not change.
+"""
 
 import builtins
 import errno
@@ -24,6 +30,11 @@ _BATCH = 4096
 
 
 class Stat(NamedTuple):
+    """What `fs.stat` returns: `size` in bytes, `mtime` in seconds, the permission bits in `mode`, and the file's kind.
+
+    For a symbolic link, `is_link` is true and the other fields describe its target.
+    """
+
     size: int
     mtime: float
     mode: int
@@ -40,7 +51,13 @@ def read(
     max_bytes: int | None = None,
     encoding: str | None = None,
 ) -> str:
-    """A file's text. Lines count from 1, and `end_line` is included. The encoding is detected unless it is given."""
+    """A file's text. Lines count from 1, `end_line` is included, and `max_bytes` cuts the result.
+
+    The encoding is detected unless `encoding` gives it. Raises ValueError for a binary file: use `fs.read_bytes`.
+
+    Example:
+        read("app.py", start_line=1, end_line=20)
+    """
     _check_encoding(encoding)
     if start_line is end_line is max_bytes is None:
         return decode(read_bytes(path), os.fspath(path), encoding)
@@ -51,12 +68,20 @@ def read(
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's bytes."""
+    """A file's bytes.
+
+    Example:
+        fs.read_bytes("app.py")[:4]
+    """
     return bytes(request_for_path(wire.Read(absolute(path)), path))
 
 
 def read_many(paths: Iterable[Path]) -> dict[str, str]:
-    """Each file's text by its path: much quicker than a loop over `read`."""
+    """A dict from each path to its text. It is much quicker than a loop over `read`, and raises as `read` does.
+
+    Example:
+        sum(text.count("TODO") for text in fs.read_many(glob("**/*.py")).values())
+    """
     if isinstance(paths, (str, os.PathLike)):
         raise TypeError(render("sdk.list_of_paths"))
     texts = {}
@@ -67,7 +92,7 @@ def read_many(paths: Iterable[Path]) -> dict[str, str]:
 
 
 def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
-    """Each path with its content, or with an errno."""
+    """Each path with its content, or with an errno. Many files are fetched in each call to the host."""
     wanted, done = [*paths], 0
     while batch := wanted[done : done + _BATCH]:
         joined = os.fsencode("\0".join(map(os.fsdecode, batch)))
@@ -79,22 +104,34 @@ def read_batches(paths: Iterable[Named]) -> Iterator[tuple[Named, bytes | int]]:
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
+    """A file's bytes as text, with the host guessing the encoding where that is needed."""
     return text.decode(data, name, encoding=encoding, guess=partial(guess_encoding, name))
 
 
 def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
-    """The host guesses for what is not UTF-8, and says so in the result if it is given a name."""
+    """Have the host guess the encoding of data that is not UTF-8. Given a `name`, the result notes the guess."""
     found = request(wire.GuessEncoding(os.fsencode(name)), data)
     return found and text.Encoding(*found)
 
 
 def write(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
-    """Replace or make a file in one step. Missing directories are made. Its mode stays, and its encoding unless given."""
+    """Replace or create a file in one step, from text or bytes. Missing directories are made.
+
+    The file keeps its mode, and its encoding unless `encoding` gives another. Raises ValueError for text that the
+    encoding cannot hold.
+
+    Example:
+        write("docs/notes.md", "# Notes")
+    """
     _write(path, content, False, encoding)
 
 
 def append(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
-    """Add to the end of a file, which is made if it is missing. Its encoding is detected unless it is given."""
+    """Add text or bytes to the end of a file, which is created if it is missing. Encodings are as for `read`.
+
+    Example:
+        fs.append("app.py", "main()")
+    """
     _write(path, content, True, encoding)
 
 
@@ -108,9 +145,13 @@ def _write(path: Path, content: str | bytes, is_append: bool, encoding: str | No
 
 
 def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> int:
-    """Replace the one place that has `old`, or with `all` every place, and return how many there were.
+    """Replace the one occurrence of `old` with `new`, or with `all` every occurrence. Returns how many there were.
 
-    The file keeps its encoding, which is detected unless it is given.
+    The file keeps its line ends and its encoding, which is detected unless it is given. Raises ValueError, and changes
+    nothing, if `old` is missing or, without `all`, occurs more than once.
+
+    Example:
+        edit("app.py", "retries = 1", "retries = 3")
     """
     _check_encoding(encoding)
     if not (isinstance(old, str) and isinstance(new, str)):
@@ -121,12 +162,20 @@ def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | N
 
 
 def exists(path: Path) -> bool:
-    """Whether there is a file or directory at the path."""
+    """Whether there is a file or directory at the path.
+
+    Example:
+        exists("pyproject.toml")
+    """
     return os.path.exists(path)
 
 
 def stat(path: Path) -> Stat:
-    """A file's `size`, `mtime`, `mode`, `is_file`, `is_dir` and `is_link`."""
+    """A file's `size`, `mtime`, `mode`, `is_file`, `is_dir` and `is_link`.
+
+    Example:
+        fs.stat("app.py").size
+    """
     found = os.lstat(path)
     is_link = modes.S_ISLNK(found.st_mode)
     if is_link and os.path.exists(path):
@@ -136,7 +185,13 @@ def stat(path: Path) -> Stat:
 
 
 def list(path: Path = ".", *, recursive: bool = False) -> builtins.list[str]:
-    """The names in a directory, sorted and relative to it. `recursive` goes into all directories but `.git`."""
+    """The names in a directory, sorted and relative to it. `recursive` goes into all directories but `.git`.
+
+    Raises ValueError if there are more names than the setting `limits.listed` allows.
+
+    Example:
+        fs.list("src", recursive=True)
+    """
     names: builtins.list[str] = []
     directories = [""]
     while directories:
@@ -152,13 +207,21 @@ def list(path: Path = ".", *, recursive: bool = False) -> builtins.list[str]:
 
 
 def mkdir(path: Path) -> None:
-    """Make a directory and its parents. One that exists is fine."""
+    """Make a directory and its parents. It is no error if the directory exists.
+
+    Example:
+        fs.mkdir("build/reports")
+    """
     if not os.path.isdir(path):
         request_for_path(wire.MakeDirectory(absolute(path), 0o777, parents=True), path)
 
 
 def remove(path: Path, *, recursive: bool = False) -> None:
-    """Delete a file, a link or an empty directory; with `recursive`, a directory and all that it holds."""
+    """Delete a file, a link or an empty directory; with `recursive`, a directory and all that it holds.
+
+    Example:
+        fs.remove("src/old.py")
+    """
     try:
         request_for_path(wire.Remove(absolute(path), files=True, directories=True, recursive=bool(recursive)), path)
     except OSError as error:
@@ -168,7 +231,13 @@ def remove(path: Path, *, recursive: bool = False) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Move or rename a file or directory; into `target`, if that is a directory. Missing directories are made."""
+    """Move or rename a file or directory; into `target`, if that is a directory.
+
+    Missing directories are made, and a file at the target is replaced.
+
+    Example:
+        fs.move("src/old.py", "src/new.py")
+    """
     destination = _destination(source, target)
     try:
         request_for_path(wire.Move(absolute(source), absolute(destination), parents=True), source, target)
@@ -181,7 +250,13 @@ def move(source: Path, target: Path) -> None:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copy a file (into `target`, if that is a directory), or a directory's content. Missing directories are made."""
+    """Copy a file (into `target`, if that is a directory), or a directory's content.
+
+    Missing directories are made, and a file at the target is replaced.
+
+    Example:
+        fs.copy("app.py", "backup/app.py")
+    """
     if not os.path.isdir(source):
         request_for_path(wire.Copy(absolute(source), absolute(_destination(source, target))), source, target)
         return
@@ -199,6 +274,7 @@ def copy(source: Path, target: Path) -> None:
 
 
 def _destination(source: Path, target: Path) -> Path:
+    """The path that `source` gets: `target` itself, or a name inside it if it is a directory."""
     is_directory = os.path.isdir(target) or (os.fspath(target).endswith("/") and not os.path.isdir(source))
     return os.path.join(target, os.path.basename(os.path.normpath(source))) if is_directory else target
 

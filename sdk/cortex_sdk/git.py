@@ -1,4 +1,7 @@
-"""The `git` object. Every call is a command like any other, so it is confined and passes the same reflexes."""
+"""The `git` object. Every call runs a command like any other, so it is confined and the same rules judge it.
+
+Saved `state` can hold a `Status` or a `Commit`, so the module path, class names and attributes must not change.
+"""
 
 import os
 import re
@@ -19,11 +22,14 @@ Paths = Path | Iterable[Path]
 _PLAIN = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotepath=false")
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--relative")
 _PLAIN_LOG = ("--no-color", "--no-show-signature", "--encoding=UTF-8")
+# By the kind of record in `git status --porcelain=v2`: changed, renamed, unmerged, untracked.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1}
 _PATHS_SHOWN = 20
 
 
 class _Record(Struct, frozen=True):
+    """A result whose fields can also be read as `result["name"]`."""
+
     def _asdict(self) -> dict[str, Any]:
         return structs.asdict(self)
 
@@ -32,7 +38,12 @@ class _Record(Struct, frozen=True):
 
 
 class Status(_Record, frozen=True):
-    """`branch` is None on a detached head. `modified` has the changes that are not staged, deletions included."""
+    """What `git.status()` returns.
+
+    `branch` is None on a detached head. `staged`, `modified`, `untracked` and `conflicted` are sorted paths; `modified`
+    has the changes that are not staged, deletions included. `renamed` maps new paths to old. `is_clean` says that all
+    are empty.
+    """
 
     branch: str | None
     staged: list[str]
@@ -52,7 +63,9 @@ class Status(_Record, frozen=True):
 
 
 class Commit(_Record, frozen=True):
-    """`date` is the author's, in ISO 8601. `message` is the whole of it, and `subject` its first line."""
+    """A commit: `hash`, `author`, `email`, `date` (the author's, in ISO 8601), `message`, and its first line,
+    `subject`.
+    """
 
     hash: str
     author: str
@@ -71,7 +84,12 @@ class Commit(_Record, frozen=True):
 class Git:
     """The workspace's repository: status, diff, log, branch, branches, show, add, commit, and git("any", "args").
 
-    The methods raise CommandFailed when git fails. Paths in their results are relative to the workspace.
+    The methods raise CommandFailed when git fails, and Denied when a rule refuses the command. Paths in their results
+    are relative to the workspace.
+
+    Example:
+        if not git.status().is_clean:
+            print(git.diff())
     """
 
     def __call__(
@@ -83,7 +101,11 @@ class Git:
         timeout: float | None = None,
         check: bool = False,
     ) -> Completed:
-        """Run any git command, one word for each argument. The result is that of `sh`: stdout, stderr, ok."""
+        """Run any git command, one word for each argument. The options and the result are those of `sh`.
+
+        Example:
+            git("tag", "--list").stdout
+        """
         words = _words(str(word) if isinstance(word, int) else word for word in args)
         return sh(["git", *words], cwd=cwd, env=env, input=input, timeout=timeout, check=check)
 
@@ -91,24 +113,39 @@ class Git:
         return "git"
 
     def status(self) -> Status:
-        """The branch, and the sorted paths in the workspace that are staged, modified, untracked or conflicted."""
+        """The `branch`, the paths that are `staged`, `modified`, `untracked` or `conflicted`, `renamed` and `is_clean`.
+
+        Example:
+            git.status().untracked
+        """
         output = _git("status", "--porcelain=v2", "-z", "--branch", "--untracked-files=all", "--renames", "--", ".")
         at_top = os.path.lexists(os.path.join(channel.ROOT, ".git"))
         prefix = "" if at_top else os.fsdecode(_git("rev-parse", "--show-prefix")).removesuffix("\n")
         return _read_status(iter(os.fsdecode(output).split("\0")[:-1]), prefix)
 
     def diff(self, *what: Paths, staged: bool = False, path: Paths = ()) -> str:
-        """The patch of what is not staged; or `staged=True`; or against revisions: diff("HEAD~1", "src")."""
+        """The patch of what is not staged, or with `staged` of what is. `what` takes revisions and paths.
+
+        Example:
+            git.diff("HEAD", "src")
+        """
         words = _words(what)
         paths = _words([path])
         if "--" in words:
             words, paths = words[: words.index("--")], paths + words[words.index("--") + 1 :]
         paths += [word for word in words if _is_path(word)]
         others = [word for word in words if word not in paths]
-        return _text(_git("diff", *_PLAIN_DIFF, *["--cached"] * bool(staged), *others, "--", *map(_pathspec, paths)))
+        options = [*_PLAIN_DIFF, "--cached"] if staged else _PLAIN_DIFF
+        return _text(_git("diff", *options, *others, "--", *map(_pathspec, paths)))
 
     def log(self, n: int | None = 10, path: Paths = (), *, rev: str | None = None) -> list[Commit]:
-        """The last `n` commits (None for all), newest first, each with hash, author, date and message."""
+        """The last `n` commits (None for all) that lead to `rev` and touch `path`, newest first.
+
+        Each has `hash`, `author`, `email`, `date`, `message` and `subject`.
+
+        Example:
+            [commit.subject for commit in git.log(5, "app.py")]
+        """
         if n is not None and (not isinstance(n, int) or n < 0):
             raise ValueError(render("search.git-count", value=repr(n)))
         count = [] if n is None else [f"--max-count={min(n, 1 << 30)}"]
@@ -119,15 +156,27 @@ class Git:
         return [Commit(*fields[first : first + 5]) for first in range(0, len(fields), 5)]
 
     def branch(self) -> str | None:
-        """The name of the current branch; None on a detached head."""
+        """The name of the current branch; None on a detached head.
+
+        Example:
+            git.branch() == "main"
+        """
         return _text(_git("branch", "--show-current")).removesuffix("\n") or None
 
     def branches(self) -> list[str]:
-        """The names of the local branches."""
+        """The names of the local branches.
+
+        Example:
+            "main" in git.branches()
+        """
         return _text(_git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")).split("\n")[:-1]
 
     def show(self, rev: str | Commit = "HEAD", path: Path | None = None) -> str:
-        """A commit with its patch; or, given a path, that file's text as of the commit."""
+        """A commit with its patch; or, given a path, that file's text as of the commit.
+
+        Example:
+            git.show("HEAD", "app.py")
+        """
         name = _revision(rev, "show")
         if path is not None:
             name += ":./" + os.path.relpath(os.fsdecode(channel.absolute(path)), channel.ROOT)
@@ -135,7 +184,11 @@ class Git:
         return fs.decode(output, name) if ":" in name else _text(output)
 
     def add(self, *paths: Paths) -> None:
-        """Stage files, directories or patterns; "." stages everything."""
+        """Stage files, directories or patterns; "." stages everything. Raises ValueError if none is given.
+
+        Example:
+            git.add("app.py", "src")
+        """
         if not paths:
             raise ValueError(render("search.git-nothing-to-add"))
         specs = [_pathspec(path) for path in _words(paths)]
@@ -143,9 +196,14 @@ class Git:
             _git("add", "--", *specs[first : first + 2000])
 
     def commit(self, message: str, *, all: bool = False) -> Commit:
-        """Commit what is staged, or with `all` every change to a tracked file. Returns the new commit."""
-        options = ["--cleanup=whitespace", *["--all"] * bool(all)]
-        sh(["git", "commit", *options, "--file=-"], cwd=channel.ROOT, input=message, check=True)
+        """Commit what is staged, or with `all` every change to a tracked file. Returns the new commit, as `log` does.
+
+        Example:
+            edit("app.py", "retries = 1", "retries = 3")
+            git.commit("Retry three times", all=True).hash
+        """
+        options = ["--all"] if all else []
+        sh(["git", "commit", "--cleanup=whitespace", *options, "--file=-"], cwd=channel.ROOT, input=message, check=True)
         return self.log(1)[0]
 
 
@@ -157,20 +215,22 @@ def _git(*words: str) -> bytes:
 
 
 def _text(output: bytes) -> str:
-    """A patch holds each file's lines in that file's encoding, and those of a converted file in two."""
+    """Decode git's output. A patch holds each file's lines in that file's encoding, so it is decoded file by file."""
     if UTF8.fits(output):
         return output.decode()
-    return "".join(map(_one_file, re.split(rb"(?m)^(?=diff --)", output)))
+    return "".join(map(_decode_patch, re.split(rb"(?m)^(?=diff --)", output)))
 
 
-def _one_file(patch: bytes) -> str:
+def _decode_patch(patch: bytes) -> str:
+    """Decode one file's patch line by line, since that of a converted file mixes UTF-8 with another encoding."""
     lines = patch.splitlines(keepends=True)
-    legacy = b"".join(line for line in lines if not UTF8.fits(line)).replace(b"\0", b"\n")  # as in a log
+    legacy = b"".join(line for line in lines if not UTF8.fits(line)).replace(b"\0", b"\n")  # a log has NULs
     codec = found.codec if legacy and (found := fs.guess_encoding("", legacy)) and found.unit == 1 else "utf-8"
     return "".join(line.decode("utf-8" if UTF8.fits(line) else codec, "replace") for line in lines)
 
 
 def _words(given: Iterable[Paths]) -> list[str]:
+    """Flatten arguments that may each be a word or a list of words."""
     words: list[str] = []
     for item in given:
         words += map(os.fsdecode, [item] if isinstance(item, str | bytes | os.PathLike) else item)
@@ -178,6 +238,7 @@ def _words(given: Iterable[Paths]) -> list[str]:
 
 
 def _revision(rev: str | Commit, command: str) -> str:
+    """The revision's name. Raises ValueError for what git would take for an option."""
     name = rev.hash if isinstance(rev, Commit) else rev
     if not isinstance(name, str) or not name or name.startswith("-"):
         raise ValueError(render("search.git-revision", value=repr(rev), command=command))
@@ -185,7 +246,7 @@ def _revision(rev: str | Commit, command: str) -> str:
 
 
 def _pathspec(path: str) -> str:
-    """A file that exists is meant by its name, whatever wildcards that seems to hold."""
+    """The path as git should get it. The name of a file that exists is literal, even if it holds `*` or `[`."""
     if not path or (path.startswith(":") and not os.path.lexists(channel.absolute(path))):
         return path
     whole = os.fsdecode(channel.absolute(path))
@@ -195,7 +256,10 @@ def _pathspec(path: str) -> str:
 
 
 def _is_path(word: str) -> bool:
-    """Anything else goes to git as a revision or an option, so that a misspelling is an error and not an empty diff."""
+    """Whether an argument of `diff` names a file, on disk or in git.
+
+    Anything else goes to git as a revision or an option, so that a misspelling is an error and not an empty diff.
+    """
     if os.path.lexists(channel.absolute(word)):
         return True
     if word.startswith(("-", "HEAD")):
@@ -205,6 +269,7 @@ def _is_path(word: str) -> bool:
 
 
 def _read_status(records: Iterator[str], prefix: str) -> Status:
+    """Parse the records of `git status --porcelain=v2`. `prefix` is the workspace's path within the repository."""
     branch = None
     staged, modified, untracked, conflicted, renamed = [], [], [], [], {}
     for record in records:

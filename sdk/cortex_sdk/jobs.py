@@ -1,4 +1,7 @@
-"""Commands in the background."""
+"""`sh.start` and `sh.job`: commands that go on in the background, between turns. The host owns them.
+
+Saved `state` can hold a `Job` or a `Waited`, so the module path, class names and attributes must not change.
+"""
 
 import math
 import re
@@ -10,13 +13,17 @@ from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk.shell import CommandLine, Completed, Word, describe, seconds
 
-_MAX_OUTPUT = 1 << 20
+_MAX_OUTPUT = 1 << 20  # what the host keeps of a job's output
 _TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)"
-_OVERLAP = 1 << 14  # how far back a match may start from new output
+_OVERLAP = 1 << 14  # a match may start this many bytes before the newest output
 
 
 class Waited(Completed):
-    """A job as `wait` left it. It is true if what was waited for has happened."""
+    """What `Job.wait` returns. It is true if what was waited for has happened.
+
+    It has the fields of `sh`'s result, and `matched`, which is None without `until`. All output is in `stdout`, and
+    `exit_code` is None while the job runs.
+    """
 
     matched: bool | None = None  # None without `until`
 
@@ -35,7 +42,11 @@ class Waited(Completed):
 
 
 class Job:
-    """A command that goes on between turns. Its stdout and stderr are one text, of which the last MiB is kept."""
+    """A command that goes on between turns, as `sh.start` returns it.
+
+    It has `name`, `running` and `exit_code` (None while it runs). Its stdout and stderr are one text, of which the last
+    MiB is kept.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -52,15 +63,17 @@ class Job:
     def read(self, *, new: bool = False) -> str:
         """The output so far; with `new`, only what has come since the last `read` or `wait`."""
         data, end, _, _ = channel.request(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
-        is_cut = len(data) == _MAX_OUTPUT < end
-        return (render("sdk.job_output_cut") + "\n") * is_cut + str(data, "utf-8", "replace")
+        text = str(data, "utf-8", "replace")
+        is_cut = len(data) == _MAX_OUTPUT and end > _MAX_OUTPUT
+        return f"{render('sdk.job_output_cut')}\n{text}" if is_cut else text
 
     def wait(
         self, until: str | re.Pattern[str] | None = None, timeout: float | None = None, *, new: bool = False
     ) -> Waited:
-        """Block until the output matches `until`, the command exits, or `timeout` passes, which does not raise.
+        """Block until the output matches the regular expression `until`, the command exits, or `timeout` passes.
 
-        Returns `matched`, `timed_out`, `exit_code` (None while it runs) and `stdout`. `new` is as for `read`.
+        A timeout does not raise. The result has `matched`, `timed_out`, `exit_code` (None while it runs) and `stdout`.
+        `new` is as for `read`.
         """
         pattern = re.compile(until, re.MULTILINE) if isinstance(until, str) else until
         deadline = time.monotonic() + (math.inf if timeout is None else timeout and (seconds(timeout) or 0))
@@ -95,13 +108,26 @@ def start(
     env: Mapping[str, object] | None = None,
     unconfined: bool = False,
 ) -> Job:
-    """Start a command that outlives the turn, such as a server. It has `wait`, `read`, `stop` and `running`."""
+    """Start a command that outlives the turn, such as a server. `name` lets `sh.job` find it; the rest is as for `sh`.
+
+    The job has `wait(until=regex, timeout=)`, `read()`, `stop()`, `running` and `exit_code`. Raises ValueError if a
+    running job has the name, RuntimeError if too many jobs run, and Denied if the command is refused.
+
+    Example:
+        job = sh.start("echo ready; sleep 600", name="server")
+        job.wait(until="ready", timeout=30).matched
+    """
     call = wire.StartJob(describe(command, cwd, env), name and _checked_name(name), bool(unconfined))
     return Job(channel.request(call))
 
 
 def job(name: str) -> Job:
-    """The job that an earlier turn started under this name."""
+    """The job that this or an earlier turn started under this name. Raises KeyError if there is none.
+
+    Example:
+        sh.start("sleep 600", name="watcher")
+        sh.job("watcher").stop()
+    """
     channel.request(wire.JobStatus(_checked_name(name)))
     return Job(name)
 

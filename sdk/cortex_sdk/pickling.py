@@ -1,7 +1,10 @@
-"""Pickle for values whose classes and functions may belong to a program that has ended.
+"""Pickle for `state`, whose values may belong to classes that a finished program defined.
 
-Saved state refers to the public names here, and to the SDK's result classes, so none of them may move.
-No code is saved: it would not survive an upgrade of Python.
+No code is saved, since it would not survive an upgrade of Python. A program's dataclass, named tuple or enum is saved
+as its name and fields, and is made again when the value is loaded.
+
+Saved `state` refers to `Factory`, `record_class` and `record` by this module's path and their names, and to the SDK's
+result classes likewise. None of them may be moved or renamed.
 """
 
 import collections
@@ -19,6 +22,7 @@ from cortex_prompts import render
 loads = pickle.loads
 
 _PROTOCOL = 5
+# Views that pickle refuses, and the type in which a copy of each is saved.
 _SNAPSHOTS: dict[type, type] = {
     type({}.keys()): list,
     type({}.values()): list,
@@ -29,7 +33,7 @@ _remade: dict[tuple[str, str], type] = {}
 
 
 class Factory:
-    """Stands in for a defaultdict's lambda, by copying one thing that the lambda made."""
+    """Replaces the lambda of a saved defaultdict. It returns copies of one value that the lambda made."""
 
     sample: Any
 
@@ -41,7 +45,7 @@ class Factory:
 
 
 def record_class(kind: str, name: str, fields: Any, options: dict[str, Any]) -> type:
-    """The running program's class of that name, else one with the same fields and none of the methods."""
+    """Load a program's class: the running program's own if its name and fields match, else one without methods."""
     own = getattr(sys.modules["__main__"], name, None)
     if isinstance(own, type) and (shape := _shape(own)) and (shape[0], shape[2]) == (kind, fields):
         return own
@@ -58,6 +62,7 @@ def record_class(kind: str, name: str, fields: Any, options: dict[str, Any]) -> 
 
 
 def record(kind: type, values: dict[str, Any]) -> Any:
+    """Load an instance of a dataclass that has slots, without calling its `__init__`."""
     made: Any = object.__new__(kind)
     for name, value in values.items():
         object.__setattr__(made, name, value)
@@ -65,12 +70,14 @@ def record(kind: type, values: dict[str, Any]) -> Any:
 
 
 def dumps(value: Any) -> bytes:
+    """Pickle a value. Raises TypeError if it holds a function or an ordinary class that the program defined."""
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return buffer.getvalue()
 
 
 def _shape(kind: Any) -> tuple[str, str, Any, dict[str, Any]] | None:
+    """The arguments with which `record_class` makes this class again; None if it is not a plain data class."""
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return "namedtuple", kind.__name__, list(kind._fields), {"rename": True}
     if dataclasses.is_dataclass(kind):

@@ -1,4 +1,4 @@
-"""`programs`: keep a working program by name, and run it again in one line."""
+"""`programs`: keep a working program by name, and run it again in one line. The host stores them in the fabric."""
 
 import builtins
 import contextlib
@@ -18,13 +18,22 @@ _MAX_DEPTH = 16
 
 
 class Programs:
-    """`save(name, code, description)`, `list()` and `run(name, **inputs)`. They are kept for the whole project."""
+    """Saved programs, kept for the whole project: `save(name, code, description)`, `list()`, `run(name, **inputs)`.
+
+    Example:
+        programs.save("count", "len(grep(inputs['word']))", "How many lines have a word")
+        programs.run("count", word="TODO")
+    """
 
     def __init__(self, names: dict[str, Any], callers: tuple[str, ...] = ()) -> None:
+        """`names` are a program's globals, and `callers` the saved programs that are running this one."""
         self.__names, self.__callers = names, callers
 
     def save(self, name: str, code: str, description: str = "") -> None:
-        """Keep `code`, which finds its arguments in `inputs`. New code under a name starts a new record."""
+        """Keep `code`, which finds its arguments in `inputs`. New code under an old name starts its counts afresh.
+
+        Raises SyntaxError if the code does not compile, and ValueError for empty code or a bad name.
+        """
         _require_text(name=name, code=code, description=description)
         if not (code := compiler.unfenced(code)).strip():
             raise ValueError(render("fabric.no_code"))
@@ -32,11 +41,14 @@ class Programs:
         channel.request(wire.SaveProgram(name, description), channel.check_size(code.encode(), "The program"))
 
     def list(self) -> builtins.list[Record]:
-        """Each one's `name`, `description`, `inputs`, `strength`, `hits` and `misses`, the strongest first."""
+        """Each one's `name`, `description`, `inputs`, `strength`, `hits` and `misses`, the most reliable first."""
         return [Record(summary) for summary in channel.request(wire.ListPrograms())]
 
     def run(self, name: str, /, **inputs: Any) -> Any:
-        """Run it in this turn, with its own variables and `inputs`, and give its value. An exception is a miss."""
+        """Run a saved program in this turn, with its own variables and these `inputs`, and return its value.
+
+        Raises LookupError for an unknown name. The program's own exception is passed on, and counts as a miss.
+        """
         _require_text(name=name)
         chain = (*self.__callers, name)
         if len(chain) > _MAX_DEPTH:
@@ -53,7 +65,7 @@ class Programs:
             return value
         except KeyError as error:
             if error.args and error.args[0] in expected and error.args[0] not in inputs:
-                success = None  # the caller's slip
+                success = None  # the caller left an input out, which is not the program's failure
                 error.add_note(render("fabric.missing_input", name=repr(name), key=error.args[0]))
             raise
         finally:
@@ -80,7 +92,7 @@ def _require_text(**values: object) -> None:
 
 
 def _compiled(name: str, source: str) -> CodeType:
-    """Under a file name of its own, so that a traceback shows its lines and not its caller's."""
+    """Compile under a file name of its own, so that a traceback shows its lines and not its caller's."""
     filename = f"<saved program {name}>"
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
     try:

@@ -1,4 +1,9 @@
-"""`glob` and `grep`."""
+"""`glob` and `grep`.
+
+The host lists the files, and for `grep` has ripgrep find the lines that may match (`_search.prefilter`). The worker
+then applies the program's own pattern with Python's `re` (`search_lines`). So patterns mean what they do in Python, and
+a slow one costs only the worker's time.
+"""
 
 import errno
 import os
@@ -28,8 +33,13 @@ def glob(
 ) -> list[str]:
     """The sorted paths of the files under `path` that match a pattern, or any in a list.
 
-    `*.py` is one level and `**/*.py` any; `{a,b}` and `[abc]` work; `*/` gives directories. Dotfiles count; `.git` and
-    what git ignores do not, unless `path` is itself an ignored directory. `ignore` takes patterns as in a .gitignore.
+    `*.py` is one level and `**/*.py` any; `{a,b}` and `[abc]` work; `*/` gives directories. Dotfiles count. `.git` is
+    skipped, and so is what git ignores, unless `include_ignored` is set or `path` is itself ignored. `ignore` takes
+    patterns as in a .gitignore. `limit` keeps the first paths. Raises ValueError if there are more than the setting
+    `limits.listed`.
+
+    Example:
+        glob("**/*.{py,pyi}", ignore="tests")
     """
     _check_count("limit", limit)
     include, exclude = split_patterns(pattern, ignore)
@@ -63,9 +73,21 @@ def grep(
 ) -> list[Match]:
     """The lines that match a Python regular expression, as Match(file, line, text), sorted by file and line.
 
-    `path` is a directory, a file or a list of them. `glob="*.py"` keeps such files at any depth, and `"!*.md"` drops them.
-    `context=2` fills each match's `before` and `after`. With `multiline` a match may span lines; `(?s)` lets `.` do so.
-    Binaries, secret files, links and what git ignores are skipped.
+    Arguments:
+        path              A directory, a file, or a list of them.
+        glob              "*.py" keeps such files at any depth, and "!*.md" drops them.
+        literal           The pattern is plain text.
+        ignore_case       Upper and lower case match each other.
+        context           How many lines go into each match's `before` and `after`.
+        multiline         A match may span lines; `(?s)` lets `.` do so.
+        include_ignored   Also search what git ignores.
+        limit             Keep only the first matches.
+
+    Binaries, secret files and links are skipped. Raises ValueError for a bad pattern, and for more matches than the
+    setting `limits.listed`.
+
+    Example:
+        [(match.file, match.line) for match in grep("TODO|FIXME", glob="*.py")]
     """
     _check_count("limit", limit)
     _check_count("context", context)
@@ -75,7 +97,7 @@ def grep(
     finder = Finder(compiled, context, multiline, keeps_carriage_returns)
     include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
 
-    rows: dict[str, str | None] = {}  # None for a file that has to be read
+    rows: dict[str, str | None] = {}  # each file's candidate lines, or None if it must be read whole
     max_results = 0
     for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
         named = display_path(one)
@@ -118,7 +140,7 @@ def _compile(pattern: str | re.Pattern[str], literal: bool, ignore_case: bool) -
 
 
 class BadPattern(re.error, ValueError):
-    """Caught as either."""
+    """An invalid regular expression. A program can catch it as `re.error` or as ValueError."""
 
     __module__ = "builtins"  # so that a traceback shows the bare name
 

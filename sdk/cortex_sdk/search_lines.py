@@ -1,4 +1,7 @@
-"""Find the matching lines of one file, with Python's `re`. No I/O."""
+"""`Match`, and finding the matching lines of one file with Python's `re`. It does no I/O.
+
+Saved `state` can hold a `Match`, so the module path, class names and attributes must not change.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +16,10 @@ _MAX_SHOWN = 200
 
 
 class Match(Struct, frozen=True, order=True, gc=False):
-    """A matching line: `file`, `line` (from 1) and `text`. With `context`, `before` and `after` hold its neighbours."""
+    """A line that `grep` found: `file`, `line` (from 1) and `text`. It unpacks into those three.
+
+    If `grep` was given a `context`, `before` and `after` hold the lines around it, and `context` joins them all.
+    """
 
     file: str
     line: int
@@ -53,7 +59,12 @@ def _short(text: str) -> str:
 
 
 class Finder:
-    """The pattern sees lines without their ends, or, if multiline, a file with a line feed for each line end."""
+    """Applies one `grep` call's pattern to files.
+
+    The pattern sees each line without its end. If it is multiline, it sees the whole file, with a line feed for each
+    line end. With `keeps_carriage_returns`, line ends are left as they are, so that the pattern can match a carriage
+    return.
+    """
 
     def __init__(self, pattern: re.Pattern[str], context: int, multiline: bool, keeps_carriage_returns: bool) -> None:
         self._pattern = re.compile(pattern.pattern, pattern.flags | re.MULTILINE) if multiline else pattern
@@ -62,7 +73,7 @@ class Finder:
         self._keeps_carriage_returns = keeps_carriage_returns
 
     def in_rows(self, file: str, rows: str) -> list[Match]:
-        """Rows are `number:text`, and include the context of every line that matches."""
+        """The matches among ripgrep's candidates. Each row is `number:text`, and the rows include the context."""
         if "\r" in rows and not self._keeps_carriage_returns:
             rows = rows.replace("\r\n", "\n").removesuffix("\r")
         if rows.startswith("1:\ufeff"):
@@ -81,6 +92,7 @@ class Finder:
         return matches
 
     def in_text(self, file: str, text: str) -> Iterator[Match]:
+        """The matches in a file's whole text."""
         end = line_end(text)
         if not self._keeps_carriage_returns:
             text = text.replace("\r\n", "\n").replace(end, "\n").removesuffix("\r")

@@ -1,4 +1,7 @@
-"""Commands."""
+"""`sh` and `sh.map`: run commands and wait for them. `jobs` has `sh.start` and `sh.job`.
+
+Saved `state` can hold a `Completed`, so the module path, class names and attributes must not change.
+"""
 
 import functools
 import math
@@ -15,7 +18,17 @@ CommandLine = Word | Sequence[Word | int | float]
 
 
 class Completed:
-    """A finished command. `print` shows all of its output."""
+    """A finished command, as `sh` returns it. `print` shows all of its output.
+
+    Fields:
+        stdout, stderr   The output as text. `stdout_bytes` has the exact bytes.
+        exit_code        Negative if a signal ended it. Also called `returncode`.
+        ok               It exited with 0 and did not time out.
+        timed_out        It was killed at its `timeout`.
+        duration         In seconds.
+        command          As it was given.
+        tests            The test results in the output, or None.
+    """
 
     def __init__(
         self, command: object, stdout_bytes: bytes, stderr: bytes, exit_code: int, timed_out: bool, duration: float
@@ -26,6 +39,7 @@ class Completed:
         self.exit_code = exit_code
         self.timed_out = timed_out
         self.duration = duration
+        # The bytes are kept only where the text cannot give them back.
         self._undecodable = stdout_bytes if "\ufffd" in self.stdout else None
 
     @property
@@ -42,9 +56,11 @@ class Completed:
 
     @functools.cached_property
     def tests(self) -> checks.Tests | None:
+        """The `passed`, `failed`, `skipped` and `failing` of the test runs in the output; None if it has none."""
         return checks.read_tests(f"{self.stdout}\n{self.stderr}")
 
     def check_returncode(self) -> None:
+        """Raise CommandFailed unless the command is `ok`."""
         if not self.ok:
             raise CommandFailed(self.exit_code, self.command, self.stdout, self.stderr)  # type: ignore[arg-type]
 
@@ -53,8 +69,11 @@ class Completed:
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        shown = [f"{name}={_tail(text, 200)!r}" for name in ("stdout", "stderr") if (text := getattr(self, name))]
-        return f"Completed({', '.join([f'exit_code={self.exit_code}', *['timed_out=True'] * self.timed_out, *shown])})"
+        parts = [f"exit_code={self.exit_code}"]
+        if self.timed_out:
+            parts.append("timed_out=True")
+        parts += [f"{name}={_tail(text, 200)!r}" for name in ("stdout", "stderr") if (text := getattr(self, name))]
+        return f"Completed({', '.join(parts)})"
 
     def __str__(self) -> str:
         ending = "[timed out]" if self.timed_out else f"[exit code {self.exit_code}]"
@@ -62,17 +81,29 @@ class Completed:
         return "\n".join(parts if parts and self.ok else [*parts, ending])
 
     def __await__(self) -> Generator[None, None, "Completed"]:
+        """Models often write `await` before a result that is already there, so that is allowed."""
         yield from ()
         return self
 
 
 class CommandFailed(subprocess.CalledProcessError):
+    """A command failed under `check=True`, or in a method of `git`. It is a subprocess.CalledProcessError.
+
+    It has `cmd`, `returncode`, `stdout` and `stderr`.
+
+    Example:
+        try:
+            sh("exit 3", check=True)
+        except CommandFailed as failure:
+            print(failure.returncode, failure.stderr)
+    """
+
     def __str__(self) -> str:
         output = "\n".join(_tail(text.strip(), 1500) for text in (self.output, self.stderr) if text.strip())
         return f"{_tail(repr(self.cmd), 300)} ended with exit code {self.returncode}\n{output}".rstrip()
 
 
-CommandFailed.__module__ = "builtins"
+CommandFailed.__module__ = "builtins"  # where programs find it, and so that a traceback shows the bare name
 
 
 def sh(
@@ -87,10 +118,21 @@ def sh(
 ) -> Completed:
     """Run a string in bash, or a list of arguments as it is.
 
-    Returns `stdout`, `stderr`, `exit_code`, `ok`, `timed_out` and `duration`; a failure raises only with `check`.
-    `tests` has `passed`, `failed`, `skipped` and the names in `failing`, or is None if no test results were printed.
-    `env` adds to the environment, and None removes a variable. With its own `timeout`, the command's time does not
-    count against the turn's. `unconfined` asks the user to let the command out of the sandbox.
+    Arguments:
+        cwd          The directory to run in.
+        env          Variables to add; None removes one.
+        input        Standard input, as text or bytes.
+        timeout      Seconds until it is killed. With one, its time does not count against the turn's.
+        check        Raise CommandFailed if it fails.
+        unconfined   Ask the user to let it out of the sandbox.
+
+    The result has `stdout`, `stderr`, `exit_code`, `ok`, `timed_out`, `duration` and `tests`. `tests` has `passed`,
+    `failed`, `skipped` and the names in `failing`, or is None if no test results were printed. Raises Denied if a rule
+    or the user refuses the command. See also `sh.map`, `sh.start` and `sh.job`.
+
+    Example:
+        done = sh("wc -l app.py", timeout=60)
+        done.stdout if done.ok else done.stderr
     """
     if not isinstance(input, (str, bytes, type(None))):
         raise TypeError(render("sdk.content_type", type=type(input).__name__))
@@ -103,7 +145,12 @@ def sh(
 
 
 def map(commands: Iterable[CommandLine], *, jobs: int | None = None, **options: Any) -> list[Completed]:
-    """Run commands side by side, `jobs` at a time, and return their results in order. Takes the options of `sh`."""
+    """Run commands in parallel, `jobs` at a time, and return their results in order. Options and errors are as for
+    `sh`.
+
+    Example:
+        [done.ok for done in sh.map([["wc", path] for path in glob("**/*.py")], jobs=4)]
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     if isinstance(commands, str):
@@ -115,6 +162,7 @@ def map(commands: Iterable[CommandLine], *, jobs: int | None = None, **options: 
 
 
 def describe(command: CommandLine, cwd: Word | None, env: Mapping[str, object] | None) -> wire.Command:
+    """The command as the host takes it, with an absolute directory and the whole environment."""
     if isinstance(command, (str, os.PathLike)):
         argv = [os.fsencode(command)]
     elif isinstance(command, Sequence) and command and not isinstance(command, bytes):
@@ -131,6 +179,7 @@ def describe(command: CommandLine, cwd: Word | None, env: Mapping[str, object] |
 
 
 def seconds(timeout: object) -> float | None:
+    """A `timeout` argument, validated."""
     if timeout is None:
         return None
     if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:

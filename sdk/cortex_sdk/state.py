@@ -1,20 +1,38 @@
-"""`state`: a mapping that outlives the turn. A value is loaded on first use, and saved again if it has changed."""
+"""`state`: a mapping that outlives the turn. A value is loaded on first use, and saved at the end if it has changed.
+
+A worker runs one turn, so this module's variables hold that turn's view. `pickling` turns values into bytes.
+"""
 
 import contextlib
 from collections.abc import Iterator, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cortex_prompts import render
 from cortex_sdk import channel, pickling, wire
 
-_values: dict[str, Any] = {}  # those in use
-_loaded: dict[str, bytes] = {}  # as they were saved
-_stored_keys: list[str] = []
-_keys: dict[str, None] | None = None
+_values: dict[str, Any] = {}  # the values that this turn has read or set
+_loaded: dict[str, bytes] = {}  # the pickles that were read, to tell whether a value has changed
+_stored_keys: list[str] = []  # the keys at the start of the turn
+_keys: dict[str, None] | None = None  # the keys now, as an ordered set; None until the host has been asked
+
+
+class Snapshot(NamedTuple):
+    """`state` at the start of a transaction."""
+
+    keys: dict[str, None] | None
+    copies: dict[str, tuple[bytes | None, Any]]  # each value's pickle, or None if it has none, and the value itself
 
 
 class State(MutableMapping[str, Any]):
-    """Keeps values between turns: `state["name"]` or `state.name`. Changes in place count."""
+    """A dict that outlives the turn: `state["name"]` or `state.name`. Keys are strings, and changes in place count.
+
+    It takes data: containers, dates, paths, SDK results, and the program's dataclasses, named tuples and enums. A value
+    that cannot be saved, such as a function, is named in the result, and the rest is saved. A missing key raises
+    KeyError or AttributeError.
+
+    Example:
+        state.setdefault("seen", []).append("app.py")
+    """
 
     __slots__ = ()
 
@@ -99,30 +117,32 @@ def save() -> list[str]:
     return notes
 
 
-def snapshot() -> Any:
-    """For `restore`. Values are copied as they would be saved; one that cannot be saved is kept as it is."""
+def snapshot() -> Snapshot:
+    """Copy `state` for `restore`. A value that cannot be pickled is not copied, so its changes in place stay."""
     copies: dict[str, tuple[bytes | None, Any]] = {}
     for key, value in list(_values.items()):
         try:
             copies[key] = pickling.dumps(value), value
-        except Exception:
+        except Exception:  # `save` tells the program why, if the value is still there then
             copies[key] = None, value
-    return None if _keys is None else dict(_keys), copies
+    return Snapshot(None if _keys is None else dict(_keys), copies)
 
 
-def restore(taken: Any) -> None:
+def restore(taken: Snapshot) -> None:
+    """Put `state` back as it was at the snapshot."""
     global _keys
     keys, copies = taken
     _keys = None if keys is None else dict(keys)
     _values.clear()
     for key, (data, value) in copies.items():
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # a value that no longer pickles has changed
             if data is not None and pickling.dumps(value) == data:
-                data = None  # unchanged, so the program's own references to it still count
+                data = None  # unchanged, so keep the object that the program's variables refer to
         _values[key] = value if data is None else pickling.loads(data)
 
 
 def _current_keys() -> dict[str, None]:
+    """The keys, which are fetched from the host on first use."""
     global _keys
     if _keys is None:
         stored = channel.request(wire.StateKeys())

@@ -1,4 +1,9 @@
-"""Bytes as the text that their author saw: UTF-8 where they are valid, else what chardet makes of them."""
+"""Decode files, encode text back as the file had it, and cut out ranges of lines. The host and the worker both use
+this.
+
+Data is UTF-8 if it is valid as that, or what its byte order mark says. Otherwise chardet decides. Throughout, `cut`
+says that the data is only a file's beginning, and so may end inside a character.
+"""
 
 import codecs
 import re
@@ -7,13 +12,14 @@ from typing import NamedTuple
 
 from cortex_prompts import render
 
-PROBE = 8000  # git looks this far for a NUL too
+PROBE = 8000  # bytes; a NUL within them marks a binary, as it does for git
 
 # A short file fits many encodings about as well, so chardet's confidence in the widespread ones gets a bonus.
 _WIDESPREAD = ("cp1252", "cp1251", "koi8-r", "cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949")
 _BONUS = 0.15
-_CERTAIN = 0.9  # such as for a declaration in the file
-# chardet names the largest member of a family. Writing what only that one holds would break the file's own tools.
+_CERTAIN = 0.9  # a confidence that is not reported as a guess, as for an encoding that the file declares
+# chardet names the largest encoding of a family. The usual one is preferred where it fits, since the programs that
+# read the file may not know the characters that only the largest has.
 _USUAL_MEMBER = {
     "gb18030": "gbk",
     "euc_jis_2004": "euc_jp",
@@ -21,19 +27,21 @@ _USUAL_MEMBER = {
     "shift_jis_2004": "cp932",
     "iso8859-1": "cp1252",
 }
-# UTF-32 comes before UTF-16, whose mark it starts with.
+# The encodings with a byte order mark. UTF-32 comes first, because its mark starts with that of UTF-16.
 _MARKED = {"utf-8-sig": ("utf-8",), "utf-32": ("utf-32-le", "utf-32-be"), "utf-16": ("utf-16-le", "utf-16-be")}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Encoding(NamedTuple):
+    """A file's codec and its byte order `mark`, if any. `is_guess` says that chardet was not certain."""
+
     codec: str
     mark: bytes = b""
     is_guess: bool = False
 
     @classmethod
     def named(cls, name: str, data: bytes = b"") -> "Encoding":
-        """For a file that holds `data`, whose byte order mark stays. Raises LookupError for an unknown name."""
+        """The encoding of this name, with the byte order mark that `data` has. Raises LookupError if it is unknown."""
         "a".encode(name)  # refuses codecs that are not for text, such as base64
         codec = codecs.lookup(name).name
         forms = [cls(form, "\ufeff".encode(form)) for form in _MARKED.get(codec, (codec,)) if form.startswith("utf-")]
@@ -43,14 +51,15 @@ class Encoding(NamedTuple):
 
     @property
     def unit(self) -> int:
+        """The size of a code unit in bytes."""
         return {"utf-16": 2, "utf-32": 4}.get(self.codec[:6], 1)
 
     def exact(self, data: bytes, *, cut: bool = False) -> str:
-        """The text after the mark. Damage is kept, as surrogates, so that `encode` gives the same bytes back."""
+        """Decode without the mark. Invalid bytes become surrogates, so that `encode` gives the same bytes back."""
         return codecs.getincrementaldecoder(self.codec)(self._errors).decode(data.removeprefix(self.mark), not cut)
 
     def legible(self, exact: str) -> str:
-        """The same text, character for character, with something readable in place of the damage."""
+        """The result of `exact`, with a readable character in the place of each surrogate."""
         if exact.isascii():
             return exact
         if self.unit > 1:
@@ -58,10 +67,11 @@ class Encoding(NamedTuple):
         return _SURROGATE.sub(lambda stray: bytes([ord(stray[0]) & 0xFF]).decode("cp1252", "replace"), exact)
 
     def encode(self, text: str) -> bytes:
-        """Without the mark."""
+        """The text's bytes, without the byte order mark."""
         return text.encode(self.codec, self._errors)
 
     def fits(self, data: bytes, *, cut: bool = False) -> bool:
+        """Whether the data is valid in this encoding."""
         try:
             codecs.getincrementaldecoder(self.codec)().decode(data, not cut)
         except UnicodeError:
@@ -94,11 +104,15 @@ def guess(data: bytes) -> Encoding | None:
 
 
 def may_declare_encoding(data: bytes) -> bool:
+    """A quick test for a declaration such as `# coding: latin-1` or `<meta charset=...>`."""
     return b"coding" in data[:1024] or b"charset" in data[:1024]
 
 
 def _sample(data: bytes) -> bytes:
-    """chardet weighs a file's beginning, which in source code says little. It gets the lines that are not ASCII."""
+    """What chardet gets: any declaration, and the lines that are not ASCII.
+
+    chardet weighs only the beginning of its input, and the beginning of source code says little.
+    """
     if b"\0" in data[:PROBE]:
         return data
     start = (data.find(b"\n", 1024) + 1 or len(data)) if may_declare_encoding(data) else 0
@@ -106,7 +120,7 @@ def _sample(data: bytes) -> bytes:
 
 
 def detect(data: bytes, *, cut: bool = False, guess: Guess = guess) -> Encoding | None:
-    """None for a binary. `cut` says that the data is only a file's beginning."""
+    """The data's encoding, or None for a binary. A worker passes a `guess` that asks the host."""
     if b"\0" not in data[:PROBE] and UTF8.fits(data, cut=cut):
         return Encoding.named("utf-8", data) if data.startswith(codecs.BOM_UTF8) else UTF8
     for name in _MARKED:
@@ -129,7 +143,7 @@ def chosen(name: str, data: bytes, file: str, *, cut: bool = False) -> Encoding:
 
 
 def decode(data: bytes, name: str, *, cut: bool = False, encoding: str | None = None, guess: Guess = guess) -> str:
-    """A file's text, without its byte order mark. Line ends stay as they are."""
+    """A file's text, without its byte order mark. Line ends stay as they are. Raises ValueError for a binary."""
     if encoding is None and data.find(0, 0, PROBE) < 0:
         try:
             return data.decode().removeprefix("\ufeff")
@@ -150,7 +164,7 @@ def line_end(text: str) -> str:
 
 
 def excerpt(text: str, start_line: int | None, end_line: int | None, max_bytes: int | None) -> str:
-    """Lines count from 1, and both ends are included. `max_bytes` bounds the result as UTF-8."""
+    """A range of lines. They count from 1, and both ends are included. `max_bytes` bounds the result as UTF-8."""
     for argument, value, least in (
         ("start_line", start_line, 1),
         ("end_line", end_line, 1),
@@ -170,6 +184,7 @@ def excerpt(text: str, start_line: int | None, end_line: int | None, max_bytes: 
 
 
 def _after_lines(text: str, end: str, position: int, lines: int) -> int:
+    """The index after `lines` more line ends, or the text's length. It skips whole blocks, for large files."""
     stride = 1 << 16
     while position < len(text) and (skipped := text.count(end, position, position + stride)) < lines:
         position, lines = position + stride, lines - skipped

@@ -1,4 +1,7 @@
-"""`tools`: the application's Python callables and the user's MCP servers, as functions."""
+"""`tools`: the application's Python callables and the user's MCP servers, as functions. The host makes each call.
+
+Saved `state` can hold a `Tool`, so the module path, class names and attributes must not change.
+"""
 
 import os
 from typing import Any
@@ -10,7 +13,10 @@ from cortex_sdk import channel, wire
 
 
 class Tool:
-    """A tool to call, or a server whose tools are its attributes."""
+    """A tool to call, or a server whose tools are its attributes. `tools.describe(name)` gives a tool's parameters.
+
+    It only collects the parts of a name, so an unknown name raises when it is called.
+    """
 
     def __init__(self, *path: str) -> None:
         self.__path = path
@@ -38,7 +44,20 @@ class Tool:
 
 
 class Tools(Tool):
-    """`tools.name(...)` and `tools.server.name(...)` call one; `.search(words)` and `.describe(name)` find it."""
+    """The outside tools: the application's functions, and those of the user's MCP servers.
+
+    Calls:
+        tools.search(words, limit=10)   The best matches, each with `name` and one line of `description`.
+        tools.describe(name)            Its `name`, `description`, `parameters` (JSON Schema) and `destructive`.
+        tools.name(...)                 Call a function. Arguments and results are plain data.
+        tools.server.name(...)          Call an MCP tool; also tools["a-server"]["a-tool"](...).
+
+    A call raises AttributeError for an unknown tool, TypeError for arguments that are not data, and Denied if it is
+    refused. An MCP tool's own error is a RuntimeError.
+
+    Example:
+        [tools.describe(tool["name"]) for tool in tools.search("issue")]
+    """
 
 
 def search(words: str = "", *, limit: int = 10) -> list[dict[str, str]]:
@@ -54,6 +73,7 @@ def describe(name: str | Tool) -> dict[str, Any]:
 
 
 def _as_data(value: Any) -> Any:
+    """Convert an argument that MessagePack does not know: a path, or one of the SDK's results."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "_asdict"):

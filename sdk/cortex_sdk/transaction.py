@@ -1,4 +1,4 @@
-"""`transaction()`: try changes, and take them back."""
+"""`transaction()`: try changes, and take them back. The host restores the files, and the worker restores `state`."""
 
 from types import TracebackType
 from typing import Any, Self
@@ -9,7 +9,10 @@ from cortex_sdk.errors import is_clean_exit
 
 
 class Transaction:
-    """`diff()` shows what the block has changed so far, and `rollback()` takes that back."""
+    """The `t` of `with transaction() as t`. Its methods raise RuntimeError before the block has been entered.
+
+    `diff()` shows what the block has changed so far, and `rollback()` takes that back.
+    """
 
     def __init__(self) -> None:
         self._savepoint: int | None = None
@@ -56,7 +59,10 @@ class Transaction:
         return "<transaction>"
 
     def _check_dropped_files(self) -> None:
-        """A refused write to a file that nobody closed raises late, and is still an error of this block."""
+        """Roll back if a write to a file that nobody closed was refused.
+
+        That error is raised late, and still belongs to this block.
+        """
         try:
             channel.catch_up()
         except OSError:
@@ -70,7 +76,17 @@ class Transaction:
 
 
 def transaction() -> Transaction:
-    """`with transaction() as t:` rolls files and `state` back on an exception or `t.rollback()`. Blocks nest."""
+    """A block whose changes to files and `state` are rolled back if an exception leaves it. Blocks nest.
+
+    Inside it, `t.diff()` gives a unified diff so far. `t.rollback()` restores at once and returns the paths, and the
+    block goes on. What commands changed in the workspace is included.
+
+    Example:
+        with transaction() as t:
+            edit("app.py", "retries = 1", "retries = 3")
+            if not sh("make test").ok:
+                t.rollback()
+    """
     return Transaction()
 
 
@@ -79,6 +95,7 @@ def _is_normal_exit(error: BaseException) -> bool:
 
 
 def _flush() -> None:
+    """Write out the program's open files, so that the host sees their content."""
     from cortex_sdk.worker import open_files
 
     open_files.flush_all()

@@ -1,3 +1,5 @@
+"""The readers of test output find nothing in other text, and never raise."""
+
 import sysconfig
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`sh(...).tests`, as a program uses it."""
+
 from cortex import Session
 from support import value
 

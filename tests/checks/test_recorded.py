@@ -1,3 +1,5 @@
+"""The readers, on the recorded output of real test runners and linters."""
+
 import pytest
 
 from checks.recorded import DIAGNOSTICS, TESTS, outputs
@@ -37,10 +39,10 @@ def test_diagnostics(tool, command):
 
 
 @cases({tool: [command for command in TESTS[tool] if "-json" not in command] for tool in TESTS})
-def test_a_cut_does_not_change_the_colour(tool, command):
+def test_cutting_the_output_does_not_change_pass_or_fail(tool, command):
     output = outputs(tool, command)["pipe"]
     whole = read_tests(output)
-    several_runs = tool == "go" or command == "make test"  # a part of these can be a whole green run
+    several_runs = tool == "go" or command == "make test"  # a part of these can be a whole passing run
     cuts = (tail,) if several_runs else (tail, head)
     for count in range(1, output.count("\n") + 1):
         for cut in cuts:
@@ -79,7 +81,7 @@ def test_what_a_cut_leaves(tool, command, cut, count, failed, name):
     assert name in found.failing
 
 
-def test_go_is_red_when_tail_leaves_only_green_packages():
+def test_go_fails_when_tail_leaves_only_passing_packages():
     assert read_tests(tail(outputs("go", "go test ./broken ./green")["pipe"], 2)).failed == 1
 
 

@@ -1,3 +1,5 @@
+"""How a program is compiled and run: forgiven slips, refused introspection, values and tracebacks."""
+
 import pytest
 
 from cortex import Session

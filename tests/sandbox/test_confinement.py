@@ -1,3 +1,5 @@
+"""What a confined worker and its commands can and cannot do, with and without the kernel's help."""
+
 import socket
 import sys
 
@@ -47,7 +49,7 @@ def test_the_standard_library_loads(either):
 
 
 @needs_kernel
-def test_the_kernel_holds_a_program_that_goes_around_the_gate(session, root, outside, listener):
+def test_the_kernel_stops_a_program_that_goes_around_the_gate(session, root, outside, listener):
     make_files(root, {"plain.txt": "text"})
     make_files(outside, {"kept.txt": "text"})
     code = f"""
@@ -143,7 +145,7 @@ def test_confinement_can_be_required(root, monkeypatch):
         Session(root)
 
 
-def test_the_host_does_not_open_its_own_insides(root, monkeypatch, home):
+def test_the_host_does_not_open_its_own_process_files_or_data(root, monkeypatch, home):
     import os
 
     monkeypatch.setenv("CORTEX_MODE", "off")

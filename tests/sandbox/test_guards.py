@@ -1,3 +1,5 @@
+"""Limits on time and memory, crashes and cancellation: the session survives, and no process is left behind."""
+
 import os
 import random
 import signal

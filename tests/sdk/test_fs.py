@@ -1,3 +1,5 @@
+"""`fs`, called from real programs."""
+
 import os
 
 import pytest

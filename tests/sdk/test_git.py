@@ -1,3 +1,5 @@
+"""`git`, called from real programs on real repositories."""
+
 import subprocess
 from datetime import datetime
 
@@ -170,7 +172,7 @@ def test_a_linked_worktree(repo, tmp_path):
     assert run_git(repo, "log", "-1", "--format=%s", "side") == "second\n"
 
 
-def test_any_command_runs_and_meets_the_reflexes(repo, session):
+def test_any_command_runs_and_is_judged_by_the_rules(repo, session):
     commit(repo, {"a": ""})
     assert value(session, "[git('log', '-n', 1, '--format=%s').stdout, git('nonsense').ok]") == ["first\n", False]
     assert session.run("git('push', '--force', 'origin', 'main')").status == "denied"

@@ -1,3 +1,5 @@
+"""Commands that overlap, and background jobs."""
+
 import subprocess
 import sys
 
@@ -43,7 +45,7 @@ def test_a_server_lasts_across_turns_until_it_is_stopped(session):
     assert last.value is False and "web (" not in last.text and not is_listening(port)
 
 
-def test_wait_ends_on_exit_or_timeout_and_read_can_give_only_news(session, root):
+def test_wait_ends_on_exit_or_timeout_and_read_can_give_only_new_output(session, root):
     session.run("sh.start('echo one; until [ -e go ]; do sleep .02; done; echo two >&2; exit 4', name='j')")
     assert value(session, "sh.job('j').wait(until='^one$').stdout") == "one\n"
     assert value(session, "w = sh.job('j').wait(timeout=.1)\nw.timed_out, w.exit_code") == [True, None]
@@ -57,7 +59,7 @@ def test_wait_ends_on_exit_or_timeout_and_read_can_give_only_news(session, root)
     assert "j" in session.run("sh.job('k')").error.rpartition("KeyError")[2]
 
 
-def test_a_wait_with_its_own_timeout_is_off_the_clock_and_one_without_is_not(session):
+def test_a_wait_with_its_own_timeout_pauses_the_turns_deadline_and_one_without_does_not(session):
     assert value(session, "sh.start('sleep 3').wait(timeout=30).exit_code", timeout=2) == 0
     assert session.run("sh.start('sleep 100').wait()", timeout=0.5).status == "timeout"
 
@@ -97,6 +99,6 @@ def test_jobs_end_with_a_killed_host(root):
     eventually(lambda: not psutil.pid_exists(pid))
 
 
-def test_waiting_looks_through_colours(session):
+def test_waiting_ignores_colour_codes(session):
     code = r"""sh.start(r"printf '\033[32mready\033[0m in 3\r\n'; sleep 60").wait('^ready in 3$', 20).matched"""
     assert value(session, code) is True

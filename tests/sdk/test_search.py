@@ -1,3 +1,5 @@
+"""`glob` and `grep`, with and without ripgrep."""
+
 import os
 import random
 import re
@@ -203,7 +205,7 @@ def test_secrets_are_skipped_also_through_links(session, root, engine):
         assert result.status == "denied" or result.output.strip() == "[]"
 
 
-def test_what_a_reflex_keeps_from_reading_is_kept_from_grep(session, root, engine, monkeypatch):
+def test_what_a_rule_keeps_from_reading_is_kept_from_grep(session, root, engine, monkeypatch):
     def judge(self, op):
         guarded = op.kind == "read" and any("private" in os.path.basename(path) for path in op.paths)
         return Verdict("deny", ("private",), "It is private.") if guarded else PASS

@@ -1,3 +1,5 @@
+"""`sh`, called from real programs."""
+
 import os
 import sys
 
@@ -94,7 +96,7 @@ def test_a_timeout_shows_what_the_running_command_had_printed(session):
     assert (result.status, "part2" in result.text) == ("timeout", True)
 
 
-def test_searches_and_diffs_keep_secret_files_to_themselves(repo):
+def test_searches_and_diffs_leave_out_secret_files(repo):
     make_files(repo, {".env": "K=hidden\n", "plain.txt": "K=shown\n"})
     run_git(repo, "add", ".")
     with Session(repo) as session:

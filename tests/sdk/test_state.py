@@ -1,3 +1,5 @@
+"""`state`: what it keeps between turns, and what it refuses."""
+
 from cortex import Session
 from support import cortex, make_files, value
 

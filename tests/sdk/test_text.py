@@ -1,3 +1,5 @@
+"""Encodings and line ranges."""
+
 import codecs
 import gzip
 import random

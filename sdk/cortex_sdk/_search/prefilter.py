@@ -1,7 +1,9 @@
-"""Loosen a Python pattern into a sieve: a ripgrep pattern that lets through at least every line that Python matches.
+"""Loosen a Python pattern into a prefilter: a ripgrep pattern that matches at least every line that Python matches.
 
-Python has the last word, so whatever ripgrep lacks or means differently (look-around, word boundaries, references
-to groups) is simply left out. The sieve works on bytes, and takes a character beyond ASCII in any 8-bit encoding.
+ripgrep is fast, but its syntax differs from Python's. So it only picks candidate lines, and Python's `re` then decides.
+A prefilter may match too much but never too little. Whatever ripgrep lacks or means differently (look-around, word
+boundaries, references to groups) is left out or matches anything. The prefilter works on bytes, and accepts a character
+beyond ASCII in any encoding that extends ASCII.
 """
 
 import re
@@ -9,7 +11,7 @@ from functools import lru_cache
 from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 
-Node = tuple[Any, Any]
+Node = tuple[Any, Any]  # of the tree that `re`'s own parser makes: an opcode and its argument
 
 _BEYOND_ASCII = r"[\x80-\xff][\x30-\xff]{0,3}"
 _ANYTHING = r"[\x00-\xff]*"
@@ -17,22 +19,24 @@ _LINE_START = r"(?:^|[\r\xbf])"  # also after an old Mac line end, and after a b
 _LINE_END = r"(?:$|\r)"
 _ASCII = "".join(map(chr, range(128)))
 _FOLD_TO_ASCII = "\u0130\u0131\u017f\u212a"  # when case is ignored, these are i, s and k
-_WIDE_GAPS = (r"\x00", r"\x00\x00\x00")
+_WIDE_GAPS = (r"\x00", r"\x00\x00\x00")  # between two ASCII characters in UTF-16, and in UTF-32
 _LONGEST_RUN = 4
 _MAX_REPEATS = 12
 _MAX_LENGTH = 20_000
 
 
 class Loosened(NamedTuple):
-    prefilter: str | None
-    wide_prefilter: str | None  # found in every UTF-16 or UTF-32 file that has a match
+    """What `loosen` learns about a pattern."""
+
+    prefilter: str | None  # None if it would be too long, so that every file is a candidate
+    wide_prefilter: str | None  # matches in every UTF-16 or UTF-32 file that has a match
     multiline: bool
-    keeps_carriage_returns: bool  # the pattern spells out a carriage return, so line ends must stay as they are
+    keeps_carriage_returns: bool  # the pattern has a carriage return, so line ends must stay as they are
 
 
 @lru_cache(maxsize=64)
 def loosen(pattern: re.Pattern[str], multiline: bool) -> Loosened:
-    """A pattern that cannot match without a line feed is multiline, whether or not the caller says so."""
+    """Translate a pattern for ripgrep. One that needs a line feed to match is multiline, whatever the caller says."""
     nodes: list[Node] = list(_parser.parse(pattern.pattern, pattern.flags))
     multiline = multiline or (_parser.LITERAL, 10) in nodes
     translator = _Translator(multiline)
@@ -41,7 +45,8 @@ def loosen(pattern: re.Pattern[str], multiline: bool) -> Loosened:
         prefilter = _LINE_START + prefilter
     if nodes and nodes[-1] == (_parser.AT, _parser.AT_END):
         prefilter += _LINE_END
-    # Without a clue, ripgrep looks for any NUL. That slows it down, except for plain text, which needs none.
+    # Without a wide prefilter, ripgrep finds UTF-16 and UTF-32 files by looking for any NUL. That slows the search,
+    # unless the pattern is plain text.
     plain = not pattern.flags & re.IGNORECASE and all(kind is _parser.LITERAL for kind, _ in nodes)
     wide_prefilter = (
         None if plain else "|".join(gap.join(run) for run in _runs(nodes, pattern.flags) for gap in _WIDE_GAPS)
@@ -55,7 +60,7 @@ def loosen(pattern: re.Pattern[str], multiline: bool) -> Loosened:
 
 
 def _runs(nodes: list[Node], flags: int) -> list[list[str]]:
-    """Short runs of ASCII characters, of which every match holds one. Empty if there are none."""
+    """Short runs of ASCII characters, such that every match holds one of them. Empty if there are none."""
     options: list[list[list[str]]] = []
     run: list[str] = []
     for node in nodes:
@@ -73,6 +78,8 @@ def _runs(nodes: list[Node], flags: int) -> list[list[str]]:
 
 
 class _Translator:
+    """Writes the nodes of a parsed pattern in ripgrep's syntax, and notes whether one is a carriage return."""
+
     def __init__(self, multiline: bool) -> None:
         self._multiline = multiline
         self.saw_carriage_return = False
@@ -119,7 +126,7 @@ class _Translator:
 
 @lru_cache(maxsize=1024)
 def _members(node: Node, flags: int) -> tuple[str, tuple[str, ...]]:
-    """The ASCII characters that a node matches, found by trying them, and sieves for the others that it may match."""
+    """The ASCII characters that a node matches, found by trying them; and patterns for others that it may match."""
     kind, value = node
     if kind is _parser.LITERAL and value < 128 and not flags & re.IGNORECASE:
         return chr(value), ()
@@ -136,6 +143,7 @@ def _within_ascii(node: Node) -> bool:
 
 
 def _byte_class(members: str) -> str:
+    """A character class of these ASCII characters, written as ranges."""
     codes = set(map(ord, members))
     firsts = sorted(code for code in codes if code - 1 not in codes)
     lasts = sorted(code for code in codes if code + 1 not in codes)

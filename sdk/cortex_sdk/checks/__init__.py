@@ -1,6 +1,16 @@
-"""Read test results and diagnostics from what a command printed.
+"""Read test results and diagnostics from what a command printed, for `sh(...).tests` and for the monitor.
 
-Patterns stay strings until a cheap substring says that they may match, since every hook process would compile them.
+    results              the classes that are returned
+    scanning             cleans the output, and finds lines in it
+    python_runners       pytest and unittest
+    javascript_runners   jest, vitest, mocha, bun and node
+    compiled_runners     cargo, nextest and go
+    linters              tsc, eslint, ruff and mypy
+
+Each of the last four has `READERS`: functions that take the cleaned output, and return nothing unless it is their
+tool's. The output may have been cut by `head` or `tail`, so a reader counts failures in several ways and takes the
+most. Patterns stay strings until a cheap substring test says that they may match, since every hook would have to
+compile them.
 """
 
 from cortex_sdk.checks import compiled_runners, javascript_runners, linters, python_runners
@@ -13,7 +23,10 @@ _RUNNERS = (*python_runners.READERS, *javascript_runners.READERS, *compiled_runn
 
 
 def read_tests(output: str) -> Tests | None:
-    """Several runs are added up. A run that was cut before its summary counts only if it shows a failure."""
+    """The test results in the output, or None if it has none.
+
+    Several runs are added up. A run that was cut before its summary counts only if it shows a failure.
+    """
     text = prepared(output)
     runs = [run for reader in _RUNNERS for run in reader(text)]
     if not runs:
@@ -28,6 +41,6 @@ def read_tests(output: str) -> Tests | None:
 
 
 def read_diagnostics(output: str) -> list[Diagnostics]:
-    """One for each tool that is recognised. A clean run of tsc or eslint prints nothing, and so is not."""
+    """A report for each linter or type checker in the output. A clean tsc or eslint prints nothing, so has none."""
     text = prepared(output)
     return [found for reader in linters.READERS if (found := reader(text))]

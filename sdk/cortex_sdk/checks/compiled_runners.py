@@ -1,4 +1,4 @@
-"""`cargo test`, nextest and `go test`."""
+"""Read the results of `cargo test`, nextest and `go test`."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ _DEEPEST_SUBTEST = 10
 
 
 def _cargo(text: str) -> list[Tests]:
+    """A test binary that crashed or did not compile counts as one failure."""
     if not mentions(text, "\ntest result: ", " FAILED\n", "to rerun pass", "could not compile `"):
         return []
     names = captured(r"test (.+) \.\.\. FAILED", text) + captured(r"(\S.*) --- FAILED", text)
@@ -53,6 +54,7 @@ _GO_EVENT = (
 
 
 def _go(text: str) -> Iterator[Tests]:
+    """Go prints the verdicts of a package's tests, and then one line for the package."""
     if not mentions(text, "\nok  ", "\nFAIL", "--- FAIL: ", "--- PASS: "):
         return
     runs: list[Tests] = []
@@ -72,6 +74,7 @@ def _go(text: str) -> Iterator[Tests]:
 
 
 def _go_json(text: str) -> Iterator[Tests]:
+    """Read the events of `go test -json`, in which packages are interleaved."""
     if '"Action":"' not in text:
         return
     packages: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -86,14 +89,14 @@ def _go_json(text: str) -> Iterator[Tests]:
 
 
 def _go_package(tests: list[tuple[str, str]], package: str, has_failed: bool) -> list[Tests]:
-    """Without -v, go does not name what passed, so a green package counts as one test."""
+    """One package's result from its (verdict, name) pairs. Without -v, a passing package counts as one test."""
     if has_failed and all(verdict != "FAIL" for verdict, _ in tests):
         tests = [*tests, ("FAIL", package)]
     return _go_tests(tests or [("PASS", package)], finished=True)
 
 
 def _go_tests(tests: list[tuple[str, str]], finished: bool) -> list[Tests]:
-    """A test that only repeats the verdict of a subtest is not counted again."""
+    """Count (verdict, name) pairs. A test that only repeats the verdict of a subtest is not counted again."""
     repeats = set()
     for verdict, name in tests:
         parts = name.split("/", _DEEPEST_SUBTEST)

@@ -1,4 +1,4 @@
-"""jest, vitest, mocha, bun and `node --test`."""
+"""Read the results of jest, vitest, mocha, bun and `node --test`. A file that does not load counts as a failure."""
 
 from collections.abc import Iterator
 
@@ -19,18 +19,18 @@ def _jest(text: str) -> list[Tests]:
         return []
     summaries = captured(f"Tests:{_JEST_COUNTS}", text)
     totals, suites = counts(summaries), counts(captured(f"Test Suites:{_JEST_COUNTS}", text))
-    files, names, marked_failed, unloaded = [], [], [], []
+    files, names, marked_failed, not_loaded = [], [], [], []
     for line in lines(_JEST_LINE, text):
         if line["file"]:
             files.append(line["file"].removeprefix("./"))
         elif line["crossed"]:
             marked_failed.append(line["crossed"])
         elif line["test"] == "Test suite failed to run":
-            unloaded += files[-1:]
+            not_loaded += files[-1:]
         elif line["test"] != "Console":
             names.append(line["test"].replace(" \u203a ", " > "))
-    failed = max(totals["failed"] + len(set(unloaded)), suites["failed"], len(set(files)))
-    failing = (names or marked_failed) + unloaded if failed else []
+    failed = max(totals["failed"] + len(set(not_loaded)), suites["failed"], len(set(files)))
+    failing = (names or marked_failed) + not_loaded if failed else []
     return outcome("jest", summaries, totals["passed"], failed, totals["skipped"] + totals["todo"], failing)
 
 
@@ -41,16 +41,16 @@ def _vitest(text: str) -> list[Tests]:
     totals, files = counts(summaries), counts(captured(f" ?Test Files{_VITEST_COUNTS}", text))
     start = r" FAIL  ++(?:\S++ ++)??"
     names = captured(rf"{start}({_SCRIPT} > .+)", text)
-    unloaded = captured(rf"{start}({_SCRIPT}) \[ \S+ \]", text)
-    suites = sum(map(int, captured(r"\u23af++ Failed Suites (\d+) \u23af+", text))) or len(unloaded)
-    stray = sum(map(int, captured(r" {5}Errors  (\d+) errors?", text))) if summaries else 0
-    stray = stray or sum(map(int, captured(r"Vitest caught (\d+) unhandled .+", text)))
+    not_loaded = captured(rf"{start}({_SCRIPT}) \[ \S+ \]", text)
+    suites = sum(map(int, captured(r"\u23af++ Failed Suites (\d+) \u23af+", text))) or len(not_loaded)
+    unhandled = sum(map(int, captured(r" {5}Errors  (\d+) errors?", text))) if summaries else 0
+    unhandled = unhandled or sum(map(int, captured(r"Vitest caught (\d+) unhandled .+", text)))
     by_file = counts(captured(rf" \u276f (?:\S++ ++)??{_SCRIPT} +\((\d+ tests? \| \d+ failed).*", text))
-    failed = max(max(totals["failed"], by_file["failed"]) + suites, files["failed"]) + stray
+    failed = max(max(totals["failed"], by_file["failed"]) + suites, files["failed"]) + unhandled
     if not names and (failed or "\n RUN  v" in text):
         names = captured(r" ++\u00d7 (.+?)(?: \d+ms)?", text)
     skipped = totals["skipped"] + totals["todo"] + totals["expected"]
-    return outcome("vitest", summaries, totals["passed"], failed, skipped, names + unloaded)
+    return outcome("vitest", summaries, totals["passed"], failed, skipped, names + not_loaded)
 
 
 def _mocha(text: str) -> list[Tests]:
@@ -59,12 +59,12 @@ def _mocha(text: str) -> list[Tests]:
     summaries = captured(r"(?:  )?(\d+ passing \(\d+[a-z]+\)(?:\n  \d+ pending)?(?:\n  \d+ failing)?)", text)
     totals = counts(summaries)
     # The failures come after the summary, so `tail` leaves only them, and their numbers say how many there are.
-    proof = "" if totals["failing"] else r"(?=\n\n? {5,6}\w*Error\b)"
-    reports = list(lines(rf"  (\d+)\) (.+(?:\n {{7}}.+){{0,12}}?):{proof}", text))
+    error_follows = "" if totals["failing"] else r"(?=\n\n? {5,6}\w*Error\b)"
+    reports = list(lines(rf"  (\d+)\) (.+(?:\n {{7}}.+){{0,12}}?):{error_follows}", text))
     names = [" > ".join(part.strip() for part in report[2].split("\n")) for report in reports]
     failed = totals["failing"] or max((int(report[1]) for report in reports), default=0)
-    unloaded = text.count("\n Exception during run: ")
-    return outcome("mocha", summaries, totals["passing"], failed + unloaded, totals["pending"], names)
+    not_loaded = text.count("\n Exception during run: ")
+    return outcome("mocha", summaries, totals["passing"], failed + not_loaded, totals["pending"], names)
 
 
 def _bun(text: str) -> list[Tests]:
@@ -87,16 +87,25 @@ def _node(text: str) -> list[Tests]:
     summaries = list(lines(rf"(?:[#\u2139] pass (\d+)\n)?{fields}[#\u2139] todo (\d+)", text))
     passed, failed, cancelled, skipped, todo = (sum(int(line[at] or 0) for line in summaries) for at in range(1, 6))
     finished = any(line[1] for line in summaries)
-    return outcome("node", finished, passed, failed + cancelled, skipped + todo, [*_in_tap(text), *_in_spec(text)])
+    return outcome(
+        "node",
+        finished,
+        passed,
+        failed + cancelled,
+        skipped + todo,
+        [*_failures_in_tap(text), *_failures_in_spec(text)],
+    )
 
 
-def _in_tap(text: str) -> Iterator[str]:
+def _failures_in_tap(text: str) -> Iterator[str]:
+    """The failing tests in node's TAP output, except to-dos and those that fail only through a subtest."""
     for line in lines(r" *+not ok \d+ - (.+)\n ++---\n ++duration_ms: .+((?:\n ++\w+: .*){0,4})", text):
         if "'subtestsFailed'" not in line[2] and " # TODO" not in line[1]:
             yield line[1].replace("\\#", "#")
 
 
-def _in_spec(text: str) -> list[str]:
+def _failures_in_spec(text: str) -> list[str]:
+    """The failing tests in node's spec output: from the list at its end, else from the marked lines."""
     marked_failed = r"\u2716 (.+) \([\d.]++ms\)"
     if recapped := captured(rf"test at .+\n{marked_failed}", text):
         return recapped

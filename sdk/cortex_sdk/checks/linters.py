@@ -1,4 +1,4 @@
-"""tsc, eslint, ruff and mypy."""
+"""Read the diagnostics of tsc, eslint, ruff and mypy."""
 
 from cortex_sdk.checks.results import Diagnostic, Diagnostics
 from cortex_sdk.checks.scanning import captured, counts, lines, mentions
@@ -85,7 +85,7 @@ def _mypy(text: str) -> Diagnostics | None:
         return None
     items = []
     for line in lines(_MYPY_ITEM, text):
-        # Without a line, it may be argparse that speaks: "tool.py: error: ...".
+        # Without a line, it may be an error from argparse: "tool.py: error: ...".
         if not _is_quoted(line["file"]) and (line["line"] or "\nFound " in text):
             message = (line["coded"] or line["message"] or "").replace("\n", " ").strip()
             items.append(Diagnostic(line["file"], int(line["line"] or 0), line["code"] or "", message))
@@ -98,6 +98,7 @@ def _is_quoted(file: str) -> bool:
 
 
 def _report(tool: str, totals: list[int], items: list[Diagnostic]) -> Diagnostics | None:
+    """A tool's report from the totals in its summaries and its items. None if the output has neither."""
     return Diagnostics(tool, max(sum(totals), len(items)), 0, items) if totals or items else None
 
 

@@ -1,4 +1,4 @@
-"""pytest, and unittest with Django's runner."""
+"""Read the results of pytest, and of unittest, which Django's runner also uses."""
 
 import re
 from collections import Counter
@@ -30,7 +30,11 @@ _MARKS = {"PASSED": ".", "FAILED": "F", "ERROR": "E", "SKIPPED": "s", "XFAIL": "
 
 
 class _PytestRun:
-    """What a run has shown so far. Without its summary, that is all there is to count."""
+    """What one pytest run has shown so far. If its summary was cut off, that is all there is to count.
+
+    The names of failures come from `listed` (the short summary), `announced` (the lines of -v) or `headings` (above
+    each traceback), in that order of preference. `marks` counts the progress characters.
+    """
 
     def __init__(self) -> None:
         self.section = ""
@@ -42,6 +46,7 @@ class _PytestRun:
         self.headings: list[str] = []
 
     def see(self, line: re.Match[str]) -> None:
+        """Take in one line that matched `_PYTEST_LINE`."""
         if line["banner"]:
             self.section, self.capturing = line["banner"], False
         elif line["captured"]:
@@ -61,6 +66,7 @@ class _PytestRun:
             self.announced.append(line["conftest"])
 
     def summed_up(self, summary: str) -> list[Tests]:
+        """The run's result, from its summary line. A run that only collected tests has none."""
         totals = counts([summary])
         failed = totals["failed"] + totals["error"] + totals["errors"]
         if "collected" in summary and not failed:
@@ -71,6 +77,7 @@ class _PytestRun:
         ]
 
     def cut_short(self) -> list[Tests]:
+        """The result of a run without a summary line."""
         listed = [name for name in self.listed if ".py::" in name or self.section == "short test summary info"]
         passed, failed, skipped = (sum(self.marks[mark] for mark in kind) for kind in (".X", "FE", "sx"))
         return outcome("pytest", self.complete, passed, failed, skipped, listed or self.announced or self.headings)
@@ -128,6 +135,7 @@ def _unittest(text: str) -> Iterator[Tests]:
 
 
 def _unittest_run(ran: int, details: str, has_failed: bool, reported: list[str]) -> Tests:
+    """One run's result. `details` is the text in brackets after OK or FAILED."""
     pairs = (detail.partition("=") for detail in details.split(", "))
     totals = Counter({word: int(number) for word, _, number in pairs if number.isdecimal()})
     failed = max(totals["failures"] + totals["errors"] + totals["unexpected successes"], int(has_failed))
@@ -140,7 +148,7 @@ def _unittest_run(ran: int, details: str, has_failed: bool, reported: list[str])
 
 
 def _unittest_name(method: str, place: str) -> str:
-    """As `python -m unittest` takes it. Before Python 3.11, the place did not end with the method."""
+    """A test's name as `python -m unittest` takes it. Before Python 3.11, `place` did not end with the method."""
     name = place if place.endswith(f".{method}") else f"{place}.{method}".lstrip(".")
     return name.removeprefix("unittest.loader._FailedTest.")
 

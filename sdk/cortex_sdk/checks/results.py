@@ -1,4 +1,7 @@
-"""What a test runner, a type checker or a linter reported. Saved state refers to these classes by name."""
+"""What a test runner, a type checker or a linter reported.
+
+Saved `state` can hold these results, so the module path, class names and attributes must not change.
+"""
 
 from typing import Any
 
@@ -8,7 +11,15 @@ _SHOWN = 3
 
 
 class Tests(Struct, frozen=True):
-    """`failed` includes errors, and suites that could not be loaded. `failing` has the names that the output gave."""
+    """The test results in a command's output, as `sh(...).tests` gives them.
+
+    Fields:
+        runner    Such as "pytest". Several are joined by "+".
+        passed    A count, as are `skipped` and `total`.
+        failed    Includes errors, and suites that could not be loaded. Also called `errors`.
+        failing   The names that the output gave. Also called `failures` and `failed_names`.
+        ok        Nothing failed, and there was at least one test.
+    """
 
     __test__ = False  # or pytest would try to collect it
 
@@ -48,13 +59,15 @@ class Tests(Struct, frozen=True):
         return getattr(self, name)
 
     def __repr__(self) -> str:
-        names = [repr(name) for name in self.failing[:_SHOWN]] + ["…"] * (len(self.failing) > _SHOWN)
+        names = [repr(name) for name in self.failing[:_SHOWN]]
+        if len(self.failing) > _SHOWN:
+            names.append("…")
         failing = f", failing=[{', '.join(names)}]" if names else ""
         return f"Tests({self.runner!r}, passed={self.passed}, failed={self.failed}, skipped={self.skipped}{failing})"
 
 
 class Diagnostic(Struct, frozen=True):
-    """`file` and `code` are empty, and `line` is 0, where the tool gave none."""
+    """One error or warning. `file` and `code` are empty, and `line` is 0, where the tool gave none."""
 
     file: str
     line: int
@@ -63,7 +76,7 @@ class Diagnostic(Struct, frozen=True):
 
 
 class Diagnostics(Struct, frozen=True):
-    """The counts are the tool's own where it gave them, so they can exceed the `items` of an output that was cut."""
+    """One tool's report. The counts are the tool's own where it gave them, so they can exceed the `items`."""
 
     tool: str
     errors: int = 0

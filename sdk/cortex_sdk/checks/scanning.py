@@ -1,4 +1,4 @@
-"""Clean a command's output, and find lines in it in linear time."""
+"""What the readers share: cleaning a command's output, and finding lines in it in linear time."""
 
 import re
 from collections import Counter
@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from cortex_sdk.checks.results import Tests
 
 _LONGEST_LINE = 2000  # also keeps every number short enough for `int`
-_TALLEST_DISPLAY = 50
+_TALLEST_DISPLAY = 50  # the most lines that one move of the cursor may add
 _ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~]|)"
-# What pnpm and turbo put before each line of a package's script. A commit's hash is no package.
+# What pnpm and turbo put before each line of a package's script. The look-ahead leaves `git log` lines alone.
 _WORKSPACE_PREFIX = r"\n(?![\da-f]{7,40} )[\w@./-]++[ :](?:test|lint|typecheck)(?::[\w-]++)?: "
 
 
 def plain(output: str) -> str:
-    """Without colour, cursor codes and carriage returns, and without the text that those drew over."""
+    """The output as a terminal would leave it: without colours, cursor codes, and the text that was drawn over."""
     if "\x1b" in output:
         output = _without_redrawn_lines(output)
         output = re.sub(_ESCAPE, "", re.sub(r"\x1b\[(?:[01]?G|\d{3,4}D)", "\r", output))
@@ -24,6 +24,7 @@ def plain(output: str) -> str:
 
 
 def _without_redrawn_lines(output: str) -> str:
+    """Apply the codes that move the cursor up and down, with which progress displays redraw themselves."""
     first, *moves = re.split(r"\x1b\[(\d{0,3})([ABF])", output)
     if not moves:
         return output
@@ -38,7 +39,7 @@ def _without_redrawn_lines(output: str) -> str:
 
 
 def prepared(output: str) -> str:
-    """Plain text in which every line is short and lies between two line feeds."""
+    """The output as readers take it: plain text in which every line is short and lies between two line feeds."""
     text = plain(output)
     if len(text) > _LONGEST_LINE:
         text = re.sub(rf"(\n.{{{_LONGEST_LINE}}}).+", r"\1", text)
@@ -62,6 +63,7 @@ def lines(pattern: str, text: str) -> Iterator[re.Match[str]]:
 
 
 def captured(pattern: str, text: str) -> list[str]:
+    """The first group of each whole line that matches."""
     return [match[1] for match in lines(pattern, text)]
 
 
@@ -77,7 +79,10 @@ def counts(summaries: Iterable[str]) -> Counter[str]:
 def outcome(
     runner: str, finished: object, passed: int, failed: int, skipped: int, failing: Iterable[str]
 ) -> list[Tests]:
-    """Nothing for a run with neither an end nor a failure: the part that is missing may be red."""
+    """A list with the run's result, or an empty one if it neither finished nor showed a failure.
+
+    The missing part of such a run may hold a failure, so it must not count as passing.
+    """
     names = list(dict.fromkeys(failing))
     failed = max(failed, len(names))
     return [Tests(runner, passed, failed, skipped, names)] if finished or failed else []

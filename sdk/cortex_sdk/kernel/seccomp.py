@@ -1,7 +1,8 @@
-"""Small seccomp filters, which close what Landlock leaves open.
+"""Small seccomp filters, assembled here as BPF code, which refuse what Landlock cannot.
 
-Landlock does not see `chmod`, `utime` or `fork`, nor UDP and unix sockets on older kernels. The worker's filter
-therefore allows a list of calls and refuses the rest, so a call that a later kernel adds is refused too.
+Landlock does not see `chmod`, `utime` or `fork`, nor UDP and Unix sockets on older kernels. The worker's filter
+therefore allows a list of calls and refuses the rest, so a call that a later kernel adds is refused too. The filters
+for commands allow all but a few calls.
 """
 
 import ctypes
@@ -14,6 +15,7 @@ from cortex_sdk.kernel.syscalls import HARMLESS, IS_ARM, NUMBERS
 
 _ARCHITECTURE = 0xC00000B7 if IS_ARM else 0xC000003E
 
+# Opcodes of classic BPF. A filter reads the call's number at offset 0, its architecture at 4, its arguments from 16.
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _AF_UNIX, _SOCK_STREAM, _CLONE_THREAD, _X32_CALLS = 1, 1, 0x10000, 0x40000000
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -21,37 +23,47 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 _CLONE_FILE = 0x40049409  # FICLONE, which `Path.copy` tries first, and does without only after certain errors
 _SIGNALLING_FCNTLS = (8, 15, 1024)  # F_SETOWN, F_SETOWN_EX, F_SETLEASE
-_OWN_PID = 0x7A7A7A7A  # stands in until a worker knows its own
+_OWN_PID = 0x7A7A7A7A  # a placeholder, which `install` replaces with the process's id
 
-Code = list[bytes]
+Code = list[bytes]  # BPF instructions
 
 
 def _instruction(operation: int, value: int, yes: int = 0, no: int = 0) -> bytes:
+    """One BPF instruction. For a test, `yes` and `no` are how many instructions to skip in each case."""
     return struct.pack("HBBI", operation, yes, no, value)
 
 
 def _fail(code: int) -> bytes:
+    """Make the call fail with this errno."""
     return _instruction(_RETURN, 0x00050000 | code)
 
 
 _ALLOW, _REFUSE = _instruction(_RETURN, 0x7FFF0000), _fail(errno.EPERM)
+# Refuse calls of another architecture, whose numbers differ, and load the call's number.
 _START = [_instruction(_LOAD, 4), _instruction(_IF_EQUAL, _ARCHITECTURE, yes=1), _REFUSE, _instruction(_LOAD, 0)]
 
 
 def _argument(index: int) -> bytes:
+    """Load the low 32 bits of one of the call's arguments."""
     return _instruction(_LOAD, 16 + 8 * index)
 
 
 def _among(values: tuple[int, ...], then: bytes, otherwise: bytes) -> Code:
+    """End with `then` if the loaded value is one of `values`, else with `otherwise`."""
     return [*(_instruction(_IF_EQUAL, value, yes=len(values) - at) for at, value in enumerate(values)), otherwise, then]
 
 
 def _any_bit(bits: int, then: bytes, otherwise: bytes) -> Code:
+    """End with `then` if the loaded value has any of the bits, else with `otherwise`."""
     return [_instruction(_IF_ANY_BIT, bits, yes=1), otherwise, then]
 
 
 def _search(spans: list[tuple[int, Code]]) -> Code:
-    """A binary search over (first number, answer): the kernel runs a new filter once for every call there is."""
+    """A binary search over spans of call numbers, each given as its first number and its code.
+
+    The kernel runs a new filter once for every call number, to cache the answers. A linear filter would be slow to
+    install.
+    """
     if len(spans) == 1:
         return spans[0][1]
     middle = len(spans) // 2
@@ -60,6 +72,7 @@ def _search(spans: list[tuple[int, Code]]) -> Code:
 
 
 def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
+    """A whole filter, from the code for each named call and the instruction for all others."""
     by_number = {number: code for name, code in answers.items() if (number := NUMBERS[name]) is not None}
     spans: list[tuple[int, Code]] = []
     for number in range(max(by_number) + 2):
@@ -70,6 +83,7 @@ def _assemble(answers: dict[str, Code], otherwise: bytes) -> bytes:
 
 
 def worker_filter() -> bytes:
+    """Lets a worker compute, read, start threads and use the descriptors that it holds, and nothing else."""
     no_cloning = [_instruction(_IF_EQUAL, _CLONE_FILE, no=1), _fail(errno.EOPNOTSUPP)]
     only_itself = [_argument(0), *_among((_OWN_PID,), _ALLOW, _REFUSE)]
     return _assemble(
@@ -80,7 +94,7 @@ def worker_filter() -> bytes:
             "fcntl": [_argument(1), *_among(_SIGNALLING_FCNTLS, _REFUSE, _ALLOW)],
             "ioctl": [_argument(1), *no_cloning, *_among(_HARMLESS_IOCTLS, _ALLOW, _fail(errno.ENOTTY))],
             "clone": [_argument(0), *_any_bit(_CLONE_THREAD, _ALLOW, _REFUSE)],
-            "clone3": [_fail(errno.ENOSYS)],  # its flags are out of a filter's sight; libc falls back to clone
+            "clone3": [_fail(errno.ENOSYS)],  # a filter cannot read its flags; libc falls back to clone
             "kill": only_itself,
             "tgkill": only_itself,
             "prlimit64": [_argument(0), *_among((0,), _ALLOW, _REFUSE)],
@@ -92,6 +106,7 @@ def worker_filter() -> bytes:
 
 
 def offline_filter() -> bytes:
+    """Refuses every socket but a Unix socket."""
     return _assemble(
         {
             "socket": [_argument(0), *_among((_AF_UNIX,), _ALLOW, _fail(errno.ENETUNREACH))],
@@ -102,7 +117,7 @@ def offline_filter() -> bytes:
 
 
 def truncation_filter() -> bytes:
-    """For a process that Landlock lets open no file for writing: the ways to empty one without that."""
+    """Refuses the ways to empty a file without opening it for writing. It is for read-only commands."""
     refuse = _fail(errno.EACCES)
     # Linux truncates whatever the mode is, and takes both bits of the mode for "neither read nor write".
     unseen = (os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
@@ -112,7 +127,7 @@ def truncation_filter() -> bytes:
             "truncate": [refuse],
             "open": [_argument(1), *by_flags],
             "openat": [_argument(2), *by_flags],
-            "openat2": [_fail(errno.ENOSYS)],  # these two keep their flags out of a filter's sight
+            "openat2": [_fail(errno.ENOSYS)],  # a filter cannot read the flags of these two
             "io_uring_setup": [_fail(errno.ENOSYS)],
         },
         otherwise=_ALLOW,
@@ -132,16 +147,20 @@ def rename_filter() -> bytes:
 
 
 def name_of(number: int) -> str:
+    """The name of the system call that has this number here."""
     return next(name for name, known in NUMBERS.items() if known == number)
 
 
 class _Program(ctypes.Structure):
+    """The kernel's `struct sock_fprog`."""
+
     _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
 
 
 def install(code: bytes, *, listen: bool = False) -> int:
     """Filter this thread and its children for good. It must have no_new_privs set. Returns the listener, if any."""
     code = code.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
-    set_filter, keep_speculation, new_listener = 1, 4, 8  # without the second, older kernels slow all computation down
+    # Without `keep_speculation`, older kernels turn on a Spectre mitigation that slows all computation down.
+    set_filter, keep_speculation, new_listener = 1, 4, 8
     flags = keep_speculation | (new_listener if listen else 0)
     return checked(libc.syscall(NUMBERS["seccomp"], set_filter, flags, ctypes.byref(_Program(len(code) // 8, code))))

@@ -46,7 +46,7 @@ HARMLESS: Numbers = {
     "getsockname": (51, 204), "getpeername": (52, 205), "getsockopt": (55, 209), "setsockopt": (54, 208),
 }
 
-# Those that a filter names one by one.
+# The calls that a filter treats specially, or that Cortex makes by number.
 NAMED: Numbers = {
     "open": (2, None), "openat": (257, 56), "fcntl": (72, 25), "ioctl": (16, 29), "clone": (56, 220),
     "clone3": (435, 435), "kill": (62, 129), "tgkill": (234, 131), "prlimit64": (302, 261), "socket": (41, 198),

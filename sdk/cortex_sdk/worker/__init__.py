@@ -1,1 +1,18 @@
-"""The process that runs a program: forked beforehand, confined, used for one turn."""
+"""The worker, a confined process that runs one program, and the zygote from which workers are forked.
+
+    zygote          loads everything once, and forks a worker for each turn
+    bootstrap       builds a program's globals, and installs the replacements below
+    confinement     how a worker confines itself with Landlock and seccomp
+    portable        what it does instead on a system without them
+    program         runs the program, and reports how it ended
+    compiler        source to code: forgives common slips, and refuses introspection
+    results         the program's value and traceback, as the model reads them
+
+A confined worker cannot open a workspace's file or start a process. So that ordinary Python still works, these modules
+replace functions of the standard library with ones that ask the host:
+
+    open_files      `open`, `os.open` and file objects
+    files           the other file functions of `os`, and `shutil.rmtree`
+    commands        `subprocess`, `os.system` and `os.kill`
+    blocked_calls   what has no replacement, and fails with advice
+"""

@@ -1,4 +1,4 @@
-"""What a worker cannot do fails with a pointer to `sh`, and not with the kernel's bare "not permitted"."""
+"""Make what a worker cannot do fail with advice to use `sh`, and not with the kernel's bare "not permitted"."""
 
 import _socket
 import importlib.machinery
@@ -19,10 +19,12 @@ _ABSENT = ("pidfd_open", "listxattr", "getxattr", "setxattr", "removexattr", "ch
 
 
 def refuse(what: str) -> NoReturn:
+    """Raise the PermissionError that says "A program cannot <what>"."""
     raise PermissionError(render("sdk.cannot", what=what))
 
 
 def replacements() -> dict[Any, Callable[..., Any]]:
+    """Each blocked function, with the one that raises in its place."""
     return {
         **{getattr(os, name): _refusing(render("sdk.fork")) for name in _PROCESS_CALLS if hasattr(os, name)},
         **{getattr(os, name): _refusing(f"call os.{name}") for name in _OTHER_CALLS if hasattr(os, name)},
@@ -31,6 +33,7 @@ def replacements() -> dict[Any, Callable[..., Any]]:
 
 
 def install() -> None:
+    """Block what a swap of functions cannot: new sockets, and parts of modules that are imported later."""
     for name in _ABSENT:
         vars(os).pop(name, None)
     wrap_descriptor = socket.socket.__init__
@@ -45,6 +48,7 @@ def install() -> None:
 
 
 def is_in_memory(database: Any) -> bool:
+    """Whether this argument of `sqlite3.connect` names no file."""
     name = os.fsdecode(database)
     return name in (":memory:", "") or (name.startswith("file:") and (":memory:" in name or "mode=memory" in name))
 
@@ -61,7 +65,7 @@ def _adapt_sqlite(module: Any) -> None:
             refuse(render("sdk.sqlite"))
         connection = real_connect(database, *arguments, **options)
         connection.execute("PRAGMA temp_store = MEMORY")
-        # ATTACH and VACUUM INTO would open a file behind the gate's back.
+        # ATTACH and VACUUM INTO would open a file without asking the host.
         connection.set_authorizer(
             lambda action, name, *_: int(action == module.SQLITE_ATTACH and (name is None or not is_in_memory(name)))
         )
@@ -83,7 +87,7 @@ def _adapt_interpreter_pool(module: Any) -> None:
 
 
 class OnImport:
-    """Adapts modules that are too heavy to load into every worker."""
+    """An import hook that patches modules as they load, because they are too heavy to preload in the zygote."""
 
     adapters = (
         ("sqlite3.dbapi2", _adapt_sqlite),

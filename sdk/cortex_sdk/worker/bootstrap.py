@@ -1,4 +1,4 @@
-"""Make this interpreter the one that programs see. It is done once, in the zygote."""
+"""Turn the zygote's interpreter into the one that programs see: their globals, and the replaced standard library."""
 
 import builtins
 import importlib
@@ -12,23 +12,29 @@ from cortex_sdk import channel, fabric, fs, git, jobs, programs, search, shell, 
 from cortex_sdk.errors import Denied
 from cortex_sdk.worker import blocked_calls, commands, files, open_files, results
 
-# Every module here makes each fork a little slower, so they are only those that most programs use.
+# Each preloaded module makes every fork a little slower, so these are only the ones that most programs use.
 _PRELOADED = ("collections", "datetime", "fnmatch", "functools", "itertools", "math", "shlex", "tempfile", "time")
 # The SDK keeps its references to these. Left in `sys.modules`, they would hide a workspace's modules of the same name.
 _OUR_DEPENDENCIES = ("RestrictedPython", "landlockpy", "bracex")
 
 
 def output(turn: int) -> str:
-    """All that an earlier turn printed, to slice or search."""
+    """All that the turn with this number printed, to slice or search. A result that was cut gives the number.
+
+    Raises ValueError if there is no such turn.
+
+    Example:
+        output(1).splitlines()[-20:]
+    """
     if not isinstance(turn, int) or abs(turn) >= 1 << 63:
         raise TypeError(f"turn must be a turn's number, not {turn!r}")
     return str(channel.request(wire.Output(turn)), "utf-8", "replace")
 
 
 def prepare(root: str) -> dict[str, Any]:
-    """Returns the names that a program has without an import."""
+    """Patch the interpreter, once, in the zygote. Returns the names that a program has without an import."""
     cortex_prompts.load_all()
-    for name in ("shutil", "tempfile"):  # they keep what they found in `os` in places that we cannot reach
+    for name in ("shutil", "tempfile"):  # they hold on to functions of `os`, so they are imported again afterwards
         sys.modules.pop(name, None)
     _replace(
         {**files.replacements(), **open_files.replacements(), **commands.replacements(), **blocked_calls.replacements()}
@@ -77,7 +83,7 @@ def _program_globals() -> dict[str, Any]:
 
 
 def _callable_glob_module() -> Any:
-    """`glob(...)` and `glob.glob(...)` both work, with or without `import glob`."""
+    """Make `glob(...)` and `glob.glob(...)` both work, with or without `import glob`."""
     module = importlib.import_module("glob")
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(search.glob)})
     vars(search.glob).update({name: getattr(module, name) for name in module.__all__})
@@ -85,7 +91,10 @@ def _callable_glob_module() -> Any:
 
 
 class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
-    """A Python function that is kept in a class becomes a method, and the built-in one that it replaces does not."""
+    """Wraps the replacement of a built-in function, so that it acts like one.
+
+    Stored as a class attribute, a Python function would become a method, whereas a built-in does not.
+    """
 
     def __init__(self, replacement: Any, real: Any) -> None:
         super().__init__(replacement)
@@ -100,7 +109,7 @@ class _LikeBuiltin(staticmethod):  # type: ignore[type-arg]
 
 
 def _replace(given: dict[Any, Any]) -> None:
-    """Swap functions wherever a loaded module holds them, under any name."""
+    """Swap each function for its replacement wherever a loaded module holds it, under any name."""
     replacements = {
         real: _LikeBuiltin(ours, real) if isinstance(real, BuiltinFunctionType) else ours
         for real, ours in given.items()

@@ -1,4 +1,7 @@
-"""`subprocess` and its kin, with the host starting each process through the gate."""
+"""Replacements for `subprocess`, `os.system`, `os.kill` and the `os.wait` functions. The host starts each process.
+
+The worker is not the parent of these processes, so waiting for one and signalling one are calls to the host too.
+"""
 
 import contextlib
 import errno
@@ -13,12 +16,13 @@ from typing import Any
 from cortex_prompts import render
 from cortex_sdk import channel, wire
 
-_children: set[int] = set()
-_putenv_changes: dict[bytes, bytes | None] = {}  # by `os.putenv`, which children see and `os.environ` does not
-_pending_input = threading.local()  # the input that `subprocess.run` is about to send
+_children: set[int] = set()  # the pids of the commands that this program has started
+_putenv_changes: dict[bytes, bytes | None] = {}  # commands see these, and `os.environ` does not
+_pending_input = threading.local()  # what `subprocess.run` is about to send, so that rules can judge it
 
 
 def replacements() -> dict[Any, Callable[..., Any]]:
+    """Each function of the standard library, with the one to use in its place."""
     real_kill, real_run, real_put, real_unset = os.kill, subprocess.run, os.putenv, os.unsetenv
 
     def kill(pid: int, number: int) -> None:
@@ -58,6 +62,7 @@ def replacements() -> dict[Any, Callable[..., Any]]:
 
 
 def patch_popen() -> None:
+    """Replace the private methods with which `Popen` starts and polls a process. The rest of it works unchanged."""
     popen: Any = subprocess.Popen
     popen._execute_child = _execute_child
     popen._internal_poll = _internal_poll
@@ -76,7 +81,9 @@ def waitpid(pid: int, options: int) -> tuple[int, int]:
 
 
 def waitid(idtype: int, pid: int, options: int) -> Any:
-    """From 3.14 on, asyncio waits with this in a thread. If it failed, the event loop itself would wait."""
+    """Replaces `os.waitid`. From Python 3.14 on, asyncio waits with it in a thread, and without it would block its
+    loop.
+    """
     if (exit_code := _exit_code(pid if idtype == os.P_PID else 0, options)) is None:
         return None
     how = os.CLD_EXITED if exit_code >= 0 else os.CLD_KILLED
@@ -91,13 +98,15 @@ def _exit_code(pid: int, options: int) -> int | None:
 
 
 def _wait_status(exit_code: int) -> int:
+    """An exit code in the encoding of wait(2)."""
     return exit_code << 8 if exit_code >= 0 else -exit_code
 
 
 def _execute_child(self: Any, args: Any, executable: Any, preexec_fn: Any, _close_fds: bool, *rest: Any) -> None:
+    """Replaces `Popen._execute_child`: sends the command and its three streams to the host."""
     pass_fds, cwd, env, _startupinfo, _creationflags, shell, *pipes = rest[:12]
     _restore_signals, *identity, umask = rest[12:17]
-    # Each command has a session of its own anyway.
+    # `setsid` and `setpgrp` are accepted and skipped, since each command has a session of its own anyway.
     if pass_fds or preexec_fn not in (None, os.setsid, os.setpgrp) or identity != [None] * 3:
         raise PermissionError(render("sdk.popen_option"))
     argv = [os.fsencode(word) for word in ([args] if isinstance(args, (str, bytes, os.PathLike)) else args)]
@@ -125,11 +134,16 @@ def _internal_poll(self: Any, _deadstate: int | None = None) -> Any:
 
 
 def _pausing_deadline(method: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """Wrap a method of `Popen`, so that a wait with a timeout does not count against the turn's time limit.
+
+    `position` is the index of `timeout` among the method's arguments.
+    """
+
     @wraps(method)
     def waiting(self: Any, *arguments: Any, **options: Any) -> Any:
         timeout = arguments[position] if len(arguments) > position else options.get("timeout")
         if timeout and self.returncode is None:
-            with contextlib.suppress(TypeError):  # the method itself says what is wrong with it
+            with contextlib.suppress(TypeError):  # the method itself reports a timeout that is not a number
                 channel.request(wire.PauseDeadline(self.pid, timeout + 0.0))
         return method(self, *arguments, **options)
 

@@ -1,4 +1,8 @@
-"""From what a model sent to a code object. It stays real Python: a few slips are forgiven, a few tricks refused."""
+"""Compile the source that a model sent. It stays real Python, with a few slips forgiven and introspection refused.
+
+The slips are a Markdown fence, a common indent, a top-level `return`, and `await` before an SDK call. The refusal of
+names such as `__globals__` is not what makes a worker safe: the confinement is.
+"""
 
 import ast
 import re
@@ -13,7 +17,8 @@ from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTran
 from cortex_prompts import render
 from cortex_sdk.wire import PROGRAM
 
-VALUE, MAIN, AWAITED = "<value>", "<module>", "<awaited>"  # names that a program cannot write
+# Globals that the compiled code uses. They are not identifiers, so no name in a program can clash with them.
+VALUE, MAIN, AWAITED = "<value>", "<module>", "<awaited>"
 
 _INTROSPECTION = (INSPECT_ATTRIBUTES - {"tb_next"}) | {
     *("__globals__", "__subclasses__", "__builtins__", "__code__", "__closure__", "_getframe", "currentframe"),
@@ -27,7 +32,10 @@ _SCHEDULERS = {"gather", "create_task", "ensure_future", "wait_for"}
 
 
 class Policy(RestrictingNodeTransformer):
-    """A deny list that rewrites nothing. The stock policy refuses much ordinary code, and slows the rest."""
+    """Refuses the introspection names, and rewrites nothing.
+
+    RestrictedPython's own policy refuses much ordinary code, and slows the rest.
+    """
 
     def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
         if name in _INTROSPECTION:
@@ -45,7 +53,7 @@ class Policy(RestrictingNodeTransformer):
 
 
 def unfenced(source: str) -> str:
-    """Without a Markdown fence around it. Lines keep their numbers."""
+    """The source without a Markdown fence around it. Lines keep their numbers."""
     source = source.removeprefix("\ufeff").replace("\r\n", "\n")
     if not source.lstrip().startswith(("```", "~~~")):
         return source
@@ -59,6 +67,7 @@ def unfenced(source: str) -> str:
 
 
 def parse(source: str) -> ast.Module:
+    """Parse a program, even if all of it is indented."""
     try:
         return ast.parse(source, PROGRAM)
     except IndentationError:
@@ -80,7 +89,11 @@ def parse(source: str) -> ast.Module:
 
 
 def build(tree: ast.Module, source: str) -> CodeType:
-    """Code that leaves its value in VALUE; or, for a top-level `return`, that defines MAIN to give it."""
+    """Compile to code that leaves the last expression's value in the global VALUE.
+
+    With a top-level `return`, the code instead defines the function MAIN, which returns the value.
+    """
+    # Python normalises identifiers, so a name beyond ASCII can be a refused one in another spelling.
     if _MAY_INTROSPECT.search(source) or not source.isascii():
         Policy().check(tree)
     if "await" in source or "async" in source:
@@ -102,6 +115,7 @@ def _compile(tree: ast.Module) -> CodeType:
 
 
 def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
+    """The nodes that are not inside a function, a class or a lambda."""
     waiting = [tree]
     while waiting:
         yield (node := waiting.pop())
@@ -110,13 +124,13 @@ def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
 
 
 def _rewrite_awaits(tree: ast.Module) -> None:
-    """`await sh(x)` becomes `await AWAITED(sh, x)`, and so does a call that is handed to asyncio."""
+    """Make SDK calls awaitable: `await sh(x)` becomes `await AWAITED(sh, x)`, also inside `asyncio.gather`."""
     nodes = list(ast.walk(tree))
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     awaited = {node.value for node in nodes if isinstance(node, ast.Await)}
     for node in nodes:
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in own and node not in awaited:
-            continue  # the program's own `gather` wants values, unless it only wraps asyncio's
+            continue  # a program's own `gather` takes plain values, unless it is awaited like asyncio's
         for call in [given for given in _awaited_in(node) if isinstance(given, ast.Call)]:
             root = call.func
             while isinstance(root, (ast.Attribute, ast.Call)):
@@ -127,6 +141,7 @@ def _rewrite_awaits(tree: ast.Module) -> None:
 
 
 def _awaited_in(node: ast.AST) -> Iterator[ast.expr]:
+    """The expressions that this node awaits, or hands to asyncio to be awaited."""
     if isinstance(node, ast.Await):
         yield node.value
     elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _SCHEDULERS:
@@ -156,7 +171,7 @@ def _as_function(tree: ast.Module) -> CodeType:
 
 
 def _without_star(node: ast.stmt) -> ast.stmt:
-    """A function cannot hold `import *`."""
+    """Turn `from x import *`, which a function cannot hold, into an `exec` of it."""
     if not (isinstance(node, ast.ImportFrom) and node.names[0].name == "*"):
         return node
     return ast.increment_lineno(ast.parse(f"exec({ast.unparse(node)!r}, globals())").body[0], node.lineno - 1)

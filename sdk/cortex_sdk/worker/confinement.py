@@ -1,4 +1,7 @@
-"""The kernel's hold on a worker: it may load the standard library and look at names, and nothing else."""
+"""Confine a worker with Landlock and seccomp. It may then read the standard library, list directories and `stat` files.
+
+The Landlock back end names this module in `worker_setup`. `portable` is its counterpart for other systems.
+"""
 
 import contextlib
 import os
@@ -9,6 +12,7 @@ from cortex_sdk import kernel
 from cortex_sdk.kernel import seccomp
 from cortex_sdk.worker.files import LIBRARY
 
+# What the standard library reads as it works: shared libraries, time zones, user names and the number of processors.
 _SYSTEM = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/lib64", "/etc/ld.so.cache"),
     # The Pythons of Nix, Guix and Homebrew load libraries such as OpenSSL from other packages.
@@ -19,7 +23,7 @@ _SYSTEM = (
 
 
 def prepare() -> Callable[[], None]:
-    """Do the slow part once, in the zygote. Each worker then calls what this returns."""
+    """Build the rules once, in the zygote. Returns the function with which each worker applies them."""
     from landlockpy import AccessFS, Ruleset, Scope
     from landlockpy.flags import fs_for_abi, net_for_abi, scope_for_abi
 
@@ -33,11 +37,11 @@ def prepare() -> Callable[[], None]:
             ruleset.allow_path(path, AccessFS.READ_FILE)
     code = seccomp.worker_filter()
     kernel.prctl(kernel.SET_NO_NEW_PRIVS, 1)
-    # Root keeps only the right to see into other users' directories, which the host would open for it anyway.
+    # Root keeps only CAP_DAC_READ_SEARCH, to list other users' directories. The host would read them for it anyway.
     kernel.keep_capabilities((2,))
 
     def confine() -> None:
-        kernel.restrict_self(ruleset.fileno())  # the library's own way touches 70 more pages, in every fork
+        kernel.restrict_self(ruleset.fileno())  # `ruleset.restrict()` would copy 70 more pages in every worker
         ruleset.close()
         seccomp.install(code)
 

@@ -1,6 +1,6 @@
-"""The standard library's file calls, done by the host through the gate. `open_files.py` has those that open one.
+"""Replacements for the functions of `os` that change files. Each has the original's signature, and asks the host.
 
-Looking at names and sizes needs no stand-in, because the confinement allows it.
+`open_files` has those that open a file. Listing and `stat` need no replacement, because the confinement allows them.
 """
 
 import errno
@@ -17,6 +17,7 @@ from cortex_sdk import channel, wire
 from cortex_sdk.channel import AnyPath, absolute, request_for_path
 from cortex_sdk.errors import Denied
 
+# The directories of the standard library, which a worker may read by itself.
 LIBRARY = tuple({os.path.dirname(os.__file__) + "/", *(f"{path}/" for path in sys.path if path.endswith("-dynload"))})
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
@@ -24,6 +25,7 @@ _real = types.SimpleNamespace(umask=os.umask, access=os.access)
 
 
 def replacements() -> dict[Any, Callable[..., Any]]:
+    """Each function of the standard library, with the one to use in its place."""
     return {
         os.mkdir: mkdir,
         os.unlink: unlink,
@@ -47,12 +49,13 @@ def replacements() -> dict[Any, Callable[..., Any]]:
 
 
 def is_library(path: str) -> bool:
+    """Whether the path lies in the standard library."""
     return path.startswith(LIBRARY) and "/../" not in path
 
 
 def mkdir(path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
     whole, mode = absolute_at(path, dir_fd), operator.index(mode)
-    if os.path.lexists(whole):  # `exist_ok` on a directory outside the workspace changes nothing, and is no refusal
+    if os.path.lexists(whole):  # checked here, so that `exist_ok` outside the workspace is not refused
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
     request_for_path(wire.MakeDirectory(whole, mode, parents=False), path)
 
@@ -133,7 +136,7 @@ def umask(mask: int) -> int:
 
 
 def access_as_root(path: AnyPath, mode: int, **options: Any) -> bool:
-    """The worker has given up root's right to write anywhere, but the host that writes for it has not."""
+    """Replaces `os.access` for root. The worker has dropped root's right to write anywhere; the host has not."""
     if not _real.access(path, mode & ~os.W_OK, **options):
         return False
     whole = absolute_at(path, options.get("dir_fd"))
@@ -141,7 +144,7 @@ def access_as_root(path: AnyPath, mode: int, **options: Any) -> bool:
 
 
 def wrap_rmtree(rmtree: Callable[..., None]) -> Callable[..., None]:
-    """`shutil.rmtree` is judged as one recursive delete, before any of it happens."""
+    """Wrap `shutil.rmtree`, so that the host judges it as one recursive delete, before any of it happens."""
 
     def remove_tree(path: AnyPath, ignore_errors: bool = False, *handlers: Any, **options: Any) -> None:
         try:
@@ -151,7 +154,9 @@ def wrap_rmtree(rmtree: Callable[..., None]) -> Callable[..., None]:
             if not ignore_errors:
                 raise
         except OSError:
-            rmtree(path, ignore_errors, *handlers, **options)  # for its errors and its handlers
+            rmtree(
+                path, ignore_errors, *handlers, **options
+            )  # the original raises the usual error, or calls the handlers
 
     vars(remove_tree).update(vars(rmtree))
     return remove_tree
@@ -163,6 +168,7 @@ def _nanoseconds(seconds: float) -> int:
 
 
 def absolute_at(path: AnyPath, directory: int | None) -> bytes:
+    """The absolute form of a path that may be relative to an open directory (a `dir_fd` argument)."""
     return absolute(path if directory is None else os.path.join(_path_of(directory), os.fsencode(path)))
 
 
@@ -171,6 +177,7 @@ def _file_or_descriptor(path: AnyPath | int, directory: int | None) -> bytes:
 
 
 def _path_of(descriptor: int) -> bytes:
+    """The path of an open file."""
     if sys.platform == "darwin":
         return fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
     fcntl.fcntl(descriptor, fcntl.F_GETFD)  # raises for one that is not open

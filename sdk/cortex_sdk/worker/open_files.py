@@ -1,7 +1,14 @@
-"""`open` and `os.open`. The host opens each file, and judges what the program writes before it reaches the file.
+"""Replacements for `open` and `os.open`. The host opens each file, and judges the data before it is written.
 
-A file object holds its writes back until it is flushed, closed or moved in, as Python's own buffer may. So reflexes
-see the same content as for `write(path, text)`, even where `json.dump` delivers it a word at a time.
+For reading, the host just hands over a descriptor. For writing there are three layers:
+
+- `_Handle` tracks one descriptor. It shows each piece of data to the host (`wire.CheckWrite`) before it is written.
+- `FileIO` holds writes back until the file is flushed, closed or sought in, as Python's own buffer may. So rules see
+  the same content as for `write(path, text)`, even where `json.dump` delivers it a word at a time.
+- `open` stacks Python's usual buffer and text layers on that.
+
+A file that the program never closed is closed by the garbage collector, where Python ignores errors. A refusal there is
+raised by the program's next call instead: see `channel.when_free`.
 """
 
 import _io
@@ -30,32 +37,33 @@ from cortex_sdk.worker import files
 _STREAMS = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2, b"/dev/fd/1": 1, b"/dev/fd/2": 2}
 _DEVICES = tuple(map(os.fsencode, DEVICES))
 _WRITING_MODES = ("w", "a", "x", "+w", "+a", "+x", "+r")  # sorted, and without "b" or "t"
-_OVERLAP = 256  # bytes; what is sought may be split between two pieces
-_MAX_HELD = 4 << 20  # project reflexes are shown no more than this
+_OVERLAP = 256  # bytes kept of the last piece, since a trigger may be split between two
+_MAX_HELD = 4 << 20  # project rules are shown no more than this at once
 
 _real = types.SimpleNamespace(open=builtins.open, open_code=_io.open_code, FileIO=_io.FileIO)
 vars(_real).update(os_open=os.open, write=os.write, close=os.close, fstat=os.fstat)
 _numbers = itertools.count(1)
 _handles: dict[int, "_Handle"] = {}  # by descriptor
-unflushed: weakref.WeakSet[Any] = weakref.WeakSet()
+unflushed: weakref.WeakSet[Any] = weakref.WeakSet()  # the file objects that `open` has made for writing
 
 
 def replacements() -> dict[Any, Callable[..., Any]]:
+    """Each function of the standard library, with the one to use in its place."""
     of_io: dict[Any, Any] = {builtins.open: open, _io.open_code: open_code, _io.FileIO: FileIO}
     return {**of_io, os.open: open_descriptor, os.write: write, os.close: close}
 
 
 class _Handle:
-    """A descriptor for writing, as the host knows it.
+    """A descriptor that is open for writing, and that the host knows by a number.
 
-    If reflexes object to a write whose content they have not seen, the file is not opened yet: the descriptor is
-    /dev/null until the first content is there to show.
+    If the verdict may depend on the content, the file is not opened yet. The handle `is_waiting`, and its descriptor is
+    /dev/null until there is a first piece to show.
     """
 
     def __init__(self, path: AnyPath, whole: bytes, flags: int, mode: int, *, may_wait: bool) -> None:
-        self.refusal: Denied | None = None
-        self._trigger: bytes | None = None
-        self._unchecked, self._end = 0, b""
+        self.refusal: Denied | None = None  # once a write is refused, so is every later one
+        self._trigger: bytes | None = None  # if set, only a piece that contains it needs a check
+        self._unchecked, self._last_bytes = 0, b""
         self._path, self._number = path, next(_numbers)
         self._opening = partial(wire.Open, whole, flags, mode, self._number)
         descriptor = _open(self._opening("later" if may_wait else "unknown"), path)
@@ -67,14 +75,18 @@ class _Handle:
 
     @staticmethod
     def of(descriptor: int) -> "_Handle | None":
-        """The number may have gone to another file since, by `dup2` or a close in C code."""
+        """The descriptor's handle, if any. `dup2` or a close in C code may have given the number to another file."""
         with contextlib.suppress(OSError):
             if (handle := _handles.get(descriptor)) and os.path.samestat(_real.fstat(descriptor), handle._identity):
                 return handle
         return None
 
     def checked(self, data: bytes | None, encoding: str = "") -> bytes:
-        """What is left to write, once the host has seen the data. None says that the content cannot be shown."""
+        """Show the data to the host, and return what the caller should now write. Raises Denied.
+
+        The host writes the first piece of a waiting file itself. None means that the content cannot be shown, and only
+        opens such a file.
+        """
         if self.refusal:
             raise self.refusal
         self.needs_check = False
@@ -94,16 +106,19 @@ class _Handle:
             raise
 
     def _check_piece(self, data: bytes, encoding: str) -> bytes:
-        """Where no project reflex could object, a log that is flushed line by line need not wait for the host."""
-        trigger, end = self._trigger, self._end
+        """Ask the host about a piece, unless it has named a trigger that the piece lacks.
+
+        That spares a call for each line of a log that is flushed line by line.
+        """
+        trigger, end = self._trigger, self._last_bytes
         if trigger and trigger not in data and trigger not in end + data[: len(trigger)]:
-            self._unchecked, self._end = self._unchecked + len(data), _ending(end, data)
+            self._unchecked, self._last_bytes = self._unchecked + len(data), _last_bytes_of(end, data)
             return data
         replacement: bytes | None
         replacement, self._trigger = channel.request(
             wire.CheckWrite(self._number, encoding, self._unchecked, end), data
         )
-        self._unchecked, self._end = 0, _ending(end, data)
+        self._unchecked, self._last_bytes = 0, _last_bytes_of(end, data)
         return data if replacement is None else replacement
 
     def close(self) -> None:
@@ -112,17 +127,19 @@ class _Handle:
         channel.when_free(partial(channel.request, wire.Close(self._number)))
 
 
-def _ending(earlier: bytes, data: bytes) -> bytes:
+def _last_bytes_of(earlier: bytes, data: bytes) -> bytes:
     return (earlier + data[-_OVERLAP:])[-_OVERLAP:]
 
 
 class _LikeFileIO(abc.ABCMeta):
+    """Makes `isinstance(file, io.FileIO)` true for the original class too, whose name `FileIO` takes over."""
+
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, _real.FileIO) if cls is FileIO else super().__instancecheck__(instance)
 
 
 class FileIO(io.FileIO, metaclass=_LikeFileIO):
-    """Unbuffered, unless `open` puts a buffer on top and sets `_holds_back`."""
+    """Replaces `io.FileIO`. It checks each write at once, unless `open` has added a buffer and set `_holds_back`."""
 
     __module__ = "_io"
     _handle: _Handle | None = None
@@ -160,7 +177,7 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
                         written += super().write(data[written:])
 
     def _synced(self) -> Any:
-        """The plain file, up to date, for a use that the host cannot follow."""
+        """Write what is held back, and return the plain file, for an operation that the host cannot follow."""
         self.release()
         if self._handle and self._handle.is_waiting and not self._handle.refusal:
             self._handle.checked(None)
@@ -223,8 +240,11 @@ class FileIO(io.FileIO, metaclass=_LikeFileIO):
         super()._dealloc_warn(source)  # type: ignore[misc]
 
 
-def _releasing(buffer: Any) -> Any:
-    """The C buffer writes to the raw file whenever it is full, so only a subclass can tell a flush from that."""
+def _buffer_class(buffer: Any) -> Any:
+    """A subclass of a buffered writer whose `flush` also releases what `FileIO` holds back.
+
+    The raw file cannot tell by itself whether a write comes from a flush or from a full buffer.
+    """
 
     def flush(self: Any) -> None:
         buffer.flush(self)
@@ -237,7 +257,7 @@ def _releasing(buffer: Any) -> Any:
     return type(buffer.__name__, (buffer,), {"flush": flush, "__reduce_ex__": refuse_pickling, "__module__": "_io"})
 
 
-_Writer, _Random = _releasing(io.BufferedWriter), _releasing(io.BufferedRandom)
+_Writer, _Random = _buffer_class(io.BufferedWriter), _buffer_class(io.BufferedRandom)
 
 
 def open(
@@ -250,6 +270,7 @@ def open(
     closefd: bool = True,
     opener: Callable[[Any, int], int] | None = None,
 ) -> Any:
+    """Replaces the built-in `open`."""
     if not _is_for_writing(mode, buffering, (encoding, errors, newline)):
         return _real.open(file, mode, buffering, encoding, errors, newline, closefd, opener or _opener)
     # The same three layers as `io.open` makes, with our own first and second.
@@ -274,7 +295,7 @@ def open(
 
 
 def _is_for_writing(mode: object, buffering: object, text_options: tuple[object, ...]) -> bool:
-    """False also for arguments that `io.open` refuses, so that it raises its own error."""
+    """Whether `open` should build its own layers. Invalid arguments give False, so `io.open` raises for them."""
     if not (isinstance(mode, str) and isinstance(buffering, int)) or channel.connection is None:
         return False
     if "".join(sorted(mode.replace("b", "", 1) if "b" in mode else mode.replace("t", "", 1))) not in _WRITING_MODES:
@@ -285,6 +306,7 @@ def _is_for_writing(mode: object, buffering: object, text_options: tuple[object,
 
 
 def open_code(path: str) -> Any:
+    """Replaces `io.open_code`, with which `import` reads a module. A workspace's modules come from the host."""
     if channel.connection is None or files.is_library(path):
         return _real.open_code(path)
     if path.endswith(".pyc"):  # it may be older than an edit made within the same second
@@ -293,10 +315,12 @@ def open_code(path: str) -> Any:
 
 
 def open_descriptor(path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+    """Replaces `os.open`."""
     return _descriptor(path, flags, mode, dir_fd, may_wait=False)
 
 
 def write(descriptor: int, data: Any, /) -> int:
+    """Replaces `os.write`."""
     if (handle := _Handle.of(descriptor) if descriptor in _handles else None) is None:
         return int(_real.write(descriptor, data))
     given = memoryview(data).tobytes()[: channel.max_size()]
@@ -305,6 +329,7 @@ def write(descriptor: int, data: Any, /) -> int:
 
 
 def close(fd: int) -> None:
+    """Replaces `os.close`."""
     handle = _handles.get(fd)
     _real.close(fd)
     if handle:
@@ -312,14 +337,14 @@ def close(fd: int) -> None:
 
 
 def flush_all() -> None:
-    """Errors wait for `channel.catch_up`."""
+    """Flush every open file. An error is raised by the next `channel.catch_up`."""
     for file in list(unflushed):
         with contextlib.suppress(ValueError):  # closed
             channel.when_free(file.flush, raise_later=True)
 
 
 def close_all() -> None:
-    """What the interpreter would do on its way out. Errors wait for `channel.catch_up`."""
+    """Close every open file, as the interpreter would at exit. An error is raised by the next `channel.catch_up`."""
     for file in list(unflushed):
         with contextlib.suppress(ValueError):  # its buffer was detached
             channel.when_free(file.close, raise_later=True)
@@ -332,6 +357,7 @@ def _opener(path: AnyPath, flags: int) -> int:
 
 
 def _descriptor(path: AnyPath, flags: int, mode: int, dir_fd: int | None, *, may_wait: bool) -> int:
+    """Open a path, through the host unless it is a standard stream or a directory. For `may_wait`, see `_Handle`."""
     if channel.connection is None:
         return int(_real.os_open(path, flags, mode, dir_fd=dir_fd))
     whole = files.absolute_at(path, dir_fd)
@@ -346,6 +372,6 @@ def _descriptor(path: AnyPath, flags: int, mode: int, dir_fd: int | None, *, may
 
 def _open(call: wire.Open, path: AnyPath, blob: bytes = b"") -> int:
     descriptor: int | None = request_for_path(call, path, blob=blob)
-    if descriptor is None:  # the kernel had no room to hand it over
+    if descriptor is None:  # the kernel dropped it, because the worker has too many open files
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE), os.fspath(path))
     return descriptor

@@ -1,6 +1,7 @@
-"""Where the kernel cannot confine, refuse the ways around the gate that Python lets us see.
+"""Restrict a worker where the kernel cannot confine it: an audit hook refuses calls that would bypass the host.
 
-This stops accidents, not a program that is written to get out: audit hooks are no security boundary.
+The unconfined back end names this module in `worker_setup`. It stops accidents, not a program that is written to get
+out, because audit hooks are no security boundary.
 """
 
 import os
@@ -13,9 +14,10 @@ from cortex_prompts import render
 from cortex_sdk.worker import files, open_files
 from cortex_sdk.worker.blocked_calls import is_in_memory, refuse
 
+# Modules that reach the system without raising audit events.
 _MODULES = {"ctypes", "_ctypes", "_posixsubprocess", "_posixshmem", "_dbm", "_gdbm", "_tkinter", "readline"}
 _MODULES |= {"_xxsubinterpreters", "_interpreters", "_testcapi", "_testinternalcapi"}
-# The stand-ins never make these calls, so whatever does has gone around them.
+# The replaced functions never raise these audit events, so code that does has bypassed them.
 _EVENTS = {
     *("os.chmod", "os.chown", "os.chflags", "os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink"),
     *("os.utime", "os.setxattr", "os.removexattr", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"),
@@ -53,6 +55,7 @@ def _audit(event: str, details: tuple[Any, ...]) -> None:
 
 
 def _check_open(path: Any, _mode: object, flags: int) -> None:
+    """Only `open_files` may open files freely. Other code may read the standard library."""
     caller = sys._getframe(2).f_code.co_filename
     if isinstance(path, int) or caller == open_files.__file__:
         return

@@ -1,4 +1,4 @@
-"""Run one program, and tell the host how it ended."""
+"""Run one program in a worker, and tell the host how it ended."""
 
 import ast
 import atexit
@@ -20,11 +20,14 @@ from cortex_sdk.errors import Denied, is_clean_exit
 from cortex_sdk.worker import compiler, open_files, results
 
 _THREAD_STACK = 8 << 20
-_RESERVE = 64 << 20  # to describe a MemoryError and save the state
+_RESERVE = 64 << 20  # memory that is freed after an error, to describe a MemoryError and save `state`
 
 
 def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int) -> None:
-    """`memory` is the size that this process may grow to."""
+    """Run the program with `names` as its globals, save `state`, close its files, and send `Finish`.
+
+    `memory` is the size in bytes to which this process may grow.
+    """
     main = sys.modules["__main__"] = ModuleType("__main__")
     namespace = vars(main)
     namespace.update(names, inputs=inputs, __file__=os.path.join(channel.ROOT, wire.PROGRAM))
@@ -47,7 +50,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
         if isinstance(raised, MemoryError):
-            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # the watchdog may be about to ask what we are about to say
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # or the host's memory check could cut our report off
         if not is_clean_exit(raised):
             status, error = _status(raised), results.error(raised, names)
     if status == "ok" and threading.active_count() > 1:
@@ -66,20 +69,24 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
 
 
 def warm_up() -> None:
-    """Python adapts code to its first runs. Done in a worker, that would copy some fifty pages in every turn."""
+    """Run a tiny program a few times in the zygote.
+
+    Python specialises bytecode during its first runs. In a worker, that would copy some fifty shared pages in every
+    turn.
+    """
     for _ in range(20):
         source = compiler.unfenced("x = [1]; len(x) + 1")
         results.value(_evaluate(compiler.build(compiler.parse(source), source), {}, _run_coroutine))
 
 
 def evaluate_within(code: Any, namespace: dict[str, Any]) -> Any:
-    """The value of a program that another has called, from any thread or coroutine."""
+    """Run a saved program inside the current one, from any thread or coroutine, and return its value."""
     namespace[compiler.AWAITED] = _awaited
     return _evaluate(code, namespace, _run_coroutine_in_thread)
 
 
 def _run_coroutine_in_thread(coroutine: Any) -> Any:
-    """The caller may have a loop running in this thread."""
+    """Run it in a new thread, since this one may already have a running event loop."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
@@ -88,6 +95,7 @@ def _run_coroutine_in_thread(coroutine: Any) -> Any:
 
 
 def _evaluate(code: Any, namespace: dict[str, Any], run_coroutine: Callable[[Any], Any]) -> Any:
+    """Run code from `compiler.build`, and return its value. Code with a top-level `await` gives a coroutine."""
     pending = eval(code, namespace)
     if pending is not None:
         run_coroutine(pending)
@@ -98,10 +106,11 @@ def _evaluate(code: Any, namespace: dict[str, Any], run_coroutine: Callable[[Any
 
 
 def _run_coroutine(coroutine: Any) -> Any:
+    """Run the program's top-level coroutine, such that a timeout can still name its line."""
     import asyncio
 
     def report_line(*_: object) -> None:
-        """A coroutine that waits is on no stack, so the dump that the host asked for does not have it."""
+        """A waiting coroutine is on no stack, so add its line to the dump that the host asked for."""
         if channel.connection and coroutine.cr_frame:
             channel.connection.sendall(
                 f'Thread\n  File "{wire.PROGRAM}", line {coroutine.cr_frame.f_lineno} in\n'.encode()
@@ -114,7 +123,10 @@ def _run_coroutine(coroutine: Any) -> Any:
 
 
 def dump_on_signal(descriptor: int, then: Any = signal.SIG_DFL) -> None:
-    """On the host's signal, write each thread's stack to it, even from inside C code. The default then kills us."""
+    """On SIGUSR1 from the host, write each thread's stack to the descriptor, even from inside C code.
+
+    The handler `then` runs afterwards. The default one kills the process.
+    """
     import faulthandler
 
     faulthandler.unregister(signal.SIGUSR1)
@@ -123,7 +135,7 @@ def dump_on_signal(descriptor: int, then: Any = signal.SIG_DFL) -> None:
 
 
 async def _awaited(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    """An SDK call gets a thread, so that awaited commands overlap. The program's own functions run as they are."""
+    """Make an awaited call. An SDK call gets a thread, so that awaited commands overlap; others run as they are."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
@@ -144,7 +156,7 @@ def _status(raised: BaseException) -> wire.Status:
 
 
 def _finalize(namespace: dict[str, Any]) -> None:
-    """What the interpreter would do on its way out, so that files left open are complete."""
+    """Do what the interpreter would do at exit, so that files left open are complete."""
     atexit._run_exitfuncs()
     if open_files.unflushed and threading.active_count() == 1:
         for name in reversed(list(namespace)):
@@ -157,7 +169,7 @@ def _finalize(namespace: dict[str, Any]) -> None:
 
 
 def _limit_memory(size: int) -> None:
-    """A soft limit gives a clean MemoryError on the right line. The host's watchdog is what enforces it."""
+    """Set a soft limit, which gives a MemoryError on the right line. A program can lift it, so the host checks too."""
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (size if hard == resource.RLIM_INFINITY else min(size, hard), hard))
@@ -169,7 +181,7 @@ def _grow_memory(extra: int) -> None:
 
 
 def exempt_thread_stacks() -> None:
-    """A thread's stack is address space that is hardly used, so it does not count against the limit."""
+    """Raise the memory limit for each new thread's stack, which is address space that is hardly used."""
     start = threading.Thread.start
     most = 1
 

@@ -1,4 +1,4 @@
-"""A program's value and its error, as the host and the model get them."""
+"""Describe a program's value and its error, for the `Finish` call."""
 
 import json
 import linecache
@@ -18,7 +18,10 @@ _MAX_ERROR = 1 << 20
 
 
 def value(given: object) -> tuple[bytes | None, bytes]:
-    """As JSON, where it is that and not too long; and as text."""
+    """The value as JSON, for the application, and as text, for the model.
+
+    The JSON is None if it is too long. For a value that JSON cannot hold, it is the text as a JSON string.
+    """
     if given is None:
         return b"null", b""
     try:
@@ -38,7 +41,7 @@ def value(given: object) -> tuple[bytes | None, bytes]:
 
 
 def patch_json() -> None:
-    """`json.dumps` takes the SDK's results as the plain data that they are."""
+    """Make `json.dumps` accept the SDK's results, as dicts."""
     refuse = json.JSONEncoder.default
 
     def default(self: json.JSONEncoder, o: Any) -> Any:
@@ -52,7 +55,7 @@ def _is_sdk_result(given: object) -> bool:
 
 
 def _plain(given: Any) -> Any:
-    """Raises TypeError for anything that JSON would change or cannot hold."""
+    """The value as JSON data. Raises TypeError for anything that JSON would change or cannot hold."""
     if given is None or isinstance(given, (str, int)) or (isinstance(given, float) and math.isfinite(given)):
         return given
     if _is_sdk_result(given):
@@ -65,7 +68,7 @@ def _plain(given: Any) -> Any:
 
 
 def error(raised: BaseException, names: dict[str, Any]) -> str:
-    """A traceback with the program's and the workspace's lines, and no others."""
+    """A traceback with only the program's and the workspace's frames, and a hint for a missing name or module."""
     if isinstance(raised, SyntaxError) and raised.filename == wire.PROGRAM and raised.lineno:
         raised.text = linecache.getline(wire.PROGRAM, raised.lineno) if not raised.text else raised.text
     report = traceback.TracebackException.from_exception(raised, lookup_lines=False, compact=True)
@@ -89,11 +92,13 @@ def _is_user_code(filename: str) -> bool:
 
 
 def _shown_frame(frame: traceback.FrameSummary) -> traceback.FrameSummary:
+    """The frame with a path that is relative to the workspace, and a line of bounded length."""
     line = _shortened(frame.line or "", 400)
     return traceback.FrameSummary(frame.filename.removeprefix(channel.ROOT + "/"), frame.lineno, frame.name, line=line)
 
 
 def _shortened(text: str, length: int) -> str:
+    """The text, without its middle if it is longer than `length`."""
     if len(text) <= length:
         return text
     return text[: length // 2] + render("sdk.dropped", count=f"{len(text) - length:,}") + text[-length // 2 :]

@@ -1,7 +1,8 @@
 """The process that forks workers. It has the modules loaded, has never seen a program, and ends with its host.
 
-The host sends process ids. Each asks for a new worker, and unless it is 0 names one that has been used up. A worker
-is handed over as its id, with its channel and the pipe of its output.
+`cortex.sandbox.pool` is the host's side. It writes the workspace, the environment and the name of the confining module
+to standard input. Then it sends process ids over the control socket. Each asks for one new worker and, unless it is 0,
+names a finished one to reap. The zygote answers with the new worker's id, its socket and the pipe of its output.
 """
 
 import faulthandler
@@ -21,15 +22,16 @@ from typing import Any, NoReturn
 from cortex_sdk import channel, kernel, wire
 from cortex_sdk.worker import bootstrap, program
 
-_ARENA_MAX = -8
+_ARENA_MAX = -8  # M_ARENA_MAX of mallopt(3)
 
 
 def main() -> None:
+    """Prepare the interpreter, and then fork workers until the host ends. The argument is the control socket."""
     control, host = socket.socket(fileno=int(sys.argv[1])), os.getppid()
     with open(0, "rb", closefd=False) as given:
         channel.ROOT, environ, setup = marshal.load(given)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
-    faulthandler.enable(null)  # each worker puts its channel in this descriptor's place
+    faulthandler.enable(null)  # each worker puts its socket in this descriptor's place, so dumps reach the host
     program.dump_on_signal(null)
     os.environb.clear()
     os.environb.update(environ)
@@ -38,7 +40,7 @@ def main() -> None:
     if hasattr(kernel.libc, "mallopt"):
         kernel.libc.mallopt(_ARENA_MAX, 1)  # each further arena takes 64 MiB of the memory limit
     confine = import_module(setup).prepare()
-    fork, kill, reap = os.fork, os.kill, os.waitpid  # about to be replaced
+    fork, kill, reap = os.fork, os.kill, os.waitpid  # `bootstrap` is about to replace these
     workers: set[int] = set()
     size = _virtual_size()
     names = bootstrap.prepare(channel.ROOT)
@@ -47,9 +49,9 @@ def main() -> None:
     sys.stderr = sys.__stderr__ = _unbuffered(2)  # type: ignore[misc]
     program.warm_up()
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # a collection in a worker would otherwise touch, and so copy, every shared page
     try:
-        # A fork of the host may hold our socket open, so its end is not the only sign of the host's.
+        # A fork of the host may hold our socket open, so the parent's pid is checked too.
         while os.getppid() == host:
             if not select.select([control], [], [], 1)[0]:
                 continue
@@ -81,6 +83,10 @@ def main() -> None:
 def _run_worker(
     connection: socket.socket, output_end: int, confine: Callable[[], None], names: dict[str, Any], size: int
 ) -> NoReturn:
+    """The life of a worker: confine itself, wait for a program, run it, exit.
+
+    `size` is the memory that the interpreter has without a program, which the limit does not count.
+    """
     try:
         channel.connection = connection
         os.dup2(output_end, 1)
@@ -98,6 +104,7 @@ def _run_worker(
 
 
 def _virtual_size() -> int:
+    """This process's address space in bytes; 0 on systems other than Linux."""
     if sys.platform != "linux":
         return 0
     with open("/proc/self/statm") as file:
