@@ -99,7 +99,7 @@ def test_mistakes_are_named_and_change_nothing(session, root, code, error):
     make_files(root, {"file": "text", "directory/inner": ""})
     result = session.run(code)
     assert error in result.error and result.changed == []
-    assert sorted(os.listdir(root)) == ["file", "directory"] and (root / "file").read_text() == "text"
+    assert sorted(os.listdir(root)) == ["directory", "file"] and (root / "file").read_text() == "text"
 
 
 def test_directories(session, root):
