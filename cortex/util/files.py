@@ -58,25 +58,27 @@ def replacing(path: str, *, overwrite: bool = True) -> Iterator[str]:
     If the block fails, `path` stays as it was. Without `overwrite`, so does a file that is already there. This is for
     Cortex's own files; `cortex.effects.writing` writes a program's, where a directory may be swapped for a link.
     """
-    directory = os.path.dirname(path)
+    with draft_in(os.path.dirname(path)) as draft:
+        yield draft
+        with contextlib.suppress(FileExistsError):
+            (os.replace if overwrite else os.link)(draft, path)
+
+
+@contextlib.contextmanager
+def draft_in(directory: str) -> Iterator[str]:
+    """Yields an unused path in `directory`. Whatever is still at that path when the block ends is deleted."""
     os.makedirs(directory, mode=0o700, exist_ok=True)
     draft = os.path.join(directory, f".draft-{os.urandom(6).hex()}")
     try:
         yield draft
-        with contextlib.suppress(FileExistsError):
-            (os.replace if overwrite else os.link)(draft, path)
     finally:
-        _discard(draft)
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(draft).st_mode):
+                import shutil  # slow to import, and seldom needed
 
-
-def _discard(draft: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        if stat.S_ISDIR(os.lstat(draft).st_mode):
-            import shutil  # slow to import, and seldom needed
-
-            shutil.rmtree(draft)
-        else:
-            os.unlink(draft)
+                shutil.rmtree(draft)
+            else:
+                os.unlink(draft)
 
 
 def write_atomic(path: str, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
