@@ -101,6 +101,7 @@ def _operation(engine: "PolicyEngine", kind: Kind, command: str | None, paths: S
 
 
 def _input_lines() -> Iterator[str]:
+    """A caller may wait for each answer before it sends the next line, so the input cannot be decoded as a whole."""
     stream = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")

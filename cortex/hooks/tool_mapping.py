@@ -111,7 +111,7 @@ class ToolMapper:
 
     def _patched_by(self, op: Operation) -> Iterator[Operation]:
         if "apply_patch" in op.command or "applypatch" in op.command:
-            from cortex.hooks.shell_patches import patches_in
+            from cortex.hooks.apply_patch import patches_in
 
             for directory, file in patches_in(op.command, op.cwd):
                 yield from self._patched(file, directory)

@@ -65,17 +65,17 @@ class Searcher:
         others = [link for link in links if os.path.isfile(query.directory + link)] + directories
         return sorted(files + others) if others else files
 
-    def sift(self, query: Query, prefilter: Prefilter | None, check_cancelled: CancelCheck) -> Candidates:
+    def candidates(self, query: Query, prefilter: Prefilter | None, check_cancelled: CancelCheck) -> Candidates:
         """The lines and files under the query's directory that could match, leaving out binaries and links.
 
         Without a prefilter, every text file is a candidate.
         """
         return self._candidates(query.directory, self._select(query, check_cancelled), prefilter, check_cancelled)
 
-    def sift_file(
+    def file_candidates(
         self, query: Query, name: str, prefilter: Prefilter | None, check_cancelled: CancelCheck
     ) -> Candidates:
-        """Like `sift`, for one file in the query's directory. The file is searched even if git ignores it."""
+        """Like `candidates`, for one file in the query's directory. The file is searched even if git ignores it."""
         large = os.path.getsize(query.directory + name) > _RIPGREP_MIN_BYTES
         files = [name] if self._selection_for(query).accepts_file(name) else []
         return self._candidates(

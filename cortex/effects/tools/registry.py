@@ -72,9 +72,9 @@ class ToolRegistry:
         """
         known = list(self._callables)
         for server in self._servers:
-            if spelled(name) == spelled(server) and not _lookup(name, known):
+            if as_identifier(name) == as_identifier(server) and not _lookup(name, known):
                 raise TypeError(render("tools.is_server", name=name))
-            if spelled(name).startswith(spelled(server) + "."):
+            if as_identifier(name).startswith(as_identifier(server) + "."):
                 known += unless_over(self._list_tools(server), is_over)
                 if not _lookup(name, known):  # the server may have added it since it was last listed
                     known += unless_over(self._list_tools(server, refresh=True), is_over)
@@ -117,14 +117,14 @@ class ToolRegistry:
             return self._connections[server].tools(refresh)
 
 
-def spelled(name: str) -> str:
+def as_identifier(name: str) -> str:
     """The name with `_` for each character, other than a dot, that a Python identifier cannot hold."""
     return re.sub(r"[^\w.]", "_", name)
 
 
 def _attribute_path(name: str) -> str:
     """What a program writes after `tools.`: `my-server.a.b` becomes `my_server.a_b`."""
-    server, dot, tool = spelled(name).partition(".")
+    server, dot, tool = as_identifier(name).partition(".")
     return server + dot + tool.replace(".", "_")
 
 

@@ -33,12 +33,12 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
         directory, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
         prefilter = None if is_secret(path) or _guarded(turn, [path]) else prefilter
-        lines, whole = turn.searcher.sift_file(
+        lines, whole = turn.searcher.file_candidates(
             _query(directory, call.scope), name, prefilter, partial(_raise_if_over, turn)
         )
         return most, {"": lines[name]} if lines else {}, [""] * len(whole)
     query = _query(path, call.scope)
-    lines, whole = turn.searcher.sift(query, prefilter, partial(_raise_if_over, turn))
+    lines, whole = turn.searcher.candidates(query, prefilter, partial(_raise_if_over, turn))
     paths = [query.directory + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cortex.effects.tools.registry import spelled
+from cortex.effects.tools.registry import as_identifier
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.threads import unless_over
@@ -35,7 +35,7 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
     if len(found) > call.limit:
         turn.note(render("tools.more", count=len(found), limit=call.limit))
     return [
-        {"name": spelled(tool.name), "description": tool.description.strip().partition("\n")[0][:200]}
+        {"name": as_identifier(tool.name), "description": tool.description.strip().partition("\n")[0][:200]}
         for tool in found[: call.limit]
     ]
 
@@ -44,4 +44,4 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
 def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]:
     tool = turn.tools.find(call.name, lambda: turn.over)
     details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
-    return {"name": spelled(tool.name), **details}
+    return {"name": as_identifier(tool.name), **details}
