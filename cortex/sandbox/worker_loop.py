@@ -112,7 +112,7 @@ class WorkerLoop:
         self._inbox, self._outbox = Inbox(worker.channel, max_blob), Outbox(worker.channel)
         self.pending: set[Future[None]] = set()
 
-    def run(self, start: tuple[Any, ...], max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
+    def run(self, start: wire.Start, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
         """Send the `wire.Start` message, and serve calls until the turn ends. The worker is always killed then."""
         self._outbox.send(0, tuple(start))
         _this_thread.is_loop = True
