@@ -29,6 +29,8 @@ _TOOLS: dict[Role, str] = {
     "wait": "sleep watch wait ps pgrep jobs lsof ss netstat ping nc pg_isready wait-on journalctl squeue",
 }
 _ROLES = {name: role for role, names in _TOOLS.items() for name in names.split()}
+_KNOWN_PROGRAMS = {*_ROLES, *_RUNNERS, *_WITH_VERBS, "python", "python3", "node"}
+_SHELL_SYNTAX = re.compile(r"[^\w ./:=,-]")
 _VERBS: tuple[tuple[Role, str], ...] = (
     ("typecheck", r"type-?check|tsc|mypy|types$"),
     ("tests", r"test|spec|verify|^t$"),
@@ -96,13 +98,20 @@ def read(command: str) -> CommandKind:
 
 
 def simple_commands(command: str) -> list[str]:
-    """The source of each simple command in a command, with `Q` in place of quoted text."""
-    found = (simple for token in _tokenize(command) if token.command for simple in _simple_commands(token.command))
-    return [re.sub(QUOTED, "Q", simple.text) for simple in found]
+    """The words and redirections of each simple command in a command, with `Q` for what is quoted or computed."""
+    lines = []
+    for token in _tokenize(command):
+        for simple in _simple_commands(token.command) if token.command else ():
+            redirects = [f"{each.descriptor}{each.operator}{_text(each.target)}" for each in simple.redirects]
+            lines.append(" ".join([*map(_text, simple.words), *redirects]))
+    return lines
 
 
 def _tokenize(source: str) -> list[Token]:
-    from cortex.bash import lexer  # a hook that reports no command does not pay for this import
+    """A known program with plain arguments needs no lexer. That is the usual case, and spares a hook the import."""
+    if source.partition(" ")[0] in _KNOWN_PROGRAMS and not _SHELL_SYNTAX.search(source):
+        return [Token("command", Simple([], [*source.split()], [], source), end=len(source))]
+    from cortex.bash import lexer
 
     return lexer.tokenize(source)
 

@@ -36,7 +36,7 @@ def test_a_check_after_an_edit_is_the_same_check(edit):
 
 
 def test_the_simple_commands_of_a_command():
-    assert commands.simple_commands("a 'b; c' && d $(e | f) > g") == ["a Q", "d $(e | f) > g", "e", "f"]
+    assert commands.simple_commands("a 'b; c' && d $(e | f) > g") == ["a Q", "d Q >g", "e", "f"]
 
 
 @given(st.lists(st.sampled_from([*"'\"`$(){}[]<>|&;\\\n #=a\0", "<<", "for ", "case ", "psql "])).map("".join))
