@@ -80,7 +80,7 @@ class Shell:
         """What the sandbox lets the next command do. `unconfined` is for one that the user has let out of it."""
         if self.is_read_only:
             return self._read_only._replace(protected=(self._zones.root, *self._zones.git))
-        if unconfined or not self.backend.guarantees.writes:
+        if unconfined or not any(self.backend.guarantees):
             return UNCONFINED
         if not self._has_caches:
             make_caches(self._zones)

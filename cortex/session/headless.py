@@ -120,7 +120,7 @@ class Headless:
             for piece in pieces:
                 op = replace(commands.operation_of(turn, command, stdin, False), command=piece)
                 if turn.gate.authorize(op, quietly=True).command != piece:
-                    raise ValueError("a reflex would change this command, and its values are too large for that")
+                    raise ValueError("a project rule would change this command, and its values are too large for that")
                 if turn.over:
                     raise InterruptedError("the turn has ended")
             return commands.run(turn, wire.Run(command, None, False), stdin)

@@ -62,7 +62,7 @@ class Job:
 
     def read(self, *, new: bool = False) -> str:
         """The output so far; with `new`, only what has come since the last `read` or `wait`."""
-        data, end, _, _ = channel.request(wire.JobOutput(self.name, None if new else 0, 0, off_the_clock=False))
+        data, end, _, _ = channel.request(wire.JobOutput(self.name, None if new else 0, 0, pauses_deadline=False))
         text = str(data, "utf-8", "replace")
         is_cut = len(data) == _MAX_OUTPUT and end > _MAX_OUTPUT
         return f"{render('sdk.job_output_cut')}\n{text}" if is_cut else text
@@ -80,7 +80,7 @@ class Job:
         output, since, matched = b"", None if new else 0, False
         while True:
             left = max(0, min(deadline - time.monotonic(), 60))
-            call = wire.JobOutput(self.name, since, left, off_the_clock=timeout is not None)
+            call = wire.JobOutput(self.name, since, left, pauses_deadline=timeout is not None)
             data, since, exit_code, duration = channel.request(call)
             output = output[-_MAX_OUTPUT:] + data
             if pattern:

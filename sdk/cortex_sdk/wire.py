@@ -164,8 +164,8 @@ class CheckWrite(Call):
 
     handle: int
     encoding: str
-    unshown: int  # how many bytes the worker has written without a check since the last one
-    unshown_end: bytes  # the last few bytes before this piece
+    unchecked: int  # how many bytes the worker has written without a check since the last one
+    unchecked_end: bytes  # the last few bytes before this piece
 
 
 class Close(Call):
@@ -260,8 +260,8 @@ class Grep(Call):
     """
 
     scope: Scope
-    sieve: str | None  # a ripgrep pattern that matches at least all that the program's does; None lets all through
-    clue: str | None  # a ripgrep pattern that finds every UTF-16 or UTF-32 file that may have a match
+    prefilter: str | None  # a ripgrep pattern that matches at least all that the program's does; None lets all through
+    wide_prefilter: str | None  # a ripgrep pattern that finds every UTF-16 or UTF-32 file that may have a match
     context: int
     multiline: bool
 
@@ -371,19 +371,19 @@ class Savepoint(Call):
 class Release(Call):
     """The transaction's block has ended, so it is no longer rolled back if the turn is killed."""
 
-    mark: int
+    savepoint: int
 
 
 class DiffSince(Call):
     """Replies with a unified diff of the changes since the savepoint."""
 
-    mark: int
+    savepoint: int
 
 
 class RollBack(Call):
     """Restores the files to the savepoint. Replies with their paths."""
 
-    mark: int
+    savepoint: int
 
 
 # Jobs.
@@ -402,8 +402,8 @@ class JobOutput(Call):
 
     name: str
     since: int | None  # a byte offset; None continues where the last call stopped
-    patience: float  # the most seconds to wait for new output
-    off_the_clock: bool  # the wait does not count against the turn's time limit
+    max_wait: float  # the most seconds to wait for new output
+    pauses_deadline: bool  # the wait does not count against the turn's time limit
 
 
 class JobStatus(Call):

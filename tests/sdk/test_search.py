@@ -264,8 +264,8 @@ def test_ripgrep_changes_no_result(session, root):
 
 
 def test_more_files_and_output_than_one_ripgrep_takes(session, root, monkeypatch):
-    monkeypatch.setattr(ripgrep, "_MOST_ARGUMENT_BYTES", 100)
-    monkeypatch.setattr(ripgrep, "_MOST_OUTPUT", 2000)
+    monkeypatch.setattr(ripgrep, "_MAX_ARGUMENT_BYTES", 100)
+    monkeypatch.setattr(ripgrep, "_MAX_OUTPUT", 2000)
     make_files(root, {f"{number // 3}/{number}.txt": "needle\n" * 10 for number in range(50)})
     assert value(session, "len(set(grep('needle')))") == 500
 

@@ -27,8 +27,8 @@ _LINE_OPTIONS = (
     "--no-context-separator",
     "--field-context-separator=:",
 )
-_MOST_OUTPUT = 48 << 20
-_MOST_ARGUMENT_BYTES = min(os.sysconf("SC_ARG_MAX") // 2, 1 << 20)
+_MAX_OUTPUT = 48 << 20
+_MAX_ARGUMENT_BYTES = min(os.sysconf("SC_ARG_MAX") // 2, 1 << 20)
 
 
 class Prefilter(NamedTuple):
@@ -96,7 +96,7 @@ def find_candidates(
 ) -> Candidates:
     """Run ripgrep, whose path is `program`, over the targets in `directory`."""
     candidates = Candidates({}, [])
-    remaining = _MOST_OUTPUT
+    remaining = _MAX_OUTPUT
 
     def output(options: tuple[str, ...], batch: list[str], max_bytes: int) -> bytes | None:
         check_cancelled()
@@ -122,7 +122,7 @@ def find_candidates(
             continue
         # For a multiline pattern or too much output, ask only for file names. If that fails, Python searches them all.
         options = ("--files-with-matches", "--multiline") if prefilter.multiline else ("--files-with-matches",)
-        names = output(options, batch, _MOST_OUTPUT)
+        names = output(options, batch, _MAX_OUTPUT)
         if names is None:
             candidates.whole.extend(targets.files_of(batch))
         else:
@@ -140,7 +140,7 @@ def can_pass(path: str) -> bool:
 def _batches(files: list[str]) -> Iterator[list[str]]:
     """Split arguments into lists that fit the system's limit on a command line."""
     size = len(os.fsencode("".join(files))) + 9 * len(files)  # each also takes a NUL and a pointer
-    if size > _MOST_ARGUMENT_BYTES and len(files) > 1:
+    if size > _MAX_ARGUMENT_BYTES and len(files) > 1:
         yield from _batches(files[: len(files) // 2])
         yield from _batches(files[len(files) // 2 :])
     elif files:

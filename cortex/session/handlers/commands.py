@@ -174,9 +174,9 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
 @handles(wire.JobOutput, slow=True)
 def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, int | None, float]:
     job = turn.jobs.get(call.name)
-    with turn.deadline.paused() if call.off_the_clock else contextlib.nullcontext():
+    with turn.deadline.paused() if call.pauses_deadline else contextlib.nullcontext():
         # The wait is short and the program polls, so that the end of the turn is not held up.
-        data, end, exit_code = job.output(job.seen if call.since is None else call.since, min(call.patience, 0.2))
+        data, end, exit_code = job.output(job.seen if call.since is None else call.since, min(call.max_wait, 0.2))
     job.seen = end
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True

@@ -95,8 +95,8 @@ def check_write(turn: Turn, call: wire.CheckWrite, blob: bytes) -> tuple[bytes |
     """
     if (file := turn.open_files.get(call.handle)) is None or not file.path:
         raise failure(errno.EBADF)
-    file.skip(call.unshown, call.unshown_end)
-    call.unshown = 0  # this handler may start again in a thread
+    file.skip(call.unchecked, call.unchecked_end)
+    call.unchecked = 0  # this handler may start again in a thread
     decision = turn.gate.decide(file.writing(blob, call.encoding))
     op = decision.operation
     is_asked = decision.enforced.action == "ask"

@@ -28,7 +28,9 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
     """Names are relative to the directory searched; a file that is searched by itself has the empty name."""
     path, is_directory = _authorize(turn, call.scope)
     most = turn.settings.limits.listed
-    prefilter = None if call.sieve is None else Prefilter(call.sieve, call.clue, call.context, call.multiline)
+    prefilter = (
+        None if call.prefilter is None else Prefilter(call.prefilter, call.wide_prefilter, call.context, call.multiline)
+    )
     if not is_directory:
         directory, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.

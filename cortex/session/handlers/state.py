@@ -52,15 +52,15 @@ def _sizes(turn: Turn) -> dict[str, int]:
 
 
 @handles(wire.Savepoint, slow=True)
-def mark(turn: Turn, call: wire.Savepoint, blob: bytes) -> int:
+def savepoint(turn: Turn, call: wire.Savepoint, blob: bytes) -> int:
     turn.tracker.watch(turn.commands.has_processes)
     return turn.tracker.mark()
 
 
 @handles(wire.Release)
 def release(turn: Turn, call: wire.Release, blob: bytes) -> None:
-    if call.mark in turn.tracker.open_marks:
-        turn.tracker.open_marks.remove(call.mark)
+    if call.savepoint in turn.tracker.open_marks:
+        turn.tracker.open_marks.remove(call.savepoint)
 
 
 @handles(wire.DiffSince, slow=True)
@@ -70,13 +70,13 @@ def diff(turn: Turn, call: wire.DiffSince, blob: bytes) -> str:
         return is_secret(os.path.join(turn.zones.root, path)) or turn.gate.preview(read).enforced.action != "pass"
 
     with turn.tracker.lock:
-        return diffs.unified(turn.tracker.since(call.mark).changes, turn.tracker.store.contents, is_hidden)
+        return diffs.unified(turn.tracker.since(call.savepoint).changes, turn.tracker.store.contents, is_hidden)
 
 
 @handles(wire.RollBack, slow=True)
 def roll_back(turn: Turn, call: wire.RollBack, blob: bytes) -> list[str]:
     with turn.tracker.lock, turn.deadline.paused():
-        paths, notes = undo.roll_back(turn.tracker, turn.tracker.since(call.mark).changes, is_whole=False)
+        paths, notes = undo.roll_back(turn.tracker, turn.tracker.since(call.savepoint).changes, is_whole=False)
     for note in notes:
         turn.note(note)
     return paths
