@@ -143,9 +143,9 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
 @directory_option
 def import_(file: str, as_json: bool) -> None:
     """Add the reflexes in FILE (or - for standard input). They must earn their strength here."""
-    entries = import_export.entries_in(_read(file), file)
+    entries = import_export.parse(_read(file), file)
     with _open() as store:
-        done = import_export.take_in(store, project_root(), entries)
+        done = import_export.add_entries(store, project_root(), entries)
     told = f"Added, with no record yet: {done.added:,}. Here already: {done.known:,}."
     click.echo(json.dumps(done._asdict()) if as_json else told)
 

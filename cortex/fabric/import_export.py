@@ -1,4 +1,8 @@
-"""Reflexes as a file that can be shared."""
+"""The JSON file that `cortex fabric export` writes and `cortex fabric import` reads.
+
+An export has its secrets masked. An import is not trusted: its responses start with no hits, so none is served or
+offered before it has worked in this project.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -18,6 +22,8 @@ FORMAT = 1
 
 
 class Entry(msgspec.Struct):
+    """One learned response in the file."""
+
     type: str
     features: dict[str, Any]
     response: Any
@@ -25,12 +31,14 @@ class Entry(msgspec.Struct):
 
 
 class Imported(NamedTuple):
+    """The result of an import. The field names are keys of `--json` output."""
+
     added: int
-    known: int
+    known: int  # entries that were there already
 
 
 def exported(fabric: Fabric, root: str, mask: Callable[[str], str]) -> dict[str, Any]:
-    """The counts are for a reader: an import ignores them."""
+    """The document to write. Its hits and misses are only for people to read; an import ignores them."""
     described = {one.record.id: one.description for one in SavedPrograms(fabric, root).saved() if one.record}
     entries = []
     for reflex in fabric.reflexes():
@@ -42,12 +50,14 @@ def exported(fabric: Fabric, root: str, mask: Callable[[str], str]) -> dict[str,
             "hits": reflex.hits,
             "misses": reflex.misses,
         }
-        entries.append(entry | ({"description": redacted(described[reflex.id], mask)} if is_program else {}))
+        if is_program:
+            entry["description"] = redacted(described[reflex.id], mask)
+        entries.append(entry)
     return {"format": FORMAT, "reflexes": entries}
 
 
 def redacted(value: Any, mask: Callable[[str], str], *, is_secret: bool = False) -> Any:
-    """Secrets are told by their shape, or by the name that they are kept under."""
+    """A copy of a JSON value without secrets: strings that look like one, and those under a key such as "token"."""
     if isinstance(value, dict):
         return {
             mask(key): redacted(item, mask, is_secret=is_secret or is_secret_name(key)) for key, item in value.items()
@@ -59,7 +69,8 @@ def redacted(value: Any, mask: Callable[[str], str], *, is_secret: bool = False)
     return value
 
 
-def entries_in(data: bytes, name: str) -> list[Entry]:
+def parse(data: bytes, name: str) -> list[Entry]:
+    """Read and validate a whole export. Raises CortexError, which names the file as `name`."""
     try:
         document = json.loads(text.decode(data, name))
     except json.JSONDecodeError as error:
@@ -73,17 +84,17 @@ def entries_in(data: bytes, name: str) -> list[Entry]:
     return list(_checked(document["reflexes"], name))
 
 
-def take_in(fabric: Fabric, root: str, entries: list[Entry]) -> Imported:
-    """Each starts with no record. Nothing that is here already changes, and no program loses its name."""
-    table, shelf = table_of(fabric), SavedPrograms(fabric, root)
+def add_entries(fabric: Fabric, root: str, entries: list[Entry]) -> Imported:
+    """Add the new entries in one transaction. Nothing that exists changes, and no program is replaced."""
+    table, programs = table_of(fabric), SavedPrograms(fabric, root)
 
     def work(_: object) -> Imported:
         before = table.rows("SELECT count(*) FROM reflexes")[0][0]
         for entry in entries:
             if entry.description is None:
                 table.add(entry.type, entry.features, entry.response, imported=True)
-            elif not (shelf.find(name := entry.features["program"]) or table.rivals("C", entry.features)):
-                shelf.save(name, entry.response, entry.description, imported=True)
+            elif not (programs.find(name := entry.features["program"]) or table.rivals("C", entry.features)):
+                programs.save(name, entry.response, entry.description, imported=True)
         added = table.rows("SELECT count(*) FROM reflexes")[0][0] - before
         return Imported(added, len(entries) - added)
 

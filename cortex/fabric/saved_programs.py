@@ -1,4 +1,9 @@
-"""Saved programs: those in the fabric, and the project's files in `.reflex/programs`. The former win."""
+"""Saved programs, which a program runs by name with `programs.run`.
+
+A saved program is a row of the fabric with the type C, the features {"program": name}, its code as the response, and a
+description. A project may also commit programs as files in `.reflex/programs`. A file gets a row, without a
+description, once it has run. If both have a name, the saved one is used.
+"""
 
 import contextlib
 import os
@@ -19,11 +24,13 @@ _OFFERED = 5
 
 
 class Program(NamedTuple):
+    """A program that can be run by name."""
+
     name: str
     code: str
     description: str
     origin: str  # saved, imported or file
-    record: Reflex | None  # a file has none until it has run
+    record: Reflex | None  # its hits and misses; a file has none until it has run
 
     @property
     def strength(self) -> float:
@@ -31,20 +38,24 @@ class Program(NamedTuple):
 
     @property
     def inputs(self) -> list[str]:
+        """The keys of `inputs` that the code appears to read."""
         return list(dict.fromkeys(re.findall(_INPUT, self.code)))
 
     def summary(self) -> dict[str, Any]:
+        """Its entry in `programs.list()`."""
         hits, misses = (self.record.hits, self.record.misses) if self.record else (0, 0)
-        told = {"name": self.name, "description": self.description, "inputs": self.inputs}
-        return told | {"strength": self.strength, "hits": hits, "misses": misses}
+        about = {"name": self.name, "description": self.description, "inputs": self.inputs}
+        return about | {"strength": self.strength, "hits": hits, "misses": misses}
 
 
 class SavedPrograms:
+    """The programs of one project. Methods raise FabricError, and ValueError for a name that is not valid."""
+
     def __init__(self, fabric: Fabric, root: str) -> None:
         self._table, self._directory = table_of(fabric), os.path.join(root, DIRECTORY)
 
     def save(self, name: str, code: str, description: str, *, imported: bool = False) -> None:
-        """The same code keeps its record. Other code takes the name, and starts from nothing."""
+        """Save a program. The same code again keeps its hits and misses; other code replaces it, and has none."""
         check_name(name)
 
         def work(_: object) -> None:
@@ -66,10 +77,11 @@ class SavedPrograms:
         return saved[0] if saved else self._from_file(name)
 
     def saved(self) -> list[Program]:
+        """The programs in the fabric, without the files."""
         return self._saved("")
 
     def all(self) -> list[Program]:
-        """The strongest first."""
+        """Saved programs and files, the strongest first."""
         found = {program.name: program for program in self.saved()}
         with contextlib.suppress(OSError):
             for name, suffix in map(os.path.splitext, os.listdir(self._directory)):
@@ -82,6 +94,8 @@ class SavedPrograms:
         )
 
     def count(self, program: Program, success: bool) -> None:
+        """Count the outcome of one run."""
+
         def work(_: object) -> None:
             record = program.record
             number = record.id if record else self._table.add("C", {"program": program.name}, program.code)
@@ -90,7 +104,7 @@ class SavedPrograms:
         self._table.database.run(work, write=True)
 
     def offer(self) -> list[str]:
-        """What to tell a model at the start of a session."""
+        """A notice that names the strongest programs, for a session's first result. Empty if none is worth it."""
         programs = self.all()
         if not (offered := list(filter(_is_worth_offering, programs))[:_OFFERED]):
             return []
@@ -106,19 +120,19 @@ class SavedPrograms:
             lines.append(render("fabric.more_offered", count=len(programs) - len(offered)))
         return [render("fabric.offered", programs="\n".join(lines))]
 
-    def _saved(self, narrowing: str, *values: object) -> list[Program]:
-        condition = f"description IS NOT NULL {narrowing}"
+    def _saved(self, and_condition: str, *values: object) -> list[Program]:
+        condition = f"description IS NOT NULL {and_condition}"
 
         def work(_: object) -> list[Program]:
             rows = self._table.rows(f"SELECT id, description, imported FROM reflexes WHERE {condition}", values)
-            told = {number: (text, "imported" if imported else "saved") for number, text, imported in rows}
-            records = [record for record in self._table.select(condition, values) if record.id in told]
-            return [Program(one.features["program"], one.response, *told[one.id], one) for one in records]
+            about = {number: (text, "imported" if imported else "saved") for number, text, imported in rows}
+            records = [record for record in self._table.select(condition, values) if record.id in about]
+            return [Program(one.features["program"], one.response, *about[one.id], one) for one in records]
 
         return self._table.database.run(work)
 
     def _from_file(self, name: str) -> Program | None:
-        """No link is followed: a clone could point one at a secret."""
+        """Read a committed program. Links are refused, since a cloned repository could point one at a secret."""
         path = os.path.join(self._directory, f"{name}.py")
         try:
             if os.path.realpath(path) != path or not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE:
@@ -133,7 +147,7 @@ class SavedPrograms:
 
 
 def as_file(program: Program) -> str:
-    """The description is the first line."""
+    """The text to commit, with the description as a comment on its first line."""
     heading = f"# {program.description}\n" if program.description and program.origin != "file" else ""
     return heading + program.code.rstrip("\n") + "\n"
 
@@ -148,7 +162,7 @@ def check_name(name: str) -> None:
 
 
 def _is_worth_offering(program: Program) -> bool:
-    """One that came from elsewhere is recommended only once it has worked here."""
+    """Not if it keeps failing. An imported program or a file must also have worked in this project."""
     if not (record := program.record):
         return False
     return not is_failing(record) and (program.origin == "saved" or record.hits > 0)

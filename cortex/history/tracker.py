@@ -23,7 +23,7 @@ from cortex.history.versions import (
     is_kept,
     unkept,
 )
-from cortex.store.changes import Change, Version
+from cortex.store.changes import Announced, Change, OtherChange
 from cortex.store.database import StoreError
 from cortex.store.journal import is_alive, this_host
 from cortex.types import Operation
@@ -69,24 +69,24 @@ class Outcome(NamedTuple):
 class Span:
     def __init__(self, keeper: VersionStore, pauses: Pauses) -> None:
         self.base: Base | None = None
-        self.olds: dict[str, tuple[Version, float]] = {}  # of the paths that operations named, each with its time
+        self.olds: dict[str, Announced] = {}  # of the paths that operations named, each with its time
         self._keeper, self._pauses = keeper, pauses
 
     def add(self, path: str, seen: ObservedVersion) -> None:
         """An operation is about to change the path. A command may have done so before."""
         if path in self.olds:
             return
-        self.olds[path] = seen.version, seen.at
+        self.olds[path] = Announced(seen.version, seen.at)
         if self.base and (earlier := snapshots.look_up(self.base.top, path)) not in (None, seen.version):
             is_untouched = seen.status is not None and earlier == unkept(seen.status)
             if not is_untouched and (is_directory(seen.version) or not self._pauses.hold(seen.status)):
-                self.olds[path] = earlier, self.base.at
+                self.olds[path] = Announced(earlier, self.base.at)
 
     @property
     def since(self) -> float:
         return min([self.base.at if self.base else math.inf, *(at for _, at in self.olds.values())])
 
-    def outcome(self, now: Directory | None, others: Iterable[tuple[str, float, float | None, str]]) -> Outcome:
+    def outcome(self, now: Directory | None, others: Iterable[OtherChange]) -> Outcome:
         """`now` is a fresh snapshot, if there is a base. `others` are the paths that other turns have journalled."""
         latest: dict[str, float] = {}
         theirs = set()
@@ -194,7 +194,7 @@ class Tracker:
                     self._span.add(path, seen)
             with self.store.database.transaction():
                 self.store.contents.flush()
-                self.store.log.announce(self.turn, {path: self._span.olds[path][0] for path in paths})
+                self.store.log.announce(self.turn, {path: self._span.olds[path].version for path in paths})
             self._seen.update(fresh)
             self._events += fresh.items()
             return fresh

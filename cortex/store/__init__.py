@@ -1,1 +1,11 @@
-"""One SQLite database for each project: the journal of turns, and each session's `state`."""
+"""A project's persistent data, in one SQLite file. The other modules each wrap the queries on a few tables.
+
+database      opening, migrating and transactions; the fabric's file uses the same base class
+schema        the tables, as a list of migrations
+journal       turns and their operations
+permits       the user's approvals of single operations
+state         each session's `state`
+changes       each turn's checkpoint and changed paths, for undo
+contents      the file contents that those refer to
+observations  what the monitor has seen and concluded
+"""

@@ -1,4 +1,8 @@
-"""The record of what each turn did to files."""
+"""The tables that record what each turn did to files. `cortex.history` explains how they are used.
+
+A turn gets a checkpoint when it is first about to change something. While the checkpoint is open, the turn's rows in
+`changes` hold only the old version of each path that it has announced. Ending it replaces them with the real changes.
+"""
 
 import json
 import os
@@ -17,6 +21,8 @@ class Version(NamedTuple):
 
 
 class Change(NamedTuple):
+    """What one path held before and after a turn."""
+
     path: str  # relative to the workspace
     old: Version
     new: Version
@@ -24,29 +30,50 @@ class Change(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
+    """The record of a turn that changes files. Times are seconds since the epoch."""
+
     turn: int
-    host: str  # the process that will end it; empty where that is one yet to come
+    host: str  # the process that will end it; empty for a hook's, which a later hook process ends
     started: float
-    ended: float | None
-    snapshot: bytes | None
-    scanned: float | None
-    alive: float | None
-    limits: list[str]
+    ended: float | None  # None while it is open
+    snapshot: bytes | None  # the digest of the workspace before its first command; kept only while it is open
+    scanned: float | None  # when that snapshot was taken
+    alive: float | None  # the last heartbeat of its process
+    limits: list[str]  # sentences that say what an undo cannot restore
+
+
+class Announced(NamedTuple):
+    """What a path held before a turn first changed it."""
+
+    version: Version
+    at: float
+
+
+class OtherChange(NamedTuple):
+    """A path that another turn has announced or changed."""
+
+    path: str
+    at: float
+    ended: float | None  # when that turn ended; None while its checkpoint is open
+    host: str  # that turn's process
 
 
 _CHECKPOINT = "SELECT turn, host, started, ended, snapshot, scanned, alive, limits FROM checkpoints"
 
 
 class ChangeLog:
+    """Queries on the tables `checkpoints` and `changes`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def open(self, turn: int, host: str, reverses: int | None) -> None:
+        """Open a checkpoint, unless the turn has one. `reverses` is the turn that an undo or rollback takes back."""
         statement = "INSERT OR IGNORE INTO checkpoints (turn, host, started, reverses) VALUES (?, ?, ?, ?)"
         self._database.execute(statement, (turn, host, time.time(), reverses))
 
     def announce(self, turn: int, olds: Mapping[str, Version]) -> None:
-        """Paths that are about to change. The first old version of each is the one that stays."""
+        """Record paths that are about to change. Announcing one again updates its time, but not its old version."""
         with self._database.transaction() as connection:
             now = time.time()
             connection.executemany(
@@ -55,18 +82,20 @@ class ChangeLog:
                 [(turn, os.fsencode(path), now, *old) for path, old in olds.items()],
             )
 
-    def announced(self, turn: int) -> dict[str, tuple[Version, float]]:
+    def announced(self, turn: int) -> dict[str, Announced]:
         rows = self._database.execute("SELECT path, old_mode, old_content, at FROM changes WHERE turn = ?", (turn,))
-        return {os.fsdecode(path): (Version(mode, content), at) for path, mode, content, at in rows}
+        return {os.fsdecode(path): Announced(Version(mode, content), at) for path, mode, content, at in rows}
 
     def set_snapshot(self, turn: int, snapshot: bytes, scanned: float) -> None:
         statement = "UPDATE checkpoints SET snapshot = ?, scanned = ?, alive = ? WHERE turn = ?"
         self._database.execute(statement, (snapshot, scanned, time.time(), turn))
 
     def set_alive(self, turn: int) -> None:
+        """Record a heartbeat."""
         self._database.execute("UPDATE checkpoints SET alive = ? WHERE turn = ?", (time.time(), turn))
 
     def end(self, turn: int, changes: Iterable[Change], listed: int, limits: list[str], ended: float) -> None:
+        """End a checkpoint with its final changes. `listed` is how many of them are worth undoing."""
         with self._database.transaction() as connection:
             times = dict(connection.execute("SELECT path, at FROM changes WHERE turn = ?", (turn,)))
             connection.execute("DELETE FROM changes WHERE turn = ?", (turn,))
@@ -81,6 +110,7 @@ class ChangeLog:
             )
 
     def set_whole(self, turn: int) -> None:
+        """Record that this undo or rollback took back the whole of the turn that it reverses."""
         self._database.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
 
     def checkpoint(self, turn: int) -> Checkpoint | None:
@@ -90,6 +120,7 @@ class ChangeLog:
         return self._checkpoints("ended IS NULL")
 
     def changes(self, turn: int) -> list[Change]:
+        """The changes of an ended checkpoint, sorted by path."""
         rows = self._database.execute(
             "SELECT path, old_mode, old_content, new_mode, new_content, shared FROM changes "
             "WHERE turn = ? AND new_mode IS NOT NULL",
@@ -97,22 +128,26 @@ class ChangeLog:
         )
         return sorted(Change(os.fsdecode(row[0]), Version(*row[1:3]), Version(*row[3:5]), bool(row[5])) for row in rows)
 
-    def of_others(self, turn: int, since: float) -> list[tuple[str, float, float | None, str]]:
-        """What turns that overlap this one have journalled: the path, when, when that turn ended, and its host."""
+    def of_others(self, turn: int, since: float) -> list[OtherChange]:
+        """The paths of the other turns that are open, or ended after `since`.
+
+        A turn and its own undo or rollback do not count as others to each other.
+        """
         rows = self._database.execute(
             "SELECT path, at, ended, host FROM checkpoints CROSS JOIN changes USING (turn) "
             "WHERE (ended IS NULL OR ended >= ?2) AND turn != ?1 AND reverses IS NOT ?1 "
             "AND turn IS NOT (SELECT reverses FROM checkpoints WHERE turn = ?1)",
             (turn, since),
         )
-        return [(os.fsdecode(path), at, ended, host) for path, at, ended, host in rows]
+        return [OtherChange(os.fsdecode(path), at, ended, host) for path, at, ended, host in rows]
 
     def undone_by(self, turn: int) -> int | None:
-        """The undo that holds, if there is one: an undo that has itself been undone does not."""
+        """The turn that has taken this one back, if any. An undo that has itself been undone does not count."""
         undos = self._database.execute("SELECT turn FROM checkpoints WHERE reverses = ? AND whole", (turn,))
         return next((undo for (undo,) in reversed(undos) if self.undone_by(undo) is None), None)
 
     def newest_to_undo(self, session: str | None) -> int | None:
+        """The newest turn whose changes still stand, other than undos and rollbacks."""
         rows = self._database.execute(
             "SELECT turn FROM checkpoints JOIN turns ON id = turn "
             "WHERE listed AND reverses IS NULL AND (?1 IS NULL OR session = ?1) ORDER BY turn DESC",

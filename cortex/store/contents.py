@@ -1,4 +1,8 @@
-"""Old file contents, each stored once under its digest."""
+"""A content-addressed store for the file versions and directory listings that undo needs.
+
+Each content is stored once, under a shortened SHA-256 digest. Up to 1 MiB it is a row of the table `contents`,
+compressed if that helps. A larger one is a file in the directory `contents`, with an empty row that points to it.
+"""
 
 import contextlib
 import hashlib
@@ -14,12 +18,16 @@ from cortex.store.database import Database, StoreError
 DIGEST_SIZE = 20
 _LARGEST_ROW = 1 << 20
 _BATCH_BYTES = 4 << 20
+_ROW_OVERHEAD = 1000  # bytes that each row counts for in a batch, besides its data
 _BATCH_ROWS = 999  # the most parameters that a statement may have before SQLite 3.32
-_PLAIN, _ZLIB, _OWN_FILE = range(3)
+_PLAIN, _ZLIB, _OWN_FILE = range(3)  # the values of the column `packing`
 
 
 class Contents:
-    """Not thread-safe. What was added is stored by the next `flush` at the latest."""
+    """Adds and reads contents. Small ones are written in batches, so call `flush` before relying on them.
+
+    It is not thread-safe. Failures are raised as StoreError.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -28,14 +36,16 @@ class Contents:
         self._pending_size = 0
 
     def add(self, data: bytes) -> bytes:
+        """Store `data`, and return its digest."""
         digest = hashlib.sha256(data).digest()[:DIGEST_SIZE]
         self._pending[digest] = data
-        self._pending_size += len(data) + 1000
+        self._pending_size += len(data) + _ROW_OVERHEAD
         if self._pending_size > _BATCH_BYTES or len(self._pending) >= _BATCH_ROWS:
             self.flush()
         return digest
 
     def add_file(self, file: BinaryIO) -> bytes:
+        """Like `add`, without holding a large file in memory."""
         if len(start := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
             return self.add(start)
         draft, hasher = os.path.join(self._directory, f"{os.urandom(8).hex()}.tmp"), hashlib.sha256()
@@ -83,9 +93,11 @@ class Contents:
             return file.read(limit)
 
     def sizes(self) -> dict[bytes, int]:
+        """The stored size of each content, by digest."""
         return dict(self._database.execute("SELECT digest, size FROM contents"))
 
     def keep_only(self, wanted: set[bytes]) -> None:
+        """Delete every other content, and the drafts that killed processes left."""
         with self._database.transaction() as connection:
             connection.executemany(
                 "DELETE FROM contents WHERE digest = ?", [(d,) for d in self.sizes().keys() - wanted]
@@ -99,7 +111,7 @@ class Contents:
 
 
 def damaged(connection: sqlite3.Connection, directory: str) -> Iterator[bytes]:
-    """The digests that no longer fit their contents. SQLite's own check does not look inside a value."""
+    """The digests whose contents are missing or altered. SQLite's integrity check does not look inside values."""
     for digest, packing, data in connection.execute("SELECT digest, packing, data FROM contents"):
         try:
             if packing == _OWN_FILE:
@@ -114,6 +126,7 @@ def damaged(connection: sqlite3.Connection, directory: str) -> Iterator[bytes]:
 
 
 def _packed(data: bytes) -> tuple[int, int, bytes]:
+    """The columns `size`, `packing` and `data`."""
     if len(data) > 256 and len(packed := zlib.compress(data, 1)) < len(data):
         return len(packed), _ZLIB, packed
     return len(data), _PLAIN, data

@@ -1,4 +1,7 @@
-"""What the monitor saw and found, as part of the journal. The contents are opaque here."""
+"""The monitor's tables: a record for each event, each session's memory, and claims on programs.
+
+Records and memories are only bytes here. `cortex.feedback` encodes and decodes them.
+"""
 
 import hashlib
 import time
@@ -11,34 +14,44 @@ _CLAIM_SECONDS = 3600
 
 
 class Row(NamedTuple):
+    """One stored record of the monitor."""
+
     id: int
     session: str
-    turn: int
+    turn: int  # 0 for a user's message
     at: float
     data: bytes
 
 
 class Observations:
+    """Queries on the tables `observations`, `monitors` and `claims`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def memory(self, session: str) -> bytes | None:
+        """The monitor's encoded memory of a session, if it has one."""
         rows = self._database.execute("SELECT memory FROM monitors WHERE session = ?", (storable(session),))
         return rows[0][0] if rows else None
 
     def claim(self, session: str, code: str) -> None:
-        """A harness is about to send this program. Only its hook knows which conversation that is part of."""
+        """Note that the harness's conversation `session` is about to send this program.
+
+        A hook knows the conversation and the MCP server does not. The server finds it by the program's text.
+        """
         with self._database.transaction() as connection:
             connection.execute("DELETE FROM claims WHERE at < ?", (time.time() - _CLAIM_SECONDS,))
             connection.execute("REPLACE INTO claims VALUES (?, ?, ?)", (_digest(code), storable(session), time.time()))
 
     def claimant(self, code: str) -> str | None:
+        """The session that claimed this program, if any. Asking uses the claim up."""
         rows = self._database.execute("SELECT session FROM claims WHERE digest = ?", (_digest(code),))
         if rows:
             self._database.execute("DELETE FROM claims WHERE digest = ?", (_digest(code),))
         return rows[0][0] if rows else None
 
     def add(self, session: str, turn: int, records: Sequence[bytes], memory: bytes) -> None:
+        """Append a step's records, and replace the session's memory, in one transaction."""
         with self._database.transaction() as connection:
             name, now = storable(session), time.time()
             statement = "INSERT INTO observations (session, turn, at, data) VALUES (?, ?, ?, ?)"
@@ -49,15 +62,17 @@ class Observations:
             )
 
     def after(self, cursor: int, limit: int = -1, session: str | None = None) -> list[Row]:
+        """The rows whose id is above `cursor`, oldest first. A negative `limit` means all."""
         query = "SELECT * FROM observations WHERE id > ?1 AND (?3 IS NULL OR session = ?3) ORDER BY id LIMIT ?2"
         return list(map(Row._make, self._database.execute(query, (cursor, limit, session and storable(session)))))
 
     def newest(self, count: int, session: str | None = None) -> list[Row]:
+        """The last `count` rows, oldest first."""
         query = "SELECT * FROM observations WHERE ?2 IS NULL OR session = ?2 ORDER BY id DESC LIMIT ?1"
         return list(map(Row._make, reversed(self._database.execute(query, (count, session and storable(session))))))
 
     def sessions(self, limit: int) -> list[str]:
-        """The latest first; but one observation makes no timeline, so those sessions come last."""
+        """Session ids, most recently active first. Those with one record, too few for a timeline, come last."""
         query = "SELECT session FROM observations GROUP BY session ORDER BY count(*) > 1 DESC, max(id) DESC LIMIT ?"
         return [name for (name,) in self._database.execute(query, (limit,))]
 

@@ -1,4 +1,16 @@
-"""The store's format. Step n takes a database from version n to n + 1; a released step never changes."""
+"""The format of a project's database, as migrations. Number n takes it from version n to n + 1.
+
+A released migration never changes, not even its SQL comments, which SQLite stores. To change the format, append one.
+
+    turns, operations                  the journal (`journal`)
+    calls                              native tool calls that hooks have reported (`cortex.hooks.dedup`)
+    state, permits                     see the modules with these names
+    checkpoints, changes               what each turn did to files (`changes`)
+    contents                           file contents and directory listings, by digest (`contents`)
+    workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
+    observations, monitors, claims     the monitor's records (`observations`)
+    counters                           the totals in `metrics.json` (`cortex.feedback.traces`)
+"""
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (

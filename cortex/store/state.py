@@ -1,4 +1,7 @@
-"""A session's `state`. Values are opaque here: only a confined worker ever unpickles them."""
+"""The table behind a program's `state`, which keeps values between the turns of a session.
+
+The values are pickles, and are only bytes here. Unpickling can run code, so only a sandboxed worker ever does it.
+"""
 
 from collections.abc import Mapping
 
@@ -6,6 +9,8 @@ from cortex.store.database import Database, storable
 
 
 class SavedState:
+    """The stored keys and values of one session."""
+
     def __init__(self, database: Database, session: str) -> None:
         self._database = database
         self._session = storable(session)
@@ -20,7 +25,7 @@ class SavedState:
         return rows[0][0] if rows else None
 
     def save(self, changes: Mapping[str, bytes]) -> None:
-        """An empty value deletes its key."""
+        """Store these values in one transaction. An empty value deletes its key."""
         with self._database.transaction() as connection:
             for key, value in changes.items():
                 if value:

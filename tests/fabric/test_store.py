@@ -105,13 +105,13 @@ DATA = st.recursive(
 
 
 @given(st.dictionaries(st.text(), DATA, max_size=4), st.floats(-1e17, 1e17), st.integers(-12, 20))
-def test_the_quick_hash_is_the_hash_of_the_canonical_spelling(features, number, exponent):
+def test_the_fast_hash_is_the_hash_of_the_canonical_encoding(features, number, exponent):
     for given_features in (features, {"n": number}, {"n": [1.25 * 10.0**exponent]}):
         expected = blake2b(b"R" + canonical_json.canonical(given_features), digest_size=16).digest()
         assert canonical_json.trigger_of("R", given_features) == expected
 
 
-def test_the_spelling_is_fixed():
+def test_the_canonical_encoding_is_fixed():
     assert canonical_json.canonical({"é": [1.0, 1e-5, None], "a": "\n"}) == '{"a":"\\n","é":[1,1e-05,null]}'.encode()
 
 
@@ -139,7 +139,7 @@ def test_bad_input_names_its_cause(fabric, arguments, cause):
     assert fabric.reflexes() == []
 
 
-def test_route_learns_from_the_chain_and_use_puts_off_decay(fabric, clock):
+def test_route_learns_from_the_chain_and_use_delays_decay(fabric, clock):
     asked = []
     chain = [down, lambda _: None, lambda features: asked.append(features) or "coder"]
     for _ in range(20):
@@ -148,7 +148,7 @@ def test_route_learns_from_the_chain_and_use_puts_off_decay(fabric, clock):
     assert asked == [F] * 5
 
 
-def test_a_wavering_fallback_is_not_served(fabric):
+def test_a_fallback_whose_answer_varies_is_not_served(fabric):
     for answer in "ab" * 10:
         assert fabric.route("R", F, lambda _, answer=answer: answer) == answer
 
@@ -172,7 +172,7 @@ def test_processes_lose_no_count_and_see_each_other(path):
         assert fabric.lookup("R", {}).strength == 800 / 801
 
 
-def test_threads_share_one(fabric):
+def test_threads_share_one_fabric(fabric):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: (fabric.observe("R", {"n": n % 2}, n % 2), fabric.lookup("R", F)), range(400)))
     assert [reflex.hits for reflex in fabric.reflexes()] == [200, 200]
@@ -190,6 +190,13 @@ def test_a_damaged_store_is_set_aside(path, start):
     (aside,) = path.parent.glob("*.damaged-*-????")
     assert aside.read_bytes() == damaged
     assert [str(aside) in notice for notice in notices] == [True]
+
+
+def test_without_on_notice_damage_is_a_warning_of_the_fabrics_logger(path, caplog):
+    path.write_bytes(b"rubbish" * 1000)
+    Fabric(path).close()
+    (warning,) = [record for record in caplog.records if record.levelname == "WARNING"]
+    assert (warning.name, "was damaged" in warning.message) == ("cortex.fabric", True)
 
 
 def test_a_newer_or_foreign_or_closed_store_is_refused(path, tmp_path):
