@@ -1,5 +1,25 @@
-"""What each turn did to files, and the way back.
+"""What each turn did to files, and how to take it back. None of it uses git's objects, index or refs.
 
-A file operation saves what it is about to overwrite. A command can change anything, so the workspace is compared
-with a snapshot from before the turn's first one. Neither uses git, so both work the same with and without it.
+How `sh("sed -i s/a/b/ x.py")` in turn 7 is checkpointed and undone:
+
+1. Before the command starts, the gate calls `Tracker.before_command`. That opens a checkpoint for turn 7, and takes a
+   snapshot of the workspace. Only files whose `stat` differs from the previous snapshot are read and copied.
+2. When the turn ends, `History.finish` takes another snapshot and compares the two. It leaves out what others changed,
+   and stores one `Change` for x.py, with the digests of its old and new content.
+3. `cortex undo 7` checks that x.py still holds the new version, and writes the old one back. The undo is turn 8, with a
+   checkpoint of its own, so it can be undone too.
+
+A file operation such as `write` names its paths, so it needs no snapshot: `Tracker.before_change` copies only those.
+
+    history    `History`, through which sessions and commands use the package
+    tracker    follows a running turn, and tells its changes from those of others
+    snapshots  the whole workspace at one moment, and the scanner that takes it
+    versions   what one path holds, and saving a copy of it
+    undo       plans and performs an undo or a rollback
+    diffs      line counts and unified diffs
+    recovery   ends the checkpoints of killed processes and of hooks
+    pruning    forgets old turns
+    store      the objects that all of these share
+
+The tables are in `cortex.store.changes` and `cortex.store.contents`.
 """

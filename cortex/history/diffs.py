@@ -1,28 +1,47 @@
-"""Changes as line counts, and as a unified diff."""
+"""Show changes as line counts, and as a unified diff that `git apply` accepts.
+
+Lines are counted at the end of every turn that changes a file, outside its timeout, so matching must stay near linear
+time on any input. That is why `Matcher` is written here. The libraries fall short as follows:
+
+- difflib is far too slow on a long file with many edits. cydifflib, the same algorithm compiled, still takes over three
+  times as long as `Matcher` on 50,000 lines.
+- rapidfuzz is faster on ordinary files, and right where no line is unique, but its time is quadratic: `Indel` takes 4 s
+  for two edits in 200,000 lines. `Levenshtein` can be told to expect few edits, but leaves some equal lines unmatched.
+  Both split a changed block at a blank line nearly twice as often, and the import takes 9 ms.
+- fast-diff-match-patch takes 10 s when 50,000 lines are all replaced.
+- patiencediff is under the GPL.
+
+The price: where a long stretch has no unique line and its length changes, all of it is shown as replaced. Such a diff
+is correct, but longer than it need be.
+"""
 
 import io
 import stat
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from difflib import Match, SequenceMatcher
 
-from cortex.history.matching import Matcher
-from cortex.history.tracker import listed
-from cortex.history.versions import NOTHING, is_directory, is_kept
+from cortex.history.tracker import listed_files
+from cortex.history.versions import NOTHING, is_directory, is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents
 from cortex_sdk import text
 
-_LARGEST = 8 << 20
-_COUNTED = 200  # files; no result shows more
+_LARGEST = 8 << 20  # bytes; a larger file is not compared
+_COUNTED = 200  # files whose lines are counted; no result shows more
+_MAX_GAP = 40_000  # old lines times new lines of a gap that difflib is given
 
 
 def describe(changes: Sequence[Change], contents: Contents) -> list[str]:
-    """One for each listed file, such as `src/a.py +3 -1`."""
-    files = listed(changes)
+    """One line for each listed file, such as `src/a.py +3 -1`."""
+    files = listed_files(changes)
     return [*(_described(change, contents) for change in files[:_COUNTED]), *(one.path for one in files[_COUNTED:])]
 
 
 def unified(changes: Sequence[Change], contents: Contents, is_hidden: Callable[[str], bool]) -> str:
-    files = listed(changes)
+    """The diff in git's format. The content of a file whose path `is_hidden` is left out."""
+    files = listed_files(changes)
     # By content, so that a secret file stays hidden under a new name too.
     secrets = {side.content for one in files if is_hidden(one.path) for side in (one.old, one.new)} - {b""}
     return "".join(line for change in files for line in _diff(change, contents, secrets))
@@ -45,6 +64,7 @@ def _described(change: Change, contents: Contents) -> str:
 
 
 def _diff(change: Change, contents: Contents, secrets: set[bytes]) -> Iterator[str]:
+    """The lines for one file. `secrets` are the digests of the contents to hide."""
     old, new = _sides(change)
     names = [_quoted(f"{side}/{change.path}") for side in "ab"]
     yield f"diff --git {names[0]} {names[1]}\n"
@@ -70,12 +90,13 @@ def _diff(change: Change, contents: Contents, secrets: set[bytes]) -> Iterator[s
 
 
 def _sides(change: Change) -> tuple[Version, Version]:
+    """The old and the new version. To a diff, a directory is the same as nothing."""
     return NOTHING if is_directory(change.old) else change.old, NOTHING if is_directory(change.new) else change.new
 
 
 def _lines(version: Version, contents: Contents) -> list[bytes] | None:
-    """As UTF-8. None for what is not text, or too long to compare."""
-    if not is_kept(version):
+    """The lines in UTF-8, with their endings. None if the content is not text, is too large, or was not saved."""
+    if not is_restorable(version):
         return None
     data = contents.read(version.content, _LARGEST + 1) if version.content else b""
     if len(data) > _LARGEST:
@@ -94,13 +115,81 @@ def _marked(sign: str, lines: list[bytes]) -> Iterator[str]:
 
 
 def _range(start: int, end: int) -> str:
+    """A slice of lines as a hunk header writes it."""
     return str(start + 1) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
 def _quoted(name: str) -> str:
+    """A file name as git quotes it, with octal escapes."""
     if name.isprintable() and '"' not in name and "\\" not in name:
         return name
     raw = name.encode("utf-8", "surrogateescape")
     return (
         '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in raw) + '"'
     )
+
+
+class Matcher(SequenceMatcher[bytes]):
+    """A patience diff, with difflib's methods for opcodes and hunks.
+
+    Lines that occur once on each side, in the same order, are the anchors. difflib only gets short gaps between them.
+    """
+
+    def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
+        self._old, self._new = old, new
+        super().__init__(None, (), ())
+
+    def get_matching_blocks(self) -> list[Match]:
+        blocks: list[Match] = []
+        for a, b in _matching_lines(self._old, self._new, is_gap=False):
+            if blocks and (last := blocks[-1]).a + last.size == a and last.b + last.size == b:
+                blocks[-1] = Match(last.a, last.b, last.size + 1)
+            else:
+                blocks.append(Match(a, b, 1))
+        return [*blocks, Match(len(self._old), len(self._new), 0)]
+
+
+def _matching_lines(old: Sequence[bytes], new: Sequence[bytes], is_gap: bool) -> list[tuple[int, int]]:
+    """The indexes of equal lines, in order. `is_gap` says that these lie between anchors, so none are looked for."""
+    shortest, head, tail = min(len(old), len(new)), 0, 0
+    while head < shortest and old[head] == new[head]:
+        head += 1
+    while tail < shortest - head and old[-1 - tail] == new[-1 - tail]:
+        tail += 1
+    left, right = old[head : len(old) - tail], new[head : len(new) - tail]
+    middle: list[tuple[int, int]] = []
+    if left and right and len(left) + len(right) > 2:
+        if not is_gap:
+            a = b = 0
+            for next_a, next_b in [*_anchors(left, right), (len(left), len(right))]:
+                middle += [(a + i, b + j) for i, j in _matching_lines(left[a:next_a], right[b:next_b], is_gap=True)]
+                middle.append((next_a, next_b))
+                a, b = next_a + 1, next_b + 1
+            middle.pop()  # the end, which is no line
+        elif len(left) * len(right) <= _MAX_GAP:
+            blocks = SequenceMatcher(None, left, right, autojunk=False).get_matching_blocks()
+            middle = [(a + at, b + at) for a, b, size in blocks for at in range(size)]
+        elif len(left) == len(right):  # probably edited in place
+            middle = [(at, at) for at, line in enumerate(left) if line == right[at]]
+    ends = [(len(old) - at, len(new) - at) for at in range(tail, 0, -1)]
+    return [*((at, at) for at in range(head)), *((head + a, head + b) for a, b in middle), *ends]
+
+
+def _anchors(old: Sequence[bytes], new: Sequence[bytes]) -> list[tuple[int, int]]:
+    """The indexes of the most unique lines that are in the same order on both sides.
+
+    That is a longest increasing subsequence, found by patience sorting: `tops` has the top card of each pile.
+    """
+    in_old, in_new = Counter(old), Counter(new)
+    new_index = {line: at for at, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
+    pairs = [(at, new_index[line]) for at, line in enumerate(old) if line in new_index]
+    tops: list[int] = []
+    piles = []
+    for _, index in pairs:
+        piles.append(pile := bisect_left(tops, index))
+        tops[pile : pile + 1] = [index]
+    backwards: list[tuple[int, int]] = []
+    for pair, pile in zip(reversed(pairs), reversed(piles), strict=True):
+        if pile == len(tops) - 1 - len(backwards):
+            backwards.append(pair)
+    return backwards[::-1]

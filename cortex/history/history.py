@@ -1,6 +1,5 @@
-"""`History`, the room's way in."""
+"""`History`: the entry point for tracking turns, showing their changes, undoing them and pruning."""
 
-import contextlib
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,10 +9,11 @@ from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker, paths_of
 from cortex.result import Undone
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.util.secrets import is_secret
 from cortex_prompts import abbreviate_list, render
 
-_TURNS_BETWEEN_LOOKS = 100
+_TURNS_BETWEEN_PRUNING = 100
 
 
 class TurnChanges(NamedTuple):
@@ -25,30 +25,35 @@ class TurnChanges(NamedTuple):
 
 
 class History:
-    """For one thread at a time."""
+    """A project's file history, as one session sees it. Only one thread may use it at a time."""
 
     def __init__(self, store: HistoryStore) -> None:
         self._store = store
         self._turns = 0
 
     def track(self, turn: int) -> Tracker:
+        """A tracker for a new turn. Pass it to `finish` when the turn's processes have ended."""
         if self._turns == 0:
-            with contextlib.suppress(CortexError, OSError):  # an undo tries again, and says what is wrong
+            with log.log_errors("recovery failed; an undo will try again, and report it", CortexError, OSError):
                 recovery.recover(self._store)
-        elif self._turns % _TURNS_BETWEEN_LOOKS == 0:
+        elif self._turns % _TURNS_BETWEEN_PRUNING == 0:
             self.tidy()
         self._turns += 1
         return Tracker(self._store, turn)
 
     def finish(self, tracker: Tracker, roll_back: bool) -> TurnChanges:
-        """What stays changed."""
+        """End the turn's checkpoint. With `roll_back` all its changes are taken back; else those of open transactions.
+
+        A failure is reported in the notes, and not raised, since the turn has a result either way.
+        """
         notes: list[str] = []
         with tracker:
             try:
                 if tracker.open_marks and not roll_back:
                     in_block = tracker.since(min(tracker.open_marks)).changes
                     restored, notes = undo.roll_back(tracker, in_block, is_whole=False)
-                    notes += [render("history.block_rolled_back", paths=abbreviate_list(restored))] * bool(restored)
+                    if restored:
+                        notes.append(render("history.block_rolled_back", paths=abbreviate_list(restored)))
                 changes = tracker.finish().changes
                 if roll_back:
                     restored, notes = undo.roll_back(tracker, changes, is_whole=True)
@@ -56,20 +61,27 @@ class History:
                     changes = [change for change in changes if change.path not in gone]
                 return TurnChanges(paths_of(changes), diffs.describe(changes, self._store.contents), notes)
             except (CortexError, OSError) as error:
+                log.exception("the changes of turn %s could not be worked out", tracker.turn)
                 return TurnChanges([], (), [render("history.not_tracked", why=error, turn=tracker.turn)])
 
     def undo(self, turn: int | None, *, session: str | None, force: bool) -> Undone:
+        """Take back a turn; by default the newest whose changes still stand, in `session` if that is given.
+
+        Raises RefusedError if there is nothing to undo, or if a file has changed since and `force` is not set.
+        """
         recovery.recover(self._store, waiting_too=True)
         if turn is not None and self._store.journal.turn(turn).status != "running":
-            recovery.conclude(self._store, turn, may_wait=True)  # its own process failed to
+            recovery.conclude(self._store, turn, may_wait=True)  # in case its own process could not end it
         return undo.undo(self._store, turn, session, force)
 
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
+        """A turn's changes as a unified diff, masked, and without the content of secret files."""
         recovery.recover(self._store, waiting_too=True)
         root, changes = self._store.zones.root, self._store.log.changes(turn)
         return mask(diffs.unified(changes, self._store.contents, lambda path: is_secret(os.path.join(root, path))))
 
     def notices(self) -> list[str]:
+        """Mark the turns whose host process died as interrupted, and describe the last three for the model."""
         return [
             render(
                 "history.interrupted_with" if turn.changed else "history.interrupted",
@@ -80,13 +92,14 @@ class History:
         ]
 
     def prune(self) -> pruning.Pruned:
+        """Prune now. Raises CortexError if another session keeps changing files."""
         recovery.recover(self._store, waiting_too=True)
         if (pruned := pruning.prune(self._store, patience=10)) is None:
             raise CortexError("a session is changing files just now; try again when its turn has ended")
         return pruned
 
     def tidy(self) -> None:
-        """Prune if that is due. What this session cannot, a later one will."""
-        with contextlib.suppress(CortexError, OSError):
+        """Prune if that is due and nobody is changing files. Failures are only logged: a later session tries again."""
+        with log.log_errors("pruning failed", CortexError, OSError):
             if pruning.is_due(self._store):
                 pruning.prune(self._store, patience=0)

@@ -1,4 +1,8 @@
-"""Forget the oldest turns, by age and by size, and delete the contents that nothing needs any more."""
+"""Keep the history within `history.keep_days` and `history.max_mb`.
+
+Pruning forgets the oldest turns, and then sweeps: it deletes the contents that no change and no snapshot refers to.
+The copy of the present workspace and `state` cannot be freed. Their size, the floor, does not count against the limit.
+"""
 
 import contextlib
 import os
@@ -9,19 +13,22 @@ from cortex.config.settings import MIB
 from cortex.history import snapshots
 from cortex.history.store import HistoryStore
 from cortex.store.database import StoreError
+from cortex.util import log
 
 _DAY = 24 * 3600
 _PAGES = ("page_count", "freelist_count", "page_size")
 
 
 class Pruned(NamedTuple):
-    turns: int
+    """What pruning did. The field names are keys of `cortex gc --json`."""
+
+    turns: int  # forgotten
     freed: int  # bytes
-    size: int
+    size: int  # bytes that are left
 
 
 def is_due(store: HistoryStore) -> bool:
-    """A day's grace, so that a project in daily use is not swept after every turn."""
+    """Whether a limit is exceeded. Age gets up to a day's grace, or a project in daily use would be pruned nonstop."""
     oldest = store.database.execute("SELECT started FROM turns ORDER BY id LIMIT 1")
     grace = min(1, store.settings.keep_days / 10)
     is_old = bool(oldest) and oldest[0][0] < time.time() - (store.settings.keep_days + grace) * _DAY
@@ -30,7 +37,7 @@ def is_due(store: HistoryStore) -> bool:
 
 
 def prune(store: HistoryStore, patience: float) -> Pruned | None:
-    """None if another session is changing files for longer than that."""
+    """Prune now. Returns None if another session is still changing files after `patience` seconds."""
     deadline = time.monotonic() + patience
     with store.lock.held(lambda: time.monotonic() >= deadline) as is_alone:
         if not is_alone:
@@ -42,6 +49,7 @@ def prune(store: HistoryStore, patience: float) -> Pruned | None:
         too_old = time.time() - store.settings.keep_days * _DAY
         count = _forget(store, [turn for turn, started in _finished(store) if started < too_old])
         _sweep(store, live)
+        # Forget a fifth at a time, down to 90% of the limit, but never the newest turn that changed files.
         while _size(store) - floor > store.settings.max_mb * MIB * 0.9:
             newest = execute("SELECT coalesce(max(turn), (SELECT max(id) FROM turns)) FROM checkpoints WHERE listed")
             if not (older := [turn for turn, _ in _finished(store) if turn != newest[0][0]]):
@@ -52,10 +60,12 @@ def prune(store: HistoryStore, patience: float) -> Pruned | None:
         execute("UPDATE workspace SET floor = ?", (int(floor),))
         execute("PRAGMA incremental_vacuum")
         execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        log.debug("pruned %s turns", count)
         return Pruned(count, max(before - _size(store), 0), _size(store))
 
 
 def _finished(store: HistoryStore) -> list[tuple[int, float]]:
+    """The number and start time of each turn that may be forgotten, oldest first."""
     return store.database.execute(
         "SELECT id, started FROM turns WHERE status != 'running' "
         "AND id NOT IN (SELECT turn FROM checkpoints WHERE ended IS NULL) ORDER BY id"
@@ -63,6 +73,7 @@ def _finished(store: HistoryStore) -> list[tuple[int, float]]:
 
 
 def _forget(store: HistoryStore, turns: list[int]) -> int:
+    """Delete these turns, and the monitor's records from before the oldest that is left. Returns their count."""
     with store.database.transaction() as connection:
         for table, column in (("changes", "turn"), ("checkpoints", "turn"), ("operations", "turn"), ("turns", "id")):
             connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(turn,) for turn in turns])
@@ -76,10 +87,11 @@ def _forget(store: HistoryStore, turns: list[int]) -> int:
 
 
 def _in_snapshots(store: HistoryStore) -> set[bytes]:
+    """The digests that the newest snapshot and those of open checkpoints refer to."""
     live: set[bytes] = set()
     query = "SELECT snapshot FROM workspace UNION SELECT snapshot FROM checkpoints WHERE ended IS NULL"
     for (digest,) in store.database.execute(query):
-        with contextlib.suppress(StoreError):  # the next scan starts afresh
+        with log.log_errors("a snapshot is unusable, so the next scan will read every file", StoreError):
             live |= snapshots.digests(snapshots.load(digest, store.contents)) if digest else set()
     return live
 
@@ -91,6 +103,7 @@ def _sweep(store: HistoryStore, live: set[bytes]) -> None:
 
 
 def _size(store: HistoryStore) -> int:
+    """The bytes in the database's used pages, and in the files beside it."""
     pages, free, size = (store.database.execute(f"PRAGMA {name}")[0][0] for name in _PAGES)
     total: int = (pages - free) * size
     for directory in ("output", "contents"):

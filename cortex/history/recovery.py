@@ -1,57 +1,67 @@
-"""Finish the checkpoints that their own process did not: it was killed, or it was a hook that ran before a tool."""
+"""End the checkpoints that their own process did not end.
+
+There are two kinds. If the host process was killed, the turn's last heartbeat shows when its commands stopped, and what
+changed after that is not the turn's. A hook opens a checkpoint before a harness's own tool runs and then exits, so its
+checkpoint has no host, and a later hook or an undo ends it. Hooks import this module only then.
+"""
 
 import time
 
 from cortex.history import snapshots
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import BEAT, Base, Pauses, Span, outcome_of, paths_of, settle
+from cortex.history.tracker import HEARTBEAT, Baseline, IdlePeriods, Span, end_checkpoint, find_changes, paths_of
 from cortex.history.versions import ObservedVersion, is_directory
 from cortex.store.changes import Change, Checkpoint
 from cortex.store.journal import is_alive
+from cortex.util import log
 from cortex.util.locks import FileLock
 
-_LAST_WORDS = BEAT + 0.4  # seconds after its last sign of life in which a killed turn may still have written
-_PATIENCE = 24 * 3600  # for a tool that waits for its user's permission
+_WRITE_GRACE = HEARTBEAT + 0.4  # seconds after its last heartbeat in which a killed turn may still have written
+_MAX_WAIT = 24 * 3600  # seconds for which a hook's tool may be waiting for the user's approval
 
 
 def recover(store: HistoryStore, *, waiting_too: bool = False) -> None:
+    """End the checkpoints of dead processes. With `waiting_too`, also those of hooks whose tool has changed a file."""
     for checkpoint in store.log.unended():
         if not is_alive(checkpoint.host) and (checkpoint.host or waiting_too):
             conclude(store, checkpoint.turn, may_wait=not checkpoint.host)
 
 
 def conclude(store: HistoryStore, turn: int, *, may_wait: bool = False) -> list[Change]:
-    """With `may_wait`, a checkpoint stays open while nothing has changed."""
+    """End a turn's open checkpoint, and return its changes. With `may_wait` it stays open if nothing has changed."""
     with FileLock(store.database.directory, "recovery").held(lambda: False), store.in_use():
         checkpoint = store.log.checkpoint(turn)
         if checkpoint is None or checkpoint.ended is not None:
             return []
-        span, pauses = _rebuilt(store, checkpoint)
-        outcome = outcome_of(store, turn, span)
-        if may_wait and not outcome.changes and time.time() < checkpoint.started + _PATIENCE:
+        span, idle = _rebuilt(store, checkpoint)
+        found = find_changes(store, turn, span)
+        if may_wait and not found.changes and time.time() < checkpoint.started + _MAX_WAIT:
             return []
-        for at, change in enumerate(outcome.changes):
-            if _is_later(store.keeper.sight(change.path), pauses):  # so an undo refuses, as for any later edit
-                outcome.changes[at] = change._replace(shared=True)
-        settle(store, turn, span, time.time() if not checkpoint.host else _last_sign(checkpoint, span), outcome)
-        store.journal.set_changed(turn, paths_of(outcome.changes))
-        return outcome.changes
+        for at, change in enumerate(found.changes):
+            if _changed_after_kill(store.versions.observe(change.path), idle):  # an undo then refuses
+                found.changes[at] = change._replace(shared=True)
+        log.debug("ending the checkpoint that turn %s left open", turn)
+        ended = _last_activity(checkpoint, span) if checkpoint.host else time.time()
+        end_checkpoint(store, turn, span, found, ended)
+        store.journal.set_changed(turn, paths_of(found.changes))
+        return found.changes
 
 
-def _rebuilt(store: HistoryStore, checkpoint: Checkpoint) -> tuple[Span, Pauses]:
-    pauses = Pauses()
-    span = Span(store.keeper, pauses)
+def _rebuilt(store: HistoryStore, checkpoint: Checkpoint) -> tuple[Span, IdlePeriods]:
+    """The turn's span, from the store. A killed turn has been idle since shortly after its last heartbeat."""
+    idle = IdlePeriods()
+    span = Span(store.versions, idle)
     span.olds = store.log.announced(checkpoint.turn)
     if checkpoint.snapshot and checkpoint.scanned:
-        span.base = Base(snapshots.load(checkpoint.snapshot, store.contents), checkpoint.scanned)
+        span.base = Baseline(snapshots.load(checkpoint.snapshot, store.contents), checkpoint.scanned)
     if checkpoint.host:
-        pauses.start(_last_sign(checkpoint, span) + _LAST_WORDS)
-    return span, pauses
+        idle.start(_last_activity(checkpoint, span) + _WRITE_GRACE)
+    return span, idle
 
 
-def _last_sign(checkpoint: Checkpoint, span: Span) -> float:
+def _last_activity(checkpoint: Checkpoint, span: Span) -> float:
     return max(checkpoint.started, checkpoint.alive or 0, *(at for _, at in span.olds.values()))
 
 
-def _is_later(seen: ObservedVersion, pauses: Pauses) -> bool:
-    return not is_directory(seen.version) and pauses.hold(seen.status)
+def _changed_after_kill(seen: ObservedVersion, idle: IdlePeriods) -> bool:
+    return not is_directory(seen.version) and idle.cover(seen.status)

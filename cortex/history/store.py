@@ -1,4 +1,7 @@
-"""What the parts of the history share."""
+"""`HistoryStore`: the tables, settings and lock that the modules of this package share.
+
+It is apart from `history` so that a hook can take a checkpoint without importing undo, diffs and pruning.
+"""
 
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -17,18 +20,20 @@ if TYPE_CHECKING:
     from cortex.effects.search.repository import Run
     from cortex.history.snapshots import Scanner
 
-_LEAST_ROOM = 1024 * MIB
+_MIN_COPY_BUDGET = 1024 * MIB
 
 
 class HistoryStore:
+    """`run` runs git for the scanner, which asks it which ignored directories hold tracked files."""
+
     def __init__(self, database: Database, zones: Zones, settings: Settings, run: "Run") -> None:
         self.database, self.zones, self.settings = database, zones, settings.history
         self.journal = Journal(database)
         self.log = ChangeLog(database)
         self.contents = Contents(database)
-        self.keeper = VersionStore(zones.root, self.contents)
-        self.room = max(int(self.settings.max_mb * MIB), _LEAST_ROOM)  # the most that one checkpoint copies
-        self.lock = FileLock(database.directory, "contents")
+        self.versions = VersionStore(zones.root, self.contents)
+        self.copy_budget = max(int(self.settings.max_mb * MIB), _MIN_COPY_BUDGET)  # bytes for one checkpoint
+        self.lock = FileLock(database.directory, "contents")  # pruning holds it alone; see `in_use`
         self._run = run
 
     @cached_property
@@ -36,8 +41,10 @@ class HistoryStore:
         from cortex.effects.search.tree import Tree
         from cortex.history.snapshots import Scanner
 
-        return Scanner(self.database, self.keeper, Tree(self.zones.root, self._run).hides, self.zones.data, self.room)
+        return Scanner(
+            self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones.data, self.copy_budget
+        )
 
     def in_use(self) -> AbstractContextManager[bool]:
-        """Keeps a sweep from taking contents that nothing in the store points to yet."""
+        """Hold this while adding contents. Otherwise pruning could delete them before a row refers to them."""
         return self.lock.held(lambda: False, shared=True)

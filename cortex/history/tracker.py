@@ -1,4 +1,23 @@
-"""Follow one turn's changes, so that they can be listed, shown and taken back."""
+"""Follow a running turn, work out what it changed, and tell that from what others changed meanwhile.
+
+A turn's changes are found in two ways. A file operation announces its paths first, and their old versions are saved. A
+command may write anywhere, so a snapshot, the baseline, is taken before the turn's first one, and compared with another
+at the end. That comparison also shows the work of the user and of other sessions, and the file system does not say who
+wrote what. So each changed path is attributed by this table, in which the first row that fits applies:
+
+    The path                                                  It counts as
+    was announced by this turn, and later by another          shared: a rollback leaves it, and an undo needs --force
+    was announced by this turn                                this turn's
+    is recorded for another turn that overlaps the baseline   foreign: an undo leaves it, and says so
+    is a file whose ctime is in an idle period                foreign
+    anything else                                             this turn's
+
+An idle period is a time in which none of the turn's commands was running. So a file that the user saves during a
+command counts as the turn's. Nothing is lost by that: an undo saves what it overwrites.
+
+A `transaction()` block needs the same answer from a later starting point. `Tracker.mark` notes that point, and
+`Tracker.since` builds a `Span` from the announcements and baselines that came after it.
+"""
 
 import contextlib
 import math
@@ -14,36 +33,41 @@ from cortex.history import snapshots
 from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
 from cortex.history.versions import (
+    ALWAYS_COPIED,
+    CLOCK_SLACK,
     LARGEST,
     UNKNOWN,
     ObservedVersion,
     VersionStore,
     is_cache,
     is_directory,
-    is_kept,
-    unkept,
+    is_restorable,
+    stat_only,
 )
 from cortex.store.changes import Announced, Change, OtherChange
 from cortex.store.database import StoreError
 from cortex.store.journal import is_alive, this_host
 from cortex.types import Operation
+from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 
-_SLACK = 0.05  # seconds; the kernel dates files by a coarse clock
+HEARTBEAT = 0.1  # seconds between heartbeats, which show how long a killed turn's commands ran
 
 
-class Base(NamedTuple):
+class Baseline(NamedTuple):
+    """A snapshot from before a command, and the time at which its scan began."""
+
     top: Directory
     at: float
 
 
-class Pauses:
+class IdlePeriods:
     """The times between a turn's commands, when none of its processes could write."""
 
     def __init__(self) -> None:
         self._past: list[tuple[float, float]] = []
-        self.is_on = True
-        self._since = math.inf  # no file is dated to the pause before the first command
+        self.is_on = True  # whether the turn is idle now
+        self._since = math.inf  # the period before the first command covers no file
 
     def start(self, at: float) -> None:
         self.is_on, self._since = True, at
@@ -53,144 +77,128 @@ class Pauses:
             self._past.append((self._since, at))
         self.is_on, self._since = False, math.inf
 
-    def hold(self, status: os.stat_result | None) -> bool:
+    def cover(self, status: os.stat_result | None) -> bool:
         """Whether a file was last changed in one of them. A file system that keeps whole seconds cannot tell."""
         if status is None or not status.st_ctime_ns % 1_000_000_000:
             return False
         times = (*self._past, (self._since, math.inf))
-        return any(start + _SLACK < status.st_ctime < end - _SLACK for start, end in times)
+        return any(start + CLOCK_SLACK < status.st_ctime < end - CLOCK_SLACK for start, end in times)
 
 
-class Outcome(NamedTuple):
-    changes: list[Change]
-    foreign: list[str]  # changed meanwhile, by somebody else
+class ChangeSet(NamedTuple):
+    """What changed during a span, sorted by path."""
+
+    changes: list[Change]  # by the turn
+    foreign: list[str]  # by somebody else
 
 
 class Span:
-    def __init__(self, keeper: VersionStore, pauses: Pauses) -> None:
-        self.base: Base | None = None
-        self.olds: dict[str, Announced] = {}  # of the paths that operations named, each with its time
-        self._keeper, self._pauses = keeper, pauses
+    """What the workspace held at the start of a turn or a transaction, as far as is needed to find its changes."""
+
+    def __init__(self, versions: VersionStore, idle: IdlePeriods) -> None:
+        self.base: Baseline | None = None
+        self.olds: dict[str, Announced] = {}  # the first old version of each announced path
+        self._versions, self._idle = versions, idle
 
     def add(self, path: str, seen: ObservedVersion) -> None:
-        """An operation is about to change the path. A command may have done so before."""
+        """Note the old version of a path that an operation is about to change.
+
+        If one of the turn's commands has changed it already, the old version is the one in the baseline.
+        """
         if path in self.olds:
             return
         self.olds[path] = Announced(seen.version, seen.at)
         if self.base and (earlier := snapshots.look_up(self.base.top, path)) not in (None, seen.version):
-            is_untouched = seen.status is not None and earlier == unkept(seen.status)
-            if not is_untouched and (is_directory(seen.version) or not self._pauses.hold(seen.status)):
+            is_untouched = seen.status is not None and earlier == stat_only(seen.status)
+            if not is_untouched and (is_directory(seen.version) or not self._idle.cover(seen.status)):
                 self.olds[path] = Announced(earlier, self.base.at)
 
     @property
     def since(self) -> float:
+        """The time of the oldest version that it holds."""
         return min([self.base.at if self.base else math.inf, *(at for _, at in self.olds.values())])
 
-    def outcome(self, now: Directory | None, others: Iterable[OtherChange]) -> Outcome:
-        """`now` is a fresh snapshot, if there is a base. `others` are the paths that other turns have journalled."""
+    def changes(self, now: Directory | None, others: Iterable[OtherChange]) -> ChangeSet:
+        """Apply the table above. `now` is a new snapshot, if there is a baseline. `others` are other turns' paths."""
         latest: dict[str, float] = {}
         theirs = set()
         for path, at, ended, host in others:
             latest[path] = max(at, latest.get(path, 0))
-            # A turn that runs on may still write to a file that it opened earlier.
+            # A turn that is still running may still write to a file that it opened earlier.
             if self.base and (at >= self.base.at or (ended or 0) >= self.base.at or (not ended and is_alive(host))):
                 theirs.add(path)
-        found = Outcome([], [])
+        found = ChangeSet([], [])
         for path, (old, at) in self.olds.items():
-            if old != (new := self._keeper.sight(path).version) and UNKNOWN not in (old, new):
-                found.changes.append(Change(path, old, new, latest.get(path, 0) >= at and not is_directory(new)))
+            if old != (new := self._versions.observe(path).version) and UNKNOWN not in (old, new):
+                is_shared = latest.get(path, 0) >= at and not is_directory(new)
+                found.changes.append(Change(path, old, new, is_shared))
         if self.base and now:
             self._add_commands(found, self.base.top, now, theirs)
-        for paths in found:
-            paths.sort()
+        found.changes.sort()
+        found.foreign.sort()
         return found
 
-    def _add_commands(self, found: Outcome, before: Directory, now: Directory, theirs: set[str]) -> None:
+    def _add_commands(self, found: ChangeSet, before: Directory, now: Directory, theirs: set[str]) -> None:
+        """Add the paths that differ between the snapshots and that no operation announced."""
         for path, (old, scanned) in snapshots.compare(before, now).items():
-            if path in self.olds or (new := scanned or self._keeper.sight(path).version) in (old, UNKNOWN):
+            if path in self.olds or (new := scanned or self._versions.observe(path).version) in (old, UNKNOWN):
                 continue
-            if not is_kept(new) and is_kept(old) and scanned and not is_directory(new):
-                new = self._keeper.sight(path).version  # an ignored file that grew large can still go back
-            if path in theirs or (new.mode and not is_directory(new) and self._was_paused(path)):
-                found.foreign.extend([path] * (not is_cache(path) and not is_directory(new)))
+            if not is_restorable(new) and is_restorable(old) and scanned and not is_directory(new):
+                new = self._versions.observe(path).version  # it grew large; a copy lets it be undone and redone
+            if path in theirs or (new.mode and not is_directory(new) and self._changed_while_idle(path)):
+                if not is_cache(path) and not is_directory(new):
+                    found.foreign.append(path)
             else:
                 found.changes.append(Change(path, old, new))
 
-    def _was_paused(self, path: str) -> bool:
+    def _changed_while_idle(self, path: str) -> bool:
         try:
-            return self._pauses.hold(os.lstat(os.path.join(self._keeper.root, path)))
+            return self._idle.cover(os.lstat(os.path.join(self._versions.root, path)))
         except OSError:
             return False
 
 
-def listed(changes: Iterable[Change]) -> list[Change]:
-    """The files among them."""
-    return [
-        change
-        for change in changes
-        if any(side.mode and not is_directory(side) for side in (change.old, change.new)) and not is_cache(change.path)
-    ]
-
-
-def paths_of(changes: Iterable[Change]) -> list[str]:
-    return [change.path for change in listed(changes)]
-
-
-def worth_undoing(outcome: Outcome) -> int:
-    return sum(not is_cache(change.path) for change in outcome.changes)
-
-
-def limits_of(outcome: Outcome, base: Base | None) -> list[str]:
-    """What taking these changes back leaves as it is."""
-    if base is None:
-        return []
-    changed = {change.path for change in outcome.changes}
-    unseen = [f"{path}/" for path in base.top.large_directories() if path not in changed and not is_cache(path)]
-    named = {"history.foreign": outcome.foreign, "history.closed_unseen": sorted(unseen)}
-    limits = [render(section, paths=abbreviate_list(paths)) for section, paths in named.items() if paths]
-    return [*limits, render("history.beyond")]
-
-
-BEAT = 0.1  # seconds between signs of life, which tell how long a killed turn's commands ran
-
-
 class Tracker:
-    """Safe to share between threads. It costs nothing until the turn is about to change something."""
+    """Follows one turn. It is thread-safe, and costs nothing until the turn is about to change something.
+
+    `reverses` is the turn that this one takes back. `host` is the process that will end the checkpoint: by default this
+    one, and empty for a hook, which leaves that to a later process. Close it, or use it in a `with` block.
+    """
 
     def __init__(self, store: HistoryStore, turn: int, *, reverses: int | None = None, host: str | None = None) -> None:
         self.store, self.turn = store, turn
         self.lock = threading.RLock()
         self._reverses, self._host = reverses, this_host() if host is None else host
-        self._pauses = Pauses()
-        self._span = Span(store.keeper, self._pauses)
-        self._events: list[tuple[str, ObservedVersion] | Base] = []  # from which the span of any mark can be rebuilt
-        self._seen: set[str] = set()  # since the newest mark
+        self._idle = IdlePeriods()
+        self._span = Span(store.versions, self._idle)
+        self._events: list[tuple[str, ObservedVersion] | Baseline] = []  # announcements and baselines, in order
+        self._seen: set[str] = set()  # the paths announced since the newest mark
         self.open_marks: list[int] = []  # of the transactions that have not ended
-        self._needs_base = True
-        self._running = 0
-        self._next_beat = 0.0
-        self._held: contextlib.ExitStack | None = None
+        self._needs_baseline = True
+        self._running = 0  # commands
+        self._next_heartbeat = 0.0
+        self._held: contextlib.ExitStack | None = None  # the store's lock, once the checkpoint is open
         self._is_over = False
 
     def before_change(self, op: Operation) -> None:
-        """Raises OSError, before any harm is done, if the old content cannot be saved."""
+        """Save what a file operation will overwrite. Raises OSError if that fails; the operation must then not run."""
         with self.lock, _saving():
             if paths := list(self._affected(op)):
                 statuses = [seen.status for seen in self.announce(paths).values() if seen.status]
-                # Whatever happens to one name of a file shows under its other names, which only a scan finds.
+                # A change to a hard-linked file shows under its other names too, and only a snapshot finds those.
                 if op.kind == "link" or any(stat.S_ISREG(one.st_mode) and one.st_nlink > 1 for one in statuses):
                     self.before_command()
 
     def announce(self, paths: Iterable[str], largest: float = LARGEST) -> dict[str, ObservedVersion]:
-        """Save what these paths hold. Returns the ones that were new since the last mark."""
+        """Save what these paths hold. Returns the versions of those not announced since the last mark."""
         with self.lock:
             self._open()
-            paths, room = list(paths), max(self.store.room, largest)
+            paths, budget = list(paths), max(self.store.copy_budget, largest)
             fresh = {}
             for path in paths:
                 if path not in self._seen and path not in fresh:
-                    seen = fresh[path] = self.store.keeper.sight(path, min(largest, max(room, 64 << 10)))
-                    room -= seen.status.st_size if seen.status and seen.status.st_size <= largest else 0
+                    seen = fresh[path] = self.store.versions.observe(path, min(largest, max(budget, ALWAYS_COPIED)))
+                    budget -= seen.status.st_size if seen.status and seen.status.st_size <= largest else 0
                     self._span.add(path, seen)
             with self.store.database.transaction():
                 self.store.contents.flush()
@@ -200,9 +208,10 @@ class Tracker:
             return fresh
 
     def before_command(self) -> None:
+        """Call before a command that may write, and `after_command` when it ends. Raises OSError."""
         with self.lock, _saving():
-            self._take_base()
-            self._pauses.end(time.time())
+            self._take_baseline()
+            self._idle.end(time.time())
             self._running += 1
 
     def after_command(self) -> None:
@@ -210,45 +219,49 @@ class Tracker:
             self._running -= 1
 
     def watch(self, has_processes: bool) -> None:
-        """Called often while the turn runs. It never waits."""
+        """Note the start of an idle period, and write a heartbeat. It is called often, so it never waits for `lock`."""
         if self._held and self.lock.acquire(blocking=False):
             try:
-                if not (self._running or has_processes or self._pauses.is_on):
-                    self._pauses.start(time.time())
-                if time.monotonic() > self._next_beat:
-                    self._next_beat = time.monotonic() + BEAT
-                    with contextlib.suppress(StoreError):
+                if not (self._running or has_processes or self._idle.is_on):
+                    self._idle.start(time.time())
+                if time.monotonic() > self._next_heartbeat:
+                    self._next_heartbeat = time.monotonic() + HEARTBEAT
+                    with log.log_errors("a heartbeat was not recorded", StoreError):
                         self.store.log.set_alive(self.turn)
             finally:
                 self.lock.release()
 
     def mark(self) -> int:
-        """A number for this moment."""
+        """Start a transaction. Returns a number for `since`. It stays in `open_marks` until it is removed."""
         with self.lock, _saving():
             self._seen.clear()
-            self._needs_base, mark = True, len(self._events)
-            if not self._pauses.is_on:
-                self._take_base()
+            self._needs_baseline, mark = True, len(self._events)
+            if not self._idle.is_on:
+                self._take_baseline()
             self.open_marks.append(mark)
             return mark
 
-    def since(self, mark: int) -> Outcome:
+    def since(self, mark: int) -> ChangeSet:
+        """What has changed since a mark."""
         with self.lock, _saving():
-            span = Span(self.store.keeper, self._pauses)
+            span = Span(self.store.versions, self._idle)
             for event in self._events[max(mark, 0) :]:
-                if isinstance(event, Base):
+                if isinstance(event, Baseline):
                     span.base = span.base or event
                 else:
                     span.add(*event)
-            return outcome_of(self.store, self.turn, span)
+            return find_changes(self.store, self.turn, span)
 
-    def finish(self) -> Outcome:
-        """Work out and store what the turn changed. Its processes have ended."""
+    def finish(self) -> ChangeSet:
+        """Work out and store what the turn changed. Call it only when the turn's processes have ended."""
         with self.lock:
             self._is_over = True
             if self._held is None:
-                return Outcome([], [])
-            return settle(self.store, self.turn, self._span, time.time())
+                return ChangeSet([], [])
+            ended = time.time()
+            found = find_changes(self.store, self.turn, self._span)
+            end_checkpoint(self.store, self.turn, self._span, found, ended)
+            return found
 
     def close(self) -> None:
         with self.lock:
@@ -263,31 +276,35 @@ class Tracker:
         self.close()
 
     def _open(self) -> None:
+        """Open the checkpoint, unless that has been done."""
         if self._is_over:
             raise InterruptedError("the turn has ended")
         if self._held is None:
             with contextlib.ExitStack() as held:
                 held.enter_context(self.store.in_use())
                 self.store.log.open(self.turn, self._host, self._reverses)
-                self._held, self._next_beat = held.pop_all(), time.monotonic() + BEAT
+                log.debug("opened the checkpoint of turn %s", self.turn)
+                self._held, self._next_heartbeat = held.pop_all(), time.monotonic() + HEARTBEAT
 
-    def _take_base(self) -> None:
+    def _take_baseline(self) -> None:
         self._open()
-        if self._needs_base:
+        if self._needs_baseline:
             started = time.time()
-            base = Base(self.store.scanner.scan(), started)
+            base = Baseline(self.store.scanner.scan(), started)
+            log.debug("took a snapshot for turn %s in %.3f s", self.turn, time.time() - started)
             if self._span.base is None:
                 self.store.log.set_snapshot(self.turn, base.top.digest, started)
                 self._span.base = base
             self._events.append(base)
-            self._needs_base = False
+            self._needs_baseline = False
 
     def _affected(self, op: Operation) -> Iterator[str]:
+        """The workspace paths that an operation may change, with whole trees, and the parents that it will make."""
         root = self.store.zones.root
-        reals = op.paths[op.kind == "copy" :]
+        reals = op.paths[1:] if op.kind == "copy" else op.paths
         if op.kind == "move" or op.recursive:
             is_tree = os.path.isdir(reals[0]) and not os.path.islink(reals[0])
-            below = [path[len(reals[0]) :] for path in self.store.keeper.below(reals[0])] if is_tree else []
+            below = [path[len(reals[0]) :] for path in self.store.versions.descendants(reals[0])] if is_tree else []
             reals += tuple(real + rest for real in reals for rest in below)
         parent = os.path.dirname(op.paths[-1])
         while op.kind != "delete" and not os.path.lexists(parent):
@@ -295,21 +312,47 @@ class Tracker:
         return (self.store.zones.short(real) for real in reals if inside(real, root) and real != root)
 
 
-def outcome_of(store: HistoryStore, turn: int, span: Span) -> Outcome:
-    return span.outcome(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
+def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
+    """Compare the start of a span with the workspace as it is now."""
+    return span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
 
 
-def settle(store: HistoryStore, turn: int, span: Span, ended: float, outcome: Outcome | None = None) -> Outcome:
-    outcome = outcome or outcome_of(store, turn, span)
-    limits = limits_of(outcome, span.base)
+def end_checkpoint(store: HistoryStore, turn: int, span: Span, found: ChangeSet, ended: float) -> None:
+    """Store a turn's final changes."""
+    worth_undoing = sum(not is_cache(change.path) for change in found.changes)
+    limits = _limits(found, span.base) if span.base else []
     with store.database.transaction():
         store.contents.flush()
-        store.log.end(turn, outcome.changes, worth_undoing(outcome), limits, ended)
-    return outcome
+        store.log.end(turn, found.changes, worth_undoing, limits, ended)
+    log.debug("ended the checkpoint of turn %s with %s changes", turn, len(found.changes))
+
+
+def _limits(found: ChangeSet, base: Baseline) -> list[str]:
+    """Sentences that say what undoing a turn with commands will leave as it is."""
+    changed = {change.path for change in found.changes}
+    unseen = [f"{path}/" for path in base.top.large_directories() if path not in changed and not is_cache(path)]
+    named = {"history.foreign": found.foreign, "history.large_ignored": sorted(unseen)}
+    limits = [render(section, paths=abbreviate_list(paths)) for section, paths in named.items() if paths]
+    return [*limits, render("history.outside_workspace")]
+
+
+def listed_files(changes: Iterable[Change]) -> list[Change]:
+    """The changes that a result shows: those to files and links outside caches."""
+    return [
+        change
+        for change in changes
+        if any(side.mode and not is_directory(side) for side in (change.old, change.new)) and not is_cache(change.path)
+    ]
+
+
+def paths_of(changes: Iterable[Change]) -> list[str]:
+    """The paths of `listed_files`."""
+    return [change.path for change in listed_files(changes)]
 
 
 @contextlib.contextmanager
 def _saving() -> Iterator[None]:
+    """Turns a failure of the store into the OSError that a program expects from a file operation."""
     try:
         yield
     except StoreError as error:

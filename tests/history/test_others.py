@@ -1,4 +1,4 @@
-"""Other people, other sessions, a killed host and a full disk."""
+"""Undo among other writers and sessions, after a killed host process, on a full disk, and after pruning."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def test_a_path_that_both_changed_is_named_and_left(root, session, meanwhile):
     assert (root / "both").read_text() == "theirs"
 
 
-def test_a_save_between_commands_is_not_the_turns(root, session, meanwhile):
+def test_a_file_that_the_user_saves_between_commands_is_not_undone(root, session, meanwhile):
     def save():
         time.sleep(1)  # the turn must have noticed that its command is gone
         (root / "saved").write_text("user")
@@ -58,7 +58,7 @@ def test_a_save_between_commands_is_not_the_turns(root, session, meanwhile):
     assert list(tree_of(root)) == ["saved"]
 
 
-def test_a_save_during_a_command_can_be_brought_back(root, meanwhile):
+def test_a_file_that_the_user_saves_during_a_command_can_be_brought_back(root, meanwhile):
     meanwhile(f"{WAIT_IN_COMMAND}; 1/0", lambda: (root / "saved").write_text("user"), atomic=True)
     assert tree_of(root) == {}
     cortex(root, "undo", str(json.loads(cortex(root, "log", "--json").stdout)[0]["turn"]))
@@ -82,7 +82,7 @@ def test_a_killed_host_is_reported_once_and_can_be_undone(root):
 
 
 @pytest.mark.parametrize("program", ["write('a', 'new')", "open('a', 'w')", "fs.remove('a')", "sh('rm a')"])
-def test_what_cannot_be_saved_is_not_harmed(root, program):
+def test_a_file_that_cannot_be_saved_for_undo_is_not_changed(root, program):
     make_files(root, {"a": (content := os.urandom(3 << 20))})
     done = subprocess.run(
         [*CORTEX, "run", "-c", program],

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortex.history.matching import Matcher
+from cortex.history.diffs import Matcher
 from support import make_files, tree_of
 
 NAMES = ["a", "b", "c d", "d", "d/a", "d/e", "d/e/f", "g", "g/é"]
@@ -73,3 +73,28 @@ def test_matched_lines_turn_the_old_text_into_the_new(old, new):
     steps = Matcher(old, new).get_opcodes()
     assert [line for tag, a, x, b, y in steps for line in (old[a:x] if tag == "equal" else new[b:y])] == new
     assert [line for _, a, x, _, _ in steps for line in old[a:x]] == old
+
+
+@given(LINES.filter(bool))
+def test_equal_texts_are_one_block(lines):
+    assert Matcher(lines, lines).get_opcodes() == [("equal", 0, len(lines), 0, len(lines))]
+
+
+def matched(old, new):
+    return sum(block.size for block in Matcher(old, new).get_matching_blocks())
+
+
+def test_every_unique_line_that_stays_is_matched_in_a_long_text():
+    old = [b"%d" % number for number in range(5000)]
+    new = [b"first", *(line if number % 7 else b"edited" for number, line in enumerate(old) if number % 11), b"last"]
+    assert matched(old, new) == len(set(old) & set(new))
+
+
+def test_a_moved_line_does_not_displace_the_rest():
+    old = [b"%d" % number for number in range(1000)]
+    assert matched(old, [*old[1:], old[0]]) == 999
+
+
+def test_repeated_lines_are_matched_in_a_short_gap_and_when_edited_in_place():
+    assert matched([b"x", b"a", b"a", b"y"], [b"p", b"q", b"a", b"a", b"r"]) == 2
+    assert matched([b"a", b"b"] * 500, [b"c", *[b"b", b"a"] * 499, b"c"]) == 998

@@ -11,7 +11,7 @@ from support import cortex, make_files, run_git, tree_of, value
 
 
 @pytest.fixture
-def furnished(root):
+def workspace(root):
     files = {"a.txt": "one\ntwo\n", "crlf.txt": b"x\r\ny\r\n", "deep/er/b.bin": b"\0\1\2", "naïve -x\n.txt": "odd"}
     make_files(root, files | {"private": "p", "run.sh": "echo", os.fsdecode(b"\xff.txt"): "raw"})
     (root / "private").chmod(0o600)
@@ -40,19 +40,19 @@ def furnished(root):
         "sh.start('sleep 0.4; echo job > a.txt', name='j').wait()",
     ],
 )
-def test_a_turn_is_undone_and_the_undo_too(furnished, program):
-    before = tree_of(furnished)
-    with Session(furnished) as session:
+def test_a_turn_is_undone_and_the_undo_too(workspace, program):
+    before = tree_of(workspace)
+    with Session(workspace) as session:
         result = session.run(program)
-        after = tree_of(furnished)
+        after = tree_of(workspace)
         assert after != before, result.text
         undone = session.undo()
         assert (undone.ok, undone.undone, undone.changed) == (True, result.turn, result.changed)
-        assert tree_of(furnished) == before
+        assert tree_of(workspace) == before
         session.undo(undone.turn)
-        assert tree_of(furnished) == after
+        assert tree_of(workspace) == after
         session.undo()
-        assert tree_of(furnished) == before
+        assert tree_of(workspace) == before
 
 
 def test_results_list_files_with_their_lines(session, root):
@@ -130,7 +130,7 @@ def test_an_ignored_directory_that_grows_large_keeps_what_it_had(repo):
     assert (repo / "out/kept").read_text() == "old"
 
 
-def test_the_sdk_keeps_all_that_it_deletes(repo):
+def test_even_large_ignored_files_that_the_sdk_deletes_are_restored(repo):
     make_files(repo, {".gitignore": "big/\n", "big/huge": os.urandom(9 << 20), **{f"big/{n}": "x" for n in range(600)}})
     before = tree_of(repo)
     with Session(repo) as session:
