@@ -1,6 +1,5 @@
 """Warnings."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 
@@ -21,6 +20,7 @@ from cortex.agents.validation import Problem, Problems, prompt_step
 from cortex.bash import lexer
 from cortex.bash.nodes import UnreadableError
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_sdk.worker import compiler
 
 
@@ -44,7 +44,7 @@ def _trigger_warnings(agent: Agent) -> Problems:
             way = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
             yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {way}"
         for at, pattern in enumerate(trigger.paths if isinstance(trigger, FileTrigger) else ()):
-            with contextlib.suppress(CortexError):  # the server reports a directory that is missing
+            with log.log_errors("cannot find the directory that a file trigger watches", CortexError):
                 if not pattern.startswith("!") and patterns.is_outside(pattern, directory := steps.workspace(agent)):
                     yield (
                         f"triggers[{index}].paths[{at}]",

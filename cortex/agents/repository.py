@@ -14,7 +14,7 @@ from cortex.agents.validation import MAX_BYTES, Problem, document, parse
 from cortex.config.paths import data_directory
 from cortex.store.database import storable
 from cortex.types import CortexError
-from cortex.util.files import replacing
+from cortex.util.files import write_atomic
 
 FILE = "agent.json"
 MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")
@@ -114,11 +114,6 @@ def _write(id: str, data: bytes) -> None:
     """In one step, since a server reads it live; and for the owner alone, since it holds the webhooks' secrets."""
     path = (directory(id) / FILE).resolve()
     try:
-        with replacing(str(path)) as draft:
-            Path(draft).touch(0o600)
-            with open(draft, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())  # unlike a record, a definition cannot be made again
+        write_atomic(str(path), data, durable=True)
     except OSError as error:
         raise CortexError(f"cannot write {path}: {error.strerror}") from None

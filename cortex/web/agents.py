@@ -16,6 +16,7 @@ from cortex.agents.event_types import Event, StepFinished, StepStarted
 from cortex.agents.schema import Agent
 from cortex.agents.validation import DefinitionError, Problem, parse
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.web import saving
 from cortex.web.api import hook_path
 from cortex.web.drawing import Drawing, draw
@@ -47,7 +48,7 @@ class ParsedDefinition:
 
     @property
     def project(self) -> str:
-        with contextlib.suppress(CortexError):
+        with log.log_errors("the agent's directory is missing", CortexError):
             return key_of(steps.workspace(self.agent)) if self.agent else ""
         return ""
 
@@ -67,7 +68,7 @@ class Attempt:
 def list_agents(server: Server) -> Response:
     cards = []
     for id in repository.ids():
-        with contextlib.suppress(CortexError):  # deleted since
+        with log.log_errors("cannot list an agent", CortexError):  # it may just have been deleted
             found = _parsed(id, repository.source(id))
             cards.append((found, server.engine.runs(id, 14), _next_times(server, found)))
     cards.sort(key=lambda card: card[0].name.casefold())
@@ -172,6 +173,6 @@ def _parsed(id: str, data: bytes) -> ParsedDefinition:
 
 def _next_times(server: Server, found: ParsedDefinition) -> list[float]:
     if found.agent and found.agent.enabled:
-        with contextlib.suppress(CortexError):  # the engine's problems say why
+        with log.log_errors("cannot work out an agent's next runs", CortexError):  # the page shows why
             return [moment.timestamp() for moment in server.engine.next_times(found.agent)]
     return []

@@ -1,6 +1,5 @@
 """The JSON API for agents and their runs."""
 
-import contextlib
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -12,6 +11,7 @@ from cortex.agents import diagram, lint, repository
 from cortex.agents.schema import WebhookTrigger
 from cortex.agents.validation import DefinitionError, document
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.web import saving
 from cortex.web.state import Body, Server
 from cortex.web.webhooks import idempotency_key, input_of
@@ -27,7 +27,7 @@ def hook_path(id: str, trigger: WebhookTrigger) -> str:
 def list_agents(request: Request) -> Response:
     found = []
     for id in repository.ids():
-        with contextlib.suppress(CortexError):  # deleted since
+        with log.log_errors("cannot list an agent", CortexError):  # it may just have been deleted
             found.append(_described(request, id))
     return JSONResponse(
         found + [{"id": name, "problems": [repository.MISNAMED._asdict()]} for name in repository.misnamed()]

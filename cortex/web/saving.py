@@ -1,6 +1,5 @@
 """Save and delete definitions for the API and the editor."""
 
-import contextlib
 import hashlib
 import re
 import threading
@@ -14,6 +13,7 @@ from cortex.agents.engine.engine import Engine
 from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
 from cortex.agents.validation import DefinitionError, Problem, document, parse
 from cortex.types import CortexError
+from cortex.util import log
 
 LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it
 _GET_KEYS = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
@@ -39,7 +39,7 @@ def unwrapped(id: str, data: bytes) -> bytes:
         return data
     data = repository.encoded(found["definition"])
     sent, saved = parse(data, id), None
-    with contextlib.suppress(CortexError):
+    with log.log_errors("no saved definition to compare with", CortexError):
         saved = repository.load(id)
     for key in ("name", "enabled"):
         # An edit of the copy beside the definition must not be dropped without a word.
@@ -56,7 +56,7 @@ def refuse_slug_clash(id: str, data: bytes) -> None:
     """Two names can make one slug, and then the second must not replace the first."""
     found = document(data, id)
     if "id" not in found and id in repository.ids():
-        with contextlib.suppress(CortexError):
+        with log.log_errors("cannot read the agent that has this id", CortexError):
             if document(repository.source(id), id).get("name") == found.get("name"):
                 return
         raise HTTPException(409, f'another agent has the id {id}; add an "id" to replace it, or to save beside it')
@@ -65,7 +65,7 @@ def refuse_slug_clash(id: str, data: bytes) -> None:
 def save(id: str, data: bytes) -> Agent:
     """A webhook that is sent again without its secret keeps its address."""
     sent, kept = _webhooks(parse(data, id)), []
-    with contextlib.suppress(CortexError):
+    with log.log_errors("no saved webhook secrets to keep", CortexError):
         given = [hook.secret for hook in sent.values()]
         kept = [
             old.secret for old in _webhooks(repository.load(id)).values() if old.has_secret and old.secret not in given

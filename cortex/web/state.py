@@ -14,6 +14,7 @@ from cortex.agents.validation import MAX_BYTES
 from cortex.config.paths import project_directory
 from cortex.store.database import Database
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.web.security import Keys, RateLimit, read_body
 
 
@@ -55,7 +56,7 @@ def key_of(root: str) -> str:
 
 def _agents_roots() -> Iterator[str]:
     for id in repository.ids():
-        with contextlib.suppress(CortexError):
+        with log.log_errors("cannot find an agent's project", CortexError):
             yield steps.workspace(repository.load(id))
 
 

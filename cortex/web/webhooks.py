@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from cortex.agents import repository
 from cortex.agents.schema import WebhookTrigger
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.web.security import is_among, read_body
 from cortex.web.state import Server
 
@@ -54,5 +55,6 @@ def _secrets_of(id: str) -> list[str]:
     try:
         triggers = repository.load(id).triggers
     except CortexError:
+        log.exception("a webhook was called for an agent that cannot be loaded")
         return []
     return [one.secret for one in triggers if isinstance(one, WebhookTrigger) and one.has_secret]

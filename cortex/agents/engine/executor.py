@@ -15,6 +15,7 @@ from cortex.agents.engine import database, run_requests
 from cortex.agents.engine.liveness import Liveness
 from cortex.agents.engine.workflow import Interrupted, RunControl, WorkflowRunner
 from cortex.types import CortexError
+from cortex.util import log
 
 SERVER = "worker-"  # an executor of every run
 SOLO = "solo-"  # an executor of one run and its chain, from a queue of the same name
@@ -105,6 +106,7 @@ class Executor:
         DBOS.listen_queues(queues)
         cron.find_unnamed_zones(database.zones_directory())
         DBOS.launch()
+        log.debug("executor %s started on the queues %s", self.id, queues)
         return tick
 
     def _execute(self, request: run_requests.RunRequest) -> None:
@@ -137,7 +139,7 @@ class Executor:
                 self._active_changed.notify_all()
 
     def _close_if_cancelled(self, workflow_id: str, control: RunControl) -> None:
-        with contextlib.suppress(CortexError), self._store.translating_errors():
+        with log.log_errors("cannot tell whether the run was cancelled", CortexError), self._store.translating_errors():
             if self._store.workflows(workflow_ids=[workflow_id], status="CANCELLED"):
                 for run_id in reversed(control.open_runs):
                     run_requests.close_abandoned_run(run_id, "cancelled", "cancelled")
@@ -155,6 +157,7 @@ class Executor:
 
     def _shutdown(self) -> None:
         """What is unfinished stays pending, for the next executor."""
+        log.debug("executor %s is shutting down", self.id)
         self._shutting_down.set()
         try:
             self._wait_until_idle(_GRACE_SECONDS)
@@ -165,7 +168,7 @@ class Executor:
             DBOS.destroy(destroy_registry=True)
             self._shut_down.set()
             steps.close()
-            with contextlib.suppress(CortexError), self._store.translating_errors():
+            with log.log_errors("cannot delete this executor's queue", CortexError), self._store.translating_errors():
                 if self.queue != run_requests.QUEUE and not self._store.workflows(
                     queue_name=self.queue, queues_only=True
                 ):
@@ -189,6 +192,7 @@ def repeating(job: Callable[[], None], seconds: float, report: Report) -> Iterat
                 last = ""
             except Exception as error:
                 if (message := str(getattr(error, "orig", error)).partition("\n")[0]) != last:
+                    log.exception("%s failed", job.__name__)
                     report(last := message)
             stopped.wait(seconds)
 

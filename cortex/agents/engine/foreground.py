@@ -12,6 +12,7 @@ from cortex.agents.engine.executor import Report
 from cortex.agents.engine.records import Run
 from cortex.agents.event_types import Event
 from cortex.types import CortexError
+from cortex.util import log
 
 _POLL_SECONDS = 0.05
 _SERVER_CHECK_SECONDS = 1
@@ -47,7 +48,7 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
 
 
 def _warn(agent_id: str, report: Report) -> None:
-    with contextlib.suppress(CortexError):  # edited since the run began
+    with log.log_errors("the definition has become invalid since the run began", CortexError):
         for line in lint.log_lines(repository.load(agent_id)):
             report(line)
 

@@ -11,8 +11,9 @@ from typing import Protocol
 import sqlalchemy as sa
 
 from cortex.agents.engine import database
+from cortex.util import log
 from cortex.util.files import replacing
-from cortex.util.locks import locking
+from cortex.util.locks import is_locked, locking
 
 BEAT_SECONDS = 1
 SILENCE_SECONDS = 10
@@ -46,7 +47,7 @@ class _Locks:
         with contextlib.ExitStack() as stack:
             with replacing(path) as draft:  # locked under a hidden name, so that nobody finds it unlocked
                 file = stack.enter_context(open(draft, "wb"))
-                stack.enter_context(locking(file.fileno(), give_up=lambda: False))
+                stack.enter_context(locking(file.fileno()))
             stack.callback(Path(path).unlink, missing_ok=True)
             yield
 
@@ -62,13 +63,11 @@ class _Locks:
     def _is_held(self, name: str) -> bool:
         """Whether the executor still holds its lock. The file of a dead one is removed."""
         path = os.path.join(self._directory, name)
-        try:
-            with open(path, "rb") as file, locking(file.fileno(), give_up=lambda: True, shared=True) as is_free:
-                if is_free:
-                    os.unlink(path)
-                return not is_free
-        except FileNotFoundError:
-            return False
+        with contextlib.suppress(FileNotFoundError):
+            if is_locked(path):
+                return True
+            os.unlink(path)
+        return False
 
 
 class _Heartbeats:
@@ -86,7 +85,7 @@ class _Heartbeats:
 
         def keep_beating() -> None:
             while not stopped.wait(BEAT_SECONDS):
-                with contextlib.suppress(sa.exc.SQLAlchemyError):
+                with log.log_errors("a heartbeat failed", sa.exc.SQLAlchemyError):
                     self._beat(executor)
 
         self._execute("DELETE FROM dbos.cortex_workers WHERE seen < now() - interval '1 day'")
@@ -98,7 +97,7 @@ class _Heartbeats:
         finally:
             stopped.set()
             thread.join(SILENCE_SECONDS)
-            with contextlib.suppress(sa.exc.SQLAlchemyError):
+            with log.log_errors("cannot remove this executor's heartbeat", sa.exc.SQLAlchemyError):
                 self._execute("DELETE FROM dbos.cortex_workers WHERE id = :id", id=executor)
 
     def alive(self) -> set[str]:

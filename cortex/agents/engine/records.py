@@ -13,6 +13,7 @@ import msgspec
 
 from cortex.agents import repository
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.util.files import read_versioned, replacing
 
 FORMAT = 1
@@ -120,7 +121,7 @@ def ids(agent_id: str) -> list[str]:
 def each(run_ids: list[str]) -> Iterator[Run]:
     """One damaged record must not hide the others."""
     for run_id in run_ids:
-        with contextlib.suppress(CortexError):
+        with log.log_errors("skipping a run whose record cannot be read", CortexError):
             yield read(run_id)
 
 

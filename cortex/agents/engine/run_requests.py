@@ -18,6 +18,7 @@ from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import parse
 from cortex.config.settings import MIB
 from cortex.types import CortexError
+from cortex.util import log
 
 WORKFLOW = "cortex.run"
 QUEUE = "runs"
@@ -101,6 +102,7 @@ def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
         "app_version": database.VERSION,
     }
     client.enqueue(options, msgspec.to_builtins(request))
+    log.debug("queued %s (%s) on %s", request.run.id, request.run.trigger, queue)
     # In this order a crash in between loses nothing, since the run writes its own record as it starts.
     records.write(request.run, overwrite=False)
     return request.run.id
@@ -111,11 +113,12 @@ def close_abandoned_run(run_id: str, status: Status, error: str) -> None:
     try:
         if (run := records.read(run_id)).finished:
             return
-        log = events.read(run_id)
+        logged = events.read(run_id)
     except CortexError:
+        log.exception("cannot close the record of %s", run_id)
         return
-    counts = Counter(event["type"] for event in log)
-    last = next((event for event in reversed(log) if event["type"] in ("step_started", "step_finished")), None)
+    counts = Counter(event["type"] for event in logged)
+    last = next((event for event in reversed(logged) if event["type"] in ("step_started", "step_finished")), None)
     if last and last["type"] == "step_started":
         seconds = round(time.time() - last["time"], 3)
         finished = StepFinished(

@@ -15,6 +15,7 @@ from cortex.agents.engine.executor import TICKS, Report, Tick
 from cortex.agents.engine.file_triggers import Watch
 from cortex.agents.schema import Agent, CronTrigger, FileTrigger
 from cortex.types import CortexError
+from cortex.util import log
 
 # DBOS makes up for every tick that a sleeping laptop missed. Cron does not.
 LATE_SECONDS = 300
@@ -29,7 +30,8 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
     try:
         agent = repository.load(context["agent"])
     except CortexError:
-        return  # deleted or broken, which `Triggers` reports
+        log.exception("a tick found %s deleted or invalid", context["agent"])
+        return  # `Triggers` reports it to the user
     for trigger in agent.triggers:
         if agent.enabled and isinstance(trigger, CronTrigger) and _schedule_name(agent, trigger) == context["name"]:
             key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
@@ -62,7 +64,9 @@ class Triggers:
                     for trigger in agent.triggers:
                         if isinstance(trigger, FileTrigger) and self._is_leader:
                             watched.add(self._watch(agent, trigger))
-            except Exception as error:  # whatever it is, it must not reach the other agents
+            except Exception as error:  # one agent must not switch off the triggers of the others
+                if self.problems.get(agent_id) != str(error):
+                    log.exception("the triggers of %s are off", agent_id)
                 problems[agent_id] = str(error)
         for key in self._watches.keys() - watched:
             self._watches.pop(key).stop()
@@ -78,6 +82,7 @@ class Triggers:
             for name in {found["schedule_name"] for found in DBOS.list_schedules()} - schedules.keys():
                 DBOS.delete_schedule(name)
             self._schedules = schedules
+            log.debug("the cron schedules are now %s", sorted(schedules))
 
     def close(self) -> None:
         while self._watches:

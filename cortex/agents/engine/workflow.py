@@ -8,6 +8,7 @@ workflow: it needs no free place in the queue, and shares the caller's cancellin
 import dataclasses
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
 from cortex.agents.templates import now, render_text, without_surrogates
 from cortex.types import CortexError
+from cortex.util import log
 
 T = TypeVar("T")
 
@@ -122,6 +124,8 @@ class WorkflowRunner:
         try:
             result = self._perform(step, started + self._seconds_allowed - self._seconds_spent)
         except Exception as error:
+            # The log's own filter does not know the agent's named secrets.
+            log.debug("step %s of %s crashed\n%s", step.id, self._id, self._mask(traceback.format_exc()))
             cause = str(error) if isinstance(error, CortexError) else f"{type(error).__name__}: {error}"
             result = _failure(self._mask(cause))
         if not result.ok and (self._control.shutting_down.is_set() or self._control.halted.is_set()):
@@ -204,6 +208,7 @@ class WorkflowRunner:
         run = replace(run, output=output, error=error, chain=chain, finished_at=time.time())
         self._emit(RunFinished(type="run_finished", status=run.status, error=run.error))
         records.write(run)
+        log.debug("%s ended as %s", run.id, run.status)
         return run
 
     def _start_chain(self, output: str) -> tuple[Link, ...]:

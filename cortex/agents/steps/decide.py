@@ -11,6 +11,7 @@ from cortex.agents.steps.decision_backends import Answers
 from cortex.agents.steps.session_pool import mask_for, masked, workspace
 from cortex.agents.templates import as_text, render_data, render_text
 from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
+from cortex.util import log
 
 _TOLERANCE = 0.05  # answers whose numbers differ by no more than this count as the same one
 
@@ -57,6 +58,7 @@ def decide(
         with project_fabric(root) as fabric:
             return _through_fabric(fabric, features, ask, source, questions)
     except FabricError:
+        log.exception("deciding without the fabric")
         return Decision(ask(), source)
 
 

@@ -1,7 +1,6 @@
 """An `llm` step: a model with the one tool `code_mode`, or the programs that it has proved before."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 import msgspec
@@ -18,6 +17,7 @@ from cortex.result import Result
 from cortex.session.headless import Headless
 from cortex.session.turn import TurnRequest
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_prompts import render
 
 Programs = list[dict[str, Any]]  # each with its `code`, `inputs`, `timeout` and `atomic`
@@ -48,14 +48,17 @@ class ReplayCache:
         self._root, self._features = root, {"agent": agent, "step": step, "task": digest(task)}
 
     def lookup(self) -> Programs:
-        with contextlib.suppress(FabricError), project_fabric(self._root) as fabric:
+        with log.log_errors("cannot look for programs to replay", FabricError), project_fabric(self._root) as fabric:
             hit = fabric.lookup("C", self._features)
             if hit and isinstance(hit.response, list) and all(isinstance(one, dict) for one in hit.response):
                 return hit.response
         return []
 
     def record(self, programs: Programs, passed: bool) -> None:
-        with contextlib.suppress(FabricError, ValueError), project_fabric(self._root) as fabric:
+        with (
+            log.log_errors("cannot record programs for replay", FabricError, ValueError),
+            project_fabric(self._root) as fabric,
+        ):
             fabric.observe("C", self._features, programs, passed)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cortex.agents.steps.basic import StepError
 from cortex.types import CortexError
+from cortex.util import log
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -56,6 +57,7 @@ async def connected(name: str, base_url: str | None) -> AsyncIterator["Model"]:
     except (ModelAPIError, UserError) as error:
         raise StepError(f"the model {name} failed: {error.message[:500]}") from error
     except Exception as error:  # the SDKs check little of what they are sent, and fail in many ways
+        log.exception("the model %s gave no usable answer", name)
         why = f"{type(error).__name__}: {str(error)[:500]}"
         raise StepError(f"the model {name} gave no usable answer ({why})") from error
 
