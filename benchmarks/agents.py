@@ -5,7 +5,7 @@ Webhooks: 1,000 calls, each sent twice with its idempotency key, from 8 threads 
 `shell` steps, against a DBOS workflow of 50 steps that start the same command with `subprocess.run`, in the same
 process and SQLite database. Both are timed from their first step to their last.
 
-Beyond the bare step, a `shell` step is judged, confined and journalled, and one that may write is checkpointed.
+Beyond the bare step, a `shell` step is checked, sandboxed and journalled, and one that may write is checkpointed.
 """
 
 import collections

@@ -25,15 +25,17 @@ def shell(id, run, **more):
 
 
 def save(root, id, *steps, **more):
+    """Save an agent that works in `root`."""
     repository.save(id, json.dumps({"cwd": str(root), "steps": steps, **more}).encode())
 
 
 def trail(root):
+    """The words that steps have appended to the file `trail`, which shows what ran and in which order."""
     return Path(root, "trail").read_text().split() if Path(root, "trail").exists() else []
 
 
 def held(root, times=1):
-    """The process of a step that runs HOLD, once it has got there."""
+    """Wait until a step has reached HOLD `times` times, and return its process."""
     eventually(lambda: trail(root).count("held") == times, 60)
     return psutil.Process(int(Path(root, "pid").read_text()))
 
@@ -45,6 +47,7 @@ def is_gone(process):
 
 
 def ended(run_id):
+    """Wait for a run to finish, and return its record."""
     eventually(lambda: records.read(run_id).finished, 60)
     return records.read(run_id)
 
@@ -73,6 +76,7 @@ def running(*arguments):
 
 @contextlib.contextmanager
 def worker():
+    """A real `cortex worker`, once it is ready."""
     with running("worker") as process:
         assert "Cortex is running" in (line := process.stdout.readline()), line
         yield process

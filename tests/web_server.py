@@ -17,6 +17,8 @@ MARKUP = "\"'><img id=planted src=x>"
 
 
 class Server:
+    """A running server. The client `user` sends the token, and `stranger` does not."""
+
     def __init__(self, process, log, root):
         self.process, self.log, self.root = process, log, root
         eventually(lambda: "serving" in log.read_text() or process.poll() is not None, 90)
@@ -26,7 +28,7 @@ class Server:
         self.user = httpx2.Client(base_url=self.url, timeout=60, trust_env=False, headers={"x-reflex-token": TOKEN})
 
     def save(self, id, *steps, **keys):
-        """By default, an agent with a webhook that hands its input back."""
+        """Save an agent and return its webhook's path. Without steps, its output is its input."""
         steps = steps or [{"id": "done", "type": "end", "output": "{{input}}"}]
         usual = {"cwd": str(self.root), "triggers": [{"type": "webhook", "secret": SECRET}], "steps": steps}
         answer = self.user.put(f"/api/agents/{id}", json=usual | keys)
@@ -34,6 +36,7 @@ class Server:
         return f"/hooks/{id}/{SECRET}"
 
     def finished(self, answer):
+        """Wait for the run that a response started, and return its record."""
         assert answer.status_code == 202, answer.text
         address = f"/api/runs/{answer.json()['runId']}"
         return eventually(lambda: (run := self.user.get(address).json())["finishedAt"] and run, 60)
@@ -47,6 +50,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving(root, *flags, variables=None):
+    """Start `cortex web` on a free port. `variables` replaces the default token in its environment."""
     variables = {"REFLEX_WEB_TOKEN": TOKEN} if variables is None else variables
     with tempfile.NamedTemporaryFile() as log:
         command = [*CORTEX, "web", "-C", root, "--port", "0", *flags]

@@ -1,4 +1,7 @@
-"""Cron in local time. DBOS keeps the clock; this says what a schedule means."""
+"""What a cron trigger's `schedule` means: its syntax, the times at which it is due, and the local time zone.
+
+DBOS fires the schedules (see `engine.triggers`). Nothing here imports it, so that validation and listings stay fast.
+"""
 
 import contextlib
 import functools
@@ -30,12 +33,12 @@ ALIASES = {
 
 
 class ScheduleError(CortexError):
-    pass
+    """A schedule is not a cron expression that Cortex accepts."""
 
 
 @functools.lru_cache(maxsize=1024)
 def expression(schedule: str) -> str:
-    """As five fields. Raises ScheduleError."""
+    """A schedule or its alias as five cron fields. Raises ScheduleError."""
     fields = ALIASES.get(schedule.strip().lower(), schedule).split()
     try:
         # croniter's `R` draws a random time, on which no two workers would agree.
@@ -48,9 +51,10 @@ def expression(schedule: str) -> str:
 
 
 def occasion(schedule: str, tick: datetime) -> str:
-    """Two ticks with one occasion are one run.
+    """A key for a tick. Ticks with the same key start only one run.
 
-    When the clocks go back, an hour comes twice. A job for a time of day is due once; a job for every hour goes on.
+    When the clocks go back, an hour comes twice. A job for a time of day is due once in it, so its key is the local
+    time. An hourly job is due both times, so its key is the time in UTC.
     """
     hours = croniter.expand(expression(schedule))[0][1]
     is_hourly = hours == ["*"] or len(hours) == 24
@@ -58,7 +62,7 @@ def occasion(schedule: str, tick: datetime) -> str:
 
 
 def times(schedule: str, after: datetime) -> Iterator[datetime]:
-    """The same ticks that DBOS fires, each occasion once."""
+    """The times after `after` at which a run starts: the ticks that DBOS fires, with each `occasion` once."""
     ticks = croniter(expression(schedule), after)
     while True:
         tick: datetime = ticks.get_next(datetime)
@@ -68,13 +72,14 @@ def times(schedule: str, after: datetime) -> Iterator[datetime]:
 
 
 def next_times(agent: Agent, count: int) -> list[datetime]:
+    """The next `count` times at which any of an agent's cron triggers is due. A disabled agent has none."""
     schedules = [trigger.schedule for trigger in agent.triggers if isinstance(trigger, CronTrigger) and agent.enabled]
     found = [time for one in schedules for time in itertools.islice(times(one, datetime.now(local_zone())), count)]
     return sorted(found, key=datetime.timestamp)[:count]
 
 
 def local_zone() -> ZoneInfo:
-    """With its rules, since an offset would be wrong for half of the year."""
+    """The local time zone, with its daylight saving rules. `TZ` is read as the C library reads it."""
     given = os.environ.get("TZ")
     try:
         if given is None:
@@ -89,7 +94,10 @@ def local_zone() -> ZoneInfo:
 
 
 def zone_key(directory: str) -> str:
-    """The local zone's name for DBOS, which looks zones up by name. One without a name gets a file under a new one."""
+    """A name for the local zone, since DBOS looks zones up by name.
+
+    A zone that `TZ` gives as a POSIX rule or a path has no name. It is written to `directory` under a made-up one.
+    """
     key = str(local_zone().key)
     if key.startswith("TZ-") and not os.path.exists(path := os.path.join(directory, key)):
         write_atomic(path, _zone_data(os.environ["TZ"]))
@@ -97,7 +105,7 @@ def zone_key(directory: str) -> str:
 
 
 def find_unnamed_zones(directory: str) -> None:
-    """Every server calls this, since the one that wrote a schedule may be another."""
+    """Let `zoneinfo` find the files of `zone_key`. Every server needs this, whichever wrote the file."""
     zoneinfo.reset_tzpath([*dict.fromkeys((*zoneinfo.TZPATH, directory))])
 
 

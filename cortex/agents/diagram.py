@@ -1,4 +1,7 @@
-"""An agent's workflow as a graph, and that as Mermaid."""
+"""An agent's workflow as a graph of triggers, steps and chained agents, and that graph as Mermaid.
+
+`cortex.web.drawing` draws the same graph as SVG.
+"""
 
 import re
 from typing import Literal, NamedTuple
@@ -45,6 +48,7 @@ class Graph(NamedTuple):
 
 
 def graph(agent: Agent) -> Graph:
+    """Build the graph. An agent without triggers gets a `manual` one, and a shared `end` is added if needed."""
     ids = {step.id: f"step{index}" for index, step in enumerate(agent.steps)}
     answers = {step.variable for step in agent.steps if isinstance(step, DecideStep)}
     triggers = agent.triggers or [ManualTrigger(type="manual")]
@@ -70,6 +74,7 @@ def graph(agent: Agent) -> Graph:
 
 
 def mermaid(drawn: Graph) -> str:
+    """The source of a Mermaid flowchart."""
     lines = ["flowchart TD"]
     for node in drawn.nodes:
         text = "<br/>".join(_escaped(line) for line in (node.label, node.detail) if line)
@@ -109,4 +114,5 @@ def _short(text: str, limit: int = 60) -> str:
 
 
 def _escaped(text: str) -> str:
+    """Write characters that Mermaid or HTML could take for syntax as entity codes."""
     return re.sub(r"[^\w .,:/=@*…!?'-]", lambda found: f"#{ord(found[0])};", text)

@@ -1,4 +1,8 @@
-"""Warnings."""
+"""Warnings about a definition that is valid, but probably does not do what its author meant.
+
+This is apart from `validation` because it looks at the file system and at other saved agents, and imports `steps`.
+Loading a definition needs none of that.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -25,11 +29,13 @@ from cortex_sdk.worker import compiler
 
 
 def warnings(agent: Agent) -> list[Problem]:
+    """Every warning about an agent, each once."""
     checks = (_unused_prompt, _trigger_warnings, _model_warnings, _syntax_warnings, _missing_agents, _fall_throughs)
     return list(dict.fromkeys(Problem(*found) for check in checks for found in check(agent)))
 
 
 def log_lines(agent: Agent) -> list[str]:
+    """The warnings as lines for a server's log."""
     return [f"{agent.id}: warning: {warning}" for warning in warnings(agent)]
 
 
@@ -41,8 +47,8 @@ def _unused_prompt(agent: Agent) -> Problems:
 def _trigger_warnings(agent: Agent) -> Problems:
     for index, trigger in enumerate(agent.triggers):
         if isinstance(trigger, WebhookTrigger) and not trigger.has_secret:
-            way = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
-            yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {way}"
+            advice = f"`cortex agent enable {agent.id}` makes one, and so does saving it on the web page"
+            yield f"triggers[{index}].secret", f"the webhook is off until it has a secret; {advice}"
         for at, pattern in enumerate(trigger.paths if isinstance(trigger, FileTrigger) else ()):
             with log.log_errors("cannot find the directory that a file trigger watches", CortexError):
                 if not pattern.startswith("!") and patterns.is_outside(pattern, directory := steps.workspace(agent)):
@@ -53,7 +59,7 @@ def _trigger_warnings(agent: Agent) -> Problems:
 
 
 def _model_warnings(agent: Agent) -> Problems:
-    """Keys are not looked for: the server that does the work has variables of its own."""
+    """Check the models' names. API keys are not checked, since the server has its own environment."""
     for index, step in enumerate(agent.steps):
         if not (isinstance(step, LlmStep) or (isinstance(step, DecideStep) and step.model)):
             continue
@@ -67,6 +73,7 @@ def _model_warnings(agent: Agent) -> Problems:
 
 
 def _syntax_warnings(agent: Agent) -> Problems:
+    """Find commands and programs that do not parse."""
     for place, command in _commands(agent):
         if error := _command_error(command):
             yield place, f"the command cannot be read: {error}"
@@ -76,6 +83,7 @@ def _syntax_warnings(agent: Agent) -> Problems:
 
 
 def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
+    """The place and the text of every shell command in a definition."""
     if agent.verify:
         yield "verify", agent.verify
     for index, step in enumerate(agent.steps):
@@ -85,10 +93,10 @@ def _commands(agent: Agent) -> Iterator[tuple[str, str]]:
             yield f"steps[{index}].verify", step.verify
 
 
-@functools.lru_cache(1024)  # a server asks twice a second
+@functools.lru_cache(1024)  # a server checks every agent twice a second
 def _command_error(command: str) -> str:
     try:
-        if not templates.paths(command):  # one with values was read as it was loaded
+        if not templates.paths(command):  # validation has already parsed a command that has placeholders
             lexer.parse(templates.render_text(command, {}))
     except (UnreadableError, RecursionError) as error:
         return str(error)
@@ -115,10 +123,14 @@ def _missing_agents(agent: Agent) -> Problems:
 
 
 def _fall_throughs(agent: Agent) -> Problems:
-    """An `end` that a route leads to is that branch's outcome, and the step above it may belong to another."""
+    """Find steps that run on into an `end` that a route leads to.
+
+    Such an `end` is the outcome of that route's branch. If the step above it belongs to another branch, a failure could
+    be reported as a success.
+    """
     routed = {route.next for step in agent.steps if not isinstance(step, EndStep) for route in step.route}
     for index, (step, below) in enumerate(zip(agent.steps, agent.steps[1:], strict=False)):
         is_shared = isinstance(below, EndStep) and below.id in routed
         if is_shared and not isinstance(step, EndStep) and step.next is None and not routing.exits(agent, step)[-1][0]:
-            way = f'give it a "next", which may be "{below.id}" if that is meant'
-            yield f"steps[{index}]", f"{step.id} falls through into {below.id}, the end of a route; {way}"
+            advice = f'give it a "next", which may be "{below.id}" if that is meant'
+            yield f"steps[{index}]", f"{step.id} falls through into {below.id}, the end of a route; {advice}"

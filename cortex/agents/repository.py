@@ -1,4 +1,7 @@
-"""The saved definitions: `agents/<id>/agent.json` in Cortex's data directory."""
+"""Load, save and delete definitions. Each is `agents/<id>/agent.json` in Cortex's data directory.
+
+The files are the only copy: users may edit them, and a running server reads them again twice a second.
+"""
 
 import json
 import os
@@ -21,7 +24,7 @@ MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")
 
 
 class UnknownAgentError(CortexError):
-    pass
+    """An id is malformed, or no agent has it."""
 
 
 def root() -> Path:
@@ -29,18 +32,19 @@ def root() -> Path:
 
 
 def directory(id: str) -> Path:
-    """It may not exist yet."""
+    """An agent's directory, which may not exist yet. The id is checked, so it can never be a path."""
     if not re.fullmatch(ID_PATTERN, id):
         raise UnknownAgentError(f"an agent's id is {ID_RULE}; not {id[:80]!r}")
     return root() / id
 
 
 def ids() -> list[str]:
+    """The ids of the saved agents, valid or not, sorted."""
     return [name for name in _names() if re.fullmatch(ID_PATTERN, name)]
 
 
 def misnamed() -> list[str]:
-    """The directories that hold a definition, and are no agents because of their names. Hidden ones are left alone."""
+    """The directories that hold a definition but whose names are not valid ids. Hidden ones are ignored."""
     names = (name for name in _names() if not (re.fullmatch(ID_PATTERN, name) or name.startswith(".")))
     return [without_surrogates(name) for name in names]
 
@@ -50,6 +54,7 @@ def has(id: str) -> bool:
 
 
 def source(id: str) -> bytes:
+    """The bytes of a definition, unchecked. Raises UnknownAgentError, so it also serves to require an agent."""
     path = directory(id) / FILE
     try:
         if not path.is_file():
@@ -61,11 +66,12 @@ def source(id: str) -> bytes:
 
 
 def load(id: str) -> Agent:
+    """A saved agent. Raises UnknownAgentError or DefinitionError."""
     return parse(source(id), id)
 
 
 def save(id: str, data: bytes) -> Agent:
-    """Nothing is written unless the definition is valid. A webhook without a secret gets one."""
+    """Write a definition if it is valid, or raise DefinitionError. A webhook without a secret gets one."""
     directory(id)
     agent = parse(data, id)
     if bare := [at for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger) and not one.has_secret]:
@@ -79,7 +85,7 @@ def save(id: str, data: bytes) -> Agent:
 
 
 def set_enabled(id: str, on: bool) -> None:
-    """A definition with mistakes can still be turned off."""
+    """Set `enabled`. Only a valid definition can be enabled, but one with errors can still be disabled."""
     present = source(id)
     data = encoded({**document(present, id), "enabled": on})
     if on:
@@ -90,7 +96,7 @@ def set_enabled(id: str, on: bool) -> None:
 
 
 def delete(id: str) -> None:
-    """With the records of its runs."""
+    """Delete an agent and the records of its runs. If its directory is a symlink, only the link goes."""
     source(id)
     path = directory(id)
     try:
@@ -107,11 +113,12 @@ def _names() -> list[str]:
 
 
 def encoded(found: dict[str, Any]) -> bytes:
+    """A definition as the bytes of its file."""
     return storable(json.dumps(found, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _write(id: str, data: bytes) -> None:
-    """In one step, since a server reads it live; and for the owner alone, since it holds the webhooks' secrets."""
+    """Write atomically, since a server may be reading, and for the owner alone, since it holds webhook secrets."""
     path = (directory(id) / FILE).resolve()
     try:
         write_atomic(str(path), data, durable=True)

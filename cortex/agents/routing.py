@@ -1,4 +1,10 @@
-"""Routing."""
+"""Choose the step that comes next, and evaluate the conditions of routes. There is no I/O here.
+
+After a step comes the target of its first route whose `when` holds, else its `next`, else the step below it. A `when`
+is `default`, a path such as `tests.ok`, or `path op literal`. It is parsed here and never run as code.
+
+Most values are a command's output, so comparisons read text loosely: `3` with a newline equals the number 3.
+"""
 
 import functools
 import json
@@ -13,7 +19,7 @@ from cortex.agents.schema import Agent, EndStep, Step, Variables
 from cortex.agents.templates import MISSING, PATH, as_text, lookup
 from cortex.types import CortexError
 
-MAX_STEPS = 200
+MAX_STEPS = 200  # in one run, since routes can loop
 MATCH_SECONDS = 1.0
 _MAX_REPEATS = 100_000
 _ORDER = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -24,7 +30,7 @@ _KEYWORDS = {"true": True, "false": False, "null": None}
 
 
 class RouteError(CortexError):
-    pass
+    """A condition is malformed, or took too long to evaluate."""
 
 
 def first(agent: Agent) -> Step:
@@ -32,11 +38,15 @@ def first(agent: Agent) -> Step:
 
 
 def fails_run(step: Step, ok: bool) -> bool:
+    """Whether a step's result ends the run as failed."""
     return not ok and (isinstance(step, EndStep) or not step.allow_failure)
 
 
 def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
-    """None ends the run. `variables` holds the step's own result by now. Raises RouteError."""
+    """The step that follows `step`, or None if the run ends. Raises RouteError.
+
+    `variables` must already hold the step's own result.
+    """
     if isinstance(step, EndStep):
         return None
     taken = next((route.next for route in step.route if parse(route.when).holds(variables)), step.next)
@@ -44,7 +54,7 @@ def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
 
 
 def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:
-    """Every way on from a step: the route's `when`, or nothing, and where it leads."""
+    """Every step that can follow `step`, each with its route's `when`, or with "" if no route leads there."""
     if isinstance(step, EndStep):
         return []
     found = []
@@ -56,6 +66,7 @@ def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:
 
 
 def _target(agent: Agent, step: Step, id: str | None) -> Step | None:
+    """The step that a `next` names. No id means the step below, and a result of None means the end of the run."""
     ids = [one.id for one in agent.steps]
     if id is None:
         following = ids.index(step.id) + 1
@@ -64,12 +75,14 @@ def _target(agent: Agent, step: Step, id: str | None) -> Step | None:
 
 
 class Condition(NamedTuple):
+    """A parsed `when`. Without `op`, it tests whether the value at `path` is truthy."""
+
     path: str  # empty for `default`
     op: str = ""
     literal: Any = None
 
     def holds(self, variables: Variables) -> bool:
-        """Nothing holds for a value that is not there, but `== null` and `!=` something else."""
+        """Evaluate the condition. A missing value counts as null, for which only `==` and `!=` can hold."""
         if not self.path:
             return True
         value = lookup(self.path, variables)
@@ -95,6 +108,7 @@ class Condition(NamedTuple):
 
 @functools.lru_cache(1024)
 def parse(when: str) -> Condition:
+    """Parse a route's `when`. Raises RouteError."""
     if (when := when.strip()) == "default":
         return Condition("")
     if not (found := _CONDITION.fullmatch(when)):
@@ -126,11 +140,12 @@ def _unquoted(text: str) -> str:
 
 
 def _pattern(text: str, is_quoted: bool) -> regex.Pattern[str]:
+    """Compile the operand of `matches`, which may be bare, quoted, or written as `/pattern/flags`."""
     if is_quoted:
         text = text[1:-1]
     elif slashed := re.fullmatch(r"/(.+)/([ims]*)", text, re.DOTALL):
         text = f"(?{slashed[2]}){slashed[1]}" if slashed[2] else slashed[1]
-    # Compiling writes out each counted repeat, and has no timeout.
+    # Compiling expands each counted repeat such as `a{9999}`, and has no timeout.
     counts = [max(1, int(count[:12])) for count in re.findall(r"\{\s*([0-9]+)", text)]
     if math.prod(counts) > _MAX_REPEATS and (re.search(r"[)}]\s*\{", text) or sum(counts) > _MAX_REPEATS):
         raise RouteError("the pattern's counted repeats are too large")
@@ -141,20 +156,21 @@ def _pattern(text: str, is_quoted: bool) -> regex.Pattern[str]:
 
 
 def _number(value: object) -> float | None:
+    """A number, or the number that a text spells. Anything else, including a boolean, gives None."""
     if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()):
         return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
     return value if isinstance(value, (int, float)) and not isinstance(value, bool) else None
 
 
 def _is_truthy(value: object) -> bool:
-    """A command can only print its `0` or its `false`."""
+    """Like `bool`, but text that spells a false JSON value is false, since a command can only print text."""
     if not isinstance(value, str):
         return bool(value)
     return value.strip() not in ("", "false", "null", "[]", "{}") and _number(value) != 0
 
 
 def _equal(value: object, literal: object) -> bool:
-    """A command's output is text that ends in a newline, and still equals `3`, `true` or `ok`."""
+    """Compare loosely, so that a command's output with its final newline still equals `3`, `true` or `ok`."""
     if literal is None or value is None:
         return value is literal
     if _number(literal) is not None and not isinstance(literal, str):

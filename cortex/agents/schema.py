@@ -1,4 +1,7 @@
-"""The keys of `agent.json`, and their types."""
+"""The keys of `agent.json` and their types, as pydantic models. `validation` checks what the types cannot express.
+
+Fields are camelCase in the file. `docs/AGENTS.md` describes each key.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -8,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from cortex.config.settings import Appetite
 
 FORMAT = 1
-END = "end"  # as a `next`, unless a step has this id
+END = "end"  # as a `next` it ends the run, unless a step has this id
 ID_PATTERN = r"[a-z0-9][a-z0-9_-]{0,63}"
 ID_RULE = "a lowercase slug such as nightly-tests: up to 64 of a-z, 0-9, - and _, starting with a letter or a digit"
 NAME_PATTERN = r"[A-Za-z_][A-Za-z0-9_-]*"
@@ -24,15 +27,21 @@ Tool = Literal["read", "grep", "find", "ls", "write", "edit", "bash", "mcp"]
 
 
 class Part(BaseModel):
+    """The base of every object in a definition. It is immutable, and refuses unknown keys and coerced types."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, alias_generator=to_camel, allow_inf_nan=False)
 
 
 class Route(Part):
+    """Go to the step `next` if the condition `when` holds."""
+
     when: Text
     next: str
 
 
 class _Step(Part):
+    """The keys of every step."""
+
     id: Name
     description: str = ""
     alias: Name | None = Field(default=None, alias="as")
@@ -44,6 +53,8 @@ class _Step(Part):
 
 
 class _Work(_Step):
+    """The keys of every step but `end`."""
+
     route: list[Route] = []
     next: str | None = None
     allow_failure: bool = False
@@ -51,19 +62,25 @@ class _Work(_Step):
 
 
 class ShellStep(_Work):
+    """Runs a command."""
+
     type: Literal["shell"]
     run: Text
     stdin: str = ""
 
 
 class ProgramStep(_Work):
+    """Runs a Python program, which is either `code` or a saved `program`."""
+
     type: Literal["program"]
     code: Text | None = None
-    program: Text | None = None  # the name of a saved one
+    program: Text | None = None  # the name of a saved program
     inputs: dict[str, str] = {}
 
 
 class Question(Part):
+    """One question of a `decide` step. A `noul` asks for the probability that the answer is yes."""
+
     type: Literal["noul", "choice", "score"]
     instructions: Text
     criteria: JsonValue = None
@@ -76,6 +93,8 @@ class Question(Part):
 
 
 class DecideStep(_Work):
+    """Asks typed questions about `state`, and keeps the answers for routes."""
+
     type: Literal["decide"]
     state: JsonValue
     questions: Annotated[dict[Name, Question], Field(min_length=1)]
@@ -83,7 +102,7 @@ class DecideStep(_Work):
 
 
 class LlmStep(_Work):
-    """What is None here is taken from the agent."""
+    """Gives a task to a model. A field that is None takes the agent's value."""
 
     type: Literal["llm"]
     prompt: Text
@@ -96,14 +115,18 @@ class LlmStep(_Work):
 
 
 class CallStep(_Work):
+    """Runs another saved agent, and waits for its output."""
+
     type: Literal["call"]
     agent_id: AgentId
     input: str = "{{input}}"
 
 
 class EndStep(_Step):
+    """Finishes the run."""
+
     type: Literal["end"]
-    output: str | None = None  # None keeps the last step's
+    output: str | None = None  # None keeps the previous step's output
     status: Literal["succeeded", "failed"] = "succeeded"
 
 
@@ -116,12 +139,16 @@ class ManualTrigger(Part):
 
 
 class CronTrigger(Part):
+    """Starts a run on a schedule in local time. Its JSON is hashed into the schedule's stored name."""
+
     type: Literal["cron"]
     schedule: Text
     input: str = ""
 
 
 class WebhookTrigger(Part):
+    """Starts a run on `POST /hooks/<id>/<secret>`. It is off until it has a secret."""
+
     type: Literal["webhook"]
     secret: str = PLACEHOLDER_SECRET
 
@@ -131,6 +158,8 @@ class WebhookTrigger(Part):
 
 
 class FileTrigger(Part):
+    """Starts a run when matching files in the agent's directory change."""
+
     type: Literal["file"]
     paths: Annotated[list[Text], Field(min_length=1)]  # see `patterns`
     debounce_seconds: Annotated[float, Field(ge=0, le=3600)] = 1
@@ -141,14 +170,19 @@ Trigger = ManualTrigger | CronTrigger | WebhookTrigger | FileTrigger
 
 
 class Link(Part):
+    """One entry of `chain`: an agent to start after a successful run."""
+
     agent_id: AgentId
     input: str = "{{output}}"
 
 
 class Agent(Part):
-    """From `parse`, `name` and `steps` are never empty: an agent with only a `prompt` has one `llm` step."""
+    """A whole definition.
 
-    format: Count = 1  # a file that names none is in the first
+    After `validation.parse`, `name` and `steps` are never empty: an agent with only a `prompt` has one `llm` step.
+    """
+
+    format: Count = 1  # a file without this key has the first format
     id: AgentId
     name: str = ""
     description: str = ""
@@ -157,10 +191,10 @@ class Agent(Part):
     prompt: str = ""
     model: Text | None = None
     base_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    reflex: Appetite | None = None
+    reflex: Appetite | None = None  # the risk level, in place of the project's `appetite`
     tools: list[Tool] | None = None
-    computer: bool = False
-    secrets: list[VariableName] = []
+    computer: bool = False  # must be false
+    secrets: list[VariableName] = []  # the environment variables that its commands get
     timeout_minutes: Minutes = 30
     max_turns: Count = 30
     max_tokens: Count = 1_000_000
@@ -174,4 +208,4 @@ class Agent(Part):
         return next(step for step in self.steps if step.id == id)
 
 
-Variables = dict[str, Any]
+Variables = dict[str, Any]  # what templates and routes can read: `input`, `now`, `agent`, `run` and the steps' results

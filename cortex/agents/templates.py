@@ -1,4 +1,8 @@
-"""`{{path.to.value}}` in text. What a value holds is never read as a template."""
+"""Fill `{{path.to.value}}` placeholders in text and in JSON data.
+
+Filling takes one pass, so a value that contains braces is never filled again. Commands need more care, which
+`shell_template` takes.
+"""
 
 import json
 import re
@@ -11,24 +15,28 @@ from cortex.agents.schema import NAME_PATTERN, Variables
 PATH = rf"{NAME_PATTERN}(?:\.[\w-]+|\[\d+\])*"
 # Other braces, such as docker's `{{.Name}}`, are plain text. `{{"{{"}}` writes two braces.
 PLACEHOLDER = re.compile(rf'\{{\{{\s*(?:({PATH})|"\{{\{{")\s*\}}\}}')
+# Text that starts like a placeholder. Validation looks for it in what PLACEHOLDER does not match.
 BROKEN = re.compile(rf"\{{\{{\s*({NAME_PATTERN})[^{{}}\n]*\}}*")
 MISSING: Any = object()
 
 
 def now() -> str:
+    """The value of `{{now}}`."""
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def parts(path: str) -> list[str]:
+    """The keys and indexes of a path: `a.b[0]` gives `a`, `b` and `0`."""
     return re.findall(r"[\w-]+", path)
 
 
 def paths(template: str) -> list[str]:
+    """The path of every placeholder in a template."""
     return [path for path in PLACEHOLDER.findall(template) if path]
 
 
 def lookup(path: str, variables: Variables) -> Any:
-    """The value, or MISSING. A path goes on into text that holds JSON, such as a webhook's body."""
+    """The value at a path, or MISSING. A path can continue into text that holds JSON, such as a webhook's body."""
     value: Any = variables
     for part in parts(path):
         if isinstance(value, str):
@@ -46,6 +54,7 @@ def lookup(path: str, variables: Variables) -> Any:
 
 
 def as_text(value: object) -> str:
+    """A value as it appears in a template: text as it is, null as nothing, and anything else as JSON."""
     if value is MISSING or value is None:
         return ""
     return without_surrogates(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -57,12 +66,12 @@ def without_surrogates(text: str) -> str:
 
 
 def render_text(template: str, variables: Variables) -> str:
-    """A value that is not there, such as that of a step which the run went past, is empty."""
+    """Fill a template. A missing value, such as the result of a step that was skipped, gives empty text."""
     return PLACEHOLDER.sub(lambda found: as_text(lookup(found[1], variables)) if found[1] else "{{", template)
 
 
 def render_data(data: Any, variables: Variables) -> Any:
-    """Every string in JSON data. One that is a single placeholder keeps its value's type."""
+    """Fill every string in JSON data. A string that is a single placeholder takes on its value's type."""
     if isinstance(data, dict):
         return {key: render_data(value, variables) for key, value in data.items()}
     if isinstance(data, list):

@@ -1,4 +1,13 @@
-"""Read an `agent.json`, and report all that is wrong with it."""
+"""Parse an `agent.json`, and report each error with its place in the file.
+
+There are three stages. Each reports all that it finds, but the third runs only once the types are right.
+
+1. JSON: the syntax, the size, repeated keys, and text that cannot be stored.
+2. Types: the keys and values, against `schema`.
+3. Meaning: step names, routes, schedules, commands, and whether each variable exists where it is used.
+
+The result depends on the definition alone. Checks that look at the machine or at other agents are warnings, in `lint`.
+"""
 
 import difflib
 import json
@@ -28,11 +37,12 @@ from cortex.types import CortexError
 from cortex.util.files import NewerFormatError, check_format
 
 MAX_BYTES = 1 << 20
-_GIVEN = ("input", "now", "agent", "run")
+_GIVEN = ("input", "now", "agent", "run")  # the variables that exist before any step has run
 
-Problems = Iterator[tuple[str, str]]
+Problems = Iterator[tuple[str, str]]  # the fields of `Problem`
 Shape = dict[str, "Shape"] | None  # the keys that a value has; None if they are not known
 
+# The keys of each kind of step's result, and of the answer to each kind of question.
 _FIELDS = {
     "shell": "stdout stderr exitCode ok",
     "program": "status value output error changed ok",
@@ -45,6 +55,7 @@ _ANSWERS = {
     "score": "type score confidence probabilities legend",
 }
 _UNSTORABLE = "holds a NUL or half of a surrogate pair"
+# Plain words for pydantic's type errors, and for each pattern in `schema`, found by how it starts.
 _EXPECTED = {
     "model_type": "an object",
     "model_attributes_type": "an object",
@@ -65,6 +76,8 @@ _PATTERNS = {
 
 
 class Problem(NamedTuple):
+    """An error or a warning about one place in a definition."""
+
     place: str  # such as `steps[1].route[0].next`, or `line 3, column 7`
     message: str
 
@@ -73,6 +86,8 @@ class Problem(NamedTuple):
 
 
 class DefinitionError(CortexError):
+    """A definition is not valid. `problems` lists the reasons."""
+
     def __init__(self, id: str, problems: Sequence[Problem]) -> None:
         self.id, self.problems = id, list(problems)
         super().__init__(f"the agent {id} is not valid:" + "".join(f"\n  {problem}" for problem in problems))
@@ -82,6 +97,7 @@ class DefinitionError(CortexError):
 
 
 def parse(data: bytes, id: str) -> Agent:
+    """The agent that `data` defines. `id` is the name of its directory. Raises DefinitionError."""
     found = document(data, id)
     try:
         if isinstance(version := found.get("format"), int):
@@ -103,11 +119,12 @@ def parse(data: bytes, id: str) -> Agent:
 
 
 def prompt_step(agent: Agent) -> LlmStep:
+    """The one step of an agent that has a `prompt` and no `steps`."""
     return LlmStep(id="prompt", type="llm", prompt=agent.prompt)
 
 
 def document(data: bytes, id: str) -> dict[str, Any]:
-    """The file as JSON, whatever its keys."""
+    """The definition as a JSON object, with its keys unchecked. Raises DefinitionError."""
     place = "agent.json"
     try:
         if len(data) > MAX_BYTES:
@@ -130,6 +147,8 @@ def document(data: bytes, id: str) -> dict[str, Any]:
 
 
 class _JsonObject(dict[str, Any]):
+    """A JSON object that remembers its repeated keys, which `json` would silently drop."""
+
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         self.repeated = []
         for key, value in pairs:
@@ -144,7 +163,7 @@ def _depth(value: object) -> int:
 
 
 def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
-    """What JSON allows, and no store, command or reader would get right."""
+    """Find what JSON allows but Cortex does not: repeated keys, NULs and lone surrogates."""
     if isinstance(value, _JsonObject):
         for key, item in value.items():
             inner = f"{place}.{templates.without_surrogates(key)}".lstrip(".")
@@ -160,6 +179,7 @@ def _json_problems(value: object, place: str) -> Iterator[tuple[str, str]]:
 
 
 def _type_problem(error: ErrorDetails) -> Problem:
+    """Reword one of pydantic's errors for the definition's author."""
     path, kind, context = list(error["loc"]), error["type"], error.get("ctx", {})
     if len(path) > 2 and path[0] in ("steps", "triggers"):
         del path[2]  # pydantic puts the union's tag there
@@ -169,8 +189,7 @@ def _type_problem(error: ErrorDetails) -> Problem:
     )
     if kind == "extra_forbidden":
         known = {field.alias or name for part in _models(Part) for name, field in part.model_fields.items()}
-        close = difflib.get_close_matches(str(path[-1]), sorted(known - {path[-1]}), 1, 0.7)
-        message = "unknown key" + (f"; did you mean {close[0]}?" if close else "")
+        message = "unknown key" + _hint(str(path[-1]), sorted(known - {path[-1]}))
     elif kind == "missing":
         message = "is missing"
     elif kind == "union_tag_not_found":
@@ -189,10 +208,12 @@ def _type_problem(error: ErrorDetails) -> Problem:
 
 
 def _models(base: type[Part]) -> list[type[Part]]:
+    """A model and all its subclasses."""
     return [base, *(part for child in base.__subclasses__() for part in _models(child))]
 
 
 def _meaning_problems(agent: Agent) -> Problems:
+    """Find the errors in a definition whose types are right."""
     if agent.computer:
         yield "computer", "Cortex cannot operate a screen, a mouse or a keyboard; set it to false"
     if not (agent.steps or agent.prompt.strip()):
@@ -244,6 +265,7 @@ def _trigger_problems(agent: Agent) -> Problems:
 
 
 def _name_problems(agent: Agent) -> Problems:
+    """Find step ids that are repeated or reserved, and routes to steps that do not exist."""
     ids = [step.id for step in agent.steps]
     if len(ids) > 1000:
         yield "steps", "more than 1,000 steps; a run takes at most 200"
@@ -262,7 +284,7 @@ def _name_problems(agent: Agent) -> Problems:
 
 
 def _predecessors(agent: Agent) -> dict[str, set[str]]:
-    """For each step, those that can have run before it."""
+    """For each step's id, the ids of the steps that can have run before it."""
     onward = {step.id: [to.id for _, to in routing.exits(agent, step) if to] for step in agent.steps}
     earlier: dict[str, set[str]] = {id: set() for id in onward}
     for id, first in onward.items():
@@ -271,11 +293,12 @@ def _predecessors(agent: Agent) -> dict[str, set[str]]:
             if id not in earlier[reached := pending.pop()]:
                 earlier[reached].add(id)
                 pending += onward[reached]
-    # A step that nothing leads to never runs, and may be waiting to be wired in.
+    # A step that nothing leads to never runs and may be a draft: let it use any variable.
     return {id: found if found or id == routing.first(agent).id else set(onward) for id, found in earlier.items()}
 
 
 def _step_problems(agent: Agent, step: Step, place: str, earlier: set[str]) -> Problems:
+    """Check one step's templates, commands and routes. `earlier` holds the steps that can precede it."""
     scope = _Scope(agent, earlier)
     texts = step.model_dump(
         include={"stdin", "inputs", "state", "questions", "prompt", "instructions", "input", "output"}
@@ -294,8 +317,8 @@ def _step_problems(agent: Agent, step: Step, place: str, earlier: set[str]) -> P
         for key, written in (("code", step.code), ("program", step.program)):
             for path in templates.paths(written or ""):
                 if templates.parts(path)[0] in scope.shapes:
-                    way = f'give it as "inputs": {{"name": "{{{{{path}}}}}"}}, and read inputs["name"]'
-                    yield f"{place}.{key}", f"no value is written into a program; {way}"
+                    advice = f'give it as "inputs": {{"name": "{{{{{path}}}}}"}}, and read inputs["name"]'
+                    yield f"{place}.{key}", f"no value is written into a program; {advice}"
     elif isinstance(step, DecideStep):
         for name, question in step.questions.items():
             if problem := question_problem(question):
@@ -312,6 +335,7 @@ def _step_problems(agent: Agent, step: Step, place: str, earlier: set[str]) -> P
 
 
 def question_problem(question: Question) -> str:
+    """What is wrong with a question's `criteria`, or an empty string."""
     criteria = question.criteria
     if question.type == "noul":
         is_valid = criteria is None or (isinstance(criteria, dict) and criteria.keys() <= {"true", "false"})
@@ -325,7 +349,7 @@ def question_problem(question: Question) -> str:
 
 
 class _Scope:
-    """The variables that exist once some steps have run."""
+    """The variables that exist once the given steps have run. Its methods check text that refers to variables."""
 
     def __init__(self, agent: Agent, steps: Collection[str]) -> None:
         self.shapes: dict[str, Shape] = {**{name: {} for name in _GIVEN}, "input": None}
@@ -365,6 +389,7 @@ class _Scope:
 
 
 def _shape(step: Step) -> dict[str, Shape]:
+    """The keys of a step's result."""
     if not isinstance(step, DecideStep):
         return dict.fromkeys(_FIELDS[step.type].split())
     shape: dict[str, Shape] = {}
@@ -376,5 +401,6 @@ def _shape(step: Step) -> dict[str, Shape]:
 
 
 def _hint(name: str, names: Collection[str]) -> str:
+    """A "did you mean" to append to a message, or an empty string if no name is close."""
     close = difflib.get_close_matches(name, list(names), 1, 0.7)
     return f"; did you mean {close[0]}?" if close else ""

@@ -1,4 +1,7 @@
-"""`cortex agent`: propose, list, switch and run saved agents."""
+"""`cortex agent`: propose, list, enable, run and inspect saved agents.
+
+Each command imports `cortex.agents` itself, so that `--help` is fast and works without the `agents` extra.
+"""
 
 import functools
 import json
@@ -33,7 +36,7 @@ _STARTER = {
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        """Other errors take one line. A definition's take one for each problem."""
+        """Print an invalid definition's problems one to a line. Any other error is left to the usual handler."""
         try:
             return super().invoke(ctx)
         except CortexError as error:
@@ -77,14 +80,15 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
     found["cwd"] = found.get("cwd") or project_root()  # the server will have been started somewhere else
     proposal = repository.encoded(found | {"enabled": False})
     for warning in lint.warnings(validation.parse(proposal, agent_id)):
-        if not warning.place.endswith(".secret"):  # saving makes one
+        if not warning.place.endswith(".secret"):  # saving generates the secret
             click.echo(one_line(f"cortex: {agent_id}: warning: {warning}"), err=True)
     try:
         repository.save(agent_id, proposal)
     except validation.DefinitionError:
         raise
     except CortexError as error:
-        # A confined command may not write to the data directory, and a way around that would also serve to enable.
+        # A sandboxed command may not write to the data directory, or it could also enable agents. So keep the
+        # proposal in a temporary file, and let the user save it.
         with tempfile.NamedTemporaryFile(prefix=f"{agent_id}-", suffix=".agent.json", delete=False) as kept:
             kept.write(proposal)
         command = shlex.join(["cortex", "agent", "new", agent_id, kept.name])
@@ -95,6 +99,7 @@ def new(agent_id: str | None, file: str | None, named_file: str | None) -> int:
 
 
 def _read_definition(file: str | None, limit: int) -> bytes:
+    """Up to `limit` bytes of a file or of standard input. Given neither, a starter definition."""
     if file in (None, "-"):
         source = b"" if file is None and sys.stdin.isatty() else sys.stdin.buffer.read(limit)
         return source if source or file else json.dumps(_STARTER).encode()
@@ -133,6 +138,7 @@ def list_agents(as_json: bool) -> int:
 
 
 def _rows() -> list[dict[str, Any]]:
+    """One row for each saved agent, with the keys of `cortex agent list --json`."""
     with needs_agents():
         from cortex.agents import cron, lint, repository
         from cortex.agents.engine import records

@@ -1,4 +1,4 @@
-"""`cortex decide`."""
+"""`cortex decide`: ask the questions of a `decide` step from the command line."""
 
 import contextlib
 import json
@@ -90,6 +90,7 @@ def decide(
 
 
 def _split_name(text: str) -> tuple[str, str]:
+    """Split `NAME: text` in two. The name is empty if there is none."""
     found = _NAMED.fullmatch(text)
     return (found[1], found[2]) if found else ("", text)
 

@@ -48,6 +48,7 @@ def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> 
 
 
 def _announce(address: str, keys: "Keys") -> None:
+    """Print the server's address, and how to sign in."""
     click.echo(f"Cortex is serving {address}")
     # Only a terminal gets the link: a pipe or a file may be a log, which an agent's commands can read.
     if terminal := next((stream for stream in (sys.stdout, sys.stderr) if stream.isatty()), None):

@@ -31,11 +31,12 @@ def worker(jobs: int) -> int:
 
 
 def enter_project() -> None:
-    """Agents that name no directory work in the current project."""
+    """Change to the project's root, where agents that have no `cwd` work."""
     if os.environ.get("CORTEX_HOME"):
         os.environ["CORTEX_HOME"] = data_directory()  # it may be relative
     os.chdir(project_root())
 
 
 def report(line: str) -> None:
+    """Print one of the engine's messages on standard error."""
     click.echo(f"cortex: {printable(line)}", err=True)

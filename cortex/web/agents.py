@@ -1,4 +1,4 @@
-"""The Agents pages: the list, one agent, its editor, and one run."""
+"""The Agents pages: the list, one agent, its editor, and one run. The `/ui` routes serve their buttons."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ router = APIRouter()
 
 @dataclass
 class ParsedDefinition:
-    """A definition, or what is wrong with it."""
+    """A definition as the pages show it: the agent if it is valid, and otherwise its problems."""
 
     id: str
     agent: Agent | None = None
@@ -48,6 +48,7 @@ class ParsedDefinition:
 
     @property
     def project(self) -> str:
+        """The key of the project that the agent works in, or an empty string if there is none."""
         with log.log_errors("the agent's directory is missing", CortexError):
             return key_of(steps.workspace(self.agent)) if self.agent else ""
         return ""
@@ -55,7 +56,7 @@ class ParsedDefinition:
 
 @dataclass
 class Attempt:
-    """One time that a step ran."""
+    """One execution of a step, with the events that it logged. A loop or a resumed run executes a step again."""
 
     started: StepStarted
     events: list[Event] = field(default_factory=list)
@@ -103,7 +104,7 @@ def new_agent(server: Server) -> Response:
 def edit_agent(id: str) -> Response:
     data = repository.source(id)
     text = data.decode(json.detect_encoding(data), "replace")
-    if "\n" not in text.strip():  # as a program posted it
+    if "\n" not in text.strip():  # a program probably posted it, so indent it for people
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             text = msgspec.json.format(text)
     return page("editor.html", id=id, source=text, version=saving.version_of(data), found=_parsed(id, data))
@@ -125,6 +126,7 @@ def preview(data: Body, id: str = "") -> Response:
 
 @router.post("/ui/save")
 def save(data: Body, id: str = "", version: str = "", force: bool = False) -> dict[str, str]:
+    """Save from the editor. `version` identifies the text that it loaded; only `force` replaces another."""
     id = id or saving.id_for(data)
     parse(data, id)
     with saving.LOCK:
@@ -164,6 +166,7 @@ def _attempts(run: Run, events: list[Event]) -> list[Attempt]:
 
 
 def _parsed(id: str, data: bytes) -> ParsedDefinition:
+    """Parse a definition for display. An empty `id` means a new agent, whose id comes from the definition."""
     try:
         id = id or saving.id_for(data)
         return ParsedDefinition(id, parse(data, id))

@@ -1,4 +1,4 @@
-"""The JSON API for agents and their runs."""
+"""The JSON API for agents and their runs. Its routes and keys are public, and `docs/WEB.md` describes them."""
 
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -20,6 +20,7 @@ router = APIRouter(prefix="/api")
 
 
 def hook_path(id: str, trigger: WebhookTrigger) -> str:
+    """The path at which a webhook is called. It contains the secret."""
     return f"/hooks/{id}/{quote(trigger.secret, safe='')}"
 
 
@@ -113,6 +114,7 @@ def _saved(request: Request, id: str, data: bytes) -> Response:
 
 
 def _described(request: Request, id: str) -> dict[str, Any]:
+    """An agent as the API returns it. One that is not valid has only `id` and `problems`."""
     try:
         agent = repository.load(id)
     except DefinitionError as error:

@@ -1,4 +1,4 @@
-"""Web."""
+"""Build the application from its routes, turn errors into responses, and serve it on loopback."""
 
 import os
 import socket
@@ -28,7 +28,7 @@ from cortex.web.security import SecurityMiddleware
 from cortex.web.state import ServerState
 
 HOST = "127.0.0.1"
-# The first that fits counts.
+# The HTTP status for each error. The first class that matches is used.
 _STATUSES: dict[type[Exception], int] = {
     UnknownAgentError: 404,
     UnknownRunError: 404,
@@ -42,6 +42,7 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 def listen(port: int) -> socket.socket:
+    """Open the listening socket. It is opened before the engine starts, so that a port in use fails early."""
     try:
         listener = socket.create_server((HOST, port), backlog=1024)
     except OSError as error:
@@ -53,6 +54,7 @@ def listen(port: int) -> socket.socket:
 
 
 def serve(server: ServerState, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` is called just before the first request can be answered."""
     config = uvicorn.Config(
         build(server),
         access_log=False,  # a webhook's address holds its secret
@@ -69,6 +71,7 @@ def serve(server: ServerState, listener: socket.socket, on_ready: Callable[[], N
 
 
 def build(server: ServerState) -> ASGIApp:
+    """All routes, wrapped in the security checks."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.server = server
     for module in (webhooks, api, agents, turns, reflexes):
@@ -81,6 +84,7 @@ def build(server: ServerState) -> ASGIApp:
 
 
 def _error_response(request: Request, error: Exception) -> Response:
+    """An error as a page for a browser, or as JSON for anything else."""
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None)
     message, headers = str(error), None
     if isinstance(error, HTTPException):

@@ -1,4 +1,7 @@
-"""A workflow's graph as the shapes of an SVG. Text is set in a fixed-width font, so its size is known here."""
+"""Turn a workflow's graph into the boxes and curves of an SVG, which `templates/agent_parts.html` writes out.
+
+Text is set in a fixed-width font, so its size can be computed here.
+"""
 
 import unicodedata
 from itertools import accumulate, pairwise
@@ -15,6 +18,8 @@ _PILLS = ("trigger", "chain")
 
 
 class Box(NamedTuple):
+    """A node's rectangle, by its top left corner. A pill is the small, round box of a trigger, a chain or the end."""
+
     node: Node
     x: float
     y: float
@@ -26,6 +31,8 @@ class Box(NamedTuple):
 
 
 class Line(NamedTuple):
+    """An edge's SVG path, and its label."""
+
     edge: Edge
     path: str
     label: str
@@ -42,7 +49,7 @@ class Drawing(NamedTuple):
 
 
 def draw(graph: Graph) -> Drawing | None:
-    """None for a graph that nobody could read."""
+    """Lay out and measure a graph. Returns None if it is too large to be readable."""
     widths = {node.id: _width(_title(node)) + 34 if _is_pill(node) else _STEP_WIDTH for node in graph.nodes}
     labels = [_fitted(edge.label, 32) for edge in graph.edges]
     try:
@@ -72,7 +79,10 @@ def _box(node: Node, cell: Cell, height: int, spans: list[tuple[int, int]]) -> B
 
 
 def _svg_path(path: EdgePath, spans: list[tuple[int, int]], heights: dict[Cell, int]) -> str:
-    """Straight through each row that holds something, and curved between those."""
+    """An edge as SVG path data: straight through each row that has content, and curved between rows.
+
+    `spans` has the top and the bottom of each row.
+    """
     first, second, last = path.cells[0], path.cells[1], path.cells[-1]
     start = (_port(first, second, first.below), (sum(spans[first.row]) + heights[first]) / 2)
     if last is second:
@@ -90,7 +100,7 @@ def _svg_path(path: EdgePath, spans: list[tuple[int, int]], heights: dict[Cell, 
 
 
 def _port(cell: Cell, towards: Cell, neighbours: list[Cell]) -> float:
-    """An edge meets a node as straight as it can, and clear of the other edges."""
+    """The x at which an edge meets a node: as straight as possible, and clear of the node's other edges."""
     ordered = sorted(neighbours, key=lambda neighbour: neighbour.x)
     reach = cell.width / 2 - 22
     apart = min(16, 2 * reach / len(ordered))
@@ -115,6 +125,7 @@ def _width(text: str) -> float:
 
 
 def _fitted(text: str, columns: int) -> str:
+    """Cut a text to a number of columns, with an ellipsis."""
     used = list(accumulate(map(_columns, text[: columns + 1])))
     return text if not used or used[-1] <= columns else text[: sum(count < columns for count in used)] + "…"
 

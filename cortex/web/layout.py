@@ -1,7 +1,13 @@
-"""Place a graph's nodes in rows, top to bottom, and find a way for each edge between them.
+"""Lay out a graph in rows, from top to bottom, by the layered (Sugiyama) method.
 
-Nodes take the even rows. An edge gets a cell of its own in each row that it crosses, so it never runs through a node,
-and the first of those cells is as wide as its label.
+1. Reverse the edges that close a cycle.
+2. Put each node in a row below all that lead to it. Nodes take the even rows.
+3. Give each edge a cell in every row that it crosses, so that it never runs through a node. The first of those cells
+   is as wide as the edge's label.
+4. Order each row to reduce crossings.
+5. Move the cells sideways towards their neighbours, and straighten the edges.
+
+`drawing` turns the result into shapes.
 """
 
 import math
@@ -18,11 +24,13 @@ _MAX_CELLS = 5000
 
 
 class TooLargeError(Exception):
-    pass
+    """The graph has too many nodes and edges to lay out."""
 
 
 @dataclass(eq=False)
 class Cell:
+    """A node, or the place where an edge crosses a row. `above` and `below` are the cells that it is joined to."""
+
     row: int
     width: float
     x: float = 0  # of its middle
@@ -32,14 +40,17 @@ class Cell:
 
 @dataclass
 class EdgePath:
+    """The cells that one edge runs through."""
+
     edge: Edge
     cells: list[Cell]  # from the upper node to the lower one; for a loop on one node, that and the cell under it
-    is_back: bool
+    is_back: bool  # the edge points upwards, against the order of `cells`
 
 
 def arrange(
     graph: Graph, node_widths: dict[str, float], label_widths: list[float]
 ) -> tuple[dict[str, Cell], list[EdgePath]]:
+    """The cell of each node by its id, and the path of each edge. `label_widths` is in the order of the edges."""
     if len(graph.nodes) + len(graph.edges) > _MAX_CELLS:
         raise TooLargeError
     back = _back_edges(graph)
@@ -52,7 +63,8 @@ def arrange(
     for edge, (upper, lower), width in zip(graph.edges, ends, label_widths, strict=True):
         top, bottom = nodes[upper], nodes[lower]
         cells = [top, Cell(top.row + 1, width), *(Cell(row, 0) for row in range(top.row + 2, bottom.row))]
-        cells += [bottom] * (bottom is not top)
+        if bottom is not top:
+            cells.append(bottom)
         for one, other in pairwise(cells):
             one.below.append(other)
             other.above.append(one)
@@ -67,7 +79,7 @@ def arrange(
 
 
 def _back_edges(graph: Graph) -> set[Edge]:
-    """Those that close a cycle, in a walk from the triggers."""
+    """The edges that close a cycle, found by a depth-first search from the triggers."""
     leaving: dict[str, list[Edge]] = {node.id: [] for node in graph.nodes}
     for edge in graph.edges:
         leaving[edge.source].append(edge)
@@ -86,9 +98,11 @@ def _back_edges(graph: Graph) -> set[Edge]:
 
 
 def _ranks(graph: Graph, ends: list[tuple[str, str]]) -> dict[str, int]:
+    """For each node, the length of the longest path to it."""
     uppers: dict[str, list[str]] = {node.id: [] for node in graph.nodes}
     for upper, lower in ends:
-        uppers[lower] += [upper] * (upper != lower)
+        if upper != lower:
+            uppers[lower].append(upper)
     ranks: dict[str, int] = {}
     for id in TopologicalSorter(uppers).static_order():
         ranks[id] = max((ranks[upper] + 1 for upper in uppers[id]), default=0)
@@ -96,7 +110,7 @@ def _ranks(graph: Graph, ends: list[tuple[str, str]]) -> dict[str, int]:
 
 
 def _rows(nodes: list[Cell]) -> list[list[Cell]]:
-    """Each cell sorts by where its neighbours are, which undoes most crossings."""
+    """Group the cells into rows, and sort each row by its neighbours' mean position, which removes most crossings."""
     rows = [[cell for cell in nodes if not cell.above]]
     while row := list(dict.fromkeys(lower for cell in rows[-1] for lower in cell.below)):
         rows.append(row)
@@ -109,6 +123,7 @@ def _rows(nodes: list[Cell]) -> list[list[Cell]]:
 
 
 def _spread(rows: list[list[Cell]]) -> None:
+    """Set each cell's `x`, by repeatedly moving it towards the mean of its neighbours."""
     for row in rows:
         _pack(row, [0] * len(row))
     for sweep in range(_SWEEPS * 4):
@@ -117,7 +132,7 @@ def _spread(rows: list[list[Cell]]) -> None:
 
 
 def _straighten(rows: list[list[Cell]], paths: list[EdgePath]) -> None:
-    """Where there is room, a long edge keeps to one lane, and a node stands under the one before it."""
+    """Where there is space, make long edges vertical, and put a node under the nodes that lead to it."""
     positions = {cell: at for row in rows for at, cell in enumerate(row)}
 
     def align(cells: list[Cell], wanted: float) -> None:
@@ -145,11 +160,12 @@ def _straighten(rows: list[list[Cell]], paths: list[EdgePath]) -> None:
 
 
 def _distance(one: Cell, other: Cell) -> float:
+    """The least distance between the middles of two neighbours in a row."""
     return (one.width + other.width) / 2 + _GAP
 
 
 def _pack(row: list[Cell], wanted_places: list[float]) -> None:
-    """As near to the wished places as order and widths allow: cells that would overlap move as one block."""
+    """Put a row's cells as near to the wanted places as their order allows. Cells that would overlap move together."""
     offsets = [0.0]
     for one, other in pairwise(row):
         offsets.append(offsets[-1] + _distance(one, other))

@@ -1,4 +1,4 @@
-"""The Reflexes page: the rules, the monitor's timeline, and the strengths in the fabric."""
+"""The Reflexes page: the rules and how often each fired, the monitor's timeline, and the fabric's learned responses."""
 
 import contextlib
 from collections import Counter
@@ -57,7 +57,7 @@ def show_reflexes(server: Server, project: ChosenProject, session: str = "") -> 
 
 
 def _hits(journal: Journal) -> Counter[str]:
-    """How many operations each rule, and each reflex, had something to say about."""
+    """For each rule and each group of rules, the number of operations on which it fired."""
     owners = {rule.id: rule.reflex for rule in catalogue.rules()}
     hits: Counter[str] = Counter()
     for rules, count in journal.rule_counts():
@@ -66,6 +66,7 @@ def _hits(journal: Journal) -> Counter[str]:
 
 
 def _learned(root: str, settings: Settings, notices: list[str]) -> list[Reflex]:
+    """The learned responses, without creating a fabric if there is none. The fabric's notices go to `notices`."""
     with contextlib.closing(LazyFabric(root, settings)) as fabric:
         found = fabric.open().reflexes() if fabric.exists() else []
         notices += fabric.notices()

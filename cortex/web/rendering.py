@@ -1,4 +1,8 @@
-"""Fill the templates. Every value is escaped, and characters that would hide or reorder text are spelled out."""
+"""Render the Jinja templates, and define their filters.
+
+Pages show text that agents and webhooks wrote. So every value is escaped, and characters that would hide or reorder
+text are spelled out.
+"""
 
 import json
 import os
@@ -27,6 +31,8 @@ _DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk", " ": "same"}
 
 
 class FileDiff(NamedTuple):
+    """The part of a diff that concerns one file."""
+
     name: str
     lines: list[tuple[str, str]]  # each with its kind
 
@@ -35,14 +41,17 @@ class FileDiff(NamedTuple):
 
 
 def page(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    """Render a template as a response."""
     return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
 
 
 def _visible(value: object) -> object:
+    """Spell out control characters. Jinja applies this to every value that a template prints."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _bounded(text: str) -> str:
+    """Shorten a long text by leaving out its middle."""
     if (extra := len(text) - _MAX_SHOWN) <= 0:
         return text
     return f"{text[: _MAX_SHOWN // 2]}\n… {extra:,} characters left out …\n{text[-_MAX_SHOWN // 2 :]}"
@@ -59,18 +68,20 @@ def _as_text(value: object) -> str:
 
 
 def _brief(value: object) -> str:
+    """JSON data on one line, without quotes or brackets."""
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_brief(inner)}" for name, inner in value.items())
     return "; ".join(map(_brief, value)) if isinstance(value, list) else _as_text(value)
 
 
 def _prose(text: str) -> Markup:
-    """What stands between backticks is set as code."""
+    """Set the text between backticks as code."""
     parts = enumerate(printable(text).split("`") if text.count("`") % 2 == 0 else [printable(text)])
     return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
 
 
 def _files_of(diff: str) -> list[FileDiff]:
+    """Split a git diff by file, and classify its lines."""
     files: list[FileDiff] = []
     in_hunk = False
     for line in _bounded(diff).removesuffix("\n").split("\n") if diff else ():
@@ -84,16 +95,19 @@ def _files_of(diff: str) -> list[FileDiff]:
 
 
 def _tone(word: str) -> str:
+    """The CSS class that colours a status."""
     return next((tone for tone, words in _TONES.items() if word in words), "plain")
 
 
 def _span(seconds: float) -> str:
+    """A duration in words."""
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
 
 
 def _when(at: float) -> Markup:
+    """A `<time>` element: relative within a day of now, and otherwise a date."""
     moment, gap = datetime.fromtimestamp(at).astimezone(), time.time() - at
     if abs(gap) >= 86400:
         words = f"{moment:%a} {moment.day} {moment:%b, %H:%M}"
@@ -111,7 +125,7 @@ def _from_home(path: str) -> str:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 _TEMPLATES = Environment(

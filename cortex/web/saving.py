@@ -1,4 +1,4 @@
-"""Save and delete definitions for the API and the editor."""
+"""Save and delete definitions for the API and the editor, with the checks that a remote client needs."""
 
 import hashlib
 import re
@@ -15,12 +15,12 @@ from cortex.agents.validation import DefinitionError, Problem, document, parse
 from cortex.types import CortexError
 from cortex.util import log
 
-LOCK = threading.Lock()  # from a look at what is saved until the write that depends on it
-_GET_KEYS = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # the keys of a GET
+LOCK = threading.Lock()  # held from reading what is saved until the write that depends on it
+_GET_KEYS = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # of the API's answer
 
 
 def id_for(data: bytes) -> str:
-    """Its `id`, or else its `name` as a slug."""
+    """The id for a definition that was sent without one in the URL: its `id`, or else its `name` as a slug."""
     found = document(data, "that was sent")
     if isinstance(id := found.get("id"), str):
         if not re.fullmatch(ID_PATTERN, id):
@@ -33,7 +33,7 @@ def id_for(data: bytes) -> str:
 
 
 def unwrapped(id: str, data: bytes) -> bytes:
-    """The definition itself, if this is what a GET answered."""
+    """The definition in a PUT's body. A client may also send back the whole answer of a GET, which contains it."""
     found = document(data, id)
     if not (isinstance(found.get("definition"), dict) and found.keys() <= _GET_KEYS):
         return data
@@ -42,18 +42,19 @@ def unwrapped(id: str, data: bytes) -> bytes:
     with log.log_errors("no saved definition to compare with", CortexError):
         saved = repository.load(id)
     for key in ("name", "enabled"):
-        # An edit of the copy beside the definition must not be dropped without a word.
+        # The answer repeats these keys beside `definition`. An edit of that copy must not be silently lost.
         if saved and key in found and found[key] not in (getattr(sent, key), getattr(saved, key)):
             raise DefinitionError(id, [Problem(key, f"differs from definition.{key}, which is the one that is saved")])
     return data
 
 
 def version_of(data: bytes) -> str:
+    """A short hash, by which the editor notices that a file has changed since it was opened."""
     return hashlib.sha256(data).hexdigest()[:12]
 
 
 def refuse_slug_clash(id: str, data: bytes) -> None:
-    """Two names can make one slug, and then the second must not replace the first."""
+    """Raise HTTP 409 if the id was made from a name, and an agent with another name already has it."""
     found = document(data, id)
     if "id" not in found and id in repository.ids():
         with log.log_errors("cannot read the agent that has this id", CortexError):
@@ -63,7 +64,7 @@ def refuse_slug_clash(id: str, data: bytes) -> None:
 
 
 def save(id: str, data: bytes) -> Agent:
-    """A webhook that is sent again without its secret keeps its address."""
+    """Save a definition. A webhook that is sent again without its secret keeps the old one, and so its URL."""
     sent, kept = _webhooks(parse(data, id)), []
     with log.log_errors("no saved webhook secrets to keep", CortexError):
         given = [hook.secret for hook in sent.values()]
@@ -79,6 +80,7 @@ def save(id: str, data: bytes) -> Agent:
 
 
 def delete(engine: Engine, id: str) -> None:
+    """Cancel an agent's unfinished runs, and then delete it."""
     repository.source(id)
     for run in records.each(records.ids(id)):
         if not run.finished:
@@ -87,4 +89,5 @@ def delete(engine: Engine, id: str) -> None:
 
 
 def _webhooks(agent: Agent) -> dict[int, WebhookTrigger]:
+    """An agent's webhooks, by their index in `triggers`."""
     return {at: one for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger)}

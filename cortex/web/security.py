@@ -1,4 +1,12 @@
-"""Web."""
+"""Who may call the server, and how much they may send.
+
+`SecurityMiddleware` checks every request before a route sees it. The Host must be loopback, which stops DNS rebinding.
+An Origin must be the server's own, which stops other sites. And all but static files and webhooks need a token.
+
+The token travels in a header and never in a cookie: a browser sends the cookies of 127.0.0.1 to every port there, and
+so to any server that an agent starts. A browser's first request therefore gets an empty page, whose script asks again
+with the token.
+"""
 
 import hashlib
 import hmac
@@ -33,6 +41,8 @@ _HEADERS = {
 
 
 class Keys:
+    """The tokens that open the pages and the API. They stay in memory, since a sandboxed command can read files."""
+
     def __init__(self, environ: MutableMapping[str, str]) -> None:
         """Takes the tokens out of `environ`, so that no setting and no agent can pass them on to a command."""
         self._tokens = [token for name in VARIABLES if (token := environ.pop(name, "").strip())]
@@ -48,12 +58,14 @@ class Keys:
 
 
 def is_among(offered: bytes, known: Iterable[str]) -> bool:
-    """In constant time. Digests are compared, so that not even the length shows."""
+    """Whether a secret is one of the known ones. It compares digests in constant time, so not even lengths leak."""
     digest = hashlib.sha256(offered).digest()
     return sum(hmac.compare_digest(digest, hashlib.sha256(os.fsencode(one)).digest()) for one in known) > 0
 
 
 class SecurityMiddleware:
+    """Refuses requests that fail the checks above, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp, keys: Keys, hook_hosts: Iterable[str]) -> None:
         self._app, self._keys = app, keys
         self._hook_hosts = {*_LOOPBACK, *map(_name_of, hook_hosts)}
@@ -68,6 +80,7 @@ class SecurityMiddleware:
         await answer(scope, receive, send_with_headers)
 
     def _refusal(self, method: str, path: str, headers: Headers) -> Response | None:
+        """The response to send instead of calling the route, or None if the request may pass."""
         host = headers.get("host", "").lower()
         if _name_of(host) not in (self._hook_hosts if path.startswith("/hooks/") else _LOOPBACK):
             why = "the Host header must be 127.0.0.1 or localhost; --hook-host admits another name for webhooks"
@@ -83,17 +96,19 @@ class SecurityMiddleware:
 
 
 def _name_of(host: str) -> str:
+    """A Host header without its port."""
     return re.sub(r":\d+\Z", "", host.lower())
 
 
 def _offered(headers: Headers) -> list[bytes]:
+    """The tokens in a request's headers."""
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     found = [headers.get("x-reflex-token", ""), bearer.strip() if scheme.lower() == "bearer" else ""]
     return [token.encode("latin-1") for token in found if token]
 
 
 class RateLimit:
-    """A bucket for each name, which holds a minute's calls and refills evenly. For the event loop's thread."""
+    """A token bucket for each name, which holds a minute's calls. Use it only from the event loop's thread."""
 
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.per_minute = per_minute
@@ -101,7 +116,7 @@ class RateLimit:
         self._buckets: dict[str, tuple[float, float]] = {}
 
     def wait(self, name: str) -> int:
-        """The seconds until a call would pass; 0 if this one does, and then it counts."""
+        """Count a call and return 0 if it is allowed. Otherwise return the seconds until one would be."""
         if not self.per_minute:
             return 0
         now = self._clock()
@@ -114,7 +129,7 @@ class RateLimit:
 
 
 async def read_body(request: Request, largest: int) -> bytes:
-    """Counts as it reads, since a chunked body declares no length."""
+    """A request's body, or HTTP 413 if it is too large. A chunked body declares no length, so it is counted."""
     too_large = HTTPException(413, f"the body is larger than {largest >> 10:,} KiB")
     if int(request.headers.get("content-length", 0)) > largest:
         raise too_large

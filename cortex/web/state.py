@@ -1,4 +1,9 @@
-"""Web."""
+"""What routes depend on. A route asks for one by annotating a parameter, and FastAPI supplies it.
+
+Server          the state that all requests share
+Body            the request's body, within the size limit of a definition
+ChosenProject   the project that `?project=` selects: the server's own, or one that a saved agent works in
+"""
 
 import contextlib
 import os
@@ -20,6 +25,8 @@ from cortex.web.security import Keys, RateLimit, read_body
 
 @dataclass(frozen=True)
 class ServerState:
+    """The engine and the settings of one `cortex web` process."""
+
     root: str  # the project that the server was started in
     engine: Engine
     keys: Keys
@@ -42,6 +49,8 @@ Body = Annotated[bytes, Depends(_body)]
 
 
 class Project(NamedTuple):
+    """A project whose turns and rules the pages can show."""
+
     key: str
     root: str
     choices: dict[str, str]  # the root of each project, by its key
@@ -51,6 +60,7 @@ class Project(NamedTuple):
 
 
 def key_of(root: str) -> str:
+    """The name that stands for a project in URLs."""
     return os.path.basename(project_directory(root))
 
 
@@ -61,7 +71,7 @@ def _agents_roots() -> Iterator[str]:
 
 
 def _chosen(server: Server, project: str = "") -> Project:
-    """An address holds a key and never a path, so it reaches no other directory."""
+    """A URL holds a key and never a path, so it cannot reach any other directory."""
     choices = {key_of(root): root for root in (server.root, *sorted(_agents_roots()))}
     if (key := project or key_of(server.root)) not in choices:
         raise HTTPException(404, "that is neither this server's project nor the directory of a saved agent")

@@ -42,7 +42,7 @@ def show_turn(project: ChosenProject, number: int) -> Response:
                 diff = history.diff(number, mask)
         turn, entries, undone_by = journal.turn(number), journal.entries(number), log.undone_by(number)
         can_undo = turn.status != "running" and not undone_by and bool(log.changes(number))
-    # However many operations a loop made, no verdict is left out.
+    # Past the limit, only the operations that simply passed are left out.
     shown = [entry for at, entry in enumerate(entries) if at < _MAX_OPERATIONS or entry.action != "pass"]
     values = {"entries": shown, "left_out": len(entries) - len(shown), "undone_by": undone_by, "can_undo": can_undo}
     return page("turn.html", project=project, turn=turn, diff=diff, **values)

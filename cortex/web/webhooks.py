@@ -1,4 +1,4 @@
-"""Webhooks: `POST /hooks/<id>/<secret>` starts a run."""
+"""Webhooks: `POST /hooks/<id>/<secret>` starts a run. The secret in the URL takes the place of the server's token."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ router = APIRouter()
 
 @router.post("/hooks/{id}/{secret:path}", status_code=202)
 async def call(server: Server, request: Request, id: str, secret: str) -> dict[str, str]:
-    # One answer for every way to be wrong; and a caller without the secret uses up nobody's rate.
+    # A wrong id and a wrong secret get the same answer, and neither counts against the rate limit.
     if not is_among(os.fsencode(secret), await run_in_threadpool(_secrets_of, id)):
         raise HTTPException(404, "there is no such webhook: the id or the secret is wrong, or agent.json is not valid")
     if seconds := server.hook_rate.wait(id):
@@ -32,7 +32,7 @@ async def call(server: Server, request: Request, id: str, secret: str) -> dict[s
 
 
 def input_of(request: Request, body: bytes) -> str:
-    """The string under `input` of a JSON object; any other body as it is."""
+    """A run's input: the string under `input` if the body is such a JSON object, and otherwise the whole body."""
     declared = Message()
     declared["content-type"] = kind = request.headers.get("content-type", "")
     charset = declared.get_content_charset() or "utf-8"
@@ -40,7 +40,7 @@ def input_of(request: Request, body: bytes) -> str:
         text = body.decode(charset).removeprefix("\ufeff")
     except (ValueError, LookupError):
         raise HTTPException(400, f"the body is not {charset[:40]} text") from None
-    if not kind.lower().startswith("text/"):  # curl calls JSON a form, unless it is told otherwise
+    if not kind.lower().startswith("text/"):  # not only application/json: by default curl sends JSON as a form
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(found := json.loads(text), dict) and isinstance(found.get("input"), str):
                 return str(found["input"])

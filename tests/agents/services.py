@@ -1,4 +1,4 @@
-"""TypeSafe's API on loopback, and a scripted model's calls."""
+"""A stand-in for TypeSafe's API on loopback, and builders for its answers and for a scripted model's calls."""
 
 import contextlib
 import json

@@ -16,6 +16,7 @@ def load(*given, **keys):
 
 
 def problems(*given, **keys):
+    """The errors of an invalid definition, as a message for each place."""
     with pytest.raises(DefinitionError) as caught:
         load(*given, **keys)
     return dict(caught.value.problems)
@@ -26,7 +27,7 @@ def shell(run, id="one", **keys):
 
 
 def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: False):
-    """The last step's result, with the `path` taken and the `events`."""
+    """Perform an agent's steps. Returns the last one's result, with the `path` taken and the `events`."""
     variables, events, path = {"input": input, "now": "today", "agent": agent.id, "run": run}, [], []
     context, step = steps.Context(run, time.time() + seconds, is_cancelled, events.append), routing.first(agent)
     while step:

@@ -1,3 +1,5 @@
+"""The `decide` step and `cortex decide`."""
+
 import json
 
 import pytest

@@ -1,3 +1,5 @@
+"""Parsing and saving definitions, and their templates, routes and diagrams."""
+
 import json
 import re
 import stat

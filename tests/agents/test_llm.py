@@ -1,3 +1,5 @@
+"""The `llm` step, against a scripted model."""
+
 import json
 import os
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""DBOS's database: a SQLite file in the data directory, or the PostgreSQL server that CORTEX_DATABASE_URL names."""
+"""DBOS's database: a SQLite file in the data directory, or the PostgreSQL server that CORTEX_DATABASE_URL names.
+
+It holds the queues, the cron schedules and the checkpoints of recent runs. What lasts is in `records` and `events`.
+"""
 
 import contextlib
 import json
@@ -23,11 +26,11 @@ VERSION = f"format-{FORMAT}"
 
 
 class DatabaseError(CortexError):
-    pass
+    """The database cannot be reached or used."""
 
 
 class Json(Serializer):
-    """In place of pickle, with which a write to the database would be code run by every worker."""
+    """Stores values as JSON. With DBOS's default, pickle, whoever can write to the database could run code."""
 
     def name(self) -> str:
         return "cortex_json"
@@ -41,18 +44,23 @@ class Json(Serializer):
 
 
 def directory() -> str:
+    """Where the engine keeps its own files. No agent's id starts with a dot."""
     return str(repository.root() / ".engine")
 
 
 def zones_directory() -> str:
+    """Where `cron.zone_key` keeps the time zones that have no name."""
     return os.path.join(os.path.realpath(directory()), "zones")
 
 
 def lock(name: str) -> FileLock:
+    """A lock among the processes that share the data directory."""
     return FileLock(directory(), name)
 
 
 class EngineDatabase:
+    """Opens the database, creating or migrating it as needed. `client` queries it without launching DBOS."""
+
     def __init__(self) -> None:
         self.url = _url()
         self.is_local = self.url.get_backend_name() == "sqlite"
@@ -74,7 +82,7 @@ class EngineDatabase:
 
     @property
     def name(self) -> str:
-        """Without the password, which may also be in the query."""
+        """The path or address to show. It leaves out the password, and the query, which may hold one."""
         return str(self.url.database if self.is_local else self.url.set(drivername="postgresql", query={}))
 
     def workflows(self, **filters: Any) -> list[WorkflowStatus]:
@@ -86,6 +94,7 @@ class EngineDatabase:
 
     @contextlib.contextmanager
     def translating_errors(self) -> Iterator[None]:
+        """Turn the errors of DBOS and of the drivers into a one-line DatabaseError."""
         try:
             yield
         except (sa.exc.SQLAlchemyError, sqlite3.Error, dbos.error.DBOSException) as error:
@@ -93,6 +102,7 @@ class EngineDatabase:
             raise DatabaseError(f"cannot use the agents' database {self.name}: {cause}") from None
 
     def _prepare(self) -> None:
+        """Check SQLite's version, and switch the file to write-ahead logging."""
         if not self.is_local:
             return
         if sqlite3.sqlite_version_info < (3, 35):  # DBOS uses syntax that came with it

@@ -1,4 +1,4 @@
-"""The engine, as the command line and the web page see it. Every method is safe to call from any thread."""
+"""`Engine`: start, cancel and inspect runs, and make this process execute them."""
 
 import contextlib
 import time
@@ -21,11 +21,11 @@ from cortex.agents.schema import Agent
 
 __all__ = ["DisabledError", "Engine"]
 
-CHECKPOINT_SECONDS = 3600
+CHECKPOINT_SECONDS = 3600  # how long the database keeps a finished workflow
 
 _RECONCILED_RUNS = 200  # the newest records of each agent that tidying compares with the database
-_STOP_SECONDS = 5  # for a worker to stop a cancelled run's commands and say so itself
-# What a record says if its workflow has ended without closing it.
+_STOP_SECONDS = 5  # how long a worker gets to stop a cancelled run's commands and close its record
+# For each final status of a workflow, the error to record if it ended without closing its run's record.
 _END_REASONS = {
     "SUCCESS": "its record was deleted, or its worker uses another data directory",
     "CANCELLED": "cancelled",
@@ -35,6 +35,16 @@ _END_REASONS = {
 
 
 class Engine:
+    """A connection to the agents' database. Every method is safe to call from any thread.
+
+    On its own it only queues runs, for some server to execute. Inside `serve` or `serve_alone`, this process executes
+    them too.
+
+        with Engine() as engine, engine.serve():
+            run_id = engine.start("nightly-tests")
+            print(engine.run(run_id).status)
+    """
+
     def __init__(self) -> None:
         self._store = EngineDatabase()
         self._client = self._store.client
@@ -52,11 +62,12 @@ class Engine:
 
     @property
     def database(self) -> str:
+        """The database's path or address, without a password."""
         return self._store.name
 
     @contextlib.contextmanager
     def serve(self, report: Report = print, jobs: int = JOBS) -> Iterator[None]:
-        """Execute every agent's runs, and keep the triggers live."""
+        """For the block, execute any agent's runs, `jobs` at a time, and fire cron and file triggers."""
         with self._executing(SERVER, report, jobs) as (executor, tick):
             self._triggers = triggers = Triggers(tick, self._enqueue, report)
             with contextlib.closing(triggers):
@@ -71,7 +82,10 @@ class Engine:
 
     @contextlib.contextmanager
     def serve_alone(self, report: Report, adopt: list[str]) -> Iterator[None]:
-        """With no server: execute only what this engine starts, and the runs in `adopt`. No trigger fires."""
+        """For the block, execute only the runs that this engine starts and those in `adopt`.
+
+        This is for when no server is running. No trigger fires.
+        """
         with self._executing(SOLO, report, JOBS) as (executor, _):
             with self._store.translating_errors():
                 found = self._store.workflows(workflow_ids=adopt, queues_only=True) if adopt else []
@@ -80,6 +94,7 @@ class Engine:
             self._tidy()
 
     def is_served(self) -> bool:
+        """Whether a `cortex worker` or `cortex web` is running on this database."""
         with self._store.translating_errors():
             return any(name.startswith(SERVER) for name in self._liveness.alive())
 
@@ -92,19 +107,26 @@ class Engine:
         *,
         anyway: bool = False,
     ) -> str:
-        """A key that was given before returns that run's id, and starts nothing. `anyway` tries a disabled agent."""
+        """Queue a run and return its id. Raises UnknownAgentError, DefinitionError or DisabledError.
+
+        An `idempotency_key` that was given before returns the earlier run's id, and starts nothing. `anyway` starts an
+        agent that is disabled.
+        """
         key = f"given {idempotency_key}" if idempotency_key else None
         return self._enqueue(run_requests.new_request(agent_id, input, trigger, key=key, anyway=anyway))
 
     def cancel(self, run_id: str) -> bool:
-        """Returns once the run's commands are stopped; False if it had ended. A called run takes its caller along."""
+        """Cancel a run, and wait until its commands are stopped. Returns False if it had already ended.
+
+        A called run shares its caller's workflow, so cancelling either cancels both.
+        """
         if (run := self.run(run_id)).finished:
             return False
         with self._store.translating_errors():
             found = self._store.workflows(workflow_ids=[run.workflow], status="PENDING")
             self._client.cancel_workflow(run.workflow)
             is_executing = any(one.executor_id in self._liveness.alive() for one in found)
-        deadline = time.monotonic() + _STOP_SECONDS * is_executing
+        deadline = time.monotonic() + (_STOP_SECONDS if is_executing else 0)
         while not records.read(run.workflow).finished and time.monotonic() < deadline:
             time.sleep(0.02)
         for one in (run.id, run.workflow):
@@ -112,18 +134,20 @@ class Engine:
         return records.read(run_id).status == "cancelled"
 
     def run(self, run_id: str) -> Run:
+        """A run's record. Raises UnknownRunError."""
         return self._reconciled([records.read(run_id)])[0]
 
     def runs(self, agent_id: str, limit: int = 50) -> list[Run]:
-        """Newest first."""
+        """The records of an agent's latest runs, newest first."""
         return self._reconciled(records.latest(agent_id, limit))
 
     def events(self, run_id: str, after: int = 0) -> list[Event]:
+        """A run's events whose `seq` is greater than `after`. Raises UnknownRunError."""
         records.read(run_id)
         return events.read(run_id, after)
 
     def problems(self) -> dict[str, str]:
-        """While serving: why some agents' triggers are off."""
+        """For each agent whose triggers are off, the reason. Empty unless this engine is serving."""
         return dict(self._triggers.problems) if self._triggers else {}
 
     @staticmethod
@@ -132,6 +156,8 @@ class Engine:
 
     @contextlib.contextmanager
     def _executing(self, kind: str, report: Report, jobs: int) -> Iterator[tuple[Executor, Any]]:
+        """Launch an executor. Yields it, and the workflow that cron schedules must name."""
+
         def tick(when: Any, context: Any) -> None:
             DBOS.run_step({"name": "fire"}, fire_tick, when, context, self._enqueue)
 
@@ -150,7 +176,7 @@ class Engine:
             return run_requests.enqueue(self._client, request, run_requests.QUEUE)
 
     def _reconciled(self, runs: list[Run]) -> list[Run]:
-        """A record must not say `running` for ever when DBOS has given its workflow up."""
+        """Close the records whose workflows have ended without doing so, and return the runs as they are now."""
         if not (open_runs := [run for run in runs if not run.finished]):
             return runs
         with self._store.translating_errors():
@@ -166,7 +192,7 @@ class Engine:
         return [records.read(run.id) if run.workflow in ended else run for run in runs]
 
     def _tidy(self) -> None:
-        """Keep the records and the database within bounds."""
+        """Delete the records beyond `records.KEPT`, and the checkpoints of workflows that ended long ago."""
         with self._store.translating_errors():
             for agent_id in repository.ids():
                 run_ids = records.ids(agent_id)

@@ -1,4 +1,8 @@
-"""A run's event log: `agents/<id>/runs/<run>.events.jsonl`."""
+"""A run's event log: `agents/<id>/runs/<run>.events.jsonl`, with one of the `event_types` on each line.
+
+The log is read while it grows, and its writer may be killed. So each event is appended in one write, and a line that is
+incomplete or damaged is skipped.
+"""
 
 import contextlib
 import json
@@ -17,11 +21,12 @@ MAX_BYTES = 8 * MIB
 _MAX_CHARACTERS = 20_000
 _MAX_LINE = MIB // 4
 _SUFFIX = ".events.jsonl"
-# A full log still tells which steps ran and how the run ended; the limit on steps bounds these.
+# A full log still takes these, so it tells which steps ran and how the run ended. The limit on steps bounds them.
 _OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
 
 
 def append(run_id: str, event: Event) -> None:
+    """Add an event, with the time. Long texts are shortened, and a full log takes only the `_OUTLINE` events."""
     now = time.time()
     stamped = {**event, "time": now, "format": records.FORMAT}
     try:
@@ -46,7 +51,7 @@ def append(run_id: str, event: Event) -> None:
 
 
 def read(run_id: str, after: int = 0) -> list[Event]:
-    """Each event gets a rising `seq`. Give the last one as `after` to get only what is new."""
+    """The events of a run, each with a rising `seq`. Give the last `seq` as `after` to get only newer ones."""
     found: list[Event] = []
     with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _SUFFIX), "rb") as file:
         position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
@@ -66,6 +71,7 @@ def _line(event: Mapping[str, Any]) -> bytes:
 
 
 def _shortened(value: Any, limit: int) -> Any:
+    """JSON data with each string cut to about `limit` characters."""
     if isinstance(value, str):
         return records.excerpt(value, limit)
     if isinstance(value, dict):

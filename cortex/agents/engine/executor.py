@@ -1,4 +1,7 @@
-"""This process as a DBOS executor: it runs workflows, stops those that are cancelled, and adopts orphans."""
+"""This process as a DBOS executor: it runs workflows, stops cancelled ones, and resumes those of dead executors.
+
+DBOS is a singleton, so a process has at most one `Executor` running.
+"""
 
 import contextlib
 import contextvars
@@ -17,21 +20,29 @@ from cortex.agents.engine.workflow import Interrupted, RunControl, WorkflowRunne
 from cortex.types import CortexError
 from cortex.util import log
 
-SERVER = "worker-"  # an executor of every run
-SOLO = "solo-"  # an executor of one run and its chain, from a queue of the same name
-TICKS = "ticks"
-JOBS = 8
+# The kinds of executor, as the prefixes of their ids.
+SERVER = "worker-"  # takes any run from the shared queue
+SOLO = "solo-"  # takes one run and its chain, from a queue that is named after the executor
+
+TICKS = "ticks"  # the queue of cron ticks
+JOBS = 8  # runs at a time, by default
 
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 2  # for steps to end by themselves at a shutdown, so that they need not run again
 _STOP_SECONDS = 10
 _MAX_RESUMES = 20
 
-Report = Callable[[str], None]
-Tick = Callable[[Any, Any], None]
+Report = Callable[[str], None]  # shows the user one line
+Tick = Callable[[Any, Any], None]  # a scheduled workflow: DBOS gives it the time and the schedule's context
 
 
 class Executor:
+    """One launch of DBOS. `kind` is SERVER or SOLO.
+
+    Each has a new id. DBOS resumes the pending workflows of its id at launch, so two with the same id would run a step
+    twice.
+    """
+
     def __init__(
         self, store: database.EngineDatabase, liveness: Liveness, kind: str, report: Report, jobs: int
     ) -> None:
@@ -44,7 +55,7 @@ class Executor:
 
     @contextlib.contextmanager
     def running(self, tick: Tick) -> Iterator[Tick]:
-        """Yields `tick` as a workflow. No id is ever used twice: two launches with one would repeat a running step."""
+        """Execute workflows for the block. Yields `tick`, registered as the workflow `cortex.tick`."""
         queues = {self.queue: self._jobs} | ({TICKS: None} if self.queue == run_requests.QUEUE else {})
         with contextlib.ExitStack() as stack:
             with self._store.translating_errors():
@@ -57,12 +68,14 @@ class Executor:
             yield tick
 
     def enqueue(self, request: run_requests.RunRequest) -> str:
+        """Queue a run on this executor's queue, without waiting for the next poll."""
         run_id = run_requests.enqueue(self._store.client, request, self.queue)
         if not self._shutting_down.is_set():
             DBOS.wake_queue(self.queue)
         return run_id
 
     def adopt_orphans(self) -> None:
+        """Resume the runs that dead executors had started, and take over those in their private queues."""
         client = self._store.client
         # Executors are listed after their work, or one that has just started would be taken for dead.
         owners = {found.executor_id or "" for found in self._store.workflows(status="PENDING")}
@@ -82,6 +95,7 @@ class Executor:
                     client.delete_queue(queue)
 
     def take(self, workflow_ids: list[str]) -> None:
+        """Move workflows to this executor's queue."""
         if workflow_ids:
             self._store.client.resume_workflows(workflow_ids, queue_name=self.queue)
 
@@ -116,11 +130,12 @@ class Executor:
                 WorkflowRunner(request, control).execute()
         except Interrupted:
             if self._shutting_down.is_set():
-                self._shut_down.wait()  # a freed place in the queue would be given to the next run
+                self._shut_down.wait()  # returning would free a slot, and DBOS would start the next run in it
             raise
 
     @contextlib.contextmanager
     def _tracking(self, workflow_id: str, control: RunControl) -> Iterator[None]:
+        """List a workflow as active for the block. If it crashes or is cancelled, close its runs' records."""
         with self._active_changed:
             self._active.append((workflow_id, control))
         try:
@@ -145,7 +160,10 @@ class Executor:
                     run_requests.close_abandoned_run(run_id, "cancelled", "cancelled")
 
     def _halt_lost_workflows(self) -> None:
-        """DBOS stops a workflow only between steps, when it is cancelled or another executor has taken it."""
+        """Stop the commands of workflows that were cancelled, or that another executor has taken.
+
+        DBOS itself would stop them only between steps.
+        """
         if active := list(self._active):
             found = self._store.workflows(
                 workflow_ids=[name for name, _ in active], status="PENDING", executor_id=self.id
@@ -156,7 +174,7 @@ class Executor:
                     control.halted.set()
 
     def _shutdown(self) -> None:
-        """What is unfinished stays pending, for the next executor."""
+        """Stop executing. Unfinished workflows stay pending, for the next executor to resume."""
         log.debug("executor %s is shutting down", self.id)
         self._shutting_down.set()
         try:
@@ -181,7 +199,7 @@ class Executor:
 
 @contextlib.contextmanager
 def repeating(job: Callable[[], None], seconds: float, report: Report) -> Iterator[None]:
-    """Do a chore now and then. One that fails is reported once, and tried again."""
+    """Call `job` every `seconds` in a thread, for the block. An error is reported once, however often it recurs."""
     stopped = threading.Event()
 
     def loop() -> None:

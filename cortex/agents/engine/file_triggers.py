@@ -1,4 +1,10 @@
-"""A file trigger: changes under an agent's directory start a run, unless its own runs made them."""
+"""File triggers: watch an agent's directory, and start a run when matching files change.
+
+A run often writes to the files that triggered it, which must not start it again. The kernel does not say who wrote a
+file, so a change is attributed to the runs that were going on at that moment. If one is the agent's own, or was started
+by it, the change is ignored. If it is another agent's triggered run, the new run counts as one level deeper, so that
+agents that trigger each other reach the depth limit.
+"""
 
 import contextlib
 import math
@@ -22,6 +28,8 @@ _CLOCK_TICK = 0.02  # the kernel stamps files from a coarser clock than ours
 
 
 class Watch:
+    """A thread that watches for one trigger, from construction until `stop`. Raises CortexError if it cannot."""
+
     def __init__(
         self,
         agent_id: str,
@@ -45,7 +53,7 @@ class Watch:
 
     @property
     def is_alive(self) -> bool:
-        """A directory that was deleted and made again is no longer the one that is watched."""
+        """False if the thread has died, or if the directory was replaced by another of the same name."""
         return self._thread.is_alive() and _inode(self._directory) == self._inode
 
     def stop(self) -> None:
@@ -89,7 +97,7 @@ class Watch:
                 yield from ((file, _changed_at(path)) for file in inside if self._matches(file))
 
     def _attributed(self, changed: dict[str, float]) -> dict[str, Run | None]:
-        """The kernel does not say who wrote a file, so a change made while a run went on counts as that run's."""
+        """Drop the changes of the agent's own runs. Map each other path to the run that may have caused it."""
         if not changed:
             return {}
         runs = [run for agent_id in repository.ids() for run in _recently_started(agent_id)]
@@ -97,12 +105,13 @@ class Watch:
         for path, moment in changed.items():
             concurrent = [run for run in runs if _was_running(run, moment)]
             if not any(self._agent_id in (run.agent_id, records.agent_of(run.origin)) for run in concurrent):
-                # Agents that watch each other's files are bounded like a chain.
+                # Remember the deepest cause, so that the depth limit stops agents that trigger each other.
                 causes = [run for run in concurrent if run.trigger == "file" or run.depth]
                 kept[os.path.relpath(path, self._directory)] = max(causes, key=lambda run: run.depth, default=None)
         return kept
 
     def _matches(self, path: str) -> bool:
+        """Whether a path counts. Files in `.git` and Cortex's own data never do."""
         relative = os.path.relpath(path, self._directory)
         if ".git" in relative.split(os.sep):
             return False
@@ -110,6 +119,7 @@ class Watch:
         return not is_cortex_data and self._patterns.match_file(relative)
 
     def _fire(self, changed: dict[str, Run | None]) -> None:
+        """Start a run for the changed paths. Its depth follows from the shallowest cause among them."""
         listing = "\n".join(sorted(changed)[:_MAX_PATHS])
         cause = min(changed.values(), key=lambda run: run.depth if run else -1)
         try:
@@ -132,7 +142,7 @@ def _was_running(run: Run, moment: float) -> bool:
 
 
 def _changed_at(path: str) -> float:
-    """For a file that is gone, when its directory changed."""
+    """When a file last changed. For one that is gone, when its nearest remaining directory did."""
     while True:
         with contextlib.suppress(OSError):
             return os.lstat(path).st_ctime

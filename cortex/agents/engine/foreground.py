@@ -1,4 +1,7 @@
-"""Start a run and stay with it, and with all that it calls and chains, whether or not a server is up."""
+"""For `cortex agent run`: start a run and wait for it, and for every run that it calls or chains.
+
+A running server does the work. If there is none, or it dies meanwhile, this process executes the runs itself.
+"""
 
 import contextlib
 import threading
@@ -21,7 +24,11 @@ Show = Callable[[str, Event], None]
 
 
 def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threading.Event, report: Report) -> list[Run]:
-    """The finished runs, with the first one first."""
+    """Call `start`, which returns a run's id, and pass each event of that run and of its descendants to `show`.
+
+    Returns all their records once they have finished, beginning with the run that was started. Setting `cancel` cancels
+    them.
+    """
     with contextlib.ExitStack() as stack:
         if is_alone := not engine.is_served():
             stack.enter_context(engine.serve_alone(report, adopt=[]))
@@ -29,7 +36,7 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
         _warn(records.agent_of(first), report)
         checked = time.monotonic()
         while True:
-            # Records before events: a run that is finished here has logged its whole chain.
+            # Read the records first: a run that is finished by now has logged every run that it started.
             runs = [engine.run(first), *(engine.run(run.id) for run in records.each(list(offsets)[1:]))]
             known = len(offsets)
             _show_new_events(offsets, show)
@@ -48,12 +55,14 @@ def follow(engine: Engine, start: Callable[[], str], show: Show, cancel: threadi
 
 
 def _warn(agent_id: str, report: Report) -> None:
+    """Report the warnings about an agent's definition."""
     with log.log_errors("the definition has become invalid since the run began", CortexError):
         for line in lint.log_lines(repository.load(agent_id)):
             report(line)
 
 
 def _show_new_events(offsets: dict[str, int], show: Show) -> None:
+    """Show new events in order of time. `offsets` has each run's last `seq`, and gains the linked runs."""
     new = []
     for run_id in (waiting := list(offsets)):
         for event in events.read(run_id, offsets[run_id]):

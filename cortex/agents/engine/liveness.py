@@ -1,4 +1,8 @@
-"""Which of the processes that execute runs are alive. DBOS leaves that question to its user."""
+"""Tell which executors are alive, so that the runs of dead ones can be resumed. DBOS leaves this to the application.
+
+With SQLite all executors are on one machine, and each holds a file lock. With PostgreSQL they may be on several, and
+each writes a heartbeat to a table.
+"""
 
 import contextlib
 import os
@@ -20,9 +24,13 @@ SILENCE_SECONDS = 10
 
 
 class Liveness(Protocol):
-    def announced(self, executor: str) -> contextlib.AbstractContextManager[None]: ...
+    """A registry of the executors that are running."""
 
-    def alive(self) -> set[str]: ...
+    def announced(self, executor: str) -> contextlib.AbstractContextManager[None]:
+        """Count an executor as alive for the block."""
+
+    def alive(self) -> set[str]:
+        """The ids of the executors that are alive."""
 
     def is_reliable(self) -> bool:
         """Whether an executor that is missing from `alive` may be taken for dead."""
@@ -31,11 +39,12 @@ class Liveness(Protocol):
 
 
 def liveness_in(store: database.EngineDatabase) -> Liveness:
+    """The implementation that suits the database."""
     return _Locks() if store.is_local else _Heartbeats(store)
 
 
 class _Locks:
-    """On one machine the kernel knows at once, and is not fooled by a laptop's sleep."""
+    """A locked file for each executor. The kernel frees it when the process dies, but not when a laptop sleeps."""
 
     def __init__(self) -> None:
         self._directory = os.path.join(database.directory(), "executors")
@@ -71,7 +80,7 @@ class _Locks:
 
 
 class _Heartbeats:
-    """Only the database's clock is read, so the machines' clocks need not agree."""
+    """A row for each executor, updated every second. It uses the database's clock, so the machines' may differ."""
 
     def __init__(self, store: database.EngineDatabase) -> None:
         self._engine = sa.create_engine(store.url, pool_size=2, pool_pre_ping=True, isolation_level="AUTOCOMMIT")
@@ -105,7 +114,7 @@ class _Heartbeats:
         return set(self._execute(query, seconds=SILENCE_SECONDS))
 
     def is_reliable(self) -> bool:
-        # After an outage of the database everyone looks dead, until each has had the time for a beat.
+        # After an outage of the database every executor looks dead, until each has had time for a heartbeat.
         return self._steady_from + 3 * BEAT_SECONDS <= time.monotonic() <= self._last_beat + 3 * BEAT_SECONDS
 
     def close(self) -> None:

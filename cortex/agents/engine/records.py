@@ -1,4 +1,8 @@
-"""A run's record: `agents/<id>/runs/<run>.json`."""
+"""A run's record: `agents/<id>/runs/<run>.json`.
+
+Records are what the command line, the API and the pages show. They outlive DBOS's checkpoints, and reading them needs
+no database.
+"""
 
 import contextlib
 import hashlib
@@ -17,7 +21,7 @@ from cortex.util import log
 from cortex.util.files import read_versioned, replacing
 
 FORMAT = 1
-KEPT = 2000  # finished runs of one agent
+KEPT = 2000  # records of each agent; older ones are deleted once they are finished
 
 Status = Literal["queued", "running", "succeeded", "failed", "timeout", "cancelled"]
 
@@ -25,6 +29,8 @@ _RUN_ID = re.compile(r"([a-z0-9][a-z0-9_-]{0,99})-[0-9a-f]{16}")
 
 
 class UnknownRunError(CortexError):
+    """A run's id is malformed, or has no record."""
+
     def __init__(self, run_id: str) -> None:
         super().__init__(f"there is no run {run_id[:120]!r}")
 
@@ -39,6 +45,8 @@ class Link(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """The record of one run. It is stored and served with camelCase keys. Its texts are masked and shortened."""
+
     format: int = FORMAT
     id: str
     agent_id: str
@@ -52,11 +60,11 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     finished_at: float | None = None
     steps: int = 0
     tool_calls: int = 0
-    reflex_blocks: int = 0
+    reflex_blocks: int = 0  # operations that were refused
     parent: str = ""  # the run that called or chained this one
-    origin: str  # the first run of that line
-    depth: int = 0
-    workflow: str  # a called run is part of its caller's workflow
+    origin: str  # the run at the start of those calls and chains
+    depth: int = 0  # how many runs lie between the trigger and this one
+    workflow: str  # the DBOS workflow's id: the run's own, or for a called run its caller's
     chain: tuple[Link, ...] = ()
 
     @property
@@ -65,19 +73,21 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def new_id(agent_id: str, key: str | None = None) -> str:
-    """The same key gives the same id, and DBOS runs an id once."""
+    """An id for a run. The same `key` gives the same id, and DBOS runs each id only once."""
     if key is None:
         return f"{agent_id}-{secrets.token_hex(8)}"
     return f"{agent_id}-{hashlib.sha256(key.encode('utf-8', 'surrogatepass')).hexdigest()[:16]}"
 
 
 def agent_of(run_id: str) -> str:
+    """The agent's id, with which a run's id starts."""
     if not (found := _RUN_ID.fullmatch(run_id)):
         raise UnknownRunError(run_id)
     return found[1]
 
 
 def path(run_id: str, suffix: str = ".json") -> str:
+    """The path of one of a run's files. The id is checked, so it cannot lead elsewhere."""
     try:
         return os.path.join(_directory(agent_of(run_id)), run_id + suffix)
     except CortexError:
@@ -85,6 +95,7 @@ def path(run_id: str, suffix: str = ".json") -> str:
 
 
 def read(run_id: str) -> Run:
+    """A run's record. Raises UnknownRunError, or CortexError if the file is damaged or has a newer format."""
     try:
         run = read_versioned(path(run_id), Run, FORMAT)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -95,6 +106,7 @@ def read(run_id: str) -> Run:
 
 
 def write(run: Run, *, overwrite: bool = True) -> None:
+    """Write a record atomically. Without `overwrite`, an existing record is kept."""
     with replacing(path(run.id), overwrite=overwrite) as draft:
         Path(draft).touch(0o600)
         Path(draft).write_bytes(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
@@ -102,13 +114,14 @@ def write(run: Run, *, overwrite: bool = True) -> None:
 
 
 def remove(run_id: str) -> None:
+    """Delete a run's record and its event log."""
     for suffix in (".events.jsonl", ".json"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path(run_id, suffix))
 
 
 def ids(agent_id: str) -> list[str]:
-    """Newest first."""
+    """The ids of an agent's runs, newest first."""
     found = []
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(_directory(agent_id)) as entries:
         for entry in entries:
@@ -119,7 +132,7 @@ def ids(agent_id: str) -> list[str]:
 
 
 def each(run_ids: list[str]) -> Iterator[Run]:
-    """One damaged record must not hide the others."""
+    """The records of these runs. One that cannot be read is skipped, so that it does not hide the others."""
     for run_id in run_ids:
         with log.log_errors("skipping a run whose record cannot be read", CortexError):
             yield read(run_id)
@@ -130,6 +143,7 @@ def latest(agent_id: str, limit: int) -> list[Run]:
 
 
 def excerpt(text: str, limit: int = 100_000) -> str:
+    """Shorten a long text by leaving out its middle."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"

@@ -1,4 +1,8 @@
-"""What a run starts from, and how it gets into a DBOS queue."""
+"""Make the request that a run starts from, and put it on a DBOS queue.
+
+Every run begins at `new_request`, whatever triggered it. So the limits on input size, on depth, and on the number of
+runs that follow from one trigger are all enforced there.
+"""
 
 import functools
 import os
@@ -29,15 +33,19 @@ MAX_INPUT = MIB
 
 
 class DisabledError(CortexError):
+    """A run of a disabled agent was requested."""
+
     def __init__(self, agent_id: str) -> None:
         super().__init__(f"the agent {agent_id} is disabled; its user can turn it on: cortex agent enable {agent_id}")
 
 
 class RunRequest(msgspec.Struct, frozen=True):
+    """The argument of the workflow `cortex.run`. DBOS stores it, so its fields keep their names."""
+
     run: Run
     source: bytes  # the definition as it was at the start, so that an edit cannot derail a replay
-    input: str
-    allowance: int = MAX_RUNS  # this run and those that its chain may lead to
+    input: str  # whole and unmasked, unlike the record's
+    allowance: int = MAX_RUNS  # how many runs this one and its chain may add up to
 
     @property
     def agent(self) -> Agent:
@@ -59,9 +67,14 @@ def new_request(
     allowance: int = MAX_RUNS,
     anyway: bool = False,
 ) -> RunRequest:
-    """`parent` calls or chains the new run. `after` may have set it off in another way, and counts only for depth.
+    """Check that a run may start, and describe it. Nothing is stored yet. Raises CortexError.
 
-    A trigger's `template` makes the run's input out of `input`.
+    template    a trigger's own `input`, which is filled in to make the run's input
+    key         the same key gives the same run id, so the run happens once
+    parent      the run that calls or chains this one
+    after       a run that may have caused this one by changing files; it counts only for the depth
+    allowance   see `RunRequest`
+    anyway      start the agent even if it is disabled
     """
     depth = cause.depth + 1 if (cause := parent or after) else 0
     agent = _parsed(source := repository.source(agent_id), agent_id)
@@ -93,8 +106,9 @@ def new_request(
 
 
 def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
+    """Queue a run and write its record, unless a run with this id exists. Returns the id."""
     if os.path.exists(records.path(request.run.id)):
-        return request.run.id  # the record remembers a key for longer than the database does
+        return request.run.id  # the key was used before; records outlive the database's workflows
     options: EnqueueOptions = {
         "workflow_name": WORKFLOW,
         "queue_name": queue,
@@ -109,7 +123,7 @@ def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
 
 
 def close_abandoned_run(run_id: str, status: Status, error: str) -> None:
-    """Close the record of a run whose workflow can no longer do so."""
+    """Finish the record and the log of a run whose workflow can no longer do so."""
     try:
         if (run := records.read(run_id)).finished:
             return

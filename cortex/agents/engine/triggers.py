@@ -1,4 +1,4 @@
-"""Keep DBOS's schedules and the file watches in step with the saved definitions."""
+"""Keep DBOS's cron schedules and the file watches in step with the saved definitions, and start a run for each tick."""
 
 import contextlib
 import hashlib
@@ -17,13 +17,14 @@ from cortex.agents.schema import Agent, CronTrigger, FileTrigger
 from cortex.types import CortexError
 from cortex.util import log
 
-# DBOS makes up for every tick that a sleeping laptop missed. Cron does not.
+# DBOS fires every tick that a sleeping laptop missed. Cron does not, so a tick that is later than this is dropped.
 LATE_SECONDS = 300
 
 Enqueue = Callable[[run_requests.RunRequest], str]
 
 
 def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
+    """Start the run for one cron tick, unless it is late or the trigger is gone. `context` is the schedule's."""
     tick = datetime.fromisoformat(when)
     if time.time() - tick.timestamp() > LATE_SECONDS:
         return
@@ -39,7 +40,11 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
 
 
 class Triggers:
-    """Of the servers on one data directory, one keeps the triggers, so that a changed file starts one run."""
+    """The live triggers of all agents. `problems` says why an agent's are off.
+
+    Of the servers on one data directory, only the leader, which holds a lock, sets schedules and watches files. So a
+    changed file starts one run. If the leader dies, another takes over at its next `refresh`.
+    """
 
     def __init__(self, tick: Tick, enqueue: Enqueue, report: Report) -> None:
         self.problems: dict[str, str] = {}
@@ -51,6 +56,7 @@ class Triggers:
         self._watches: dict[tuple[str, str, str], Watch] = {}
 
     def refresh(self) -> None:
+        """Read every definition again, apply what has changed, and report new problems and warnings."""
         self._try_to_lead()
         problems = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
         warnings: list[str] = []
@@ -95,6 +101,7 @@ class Triggers:
             self._is_leader = self._leader_lock.enter_context(database.lock("triggers").held(lambda: True))
 
     def _schedules_of(self, agent: Agent) -> dict[str, Any]:
+        """An agent's cron triggers in the form that DBOS takes, by name."""
         return {
             _schedule_name(agent, trigger): {
                 "schedule_name": _schedule_name(agent, trigger),
@@ -109,6 +116,7 @@ class Triggers:
         }
 
     def _watch(self, agent: Agent, trigger: FileTrigger) -> tuple[str, str, str]:
+        """Make sure that a trigger is being watched, and return the key of its watch."""
         key = (agent.id, directory := steps.workspace(agent), trigger.model_dump_json())
         if key in self._watches and not self._watches[key].is_alive:
             self._watches.pop(key).stop()
@@ -118,4 +126,5 @@ class Triggers:
 
 
 def _schedule_name(agent: Agent, trigger: CronTrigger) -> str:
+    """A name that changes with the trigger, so that a tick of an edited trigger can be told and dropped."""
     return f"{agent.id}-{hashlib.sha256(trigger.model_dump_json().encode()).hexdigest()[:12]}"

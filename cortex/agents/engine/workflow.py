@@ -1,8 +1,16 @@
 """One run, as the body of a DBOS workflow.
 
-DBOS resumes a run by calling this code again and answering each `_once` from its checkpoint. So whatever touches
-the world, or could come out otherwise a second time, happens inside one. A called agent runs within its caller's
-workflow: it needs no free place in the queue, and shares the caller's cancelling and deadline.
+DBOS resumes a run by calling this code again from the start, and answering each `_checkpointed` call that had finished
+from its stored result. So anything that has an effect, or could give another result the second time, must happen inside
+such a call. A run's checkpoints are, in order:
+
+    begin          the record becomes `running`
+    step           one for each step but a `call`
+    call, return   around the checkpoints of a called agent
+    finish         the chain is queued, and the record gets its final status
+
+A called agent runs inside its caller's workflow. So it needs no free slot in the queue, and it shares the caller's
+deadline and is cancelled with it.
 """
 
 import dataclasses
@@ -31,49 +39,58 @@ T = TypeVar("T")
 
 
 class Interrupted(BaseException):
-    """Not an Exception, which DBOS would record as the step's result."""
+    """Stops a workflow so that it can be resumed. DBOS would store an `Exception` as the step's result."""
 
 
 @dataclasses.dataclass
 class RunControl:
-    """A workflow's place in the process that executes it."""
+    """What the executor shares with one workflow, including the runs that it calls."""
 
     enqueue: Callable[[RunRequest], str]
     shutting_down: threading.Event  # the process is shutting down: start nothing
     halted: threading.Event = dataclasses.field(default_factory=threading.Event)  # stop the commands
-    open_runs: list[str] = dataclasses.field(default_factory=list)
-    calls: int = 0
+    open_runs: list[str] = dataclasses.field(default_factory=list)  # unfinished runs, the outermost caller first
+    calls: int = 0  # `call` steps so far, in the whole workflow
 
 
 class _StepOutcome(msgspec.Struct):
+    """The result of the checkpoints `step` and `return`: what a step gave, and how the run goes on."""
+
     result: StepResult
     seconds: float
-    next: str | None = None
+    next: str | None = None  # the id of the following step
     status: Status = "running"  # anything else ends the run
     error: str = ""
 
 
 class _PreparedCall(msgspec.Struct):
+    """The result of the checkpoint `call`: the called run's request, or the reason why there is none."""
+
     ticket: RunRequest | None  # checkpoints store it under this name
     error: str = ""
 
 
 class _RunOutcome(msgspec.Struct):
+    """What a called run gives back to its caller."""
+
     run: Run
     output: str  # whole, unlike the record's
     seconds: float
 
 
 class WorkflowRunner:
+    """Executes one run. `seconds` is the time that a calling run has left for it."""
+
     def __init__(self, request: RunRequest, control: RunControl, seconds: float = float("inf")) -> None:
         self._request, self._control, self._agent = request, control, request.agent
         self._id, self._mask = request.run.id, steps.mask_for(self._agent)
-        # Only time spent in steps counts, so a run that waited for a restart still has its own.
+        # Only time spent in steps counts, so waiting for a restart does not use up the timeout.
         self._seconds_allowed = min(seconds, self._agent.timeout_minutes * 60)
         self._seconds_spent = 0.0
         self._variables: Variables = {"input": request.input, "agent": self._agent.id, "run": self._id}
 
     def execute(self) -> _RunOutcome:
+        """Perform the steps, from the first until one ends the run."""
         self._control.open_runs.append(self._id)
         run, self._variables["now"] = self._checkpointed("begin", tuple[Run, str], self._begin)
         step, output = routing.first(self._agent), ""
@@ -106,6 +123,8 @@ class WorkflowRunner:
         return _RunOutcome(run, output, self._seconds_spent)
 
     def _checkpointed(self, name: str, kind: type[T], job: Callable[..., T], *arguments: Any) -> T:
+        """Call `job` and store its result, or on a replay return the stored result as `kind`."""
+
         def body() -> Any:
             if self._control.shutting_down.is_set() or self._control.halted.is_set():
                 raise Interrupted
@@ -114,6 +133,7 @@ class WorkflowRunner:
         return msgspec.convert(DBOS.run_step({"name": name}, body), kind)
 
     def _begin(self) -> tuple[Run, str]:
+        """Returns the updated record, and the value of `{{now}}`."""
         records.write(run := replace(self._request.run, status="running", started_at=time.time()))
         self._emit(RunStarted(type="run_started", trigger=run.trigger, worker=DBOS.executor_id))
         return run, now()
@@ -129,7 +149,7 @@ class WorkflowRunner:
             cause = str(error) if isinstance(error, CortexError) else f"{type(error).__name__}: {error}"
             result = _failure(self._mask(cause))
         if not result.ok and (self._control.shutting_down.is_set() or self._control.halted.is_set()):
-            raise Interrupted  # the failure may be our own doing
+            raise Interrupted  # stopping its commands may have caused the failure, so do not checkpoint it
         return self._conclude(step, result, time.time() - started)
 
     def _perform(self, step: Step, deadline: float) -> StepResult:
@@ -142,6 +162,7 @@ class WorkflowRunner:
         return steps.perform(self._agent, step, self._variables, context)
 
     def _call(self, step: CallStep) -> _StepOutcome:
+        """Run another agent as one step."""
         self._control.calls += 1
         call = self._checkpointed("call", _PreparedCall, self._prepare_call, step)
         if call.ticket is None:
@@ -164,7 +185,7 @@ class WorkflowRunner:
                 "call",
                 key=f"call {self._id} {calls}",
                 parent=self._request.run,
-                # Shares for the called runs' chains, whose sum stays below the whole however many calls follow.
+                # Call n gets 1/(n+1)^2 of the allowance, so the sum stays below it however many calls follow.
                 allowance=max(self._request.allowance // (calls + 1) ** 2, 1) if calls <= run_requests.MAX_RUNS else 0,
             )
         except CortexError as error:
@@ -173,6 +194,7 @@ class WorkflowRunner:
         return _PreparedCall(request)
 
     def _conclude(self, step: Step, result: StepResult, seconds: float) -> _StepOutcome:
+        """Log a step's result, and decide whether the run fails, times out, succeeds or goes on."""
         self._emit(
             StepFinished(
                 type="step_finished",
@@ -212,6 +234,7 @@ class WorkflowRunner:
         return run
 
     def _start_chain(self, output: str) -> tuple[Link, ...]:
+        """Queue the chained agents, each with an equal share of the allowance."""
         links = []
         for index, link in enumerate(self._agent.chain):
             try:
@@ -233,7 +256,7 @@ class WorkflowRunner:
         return tuple(links)
 
     def _input_for_other_agent(self, template: str, variables: Variables) -> str:
-        """Another agent does not know this one's secrets, and would record them."""
+        """Fill a template and hide this agent's secrets, which the other would not mask."""
         return steps.overrides_of(self._agent).hide(render_text(template, variables))
 
     def _emit(self, event: Event) -> None:
@@ -241,5 +264,6 @@ class WorkflowRunner:
 
 
 def _failure(error: str) -> StepResult:
+    """The result of a step that could not be performed."""
     value = {"status": "failed", "ok": False, "output": "", "error": error, "runId": ""}
     return StepResult(value, ok=False, error=error)

@@ -1,4 +1,14 @@
-"""Perform one step."""
+"""Perform one `shell`, `program`, `decide` or `llm` step. The engine handles `call` and `end` itself.
+
+    basic               `Context` and `StepResult`, and the `shell` and `program` steps
+    decide              the `decide` step
+    decision_backends   the services that answer its questions
+    llm                 the `llm` step, and the replay of programs that worked before
+    models              from a model's name to a client
+    session_pool        the sessions that run commands and programs, and the masking of secrets
+
+Nothing here knows about DBOS, so a step can be tested without the engine.
+"""
 
 import time
 from collections.abc import Callable
@@ -30,7 +40,10 @@ _EMPTY_VALUES: dict[str, dict[str, Any]] = {
 
 
 def perform(agent: Agent, step: WorkStep, variables: Variables, context: Context) -> StepResult:
-    """A failure is a result, not an exception."""
+    """Run a step within its timeout, and mask secrets in what it reports.
+
+    A step that fails gives a result whose `ok` is false. An exception means a bug in Cortex.
+    """
     mask, deadline = mask_for(agent), context.deadline
     if step.timeout_minutes:
         deadline = min(deadline, time.time() + step.timeout_minutes * 60)

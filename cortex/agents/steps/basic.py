@@ -1,4 +1,7 @@
-"""Basic."""
+"""What every step receives and returns, and the two steps that need no model: `shell` and `program`.
+
+The `llm` step builds on both: it runs programs, and its `verify` is a command.
+"""
 
 import asyncio
 import hashlib
@@ -21,15 +24,17 @@ from cortex.types import CortexError
 T = TypeVar("T")
 
 MAX_OUTPUT = 32 << 20  # characters; the engine stores every step's value
-_ERROR_TAIL = 1000
-_GRACE_SECONDS = 5  # seconds by which the step's own deadline comes first
+_ERROR_TAIL = 1000  # characters of a failed command's output that go into the step's error
+_GRACE_SECONDS = 5  # added to a program's timeout, so that the step's own deadline comes first
 
 
 @dataclass(frozen=True)
 class Context:
+    """What a step knows of its run: when to stop, and where to report."""
+
     run_id: str
     deadline: float  # as `time.time()`
-    is_cancelled: Callable[[], bool]  # asked some ten times a second, from any thread
+    is_cancelled: Callable[[], bool]  # called about ten times a second, from any thread
     emit: Callable[[StepEvent], None]  # adds an event to the run's log
 
     @property
@@ -37,13 +42,14 @@ class Context:
         return self.deadline - time.time()
 
     def why_over(self) -> str:
+        """Returns "cancelled" or "timed out" if the step must stop, and otherwise an empty string."""
         return "cancelled" if self.is_cancelled() else "timed out" if self.seconds_left <= 0 else ""
 
     def is_over(self) -> bool:
         return bool(self.why_over())
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run a coroutine, and give it up when the step is over."""
+        """Run a coroutine to its end. If the step must stop first, cancel it and raise StepError."""
 
         async def watched() -> T:
             task = asyncio.ensure_future(work)
@@ -59,7 +65,11 @@ class Context:
 
 @dataclass
 class StepResult:
-    """JSON data throughout. Later steps work on `value`, so only the agent's named secrets are masked there."""
+    """The outcome of a step. Checkpoints store it, so it holds only JSON data and its fields keep their names.
+
+    Later steps compute with `value`, so only the agent's named secrets are masked there. In `error` and `output`,
+    whatever looks like a secret is masked too.
+    """
 
     value: Any  # kept under the step's variable
     ok: bool = True
@@ -79,6 +89,7 @@ def perform_shell(agent: Agent, step: ShellStep, variables: Variables, context: 
 
 
 def run_command(session: Headless, template: str, stdin: str, variables: Variables, context: Context) -> StepResult:
+    """Fill a command's placeholders and run it, for a `shell` step or for an `llm` step's `verify`."""
     earlier = len(session.refusals)
     with shell_template.filled(template, variables) as command:
         ran = session.command(command.source, stdin.encode(), command.pieces, context.is_over)
@@ -98,6 +109,7 @@ def run_command(session: Headless, template: str, stdin: str, variables: Variabl
 
 
 def perform_program(agent: Agent, step: ProgramStep, variables: Variables, context: Context) -> StepResult:
+    """Run a `program` step. Values reach the program as `inputs`, never as code."""
     inputs = {name: render_text(template, variables) for name, template in step.inputs.items()}
     code = step.code or f"programs.run({step.program!r}, **inputs)"
     with borrowed(agent, context.run_id) as session:
@@ -118,8 +130,10 @@ def perform_program(agent: Agent, step: ProgramStep, variables: Variables, conte
 
 
 def output_of(result: Result) -> str:
+    """A program's value as text, or what it printed if it has no value."""
     return result.output if result.value is None else as_text(result.value)
 
 
 def digest(*things: object) -> str:
+    """A hash of JSON data. The fabric stores these as keys, so a change here discards what agents have learned."""
     return hashlib.sha256(json.dumps(things, sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,8 @@
-"""A `decide` step: typed questions about a state, answered with probabilities. Never a guess."""
+"""The `decide` step and `cortex decide`: typed questions about a state, answered with probabilities.
+
+TypeSafe answers if it is set up, and otherwise a model. With neither, the step fails rather than guess. Answers are
+recorded in the fabric, which serves them itself once the same state and questions keep getting the same answers.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -30,6 +34,7 @@ def perform(agent: Agent, step: DecideStep, variables: Variables, context: Conte
 
 
 def has_typesafe() -> bool:
+    """Whether the environment sets up TypeSafe's service."""
     return any(os.environ.get(f"TYPESAFE_{name}", "").strip() for name in ("API_KEY", "BASE_URL"))
 
 
@@ -42,6 +47,10 @@ def decide(
     mask: Callable[[str], str],
     context: Context,
 ) -> Decision:
+    """Answer questions about a state, using the fabric of the project at `root`. Raises StepError.
+
+    The state and the questions go through `mask` before they are sent.
+    """
     source = "typesafe" if has_typesafe() else "model"
     if source == "model" and not model:
         raise StepError("nothing can decide: set TYPESAFE_API_KEY or TYPESAFE_BASE_URL, or name a model")
@@ -65,10 +74,12 @@ def decide(
 def _through_fabric(
     fabric: Fabric, features: dict[str, Any], ask: Callable[[], Answers], source: str, questions: Mapping[str, Question]
 ) -> Decision:
+    """Take the fabric's learned answers if it has any to serve, and otherwise `ask` and record the result."""
     known = [reflex.response for reflex in fabric.reflexes("R", features)]
     fresh: list[Answers] = []
 
     def to_record(_: object) -> Answers:
+        # The fabric compares responses exactly, so a nearly equal answer is recorded as the earlier one.
         fresh.append(ask())
         return next((earlier for earlier in known if _alike(earlier, fresh[0])), fresh[0])
 
@@ -84,6 +95,7 @@ def _through_fabric(
 
 
 def _alike(one: object, other: object) -> bool:
+    """Whether two answers are equal, but for small differences in their numbers."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_alike(one[key], other[key]) for key in one)
     if isinstance(one, (int, float)) and isinstance(other, (int, float)):
@@ -92,6 +104,7 @@ def _alike(one: object, other: object) -> bool:
 
 
 def _rendered(question: Question, variables: Variables) -> Question:
+    """A question with its placeholders filled."""
     criteria = masked(question.criteria, lambda text: render_text(text, variables))
     return question.model_copy(
         update={"instructions": render_text(question.instructions, variables), "criteria": criteria}
@@ -99,6 +112,7 @@ def _rendered(question: Question, variables: Variables) -> Question:
 
 
 def _as_sent(question: Question, mask: Callable[[str], str]) -> dict[str, Any]:
+    """A question in the form that TypeSafe takes, with secrets masked."""
     sent = question.model_dump(exclude_none=True)
     if question.type == "choice" and isinstance(question.criteria, list):
         sent["criteria"] = dict.fromkeys(question.labels)

@@ -1,4 +1,8 @@
-"""The two services that answer questions. Their answers have one shape, which is TypeSafe's."""
+"""The two services that can answer a `decide` step: TypeSafe, and any model with structured output.
+
+Both return answers in TypeSafe's shape. Both take the questions twice: `asked` is the masked form that is sent, and
+`questions` is what the answers are checked against. Their clients are slow to import, so each is imported on use.
+"""
 
 import json
 import os
@@ -34,6 +38,7 @@ async def ask_typesafe(state: Any, asked: dict[str, Any], questions: Questions) 
 async def ask_model(
     name: str, base_url: str | None, state: Any, asked: dict[str, Any], questions: Questions
 ) -> Answers:
+    """Ask a model for probabilities, and derive the choices and scores from them."""
     import pydantic_ai
 
     texts = {key: json.dumps(data, ensure_ascii=False) for key, data in (("state", state), ("questions", asked))}
@@ -47,7 +52,7 @@ async def ask_model(
 
 
 def checked(answers: Any, questions: Questions, source: str) -> Answers:
-    """A route must never act on an answer that is missing, or is not one to its question."""
+    """Raise StepError unless each question has a possible answer, since routes will act on them."""
     for name, question in questions.items():
         answer = answers.get(name) if isinstance(answers, dict) else None
         if not isinstance(answer, dict) or answer.get("type") != question.type:
@@ -68,6 +73,7 @@ def _within(value: object, most: int) -> bool:
     return isinstance(value, (int, float)) and -_ROUNDING <= value <= most + _ROUNDING
 
 
+# These two have no docstrings, which pydantic could put into the schema that the model reads.
 class _OutputModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -81,7 +87,7 @@ class _Distribution(_OutputModel):
 
 
 def _output_model(title: str, base: type[_OutputModel], kinds: dict[str, Any]) -> type[_OutputModel]:
-    """By alias, since a question or a choice can have any name."""
+    """A pydantic model with these fields. Aliases carry the names, which need not be valid in Python."""
     fields: dict[str, Any] = {
         f"field{at}": (kind, Field(alias=key, title=key)) for at, (key, kind) in enumerate(kinds.items())
     }
@@ -95,6 +101,7 @@ def _answer_type(question: Question) -> Any:
 
 
 def _answer(question: Question, given: Any) -> dict[str, Any]:
+    """Turn a model's probabilities into TypeSafe's form of an answer. A score is the expected level."""
     if question.type == "noul":
         return {"type": "noul", "noul": given}
     shares = {label: round(share / sum(given.values()), 6) for label, share in given.items()}

@@ -1,4 +1,14 @@
-"""An `llm` step: a model with the one tool `code_mode`, or the programs that it has proved before."""
+"""The `llm` step: a model works on a prompt with one tool, `code_mode`, which runs a program.
+
+A step that has a `verify` command can learn to do without the model:
+
+1. The programs that the model ran successfully are recorded in the fabric, with whether `verify` then passed.
+2. Once the fabric trusts them for the same prompt, instructions and tools, they are replayed instead.
+3. If a replay or its `verify` fails, its changes are rolled back, and the model is asked and told what failed.
+
+The instructions are part of that key. So rewording `role`, `tools` or `verify` in `cortex_prompts/agents.md` discards
+every recorded replay.
+"""
 
 import asyncio
 from typing import Any
@@ -42,12 +52,16 @@ def perform(agent: Agent, step: LlmStep, variables: Variables, context: Context)
 
 
 class ReplayCache:
-    """A fabric that cannot be used only means that the model is asked."""
+    """The programs that the fabric holds for one task of one step, as learned responses of type `C`.
+
+    Errors of the fabric are only logged, since the model can always be asked instead.
+    """
 
     def __init__(self, root: str, agent: str, step: str, task: object) -> None:
         self._root, self._features = root, {"agent": agent, "step": step, "task": digest(task)}
 
     def lookup(self) -> Programs:
+        """The programs to replay, or none if the fabric does not trust any yet."""
         with log.log_errors("cannot look for programs to replay", FabricError), project_fabric(self._root) as fabric:
             hit = fabric.lookup("C", self._features)
             if hit and isinstance(hit.response, list) and all(isinstance(one, dict) for one in hit.response):
@@ -55,6 +69,7 @@ class ReplayCache:
         return []
 
     def record(self, programs: Programs, passed: bool) -> None:
+        """Count a success or a failure for these programs."""
         with (
             log.log_errors("cannot record programs for replay", FabricError, ValueError),
             project_fabric(self._root) as fabric,
@@ -63,6 +78,8 @@ class ReplayCache:
 
 
 class _LlmJob:
+    """One execution of an `llm` step. `answer`, `calls` and `was_replayed` are valid even if it fails."""
+
     def __init__(self, agent: Agent, step: LlmStep, variables: Variables, context: Context, session: Headless) -> None:
         self._agent, self._step, self._variables, self._context, self._session = (
             agent,
@@ -78,6 +95,7 @@ class _LlmJob:
         self.answer, self.calls, self.was_replayed = "", 0, False
 
     def run(self) -> str:
+        """Replay or ask the model, verify, and return the answer. Raises StepError."""
         if not self._verify_command:
             return self._ask(self._prompt)
         task = (self._prompt, self._instructions(), self._tools)
@@ -99,6 +117,7 @@ class _LlmJob:
         self._ask(self._session.mask(prompt))
         why = self._run_verify()
         self._raise_if_over()
+        # A program that contains a secret is never stored.
         if self._succeeded and masked(self._succeeded, self._session.mask) == self._succeeded:
             cache.record(self._succeeded, not why)
         if why:
@@ -106,7 +125,7 @@ class _LlmJob:
         return self.answer
 
     def _replay(self, programs: Programs) -> str:
-        """Why it failed, or nothing."""
+        """Run recorded programs and then `verify`. Returns why that failed, or an empty string."""
         self._context.emit({"type": "replay", "programs": len(programs)})
         for program in programs:
             try:
@@ -119,6 +138,7 @@ class _LlmJob:
         return self._run_verify()
 
     def _run_verify(self) -> str:
+        """Returns why `verify` failed, or an empty string."""
         try:
             result = run_command(self._session, self._verify_command or "", "", self._variables, self._context)
         except CortexError as error:
@@ -145,6 +165,7 @@ class _LlmJob:
         return self.answer
 
     async def _converse(self, name: str, prompt: str) -> str:
+        """Let the model call its tool until it answers, within the limits on turns and tokens."""
         import pydantic_ai
 
         turns, tokens = self._step.max_turns or self._agent.max_turns, self._step.max_tokens or self._agent.max_tokens
@@ -172,6 +193,7 @@ class _LlmJob:
             return run.result.output
 
     async def _code_mode(self, /, **given: Any) -> str:
+        """The model's tool. What it returns, including a complaint about its arguments, goes to the model."""
         self.calls += 1
         try:
             call = arguments.parse(given)
@@ -179,7 +201,7 @@ class _LlmJob:
             return str(error)
         try:
             result = await asyncio.to_thread(self._run_program, call)
-        except CortexError as error:  # our own fault, which must not pass for the model's
+        except CortexError as error:  # Cortex failed, and `connected` would blame the model
             raise StepError(str(error)) from error
         if self._session.blocker:
             raise StepError(f"the monitor stopped the run: {self._session.blocker}")

@@ -1,11 +1,15 @@
-"""From a model's name to a client."""
+"""From a model's name, such as `anthropic/MODEL`, to a pydantic-ai client for it.
+
+pydantic-ai and the providers' SDKs take seconds to import, and `lint` only needs `split`. So they are imported inside
+the functions that use them.
+"""
 
 import contextlib
 import functools
 import os
 import re
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cortex.agents.steps.basic import StepError
 from cortex.types import CortexError
@@ -21,17 +25,24 @@ URLS = {
     "openrouter": "https://openrouter.ai/api/v1",
 }
 NO_MODEL = 'an llm step needs a model: set "model" in the agent, such as anthropic/MODEL'
-LOCAL_KEY = "CORTEX_MODEL_KEY"
+LOCAL_KEY = "CORTEX_MODEL_KEY"  # the variable that holds the key for a `baseUrl`
 _RETRIES = 3  # the SDKs back off on 429, 5xx and lost connections, and heed Retry-After
 _TIMEOUT_SECONDS = 600.0
 
 
 class UnknownProviderError(CortexError):
-    pass
+    """A model's name does not start with a known provider."""
+
+
+class _Endpoint(NamedTuple):
+    provider: str
+    model: str  # the provider's own name for it
+    url: str
+    key: str
 
 
 def split(name: str) -> tuple[str, str]:
-    """The provider, and its own name for the model."""
+    """Split `provider/model` or `provider:model` in two. Raises UnknownProviderError."""
     provider, model, *_ = *re.split("[/:]", name, maxsplit=1), ""
     if provider not in URLS or not model:
         starts = ", ".join(f"{known}/" for known in URLS)
@@ -41,14 +52,14 @@ def split(name: str) -> tuple[str, str]:
 
 @contextlib.asynccontextmanager
 async def connected(name: str, base_url: str | None) -> AsyncIterator["Model"]:
-    """Whatever goes wrong with the model in the block becomes a StepError that names it."""
+    """Yields a client. Any error in the block becomes a StepError that names the model."""
     import pydantic_ai
     from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, UserError
 
     pydantic_ai.BANNER_ENABLED = False
-    provider, model, url, key = _endpoint(name, base_url)
+    endpoint = _endpoint(name, base_url)
     try:
-        async with _client(provider, model, url, key) as client:
+        async with _client(endpoint) as client:
             yield client
     except StepError:
         raise
@@ -62,9 +73,10 @@ async def connected(name: str, base_url: str | None) -> AsyncIterator["Model"]:
         raise StepError(f"the model {name} gave no usable answer ({why})") from error
 
 
-def _endpoint(name: str, base_url: str | None) -> tuple[str, str, str, str]:
+def _endpoint(name: str, base_url: str | None) -> _Endpoint:
+    """Where to reach a model, and with which API key. Raises StepError."""
     if base_url:  # a provider's key never goes to an address that a definition names
-        return "openai", name, base_url, os.environ.get(LOCAL_KEY, "").strip() or "none"
+        return _Endpoint("openai", name, base_url, os.environ.get(LOCAL_KEY, "").strip() or "none")
     try:
         provider, model = split(name)
     except UnknownProviderError as error:
@@ -72,11 +84,12 @@ def _endpoint(name: str, base_url: str | None) -> tuple[str, str, str, str]:
     url, key = (os.environ.get(f"{provider.upper()}_{what}", "").strip() for what in ("BASE_URL", "API_KEY"))
     if not (url or key):
         raise StepError(f"the model {name} needs {provider.upper()}_API_KEY: set it where Cortex runs")
-    return provider, model, url or URLS[provider], key or "none"
+    return _Endpoint(provider, model, url or URLS[provider], key or "none")
 
 
 @contextlib.asynccontextmanager
-async def _client(provider: str, model: str, url: str, key: str) -> AsyncIterator["Model"]:
+async def _client(endpoint: _Endpoint) -> AsyncIterator["Model"]:
+    provider, model, url, key = endpoint
     options: dict[str, Any] = {"base_url": url, "api_key": key, "max_retries": _RETRIES, "timeout": _TIMEOUT_SECONDS}
     if provider == "anthropic":
         from anthropic import AsyncAnthropic
@@ -103,6 +116,7 @@ async def _client(provider: str, model: str, url: str, key: str) -> AsyncIterato
 
 @functools.cache
 def _gateway_model_class() -> "type[OpenRouterModel]":
+    """The model class for OpenRouter, or for a gateway in front of it."""
     from openai.types.chat import ChatCompletion
     from pydantic_ai.models.openrouter import OpenRouterModel
 

@@ -1,4 +1,8 @@
-"""Sessions kept warm from one step to the next, within a bound."""
+"""The sessions in which steps run, and the masking of an agent's secrets.
+
+Starting a session costs far more than a small step. So a session goes back to a pool after each step, and any later
+step with the same directory, overrides and environment can take it.
+"""
 
 import atexit
 import contextlib
@@ -22,20 +26,23 @@ _idle: list[tuple[object, Headless]] = []  # the least recently used first
 
 
 def workspace(agent: Agent) -> str:
+    """The directory that an agent works in: its `cwd`, or else the current project. Raises CortexError."""
     return real_directory(agent.cwd) if agent.cwd else find_project(".")
 
 
 def overrides_of(agent: Agent) -> SessionOverrides:
+    """What an agent changes in its sessions' settings: the risk level, and the secrets that commands get."""
     return SessionOverrides(agent.reflex, tuple(agent.secrets))
 
 
 def mask_for(agent: Agent) -> Callable[[str], str]:
-    """Hides the agent's own secrets, and whatever else looks like one."""
+    """A function that hides the agent's named secrets, and whatever else looks like a secret."""
     usual, own = _masker(_environment_key()).mask, overrides_of(agent).hide
     return lambda text: usual(own(text))
 
 
 def masked(data: Any, mask: Callable[[str], str]) -> Any:
+    """Apply a function to every string in JSON data, including the keys."""
     if isinstance(data, dict):
         return {mask(key): masked(value, mask) for key, value in data.items()}
     if isinstance(data, list):
@@ -45,11 +52,11 @@ def masked(data: Any, mask: Callable[[str], str]) -> Any:
 
 @contextlib.contextmanager
 def borrowed(agent: Agent, run_id: str) -> Iterator[Headless]:
-    """A session that is named after the run, so the run's steps share a `state`."""
+    """Lend a session for one step. It is named after the run, so the run's steps share a `state`."""
     if unset := [name for name in agent.secrets if name not in os.environ]:
         raise CortexError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
     root, overrides = workspace(agent), overrides_of(agent)
-    # A session holds on to the directory and the variables that it was made with.
+    # A session keeps the directory and the environment that it was made with, so it is reused only if they are equal.
     key = (root, os.stat(root).st_ino, overrides, _environment_key())
     with _lock:
         at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)
@@ -79,10 +86,11 @@ def close() -> None:
 
 
 def _environment_key() -> tuple[object, ...]:
-    """To tell whether the environment has changed. Its raw form is read without decoding each variable."""
+    """A value that changes when the environment does. Reading `_data` avoids decoding each variable."""
     return tuple(getattr(os.environ, "_data", os.environ).items())
 
 
 @functools.lru_cache(1)
 def _masker(environment_key: object) -> Masker:
+    """The masker for the current environment. The argument is only the cache's key."""
     return Masker(os.environ)

@@ -1,8 +1,8 @@
-// Wire the page's controls. The server renders all markup; `data-` attributes say what a control does.
+// Handle the page's controls. The server renders all markup; `data-` attributes say what a control does.
 
 import { hasUnsavedText, markSaved, previewSoon } from "./editor.js";
 import { current, here, keepFresh, refresh, show } from "./pages.js";
-import { ask, hasKey, signIn } from "./server.js";
+import { callServer, hasKey, signIn } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
 const root = document.documentElement;
@@ -15,10 +15,10 @@ function toast(message, isFailure = false) {
   toastTimer = setTimeout(() => byId("toast").replaceChildren(), isFailure ? 8000 : 3000);
 }
 
-const complain = (error) => toast(error instanceof TypeError ? "Cortex does not answer." : error.message, true);
-const listen = (target, type, handler) => target.addEventListener(type, (event) => handler(event).catch(complain));
+const showError = (error) => toast(error instanceof TypeError ? "Cortex does not answer." : error.message, true);
+const listen = (target, type, handler) => target.addEventListener(type, (event) => handler(event).catch(showError));
 
-function agrees(question, answer) {
+function confirmed(question, answer) {
   const dialog = byId("question");
   byId("question-text").textContent = question;
   dialog.querySelector(".primary").textContent = answer;
@@ -27,19 +27,19 @@ function agrees(question, answer) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
-const mayLeave = async () => !hasUnsavedText() || agrees("Your changes are not saved.", "Discard them");
+const mayLeave = async () => !hasUnsavedText() || confirmed("Your changes are not saved.", "Discard them");
 
 // data-send="METHOD URL", with data-body (the id of a field), data-confirm, and data-force for a conflict.
 async function send(button) {
   const { send: request, body, confirm, force } = button.dataset;
-  if (button.ariaBusy || (confirm && !(await agrees(confirm, button.textContent.trim())))) return;
+  if (button.ariaBusy || (confirm && !(await confirmed(confirm, button.textContent.trim())))) return;
   const [method, url] = request.split(" ");
   button.ariaBusy = "true";
   try {
-    let response = await ask(method, url, byId(body)?.value);
+    let response = await callServer(method, url, byId(body)?.value);
     if (response.status === 409 && force) {
-      if (!(await agrees((await response.json()).error, force))) return;
-      response = await ask(method, `${url}&force=true`, byId(body)?.value);
+      if (!(await confirmed((await response.json()).error, force))) return;
+      response = await callServer(method, `${url}&force=true`, byId(body)?.value);
     }
     const answer = await response.json();
     if (!response.ok) throw new Error(answer.error);
@@ -80,7 +80,7 @@ listen(document, "change", async ({ target }) => {
 });
 
 listen(document, "input", async ({ target }) => {
-  if (target.dataset.preview) previewSoon(complain);
+  if (target.dataset.preview) previewSoon(showError);
 });
 
 // Ctrl+Enter or Ctrl+S in a field presses the button that sends it.
@@ -128,4 +128,4 @@ async function enter() {
 
 listen(window, "hashchange", enter);
 if (localStorage.getItem("cortex-theme")) root.dataset.theme = localStorage.getItem("cortex-theme");
-enter().catch(complain).then(keepFresh);
+enter().catch(showError).then(keepFresh);

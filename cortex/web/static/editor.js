@@ -1,6 +1,6 @@
 // The editor of agent.json: check and draw it while it is typed.
 
-import { ask, parse } from "./server.js";
+import { callServer, parse } from "./server.js";
 
 let timer;
 
@@ -20,7 +20,7 @@ export function previewSoon(onFailure) {
 async function preview() {
   const text = source()?.value;
   if (text === undefined) return;
-  const response = await ask("POST", source().dataset.preview, text);
+  const response = await callServer("POST", source().dataset.preview, text);
   if (!response.ok) throw new Error((await response.json()).error);
   const fresh = parse(await response.text());
   if (source()?.value !== text) return;

@@ -1,8 +1,8 @@
 // Show a page, and keep its live parts up to date.
 
-import { ask, parse } from "./server.js";
+import { callServer, parse } from "./server.js";
 
-const served = new WeakMap(); // each live part's HTML as it came, before anyone opened a fold in it
+const served = new WeakMap(); // each live part's HTML as it was served, before the user expanded anything in it
 let shown = null;
 let visits = 0;
 
@@ -12,7 +12,7 @@ const liveParts = () => [...document.querySelectorAll("[data-live]")];
 
 export async function show(url, { push = true } = {}) {
   const visit = ++visits;
-  const page = parse(await (await ask("GET", url)).text());
+  const page = parse(await (await callServer("GET", url)).text());
   if (visit !== visits) return;
   if (push && url !== here()) history.pushState(null, "", url);
   const [wasShown, focused] = [shown, document.activeElement?.id];
@@ -30,7 +30,7 @@ export async function show(url, { push = true } = {}) {
 export async function refresh() {
   if (!liveParts().length) return;
   const visit = visits;
-  const response = await ask("GET", shown);
+  const response = await callServer("GET", shown);
   const page = parse(await response.text());
   if (visit !== visits || !response.ok) return;
   for (const part of liveParts()) {
@@ -44,7 +44,7 @@ function isSelectedIn(part) {
   return !selection.isCollapsed && part.contains(selection.anchorNode);
 }
 
-// Whoever is reading keeps their open folds, their focus and their place.
+// Swap in a new version of a live part, keeping what is expanded, the focus and the scroll positions.
 function replace(part, fresh) {
   served.set(fresh, fresh.outerHTML);
   const kept = [...part.querySelectorAll("[id]")].map((old) => ({

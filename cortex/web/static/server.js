@@ -4,7 +4,7 @@ const KEY = "cortex-key";
 
 export const hasKey = () => localStorage.getItem(KEY) !== null;
 
-export async function ask(method, url, body) {
+export async function callServer(method, url, body) {
   const response = await fetch(url, {
     method,
     body,

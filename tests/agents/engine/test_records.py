@@ -1,3 +1,5 @@
+"""Records, event logs and the database, including damaged and newer ones."""
+
 import json
 
 import pytest

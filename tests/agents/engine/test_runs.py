@@ -1,3 +1,5 @@
+"""Runs on a real engine: routes, calls, chains, limits, cancelling and secrets."""
+
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
