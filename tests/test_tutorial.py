@@ -41,7 +41,7 @@ _TOOLS = ("bash", "cat", "cp", "git", "grep", "mkdir", "mv", "printenv", "rm", "
 _VARYING = re.compile(
     r"""
       \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d(,\d+)?  # a time
-    | \ +\d+\.\d\d\b                          # a duration
+    | \ +\d+\.\d{2,3}\b                       # a duration
     | (?<=shop-)[0-9a-f]{12}                  # the hash of the project's path
     | (?<=cortex\[)\d+                        # a process id in the log
     | (?<=\.py:)\d+(?=\))                     # a line of Cortex's source
