@@ -57,13 +57,34 @@ ELSEWHERE = {
     example("README.md", "$ cortex run"): "test_tutorial.py",
     example("PROJECT_REFLEXES.md", "# .reflex/use-pnpm.py"): "reflexes/test_manual.py",
     example("REFLEXES.md", "# .reflex/abide.yaml"): "reflexes/test_manual.py",
-    example("ARCHITECTURE.md", "code -> session"): "a drawing",
+    example("ARCHITECTURE.md", "-- zygote"): "a drawing",
 }
 
 
 def test_no_block_is_left_out():
     assert [block for block in BLOCKS if block not in CLAIMED] == [], "give each of these a test in this file"
     assert [block for block in ELSEWHERE if isinstance(block, LookupError)] == []
+
+
+def prose_of(page):
+    return _FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors_in(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_each_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose_of(page)):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_in(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
 
 
 @pytest.fixture
