@@ -32,6 +32,13 @@ def test_a_prompt_with_its_instructions(root):
     )
 
 
+def test_an_openrouter_gateway_need_not_name_the_upstream_provider(root, monkeypatch):
+    with ScriptedModel([], then="Done.") as model:
+        monkeypatch.setenv("OPENROUTER_BASE_URL", f"{model.url}/v1")
+        result = walk(load(prompt="Hi", cwd=root, model="openrouter/openai/b"))
+    assert (result.error, result.output) == ("", "Done.")
+
+
 WAYS = {
     "read": ["read('a')", "open('a').read()", "fs.read_many(['a'])"],
     "find": ["glob('*')"],
