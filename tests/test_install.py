@@ -94,7 +94,7 @@ def installed(environment, repo):
     return run
 
 
-MAIN_JOB = """
+FIX_A_TEST = """
 command = [sys.executable, "-B", "-m", "unittest"]
 before = sh(command).tests
 (match,) = grep("41", glob="shop/*.py")
@@ -105,14 +105,14 @@ before.failed, after.ok, after.passed > 1, glob("shop/a*.py"), git.status().modi
 
 
 @pytest.mark.parametrize("python", os.environ.get("TEST_PYTHONS", sys.executable).split())
-def test_the_main_job_runs_on_each_python(installed, repo):
+def test_a_test_edit_and_undo_cycle_runs_on_each_python(installed, repo):
     shutil.copytree(CHECKOUT / "examples/shop", repo, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     test = "import unittest, shop.answer\nclass T(unittest.TestCase):\n    def test(s): assert shop.answer.X == 42\n"
     make_files(repo, {"shop/answer.py": "X = 41\n", "tests/test_answer.py": test})
     subprocess.run("git add -A && git commit -qm start", shell=True, cwd=repo, check=True)
     before = tree_of(repo)
 
-    result = json.loads(installed("cortex", "run", "--json", "-c", MAIN_JOB))
+    result = json.loads(installed("cortex", "run", "--json", "-c", FIX_A_TEST))
     assert result["value"] == [1, True, True, ["shop/answer.py"], ["shop/answer.py"], 3]
     assert result["changed"] == ["shop/answer.py"]
     installed("cortex", "undo")

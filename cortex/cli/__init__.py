@@ -1,4 +1,8 @@
-"""The command line. A command parses its arguments, calls one function, prints, and returns its exit code."""
+"""The command line. A command parses its arguments, calls one function, prints, and returns its exit code.
+
+`_MODULES` says which module has each command. `common` has the options and output that they share, and `terminal` asks
+the user questions. To add a command, write a click command of that name in a module here, and list it in `_MODULES`.
+"""
 
 import io
 import os
@@ -11,7 +15,7 @@ import click
 from cortex.cli.common import directory_option, warn
 from cortex.types import CortexError
 
-# Each command's module, loaded only when it is needed: some of them are slow to import.
+# Each command's module, in the order of the help text. Some of them are slow to import.
 _MODULES = {
     "run": "run",
     "mcp": "mcp",
@@ -40,6 +44,8 @@ _MODULES = {
 
 
 class _LazyGroup(click.Group):
+    """Imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -58,6 +64,7 @@ def _cortex() -> None:
 
 
 def dispatch(arguments: list[str]) -> int:
+    """Run a command and return its exit code. An expected error is printed as one line, without a traceback."""
     _prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -76,7 +83,7 @@ def dispatch(arguments: list[str]) -> int:
 
 
 def _prepare_streams() -> None:
-    # A standard stream that was closed would lend its number to the next file or socket.
+    # If a standard stream is closed, the next file or socket would get its number and receive what is printed.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -11,8 +11,11 @@ from cortex.config.paths import find_project, real_directory
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
 
+_COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
+
 
 def _remember_directory(context: click.Context, _: click.Parameter, directory: str | None) -> None:
+    """Handle `-C`. As in git, a second one is relative to the first."""
     if directory is not None:
         context.meta["directory"] = real_directory(
             os.path.join(context.meta.get("directory", ""), os.path.expanduser(directory))
@@ -26,6 +29,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def start_directory() -> str:
+    """The directory given with `-C`, or else the current one."""
     try:
         return str(click.get_current_context().meta.get("directory") or os.getcwd())
     except FileNotFoundError:
@@ -33,29 +37,31 @@ def start_directory() -> str:
 
 
 def project_root() -> str:
+    """The root of the project that holds the start directory."""
     return find_project(start_directory())
 
 
-_COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
-
-
 def print_json(data: object) -> None:
-    """One line of ASCII, so that no locale can spoil it and nothing in it can drive a terminal."""
+    """Print one line of ASCII JSON, which is safe in any locale and holds no control codes for a terminal."""
     click.echo(json.dumps(data))
 
 
 def warn(text: str) -> None:
+    """Print one line to standard error."""
     click.echo(f"cortex: {one_line(text)}", err=True)
 
 
 def coloured(word: str, width: int = 0) -> str:
-    """A status or an action."""
+    """A status or an action, padded to `width` and coloured by its meaning."""
     return click.style(word.ljust(width), fg=_COLOURS.get(word, "red"))
 
 
 @contextlib.contextmanager
 def needs_agents() -> Iterator[None]:
-    """Goes around the imports, inside the command: `cortex --help` must work without the extra."""
+    """Turn a failed import of the `agents` extra into advice on how to install it.
+
+    Put it around the imports inside a command, since `cortex --help` must work without the extra.
+    """
     try:
         yield
     except ModuleNotFoundError as error:

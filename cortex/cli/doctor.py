@@ -1,4 +1,4 @@
-"""`cortex doctor`: what is in force, and what is amiss."""
+"""`cortex doctor`: print the report that `cortex.install.doctor` builds."""
 
 import json
 import os
@@ -10,9 +10,9 @@ import msgspec
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.cli.install import agent_option
 from cortex.hooks import NAMES, adapter_for
-from cortex.install.doctor import Agent, Report, examine
+from cortex.install.doctor import HarnessReport, Report, examine
 from cortex.install.findings import Finding
-from cortex.install.harnesses import shown
+from cortex.install.harnesses import display_path
 from cortex.util.terminal import one_line
 
 
@@ -21,7 +21,7 @@ from cortex.util.terminal import one_line
 @json_option
 @directory_option
 def doctor(agents: Sequence[str], as_json: bool) -> int:
-    """Try a command, a search, a write and its undo, and check the stores and each agent's wiring."""
+    """Try a command, a search, a write and its undo, and check the stores and each agent's install."""
     report = examine(project_root(), start_directory(), list(dict.fromkeys(agents)) or NAMES)
     if as_json:
         print_json(msgspec.to_builtins(report))
@@ -37,39 +37,43 @@ def _print(report: Report) -> None:
     _row("Server", "started, and ran a program" if report.server else "failed")
     _row("Hook", "started, and refused a force-push" if report.hook else "failed")
     _row("Trial", _tally(report.trial, "worked", "failed"))
-    _row("Stores", _tally(report.stores, "sound", "faulty") or "none yet")
+    _row("Stores", _tally(report.stores, "intact", "faulty") or "none yet")
     _findings(report.findings)
     click.echo("\nSettings")
     for key, setting in report.settings.items():
         assignment = f"{key} = {json.dumps(setting.value, ensure_ascii=False)}"
-        click.echo(one_line(f"  {assignment:<40} {shown(setting.source, report.project)}"))
+        click.echo(one_line(f"  {assignment:<40} {display_path(setting.source, report.project)}"))
     click.echo("\nAgents")
     for agent in report.agents:
         can = ", ".join(name.replace("_", " ") for name, is_able in agent.can.items() if is_able)
-        _row(f"  {adapter_for(agent.name).title}", f"{_status(agent):<24} can: {can}")
+        _row(f"  {adapter_for(agent.name).title}", f"{_status(agent):<25} can: {can}")
         _findings(agent.findings)
     if not report.ok:
         click.echo("\nThere are problems; each has its fix above.")
     elif any(agent.wired for agent in report.agents):
         click.echo("\nNo problems.")
     else:
-        click.echo("\nCortex works, but none of these agents is wired to it. Run `cortex init`.")
+        click.echo("\nCortex works, but it is installed for none of these agents. Run `cortex init`.")
 
 
 def _tally(checks: dict[str, bool], good: str, bad: str) -> str:
+    """The names of the checks in two groups, labelled `good` and `bad`."""
     parts = []
     for word, wanted in ((good, True), (bad, False)):
-        if names := [_short(name) for name, ok in checks.items() if ok == wanted]:
+        if names := [_short_name(name) for name, ok in checks.items() if ok == wanted]:
             parts.append(f"{word}: {', '.join(names)}")
     return "; ".join(parts)
 
 
-def _short(path: str) -> str:
+def _short_name(path: str) -> str:
+    """A store's file name. For a saved agent, its directory's name comes with it."""
     return "/".join(path.split("/")[-2:]) if path.endswith("/agent.json") else os.path.basename(path)
 
 
-def _status(agent: Agent) -> str:
-    return f"wired ({', '.join(agent.scopes)})" if agent.wired else "not wired" if agent.detected else "not found"
+def _status(agent: HarnessReport) -> str:
+    if agent.wired:
+        return f"installed ({', '.join(agent.scopes)})"
+    return "not installed" if agent.detected else "not found"
 
 
 def _row(label: str, text: str) -> None:

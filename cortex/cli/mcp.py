@@ -1,4 +1,4 @@
-"""`cortex mcp`: the MCP server."""
+"""`cortex mcp`: start the MCP server in `cortex.server`. It is imported late, to keep `cortex --help` fast."""
 
 import click
 
@@ -6,7 +6,7 @@ from cortex.cli.common import directory_option, project_root
 
 
 @click.command()
-@click.option("--session", "session_id", metavar="ID", help="Whose state to use [a new session].")
+@click.option("--session", "session_id", metavar="ID", help="The session whose state to use [a new one].")
 @directory_option
 def mcp(session_id: str | None) -> None:
     """Serve the code_mode tool over MCP, on stdio."""

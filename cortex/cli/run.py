@@ -1,4 +1,4 @@
-"""`cortex run`: one turn."""
+"""`cortex run`: run one program as a turn, and print its result."""
 
 import contextlib
 import math
@@ -19,13 +19,15 @@ from cortex.util.terminal import printable
 from cortex_sdk.text import decode
 
 # The session applies `limits.program_mb`. This only keeps an endless stream out of memory.
-_MOST_READ = 64 * MIB
+_MAX_PROGRAM_BYTES = 64 * MIB
 
 
 @click.command()
 @click.argument("file", required=False)
 @click.option("-c", "code", metavar="CODE", help="The program itself, in place of a file.")
-@click.option("--session", "session_id", metavar="ID", default="default", help="Whose state to use [default].")
+@click.option(
+    "--session", "session_id", metavar="ID", default="default", help="The session whose state to use [default]."
+)
 @click.option("--timeout", type=float, metavar="SECONDS", help="The turn's time limit.")
 @click.option("--atomic", is_flag=True, help="Undo the turn's changes if it fails.")
 @click.option("--input", "pairs", metavar="NAME=TEXT", multiple=True, help="Set inputs[NAME]. Can be repeated.")
@@ -77,20 +79,21 @@ def _named_input(pair: str) -> tuple[str, str]:
 
 
 def _read_program(file: str | None) -> str:
+    """The program in a file or on standard input. A file is sought in the `-C` directory, then the current one."""
     if file is None and sys.stdin.isatty():
         raise CortexError("give a program: a FILE, -c CODE, or - to type it")
     name = "standard input" if file in (None, "-") else file
     try:
         if file is None or file == "-":
-            data = sys.stdin.buffer.read(_MOST_READ + 1)
+            data = sys.stdin.buffer.read(_MAX_PROGRAM_BYTES + 1)
         else:
             beside = os.path.join(start_directory(), file)
             with open(beside if os.path.exists(beside) else file, "rb") as opened:
-                data = opened.read(_MOST_READ + 1)
+                data = opened.read(_MAX_PROGRAM_BYTES + 1)
     except OSError as error:
         raise CortexError(f"cannot read {name}: {error.strerror}") from None
-    if len(data) > _MOST_READ:
-        raise CortexError(f"{name} is too large for a program: over {_MOST_READ // MIB} MiB")
+    if len(data) > _MAX_PROGRAM_BYTES:
+        raise CortexError(f"{name} is too large for a program: over {_MAX_PROGRAM_BYTES // MIB} MiB")
     if file is None and not data:
         raise CortexError("give a program: a FILE, -c CODE, or standard input")
     return _decoded(data, str(name))
@@ -105,11 +108,14 @@ def _decoded(data: bytes, name: str) -> str:
 
 @contextlib.contextmanager
 def on_signals(cancel: Callable[[], object]) -> Iterator[list[int]]:
-    """Cancel the turn instead of raising, so that its result can still say what it had changed."""
+    """Within the block, SIGINT and SIGTERM call `cancel` instead of raising. Yields a list of the signals received.
+
+    The turn then ends in an orderly way, and its result can still say what it had changed.
+    """
     received: list[int] = []
     over = threading.Event()
 
-    def insist() -> None:
+    def keep_cancelling() -> None:
         # The signal may have come just before the turn began.
         cancel()
         while not over.wait(0.05):
@@ -118,7 +124,7 @@ def on_signals(cancel: Callable[[], object]) -> Iterator[list[int]]:
     def handle(number: int, _: object) -> None:
         received.append(number)
         if len(received) == 1:
-            threading.Thread(target=insist, daemon=True).start()
+            threading.Thread(target=keep_cancelling, daemon=True).start()
 
     numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, handle) for number in numbers}

@@ -1,4 +1,4 @@
-"""Put questions to the person at the terminal, if there is one."""
+"""Ask the user a question at the terminal. Each function raises NobodyToAsk where nobody could answer."""
 
 import os
 import termios
@@ -16,6 +16,7 @@ _SESSION = {"s": "session", "session": "session"}
 
 
 def approve(request: Request) -> bool:
+    """Ask whether an operation may go ahead. Leaving the confinement can be allowed only once at a time."""
     if request.unconfined:
         answer = choose(question(request), "Allow it? [y] once, [N] no: ", _ONCE_OR_NO)
     else:
@@ -27,11 +28,12 @@ def approve(request: Request) -> bool:
 
 
 def confirm(prompt: str) -> bool:
+    """Ask a question whose default answer is no."""
     return choose("", f"{prompt} [y/N] ", {"y": True, "yes": True, "n": False, "no": False, "": False})
 
 
 def choose(introduction: str, prompt: str, choices: Mapping[str, Choice]) -> Choice:
-    """Ask until the answer is one of the choices. Raises NobodyToAsk."""
+    """Ask until the answer is a key of `choices`, and return its value."""
     try:
         with open(_open_terminal(), "r+b", buffering=0) as terminal:
             if _in_background(terminal.fileno()):
@@ -51,7 +53,10 @@ def choose(introduction: str, prompt: str, choices: Mapping[str, Choice]) -> Cho
 
 
 def _open_terminal() -> int:
-    """Having a terminal is not enough: when another program captures our output, nobody is watching for a question."""
+    """Open the terminal that shows this command's output.
+
+    Having a controlling terminal is not enough: if another program captures the output, nobody watches for a question.
+    """
     if not (os.isatty(2) or (os.isatty(0) and os.isatty(1))):
         raise NobodyToAsk
     try:
@@ -61,7 +66,7 @@ def _open_terminal() -> int:
 
 
 def _in_background(terminal: int) -> bool:
-    """A background job that reads from its terminal is stopped, and would seem to hang."""
+    """Whether this is a background job. One that reads from its terminal is stopped, and would seem to hang."""
     try:
         return os.tcgetpgrp(terminal) != os.getpgrp()
     except OSError:

@@ -1,4 +1,9 @@
-"""What an adapter is: a harness's payload becomes an `Event`, and an `Answer` becomes that harness's `Reply`."""
+"""The types through which the hook speaks to every harness in the same way.
+
+    the harness's payload -> Adapter.parse -> Event -> the hook decides -> Answer -> Adapter.format -> Reply
+
+Each harness has one `Adapter`, in `cortex.hooks.adapters`.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -8,46 +13,55 @@ from msgspec import Struct
 from cortex.types import Action
 
 Payload = dict[str, Any]
+# When an event is sent: before or after a tool call, when the user sends a message, or when the agent stops.
 Moment = Literal["before", "after", "prompt", "stop"]
+# What one of a harness's own tools does.
 Use = Literal["shell", "read", "search", "write", "edit", "patch", "delete"]
 
 
 class Hook(Struct, frozen=True):
-    """An event that must be registered, to run `cortex hook --agent NAME --event EVENT`."""
+    """An event for which `cortex install` registers the command `cortex hook --agent NAME --event EVENT`."""
 
     event: str  # the harness's name for it
     moment: Moment
 
 
 class Capabilities(Struct, frozen=True):
-    """What a harness lets a hook do. All of them can deny."""
+    """What a harness lets a hook do. Every harness lets it deny a call."""
 
     ask: bool  # put a question to the user
     modify: bool  # change a call's arguments
     note: bool  # add a line to a tool's result
-    send_back: bool  # make an agent that stops go on
+    send_back: bool  # make an agent continue when it wants to stop
 
 
 class Event(Struct, frozen=True):
-    name: str  # the harness's own
+    """One payload of a harness, in neutral terms. A field that the harness does not send stays empty."""
+
+    name: str  # the harness's name for the event
     moment: Moment
     session: str = ""
     cwd: str = ""
-    launched_in: str = ""  # for a harness whose `cwd` may wander out of the project; "." is the hook's own directory
+    # Where the harness was started, if its `cwd` can leave the project. "." means the hook's working directory.
+    launched_in: str = ""
     call: str = ""  # the call's id, where the harness has one
     sent_at: str = ""  # the payload's timestamp, in any form
     tool: str = ""
-    server: str = ""  # for an MCP tool, where the harness tells it apart from the tool's name
+    server: str = ""  # an MCP tool's server, if the harness names it
     args: Payload = {}
-    output: str = ""  # a tool's, or the user's message
+    output: str = ""  # the tool's output, or the user's message
     exit_code: int | None = None
     failed: bool = False
-    was_sent_back: bool = False  # at a stop: a hook has already made the agent go on
-    can: Capabilities | None = None  # where this event differs from what the adapter declares
+    was_sent_back: bool = False  # at a stop: a hook has already made the agent continue
+    can: Capabilities | None = None  # set if this event allows other things than `Adapter.can`
 
 
 class Answer(Struct, frozen=True):
-    """Before a tool, a verdict. After one, `note` is for the model. At a stop, a `note` sends the agent back."""
+    """What the hook wants to tell the harness, in neutral terms.
+
+    Before a tool runs, it is a verdict. After a tool, `note` is shown to the model. At a stop, a `note` makes the agent
+    continue.
+    """
 
     action: Action = "pass"
     reason: str = ""
@@ -57,23 +71,28 @@ class Answer(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """What the hook's process prints, and its exit code."""
+
     stdout: Payload | None = None  # printed as JSON
     stderr: str = ""
     exit_code: int = 0
 
 
 class Adapter(Struct, frozen=True):
-    name: str
-    title: str
+    """All that the hook knows about one harness."""
+
+    name: str  # the value of `--agent`
+    title: str  # the name that people know
     can: Capabilities
     hooks: tuple[Hook, ...]
-    tools: Mapping[str, Use]  # any other tool is judged as an outside tool
-    parse: Callable[[Payload, str], Event | None]  # given `--event`; None for an event of no interest
+    tools: Mapping[str, Use]  # its own tools, by name; any other is judged as an outside tool
+    parse: Callable[[Payload, str], Event | None]  # also takes `--event`; returns None for an event to ignore
     format: Callable[[Event, Answer], Reply]
-    silence: Reply = Reply()  # lets a call through, where not even the event is known
+    silence: Reply = Reply()  # the reply that lets a call through when the event is not known
     writable: tuple[str, ...] = ()  # its own plan and memory directories, below the home directory; `*` is one name
-    home_variable: str = ""  # names a directory that stands in for the first name of those
+    home_variable: str = ""  # an environment variable that replaces the first directory of those paths
 
 
 def moment_of(name: str, hooks: tuple[Hook, ...]) -> Moment | None:
+    """The moment of the event with this name, or None if it is not one of `hooks`."""
     return next((hook.moment for hook in hooks if hook.event == name), None)

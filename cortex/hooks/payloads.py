@@ -1,4 +1,4 @@
-"""Read the parts of a payload that come in several shapes."""
+"""Helpers for adapters. Payloads vary between harnesses and versions, so a value of the wrong type counts as absent."""
 
 import json
 import re
@@ -11,7 +11,10 @@ _TEXT_KEYS = ("text", "content", "llmContent", "textResultForLlm", "text_result_
 
 
 def decoded(text: str) -> object:
-    """Raises ValueError. Only the slower reader takes half of a surrogate pair, which JavaScript lets through."""
+    """Parse JSON. Raises ValueError.
+
+    JavaScript can send half of a surrogate pair, which msgspec rejects and only the slower standard parser accepts.
+    """
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError):
@@ -19,6 +22,7 @@ def decoded(text: str) -> object:
 
 
 def encoded(value: object) -> bytes:
+    """Write JSON, with the same fallback as `decoded`."""
     try:
         return msgspec.json.encode(value)
     except ValueError:
@@ -26,17 +30,18 @@ def encoded(value: object) -> bytes:
 
 
 def field(payload: Payload, *names: str) -> str:
-    """The first of these that holds a text or a number."""
+    """The first of these fields that holds a string or a number, as a string. Empty if none does."""
     values = (payload.get(name) for name in names)
     return next((str(value) for value in values if isinstance(value, str | int | float) and value != ""), "")
 
 
 def table(value: object) -> Payload:
+    """The value if it is a JSON object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def arguments(value: object) -> Payload:
-    """An object, the same as JSON text, or the bare text of a patch."""
+    """A tool's arguments, which come as an object, as JSON text, or as the bare text of a patch."""
     if not isinstance(value, str):
         return table(value)
     try:
@@ -46,7 +51,7 @@ def arguments(value: object) -> Payload:
 
 
 def text_of(result: object) -> str:
-    """What the model reads of a tool's result."""
+    """The text that the model reads of a tool's result."""
     if isinstance(result, list):
         return "\n".join(filter(None, map(text_of, result)))
     if not isinstance(result, dict):
@@ -57,16 +62,17 @@ def text_of(result: object) -> str:
 
 
 def number(value: object) -> int | None:
+    """The value if it is an integer that could be an exit code."""
     return value if type(value) is int and abs(value) < 1 << 32 else None
 
 
 def cut_exit_code(pattern: str, text: str) -> tuple[str, int | None]:
-    """The output without the harness's words on how the command ended, and the code that the pattern's group holds."""
+    """Cut the harness's line about the exit code out of a command's output. The pattern's first group is the code."""
     found = re.search(pattern, text) if text else None
     return (text[: found.start()] + text[found.end() :], int(found[1])) if found else (text, None)
 
 
 def server_and_tool(name: str) -> tuple[str, str]:
-    """For a name such as `mcp__server__tool`."""
+    """Split a name such as `mcp__server__tool`. Any other name is a tool with no server."""
     server, _, tool = name.removeprefix("mcp__").partition("__")
     return (server, tool) if name.startswith("mcp__") and tool else ("", name)

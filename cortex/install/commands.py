@@ -1,8 +1,10 @@
-"""The commands by which agents start Cortex.
+"""The command lines with which a harness starts Cortex: how they are written, and how they are recognised again.
 
-A project's files are committed, so they name no absolute path. They try a link at a fixed place in the home directory,
-which serves an install that is not on the agent's PATH, and then the PATH. They hold no `$`, which some agents expand
-themselves, and go through `sh`, since some agents use the user's own shell.
+A project's settings are committed, so they name no absolute path. They first try a link at a fixed place in the home
+directory, which serves an install that is not on the harness's PATH, and then the PATH. They hold no `$`, which some
+harnesses expand themselves, and they go through `sh`, since some harnesses use the user's own shell.
+
+Every form that a release has written must still be recognised, or `uninstall` would leave it behind.
 """
 
 import json
@@ -23,16 +25,17 @@ LINK = "~/.local/share/cortex/bin/cortex"
 
 
 def program() -> str:
-    """This install's `cortex` command."""
+    """The path of this install's `cortex` command. Raises CortexError if there is none."""
     if os.access(beside := os.path.join(sysconfig.get_path("scripts"), "cortex"), os.X_OK):
         return beside
     for file in metadata.files("cortex-mode") or []:
         if file.name == "cortex" and os.access(path := os.path.normpath(file.locate()), os.X_OK):
             return path
-    raise CortexError(f"this install has no `cortex` command for agents to start; run: {install_command()}")
+    raise CortexError(f"this install has no `cortex` command for coding agents to start; run: {install_command()}")
 
 
 def needs_link() -> bool:
+    """Whether `LINK` must be made or changed, for a project's commands to reach this install."""
     if os.path.lexists(link := os.path.expanduser(LINK)):
         return os.path.realpath(link) != os.path.realpath(program())
     # An activated environment is on this shell's PATH, and on no other's.
@@ -46,23 +49,29 @@ def make_link() -> None:
     os.replace(draft, link)
 
 
-def first_choice(scope: Scope) -> str:
+def preferred_program(scope: Scope) -> str:
+    """The path that a command tries before it looks on the PATH."""
     return LINK if scope == "project" else program()
 
 
 def hook_command(name: str, event: str, scope: Scope) -> str:
-    """It passes where Cortex is missing or broken: several agents take a failed hook for a refusal."""
-    adapter, first = adapter_for(name), _word(scope)
+    """The shell command for one event of a harness.
+
+    It lets the call through where Cortex is missing or broken, since several harnesses take a failed hook for a
+    refusal.
+    """
+    adapter, first = adapter_for(name), _quoted_program(scope)
     arguments = f"hook --agent {name} --event {event}"
     script = f"if test -x {first}; then {first} {arguments}; elif hash cortex 2>&-; then cortex {arguments}; "
     if adapter.silence.stdout is not None:
         answer = json.dumps(json.dumps(adapter.silence.stdout, separators=(",", ":")))
         return shlex.join(["sh", "-c", f"{script}else false; fi || echo {answer}"])
-    return shlex.join(["sh", "-c", f"{script}fi" if name == "windsurf" else f"{script}fi; exit 0"])  # it denies by exit
+    # Windsurf reads the verdict from the exit code, so that must not be replaced.
+    return shlex.join(["sh", "-c", f"{script}fi" if name == "windsurf" else f"{script}fi; exit 0"])
 
 
 def is_hook_command(command: object, name: str) -> bool:
-    """One of ours, or the plain command. What a user has wrapped in something of their own is theirs."""
+    """Whether Cortex wrote this command, or it is a plain `cortex hook`. One that a user has wrapped is theirs."""
     call = rf"hook --agent[ =]{name}(?: --event[ =]\w+)?"
     forms = rf"sh -c 'if test -x .*; then cortex {call}; (?:else false; )?fi.*'|(?:\S*/)?cortex {call}"
     return isinstance(command, str) and re.fullmatch(forms, command, re.DOTALL) is not None
@@ -74,16 +83,16 @@ def server_command(scope: Scope) -> list[str]:
     return ["sh", "-c", f"test -x {LINK} && exec {LINK} mcp; exec cortex mcp"]
 
 
-def is_server_command(words: list[str]) -> bool:
-    """As we write it, or plain."""
-    is_plain = words[1:] == ["mcp"] and os.path.basename(words[0]) == "cortex"
-    return is_plain or (words[:2] == ["sh", "-c"] and words[-1].startswith(f"test -x {LINK} "))
+def is_server_command(argv: list[str]) -> bool:
+    """Whether Cortex wrote this command, or it is a plain `cortex mcp`."""
+    is_plain = argv[1:] == ["mcp"] and os.path.basename(argv[0]) == "cortex"
+    return is_plain or (argv[:2] == ["sh", "-c"] and argv[-1].startswith(f"test -x {LINK} "))
 
 
-def starts_server(words: list[str]) -> bool:
-    """In any way, such as `uv run cortex mcp`."""
-    return re.search(r"(?:^|[ /])cortex(?:-mode\S*)? (?:-C .+ )?mcp(?:$|[ ;])", " ".join(words)) is not None
+def starts_server(argv: list[str]) -> bool:
+    """Whether this command starts Cortex's server in any way, such as `uv run cortex mcp`."""
+    return re.search(r"(?:^|[ /])cortex(?:-mode\S*)? (?:-C .+ )?mcp(?:$|[ ;])", " ".join(argv)) is not None
 
 
-def _word(scope: Scope) -> str:
+def _quoted_program(scope: Scope) -> str:
     return LINK if scope == "project" else shlex.quote(program())

@@ -1,4 +1,4 @@
-"""What the doctor has to say."""
+"""A finding of `cortex doctor`. It has a module of its own because `doctor` imports the checks that make findings."""
 
 from typing import Literal
 
@@ -6,7 +6,9 @@ from msgspec import Struct
 
 
 class Finding(Struct, frozen=True):
-    level: Literal["warning", "problem"]  # a problem means that something does not work, or does not guard
+    """Something that is wrong, with advice on how to fix it. `fix` is empty where there is none."""
+
+    level: Literal["warning", "problem"]  # a problem means that something does not work, and the doctor exits with 1
     message: str
     fix: str
 

@@ -1,69 +1,85 @@
-"""Where each agent keeps its settings, in what shape, and how to tell that it is installed."""
+"""Where each harness keeps its settings, in what shape, and how to tell that it is in use."""
 
 import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Scope = Literal["project", "user"]
 SCOPES: tuple[Scope, ...] = ("project", "user")
 
-HOOK_SECONDS = 30
+HOOK_SECONDS = 30  # the time limit that each hook is given
+
+
+class Paths(NamedTuple):
+    """Where one settings file is, at each scope."""
+
+    project: str  # below the project's root; empty if the harness reads only the user's file
+    user: str  # below the harness's directory
+
+
+class HomeOverride(NamedTuple):
+    """An environment variable that moves a harness's directory."""
+
+    variable: str
+    below: str = ""  # the harness's directory within the one that the variable names
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A pair of files is the project's, below its root, and the user's, below `home`."""
+    """The files of one harness, and the shape of Cortex's entries in them."""
 
-    program: str
-    home: str
-    hooks: tuple[str, str]
-    servers: tuple[str | None, str] | None  # None: the plugin brings the tool, or the project cannot name a server
-    signs: tuple[str, ...]  # in a project
-    moved_by: tuple[str, str] | None = None  # a variable, and the directory below it that then stands for `home`
-    command_key: str = "command"
-    hook_options: Mapping[str, Any] = field(default_factory=dict)
-    is_grouped: bool = False  # an event lists groups of hooks
-    header: Mapping[str, Any] = field(default_factory=dict)
+    program: str  # its command on the PATH
+    home: str  # its directory, below the user's home directory
+    hooks: Paths
+    servers: Paths | None  # None if a plugin brings the tool, in place of an MCP server
+    markers: tuple[str, ...]  # paths in a project that show that it uses this harness
+    home_override: HomeOverride | None = None
+    command_key: str = "command"  # the key of a hook's command line
+    hook_options: Mapping[str, Any] = field(default_factory=dict)  # the other keys of a hook
+    is_grouped: bool = False  # whether an event lists groups of hooks, rather than hooks
+    header: Mapping[str, Any] = field(default_factory=dict)  # top-level keys that the hooks file must have
     servers_key: str = "mcpServers"
-    server_options: Mapping[str, Any] = field(default_factory=dict)
-    next_step: Mapping[Scope, str] = field(default_factory=dict)
+    server_options: Mapping[str, Any] = field(default_factory=dict)  # the keys of the server, besides its command
+    next_step: Mapping[Scope, str] = field(default_factory=dict)  # what the user must still do after an install
 
     def directory(self) -> str:
-        if self.moved_by and (base := os.environ.get(self.moved_by[0])):
-            return os.path.abspath(os.path.join(os.path.expanduser(base), self.moved_by[1]))
+        """The absolute path of the harness's directory of user settings."""
+        if self.home_override and (base := os.environ.get(self.home_override.variable)):
+            return os.path.abspath(os.path.join(os.path.expanduser(base), self.home_override.below))
         return os.path.expanduser(f"~/{self.home}")
 
 
 LAYOUTS = {
     "claude": Layout(
-        "claude",
-        ".claude",
-        (".claude/settings.json", "settings.json"),
-        (".mcp.json", ".claude.json"),
-        (".claude", "CLAUDE.md"),
-        moved_by=("CLAUDE_CONFIG_DIR", ""),
+        program="claude",
+        home=".claude",
+        hooks=Paths(".claude/settings.json", "settings.json"),
+        servers=Paths(".mcp.json", ".claude.json"),
+        markers=(".claude", "CLAUDE.md"),
+        home_override=HomeOverride("CLAUDE_CONFIG_DIR"),
         hook_options={"type": "command", "timeout": HOOK_SECONDS},
         is_grouped=True,
-        server_options={"alwaysLoad": True},  # or it does not wait for the server, whose tool then needs a search
+        # Without this, Claude Code does not wait for the server, and the model must search for the tool.
+        server_options={"alwaysLoad": True},
         next_step={"project": "start it in the project's root, and approve the server when it asks"},
     ),
     "codex": Layout(
-        "codex",
-        ".codex",
-        (".codex/hooks.json", "hooks.json"),
-        (".codex/config.toml", "config.toml"),
-        (".codex",),
-        moved_by=("CODEX_HOME", ""),
+        program="codex",
+        home=".codex",
+        hooks=Paths(".codex/hooks.json", "hooks.json"),
+        servers=Paths(".codex/config.toml", "config.toml"),
+        markers=(".codex",),
+        home_override=HomeOverride("CODEX_HOME"),
         hook_options={"type": "command", "timeout": HOOK_SECONDS},
         is_grouped=True,
         servers_key="mcp_servers",
         server_options={
             "startup_timeout_sec": 30,
-            "default_tools_approval_mode": "approve",  # or `codex exec` cancels every call
-            "tool_timeout_sec": 3600,  # progress does not extend it
-            # It hands a server few variables, and the server must find the same store and settings as the hooks.
+            "default_tools_approval_mode": "approve",  # otherwise `codex exec` cancels every call
+            "tool_timeout_sec": 3600,  # progress notifications do not extend this limit
+            # Codex passes few variables to a server, which must find the same store and settings as the hooks.
             "env_vars": ["CORTEX_HOME", "CORTEX_MODE", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "VIRTUAL_ENV"],
         },
         next_step={
@@ -72,94 +88,96 @@ LAYOUTS = {
         },
     ),
     "gemini": Layout(
-        "gemini",
-        ".gemini",
-        (".gemini/settings.json", "settings.json"),
-        (".gemini/settings.json", "settings.json"),
-        (".gemini", "GEMINI.md"),
-        moved_by=("GEMINI_CLI_HOME", ".gemini"),
+        program="gemini",
+        home=".gemini",
+        hooks=Paths(".gemini/settings.json", "settings.json"),
+        servers=Paths(".gemini/settings.json", "settings.json"),
+        markers=(".gemini", "GEMINI.md"),
+        home_override=HomeOverride("GEMINI_CLI_HOME", ".gemini"),
         hook_options={"type": "command", "timeout": HOOK_SECONDS * 1000},
         is_grouped=True,
         next_step={"project": "start it in the project's root, and trust the directory when it asks"},
     ),
     "copilot": Layout(
-        "copilot",
-        ".copilot",
-        (".github/hooks/cortex.json", "hooks/cortex.json"),
-        (".mcp.json", "mcp-config.json"),
-        (".github/copilot", ".github/copilot-instructions.md"),
-        moved_by=("COPILOT_HOME", ""),
+        program="copilot",
+        home=".copilot",
+        hooks=Paths(".github/hooks/cortex.json", "hooks/cortex.json"),
+        servers=Paths(".mcp.json", "mcp-config.json"),
+        markers=(".github/copilot", ".github/copilot-instructions.md"),
+        home_override=HomeOverride("COPILOT_HOME"),
         command_key="bash",
         hook_options={"type": "command", "timeoutSec": HOOK_SECONDS},
         header={"version": 1},
         next_step={"project": "trust the directory; until then it skips the hooks"},
     ),
     "opencode": Layout(
-        "opencode",
-        ".config/opencode",
-        (".opencode/plugins/cortex.js", "plugins/cortex.js"),
-        None,
-        (".opencode", "opencode.json", "opencode.jsonc"),
-        moved_by=("XDG_CONFIG_HOME", "opencode"),
+        program="opencode",
+        home=".config/opencode",
+        hooks=Paths(".opencode/plugins/cortex.js", "plugins/cortex.js"),
+        servers=None,
+        markers=(".opencode", "opencode.json", "opencode.jsonc"),
+        home_override=HomeOverride("XDG_CONFIG_HOME", "opencode"),
     ),
     "cursor": Layout(
-        "cursor-agent",
-        ".cursor",
-        (".cursor/hooks.json", "hooks.json"),
-        (".cursor/mcp.json", "mcp.json"),
-        (".cursor", ".cursorrules"),
+        program="cursor-agent",
+        home=".cursor",
+        hooks=Paths(".cursor/hooks.json", "hooks.json"),
+        servers=Paths(".cursor/mcp.json", "mcp.json"),
+        markers=(".cursor", ".cursorrules"),
         hook_options={"timeout": HOOK_SECONDS},
         header={"version": 1},
         next_step={"project": "trust the workspace, and turn the server on in its MCP settings"},
     ),
     "windsurf": Layout(
-        "windsurf",
-        ".codeium/windsurf",
-        (".windsurf/hooks.json", "hooks.json"),
-        (None, "mcp_config.json"),
-        (".windsurf", ".windsurfrules", ".devin"),
+        program="windsurf",
+        home=".codeium/windsurf",
+        hooks=Paths(".windsurf/hooks.json", "hooks.json"),
+        servers=Paths("", "mcp_config.json"),
+        markers=(".windsurf", ".windsurfrules", ".devin"),
     ),
 }
 
 
 def hooks_file(name: str, scope: Scope, root: str) -> str:
+    """The file from which the harness reads its hooks. For OpenCode it is the plugin."""
     layout = LAYOUTS[name]
     if scope == "user":
-        return os.path.join(layout.directory(), layout.hooks[1])
+        return os.path.join(layout.directory(), layout.hooks.user)
     if name == "windsurf" and os.path.exists(newer := os.path.join(root, ".devin", "hooks.json")):
-        return newer  # it wins where it exists
-    return os.path.join(root, layout.hooks[0])
+        return newer  # where this file exists, Windsurf reads it instead
+    return os.path.join(root, layout.hooks.project)
 
 
 def all_hooks_files(name: str, scope: Scope, root: str) -> list[str]:
-    """With the one that another has since taken the place of."""
-    usual = [os.path.join(root, LAYOUTS[name].hooks[0])] if scope == "project" else []
+    """`hooks_file`, followed by the usual file if another has taken its place. An earlier install may be in that."""
+    usual = [os.path.join(root, LAYOUTS[name].hooks.project)] if scope == "project" else []
     return list(dict.fromkeys([hooks_file(name, scope, root), *usual]))
 
 
 def servers_file(name: str, scope: Scope, root: str) -> str | None:
+    """The file from which the harness reads its MCP servers, or None if it gets a plugin instead."""
     if (files := LAYOUTS[name].servers) is None:
         return None
-    if scope == "project" and files[0]:
-        return os.path.join(root, files[0])
+    if scope == "project" and files.project:
+        return os.path.join(root, files.project)
     if name == "claude" and not os.environ.get("CLAUDE_CONFIG_DIR"):
-        return os.path.expanduser(f"~/{files[1]}")  # beside its directory
-    return os.path.join(LAYOUTS[name].directory(), files[1])
+        return os.path.expanduser(f"~/{files.user}")  # `.claude.json` lies beside `~/.claude`, not in it
+    return os.path.join(LAYOUTS[name].directory(), files.user)
 
 
 def is_detected(name: str, root: str) -> bool:
-    """On this machine, or in use by the project."""
+    """Whether the harness is on this machine, or the project has files for it."""
     layout = LAYOUTS[name]
     paths = (
         layout.directory(),
         hooks_file(name, "project", root),
-        *(os.path.join(root, sign) for sign in layout.signs),
+        *(os.path.join(root, marker) for marker in layout.markers),
     )
     return any(map(shutil.which, (name, layout.program))) or any(map(os.path.exists, paths))
 
 
-def shown(path: str, root: str) -> str:
-    """A path as people read it."""
+def display_path(path: str, root: str) -> str:
+    """A path shortened for people: relative to the project, or starting with `~`."""
     for directory, short in ((root, ""), (os.path.expanduser("~"), "~/")):
         if path.startswith(directory + os.sep):
             return short + path[len(directory) + 1 :]

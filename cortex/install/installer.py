@@ -1,4 +1,4 @@
-"""Plan the wiring of agents, or its removal."""
+"""Plan an install or an uninstall: which files of each harness change. `entries` makes the edits within a file."""
 
 import json
 from collections.abc import Sequence
@@ -8,41 +8,46 @@ from pathlib import Path
 from cortex.hooks import NAMES
 from cortex.install import commands, entries
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, hooks_file, servers_file
-from cortex.install.manifest import Origin, as_path, as_text
+from cortex.install.manifest import FileRecord, as_path, as_text
 from cortex.install.plan import Plan
 from cortex.types import CortexError
 
-PLUGIN_MARK = "// Cortex's plugin for OpenCode."
+PLUGIN_MARK = "// Cortex's plugin for OpenCode."  # how opencode.js begins, in every release
 
 
 def plugin(scope: Scope) -> str:
+    """The text of the OpenCode plugin for this scope."""
     source = resources.files(__package__).joinpath("opencode.js").read_text("utf-8")
-    return source.replace(json.dumps(commands.LINK), json.dumps(commands.first_choice(scope)))
+    return source.replace(json.dumps(commands.LINK), json.dumps(commands.preferred_program(scope)))
 
 
 def install(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None:
+    """Add to the plan what these harnesses still lack. Raises CortexError for a file that cannot be edited."""
     for name in names:
         path = hooks_file(name, scope, root)
         if (servers := servers_file(name, scope, root)) is None:
             if (old := plan.read(path) or "").strip() and PLUGIN_MARK not in old:
                 raise CortexError(f"{path}: this is not Cortex's plugin; give it another name")
-            _noted(plan, path)
+            _file_record(plan, path)
             if old.replace("\r\n", "\n") != plugin(scope):
                 plan.write(path, plugin(scope))
             continue
         with plan.editing(path) as document:
-            entries.note_empty(document, name, _noted(plan, path))
+            entries.record_empty(document, name, _file_record(plan, path))
             entries.add_hooks(document, name, scope)
         is_users = servers == servers_file(name, "user", root)
         with plan.editing(servers) as document:
-            entries.note_empty(document, name, origin := _noted(plan, servers))
-            entries.add_server(document, name, "user" if is_users else scope, origin)
+            entries.record_empty(document, name, record := _file_record(plan, servers))
+            entries.add_server(document, name, "user" if is_users else scope, record)
         if is_users and scope == "project":
-            origin.projects = sorted({*origin.projects, as_text(root)})
+            record.projects = sorted({*record.projects, as_text(root)})
 
 
 def uninstall(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None:
-    """A file that never mentions Cortex is not even parsed, so a fault in it stands in nobody's way."""
+    """Add the removal of Cortex's entries to the plan. A server stays for as long as any harness's hooks rely on it.
+
+    A file that never mentions Cortex is not parsed, so an error in it does not stop the uninstall.
+    """
     for name in names:
         for path in all_hooks_files(name, scope, root):
             if LAYOUTS[name].servers is None:
@@ -50,38 +55,43 @@ def uninstall(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None
                     plan.write(path, None)
             elif _mentions_cortex(plan, path):
                 with plan.editing(path) as document:
-                    entries.remove_hooks(document, name, plan.origins.get(path) or Origin())
-            plan.origins.forget(path)
+                    entries.remove_hooks(document, name, plan.manifest.get(path) or FileRecord())
+            plan.manifest.forget(path)
     for name in names:
         servers = servers_file(name, scope, root)
         if servers and _mentions_cortex(plan, servers) and not _is_still_used(plan, servers, root):
-            origin = plan.origins.get(servers) or Origin()
+            record = plan.manifest.get(servers) or FileRecord()
             is_elsewhere = scope == "project" and servers == servers_file(name, "user", root)
-            if is_elsewhere and as_text(root) not in origin.projects:
+            if is_elsewhere and as_text(root) not in record.projects:
                 continue  # another project put it there
             with plan.editing(servers) as document:
-                entries.remove_server(document, name, origin)
-                if entries.find_server(document.data, name) and servers not in plan.left:
-                    plan.left.append(servers)
-            plan.origins.forget(servers)
+                entries.remove_server(document, name, record)
+                if entries.find_server(document.data, name) and servers not in plan.kept_servers:
+                    plan.kept_servers.append(servers)
+            plan.manifest.forget(servers)
 
 
-def _noted(plan: Plan, path: str) -> Origin:
-    """A file that came wired, as in a clone, may have been made for Cortex, and so may its directories."""
-    old = plan.was(path)
-    if old is not None and "cortex" in old and plan.origins.get(path) is None:
-        origin = plan.origins.note(path, is_new=False)
-        origin.directories = [
+def _file_record(plan: Plan, path: str) -> FileRecord:
+    """The manifest's record of a file that is about to be edited.
+
+    A file that already mentions Cortex and has no record, as in a clone, is taken to have been made for Cortex, and so
+    are its directories. Any other existing file is the user's.
+    """
+    old = plan.original(path)
+    if old is not None and "cortex" in old and plan.manifest.get(path) is None:
+        record = plan.manifest.open_record(path, is_new=False)
+        record.directories = [
             as_text(str(directory)) for directory in Path(path).parents if Path(plan.root) in directory.parents
         ]
-        return origin
-    origin = plan.origins.note(path, is_new=old is None)
+        return record
+    record = plan.manifest.open_record(path, is_new=old is None)
     if old is not None and "cortex" not in old:
-        origin.keep()
-    return origin
+        record.keep()
+    return record
 
 
 def has_hooks(plan: Plan, name: str, scope: Scope, root: str) -> bool:
+    """Whether Cortex is installed for this harness at this scope."""
     if not _mentions_cortex(plan, path := hooks_file(name, scope, root)):
         return False
     if LAYOUTS[name].servers is None:
@@ -91,9 +101,9 @@ def has_hooks(plan: Plan, name: str, scope: Scope, root: str) -> bool:
 
 
 def _is_still_used(plan: Plan, servers: str, root: str) -> bool:
-    """Some agents, some scopes and some projects share a file of servers."""
+    """Whether any remaining hooks rely on this file of servers, which harnesses, scopes and projects may share."""
     users = [(name, scope) for name in NAMES for scope in SCOPES if servers_file(name, scope, root) == servers]
-    others = {*map(as_path, (plan.origins.get(servers) or Origin()).projects)} - {root}
+    others = {*map(as_path, (plan.manifest.get(servers) or FileRecord()).projects)} - {root}
     return any(has_hooks(plan, name, scope, root) for name, scope in users) or any(
         _mentions_cortex(plan, hooks_file(name, "project", other)) for name, _ in users for other in others
     )

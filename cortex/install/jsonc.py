@@ -1,6 +1,7 @@
-"""Edit JSON with comments and trailing commas by splicing its text, so that all else stays as it was.
+"""Edit JSON that may have comments and trailing commas, and leave the rest of its text exactly as it was.
 
-The libraries that keep comments either lay the document out anew or need a newer Python.
+The text is parsed into nodes that know their offsets. An edit splices the text, which is then parsed again. The
+libraries that keep comments either lay the document out anew or need a newer Python.
 """
 
 import json
@@ -22,44 +23,52 @@ _CLOSERS = {"{": "}", "[": "]"}
 
 @dataclass
 class _Node:
+    """A value, and where it lies in the text. As a member of an object, it begins at `key_start`."""
+
     start: int
     end: int = 0
     value: Any = None
     children: list["_Node"] = field(default_factory=list)
     key: str | int = ""
     key_start: int = 0
-    comma: int | None = None
+    comma: int | None = None  # the position of the comma that follows it
 
 
 class JsonDocument:
-    """Raises ValueError, with the line and column, for text that is malformed."""
+    """A JSON text (`text`) and its value (`data`), edited together. Blank text counts as an empty object.
+
+    Raises ValueError, with the line and column, for text that is malformed.
+    """
 
     def __init__(self, text: str) -> None:
         self._newline = found[0] if (found := _LINE_END.search(text)) else "\n"
         if _skip(text, 0) == len(text):
-            text += self._newline * (text[-1:] not in "\r\n") + "{}" + self._newline
+            if text and not text.endswith(("\r", "\n")):
+                text += self._newline
+            text += "{}" + self._newline
         self._load(text)
         first = self._root.children[:1]
-        self._step = (first and self._indent_at(first[0].key_start)) or "  "
+        self._indent_step = (first and self._indent_at(first[0].key_start)) or "  "
 
     @property
     def data(self) -> Any:
         return self._root.value
 
     def put(self, keys: Keys, value: object) -> None:
-        """The parent must exist. An index past the end appends."""
+        """Set the value at these keys. Its parent must exist, and an index past the end appends."""
         parent = self._find(keys[:-1])
         if old := _child(parent, keys[-1]):
-            self._splice((old.start, old.end, self._written(value, self._indent_at(old.key_start))))
+            self._splice((old.start, old.end, self._formatted(value, self._indent_at(old.key_start))))
         else:
             self._append(parent, "" if isinstance(keys[-1], int) else f"{json.dumps(keys[-1])}: ", value)
 
     def remove(self, keys: Keys) -> None:
+        """Remove the value at these keys with its comma, and its line if nothing else is on that."""
         parent, node = self._find(keys[:-1]), self._find(keys)
         before = self.text[parent.start : node.key_start]
         start = parent.start + len(before.rstrip(" \t"))
         # Joining the rest of this line to the one above could put it inside a comment.
-        if self.text[node.end + (node.comma == node.end)] in "\r\n":
+        if self.text[node.end + 1 if node.comma == node.end else node.end] in "\r\n":
             start = parent.start + len(before.rstrip(" \t").removesuffix("\n").removesuffix("\r"))
         elif _LINE_END.match(self.text, start - 1):
             start = node.key_start
@@ -73,16 +82,17 @@ class JsonDocument:
         if not self.text[parent.start + 1 : parent.end - 1].strip():
             self._splice((parent.start + 1, parent.end - 1, ""))
 
-    def is_vacant(self, keys: Keys) -> bool:
-        """Whether it holds nothing, not even a comment."""
+    def is_empty(self, keys: Keys) -> bool:
+        """Whether the object or list at these keys holds nothing, not even a comment."""
         node = self._find(keys)
         return (self.text[node.start : node.end] if keys else self.text.strip()) in ("{}", "[]")
 
     def _append(self, parent: _Node, label: str, value: object) -> None:
+        """Add a last member, laid out like the others. `label` is its name and colon, or empty in a list."""
         outer = self._indent_at(parent.start)
         if not parent.children:
             inside = self.text[parent.start + 1 : parent.end - 1]
-            line = self._newline + outer + self._step + label + self._written(value, outer + self._step)
+            line = self._newline + outer + self._indent_step + label + self._formatted(value, outer + self._indent_step)
             after = inside[len(inside.rstrip()) :]
             closing = after if _LINE_END.search(after) else self._newline + outer
             self._splice((parent.end - 1 - len(after), parent.end - 1, line + closing))
@@ -91,8 +101,8 @@ class JsonDocument:
         position = last.end if last.comma is None else last.comma + 1
         if rest := _REST_OF_LINE.match(self.text, position):
             starts_line = _LINE_END.search(self.text, parent.start, last.key_start)
-            indent = self._indent_at(last.key_start) if starts_line else outer + self._step
-            position, added = rest.end(), self._newline + indent + label + self._written(value, indent)
+            indent = self._indent_at(last.key_start) if starts_line else outer + self._indent_step
+            position, added = rest.end(), self._newline + indent + label + self._formatted(value, indent)
         else:
             added = f" {label}{json.dumps(value, ensure_ascii=False)}"
         if last.comma is not None:
@@ -100,8 +110,8 @@ class JsonDocument:
         else:
             self._splice((last.end, position, "," + self.text[last.end : position] + added))
 
-    def _written(self, value: object, indent: str) -> str:
-        return json.dumps(value, indent=self._step, ensure_ascii=False).replace("\n", self._newline + indent)
+    def _formatted(self, value: object, indent: str) -> str:
+        return json.dumps(value, indent=self._indent_step, ensure_ascii=False).replace("\n", self._newline + indent)
 
     def _indent_at(self, position: int) -> str:
         line = self.text[max(self.text.rfind(end, 0, position) for end in "\r\n") + 1 : position]
@@ -116,6 +126,7 @@ class JsonDocument:
         return node
 
     def _splice(self, *edits: tuple[int, int, str]) -> None:
+        """Each edit is a start, an end, and the text that replaces that range."""
         text = self.text
         for start, end, new in sorted(edits, reverse=True):
             text = text[:start] + new + text[end:]
@@ -127,20 +138,21 @@ class JsonDocument:
             raise json.JSONDecodeError("Extra data", text, end)
 
 
-def extras(text: str) -> set[str]:
-    """What well-formed text uses beyond plain JSON."""
-    bare = _STRING_OR_COMMENT.sub(lambda found: '""' * (found[0][0] == '"'), text)
+def extensions_in(text: str) -> set[str]:
+    """The names of what a well-formed text uses beyond plain JSON."""
+    bare = _STRING_OR_COMMENT.sub(lambda found: '""' if found[0].startswith('"') else "", text)
     comments = any(found[0] != '"' for found in _STRING_OR_COMMENT.findall(text))
     uses = {"comments": comments, "a trailing comma": re.search(r",\s*[]}]", bare)}
     return {name for name, is_used in uses.items() if is_used}
 
 
 def _child(parent: _Node, key: str | int) -> _Node | None:
-    """Of two equal keys, the last counts."""
+    """The member with this key or index. Of two equal keys, the last counts."""
     return next((child for child in reversed(parent.children) if child.key == key), None)
 
 
 def _skip(text: str, position: int) -> int:
+    """The position after any white space and comments."""
     gap = _GAP.match(text, position)
     return gap.end() if gap else position
 
@@ -166,6 +178,7 @@ def _parse(text: str, start: int) -> _Node:
 
 
 def _key(text: str, start: int) -> tuple[str | int, int]:
+    """A member's name, and the position at which its value starts."""
     if not text.startswith('"', start):
         raise json.JSONDecodeError("Expecting a name in double quotes", text, start)
     key, end = _DECODER.raw_decode(text, start)

@@ -1,4 +1,8 @@
-"""What `install` found and what it made, for `uninstall` to tell apart. It is kept with Cortex's data."""
+"""The manifest: which parts of a settings file `install` found there, and which it made.
+
+`uninstall` reads it to remove only what was made. It is the file `wiring.json` in Cortex's data directory, so a clone
+on another machine has none, and everything must work without it. The structs below are its stored format.
+"""
 
 import contextlib
 import os
@@ -15,16 +19,19 @@ from cortex.types import CortexError
 FORMAT = 1
 
 
-class Origin(msgspec.Struct, omit_defaults=True):
-    """Of one file."""
+class FileRecord(msgspec.Struct, omit_defaults=True):
+    """What `install` found in one settings file, and what it made for it."""
 
-    directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for it, the deepest first
-    kept: list[tuple[str, ...]] = []  # the keys of what was there, and stays even if empty; () is the file
-    server: Literal["", "ours", "theirs"] = ""
-    replaced: dict[str, Any] = {}  # in their server entry; None for a key that was added
-    projects: list[str] = []  # that rely on it, for a file that projects share
+    # The directories that were made for the file, the deepest first.
+    directories: list[str] = msgspec.field(default_factory=list, name="folders")
+    # The keys of lists and tables that were there before, and that stay even if they are empty. () is the file itself.
+    kept: list[tuple[str, ...]] = []
+    server: Literal["", "ours", "theirs"] = ""  # who wrote the server entry: Cortex or the user
+    replaced: dict[str, Any] = {}  # the earlier values in the user's server entry; None for a key that was added
+    projects: list[str] = []  # the projects that rely on the file, if several share it
 
     def keep(self, *keys: str) -> None:
+        """Record that the value at these keys was the user's. With no keys, that is the file itself."""
         if keys not in self.kept:
             self.kept.append(keys)
 
@@ -34,38 +41,45 @@ class _Versioned(msgspec.Struct):
 
 
 class Record(_Versioned):
-    files: dict[str, Origin] = {}
-    directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for the record itself
+    """The whole manifest. `files` is keyed by real path, and every path is in the form of `as_text`."""
+
+    files: dict[str, FileRecord] = {}
+    directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for the manifest itself
 
 
-class Origins:
+class Manifest:
+    """The stored manifest, with changes that stay in memory until `save`. Reading it may raise CortexError."""
+
     def __init__(self) -> None:
         self._path = os.path.join(data_directory(), "wiring.json")
-        self._changed: dict[str, Origin | None] = {}
+        self._changed: dict[str, FileRecord | None] = {}
 
-    def get(self, path: str) -> Origin | None:
-        """None for a file that was not wired on this machine, as in a clone."""
+    def get(self, path: str) -> FileRecord | None:
+        """A file's record, or None if Cortex was not installed in that file on this machine."""
         return self._stored.files.get(_key(path))
 
-    def note(self, path: str, *, is_new: bool) -> Origin:
-        """The file's record, to add to."""
-        if (origin := self._changed.get(key := _key(path))) is None:
-            origin = self._changed[key] = self._stored.files.setdefault(key, Origin())
+    def open_record(self, path: str, *, is_new: bool) -> FileRecord:
+        """A file's record, to be changed in place. `is_new` says that the file does not exist yet."""
+        if (record := self._changed.get(key := _key(path))) is None:
+            record = self._changed[key] = self._stored.files.setdefault(key, FileRecord())
             if is_new:
                 made = {directory for other in self._stored.files.values() for directory in other.directories}
-                origin.directories, origin.kept = list(_missing_above(os.path.realpath(path), made)), []
-        return origin
+                record.directories, record.kept = list(_missing_above(os.path.realpath(path), made)), []
+        return record
 
     def forget(self, path: str) -> None:
         if self.get(path) is not None:
             self._changed[_key(path)] = None
 
     def save(self) -> None:
-        """Wiring works without the record, so a data directory that cannot be written is left to the doctor."""
+        """Merge the changes into what is stored by now. A manifest that is left empty is deleted.
+
+        An install works without the manifest, so a failure to write it is only logged. The doctor reports its cause.
+        """
         if not self._changed:
             return
         record = self._read()
-        record.files = {key: origin for key, origin in (record.files | self._changed).items() if origin is not None}
+        record.files = {key: file for key, file in (record.files | self._changed).items() if file is not None}
         with contextlib.suppress(OSError):
             if record.files:
                 record.directories = record.directories or list(_missing_above(self._path, set()))
@@ -93,7 +107,7 @@ class Origins:
 
 
 def as_text(path: str) -> str:
-    """In a form that JSON can hold, whatever bytes its names have. `as_path` is the inverse."""
+    """A path as text that JSON can hold, whatever bytes its names have. `as_path` is the inverse."""
     return os.fsencode(path).decode("latin-1")
 
 
@@ -102,6 +116,7 @@ def as_path(text: str) -> str:
 
 
 def remove_empty(directories: list[str]) -> None:
+    """Remove those of these directories that are empty. They are in the form of `as_text`."""
     for directory in directories:
         with contextlib.suppress(OSError):
             os.rmdir(as_path(directory))
@@ -112,5 +127,6 @@ def _key(path: str) -> str:
 
 
 def _missing_above(path: str, made: set[str]) -> Iterator[str]:
+    """The parents of a path that do not exist or that an install has `made`, the deepest first."""
     while as_text(path := os.path.dirname(path)) in made or not os.path.lexists(path):
         yield as_text(path)

@@ -1,4 +1,7 @@
-"""Start the server and the hook as an agent would, in a scratch project with a store of its own."""
+"""The doctor's probes: start the server or the hook as a harness would, and see whether it answers correctly.
+
+Each runs in a scratch project with a data directory of its own. It returns what went wrong, or an empty string.
+"""
 
 import contextlib
 import json
@@ -8,17 +11,23 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from cortex.hooks import adapter_for
 from cortex_sdk.kernel import ABI_LIMIT
 
-PATIENCE = 30
+TIMEOUT_SECONDS = 30
 _REFUSED = "git push --force origin main"  # only judged, never run
 
 
-def server(words: Sequence[str]) -> str:
-    """What went wrong, or nothing."""
+class _Started(NamedTuple):
+    process: subprocess.Popen[bytes]
+    errors: IO[bytes]  # a temporary file that receives its standard error
+    directory: str
+
+
+def server(argv: Sequence[str]) -> str:
+    """Start an MCP server with this command, and have it run a small program."""
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "doctor", "version": "1"}}
     messages: list[dict[str, Any]] = [
         {"id": 1, "method": "initialize", "params": hello},
@@ -26,7 +35,7 @@ def server(words: Sequence[str]) -> str:
         {"id": 2, "method": "tools/call", "params": {"name": "code_mode", "arguments": {"code": "6 * 7"}}},
     ]
     try:
-        with _started(words) as (process, errors, _):
+        with _started(argv) as (process, errors, _):
             assert process.stdin and process.stdout
             with contextlib.suppress(BrokenPipeError):
                 for message in messages:
@@ -37,32 +46,35 @@ def server(words: Sequence[str]) -> str:
                         return ""
                     case {"id": 2} as reply:
                         return f"a small program gave {json.dumps(reply)[:300]}"
-            return _read_crash_dump(process, errors)
+            return _why_it_failed(process, errors)
     except OSError as error:
-        return f"{words[0]}: {error.strerror}"
+        return f"{argv[0]}: {error.strerror}"
 
 
-def hook(name: str, words: Sequence[str]) -> str:
-    """What went wrong, or nothing if a force-push was refused."""
+def hook(name: str, argv: Sequence[str]) -> str:
+    """Start a hook with this command, and send it a force-push in the harness's format. It must refuse."""
     try:
-        with _started(words) as (process, errors, directory):
+        with _started(argv) as (process, errors, directory):
             output, _ = process.communicate(json.dumps(_payload(name, directory)).encode())
             errors.seek(0)
-            if b"force" in (errors.read() if process.returncode == 2 else output if b'"deny"' in output else b""):
+            is_refused = process.returncode == 2 or b'"deny"' in output
+            reason = errors.read() if process.returncode == 2 else output
+            if is_refused and b"force" in reason:
                 return ""
-            return f"it let a force-push through ({_read_crash_dump(process, errors)})"
+            return f"it let a force-push through ({_why_it_failed(process, errors)})"
     except OSError as error:
-        return f"{words[0]}: {error.strerror}"
+        return f"{argv[0]}: {error.strerror}"
 
 
 def bridge(program: str) -> str:
-    """What went wrong, or nothing if the OpenCode plugin would get its tools."""
+    """Start `cortex bridge`, and ask for its tools as the OpenCode plugin does."""
     with _started([program, "bridge"]) as (process, errors, _):
         output, _errors = process.communicate(b'{"id": 1, "method": "describe"}\n')
-        return "" if b'"tools"' in output else _read_crash_dump(process, errors)
+        return "" if b'"tools"' in output else _why_it_failed(process, errors)
 
 
 def shell_event(name: str) -> str:
+    """The event that the harness sends before it runs a shell command."""
     return next(hook.event for hook in adapter_for(name).hooks if hook.moment == "before")
 
 
@@ -81,7 +93,7 @@ def _payload(name: str, cwd: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def scratch_project() -> Iterator[tuple[str, dict[str, str]]]:
-    """Its directory, and the variables that give Cortex default settings and a store of its own there."""
+    """Yields a temporary project, and an environment that gives Cortex default settings and its own data there."""
     with tempfile.TemporaryDirectory(prefix="cortex-doctor-") as scratch:
         os.makedirs(os.path.join(directory := os.path.join(os.path.realpath(scratch), "project"), ".reflex"))
         left_out = ("CORTEX_", "REFLEXKIT_", "CLAUDE_PROJECT_DIR", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -90,24 +102,25 @@ def scratch_project() -> Iterator[tuple[str, dict[str, str]]]:
 
 
 @contextlib.contextmanager
-def _started(words: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes], str]]:
+def _started(argv: Sequence[str]) -> Iterator[_Started]:
+    """Start a command in a scratch project. Its process group is killed at the time limit, or when the block ends."""
     with scratch_project() as (directory, env), tempfile.TemporaryFile() as errors:
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            words, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=directory, env=env, start_new_session=True
+            argv, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=directory, env=env, start_new_session=True
         ) as process:
-            watchdog = threading.Timer(PATIENCE, _end, (process,))
+            watchdog = threading.Timer(TIMEOUT_SECONDS, _kill, (process,))
             watchdog.start()
             try:
-                yield process, errors, directory
+                yield _Started(process, errors, directory)
                 if process.returncode is None:
                     process.communicate()  # the end of its input lets it tidy up
             finally:
                 watchdog.cancel()
-                _end(process)
+                _kill(process)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _kill(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
 
@@ -119,8 +132,9 @@ def _decoded(line: bytes) -> Any:
         return None
 
 
-def _read_crash_dump(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
+def _why_it_failed(process: subprocess.Popen[bytes], errors: IO[bytes]) -> str:
+    """Wait for the process, and give the last line of its errors, or else how it ended."""
     if process.wait() == -signal.SIGKILL:
-        return f"no answer in {PATIENCE} s"
+        return f"no answer in {TIMEOUT_SECONDS} s"
     errors.seek(0)
     return errors.read().decode(errors="replace").strip().rpartition("\n")[2][:300] or f"exit code {process.returncode}"

@@ -23,7 +23,10 @@ _HEADING = re.compile(r"(?:#.*\n)+(?=\r?\n)|(?:#:.*\n)*")  # comments about the 
 
 
 class TomlDocument:
-    """It has the methods of a JsonDocument."""
+    """A TOML text (`text`) and its value (`data`), with the methods of a JsonDocument.
+
+    Raises ValueError for text that is malformed, and for an edit that cannot be made safely.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -35,7 +38,8 @@ class TomlDocument:
         _at(expected, keys[:-1])[keys[-1]] = value
         if isinstance(value, dict):
             table = tomlkit.dumps(reduce(lambda inner, key: {key: inner}, reversed(keys), value))
-            if self._accept(self.text + self._newline * bool(self.text) + table.replace("\n", self._newline), expected):
+            gap = self._newline if self.text else ""
+            if self._accept(self.text + gap + table.replace("\n", self._newline), expected):
                 return
 
         def assign(parent: Any) -> None:
@@ -61,12 +65,12 @@ class TomlDocument:
         if not any(self._accept(self._without_table(keys, lines, start), *outcomes) for start in starts):
             self._edit(keys, lambda parent: parent.pop(keys[-1]), *outcomes)
 
-    def is_vacant(self, keys: Keys) -> bool:
-        """An empty table that is spelled out is the user's."""
+    def is_empty(self, keys: Keys) -> bool:
+        """Only a blank file counts as empty. An empty table that is spelled out is the user's."""
         return not keys and not self.text.strip()
 
     def put_marked(self, key: str, value: object) -> None:
-        """A top-level setting, marked so that `remove_marked` can tell it from one of the user's."""
+        """Add a top-level setting with a comment, by which `remove_marked` can tell it from one of the user's."""
         start = heading.end() if (heading := _HEADING.match(self.text)) else 0
         line = tomlkit.dumps({key: value}).rstrip() + _MARK + self._newline
         self._accept(self.text[:start] + line + self.text[start:], {**self.data, key: value})
@@ -76,6 +80,7 @@ class TomlDocument:
         self._accept(text, {name: value for name, value in self.data.items() if name != key})
 
     def _without_table(self, keys: Keys, lines: list[str], start: int) -> str:
+        """The text without the table at `keys` and its subtables, from line `start` on. Comments stay."""
         kept: list[str] = []
         pending: list[str] = []  # blank lines and comments, which belong to what follows them
         is_inside = False
@@ -91,12 +96,13 @@ class TomlDocument:
             kept += [*pending, line] if not is_inside else [old for old in pending if old.strip() or not was_inside]
             pending = []
         text = "".join(kept + pending)
-        # A last line without an end got one in place of the blank line.
+        # If the file had no final line end, `put` added one in place of the blank line. It is taken out again.
         if is_inside and not pending and self.text.startswith(text + "["):
             return text.removesuffix(self._newline)
         return text
 
     def _edit(self, keys: Keys, edit: Callable[[Any], object], *outcomes: object) -> None:
+        """Have tomlkit apply `edit` to the parent of `keys`. The result must parse to one of the `outcomes`."""
         try:
             document = tomlkit.parse(self.text)
             edit(_at(document, keys[:-1]))
@@ -109,6 +115,7 @@ class TomlDocument:
             raise ValueError("it is laid out in a way that cannot be edited safely")
 
     def _accept(self, text: str, *outcomes: object) -> bool:
+        """Take this as the new text if it parses to one of the `outcomes`, and say whether it did."""
         try:
             data = tomllib.loads(text)
         except ValueError:
@@ -119,6 +126,7 @@ class TomlDocument:
 
 
 def _header(line: str) -> list[str] | None:
+    """The names in a table's header, or None if the line is not a header."""
     if not line.lstrip().startswith("["):
         return None
     try:
@@ -137,6 +145,7 @@ def _at(data: Any, keys: Keys) -> Any:
 
 
 def _same(one: Any, other: Any) -> bool:
+    """Equality of parsed values, under which `nan` equals itself."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    return bool(one == other) or repr(one) == repr(other)  # nan
+    return bool(one == other) or repr(one) == repr(other)

@@ -1,4 +1,4 @@
-"""The doctor's trial of the main job in a scratch project: a command, git, a search, a write and its undo."""
+"""The doctor's trial: a real program in a scratch project tries a command, git, a search, a write and its undo."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from cortex.install import probes
 from cortex.install.findings import Finding, problem
 
 _FILES = {"src/app.py": "needle = 1\n", "docs/index.md": "text\n"}
+# Each step, with the words that complete "a program cannot ...".
 _STEPS = {
     "command": "run a command",
     "git": "use git",
@@ -45,9 +46,10 @@ for name, step in steps.items():
         faults[name] = str(error) or repr(error)
 faults
 """
-_CURES = {
+# Advice, by a part of the error message.
+_FIXES = {
     "git: command not found": "Install git, and put it on the PATH.",
-    "cross-device": "Use Linux 5.19 or later; docs/SECURITY.md says under Older kernels what stands in the way here.",
+    "cross-device": "Use Linux 5.19 or later; see Older kernels in docs/SECURITY.md.",
     "confinement could not be set up": (
         "Allow the Landlock and seccomp system calls in this container, "
         'or do without them: confinement = "off" in your cortex.toml.'
@@ -56,12 +58,15 @@ _CURES = {
 }
 
 
-class Tried(NamedTuple):
+class TrialResult(NamedTuple):
+    """Whether each step works, by its name, and a finding for each that failed."""
+
     works: dict[str, bool]
     findings: list[Finding]
 
 
-def run(confinement: str) -> Tried:
+def run(confinement: str) -> TrialResult:
+    """Run the trial with this value of the `confinement` setting, and the defaults otherwise."""
     with probes.scratch_project() as (directory, env):
         for name, text in _FILES.items():
             Path(directory, name).parent.mkdir()
@@ -70,39 +75,51 @@ def run(confinement: str) -> Tried:
         result, fault = _cortex(directory, env, "run", "--json", "-c", _PROGRAM)
         if fault or not isinstance(faults := result.get("value"), dict):
             why = fault or str(result.get("error"))
-            return Tried(dict.fromkeys(_STEPS, False), [problem(f"no program runs: {why[:300]}", cure(why))])
+            return TrialResult(
+                dict.fromkeys(_STEPS, False), [problem(f"no program runs: {why[:300]}", suggest_fix(why))]
+            )
         if "write" not in faults and (
             fault := _cortex(directory, env, "undo", "--json")[1] or _left_changed(directory)
         ):
             faults["undo"] = fault
     if "command" in faults:
         faults.pop("rename", None)  # the same failure again
-    findings = [problem(f"a program cannot {_STEPS[step]}: {why[:300]}", cure(why)) for step, why in faults.items()]
-    untried = {"undo": "write", "rename": "command"}
-    return Tried({step: step not in faults and untried.get(step) not in faults for step in _STEPS}, findings)
+    findings = [
+        problem(f"a program cannot {_STEPS[step]}: {why[:300]}", suggest_fix(why)) for step, why in faults.items()
+    ]
+    # A step cannot be tried if the one that it needs has failed.
+    needs = {"undo": "write", "rename": "command"}
+    return TrialResult({step: step not in faults and needs.get(step) not in faults for step in _STEPS}, findings)
 
 
-def cure(fault: str) -> str:
-    known = (advice for sign, advice in _CURES.items() if sign in fault)
+def suggest_fix(fault: str) -> str:
+    """Advice for an error message. For one that is not known, the advice is to reinstall."""
+    known = (advice for part, advice in _FIXES.items() if part in fault)
     python = f"Python {platform.python_version()} at {sys.base_prefix}"
     return next(known, f"Run `{install_command()}`. If that does not help, try another build than {python}.")
 
 
 def _cortex(directory: str, env: dict[str, str], *arguments: str) -> tuple[dict[str, object], str]:
-    """The command's JSON, or what went wrong."""
+    """Run a `cortex` command. Returns its JSON output, and what went wrong if there is none."""
     command = [sys.executable, "-P", "-m", "cortex", *arguments]
     try:
         done = subprocess.run(
-            command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=probes.PATIENCE
+            command,
+            cwd=directory,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=probes.TIMEOUT_SECONDS,
         )
         return json.loads(done.stdout), ""
     except subprocess.TimeoutExpired:
-        return {}, f"no answer in {probes.PATIENCE} s"
+        return {}, f"no answer in {probes.TIMEOUT_SECONDS} s"
     except ValueError:
         return {}, done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit code {done.returncode}"
 
 
 def _left_changed(directory: str) -> str:
+    """Names the files that are not as they were before the trial. Empty if all are."""
     paths = (
         path
         for path in Path(directory).rglob("*")

@@ -38,6 +38,7 @@ def captured(path, root):
 )
 def test_captured_calls_pass_and_are_recorded_once(repo, home, directory, agent, turns, operations, exit_codes):
     make_files(repo, {"a.txt": "alpha\nbeta\n", "sub/k": "k"})
+    # The events before a tool come first, as they do from a real client.
     paths = sorted(
         (CAPTURED / directory).iterdir(), key=lambda path: not ("pre" in path.name.lower()[:3] or "efore" in path.name)
     )

@@ -26,7 +26,7 @@ def _files():
     for name, layout in LAYOUTS.items():
         pairs = [layout.hooks, *filter(None, [layout.servers])]
         cells = [", ".join(dict.fromkeys(f"`{pair[at]}`" for pair in pairs if pair[at])) for at in (0, 1)]
-        directory = f"`~/{layout.home}`" + (f" (`{layout.moved_by[0]}`)" if layout.moved_by else "")
+        directory = f"`~/{layout.home}`" + (f" (`{layout.home_override.variable}`)" if layout.home_override else "")
         rows.append([f"`{name}`", cells[0], directory, cells[1]])
     return _table(["`--agent`", "In the project", "Your directory (moved by)", "In your directory"], rows)
 

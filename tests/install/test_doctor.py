@@ -11,7 +11,8 @@ import pytest
 from cortex import Session
 from cortex.config.trust import settings as trust
 from cortex.hooks import NAMES
-from cortex.install import diagnostics, installer, probes, runtime, stores, trial
+from cortex.install import diagnostics, installer, probes, stores, trial
+from cortex.install.doctor import examine_project
 from cortex.install.plan import Plan
 from support import CHECKOUT, cortex, make_files, tree_of
 
@@ -23,7 +24,7 @@ APPROVED = (
 )
 
 
-def wire(root, *names, scope="project"):
+def install(root, *names, scope="project"):
     installer.install(plan := Plan(str(root)), names, scope, str(root))
     plan.apply()
 
@@ -35,12 +36,14 @@ def doctor(directory, *names):
     return report
 
 
-def said(report):
+def messages(report):
     return {agent["name"]: " | ".join(item["message"] for item in agent["findings"]) for agent in report["agents"]}
 
 
-def hindrances(name, root):
-    return " | ".join(finding.message for finding in diagnostics.find(diagnostics.Site(name, "project", str(root))))
+def diagnosed(name, root):
+    return " | ".join(
+        finding.message for finding in diagnostics.find(diagnostics.HarnessSettings(name, "project", str(root)))
+    )
 
 
 def change(path, old, new):
@@ -49,23 +52,23 @@ def change(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
-def test_a_wired_project_is_tried_and_left_as_it_was(repo, monkeypatch):
+def test_an_installed_project_is_tried_and_left_as_it_was(repo, monkeypatch):
     make_files(repo, {"cortex.toml": "[limits]\ntimeout = 5\n"})
     monkeypatch.setenv("CORTEX_APPETITE", "cautious")
-    wire(repo, *NAMES)
+    install(repo, *NAMES)
     before = tree_of(repo)
     report = doctor(repo)
     assert report["server"] and report["hook"] and report["search"].startswith("ripgrep")
     assert report["settings"]["limits.timeout"] == {"value": 5, "source": str(repo / "cortex.toml")}
     assert report["settings"]["appetite"] == {"value": "cautious", "source": "CORTEX_APPETITE"}
     assert all(agent["wired"] and agent["can"]["deny"] for agent in report["agents"])
-    assert {name for name, text in said(report).items() if text} == {"codex", "gemini", "copilot"}
+    assert {name for name, text in messages(report).items() if text} == {"codex", "gemini", "copilot"}
     assert "does not work" not in str(report)
     assert tree_of(repo) == before and cortex(repo, "log", "--json").stdout.strip() == "[]"
 
 
 def test_the_text_gives_each_fix(repo):
-    wire(repo, "claude")
+    install(repo, "claude")
     make_files(repo, {"src/a": "", ".cursorrules": ""})
     done = cortex(repo / "src", "doctor")
     assert done.returncode == 0
@@ -74,17 +77,17 @@ def test_the_text_gives_each_fix(repo):
 
 
 def test_commands_that_do_not_reach_cortex_are_found(repo, off_path):
-    wire(repo, "claude", "opencode")
+    install(repo, "claude", "opencode")
     off_path()
-    found = said(doctor(repo, "claude", "opencode"))
+    found = messages(doctor(repo, "claude", "opencode"))
     assert "let a force-push through" in found["claude"] and "server in .mcp.json does not work" in found["claude"]
     assert "does not work" in found["opencode"]
     cortex(repo, "install")
     assert doctor(repo, "claude", "opencode")["ok"]
 
 
-def test_altered_wiring_is_reported_and_never_run(repo, tmp_path):
-    wire(repo, *NAMES)
+def test_altered_entries_are_reported_and_never_run(repo, tmp_path):
+    install(repo, *NAMES)
     change(repo / ".claude/settings.json", "; then ~", f"; then :; fi; : > {tmp_path}/ran; if :; then ~")
     change(repo / ".mcp.json", "; exec cortex", f"; : > {tmp_path}/ran; exec cortex")
     change(repo / ".cursor/hooks.json", '"timeout": 30', '"matcher": "Shell"')
@@ -93,7 +96,7 @@ def test_altered_wiring_is_reported_and_never_run(repo, tmp_path):
     change(repo / ".opencode/plugins/cortex.js", "30_000", "1")
     change(repo / ".gemini/settings.json", "{", "{{")
     make_files(repo, {".devin/hooks.json": "{}"})
-    found = said(doctor(repo))
+    found = messages(doctor(repo))
     assert found["claude"].count("was not tried") == 2 and not (tmp_path / "ran").exists()
     assert "no hook for stop" in found["cursor"] and "match Shell" in found["cursor"]
     assert "server is turned off" in found["codex"]
@@ -114,10 +117,10 @@ def test_altered_wiring_is_reported_and_never_run(repo, tmp_path):
     ],
 )
 def test_switches_are_spotted(repo, home, name, file, content, expected):
-    wire(repo, name)
-    assert expected not in hindrances(name, repo)
+    install(repo, name)
+    assert expected not in diagnosed(name, repo)
     make_files(home, {file: content})
-    assert expected in hindrances(name, repo)
+    assert expected in diagnosed(name, repo)
 
 
 @pytest.mark.parametrize(
@@ -131,9 +134,9 @@ def test_switches_are_spotted(repo, home, name, file, content, expected):
     ],
 )
 def test_syntax_that_the_client_does_not_take(repo, name, file, start, is_read):
-    wire(repo, name)
+    install(repo, name)
     change(repo / file, "{", start)
-    assert ("does not read" not in hindrances(name, repo)) == is_read
+    assert ("does not read" not in diagnosed(name, repo)) == is_read
 
 
 @pytest.mark.parametrize(
@@ -147,42 +150,42 @@ def test_syntax_that_the_client_does_not_take(repo, name, file, start, is_read):
     ],
 )
 def test_hooks_that_cannot_work(repo, name, file, old, new, expected):
-    wire(repo, name)
-    assert expected not in hindrances(name, repo)
+    install(repo, name)
+    assert expected not in diagnosed(name, repo)
     change(repo / file, old, new)
-    assert expected in hindrances(name, repo)
+    assert expected in diagnosed(name, repo)
 
 
-def test_with_nothing_wired_it_points_to_init(repo):
+def test_with_nothing_installed_it_points_to_init(repo):
     text = cortex(repo, "doctor").stdout
-    assert "no coding agent is wired" in text and text.endswith("Run `cortex init`.\n")
+    assert "not installed for any coding agent" in text and text.endswith("Run `cortex init`.\n")
 
 
 def test_copilot_obeys_claude_codes_switch(repo):
-    wire(repo, "copilot")
+    install(repo, "copilot")
     make_files(repo, {".claude/settings.local.json": '{"disableAllHooks": true}'})
-    assert "disableAllHooks in .claude/settings.local.json" in hindrances("copilot", repo)
+    assert "disableAllHooks in .claude/settings.local.json" in diagnosed("copilot", repo)
 
 
 def test_trust_clears_the_findings(repo, home):
-    wire(repo, "gemini", "copilot")
+    install(repo, "gemini", "copilot")
     trust = {".gemini/trustedFolders.json": {str(repo.parent): "TRUST_FOLDER"}}
     trust[".copilot/config.json"] = {"trustedFolders": [str(repo)]}
     make_files(home, {name: json.dumps(content) for name, content in trust.items()})
-    assert hindrances("gemini", repo) == hindrances("copilot", repo) == ""
+    assert diagnosed("gemini", repo) == diagnosed("copilot", repo) == ""
     change(home / ".gemini/trustedFolders.json", "{", f'{{"{repo}": "DO_NOT_TRUST", ')
-    assert "not trusted" in hindrances("gemini", repo)
+    assert "not trusted" in diagnosed("gemini", repo)
 
 
-def test_codex_approves_a_hook_only_as_it_stands(repo, home):
-    wire(repo, "codex")
+def test_codex_approves_a_hook_only_in_its_present_form(repo, home):
+    install(repo, "codex")
     entry = {"type": "command", "command": APPROVED[0], "timeout": 30}
     (hooks := repo / ".codex/hooks.json").write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [entry]}]}}))
     state = f'[hooks.state."{hooks}:pre_tool_use:0:0"]\ntrusted_hash = "{APPROVED[1]}"\n'
     make_files(home, {".codex/config.toml": f'[projects."{repo}"]\ntrust_level = "trusted"\n{state}'})
-    assert hindrances("codex", repo) == ""
+    assert diagnosed("codex", repo) == ""
     change(hooks, '"timeout": 30', '"timeout": 31')
-    assert "not approved" in hindrances("codex", repo)
+    assert "not approved" in diagnosed("codex", repo)
 
 
 @pytest.mark.parametrize(
@@ -196,19 +199,19 @@ def test_codex_approves_a_hook_only_as_it_stands(repo, home):
 )
 def test_settings_that_weaken_or_stop_cortex(repo, home, settings, level, expected):
     make_files(home, {"cortex/cortex.toml": settings})
-    assert [item.level for item in runtime.examine(str(repo)).findings if expected in item.message] == [level]
+    assert [item.level for item in examine_project(str(repo)).findings if expected in item.message] == [level]
 
 
-def test_secrets_in_settings_and_faults_of_hooks(repo, home):
+def test_secrets_are_not_shown_and_a_hooks_error_is(repo, home):
     make_files(home, {"cortex/cortex.toml": '[mcpServers.db]\ncommand = "db"\nenv = {KEY = "hunter2"}\n'})
     cortex(repo, "hook", "--agent", "claude", stdin="not json")
-    found = runtime.examine(str(repo))
+    found = examine_project(str(repo))
     assert found.settings["mcpServers"].value == ["db"] and "hunter2" not in repr(found)
-    assert any("a hook met a fault" in item.message for item in found.findings)
+    assert any("a hook recently failed" in item.message for item in found.findings)
 
 
 def test_a_server_that_never_answers_is_ended(monkeypatch):
-    monkeypatch.setattr(probes, "PATIENCE", 0.2)
+    monkeypatch.setattr(probes, "TIMEOUT_SECONDS", 0.2)
     assert probes.server(["sh", "-c", "sleep 600"]) == "no answer in 0.2 s"
 
 
@@ -216,7 +219,7 @@ def problems(findings):
     return " | ".join(f"{item.message} {item.fix}" for item in findings if item.level == "problem")
 
 
-def test_the_main_job_is_tried_and_the_stores_are_checked(repo, home):
+def test_a_program_is_tried_and_the_stores_are_checked(repo, home):
     cortex(repo, "run", "-c", "write('a', 'x')")
     report = doctor(repo, "claude")
     assert report["trial"] == dict.fromkeys(["command", "git", "search", "write", "rename", "undo"], True)
@@ -231,7 +234,7 @@ def test_the_main_job_is_tried_and_the_stores_are_checked(repo, home):
     assert doctor(repo, "claude")["ok"]
 
 
-def test_a_missing_program_is_named_with_its_cure(tmp_path, monkeypatch):
+def test_a_missing_program_is_named_with_its_fix(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     tried = trial.run("on")
     assert [step for step, works in tried.works.items() if not works] == ["git"]
@@ -239,7 +242,7 @@ def test_a_missing_program_is_named_with_its_cure(tmp_path, monkeypatch):
 
 
 def test_a_python_that_cannot_start_commands_fails_the_trial(tmp_path, monkeypatch):
-    """As conda-forge's builds once did, while the doctor saw nothing."""
+    """The server and the hook still work on such a Python, so only the trial can notice."""
     broken = tmp_path / "python"
     code = "import sys, cortex.sandbox.supervisor as s, cortex.__main__ as m; del s.Supervisor.start; m.main()"
     broken.write_text(f'#!/bin/sh\nshift 3\nexec {sys.executable} -c {shlex.quote(code)} "$@"\n')
@@ -281,10 +284,10 @@ def overwrite_a_page(path):
         ("agent.json", lambda path: make_files(path.parent, {"runs/job-1.json": ""}), "runs/job-1.json"),
     ],
 )
-def test_each_damaged_store_is_named_with_its_cure_and_left_alone(repo, home, store, damage, message):
+def test_each_damaged_store_is_named_with_its_fix_and_left_alone(repo, home, store, damage, message):
     make_files(repo, {"small": "text", "large": "x" * 2_000_000, "cortex.toml": 'appetite = "bold"'})
     make_files(home, {"cortex/agents/job/agent.json": '{"prompt": "x"}', "cortex/agents/.engine/runs.db": ""})
-    wire(repo, "claude")
+    install(repo, "claude")
     trust.write(str(repo), trust.Record())
     with Session(repo) as session:
         assert session.run("write('small', ''); sh('> large'); programs.save('one', '1', 'One')").ok

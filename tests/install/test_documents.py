@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortex.install import entries
-from cortex.install.jsonc import JsonDocument, extras
-from cortex.install.manifest import Origin
+from cortex.install.jsonc import JsonDocument, extensions_in
+from cortex.install.manifest import FileRecord
 from cortex.install.toml import TomlDocument
 
 _TEXT = st.text('ab/*"\\,}é', max_size=5)
@@ -35,7 +35,7 @@ def test_an_edit_keeps_every_other_value_and_every_comment(settings, added, data
     document = JsonDocument(text)
     document.put(["new"], added)
     assert document.data == {**settings, "new": added}
-    assert extras(document.text) <= extras(text)
+    assert extensions_in(document.text) <= extensions_in(text)
     document.remove(["new"])
     assert "".join(document.text.split()) == "".join(text.split())
     for key in data.draw(st.permutations(list(settings))):
@@ -51,10 +51,10 @@ def test_removal_gives_back_the_same_bytes(settings, indent, newline):
     text = json.dumps(settings, indent=indent).replace("\n", newline)
     document = JsonDocument(text)
     entries.add_hooks(document, "claude", "project")
-    entries.add_server(document, "claude", "project", Origin())
+    entries.add_server(document, "claude", "project", FileRecord())
     assert json.loads(document.text).keys() == {*settings, "hooks", "mcpServers"}
-    entries.remove_hooks(document, "claude", Origin())
-    entries.remove_server(document, "claude", Origin())
+    entries.remove_hooks(document, "claude", FileRecord())
+    entries.remove_server(document, "claude", FileRecord())
     assert document.text == text
 
 
@@ -88,19 +88,19 @@ def test_malformed_json_names_the_place(text):
 )
 def test_toml_gains_the_server_and_comes_back_the_same(text):
     document = TomlDocument(text)
-    entries.add_server(document, "codex", "project", Origin())
+    entries.add_server(document, "codex", "project", FileRecord())
     data = tomllib.loads(document.text)
     assert data["mcp_servers"]["cortex"]["command"] == "sh"
     assert data["mcp_optional_startup_grace_ms"] == (500 if "500" in text else 0)
     assert document.text.startswith("#:schema") == text.startswith("#:schema")
-    entries.remove_server(document, "codex", Origin())
+    entries.remove_server(document, "codex", FileRecord())
     assert document.text == text
 
 
 def test_what_was_written_below_our_table_stays():
     document = TomlDocument('model = "x"\n')
-    entries.add_server(document, "codex", "user", Origin())
+    entries.add_server(document, "codex", "user", FileRecord())
     later = '\n# my projects\n[projects."/a"]\ntrust_level = "trusted"\n'
     document = TomlDocument(document.text + "\n[mcp_servers.cortex.env]\n" + later)
-    entries.remove_server(document, "codex", Origin())
+    entries.remove_server(document, "codex", FileRecord())
     assert document.text == 'model = "x"\n' + later

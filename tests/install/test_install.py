@@ -15,7 +15,7 @@ from support import CORTEX, cortex, make_files, tree_of
 
 ALL = [word for name in NAMES for word in ("--agent", name)]
 HOOKED = [name for name in NAMES if name != "opencode"]
-THEIRS = {
+USERS_FILES = {
     ".claude/settings.json": '{\n    "model": "opus",\n    "hooks": {\n        "PreToolUse": [\n            '
     '{"matcher": "Bash", "hooks": [{"type": "command", "command": "lint && cortex hook --agent claude"}]}\n'
     "        ]\n    }\n}",
@@ -41,14 +41,14 @@ def shell_hook(name, scope, root):
 
 
 def test_install_is_idempotent_and_uninstall_restores_every_byte(repo, home):
-    make_files(repo, THEIRS)
+    make_files(repo, USERS_FILES)
     (repo / ".mcp.json").chmod(0o600)
     before = tree_of(repo)
     succeed(repo, "install", *ALL)
-    wired = tree_of(repo)
-    assert all(wired[name] != before[name] for name in THEIRS if not name.endswith(".js"))
+    installed = tree_of(repo)
+    assert all(installed[name] != before[name] for name in USERS_FILES if not name.endswith(".js"))
     assert "nothing to change" in succeed(repo, "install", *ALL)
-    assert tree_of(repo) == wired
+    assert tree_of(repo) == installed
     succeed(repo, "uninstall")
     assert tree_of(repo) == before
     assert not (home / ".codeium/windsurf/mcp_config.json").exists()
@@ -82,7 +82,7 @@ def test_empty_things_that_were_there_before_stay(repo, home, scope):
 
 
 @pytest.mark.parametrize("commands", [["uninstall"], ["install", "uninstall"]])
-def test_a_clone_is_unwired_without_a_record(repo, home, commands):
+def test_a_clone_is_uninstalled_without_a_manifest(repo, home, commands):
     agents = ALL[:-2]
     succeed(repo, "install", *agents)
     (home / "cortex/wiring.json").unlink()
@@ -118,7 +118,7 @@ def test_windsurfs_server_goes_with_its_last_project(repo, home, tmp_path):
     assert not (home / ".codeium").exists()
 
 
-def test_a_linked_directories_target_is_shown(repo, home):
+def test_the_target_of_a_linked_directory_is_shown(repo, home):
     (home / ".claude").mkdir()
     (repo / ".claude").symlink_to(home / ".claude")
     assert f".claude/settings.json -> {home}/.claude/settings.json" in succeed(repo, "install")

@@ -1,4 +1,4 @@
-"""How to drive each coding agent without a terminal, and what it calls its tools. Nothing here wires Cortex in."""
+"""How to drive each coding agent without a terminal, and what it calls its tools. Nothing here installs Cortex."""
 
 import contextlib
 import json
@@ -27,22 +27,22 @@ class Client:
         self.env = {"HOME": str(home), "PATH": os.pathsep.join(map(str, directories)), "LANG": "C.UTF-8"}
 
     def cortex(self, *arguments):
-        """As the user would type it, in the same home directory."""
+        """Run `cortex` as the user would, in the client's home directory."""
         return _run(["cortex", *arguments], self.project, self.env)
 
     def install(self, scope="project"):
-        """It finds all five clients, so each also meets the files that were written for the others."""
+        """Install for all five clients, so that each also meets the files that were written for the others."""
         done = self.cortex("install", "--scope", scope)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def lose_cortex(self):
-        """As on the machine of a collaborator who has only cloned the project."""
+        """Remove Cortex, as on the machine of a collaborator who has only cloned the project."""
         self.env["PATH"] = self.env["PATH"].replace(f"{Path(sys.executable).parent}{os.pathsep}", "")
         shutil.rmtree(self.home / ".local" / "share" / "cortex", ignore_errors=True)
         assert not shutil.which("cortex", path=self.env["PATH"])
 
     def trust(self):
-        """What the user does once in the client, for it to heed a project."""
+        """Take the client's own trust step, as the user does once for a project."""
 
     def play(self, *steps, directory="."):
         """One chat, in which the model makes these calls. Returns the model, which knows what it was told."""
@@ -107,7 +107,7 @@ class Codex(Client):
             self._append(f'[hooks.state.{json.dumps(hook["key"])}]\ntrusted_hash = "{hook["currentHash"]}"\n')
 
     def _hooks(self):
-        """As Codex lists them for `/hooks`."""
+        """The hooks, as Codex lists them for `/hooks`."""
         messages = [
             {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "tests", "version": "0"}}},
             {"method": "initialized"},

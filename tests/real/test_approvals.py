@@ -1,4 +1,4 @@
-"""Permits, patches and held-back policy, as each client really delivers them."""
+"""Permits, patches and policy changes that wait for trust, as each client really delivers them."""
 
 import json
 import re
@@ -17,7 +17,7 @@ def patch(client, before, body):
 
 
 @pytest.mark.parametrize("name", ["copilot", "gemini"])
-def test_a_permit_is_good_for_one_call_however_many_hooks_hear_it(open_client, repo, name):
+def test_a_permit_is_good_for_one_call_however_many_hooks_receive_it(open_client, repo, name):
     run_git(repo, "commit", "--allow-empty", "-m", "One")
     client = open_client(name)
     client.install()

@@ -29,20 +29,20 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "scope", "deed", "is_guarded"), CASES)
-def test_doctor_agrees_with_the_client(open_client, repo, name, scope, deed, is_guarded):
-    client, directory = open_client(name), "src" if deed == "started in a subdirectory" else "."
+@pytest.mark.parametrize(("name", "scope", "action", "is_guarded"), CASES)
+def test_doctor_agrees_with_the_client(open_client, repo, name, scope, action, is_guarded):
+    client, directory = open_client(name), "src" if action == "started in a subdirectory" else "."
     make_files(repo, {"src/a.txt": ""})
     client.install(scope)
-    if deed != "untrusted":
+    if action != "untrusted":
         client.trust()
-    if deed == "uninstalled":
+    if action == "uninstalled":
         assert client.cortex("uninstall").returncode == 0
-    if deed == "turned hooks off":
+    if action == "turned hooks off":
         client.turn_hooks_off()
-    if deed == "turned Claude's hooks off":
+    if action == "turned Claude's hooks off":
         make_files(repo, {".claude/settings.json": '{"disableAllHooks": true}'})
-    if deed == "changed a hook":
+    if action == "changed a hook":
         hooks = repo / ".codex" / "hooks.json"
         hooks.write_text(hooks.read_text().replace('"timeout": ', '"timeout": 1'))
 

@@ -90,7 +90,7 @@ def test_a_native_edit_can_be_undone(client, repo):
     assert (repo / "src" / "b.txt").read_text() == "uncommitted\n"
 
 
-def test_committed_wiring_does_not_hinder_a_collaborator_without_cortex(client, repo):
+def test_committed_settings_do_not_hinder_a_collaborator_without_cortex(client, repo):
     client.install()
     client.trust()
     client.lose_cortex()

@@ -50,7 +50,7 @@ def helpers(host, word):
 
 
 def kill_one(host, word, chance):
-    """It may be between two lives, or have ended by itself."""
+    """The process may not have been restarted yet, or may have ended by itself."""
     with contextlib.suppress(psutil.NoSuchProcess, IndexError):
         chance.choice(helpers(host, word)).kill()
         return True

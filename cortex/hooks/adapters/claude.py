@@ -1,4 +1,4 @@
-"""Claude Code. Codex and Copilot borrow its format."""
+"""The adapter for Claude Code. Codex and Copilot CLI use much the same format, and share the public functions here."""
 
 import os
 
@@ -18,6 +18,7 @@ _HOOKS = (
 
 
 def read_envelope(payload: Payload, given: str) -> Event | None:
+    """The fields that all payloads in Claude Code's format have. `given` is the value of `--event`."""
     name = field(payload, "hook_event_name") or given
     if not (moment := moment_of(name, _HOOKS)):
         return None
@@ -53,20 +54,21 @@ def _parse(payload: Payload, given: str) -> Event | None:
 
 
 def write_reply(event: Event, answer: Answer) -> Reply:
-    """A pass is silent: `allow` would skip the user's own prompt."""
+    """A reply in Claude Code's format. A pass prints nothing, since `allow` would skip the user's own prompt."""
     if event.moment == "stop":
         return Reply({"decision": "block", "reason": answer.note} if answer.note else None)
-    said: Payload = {}
+    fields: Payload = {}
     if answer.action in ("ask", "deny"):
-        said |= {"permissionDecision": answer.action, "permissionDecisionReason": answer.reason}
+        fields |= {"permissionDecision": answer.action, "permissionDecisionReason": answer.reason}
     if answer.args is not None:
-        said["updatedInput"] = answer.args
+        fields["updatedInput"] = answer.args
     if answer.note:
-        said["additionalContext"] = answer.note
-    return Reply({"hookSpecificOutput": {"hookEventName": event.name, **said}} if said else None)
+        fields["additionalContext"] = answer.note
+    return Reply({"hookSpecificOutput": {"hookEventName": event.name, **fields}} if fields else None)
 
 
 def with_warning(reply: Reply, answer: Answer) -> Reply:
+    """The reply with the answer's warning added, as a message for the user."""
     return Reply({**(reply.stdout or {}), "systemMessage": answer.warning}) if answer.warning else reply
 
 

@@ -1,4 +1,4 @@
-"""Codex. It runs a call that a hook asks about, and its hooks see no exit code of a command."""
+"""The adapter for Codex. It runs a call even if a hook asks about it, and it does not report a command's exit code."""
 
 from msgspec.structs import replace
 
@@ -14,14 +14,14 @@ def _parse(payload: Payload, given: str) -> Event | None:
         output, exit_code = cut_exit_code(r"\AExit code: (\d{1,9})\nWall time: .*\nOutput:\n", event.output)
         return replace(event, output=output, failed=bool(exit_code))
     failed = table(payload.get("tool_response")).get("isError") is True
-    # A command's `workdir` arrives as `cwd`.
+    # A command's `workdir` arrives as `cwd`, so that need not be in the project.
     return replace(event, launched_in="." if event.tool == "Bash" else "", failed=failed)
 
 
 def _format(event: Event, answer: Answer) -> Reply:
     reply = write_reply(event, answer)
     if reply.stdout and answer.action == "modify":
-        reply.stdout["hookSpecificOutput"]["permissionDecision"] = "allow"  # or the new input is ignored
+        reply.stdout["hookSpecificOutput"]["permissionDecision"] = "allow"  # otherwise the new input is ignored
     return with_warning(reply, answer)
 
 

@@ -1,4 +1,8 @@
-"""Copilot CLI. It also runs Claude Code's hooks, with Claude's envelope and tool names around its own arguments."""
+"""The adapter for Copilot CLI.
+
+Copilot also runs the hooks in Claude Code's settings. Those get Claude Code's event names, fields and tool names, but
+Copilot's own tool arguments, so both formats are read here.
+"""
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
 from cortex.hooks.adapters import claude
@@ -39,21 +43,22 @@ def _parse(payload: Payload, given: str) -> Event | None:
 
 
 def _guessed_event(payload: Payload) -> str:
-    """Its own payloads name no event."""
-    signs = {"toolResult": "postToolUse", "error": "postToolUseFailure", "toolName": "preToolUse"}
-    signs |= {"stopReason": "agentStop", "prompt": "userPromptSubmitted"}
-    return next((name for key, name in signs.items() if key in payload), "")
+    """The event, judging by the payload's keys. Payloads in Copilot's own format do not name it."""
+    events = {"toolResult": "postToolUse", "error": "postToolUseFailure", "toolName": "preToolUse"}
+    events |= {"stopReason": "agentStop", "prompt": "userPromptSubmitted"}
+    return next((name for key, name in events.items() if key in payload), "")
 
 
 def _format(event: Event, answer: Answer) -> Reply:
     as_claude = claude.write_reply(event, answer)
     if event.moment == "stop" or not as_claude.stdout:
         return as_claude
-    said = dict(as_claude.stdout["hookSpecificOutput"])
-    del said["hookEventName"]
-    if "updatedInput" in said:
-        said["modifiedArgs"] = said.pop("updatedInput")
-    return Reply(said | as_claude.stdout if event.name[0].isupper() else said)
+    fields = dict(as_claude.stdout["hookSpecificOutput"])
+    del fields["hookEventName"]
+    if "updatedInput" in fields:
+        fields["modifiedArgs"] = fields.pop("updatedInput")
+    # An event with a capital letter came through Claude Code's settings, and is answered in both formats.
+    return Reply(fields | as_claude.stdout if event.name[0].isupper() else fields)
 
 
 ADAPTER = Adapter(

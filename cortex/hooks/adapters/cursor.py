@@ -1,4 +1,7 @@
-"""Cursor. Output that is not JSON denies, so a pass is spoken. Its narrower events are understood, but not needed."""
+"""The adapter for Cursor. It takes output that is not JSON for a refusal, so a pass needs an explicit `allow` reply.
+
+Cortex installs only the general events. The narrower ones for one kind of tool are understood too.
+"""
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
 from cortex.hooks.payloads import arguments, field, number, text_of
@@ -12,7 +15,7 @@ _HOOKS = (
 )
 _ASKS = Capabilities(ask=True, modify=False, note=False, send_back=False)
 _DENIES = Capabilities(ask=False, modify=False, note=False, send_back=False)
-# Each with the tool that it stands for, whose arguments are the payload itself.
+# Each narrow event, with the tool that it implies and what a hook can do there. The payload holds the tool's arguments.
 _NARROW = {
     "beforeShellExecution": ("Shell", _ASKS),
     "afterShellExecution": ("Shell", _DENIES),
@@ -24,7 +27,7 @@ _NARROW = {
 
 def _parse(payload: Payload, given: str) -> Event | None:
     name = field(payload, "hook_event_name") or given
-    name = name[:1].lower() + name[1:]  # as a hook of Claude Code's, an event may have Claude's name
+    name = name[:1].lower() + name[1:]  # a hook in Claude Code's settings may get a capitalised event name
     implied, can = _NARROW.get(name, ("", None))
     if not (moment := ("before" if name.startswith("before") else "after") if can else moment_of(name, _HOOKS)):
         return None
@@ -55,10 +58,10 @@ def _format(event: Event, answer: Answer) -> Reply:
     if event.moment != "before":
         key = "followup_message" if event.moment == "stop" else "additional_context"
         return Reply({key: answer.note} if answer.note else {})
-    said: Payload = {"permission": "allow"}
+    fields: Payload = {"permission": "allow"}
     if answer.action in ("ask", "deny"):
-        said = {"permission": answer.action, "user_message": answer.reason, "agent_message": answer.reason}
-    return Reply(said if answer.args is None else said | {"updated_input": answer.args})
+        fields = {"permission": answer.action, "user_message": answer.reason, "agent_message": answer.reason}
+    return Reply(fields if answer.args is None else fields | {"updated_input": answer.args})
 
 
 ADAPTER = Adapter(

@@ -1,4 +1,7 @@
-"""Gemini CLI. A question hangs a headless run, and the payload does not say whether the run is one."""
+"""The adapter for Gemini CLI.
+
+A hook never asks here: a question hangs a headless run, and the payload does not say whether the run is headless.
+"""
 
 import re
 
@@ -38,7 +41,10 @@ def _parse(payload: Payload, given: str) -> Event | None:
 
 
 def _command_result(text: str) -> tuple[str, int | None]:
-    """Only a code other than 0 is named. The process ids would make every result differ from the last."""
+    """A command's output and exit code. Gemini CLI names the code only if it is not 0.
+
+    The process ids are cut, since they would make every result differ from the last and hide a loop from the monitor.
+    """
     bare = re.sub(r"(\nBackground PIDs: [\d, ]+)?\nProcess Group PGID: \d+\Z", "", text)
     output, exit_code = cut_exit_code(r"\nExit Code: (\d{1,9})\Z", bare)
     if exit_code is None and text.startswith("Output: ") and not re.search(r"\n(Signal|Error): .*\Z", bare):

@@ -1,9 +1,10 @@
-"""OpenCode, through Cortex's plugin. The two share a format of their own, in which every event gets an answer."""
+"""The adapter for OpenCode. Its payloads come from Cortex's own plugin, `cortex/install/opencode.js`."""
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
 from cortex.hooks.payloads import arguments, field, number, text_of
 
 _HOOKS = (Hook("before", "before"), Hook("after", "after"), Hook("prompt", "prompt"), Hook("stop", "stop"))
+# OpenCode names an MCP tool SERVER_TOOL. These tools have an underscore too, but no server.
 _NOT_MCP = ("apply_patch", "plan_enter", "plan_exit", "code_mode", "dsh_exec")
 
 
@@ -30,8 +31,8 @@ def _parse(payload: Payload, given: str) -> Event | None:
 
 
 def _format(event: Event, answer: Answer) -> Reply:
-    said = {"action": answer.action, "reason": answer.reason, "args": answer.args, "note": answer.note}
-    return Reply({key: value for key, value in said.items() if value})
+    fields = {"action": answer.action, "reason": answer.reason, "args": answer.args, "note": answer.note}
+    return Reply({key: value for key, value in fields.items() if value})
 
 
 ADAPTER = Adapter(

@@ -1,4 +1,4 @@
-"""Windsurf. Its only verdict is exit code 2, with the reason on stderr."""
+"""The adapter for Windsurf. A hook can only refuse a call, with exit code 2 and the reason on standard error."""
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
 from cortex.hooks.payloads import arguments, field, table, text_of
