@@ -20,6 +20,7 @@ from cortex.config.installation import install_command
 from cortex.hooks import adapter_for
 from cortex.install.harnesses import Scope
 from cortex.types import CortexError
+from cortex.util.files import replacing
 
 LINK = "~/.local/share/cortex/bin/cortex"
 
@@ -44,9 +45,8 @@ def needs_link() -> bool:
 
 
 def make_link() -> None:
-    os.makedirs(os.path.dirname(link := os.path.expanduser(LINK)), exist_ok=True)
-    os.symlink(program(), draft := f"{link}.{os.getpid()}")
-    os.replace(draft, link)
+    with replacing(os.path.expanduser(LINK)) as draft:
+        os.symlink(program(), draft)
 
 
 def preferred_program(scope: Scope) -> str:

@@ -13,8 +13,9 @@ from typing import Any, Literal
 import msgspec
 
 from cortex.config.paths import data_directory
-from cortex.effects import writing
 from cortex.types import CortexError
+from cortex.util import log
+from cortex.util.files import read_versioned, write_atomic
 
 FORMAT = 1
 
@@ -36,13 +37,10 @@ class FileRecord(msgspec.Struct, omit_defaults=True):
             self.kept.append(keys)
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-class Record(_Versioned):
+class Record(msgspec.Struct):
     """The whole manifest. `files` is keyed by real path, and every path is in the form of `as_text`."""
 
+    format: int
     files: dict[str, FileRecord] = {}
     directories: list[str] = msgspec.field(default_factory=list, name="folders")  # made for the manifest itself
 
@@ -80,11 +78,10 @@ class Manifest:
             return
         record = self._read()
         record.files = {key: file for key, file in (record.files | self._changed).items() if file is not None}
-        with contextlib.suppress(OSError):
+        with log.log_errors("cannot save the manifest of the install", OSError):
             if record.files:
                 record.directories = record.directories or list(_missing_above(self._path, set()))
-                os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-                writing.write(self._path, msgspec.json.encode(record))
+                write_atomic(self._path, msgspec.json.encode(record))
             else:
                 os.unlink(self._path)
                 remove_empty(record.directories)
@@ -95,13 +92,7 @@ class Manifest:
 
     def _read(self) -> Record:
         try:
-            with open(self._path, "rb") as file:
-                content = file.read()
-            if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
-                raise CortexError(f"{self._path} was written by a newer Cortex; upgrade to use it")
-            return msgspec.json.decode(content, type=Record)
-        except (FileNotFoundError, NotADirectoryError):
-            return Record(FORMAT)
+            return read_versioned(self._path, Record, FORMAT) or Record(FORMAT)
         except (OSError, msgspec.DecodeError) as error:
             raise CortexError(f"{self._path}: {error}; it can be deleted") from None
 

@@ -10,6 +10,7 @@ from cortex.install.jsonc import JsonDocument
 from cortex.install.manifest import Manifest, remove_empty
 from cortex.install.toml import TomlDocument
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_sdk.text import UTF8, Encoding, detect
 
 Document = JsonDocument | TomlDocument
@@ -84,6 +85,7 @@ class Plan:
             for change in self.changes:
                 mode = None if change.old is None else os.stat(change.path).st_mode & 0o7777
                 _store(change, change.new, mode)
+                log.debug("%s %s", "deleted" if change.new is None else "wrote", change.path)
                 made.append((change, mode))
         except BaseException as error:
             for earlier, mode in reversed(made):

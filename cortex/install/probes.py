@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from cortex.hooks import adapter_for
+from cortex.util import log
 from cortex_sdk.kernel import ABI_LIMIT
 
 TIMEOUT_SECONDS = 30
@@ -105,6 +106,7 @@ def scratch_project() -> Iterator[tuple[str, dict[str, str]]]:
 def _started(argv: Sequence[str]) -> Iterator[_Started]:
     """Start a command in a scratch project. Its process group is killed at the time limit, or when the block ends."""
     with scratch_project() as (directory, env), tempfile.TemporaryFile() as errors:
+        log.debug("probing %s", argv)
         pipe = subprocess.PIPE
         with subprocess.Popen(
             argv, 0, stdin=pipe, stdout=pipe, stderr=errors, cwd=directory, env=env, start_new_session=True
