@@ -14,6 +14,7 @@ import click
 
 from cortex.cli.common import directory_option, warn
 from cortex.types import CortexError
+from cortex.util import log
 
 # Each command's module, in the order of the help text. Some of them are slow to import.
 _MODULES = {
@@ -72,6 +73,7 @@ def dispatch(arguments: list[str]) -> int:
     except click.UsageError as error:
         error.show()
     except (CortexError, OSError) as error:
+        log.exception("the command failed")
         warn(str(error))
     except ModuleNotFoundError as error:
         if error.name not in sys.stdlib_module_names:
@@ -79,7 +81,18 @@ def dispatch(arguments: list[str]) -> int:
         warn(f"the Python at {sys.base_prefix} was built without {error.name}; install Cortex with a complete one")
     except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
-    return 1 if arguments[:1] == ["hook"] else 2  # most harnesses take 2 for a refusal
+    return 1 if _command_name(arguments) == "hook" else 2  # most harnesses take a hook's exit code 2 for a refusal
+
+
+def _command_name(arguments: list[str]) -> str:
+    """The first argument that is not an option or its value. Click may fail on an option before it gets that far."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "-C":
+            next(remaining, None)
+        elif not argument.startswith("-"):
+            return argument
+    return ""
 
 
 def _prepare_streams() -> None:

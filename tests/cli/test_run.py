@@ -109,6 +109,15 @@ def test_what_cannot_be_parsed_gets_the_usage(root, arguments):
     assert done.stderr.startswith("Usage: cortex")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [("-Cmissing hook", 1), ("-C missing hook", 1), ("-C . -C missing hook", 1), ("-C hook doctor", 2)],
+)
+def test_a_bad_directory_does_not_make_a_hook_exit_as_if_it_refused(root, arguments, code):
+    done = cortex(root, *arguments.split(), "--agent", "claude", stdin="{}")
+    assert done.returncode == code and "is not a directory" in done.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_turn_and_its_processes(root, number):
     with subprocess.Popen([*CORTEX, "run", "--json", "-c", SLEEPER], cwd=root, stdout=subprocess.PIPE) as host:
