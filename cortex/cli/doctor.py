@@ -10,10 +10,20 @@ import msgspec
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.cli.install import agent_option
 from cortex.hooks import NAMES, adapter_for
-from cortex.install.doctor import HarnessReport, Report, examine
+from cortex.install.doctor import HarnessReport, Report, examine, install_advice
 from cortex.install.findings import Finding
 from cortex.install.harnesses import display_path
 from cortex.util.terminal import one_line
+
+# What each guarantee of a sandbox back end keeps a command from doing.
+_GUARANTEES = {
+    "writes": "write outside the allowed directories",
+    "truncation": "truncate outside files",
+    "metadata": "change outside files' modes, owners or times",
+    "network": "use the network when it is turned off",
+    "signals": "signal outside processes",
+    "hidden_files": "read secret files",
+}
 
 
 @click.command()
@@ -33,11 +43,14 @@ def doctor(agents: Sequence[str], as_json: bool) -> int:
 def _print(report: Report) -> None:
     _row("Project", report.project)
     _row("Confinement", report.confinement)
+    guarantees = {_GUARANTEES[name]: holds for name, holds in report.guarantees.items()}
+    _row("Guarantees", _tally(guarantees, "commands cannot", "commands can still"))
     _row("Search", report.search)
     _row("Server", "started, and ran a program" if report.server else "failed")
     _row("Hook", "started, and refused a force-push" if report.hook else "failed")
     _row("Trial", _tally(report.trial, "worked", "failed"))
-    _row("Stores", _tally(report.stores, "intact", "faulty") or "none yet")
+    stores = {_short_name(path): is_intact for path, is_intact in report.stores.items()}
+    _row("Stores", _tally(stores, "intact", "faulty") or "none yet")
     _findings(report.findings)
     click.echo("\nSettings")
     for key, setting in report.settings.items():
@@ -53,14 +66,15 @@ def _print(report: Report) -> None:
     elif any(agent.wired for agent in report.agents):
         click.echo("\nNo problems.")
     else:
-        click.echo("\nCortex works, but it is installed for none of these agents. Run `cortex init`.")
+        advice = install_advice(report.project, report.agents)
+        click.echo(f"\nCortex works, but it is installed for none of these agents. {advice}")
 
 
 def _tally(checks: dict[str, bool], good: str, bad: str) -> str:
     """The names of the checks in two groups, labelled `good` and `bad`."""
     parts = []
     for word, wanted in ((good, True), (bad, False)):
-        if names := [_short_name(name) for name, ok in checks.items() if ok == wanted]:
+        if names := [name for name, ok in checks.items() if ok == wanted]:
             parts.append(f"{word}: {', '.join(names)}")
     return "; ".join(parts)
 

@@ -14,7 +14,7 @@ from cortex.hooks import NAMES, adapter_for
 from cortex.install import commands, installer
 from cortex.install.diagnostics import HarnessSettings
 from cortex.install.doctor import awaits_trust
-from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, display_path, is_detected
+from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, display_path, is_detected, is_home
 from cortex.install.plan import Change, Plan
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util.masking import Masker, mask_settings
@@ -92,7 +92,7 @@ def _plan_install(agents: Sequence[str], scope: Scope, root: str) -> tuple[list[
     """The harnesses to install for, which are those named or else those found, and the plan for them."""
     if not (names := list(dict.fromkeys(agents)) or [name for name in NAMES if is_detected(name, root)]):
         raise CortexError(f"no coding agent was found; name one with --agent ({', '.join(NAMES)})")
-    if scope == "project" and root == os.path.realpath(os.path.expanduser("~")):
+    if scope == "project" and is_home(root):
         raise CortexError("your home directory is not a project; go to one, or pass --scope user")
     with _explaining_bad_files():
         installer.install(plan := Plan(root), names, scope, root)

@@ -26,7 +26,7 @@ from cortex.hooks.adapter import Capabilities
 from cortex.install import commands, diagnostics, entries, installer, probes, stores, trial
 from cortex.install.diagnostics import HarnessSettings
 from cortex.install.findings import Finding, problem, warning
-from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, display_path, is_detected
+from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, display_path, is_detected, is_home
 from cortex.install.plan import Plan
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project import launch
@@ -51,6 +51,7 @@ class ProjectReport(msgspec.Struct, frozen=True):
     """The part of the report that comes from the project's settings. `settings` is empty if they cannot be read."""
 
     confinement: str
+    guarantees: dict[str, bool]
     search: str
     settings: dict[str, Setting]
     findings: list[Finding]
@@ -73,6 +74,7 @@ class Report(msgspec.Struct, frozen=True):
     ok: bool
     project: str
     confinement: str
+    guarantees: dict[str, bool]  # what the sandbox back end enforces, by the fields of `backends.Guarantees`
     search: str
     server: bool  # whether this install's MCP server works
     hook: bool  # whether its hook works
@@ -107,12 +109,13 @@ def examine(root: str, start: str, names: Sequence[str]) -> Report:
         if fault:
             findings.append(problem(f"{what} does not work: {fault}", trial.suggest_fix(fault)))
     if set(names) == set(NAMES) and not any(agent.wired for agent in agents):
-        findings.append(warning("Cortex is not installed for any coding agent", "Run `cortex init`."))
+        findings.append(warning("Cortex is not installed for any coding agent", install_advice(root, agents)))
     every_finding = findings + [item for agent in agents for item in agent.findings]
     return Report(
         ok=all(item.level != "problem" for item in every_finding),
         project=root,
         confinement=project.confinement,
+        guarantees=project.guarantees,
         search=project.search,
         server=not server_fault,
         hook=not hook_fault,
@@ -124,6 +127,21 @@ def examine(root: str, start: str, names: Sequence[str]) -> Report:
     )
 
 
+def install_advice(root: str, agents: Sequence[HarnessReport]) -> str:
+    """How to install Cortex for these harnesses. A bare `cortex init` works only in a project, and if it finds one."""
+    command = "cortex init" if "project" in _scopes_at(root) else "cortex init --scope user"
+    if len(agents) < len(NAMES):
+        return f"Run `{command} {' '.join(f'--agent {agent.name}' for agent in agents)}`."
+    if any(agent.detected for agent in agents):
+        return f"Run `{command}`."
+    return f"Run `{command} --agent NAME`, where NAME is one of {', '.join(NAMES)}."
+
+
+def _scopes_at(root: str) -> tuple[Scope, ...]:
+    """The home directory is not a project: the settings files in it are the user's."""
+    return ("user",) if is_home(root) else SCOPES
+
+
 def examine_project(root: str) -> ProjectReport:
     """Check the project's settings, how well they protect it, and the data directory. No program is run."""
     try:
@@ -132,10 +150,10 @@ def examine_project(root: str) -> ProjectReport:
             notices = [warning(notice, "") for notice in engine.notices()]
     except CortexError as error:
         broken = problem(f"the settings cannot be read: {error}", "Fix them; `code_mode` runs nothing until then.")
-        return ProjectReport(_confinement(Settings()), _search(), {}, [broken, *_check_data_directory()])
+        return _project_report(Settings(), {}, [broken, *_check_data_directory()])
     settings = {key: Setting(_value(loaded.settings, key), loaded.origins.get(key, "default")) for key in sources.TYPES}
     findings = [*_check_protection(root, loaded), *notices, *_check_data_directory()]
-    return ProjectReport(_confinement(loaded.settings), _search(), settings, findings)
+    return _project_report(loaded.settings, settings, findings)
 
 
 def awaits_trust(root: str) -> bool:
@@ -151,13 +169,15 @@ def awaits_trust(root: str) -> bool:
     return bool(loaded.withheld or policy.proposed()) or any(launch.needs(rule, loaded.settings) for rule in untrusted)
 
 
-def _confinement(settings: Settings) -> str:
-    backend = backends.select(settings)
-    return backend.description if backend.guarantees.writes else f"none: {backends.why_unconfined(settings)}"
-
-
-def _search() -> str:
-    return f"ripgrep ({program})" if (program := ripgrep.locate()) else "Python (no ripgrep was found)"
+def _project_report(settings: Settings, listed: dict[str, Setting], findings: list[Finding]) -> ProjectReport:
+    backend, program = backends.select(settings), ripgrep.locate()
+    return ProjectReport(
+        confinement=backend.description if backend.guarantees.writes else f"none: {backends.why_unconfined(settings)}",
+        guarantees=backend.guarantees._asdict(),
+        search=f"ripgrep ({program})" if program else "Python (no ripgrep was found)",
+        settings=listed,
+        findings=findings,
+    )
 
 
 def _value(settings: Settings, key: str) -> object:
@@ -229,7 +249,7 @@ class _HarnessCheck:
     def run(self, start: str) -> HarnessReport:
         name, root = self._name, self._root
         agent = HarnessReport(name, is_detected(name, root), False, [], abilities(adapter_for(name).can), [])
-        for scope in SCOPES if root != os.path.realpath(os.path.expanduser("~")) else SCOPES[1:]:
+        for scope in _scopes_at(root):
             try:
                 settings = HarnessSettings(name, scope, root)
                 if installer.has_hooks(Plan(root), name, scope, root):
@@ -248,7 +268,9 @@ class _HarnessCheck:
         agent.wired, agent.findings = bool(agent.scopes), list(dict.fromkeys(agent.findings))
         if agent.detected and not (agent.wired or agent.findings):
             agent.findings.append(
-                warning("Cortex is not installed for it, so its calls are not checked", self._reinstall("project"))
+                warning(
+                    "Cortex is not installed for it, so its calls are not checked", self._reinstall(_scopes_at(root)[0])
+                )
             )
         if agent.scopes == ["project"] and name in _ROOT_ONLY and os.path.realpath(start) != root:
             fix = f"Start it in {root}. Or: {self._reinstall('user')}"

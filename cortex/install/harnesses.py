@@ -176,6 +176,10 @@ def is_detected(name: str, root: str) -> bool:
     return any(map(shutil.which, (name, layout.program))) or any(map(os.path.exists, paths))
 
 
+def is_home(root: str) -> bool:
+    return root == os.path.realpath(os.path.expanduser("~"))
+
+
 def display_path(path: str, root: str) -> str:
     """A path shortened for people: relative to the project, or starting with `~`."""
     for directory, short in ((root, ""), (os.path.expanduser("~"), "~/")):

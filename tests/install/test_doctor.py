@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 import sqlite3
@@ -9,11 +10,13 @@ import sys
 import pytest
 
 from cortex import Session
+from cortex.config.settings import Settings
 from cortex.config.trust import settings as trust
 from cortex.hooks import NAMES
 from cortex.install import diagnostics, installer, probes, stores, trial
 from cortex.install.doctor import examine_project
 from cortex.install.plan import Plan
+from cortex.sandbox import backends
 from support import CHECKOUT, cortex, make_files, tree_of
 
 # What Codex 0.177.3 lists for this entry.
@@ -156,9 +159,33 @@ def test_hooks_that_cannot_work(repo, name, file, old, new, expected):
     assert expected in diagnosed(name, repo)
 
 
-def test_with_nothing_installed_it_points_to_init(repo):
-    text = cortex(repo, "doctor").stdout
-    assert "not installed for any coding agent" in text and text.endswith("Run `cortex init`.\n")
+@pytest.mark.parametrize(
+    ("where", "files", "options", "advised"),
+    [
+        ("repo", {}, [], "cortex init --agent NAME"),
+        ("repo", {"CLAUDE.md": ""}, [], "cortex init"),
+        ("repo", {}, ["--agent", "codex"], "cortex init --agent codex"),
+        ("home", {".claude/notes": ""}, [], "cortex init --scope user"),
+    ],
+)
+def test_with_nothing_installed_it_advises_a_command_that_works(request, where, files, options, advised):
+    make_files(directory := request.getfixturevalue(where), files)
+    text = cortex(directory, "doctor", *options).stdout
+    assert f"Run `{advised}`" in text.splitlines()[-1]
+    for command in set(re.findall(r"Run `cortex (.*?)`", text)):
+        done = cortex(directory, *command.replace("NAME", "gemini").split(), "--yes")
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("confinement", ["on", "off"])
+def test_the_sandboxs_guarantees_are_shown(repo, monkeypatch, confinement):
+    monkeypatch.setenv("CORTEX_CONFINEMENT", confinement)
+    guarantees = doctor(repo, "claude")["guarantees"]
+    assert guarantees == backends.select(Settings(confinement=confinement)).guarantees._asdict()
+    (line,) = re.findall(r"^Guarantees +(.*)", cortex(repo, "doctor", "--agent", "claude").stdout, re.MULTILINE)
+    stopped, _, possible = line.partition("commands can still: ")
+    assert "write outside the allowed directories" in (stopped if guarantees["writes"] else possible)
+    assert ("commands cannot" in line) == any(guarantees.values())
 
 
 def test_copilot_obeys_claude_codes_switch(repo):
