@@ -28,7 +28,8 @@ sh('setsid sleep 600 & touch marker', check=True)
 n''')
         print(result.status, result.value, flush=True)
 """
-VICTIMS = {"worker": "zygote", "supervisor": "daemon"}
+# A word in the command line of each kind of process to kill.
+VICTIMS = {"worker": "zygote", "supervisor": "supervisor_process"}
 
 
 def ours(tag):
@@ -45,7 +46,8 @@ def helpers(host, word):
     found = []
     for process in psutil.Process(host.pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [process] * (word in " ".join(process.cmdline()))
+            if word in " ".join(process.cmdline()):
+                found.append(process)
     return found
 
 
