@@ -17,7 +17,7 @@ def _table(heads, rows):
 
 def _capabilities():
     able = {adapter_for(name).title: abilities(adapter_for(name).can) for name in NAMES}
-    heads = ["Agent", *(key.replace("_", " ").capitalize() for key in able["Codex"])]
+    heads = ["Harness", *(key.replace("_", " ").capitalize() for key in able["Codex"])]
     return _table(heads, [[title, *("yes" if has else "no" for has in can.values())] for title, can in able.items()])
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from cortex import Session
 from cortex.config.settings import Settings
-from cortex.config.trust import settings as trust
+from cortex.config.trust.policy import TrustedSettings
 from cortex.hooks import NAMES
 from cortex.install import diagnostics, installer, probes, stores, trial
 from cortex.install.doctor import examine_project
@@ -315,7 +315,7 @@ def test_each_damaged_store_is_named_with_its_fix_and_left_alone(repo, home, sto
     make_files(repo, {"small": "text", "large": "x" * 2_000_000, "cortex.toml": 'appetite = "bold"'})
     make_files(home, {"cortex/agents/job/agent.json": '{"prompt": "x"}', "cortex/agents/.engine/runs.db": ""})
     install(repo, "claude")
-    trust.write(str(repo), trust.Record())
+    TrustedSettings().write(str(repo))
     with Session(repo) as session:
         assert session.run("write('small', ''); sh('> large'); programs.save('one', '1', 'One')").ok
     sound = stores.examine(str(repo)).sound
