@@ -353,10 +353,10 @@ def import_export(root):
         (
             "job/agent.json",
             lambda _: repository.load("job"),
-            "job is not valid:\n  format: format 99 needs a newer Cortex",
+            "job is not valid:\n  format: the definition was written by a newer Cortex",
         ),
-        ("last-*.json", open_events, "record of last-.* has format 99, which needs a newer Cortex"),
-        ("last-*.jsonl", open_events, "log of last-.* has format 99, which needs a newer Cortex"),
+        ("last-*.json", open_events, "last-.*json was written by a newer Cortex"),
+        ("last-*.jsonl", open_events, "log of last-.* was written by a newer Cortex"),
     ],
 )
 def test_a_newer_format_is_refused_by_name_and_left_alone(old, home, pattern, use, words):
