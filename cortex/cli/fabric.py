@@ -1,4 +1,4 @@
-"""`cortex fabric`."""
+"""`cortex fabric`: list, train, prune, export and import a project's learned responses and saved programs."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ _type_option = click.option(
     "--type",
     "kind",
     type=click.Choice(list(canonical_json.TYPES), case_sensitive=False),
-    help="Only reflexes of this type.",
+    help="Only learned responses of this type.",
 )
 
 
@@ -40,7 +40,7 @@ def fabric() -> None:
 @json_option
 @directory_option
 def list_(kind: str | None, as_json: bool) -> None:
-    """List learned reflexes and saved programs, the strongest first."""
+    """List learned responses and saved programs, the strongest first."""
     with _open() as store:
         _print(store.reflexes(kind), as_json, "Nothing has been learned yet.")
 
@@ -49,7 +49,7 @@ def list_(kind: str | None, as_json: bool) -> None:
 @json_option
 @directory_option
 def stats(as_json: bool) -> None:
-    """Count the reflexes of each type."""
+    """Count the learned responses of each type."""
     with _open() as store:
         reflexes, path = store.reflexes(), table_of(store).database.path
     types = {kind: _totals([reflex for reflex in reflexes if reflex.type == kind]) for kind in canonical_json.TYPES}
@@ -74,16 +74,16 @@ def train(files: tuple[str, ...], as_json: bool) -> None:
             steps = list(error_hints.from_journal(database))
     with _open() as store:
         done = error_hints.train(store, steps)
-    told = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."
-    click.echo(json.dumps(done._asdict()) if as_json else told)
+    summary = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."
+    click.echo(json.dumps(done._asdict()) if as_json else summary)
 
 
 @fabric.command()
-@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
 @json_option
 @directory_option
 def maintain(dry_run: bool, as_json: bool) -> None:
-    """Remove the reflexes and saved programs whose strength is under 0.25."""
+    """Remove the learned responses and saved programs whose strength is under 0.25."""
     with _open() as store:
         weak = table_of(store).weak() if dry_run else store.maintain()
     if weak and not as_json:
@@ -98,7 +98,7 @@ def maintain(dry_run: bool, as_json: bool) -> None:
 @json_option
 @directory_option
 def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json: bool) -> None:
-    """Remove reflexes by their ID, or saved programs by their NAME."""
+    """Remove learned responses by their ID, or saved programs by their NAME."""
     if bool(targets) == bool(kind or everything):
         raise click.UsageError("give either IDs and names, or --type, or --all")
 
@@ -120,7 +120,7 @@ def forget(targets: tuple[str, ...], kind: str | None, everything: bool, as_json
 @json_option
 @directory_option
 def export(file: str | None, name: str | None, as_json: bool) -> None:
-    """Write all reflexes as JSON to FILE or standard output, with secrets masked."""
+    """Write all learned responses as JSON to FILE or standard output, with secrets masked."""
     if name is not None and file:
         raise click.UsageError("give either a FILE or --program NAME")
     root = project_root()
@@ -142,12 +142,12 @@ def export(file: str | None, name: str | None, as_json: bool) -> None:
 @json_option
 @directory_option
 def import_(file: str, as_json: bool) -> None:
-    """Add the reflexes in FILE (or - for standard input). They must earn their strength here."""
+    """Add the learned responses in FILE (or - for standard input). They start with no hits."""
     entries = import_export.parse(_read(file), file)
     with _open() as store:
         done = import_export.add_entries(store, project_root(), entries)
-    told = f"Added, with no record yet: {done.added:,}. Here already: {done.known:,}."
-    click.echo(json.dumps(done._asdict()) if as_json else told)
+    summary = f"Added, with no record yet: {done.added:,}. Here already: {done.known:,}."
+    click.echo(json.dumps(done._asdict()) if as_json else summary)
 
 
 def _open() -> Fabric:
@@ -169,14 +169,16 @@ def _read(file: str) -> bytes:
 
 
 def _named(store: Fabric, target: str) -> list[Reflex]:
+    """The record with this id, or else those of the program with this name."""
     is_id = target.isascii() and target.isdigit() and len(target) < 19
     found = table_of(store).select("id = ?", (int(target),)) if is_id else []
     if not (found := found or store.reflexes("C", {"program": target})):
-        raise CortexError(f"no reflex or saved program is called {target!r}; see `cortex fabric list`")
+        raise CortexError(f"no learned response or saved program is called {target!r}; see `cortex fabric list`")
     return found
 
 
 def _program_file(store: Fabric, root: str, name: str) -> str:
+    """The text of a saved program as a file, with secrets masked."""
     if not (saved_programs.is_name(name) and (program := saved_programs.SavedPrograms(store, root).find(name))):
         raise CortexError(f"no program is saved as {name!r}; see `cortex fabric list --type C`")
     if (masked := _mask()(plain := saved_programs.as_file(program))) != plain:

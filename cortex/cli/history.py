@@ -1,23 +1,25 @@
-"""`cortex log`, `show`, `undo` and `gc`."""
+"""`cortex log`, `show`, `undo` and `gc`: list a project's turns, print one, take one back, and prune them."""
 
 import contextlib
 import dataclasses
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
 from cortex.cli.common import coloured, directory_option, json_option, print_json, project_root, warn
-from cortex.history.undo import RefusedError
-from cortex.session.services import open_history
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
 from cortex.util.terminal import one_line, printable
 
-_MOST_ROWS = (1 << 63) - 1
+if TYPE_CHECKING:
+    from cortex.history.history import History
+
+_MAX_ROWS = (1 << 63) - 1  # the largest integer that SQLite takes
 
 
 @click.command()
@@ -28,7 +30,7 @@ _MOST_ROWS = (1 << 63) - 1
 def log(limit: int, session: str | None, as_json: bool) -> None:
     """List the project's turns, newest first."""
     with _journal() as journal:
-        turns = journal.turns(min(limit, _MOST_ROWS), session)
+        turns = journal.turns(min(limit, _MAX_ROWS), session)
     if as_json:
         print_json([_summary(turn) for turn in turns])
     elif turns:
@@ -43,9 +45,7 @@ def log(limit: int, session: str | None, as_json: bool) -> None:
 @directory_option
 def show(number: int, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
-    from cortex.session.services import open_history
-
-    with _journal() as journal, open_history(project_root()) as (history, mask):
+    with _journal() as journal, _history() as (history, mask):
         diff = history.diff(journal.turn(number).turn, mask)
         turn, entries = journal.turn(number), journal.entries(number)
     if as_json:
@@ -60,18 +60,66 @@ def show(number: int, as_json: bool) -> None:
     _print_section("Result", printable(turn.text))
 
 
+@click.command()
+@click.argument("turn", type=int, required=False)
+@click.option("--force", is_flag=True, help="Overwrite files that have changed since.")
+@click.option("--session", metavar="ID", help="Without TURN, take this session's newest change.")
+@json_option
+@directory_option
+def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> int:
+    """Restore the files that a turn changed; by default, the newest turn."""
+    from cortex.history.undo import RefusedError
+
+    with _history() as (history, _):
+        try:
+            undone = history.undo(turn, session=session, force=force)
+        except RefusedError as refusal:
+            warn(str(refusal))
+            return 1
+    if as_json:
+        print_json(dataclasses.asdict(undone))
+    else:
+        click.echo(printable(undone.text))
+    return 0 if undone.ok else 1
+
+
+@click.command()
+@json_option
+@directory_option
+def gc(as_json: bool) -> None:
+    """Forget turns past the history's limits of age and size, and free their space."""
+    with _history() as (history, _):
+        pruned = history.prune()
+    if as_json:
+        print_json(pruned._asdict())
+    else:
+        freed, size = (f"{count / (1 << 20):,.1f} MiB" for count in (pruned.freed, pruned.size))
+        click.echo(
+            f"Turns forgotten: {pruned.turns:,}. Freed: {freed}. With the copy of the tree, it all takes {size}."
+        )
+
+
 @contextlib.contextmanager
 def _journal() -> Iterator[Journal]:
     with contextlib.closing(Database(project_root())) as database:
         yield Journal(database)
 
 
+def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:
+    """The project's history, and a function that masks secrets. `cortex log` does without this slow import."""
+    from cortex.session.services import open_history
+
+    return open_history(project_root())
+
+
 def _summary(turn: TurnRecord) -> dict[str, object]:
+    """A turn in `--json` output."""
     fields = ("turn", "session", "started", "status", "duration", "changed", "code")
     return {name: getattr(turn, name) for name in fields}
 
 
 def _operation(entry: Entry) -> dict[str, object]:
+    """An operation in `--json` output."""
     fields = ("at", "kind", "target", "action", "reason", "outcome", "exit_code", "output")
     rules = entry.rules.split(",") if entry.rules else []
     return {name: getattr(entry, name) for name in fields} | {"rules": rules}
@@ -86,10 +134,10 @@ def _print_table(turns: list[TurnRecord]) -> None:
         f"{'TURN':>{number_width}}  {'STARTED':19}  {'STATUS':{status_width}}  SECONDS  FILES  "
         f"{'SESSION':{session_width}}  "
     )
-    room = max(shutil.get_terminal_size().columns - len(heading), 16) if sys.stdout.isatty() else 80
+    program_width = max(shutil.get_terminal_size().columns - len(heading), 16) if sys.stdout.isatty() else 80
     click.secho(heading + "PROGRAM", bold=True)
     for turn, session in zip(turns, sessions, strict=True):
-        program = _shortened(one_line(" ".join(turn.code[:1000].split())), room)
+        program = _shortened(one_line(" ".join(turn.code[:1000].split())), program_width)
         click.echo(
             f"{turn.turn:{number_width}}  {_time(turn)}  {coloured(turn.status, status_width)}  "
             f"{turn.duration:7.2f}  {len(turn.changed):5}  {session:{session_width}}  {program}"
@@ -100,8 +148,8 @@ def _operation_lines(entry: Entry) -> str:
     ends = [entry.outcome, "" if entry.exit_code is None else f"exit {entry.exit_code}"]
     ending = one_line(", ".join(filter(None, ends)))
     line = f"{coloured(entry.action, 6)} {entry.kind:6} {one_line(entry.target)}" + (f"  ({ending})" if ending else "")
-    grounds = f"{entry.rules.replace(',', ', ')}: {entry.reason}"
-    return f"{line}\n{'':14}{one_line(grounds)}" if entry.rules else line
+    reason = f"{entry.rules.replace(',', ', ')}: {entry.reason}"
+    return f"{line}\n{'':14}{one_line(reason)}" if entry.rules else line
 
 
 def _print_section(title: str, body: str) -> None:
@@ -128,40 +176,3 @@ def _time(turn: TurnRecord) -> str:
 
 def _shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
-
-
-@click.command()
-@click.argument("turn", type=int, required=False)
-@click.option("--force", is_flag=True, help="Overwrite files that have changed since.")
-@click.option("--session", metavar="ID", help="Without TURN, take this session's newest change.")
-@json_option
-@directory_option
-def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> int:
-    """Put back the files that a turn changed; by default the newest one's."""
-    with open_history(project_root()) as (history, _):
-        try:
-            undone = history.undo(turn, session=session, force=force)
-        except RefusedError as refusal:
-            warn(str(refusal))
-            return 1
-    if as_json:
-        print_json(dataclasses.asdict(undone))
-    else:
-        click.echo(printable(undone.text))
-    return 0 if undone.ok else 1
-
-
-@click.command()
-@json_option
-@directory_option
-def gc(as_json: bool) -> None:
-    """Forget turns past the history's limits of age and size, and free their space."""
-    with open_history(project_root()) as (history, _):
-        pruned = history.prune()
-    if as_json:
-        print_json(pruned._asdict())
-    else:
-        freed, size = (f"{count / (1 << 20):,.1f} MiB" for count in (pruned.freed, pruned.size))
-        click.echo(
-            f"Turns forgotten: {pruned.turns:,}. Freed: {freed}. With the copy of the tree, it all takes {size}."
-        )

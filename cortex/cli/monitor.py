@@ -1,4 +1,4 @@
-"""`cortex replay` and `cortex stats`."""
+"""`cortex replay` and `cortex stats`: the monitor's timeline for a session or a file, and a project's totals."""
 
 import contextlib
 import os
@@ -11,9 +11,7 @@ import msgspec
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.config import loading
 from cortex.feedback import traces
-from cortex.feedback.traces import gather
-from cortex.monitor.relevance import Advice, advise
-from cortex.monitor.scoring import Judgement
+from cortex.monitor.scoring import Advice, Judgement, advise
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.masking import Masker
@@ -65,7 +63,7 @@ def stats(as_json: bool) -> None:
     """Count the project's turns, operations, verdicts and interventions."""
     root = project_root()
     with contextlib.closing(Database(root)) as database:
-        found = gather(database, root, loading.load(root, os.environ).settings.monitor)
+        found = traces.gather(database, root, loading.load(root, os.environ).settings.monitor)
     if as_json:
         print_json(found._asdict())
         return
@@ -80,7 +78,11 @@ def stats(as_json: bool) -> None:
 
 def _print_line(index: int, step: traces.Step, found: Judgement, advised: Advice | None) -> None:
     action = click.style(f"{found.action.replace('none', ''):6}", fg=_COLOURS.get(found.action))
-    what = one_line(step.seen.label) + "  (failed)" * step.seen.failed + (f"  [{advised.decision}]" if advised else "")
+    what = one_line(step.seen.label)
+    if step.seen.failed:
+        what += "  (failed)"
+    if advised:
+        what += f"  [{advised.decision}]"
     click.echo(f"{index:5}  {found.stuck:5.2f}  {found.progress:8.2f}  {found.completion:4.2f}  {action}  {what}")
     if found.message:
         click.echo(f"{'':38}{one_line(found.message)}")

@@ -1,4 +1,18 @@
-"""Errors teach: count what fixed each one in the fabric, and say so when it returns."""
+"""Learn which commands fixed an error, and suggest them when that error comes again.
+
+A check is any command or program. When one fails, other commands run, and the same check runs again, the commands in
+between were an attempt at a fix:
+
+    The second run                     Counted in the fabric
+    passes, and no file was edited     a hit for each known fix that was run, or else those commands as a new fix
+    fails with the same error          a miss for each known fix that was run
+    passes after an edit               nothing, since the edit may have been the fix
+    fails with another error           nothing yet; if it passes later, that ends both errors
+
+A fix is a learned response of type E: its features are {"error": fingerprint}, and its response is a list of commands.
+It is only ever shown to the model, and never run. Attempts are read from the monitor's stored records, live after each
+step or later by `cortex fabric train`. Each deciding record has a mark, so that it counts once whichever comes first.
+"""
 
 import contextlib
 import hashlib
@@ -13,7 +27,7 @@ from msgspec.structs import replace
 from cortex.config.settings import Settings
 from cortex.fabric.fabric import Fabric, LazyFabric, table_of
 from cortex.fabric.strength import Reflex, is_failing
-from cortex.feedback.traces import all_records, decoded
+from cortex.feedback.traces import ERROR_WINDOW, all_records, decoded
 from cortex.monitor import commands
 from cortex.monitor.events import Event, Observation
 from cortex.monitor.fingerprints import digest
@@ -21,20 +35,26 @@ from cortex.monitor.observations import observe
 from cortex.store.database import Database, storable
 from cortex.store.observations import Row
 from cortex.types import CortexError
+from cortex.util import log
 from cortex_prompts import render
 
-WINDOW = 200  # observations between an error and its end
+_MOST_HINTS = 2  # for one step
 _MOST_COMMANDS = 8  # more than that is a search, not a fix
+# A session's newest records after a cursor. It looks at no more than 5,000, however quiet the session has been.
+_RECENT = (
+    "SELECT * FROM observations WHERE id > max(?, (SELECT max(id) FROM observations) - 5000) AND session = ? "
+    "ORDER BY id DESC LIMIT ?"
+)
 
 _WRITES_TEXT = r"<<|^\s*apply_patch\b"
-# The monitor takes these for looking or waiting, but they change something.
-_ACTS = (
+# The monitor classifies these commands as looking or waiting, but they change something.
+_CHANGES = (
     r"^(?:echo|printf|cat|true|:)\b[^>]*(?<!\d)>>?\s*(?![&>\s]|/dev/)|^find\b.* -(?:delete|exec (?:rm|ch|mv|cp))"
     r"|^wget\b(?!.*(?:--spider|O ?-))|^curl\b.* (?:-\w*[oO] (?!/dev/)|-\w*O$|--output|-X ?(?:P|DEL)|-d |--data)"
     r"|^(?:export|unset|source|\.) |^git branch +(?:-[dDmMu]|\w)"
 )
 _FORMATS = r"\b(?:black|isort|gofmt -w|fmt|format)\b(?!.*(?:check|--diff))"
-# And it takes these for work, but they only report.
+# It classifies these as work, but they only report.
 _REPORTS = (
     r" (?:--version|-V|--help|--dry-run|--list)(?: |$)|^\S+ (?:-v|-h|-version|version|help)$"
     r"|^(?:whoami|id|uname|hostname|nproc|free|uptime|top|realpath|readlink|basename|dirname|whereis|man|cmp|comm|tac"
@@ -44,25 +64,33 @@ _REPORTS = (
     r"|^git (?:remote(?: -v)?$|tag$|stash list|config (?:--\w+ )*(?:-l|--list|--get\S* \S+|\S+)$|describe|reflog"
     r"|shortlog|ls-\w+|cat-file|rev-list|merge-base|check-ignore)|^(?:tar -?t|unzip -l|dpkg -[lLs])"
 )
+# Code on the command line counts only if it appears to change something.
 _INLINE = r"\b(?:python[\d.]* -c|node -[ep]) "
-_INLINE_ACTS = (
+_INLINE_CHANGES = (
     r"write|open\([^)]*, *\\?['\"][wax]|mkdir|makedirs|touch|unlink|remove|rename|rm|system|subprocess|shutil"
 )
 
 
+# Finding attempts
+
+
 class Attempt(NamedTuple):
-    error: str
+    """The commands that ran between two runs of a check."""
+
+    error: str  # the fingerprint of the first run's error
     tried: tuple[str, ...]  # the commands that could be a fix
     completed: tuple[str, ...]  # those of them that did not fail themselves
-    worked: bool
+    worked: bool  # the second run passed
 
 
-class Reader:
+class AttemptFinder:
+    """Finds the attempts in one session's observations, which it is given in order."""
+
     def __init__(self) -> None:
-        self._past: deque[Observation] = deque(maxlen=WINDOW)
+        self._past: deque[Observation] = deque(maxlen=ERROR_WINDOW)
 
     def see(self, seen: Observation) -> list[Attempt]:
-        """The attempts that this observation decides."""
+        """Add an observation. Returns the attempts whose outcome it shows."""
         attempts: list[Attempt] = []
         for part in self._parts(seen):
             if _is_check(part):
@@ -71,7 +99,7 @@ class Reader:
         return attempts
 
     def _parts(self, seen: Observation) -> list[Observation]:
-        """`FIX && CHECK` counts as both, where CHECK has failed by itself."""
+        """Split `FIX && CHECK` into two observations, if CHECK has failed on its own before."""
         for joint in re.finditer(" && ", seen.command):
             first, rest = seen.command[: joint.start()], seen.command[joint.end() :]
             key = digest(commands.read(rest).essence)
@@ -80,15 +108,15 @@ class Reader:
         return [seen]
 
     def _decided_by(self, check: Observation) -> Iterator[Attempt]:
-        """A pass also ends the other errors that the check went through, each with all that came after it."""
+        """Walk back through the check's earlier runs. A pass ends each of their errors, by all that ran after it."""
         between: list[Observation] = []
         ended: set[str] = set()
-        wanted = identity(check)
+        wanted = _identity(check)
         for past in reversed(self._past):
-            if identity(past) != wanted:
+            if _identity(past) != wanted:
                 between.append(past)
                 continue
-            if not (error := error_of(past)) or (check.failed and error != error_of(check)):
+            if not (error := _error_of(past)) or (check.failed and error != _error_of(check)):
                 return
             if error not in ended and (attempt := _attempt(error, between[::-1], not check.failed)):
                 yield attempt
@@ -97,28 +125,28 @@ class Reader:
             ended.add(error)
 
 
-def identity(seen: Observation) -> str:
-    """A program's key also covers the files that it read, which a failed run may not have got to."""
+def _identity(seen: Observation) -> str:
+    """Equal for runs of one check. A program's key is not: it covers the files read, which a failure cuts short."""
     return seen.program or seen.key
 
 
-def error_of(seen: Observation) -> str:
-    """The fingerprint of a failed command or program. One that says nothing is known only by what was run."""
+def _error_of(seen: Observation) -> str:
+    """The fingerprint of a failed check, or empty. If it stated no error, the check itself is part of it."""
     if not (seen.failed and _is_check(seen)):
         return ""
     return seen.error if seen.error and (seen.error_line or seen.failing) else digest(seen.key, seen.result)
 
 
 def could_fix(command: str) -> bool:
-    """Looking, waiting and checking fix nothing."""
-    acts_inline = bool(re.search(_INLINE_ACTS, command))
+    """Whether any part of a command changes something. One that only reads, waits or tests is no fix."""
+    acts_inline = bool(re.search(_INLINE_CHANGES, command))
     for piece in map(str.strip, re.split(r"&&|\|\||[;|\n()]", re.sub(commands.QUOTED, "Q", command))):
-        reading = commands.read(piece)
+        kind = commands.read(piece)
         if re.search(_REPORTS, piece) or (re.search(_INLINE, piece) and not acts_inline):
             continue
-        if reading.role == "lint" and re.search(_FORMATS, piece):
+        if kind.role == "lint" and re.search(_FORMATS, piece):
             return True
-        if reading.changes or reading.role in ("run", "chore", "build") or re.search(_ACTS, piece):
+        if kind.changes or kind.role in ("run", "chore", "build") or re.search(_CHANGES, piece):
             return True
     return False
 
@@ -128,7 +156,7 @@ def _is_check(seen: Observation) -> bool:
 
 
 def _is_edit(seen: Observation) -> bool:
-    """A command that carries a file's text is one too, as is one that was too long to keep."""
+    """Whether it edited a file. A heredoc or a patch counts, and so does a command too long to have been stored."""
     if seen.failed:
         return False
     if not seen.command:
@@ -137,6 +165,7 @@ def _is_edit(seen: Observation) -> bool:
 
 
 def _attempt(error: str, between: list[Observation], worked: bool) -> Attempt | None:
+    """None if nothing can be learned from what ran between the two runs."""
     if worked and any(map(_is_edit, between)):
         return None
     acts = [seen for seen in between if seen.command and seen.role != "tests" and could_fix(seen.command)]
@@ -146,48 +175,16 @@ def _attempt(error: str, between: list[Observation], worked: bool) -> Attempt | 
     return Attempt(error, tuple(seen.command for seen in acts), completed, worked)
 
 
-_MOST_HINTS = 2
-_RECENT = (
-    "SELECT * FROM observations WHERE id > max(?, (SELECT max(id) FROM observations) - 5000) AND session = ? "
-    "ORDER BY id DESC LIMIT ?"
-)
+# Counting attempts in the fabric
 
 
-class ErrorHints:
-    """Follows one session through the journal, to which other processes may add."""
-
-    def __init__(self, database: Database, root: str, session: str, settings: Settings) -> None:
-        self._database, self._root, self.session, self._settings = database, root, session, settings
-        self._reader, self._cursor = Reader(), 0
-
-    def after(self, turn: int, step: Sequence[Observation]) -> list[str]:
-        """Learn from a step that has been journalled. Returns lines for the model."""
-        rows = self._database.execute(_RECENT, (self._cursor, storable(self.session), WINDOW + len(step)))
-        decided: list[tuple[Row, list[Attempt]]] = []
-        for row, record in decoded(map(Row._make, reversed(rows))):
-            self._cursor = row.id
-            if (attempts := self._reader.see(record.seen)) and row.turn == turn:
-                decided.append((row, attempts))
-        speaks = self._settings.mode == "enforce"
-        errors = _left_standing(step) if speaks and self._settings.fabric.hints else []
-        if not (decided or errors):
-            return []
-        hints: list[str] = []
-        with contextlib.closing(LazyFabric(self._root, self._settings)) as lazy, contextlib.suppress(CortexError):
-            for row, attempts in decided:
-                learn(lazy.open(), mark_of(row), attempts)
-            if lazy.exists():
-                hints = list(_hints(lazy.open(), errors))[:_MOST_HINTS]
-        return [*hints, *lazy.notices()] if speaks else []
-
-
-def mark_of(row: Row) -> bytes:
-    """The same whether the row is met live or in training."""
+def _mark_of(row: Row) -> bytes:
+    """A row's unique mark, the same live and in training. Marks are stored, so this must not change."""
     return hashlib.blake2b(repr((row.id, row.session, row.at)).encode(), digest_size=16).digest()
 
 
-def learn(fabric: Fabric, mark: bytes, attempts: Iterable[Attempt], at: float | None = None) -> int | None:
-    """How many outcomes were counted, or None if this mark has been counted before."""
+def _learn(fabric: Fabric, mark: bytes, attempts: Iterable[Attempt], at: float | None = None) -> int | None:
+    """Count the attempts as hits and misses. Returns how many, or None if this mark has been counted before."""
     table = table_of(fabric)
 
     def work(_: object) -> int | None:
@@ -208,7 +205,7 @@ def learn(fabric: Fabric, mark: bytes, attempts: Iterable[Attempt], at: float | 
 
 
 def _fixes(fabric: Fabric, error: str) -> list[Reflex]:
-    """Anyone may have stored something else under these features."""
+    """The known fixes, the strongest first. Other responses are skipped, since a program may store anything."""
     return [
         reflex
         for reflex in fabric.reflexes("E", {"error": error})
@@ -217,7 +214,10 @@ def _fixes(fabric: Fabric, error: str) -> list[Reflex]:
 
 
 def _was_tried(fix: Reflex, attempt: Attempt) -> bool:
-    """A fix that has stopped working gets no credit for a success that other commands had a part in."""
+    """Whether the attempt ran all the fix's commands.
+
+    After a miss, a fix gets a hit only if nothing else ran, since the other commands may be what worked.
+    """
     needed, ran = _essences(fix.response), _essences(attempt.completed if attempt.worked else attempt.tried)
     return needed == ran if attempt.worked and fix.misses_in_a_row else needed <= ran
 
@@ -226,12 +226,45 @@ def _essences(lines: Iterable[str]) -> set[str]:
     return {commands.read(line).essence for line in lines}
 
 
-def _left_standing(step: Sequence[Observation]) -> list[str]:
-    """The errors that the step did not get past by itself."""
-    return list(filter(None, map(error_of, {identity(seen): seen for seen in step}.values())))
+# Giving hints
+
+
+class ErrorHints:
+    """Learns and hints for one session. It reads the stored records, since hooks in other processes add to them."""
+
+    def __init__(self, database: Database, root: str, session: str, settings: Settings) -> None:
+        self._database, self._root, self.session, self._settings = database, root, session, settings
+        self._finder, self._cursor = AttemptFinder(), 0
+
+    def after(self, turn: int, step: Sequence[Observation]) -> list[str]:
+        """Learn from a step whose records are stored already. Returns hints for the errors that it left."""
+        rows = self._database.execute(_RECENT, (self._cursor, storable(self.session), ERROR_WINDOW + len(step)))
+        decided: list[tuple[Row, list[Attempt]]] = []
+        for row, record in decoded(map(Row._make, reversed(rows))):
+            self._cursor = row.id
+            if (attempts := self._finder.see(record.seen)) and row.turn == turn:
+                decided.append((row, attempts))
+        is_enforcing = self._settings.mode == "enforce"
+        errors = _unresolved_errors(step) if is_enforcing and self._settings.fabric.hints else []
+        if not (decided or errors):
+            return []
+        hints: list[str] = []
+        lazy = LazyFabric(self._root, self._settings)
+        with contextlib.closing(lazy), log.log_errors("the fabric could not be used for hints", CortexError):
+            for row, attempts in decided:
+                _learn(lazy.open(), _mark_of(row), attempts)
+            if lazy.exists():
+                hints = list(_hints(lazy.open(), errors))[:_MOST_HINTS]
+        return [*hints, *lazy.notices()] if is_enforcing else []
+
+
+def _unresolved_errors(step: Sequence[Observation]) -> list[str]:
+    """The errors of the checks whose last run in this step failed."""
+    return list(filter(None, map(_error_of, {_identity(seen): seen for seen in step}.values())))
 
 
 def _hints(fabric: Fabric, errors: Iterable[str]) -> Iterator[str]:
+    """A hint with the best fix for each error, without repeating a fix."""
     given: list[object] = []
     for error in dict.fromkeys(errors):
         fix = next(filter(_is_worth_offering, _fixes(fabric, error)), None)
@@ -247,37 +280,52 @@ def _is_worth_offering(fix: Reflex) -> bool:
 
 
 def _times(count: int) -> str:
-    return f"{count} time" + "s" * (count != 1)
+    return "1 time" if count == 1 else f"{count} times"
 
 
-Step = tuple[bytes, list[Attempt], float | None]  # its mark, what it decides, and when
+# cortex fabric train
+
+
+class TrainingStep(NamedTuple):
+    """One event to learn from."""
+
+    mark: bytes
+    attempts: list[Attempt]  # those whose outcome it shows
+    at: float | None  # when it happened, if that is known
 
 
 class Trained(NamedTuple):
+    """The result of training. The field names are keys of `--json` output."""
+
     events: int
     learned: int  # hits and misses
     known: int  # steps that had been counted before
 
 
-def from_journal(database: Database) -> Iterator[Step]:
-    readers: defaultdict[str, Reader] = defaultdict(Reader)
+def from_journal(database: Database) -> Iterator[TrainingStep]:
+    """The steps of all recorded sessions."""
+    finders: defaultdict[str, AttemptFinder] = defaultdict(AttemptFinder)
     for row, record in all_records(database):
-        yield mark_of(row), readers[row.session].see(record.seen), row.at
+        yield TrainingStep(_mark_of(row), finders[row.session].see(record.seen), row.at)
 
 
-def from_events(events: Iterable[Event], mask: Callable[[str], str]) -> Iterator[Step]:
-    """An event is known by all that came before it, so a copy of a file adds nothing, and a longer one its new end."""
-    reader, so_far = Reader(), hashlib.blake2b(digest_size=16)
+def from_events(events: Iterable[Event], mask: Callable[[str], str]) -> Iterator[TrainingStep]:
+    """The steps in a file of events.
+
+    A mark hashes the event and all before it. So a copy of a file adds nothing, and a longer one adds only its end.
+    """
+    finder, so_far = AttemptFinder(), hashlib.blake2b(digest_size=16)
     for event in events:
         so_far.update(ascii(msgspec.structs.astuple(event)).encode())
-        yield so_far.digest(), reader.see(observe(event, mask)), None
+        yield TrainingStep(so_far.digest(), finder.see(observe(event, mask)), None)
 
 
-def train(fabric: Fabric, steps: Iterable[Step]) -> Trained:
+def train(fabric: Fabric, steps: Iterable[TrainingStep]) -> Trained:
+    """Count the steps' attempts in the fabric."""
     events = learned = known = 0
     for mark, attempts, at in steps:
         events += 1
         if attempts:
-            counted = learn(fabric, mark, attempts, at)
+            counted = _learn(fabric, mark, attempts, at)
             learned, known = learned + (counted or 0), known + (counted is None)
     return Trained(events, learned, known)

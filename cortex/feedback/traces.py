@@ -1,6 +1,10 @@
-"""The monitor's records in the journal, and the trace files that are derived from them."""
+"""The monitor's records in the database, and the three things that are derived from them.
 
-import contextlib
+- `export` appends to `trace.jsonl` and `dataset.jsonl`, and rewrites `metrics.json`. Their keys are a public format.
+- `gather` counts them for `cortex stats`.
+- `judged` scores them again, or a file of events, for `cortex replay`.
+"""
+
 import json
 import os
 import time
@@ -19,36 +23,52 @@ from cortex.monitor.scoring import SIGNALS, Judgement, Memory, judge
 from cortex.store.database import Database
 from cortex.store.observations import Observations, Row
 from cortex.types import CortexError
+from cortex.util import log
 from cortex.util.locks import FileLock
 from cortex_sdk import text
 
 FORMAT = 1
-LARGEST = 8 << 20  # of a file of lines; past it, the older half goes
+LARGEST = 8 << 20  # bytes; when a .jsonl file grows past this, its older half is dropped
+ERROR_WINDOW = 200  # the most records between an error and its fix; here so that `service` need not load `error_hints`
 _BATCH = 2000
+# Harnesses differ in how they capitalise the names of these tools.
+_TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "Grep", "Glob", USER, PROGRAM)}
 
 
 class MonitorRecord(msgspec.Struct, array_like=True, gc=False):
+    """One event and the monitor's judgement of it. It is stored as an array, so the order of the fields must stay."""
+
     seen: Observation
     found: Judgement
-    mode: str
-    milliseconds: float
-    size: int  # of the output
+    mode: str  # only in `enforce` was the model told
+    milliseconds: float  # that the monitor took
+    size: int  # of the event's output, in characters
+
+    @property
+    def action(self) -> str:
+        """The action as it is reported: `would-nudge` or `would-stop` if the model was not told."""
+        is_withheld = self.mode != "enforce" and self.found.action != "none"
+        return f"would-{self.found.action}" if is_withheld else self.found.action
 
 
 def decoded(rows: Iterable[Row]) -> Iterator[tuple[Row, MonitorRecord]]:
+    """Each row with its record."""
     return ((row, msgspec.msgpack.decode(row.data, type=MonitorRecord)) for row in rows)
 
 
 def all_records(database: Database) -> Iterator[tuple[Row, MonitorRecord]]:
-    """The oldest first, read in batches."""
+    """The records of all sessions, oldest first, read in batches."""
     cursor = 0
     while rows := Observations(database).after(cursor, _BATCH):
         cursor = rows[-1].id
         yield from decoded(rows)
 
 
-def directory_of(database: Database, root: str, settings: Monitor) -> str:
-    """No link is followed inside the project, where a clone could have put one."""
+# Trace files
+
+
+def _trace_directory(database: Database, root: str, settings: Monitor) -> str:
+    """Where the files go. A relative setting is not resolved, so that writing refuses a link in a cloned project."""
     if not settings.folder:
         return os.path.realpath(database.directory)
     directory = os.path.expanduser(settings.folder)
@@ -56,11 +76,15 @@ def directory_of(database: Database, root: str, settings: Monitor) -> str:
 
 
 def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
-    """Append what is new, and return the metrics. The counters live in the journal, so they outlast its pruning."""
-    directory, patience = directory_of(database, root, settings), time.monotonic() + 2
-    with FileLock(database.directory, "records").held(lambda: time.monotonic() > patience) as is_ours:
+    """Append the new records to the trace files, and return the metrics.
+
+    The totals are kept in the table `counters`, so they outlast pruning. Its rows `observation` and `operation` hold
+    the last ids that were counted. If another process is exporting for too long, nothing is written.
+    """
+    directory, deadline = _trace_directory(database, root, settings), time.monotonic() + 2
+    with FileLock(database.directory, "records").held(lambda: time.monotonic() > deadline) as has_lock:
         counts: Counter[str] = Counter(dict(database.execute("SELECT name, value FROM counters")))
-        while is_ours and (batch := list(decoded(Observations(database).after(counts["observation"], _BATCH)))):
+        while has_lock and (batch := list(decoded(Observations(database).after(counts["observation"], _BATCH)))):
             if settings.trace:
                 _append(f"{directory}/trace.jsonl", (line for pair in batch for line in _trace(*pair, settings)))
             if settings.dataset:
@@ -72,18 +96,18 @@ def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
                 counts["observation"] = row.id
             with database.transaction() as connection:
                 connection.executemany("REPLACE INTO counters VALUES (?, ?)", counts.items())
-        if is_ours:
+        if has_lock:
             _count_verdicts(database, counts)
         metrics = _metrics(counts)
-        if is_ours:
+        if has_lock:
             writing.write(f"{directory}/metrics.json", msgspec.json.format(msgspec.json.encode(metrics)) + b"\n")
         return metrics
 
 
 def _trace(row: Row, record: MonitorRecord, settings: Monitor) -> Iterator[dict[str, object]]:
+    """The lines of `trace.jsonl` for one record: one for each detector that is switched on."""
     found = record.found
     is_ready = found.completion >= settings.completion_threshold
-    action = found.action if record.mode == "enforce" or found.action == "none" else f"would-{found.action}"
     chances = {"stuckProbability": found.stuck, "oscillationProbability": found.oscillation}
     decisions: dict[str, tuple[float, dict[str, object]]] = {
         "stuck": (
@@ -96,15 +120,15 @@ def _trace(row: Row, record: MonitorRecord, settings: Monitor) -> Iterator[dict[
             {"ready": is_ready, "completionConfidence": found.completion, "blockers": found.blockers},
         ),
     }
-    for reflex, (score, value) in decisions.items():
-        if getattr(settings, reflex):
+    for detector, (score, value) in decisions.items():
+        if getattr(settings, detector):
             yield {
-                "reflex": reflex,
+                "reflex": detector,
                 "mode": record.mode,
-                "action": action if reflex == "stuck" else "none",
+                "action": record.action if detector == "stuck" else "none",
                 "confidence": round(max(score, 1 - score), 3),
                 "value": value,
-                "signals": {name: found.signals.get(name, 0) for name in SIGNALS[reflex]},
+                "signals": {name: found.signals.get(name, 0) for name in SIGNALS[detector]},
                 "latencyMs": record.milliseconds,
                 "source": "heuristic",
                 "session": row.session,
@@ -115,10 +139,13 @@ def _trace(row: Row, record: MonitorRecord, settings: Monitor) -> Iterator[dict[
 
 
 def _examples(record: MonitorRecord, settings: Monitor) -> Iterator[dict[str, object]]:
-    """Numbers only: no command, path or output is in them."""
+    """The lines of `dataset.jsonl` for one record. They hold only numbers, and no command, path or output."""
     found = record.found
-    labels = ["stuck" if found.stuck >= settings.threshold else "not-stuck"] * settings.stuck
-    labels += ["completion-ready"] * (found.completion >= settings.completion_threshold)
+    labels = []
+    if settings.stuck:
+        labels.append("stuck" if found.stuck >= settings.threshold else "not-stuck")
+    if found.completion >= settings.completion_threshold:
+        labels.append("completion-ready")
     return ({"label": label, "features": found.signals, "format": FORMAT} for label in labels)
 
 
@@ -138,6 +165,7 @@ def _count(counts: Counter[str], record: MonitorRecord, settings: Monitor) -> No
 
 
 def _count_verdicts(database: Database, counts: Counter[str]) -> None:
+    """Add the gate's verdicts since the last export, and store the totals."""
     newest = database.execute("SELECT coalesce(max(id), 0) FROM operations")[0][0]
     query = "SELECT action, count(*) FROM operations WHERE id > ? AND id <= ? AND action != 'pass' GROUP BY action"
     counts.update(dict(database.execute(query, (counts["operation"], newest))))
@@ -164,50 +192,63 @@ def _metrics(counts: Counter[str]) -> dict[str, Any]:
 def _append(path: str, lines: Iterable[dict[str, object]]) -> None:
     writing.append(path, msgspec.json.Encoder().encode_lines(list(lines)))
     if os.path.getsize(path) > LARGEST:
-        with contextlib.suppress(OSError), open(reading.open_file(path), "rb") as file:
+        with log.log_errors("a trace file was not shortened", OSError), open(reading.open_file(path), "rb") as file:
             file.seek(-LARGEST // 2, os.SEEK_END)
             file.readline()
             writing.write(path, file.read())
 
 
+# cortex stats
+
+
 class Stats(NamedTuple):
+    """Totals for the turns that the history still holds. The field names are keys of `cortex stats --json`."""
+
     turns: dict[str, int]  # by status
     operations: dict[str, int]  # by kind
     verdicts: dict[str, int]
     interventions: dict[str, int]
-    bytes_shown: int
-    bytes_kept_out: int  # read, printed or given by commands inside programs, less what their results showed
-    folder: str
-    metrics: dict[str, Any]
+    bytes_shown: int  # to the model
+    bytes_kept_out: int  # what programs read, printed or got from commands, less what their results showed
+    folder: str  # of the trace files
+    metrics: dict[str, Any]  # as in `metrics.json`
 
 
 def gather(database: Database, root: str, settings: Monitor) -> Stats:
+    """Count what the database holds. It brings the trace files up to date too."""
+
     def counted(column: str, table: str) -> dict[str, int]:
         return dict(database.execute(f"SELECT {column}, count(*) FROM {table} GROUP BY 1 ORDER BY 2 DESC"))
 
-    interventions: Counter[str] = Counter()
-    for _, record in all_records(database):
-        if record.found.action != "none":
-            interventions["would-" * (record.mode != "enforce") + record.found.action] += 1
+    interventions = Counter(record.action for _, record in all_records(database) if record.action != "none")
     shown, kept_out = database.execute(
         "SELECT total(shown), total(max(max(handled, printed) - shown, 0)) "
         "FROM (SELECT length(CAST(text AS BLOB)) AS shown, handled, printed FROM turns)"
     )[0]
-    counts = counted("status", "turns"), counted("kind", "operations"), counted("action", "operations")
-    where = directory_of(database, root, settings), export(database, root, settings)
-    return Stats(*counts, dict(interventions), int(shown), int(kept_out), *where)
+    return Stats(
+        turns=counted("status", "turns"),
+        operations=counted("kind", "operations"),
+        verdicts=counted("action", "operations"),
+        interventions=dict(interventions),
+        bytes_shown=int(shown),
+        bytes_kept_out=int(kept_out),
+        folder=_trace_directory(database, root, settings),
+        metrics=export(database, root, settings),
+    )
 
 
-# Agents differ in how they capitalise these.
-_TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "Grep", "Glob", USER, PROGRAM)}
+# cortex replay
 
 
 class Step(NamedTuple):
+    """One observation to be judged again."""
+
     seen: Observation
-    same_step: bool = False  # as the one before: they belong to one program
+    same_step: bool = False  # it comes from the same program as the one before
 
 
 def events_in(data: bytes, name: str) -> Iterator[Event]:
+    """Parse a file with one JSON event on each line. Raises CortexError, which names the file as `name`."""
     try:
         lines = text.decode(data, name).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     except ValueError:
@@ -223,15 +264,18 @@ def events_in(data: bytes, name: str) -> Iterator[Event]:
 
 
 def from_lines(data: bytes, name: str, mask: Callable[[str], str]) -> list[Step]:
+    """The steps in a file of events."""
     return [Step(observe(event, mask)) for event in events_in(data, name)]
 
 
 def from_session(database: Database, session: str) -> list[Step]:
+    """The steps that are recorded for a session."""
     pairs = list(decoded(Observations(database).after(0, session=session)))
     turns = [0, *(row.turn for row, _ in pairs)]
     return [Step(record.seen, 0 < row.turn == before) for (row, record), before in zip(pairs, turns, strict=False)]
 
 
 def judged(steps: Iterable[Step], settings: Monitor) -> Iterator[Judgement]:
+    """Judge the steps in order, starting with an empty memory."""
     memory = Memory()
     return (judge(memory, step.seen, settings, same_step=step.same_step) for step in steps)

@@ -1,4 +1,13 @@
-"""From events to stuck, progress, completion and relevance. No I/O, no clock and no model.
+"""Detects when an agent is in a loop, whether it makes progress, and whether it looks done.
 
-An `Event` is digested into a small `Observation`, which is all that the reflexes and the journal need of it.
+It uses no I/O, no clock and no model: `cortex.feedback` gives it events, and stores what it returns. Each `Event` is
+reduced to a small `Observation`, and `scoring.judge` scores that against a bounded `Memory` of the session.
+
+    events        `Event` and `Observation`
+    observations  reduces the one to the other
+    commands      guesses what a shell command is for
+    fingerprints  hashes of outputs and errors that ignore times, addresses and the like
+    loops         counts repeats
+    check_status  follows tests, type checks, linters and builds
+    scoring       the four detectors (stuck, progress, completion and context), and the nudge and the stop
 """

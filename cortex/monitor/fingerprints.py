@@ -1,4 +1,8 @@
-"""Tell that two outputs are the same but for times, addresses, temp paths and shifted line numbers."""
+"""Hash outputs and errors so that two runs match even if times, addresses, temporary paths or line numbers differ.
+
+The fabric stores an error's fingerprint with its fix. A change to these patterns makes it forget the fixes of the
+errors whose fingerprints change.
+"""
 
 import re
 from functools import cache
@@ -7,6 +11,7 @@ from itertools import pairwise
 
 _ENDS = 16_000  # characters at each end that are read closely
 
+# What differs between two runs of the same thing.
 # No pattern may look further than a few hundred characters from where it starts: that keeps the time linear.
 _NOISE = r"""
     (?:/private)?/(?:var/)?(?:tmp|folders)/[^\s'"():,]{1,300}
@@ -27,6 +32,7 @@ _NOISE = r"""
   | (?<=')[ ]\(\d+\)(?=[ ]panicked)
   | ^[ ]{0,12}>?[ ]{0,6}\d+(?:(?=[ ]{0,3}\||\t)|:\d+(?=[ ]+(?:error|warning)))
 """
+# A line that states an error.
 _ERROR = r"""^[ \t]{0,16}(?:
       (?:[\w.]{0,100}(?:Error|Exception|NotReady|NotExist|Configured|Interrupt))(?:[ ]\[\w+\])?(?::|$)
     | (?:[\w./-]{1,200}(?::\d+){0,2}:[ ])?(?:fatal[ ])?(?i:error|fatal|panic)(?:\[\w+\]|[ ]TS\d+)?:
@@ -34,6 +40,7 @@ _ERROR = r"""^[ \t]{0,16}(?:
     | thread[ ]'.{0,200}panicked | Segmentation[ ]fault | Traceback[ ]\(most
     | [\w./-]{1,100}:[ ](?:.{0,200}:[ ])?(?:command[ ]not[ ]found|No[ ]such[ ]file|Permission[ ]denied|cannot[ ])
 )"""
+# A line that tells one failed assertion from another.
 _DETAIL = r"^[ \t]{0,16}(?:[-+][ ]|Expected|Received|expected|actual|left:|right:|\w{1,100}_test\.go:|assertion)"
 
 
@@ -47,26 +54,27 @@ def digest(*parts: str) -> str:
 
 
 def ends(text: str) -> str:
+    """The text without its middle, if it is long."""
     return text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]}\n{text[-_ENDS:]}"
 
 
 def of_output(text: str) -> str:
-    """Of a long one, the middle counts without its digits."""
+    """An output's fingerprint; empty for none. Of a long one only the ends are normalised; the rest loses digits."""
     if len(text) <= 2 * _ENDS:
-        return digest(calm(text)) if text.strip() else ""
+        return digest(_normalized(text)) if text.strip() else ""
     head, tail = (part.split("\n") for part in (text[:_ENDS], text[-_ENDS:]))
     whole = text.encode("utf-8", "replace").translate(None, b"0123456789")
     # A fixed number of lines, since a longer time or number would move a cut made by length.
-    return digest(calm("\n".join([*head[:40], *tail[-40:]])), blake2b(whole).hexdigest())
+    return digest(_normalized("\n".join([*head[:40], *tail[-40:]])), blake2b(whole).hexdigest())
 
 
-def calm(text: str) -> str:
-    """Without what differs from one run to the next."""
+def _normalized(text: str) -> str:
+    """Replace the noise with `#`, and shorten runs of whitespace and of separator characters."""
     return " ".join(re.sub(r"([=_-])\1{3,}", r"\1", _compiled(_NOISE).sub("#", text)).split())
 
 
 def error_lines(text: str) -> list[str]:
-    """The lines that state an error, with a traceback's last line whatever it is called."""
+    """The lines that state an error. That includes the last line of a traceback, whatever the exception's name."""
     lines, found = ends(text).split("\n"), []
     is_error, in_traceback = _compiled(_ERROR).match, False
     for line in lines:
@@ -79,7 +87,8 @@ def error_lines(text: str) -> list[str]:
 
 
 def of_error(text: str, errors: list[str]) -> str:
+    """The fingerprint of these error lines, with the assertion details and the last underlined source line."""
     lines = ends(text).split("\n")
     details = [line[:300] for line in lines if _compiled(_DETAIL).match(line)]
     details += [line[:300] for line, below in pairwise(lines) if below.strip() and not below.strip(" ^~")][-1:]
-    return digest(calm("\n".join([*errors, *details])))
+    return digest(_normalized("\n".join([*errors, *details])))

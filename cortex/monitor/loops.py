@@ -1,8 +1,11 @@
-"""Count how often the same thing has come out, and weigh that against how often it may in honest work.
+"""Count repeats, to tell a loop from normal work.
 
-A loop is the same result again, not the same action again. So each track counts one kind of sameness, once for each
-step, and has a limit at which it alone makes a nudge. What legitimately repeats (a green check, a poll, housekeeping
-between new things, one edit carried through many files) is never counted.
+A loop is the same result again, not merely the same action again. A `Track` counts one kind of repeat of one thing, at
+most once in each step of the model. Each kind has a limit in `LIMITS`, at which that track alone causes a nudge.
+
+Some things repeat in normal work, and do not count: a check that passes, polling, housekeeping between new results, and
+one edit that is applied to many files. To recognise those, `Loops` keeps running totals of new results and of edits. A
+track remembers the totals from when it was last seen, and so knows what has happened in between.
 """
 
 from typing import Literal
@@ -14,53 +17,58 @@ from cortex.monitor.events import CHECKS, Observation
 Kind = Literal["rerun", "failure", "script", "output", "result", "error", "idle", "refusal", "misses", "oscillation"]
 
 LIMITS: dict[Kind, int] = {
-    "rerun": 4,  # one command fails alike, with nothing changed in between
-    "failure": 5,  # one check fails alike, in spite of edits
+    "rerun": 4,  # one command fails in the same way, with nothing changed in between
+    "failure": 5,  # one check fails in the same way, in spite of edits
     "script": 6,  # any other command does; debugging reruns those more often
     "output": 6,  # one command gives the same output, without an error, edit after edit
     "result": 6,  # the same failure, whatever the command
     "error": 8,  # the same error, in output that differs
-    "idle": 5,  # any step again, with nothing new since it was last taken
-    "refusal": 6,  # a file operation fails alike
+    "idle": 5,  # any action gives the same result, with nothing new since the last time
+    "refusal": 6,  # a file operation fails in the same way
     "misses": 6,  # edits of one file fail, one after the other
     "oscillation": 5,  # an edit is taken back, and made again
 }
-_MEMORY = 40  # steps for which a track outlives its last sighting
-_SHORT_MEMORY = 12
-_MOST = 96
+_MEMORY = 40  # steps after which a track that has not been seen is dropped
+_REFUSAL_MEMORY = 12  # steps after which the count of a refusal starts again
+_MAX_ENTRIES = 96  # tracks, and files whose edits are remembered
 
 
 class Track(Struct, array_like=True, gc=False):
+    """The count of one repeat. It is stored as an array, so the order of the fields must stay."""
+
     kind: Kind
-    key: str  # the action's
+    key: str  # of the action
     count: int
-    step: int
-    novelties: int = 0  # the session's counts when it was last seen
+    step: int  # when it was last seen
+    novelties: int = 0  # this and the next two are the totals in `Loops` at that time
     edits: int = 0
     spread: int = 0
-    nudged_at: int = 0  # its count then
+    nudged_at: int = 0  # the count at which it got a nudge; 0 if it has had none
 
     @property
     def pressure(self) -> float:
+        """0 at the first occurrence, and 1 at the limit."""
         return (self.count - 1) / (LIMITS[self.kind] - 1)
 
 
 class Loops(Struct):
-    tracks: dict[str, Track] = {}  # the longest unseen first
-    novelties: int = 0  # results not seen before
-    edits: int = 0  # but for those that carry one change to a further file
-    spread: int = 0  # edits of a file for the first time
-    last_wait: int = -1
-    last_edit: str = ""
-    texts: dict[str, list[str]] = {}  # for each file, its latest edits
+    """The repeats of one session. It is stored, so the fields must keep their names."""
+
+    tracks: dict[str, Track] = {}  # by kind and subject, the least recently seen first
+    novelties: int = 0  # the number of results that had not been seen before
+    edits: int = 0  # the number of edits, except those that repeat the last change in another file
+    spread: int = 0  # the number of files that have been edited
+    last_wait: int = -1  # the step of the newest sleep or poll
+    last_edit: str = ""  # the gist of the newest edit
+    texts: dict[str, list[str]] = {}  # for each file, the old and new hashes of its latest edits
 
     def add(self, seen: Observation, step: int) -> list[Track]:
-        """The tracks that this observation is part of."""
+        """Count an observation. Returns the tracks that it is part of."""
         found = [self._oscillation(seen, step)] if seen.changes else []
         name = f"{seen.key} {seen.result}"
         earlier = self.tracks.get(f"idle {name}")
         self.novelties += earlier is None
-        is_polling = is_sweep = False
+        is_polling = is_sweep = False  # a sweep applies one edit to file after file, with a check after each
         if earlier and earlier.edits == self.edits:
             is_polling, is_sweep = seen.waits or self.last_wait > earlier.step, earlier.spread != self.spread
         if earlier and (earlier.novelties != self.novelties or is_polling):
@@ -72,12 +80,14 @@ class Loops(Struct):
             found += self._of_edit(seen, name, step)
         elif not (is_polling or is_sweep or seen.role == "look"):
             found += self._of_command(seen, name, step)
-        while self.tracks and (len(self.tracks) > _MOST or next(iter(self.tracks.values())).step < step - _MEMORY):
+        while self.tracks and (
+            len(self.tracks) > _MAX_ENTRIES or next(iter(self.tracks.values())).step < step - _MEMORY
+        ):
             del self.tracks[next(iter(self.tracks))]
         return [track for track in found if track]
 
     def forget(self, key: str | None = None) -> None:
-        """All tracks, or those of one action."""
+        """Drop the tracks of one action, or all of them."""
         self.tracks = {name: track for name, track in self.tracks.items() if key not in (None, track.key)}
 
     def _of_command(self, seen: Observation, name: str, step: int) -> list[Track]:
@@ -97,17 +107,18 @@ class Loops(Struct):
         if not seen.failed:
             self.tracks.pop(f"misses {seen.key}", None)
             return []
-        if (refusal := self.tracks.get(f"refusal {name}")) and refusal.step < step - _SHORT_MEMORY:
+        if (refusal := self.tracks.get(f"refusal {name}")) and refusal.step < step - _REFUSAL_MEMORY:
             refusal.count = refusal.nudged_at = 0
         return [self._count("refusal", name, seen, step), self._count("misses", seen.key, seen, step)]
 
     def _oscillation(self, seen: Observation, step: int) -> Track | None:
+        """Remember an edit. Returns a track if it puts back a text that the file had before."""
         path, change = seen.paths[0] if seen.paths else seen.key, f"{seen.before} {seen.after}"
         texts = self.texts.pop(path, [])
         self.spread += not texts
         self.edits += not (seen.gist and not texts and seen.gist == self.last_edit)
         self.last_edit, self.texts[path] = seen.gist, [*texts[-5:], change]
-        if len(self.texts) > _MOST:
+        if len(self.texts) > _MAX_ENTRIES:
             del self.texts[next(iter(self.texts))]
         if not seen.after:
             return None

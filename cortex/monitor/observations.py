@@ -1,4 +1,4 @@
-"""Digest an event."""
+"""Reduce an `Event` to an `Observation`: what the action was for, whether it failed, and hashes of what it gave."""
 
 import re
 from collections import Counter
@@ -9,31 +9,32 @@ from cortex.monitor.events import CHECKS, PROGRAM, USER, Event, Observation, Rol
 from cortex.monitor.fingerprints import digest
 from cortex_sdk import checks
 
-_LABEL = 120
-_NAMES = 20
-_COMMAND = 2000
-_DIAGNOSED: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
+_MAX_LABEL = 120  # characters
+_MAX_FAILING = 20  # names
+_MAX_COMMAND = 2000  # characters
+_ROLE_OF_TOOL: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
 _WAITING_TOOL = r"(?i)wait|poll|sleep|status|output|monitor|todo|plan"
-_UNDER_WAY = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
-_ALL_WELL = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
+_IN_PROGRESS = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
+_SUCCESS = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
 _REFUSED = r"\s*(?:ERROR\b|Error\b|<tool_use_error>|Failed\b|error:)"
 
 
 def observe(event: Event, mask: Callable[[str], str]) -> Observation:
-    """`mask` hides secrets in the few texts that are kept."""
+    """Summarise an event. `mask` hides secrets in the few texts that the observation keeps."""
 
-    def kept(text: str) -> str:
+    def masked(text: str) -> str:
         return mask(text) if text.isascii() else mask(text).encode("utf-8", "backslashreplace").decode()
 
-    seen = _observed(event, kept)
-    seen.label, seen.error_line = _short(kept(seen.label)), seen.error_line and _short(kept(seen.error_line))
-    seen.failing, seen.paths = list(map(kept, seen.failing)), list(map(kept, seen.paths))
-    if event.tool == "Bash" and event.command and len(event.command) <= _COMMAND:
-        seen.command = kept(event.command.strip())
+    seen = _observed(event, masked)
+    seen.label, seen.error_line = _short(masked(seen.label)), seen.error_line and _short(masked(seen.error_line))
+    seen.failing, seen.paths = list(map(masked, seen.failing)), list(map(masked, seen.paths))
+    if event.tool == "Bash" and event.command and len(event.command) <= _MAX_COMMAND:
+        seen.command = masked(event.command.strip())
     return seen
 
 
 def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
+    """The observation, before its texts are masked and shortened."""
     output = event.output or ""
     if event.tool == USER:
         return Observation("user", "", "a message from the user", words=sorted(words_of(mask(output[:2000])))[:60])
@@ -59,59 +60,67 @@ def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
         found.result = found.result if found.failed else digest(found.before, found.after)
     else:
         is_polled = any(path.endswith((".log", ".out", ".output")) for path in paths)
-        found.waits = is_polled or bool(re.search(_WAITING_TOOL, event.tool)) or (not paths and _is_under_way(output))
+        found.waits = (
+            is_polled or bool(re.search(_WAITING_TOOL, event.tool)) or (not paths and _reports_in_progress(output))
+        )
     return found
 
 
 def _gist(old: str, new: str) -> str:
+    """A hash of the tokens that an edit removes and adds."""
     before, after = (Counter(re.findall(r"\w+|\S", text[:4000])) for text in (old, new))
     return digest(*sorted(before - after), "\n", *sorted(after - before))
 
 
 def words_of(text: str) -> set[str]:
+    """The distinct words of three letters or more, in lower case."""
     return set(re.findall(r"[^\W_]{3,40}", text.lower()))
 
 
 def _of_command(command: str, output: str, exit_code: int | None) -> Observation:
-    reading = commands.read(command)
+    kind = commands.read(command)
     label = re.sub(r"^cd \S+ && ", "", command[:1000])
-    found = Observation(reading.role, digest(reading.essence), label, fingerprints.of_output(output))
-    found.changes, found.waits = reading.changes, reading.waits
+    found = Observation(kind.role, digest(kind.essence), label, fingerprints.of_output(output))
+    found.changes, found.waits = kind.changes, kind.waits
     found.paths = re.findall(r"(?<!\S)[\w./-]{1,200}\.[a-z]{1,4}\b", command[:1000])[:5]
-    exit_code = None if reading.hides_exit and not exit_code else exit_code
+    exit_code = None if kind.hides_exit and not exit_code else exit_code
     found.is_sure, found.failed = exit_code is not None, bool(exit_code)
-    if reading.role in ("look", "wait"):  # what `cat` shows is not what happened to it
-        found.waits |= _is_under_way(output)
+    if kind.role in ("look", "wait"):  # an error in what `cat` prints is not an error of `cat`
+        found.waits |= _reports_in_progress(output)
         found.waits |= any(path.endswith((".log", ".out")) for path in found.paths)
-        found.failed &= bool(output.strip())  # `grep` found nothing
-        found.is_probe = reading.role == "wait" and "curl " in command and not _is_well(output)
+        found.failed &= bool(output.strip())  # a `grep` that finds nothing has not failed
+        found.is_probe = kind.role == "wait" and "curl " in command and not _reports_success(output)
         return found
     _add_counts(found, output)
     errors = fingerprints.error_lines(output) if found.failed or not found.is_sure else []
     if found.failed or errors:
         _add_error(found, output, errors)
     elif found.role == "run":
-        found.waits |= len(output) < 300 and _is_under_way(output)
-        found.is_probe = not _is_well(output)
+        found.waits |= len(output) < 300 and _reports_in_progress(output)
+        found.is_probe = not _reports_success(output)
     return found
 
 
-def _is_under_way(output: str) -> bool:
-    return len(output) < 2000 and bool(re.search(_UNDER_WAY, output))
+def _reports_in_progress(output: str) -> bool:
+    return len(output) < 2000 and bool(re.search(_IN_PROGRESS, output))
 
 
-def _is_well(output: str) -> bool:
-    return bool(re.search(_ALL_WELL, output.rstrip()[-300:].rpartition("\n")[2]))
+def _reports_success(output: str) -> bool:
+    """Whether the last line reports success."""
+    return bool(re.search(_SUCCESS, output.rstrip()[-300:].rpartition("\n")[2]))
 
 
 def _add_counts(found: Observation, output: str) -> None:
+    """Read the summary of a test runner, type checker or linter. It overrides the role that the command suggested."""
     if tests := checks.read_tests(output):
         found.role, found.problems, found.total = "tests", tests.failed, tests.total
-        found.failing = sorted(name[:200] for name in tests.failing)[:_NAMES]
+        found.failing = sorted(name[:200] for name in tests.failing)[:_MAX_FAILING]
     elif diagnostics := checks.read_diagnostics(output):
         worst = max(diagnostics, key=lambda one: one.errors)
-        found.role, found.problems = _DIAGNOSED.get(worst.tool, "lint"), sum(one.errors for one in diagnostics)
-        found.failing = sorted({f"{item.file}: {item.code or item.message}"[:200] for item in worst.items})[:_NAMES]
+        found.role, found.problems = _ROLE_OF_TOOL.get(worst.tool, "lint"), sum(one.errors for one in diagnostics)
+        found.failing = sorted({f"{item.file}: {item.code or item.message}"[:200] for item in worst.items})[
+            :_MAX_FAILING
+        ]
     if found.problems is not None:
         found.is_sure, found.failed = True, found.failed or found.problems > 0
     elif found.role in CHECKS and found.role != "tests" and not output.strip():
@@ -119,6 +128,7 @@ def _add_counts(found: Observation, output: str) -> None:
 
 
 def _add_error(found: Observation, output: str, errors: list[str]) -> None:
+    """Mark it as failed. With no error lines and no failing tests, the last lines stand for the error."""
     found.failed = True
     stated = errors or ([] if found.failing else fingerprints.ends(output).strip().split("\n")[-3:])
     found.error = digest(fingerprints.of_error(output, stated), *found.failing, str(found.problems))
@@ -128,4 +138,4 @@ def _add_error(found: Observation, output: str, errors: list[str]) -> None:
 
 def _short(text: str) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= _LABEL else text[: _LABEL - 1] + "…"
+    return text if len(text) <= _MAX_LABEL else text[: _MAX_LABEL - 1] + "…"

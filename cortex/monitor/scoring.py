@@ -1,21 +1,37 @@
-"""Judge each observation in the light of the earlier ones. The memory is bounded, so the cost never grows."""
+"""The detectors. `judge` scores each observation for stuck, progress and completion, and `advise` scores old outputs.
 
+The scores are heuristics from 0 to 1, not probabilities. Only the stuck score leads to an action:
+
+    The stuck score is over the threshold, and           Action
+    the last action is within the cooldown               none
+    the loop has not had a nudge                         nudge
+    it has had one, and has repeated 4 more times        stop (never for a refused file operation)
+
+A better test run, or a message from the user, starts every count again. `Memory` is bounded, so the cost of a step does
+not grow with the session.
+"""
+
+import os
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 
 from cortex.config.settings import Monitor
-from cortex.monitor.check_status import CheckStatus, Shift
+from cortex.monitor.check_status import CheckStatus, Comparison
 from cortex.monitor.events import CHECKS, Observation
 from cortex.monitor.loops import Kind, Loops, Track
+from cortex.monitor.observations import words_of
 from cortex_prompts import render
 
 Action = Literal["none", "nudge", "stop"]
 
-_FURTHER = 4  # repeats after a nudge that make it a stop
-_DOUBT = 0.14  # what is left of it when a track reaches its limit
-_RECENT = 8
-_ONLY_NUDGES: tuple[Kind, ...] = ("refusal",)  # other work may be getting on around it
+_REPEATS_BEFORE_STOP = 4  # repeats after a nudge that make it a stop
+_DOUBT = 0.14  # 1 minus the stuck score that one track gives at its limit
+_RECENT = 8  # observations
+_HALF_LIFE = 12  # observations after which an output's recency has halved
+_ONLY_NUDGES: tuple[Kind, ...] = ("refusal",)  # other work may be making progress meanwhile
+# The signals of each detector. The names are keys in the trace files.
 SIGNALS = {
     "stuck": (
         *("sameError", "errorRepeat", "sameCommand", "toolRepetition", "noTestImprovement", "sameFailingTests"),
@@ -27,46 +43,58 @@ SIGNALS = {
 
 
 class Judgement(Struct, gc=False):
+    """The result for one observation. The field names are stored, and are keys of `cortex replay --json`."""
+
     action: Action = "none"
     stuck: float = 0.0
     progress: float = 0.0
     completion: float = 0.0
     signals: dict[str, float] = {}
     oscillation: float = 0.0
-    blockers: list[str] = []
-    message: str = ""
+    blockers: list[str] = []  # why the work does not look done
+    message: str = ""  # for the model, with a nudge or a stop
+
+
+class Advice(Struct, gc=False):
+    """Whether an output still deserves space in the model's context. It is only shown; nothing acts on it."""
+
+    decision: Literal["keep", "compress", "drop"]
+    relevance: float
+    signals: dict[str, float]
 
 
 class Memory(Struct):
-    """All that the monitor knows of one session."""
+    """All that the monitor knows of one session. It is stored, so the fields must keep their encoded names."""
 
     loops: Loops = field(default_factory=Loops)
-    standing: CheckStatus = field(default_factory=CheckStatus)
+    checks: CheckStatus = field(default_factory=CheckStatus, name="standing")
     step: int = 0
-    spoke_at: int | None = None
-    stopped: bool = False  # whether the last thing said was a stop
+    fired_at: int | None = field(default=None, name="spoke_at")  # the step of the last nudge or stop
+    stopped: bool = False  # whether that was a stop
     streak: int = 0  # failures in a row
     failed_at: int = 0  # the step of the newest failure
-    recent: list[tuple[bool, bool]] = []  # whether each failed, and whether it touched a new file
-    told: list[str] = []  # the red checks that the agent has heard of at a stop
+    recent: list[tuple[bool, bool]] = []  # for the last observations: whether each failed, and edited a new file
+    told: list[str] = []  # the keys of the red checks that `at_stop` has reported
 
 
 def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bool = False) -> Judgement:
-    """`same_step` is for a program's further operations: a loop inside one program is not the model's."""
+    """Score an observation, and add it to `memory`.
+
+    `same_step` is set for all but the first event of a program. A program that loops is not a model that is stuck.
+    """
     memory.step += not same_step
-    shift = memory.standing.add(seen)
-    if seen.role == "user" or shift.is_progress:
+    comparison = memory.checks.add(seen)
+    if seen.role == "user" or comparison.is_progress:
         is_general = seen.role in ("user", "tests")
         memory.loops.forget(None if is_general else seen.key)
         if is_general:
-            memory.spoke_at, memory.stopped, memory.streak = None, False, 0
+            memory.fired_at, memory.stopped, memory.streak = None, False, 0
     spread = memory.loops.spread
     tracks = [] if seen.role == "user" else memory.loops.add(seen, memory.step)
     if seen.role in (*CHECKS, "run") or seen.failed:
-        memory.streak = memory.streak + (memory.failed_at != memory.step or not memory.streak) if seen.failed else 0
-        memory.failed_at = memory.step if seen.failed else memory.failed_at
+        _count_failures(memory, seen)
     memory.recent = [*memory.recent[1 - _RECENT :], (seen.failed, memory.loops.spread > spread)]
-    found = Judgement(signals=_signals(memory, seen, tracks, shift))
+    found = Judgement(signals=_signals(memory, seen, tracks, comparison))
     if settings.stuck:
         _weigh_loops(found, tracks)
         if found.stuck >= settings.threshold and tracks and memory.step % settings.evaluate_every == 0:
@@ -74,23 +102,61 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
     if settings.progress:
         found.progress = _progress(found.signals, found.stuck)
     if settings.completion:
-        found.blockers = memory.standing.blockers()
+        found.blockers = memory.checks.blockers()
         found.completion = _completion(found.signals, found.blockers)
     return found
 
 
 def at_stop(memory: Memory) -> str:
-    """What to tell an agent that stops with checks that it turned red; each failure only once."""
-    reds = [seen for seen in memory.standing.turned_red() if seen.key not in memory.told]
+    """A message for an agent that stops while checks that it turned red still fail, or empty. Each is named once."""
+    reds = [seen for seen in memory.checks.turned_red() if seen.key not in memory.told]
     if not reds or memory.stopped:  # it was told to stop, and has
         return ""
     memory.told = [*memory.told[-20:], *(seen.key for seen in reds)]
     return render("monitor.red_at_stop", checks="; ".join(f"`{seen.label}`{_evidence(seen)}" for seen in reds[-3:]))
 
 
-def _signals(memory: Memory, seen: Observation, tracks: list[Track], shift: Shift) -> dict[str, float]:
+def advise(observations: Sequence[Observation], keep_recent: int) -> list[Advice]:
+    """The context detector: advice on each output, as of the last one. The newest `keep_recent` are always kept."""
+    task = next((set(seen.words) for seen in reversed(observations) if seen.role == "user"), set())
+    newest = {seen.key: at for at, seen in enumerate(observations)}
+    edited = {path: at for at, seen in enumerate(observations) if seen.changes for path in seen.paths}
+    failures = [seen for at in newest.values() if (seen := observations[at]).failed and seen.role != "edit"][-5:]
+    blamed = " ".join(f"{seen.error_line} {' '.join(seen.failing)}" for seen in failures)
+    advice = []
+    for at, seen in enumerate(observations):
+        age, words = len(observations) - 1 - at, words_of(seen.label)
+        is_stale = newest[seen.key] > at or any(edited.get(path, 0) > at for path in seen.paths)
+        signals = {
+            "recency": round(0.5 ** min(age / _HALF_LIFE, 20), 2),
+            "taskOverlap": round(min(len(task & words) / 2, 1), 2),
+            "errorRef": float(seen in failures or any(os.path.basename(path) in blamed for path in seen.paths)),
+            "fileRef": float(any(path in edited for path in seen.paths)),
+            "staleness": float(is_stale),
+        }
+        pull = 0.5 * signals["recency"] + 0.35 * signals["taskOverlap"] + 0.6 * signals["errorRef"]
+        relevance = min(pull + 0.25 * signals["fileRef"], 1) * (1 - 0.6 * is_stale)
+        relevance = 1 if age < keep_recent or seen.role == "user" else round(relevance, 2)
+        advice.append(
+            Advice("keep" if relevance >= 0.5 else "compress" if relevance >= 0.2 else "drop", relevance, signals)
+        )
+    return advice
+
+
+def _count_failures(memory: Memory, seen: Observation) -> None:
+    """Update the streak of failures, in which those of one step count once."""
+    if not seen.failed:
+        memory.streak = 0
+        return
+    if memory.failed_at != memory.step or not memory.streak:
+        memory.streak += 1
+    memory.failed_at = memory.step
+
+
+def _signals(memory: Memory, seen: Observation, tracks: list[Track], comparison: Comparison) -> dict[str, float]:
+    """The value of every name in `SIGNALS`."""
     pressure = {track.kind: min(track.pressure, 1) for track in tracks}
-    of, standing, recent = pressure.get, memory.standing, memory.recent
+    of, checks, recent = pressure.get, memory.checks, memory.recent
     churn = len(next(reversed(memory.loops.texts.values()), ()))
     signals = {
         "sameError": any(
@@ -99,25 +165,28 @@ def _signals(memory: Memory, seen: Observation, tracks: list[Track], shift: Shif
         "errorRepeat": max(of("error", 0), of("result", 0), of("refusal", 0)),
         "sameCommand": max(of("rerun", 0), of("failure", 0), of("script", 0), of("output", 0)),
         "toolRepetition": max(of("idle", 0), of("misses", 0)),
-        "noTestImprovement": seen.role == "tests" and seen.failed and memory.streak > 1 and shift.delta <= 0,
-        "sameFailingTests": seen.role == "tests" and shift.same_failing,
+        "noTestImprovement": seen.role == "tests" and seen.failed and memory.streak > 1 and comparison.delta <= 0,
+        "sameFailingTests": seen.role == "tests" and comparison.same_failing,
         "fileOscillation": of("oscillation", 0),
         "sameFileChurn": max(churn - 1, 0) / 5,
         "failStreak": min(memory.streak / _RECENT, 1),
-        "testDelta": shift.delta if seen.role == "tests" else 0,
-        "errorChange": shift.delta > 0 or (shift.is_new_error and not shift.delta),
-        "checksPassing": standing.passing(),
+        "testDelta": comparison.delta if seen.role == "tests" else 0,
+        "errorChange": comparison.delta > 0 or (comparison.is_new_error and not comparison.delta),
+        "checksPassing": checks.passing(),
         "recentSuccessRatio": sum(not failed for failed, _ in recent) / len(recent),
         "newFilesTouched": min(sum(is_new for _, is_new in recent) / 3, 1),
-        **{f"{role}Green": bool(standing.runs) and standing.green(role) for role in CHECKS},
-        "hasChanges": standing.edits > 0,
-        "noOpenErrors": not standing.open_error,
+        **{f"{role}Green": bool(checks.runs) and checks.green(role) for role in CHECKS},
+        "hasChanges": checks.edits > 0,
+        "noOpenErrors": not checks.open_error,
     }
     return {name: round(value, 2) if value % 1 else float(value) for name, value in signals.items()}
 
 
 def _weigh_loops(found: Judgement, tracks: list[Track]) -> None:
-    """A noisy OR of three providers. Tracks of repeats overlap, so only the strongest of them counts."""
+    """Set the stuck score: a noisy OR of the strongest repeat, the strongest oscillation and the streak of failures.
+
+    One loop shows in several tracks, so they are not added up.
+    """
     repeats = max((track.pressure for track in tracks if track.kind != "oscillation"), default=0)
     swings = max((track.pressure for track in tracks if track.kind == "oscillation"), default=0)
     doubts = _DOUBT ** min(repeats, 2) ** 2, _DOUBT ** min(swings, 2) ** 2, 1 - 0.2 * found.signals["failStreak"]
@@ -125,12 +194,15 @@ def _weigh_loops(found: Judgement, tracks: list[Track]) -> None:
 
 
 def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[Track], cooldown: int) -> None:
-    ignored = [one for one in tracks if 0 < one.nudged_at <= one.count - _FURTHER and one.kind not in _ONLY_NUDGES]
+    """Set the action and the message by the table above, and note which tracks have had their nudge."""
+    ignored = [
+        one for one in tracks if 0 < one.nudged_at <= one.count - _REPEATS_BEFORE_STOP and one.kind not in _ONLY_NUDGES
+    ]
     track = max(ignored or tracks, key=lambda one: one.pressure)
-    is_rested = memory.spoke_at is None or memory.step - memory.spoke_at > cooldown
-    is_known = any(one.nudged_at for one in tracks)
-    if is_rested and (ignored or not is_known):
-        found.action, memory.spoke_at, memory.stopped = "stop" if ignored else "nudge", memory.step, bool(ignored)
+    is_cooled_down = memory.fired_at is None or memory.step - memory.fired_at > cooldown
+    was_nudged = any(one.nudged_at for one in tracks)
+    if is_cooled_down and (ignored or not was_nudged):
+        found.action, memory.fired_at, memory.stopped = "stop" if ignored else "nudge", memory.step, bool(ignored)
         evidence = render(f"monitor.{track.kind}", what=seen.label, count=track.count, evidence=_evidence(seen))
         found.message = render(f"monitor.{found.action}", evidence=evidence)
     for one in tracks:  # a nudge within the cooldown was for this loop too
@@ -139,6 +211,7 @@ def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list
 
 
 def _evidence(seen: Observation) -> str:
+    """The failing tests or the error line, in brackets, for a message."""
     names = ", ".join(seen.failing[:2]) + (", …" if len(seen.failing) > 2 else "")
     return f" ({names or seen.error_line})" if names or seen.error_line else ""
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -149,3 +151,8 @@ def test_ordinary_turns_do_not_open_the_fabric(project, session, home):
     for code in ("1", "read('check.sh')", CHECK):
         session.run(code)
     assert list(home.glob("cortex/projects/*/fabric.db")) == []
+
+
+def test_feedback_loads_the_fabric_only_when_it_is_needed():
+    code = "import sys, cortex.feedback.service; print('cortex.fabric' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

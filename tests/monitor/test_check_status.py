@@ -7,7 +7,7 @@ from cortex.config.settings import Monitor
 from cortex.monitor import scoring
 from cortex.monitor.events import Event
 from cortex.monitor.observations import observe
-from cortex.monitor.relevance import advise
+from cortex.monitor.scoring import advise
 from happenings import bash, edit, pytest_run, rounds
 
 WORDS = [
@@ -73,7 +73,7 @@ def test_progress_ranks_better_over_same_over_worse(judge):
         (rounds(10, lambda n: [edit(n), pytest_run("test_x")]), False),  # it was told to stop
     ],
 )
-def test_an_agent_hears_once_of_the_checks_that_it_turned_red(events, is_told):
+def test_an_agent_is_told_once_of_the_checks_that_it_turned_red(events, is_told):
     memory = scoring.Memory()
     for event in events:
         scoring.judge(memory, observe(event, str), Monitor())

@@ -59,7 +59,7 @@ def test_a_loop_gets_one_nudge_by_its_sixth_round_and_a_stop_by_its_tenth(judge,
 
 
 @pytest.mark.parametrize("name", HONEST)
-def test_honest_work_is_left_alone(judge, name):
+def test_normal_work_gets_no_nudge(judge, name):
     assert [found.message for found in judge(rounds(25, HONEST[name])) if found.action != "none"] == []
 
 
@@ -78,7 +78,7 @@ def test_a_nudge_names_the_evidence(judge):
     assert [nudge.signals[name] for name in ("sameError", "sameCommand", "sameFailingTests")] == [1, 1, 1]
 
 
-def test_settings_move_the_point_of_speaking(judge):
+def test_settings_change_when_the_monitor_fires(judge):
     def spoken(**settings):
         return [at for at, found in enumerate(judge(rounds(14, LOOPS["a failing test"]), **settings)) if found.message]
 
