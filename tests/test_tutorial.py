@@ -46,6 +46,7 @@ _VARYING = re.compile(
     | (?<=cortex\[)\d+                        # a process id in the log
     | (?<=\.py:)\d+(?=\))                     # a line of Cortex's source
     | (?<=ABI\ )\d+                           # the kernel's version of Landlock
+    | (?<=\nGuarantees).*                     # what that version enforces
     """,
     re.VERBOSE,
 )
