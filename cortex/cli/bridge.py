@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cortex.cli.common import directory_option, project_root
-from cortex.report import arguments
-from cortex.report.schema import NAME, tool_schema
+from cortex.report.schema import NAME, Arguments, parse_arguments, tool_schema
 from cortex.types import CortexError
 from cortex.util import log
 from cortex_prompts import render
@@ -41,7 +40,7 @@ class _Chats:
         self._calls: collections.Counter[str] = collections.Counter()
         self._order: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
-    async def run(self, chat: str, given: arguments.Arguments, read_only: bool) -> str:
+    async def run(self, chat: str, given: Arguments, read_only: bool) -> str:
         from cortex.session.services import TurnRequest
 
         self._sessions[chat] = session = self._sessions.pop(chat, None) or self._open(chat)
@@ -120,7 +119,7 @@ async def _answer(chats: _Chats, message: Message) -> None:
             case {"method": "describe"}:
                 reply = _description()
             case {"method": "run", "session": str(chat)}:
-                given = arguments.parse(message["args"] if isinstance(message.get("args"), dict) else {})
+                given = parse_arguments(message["args"] if isinstance(message.get("args"), dict) else {})
                 reply = {"text": await chats.run(chat, given, message.get("agent") in _READ_ONLY_AGENTS)}
             case _:
                 reply = {"error": render("opencode.unknown-request")}

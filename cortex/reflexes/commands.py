@@ -29,18 +29,18 @@ class CommandAnalysis(Struct):
     """What one command would do, and the rules that it fires."""
 
     op: Operation
-    reading: ScriptAnalysis
+    script: ScriptAnalysis
     findings: list[Finding] = []
     is_readable: bool = True
     leaves_confinement: bool = False  # once approved, it can work only outside the sandbox
 
     @property
     def only_reads(self) -> bool:
-        return self.is_readable and readonly.only_reads(self.reading)
+        return self.is_readable and readonly.only_reads(self.script)
 
     def commands(self) -> list[str]:
         """Every spelling of every call in the command, as text."""
-        return [shown(" ".join(words)) for call in self.reading.calls for words in spellings(call)]
+        return [shown(" ".join(words)) for call in self.script.calls for words in spellings(call)]
 
 
 class _Fired(Struct):
@@ -69,19 +69,19 @@ class CommandJudge:
         if zones.data:
             self._variables["CORTEX_HOME"] = zones.data[0]
 
-    def study(self, op: Operation) -> CommandAnalysis:
+    def analyze(self, op: Operation) -> CommandAnalysis:
         """Analyze and judge a command. One that cannot be read gets a finding that says why."""
         analysis = CommandAnalysis(op, ScriptAnalysis())
         environ = {**self._variables, **op.env} if op.env else self._variables
         scope = Scope(os.path.join(self._paths.zones.root, op.cwd).rstrip("/") or "/", environ)
         stdin = UNKNOWN if op.stdin is None else op.stdin[: MAX_LENGTH + 1].decode(errors="replace")
         try:
-            analyze(op.command, scope, stdin, analysis.reading)
+            analyze(op.command, scope, stdin, analysis.script)
         except UnreadableError as error:
             reason = f"The command cannot be judged, because {error}."
             analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
             analysis.is_readable = False
-        for fired in self._fired(analysis.reading, op):
+        for fired in self._fired(analysis.script, op):
             analysis.leaves_confinement |= fired.rule.leaves and fired.source.scope.machine != "remote"
             call = fired.source if isinstance(fired.source, Call) else fired.source.call
             if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
@@ -92,8 +92,8 @@ class CommandJudge:
 
     def rewritten(self, analysis: CommandAnalysis) -> Operation | None:
         """What `prefer-rg` runs instead, if the command is one plain search."""
-        op, calls = analysis.op, analysis.reading.calls
-        if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in analysis.reading.accesses):
+        op, calls = analysis.op, analysis.script.calls
+        if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in analysis.script.accesses):
             return None
         command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
         return structs.replace(op, command=command) if command else None
@@ -133,7 +133,7 @@ class CommandJudge:
         """The findings of `reflexes.deny` and `reflexes.ask`. An `allow` pattern overrides only the latter."""
         source = analysis.op.command[:MAX_LENGTH]
         for pattern, rule in self._ask_and_deny:
-            calls = [call for call in analysis.reading.calls if pattern.matches(call)]
+            calls = [call for call in analysis.script.calls if pattern.matches(call)]
             if not calls and pattern.matches_source(source):
                 yield Finding(rule, source)
             yield from (

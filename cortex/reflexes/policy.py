@@ -69,7 +69,7 @@ class Policy:
     def _judge(self, op: Operation) -> Verdict:
         analysis = None
         if op.kind == "shell":
-            analysis = self._last_analysis = self._commands.study(op)
+            analysis = self._last_analysis = self._commands.analyze(op)
         fired = analysis.findings if analysis else file_findings(op, self._paths)
         findings = [finding for finding in fired if catalogue.is_on(finding.rule, self._settings)]
         if (agreement := self._current_agreement()).clauses:
@@ -98,7 +98,7 @@ class Policy:
         last = self._last_analysis
         try:
             if not (last and last.op is op):
-                last = self._last_analysis = self._commands.study(op)
+                last = self._last_analysis = self._commands.analyze(op)
             return last
         except Exception:
             log.exception("the analysis of a command failed")
@@ -111,7 +111,7 @@ class Policy:
 
     def _paths_outside(self, op: Operation, analysis: "CommandAnalysis | None") -> Iterator[str]:
         """The paths outside the workspace that an operation touches."""
-        paths = [os.path.normpath(access.path) for access in analysis.reading.accesses] if analysis else op.paths
+        paths = [os.path.normpath(access.path) for access in analysis.script.accesses] if analysis else op.paths
         zones = self._paths.zones
         return (path for path in paths if path[:1] == "/" and zones.of(path) != "workspace" and not is_stream(path))
 

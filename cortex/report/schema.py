@@ -1,11 +1,16 @@
-"""The definition of the `code_mode` tool."""
+"""The `code_mode` tool: its definition for a model, and the check of a call's arguments."""
 
 import ast
 import importlib.util
+import json
+from collections.abc import Mapping
 from functools import cache
 from string import Template
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
+
+from cortex.types import CortexError
 from cortex_prompts import page, render
 
 NAME = "code_mode"
@@ -101,3 +106,39 @@ def _source(module: str) -> ast.Module:
 def guide() -> str:
     """The tool's description: `guide.md`, with the SDK's real signatures filled in."""
     return _Guide(page("guide")).substitute(_Signatures()).strip()
+
+
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e300)]
+
+
+class Arguments(msgspec.Struct, frozen=True):
+    code: str
+    timeout: float | None = None
+    atomic: bool = False
+    inputs: dict[str, str] | None = None
+
+
+def parse_arguments(given: Mapping[str, Any]) -> Arguments:
+    """Raises CortexError, worded for the model. A mistake whose meaning is clear, such as "30" for 30, is accepted."""
+    if given.get("code") is None:
+        raise CortexError(render("server.no-code"))
+    kinds = {"code": str, "timeout": _Seconds, "atomic": bool, "inputs": dict[str, str]}
+    checked: dict[str, Any] = {}
+    for name, kind in kinds.items():
+        if (value := given.get(name)) is not None:
+            try:
+                checked[name] = msgspec.convert(value, kind, strict=False)
+            except msgspec.ValidationError:
+                raise CortexError(render(f"server.bad-{name}", value=_short(_wrong_part(name, value)))) from None
+    return Arguments(**checked)
+
+
+def _wrong_part(name: str, value: object) -> object:
+    if name == "inputs" and isinstance(value, dict):
+        return {key: item for key, item in value.items() if not isinstance(item, str)}
+    return value
+
+
+def _short(value: object) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 80 else text[:77] + "..."

@@ -12,8 +12,7 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from cortex import __version__
-from cortex.report import arguments
-from cortex.report.schema import tool_schema
+from cortex.report.schema import parse_arguments, tool_schema
 from cortex.server import clients
 from cortex.server.turns import Turn, Turns
 from cortex.types import CortexError
@@ -53,7 +52,7 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
             await turns.choose_project(partial(clients.open_directory, context))
-            turn = turns.start(arguments.parse(call.arguments or {}), clients.is_read_only(context))
+            turn = turns.start(parse_arguments(call.arguments or {}), clients.is_read_only(context))
         else:
             turn = turns.resume(call.request_state, clients.answer_in(call))
         return await _follow(turns, turn, context)

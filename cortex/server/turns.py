@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from cortex.config.paths import find_project
-from cortex.report.arguments import Arguments
+from cortex.report.schema import Arguments
 from cortex.result import Request, Result
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest

@@ -1,30 +1,53 @@
 """A session with nobody to ask. It stays warm, and serves one run of a saved agent after another."""
 
+import json
 import os
+import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cortex.config.settings import Appetite, Settings
 from cortex.gate.approvals import Requester
 from cortex.result import Result, Status
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.handlers import commands
 from cortex.session.handlers.context import Turn
-from cortex.session.overrides import SessionOverrides
 from cortex.session.services import SessionServices, TurnRequest
 from cortex.session.turn import close_checkpoint, run_turn
 from cortex.store.journal import TurnEnd
 from cortex.store.state import SavedState
 from cortex.types import CortexError
 from cortex.util import log
+from cortex.util.masking import MASK
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
 _TICK = 0.05
 _SHOWN = 2000  # characters of a command's output, in its turn's record
+_SHORTEST_SECRET = 4  # masking a shorter one would garble all text
+
+
+class SessionOverrides(NamedTuple):
+    """What a saved agent adds to its project's settings, for its own session only."""
+
+    appetite: Appetite | None = None
+    secrets: tuple[str, ...] = ()  # variables that commands get, and that records never show
+
+    def applied(self, settings: Settings) -> Settings:
+        shell = replace(settings.shell, pass_env=(*settings.shell.pass_env, *self.secrets))
+        return replace(settings, appetite=self.appetite or settings.appetite, shell=shell)
+
+    def hide(self, text: str) -> str:
+        """Mask the secrets' values, whatever they look like, also where a string literal has escaped them."""
+        values = [value for name in self.secrets if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET]
+        forms = {form for value in values for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1])}
+        if found := sorted((form for form in forms if form in text), key=len, reverse=True):
+            return re.sub("|".join(map(re.escape, (MASK, *found))), MASK, text)
+        return text
 
 
 class CommandResult(NamedTuple):
@@ -45,7 +68,7 @@ class Headless:
         self._wakeup = Wakeup()
         self.mask = self._services.engine.mask
         self.refusals: list[str] = []  # since `begin`
-        self.blocker = ""  # if the monitor stopped the author of the newest program, why
+        self.stop_reason = ""  # if the monitor stopped the author of the newest program, why
         self._changing_turns: list[int] = []  # those that changed files, since `begin`
 
     def begin(self, session: str, agent: str) -> None:
@@ -59,10 +82,9 @@ class Headless:
     def close(self) -> None:
         self._services.close()
 
-    def program(self, request: TurnRequest, tools: Collection[str] | None, is_over: Callable[[], bool]) -> Result:
-        """Run a program that may use only `tools`, or anything if that is None."""
-        request = request._replace(tools=tools, requester=self._requester)
-        result, refusals, self.blocker = run_turn(self._services, request, is_over, self._wakeup)
+    def program(self, request: TurnRequest, is_over: Callable[[], bool]) -> Result:
+        request = request._replace(requester=self._requester)
+        result, refusals, self.stop_reason = run_turn(self._services, request, is_over, self._wakeup)
         self._remember(result.turn, result.changed, refusals)
         return result
 

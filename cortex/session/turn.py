@@ -25,8 +25,7 @@ from cortex.sandbox.supervisor import SandboxError
 from cortex.sandbox.worker_loop import Wakeup, WorkerExit, WorkerLoop
 from cortex.session.handlers.context import Turn
 from cortex.session.handlers.learning import fail_unfinished_programs
-from cortex.session.services import SessionServices
-from cortex.session.services import TurnRequest as TurnRequest
+from cortex.session.services import SessionServices, TurnRequest
 from cortex.store.database import StoreError
 from cortex.store.journal import TurnEnd
 from cortex.util import log

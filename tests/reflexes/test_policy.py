@@ -163,7 +163,7 @@ def test_a_crash_in_the_analysis_fails_safe_and_is_logged(policy, monkeypatch, c
     def crash(*_):
         raise IndexError("the cause")
 
-    monkeypatch.setattr(CommandJudge, "study", crash)
+    monkeypatch.setattr(CommandJudge, "analyze", crash)
     with caplog.at_level(logging.DEBUG, "cortex"):
         answer = getattr(policy, question)(Operation("shell", command="ls"))
     assert answer.action == "ask" if question == "judge" else answer is False

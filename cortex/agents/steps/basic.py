@@ -18,7 +18,7 @@ from cortex.agents.steps.session_pool import borrowed
 from cortex.agents.templates import as_text, render_text
 from cortex.result import Result
 from cortex.session.headless import Headless
-from cortex.session.turn import TurnRequest
+from cortex.session.services import TurnRequest
 from cortex.types import CortexError
 
 T = TypeVar("T")
@@ -113,9 +113,8 @@ def perform_program(agent: Agent, step: ProgramStep, variables: Variables, conte
     inputs = {name: render_text(template, variables) for name, template in step.inputs.items()}
     code = step.code or f"programs.run({step.program!r}, **inputs)"
     with borrowed(agent, context.run_id) as session:
-        result = session.program(
-            TurnRequest(code, max(context.seconds_left, 0) + _GRACE_SECONDS, False, inputs), None, context.is_over
-        )
+        request = TurnRequest(code, max(context.seconds_left, 0) + _GRACE_SECONDS, False, inputs)
+        result = session.program(request, context.is_over)
         refusals = session.refusals
     context.emit({"type": "program", "turn": result.turn, "status": result.status, "text": result.text})
     value = {

@@ -21,11 +21,10 @@ from cortex.agents.steps.models import NO_MODEL, connected
 from cortex.agents.steps.session_pool import borrowed, masked, workspace
 from cortex.agents.templates import render_text
 from cortex.fabric import FabricError, project_fabric
-from cortex.report import arguments
-from cortex.report.schema import NAME, tool_schema
+from cortex.report.schema import NAME, Arguments, parse_arguments, tool_schema
 from cortex.result import Result
 from cortex.session.headless import Headless
-from cortex.session.turn import TurnRequest
+from cortex.session.services import TurnRequest
 from cortex.types import CortexError
 from cortex.util import log
 from cortex_prompts import render
@@ -129,7 +128,7 @@ class _LlmJob:
         self._context.emit({"type": "replay", "programs": len(programs)})
         for program in programs:
             try:
-                result = self._run_program(arguments.parse(program))
+                result = self._run_program(parse_arguments(program))
             except CortexError as error:
                 return str(error)
             if not result.ok:
@@ -196,24 +195,24 @@ class _LlmJob:
         """The model's tool. What it returns, including a complaint about its arguments, goes to the model."""
         self.calls += 1
         try:
-            call = arguments.parse(given)
+            call = parse_arguments(given)
         except CortexError as error:
             return str(error)
         try:
             result = await asyncio.to_thread(self._run_program, call)
         except CortexError as error:  # Cortex failed, and `connected` would blame the model
             raise StepError(str(error)) from error
-        if self._session.blocker:
-            raise StepError(f"the monitor stopped the run: {self._session.blocker}")
+        if self._session.stop_reason:
+            raise StepError(f"the monitor stopped the run: {self._session.stop_reason}")
         if result.ok:
             self._succeeded.append(msgspec.to_builtins(call))
         return result.text
 
-    def _run_program(self, call: arguments.Arguments) -> Result:
+    def _run_program(self, call: Arguments) -> Result:
         self._raise_if_over()
         self._context.emit({"type": "tool_call", "code": call.code})
-        request = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {})
-        result = self._session.program(request, self._tools, self._context.is_over)
+        request = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {}, tools=self._tools)
+        result = self._session.program(request, self._context.is_over)
         self._context.emit({"type": "tool_result", "turn": result.turn, "status": result.status, "text": result.text})
         return result
 

@@ -14,8 +14,7 @@ from typing import Any
 
 from cortex.agents.schema import Agent
 from cortex.config.paths import find_project, real_directory
-from cortex.session.headless import Headless
-from cortex.session.overrides import SessionOverrides
+from cortex.session.headless import Headless, SessionOverrides
 from cortex.types import CortexError
 from cortex.util.masking import Masker
 
