@@ -108,7 +108,11 @@ class AttemptFinder:
         return [seen]
 
     def _decided_by(self, check: Observation) -> Iterator[Attempt]:
-        """Walk back through the check's earlier runs. A pass ends each of their errors, by all that ran after it."""
+        """The attempts that end with this run of a check.
+
+        If it fails, that is the one since its previous run. If it passes, there is one for each different error of its
+        earlier runs, with all the commands that ran after that error.
+        """
         between: list[Observation] = []
         ended: set[str] = set()
         wanted = _identity(check)

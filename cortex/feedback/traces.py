@@ -25,7 +25,6 @@ from cortex.store.observations import Observations, Row
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.util.locks import FileLock
-from cortex_sdk import text
 
 FORMAT = 1
 LARGEST = 8 << 20  # bytes; when a .jsonl file grows past this, its older half is dropped
@@ -249,6 +248,8 @@ class Step(NamedTuple):
 
 def events_in(data: bytes, name: str) -> Iterator[Event]:
     """Parse a file with one JSON event on each line. Raises CortexError, which names the file as `name`."""
+    from cortex_sdk import text  # hooks import this module, and have no use for it
+
     try:
         lines = text.decode(data, name).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     except ValueError:

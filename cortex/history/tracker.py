@@ -144,7 +144,7 @@ class Span:
             if path in self.olds or (new := scanned or self._versions.observe(path).version) in (old, UNKNOWN):
                 continue
             if not is_restorable(new) and is_restorable(old) and scanned and not is_directory(new):
-                new = self._versions.observe(path).version  # it grew large; a copy lets it be undone and redone
+                new = self._versions.observe(path).version  # an ignored file that grew too large for the scan
             if path in theirs or (new.mode and not is_directory(new) and self._changed_while_idle(path)):
                 if not is_cache(path) and not is_directory(new):
                     found.foreign.append(path)

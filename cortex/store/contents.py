@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from cortex.store.database import Database, StoreError
+from cortex.util import log
+from cortex.util.files import draft_in
 
 DIGEST_SIZE = 20
 _LARGEST_ROW = 1 << 20
@@ -46,22 +48,20 @@ class Contents:
 
     def add_file(self, file: BinaryIO) -> bytes:
         """Like `add`, without holding a large file in memory."""
-        if len(start := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
-            return self.add(start)
-        draft, hasher = os.path.join(self._directory, f"{os.urandom(8).hex()}.tmp"), hashlib.sha256()
+        if len(chunk := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
+            return self.add(chunk)
+        hasher = hashlib.sha256()
         try:
-            os.makedirs(self._directory, exist_ok=True)
-            with open(draft, "wb") as copy:
-                while start:
-                    hasher.update(start)
-                    copy.write(start)
-                    start = file.read(_LARGEST_ROW)
-                size = copy.tell()
-            digest = hasher.digest()[:DIGEST_SIZE]
-            os.replace(draft, self._path(digest))
+            with draft_in(self._directory) as draft:  # the file's name is known only once all of it has been read
+                with open(draft, "wb") as copy:
+                    while chunk:
+                        hasher.update(chunk)
+                        copy.write(chunk)
+                        chunk = file.read(_LARGEST_ROW)
+                    size = copy.tell()
+                digest = hasher.digest()[:DIGEST_SIZE]
+                os.replace(draft, self._path(digest))
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
             raise StoreError(f"{self._directory}: {error.strerror}") from None
         self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, x'')", (digest, size, _OWN_FILE))
         return digest
@@ -81,11 +81,13 @@ class Contents:
         if digest in self._pending:
             return io.BytesIO(self._pending[digest])
         rows = self._database.execute("SELECT packing, data FROM contents WHERE digest = ?", (digest,))
-        with contextlib.suppress(FileNotFoundError, zlib.error):
+        try:
             for packing, data in rows:
                 if packing == _OWN_FILE:
                     return open(self._path(digest), "rb")
                 return io.BytesIO(zlib.decompress(data) if packing == _ZLIB else data)
+        except (FileNotFoundError, zlib.error):
+            log.exception("the content %s cannot be read", digest.hex())
         raise StoreError(f"a saved content is missing from {self._database.directory}, or damaged")
 
     def read(self, digest: bytes, limit: int = -1) -> bytes:
