@@ -28,7 +28,7 @@ _NUMBERS = itertools.count()
 
 def _turn(session: Session, program: str, feedback: Any) -> None:
     """Runs a turn with this feedback service. Each program has a new number, so that it does not look like a loop."""
-    session._services.feedback = feedback
+    session._runner.services.feedback = feedback
     succeed(session, program.format(next(_NUMBERS)))
 
 
@@ -37,7 +37,7 @@ def measure() -> list[Row]:
     for name, program in _TURNS.items():
         with scratch_session() as (session, root):
             (root / "a").write_text("text\n" * 20)
-            services = session._services.feedback, _NO_FEEDBACK
+            services = session._runner.services.feedback, _NO_FEEDBACK
             ours, baseline = compare(*(partial(_turn, session, program, feedback) for feedback in services), rounds=400)
         rows.append(Row(f"The monitor in {name}", ours * 1e3, baseline * 1e3, "ms", "without it", 1.1))
     memory, settings, times = Memory(), Monitor(), []

@@ -8,7 +8,7 @@ import pytest
 from cortex.util import log
 from cortex.util.masking import MASK
 from hook_payloads import Harness, run_hook
-from support import CHECKOUT, CORTEX, cortex
+from support import CHECKOUT, CORTEX, cortex, make_files, needs
 
 TOKEN = "ghp_" + "a1B2" * 9
 
@@ -83,6 +83,22 @@ def test_where_standard_error_is_the_reply_the_log_goes_to_a_file(repo, home, de
     assert "shell git push --force: deny by" in (home / "cortex" / "hook-debug.log").read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("own.py", "def on_tool_call(ctx):\n    inner()\n\ndef inner():\n    1 / 0\n"),
+        ("own.py", "def inner():\n    1 / 0\n\ninner()\n"),
+        pytest.param(
+            "own.mjs", "const inner = () => null.x;\nexport const onToolCall = () => inner();", marks=needs("node")
+        ),
+    ],
+)
+def test_a_project_rules_traceback_is_logged(root, debugging, name, source):
+    make_files(root, {f".reflex/{name}": source})
+    done = cortex(root, "check", "ls")
+    assert f"the project rule .reflex/{name} raised an exception" in done.stderr and " inner" in done.stderr
+
+
 def drops_traceback(node):
     """Whether this catches any exception, and neither raises it again, logs it, nor hands the exception itself on."""
     broad = {"Exception", "BaseException"}
@@ -95,7 +111,7 @@ def drops_traceback(node):
     inner = [one for statement in node.body for one in ast.walk(statement)]
     calls = {ast.unparse(one.func).rpartition(".")[2] for one in inner if isinstance(one, ast.Call)}
     return not (
-        calls & {"exception", "log", "set_exception", "print_exc"} or any(type(one) is ast.Raise for one in inner)
+        calls & {"exception", "log", "set_exception", "format_exc"} or any(type(one) is ast.Raise for one in inner)
     )
 
 

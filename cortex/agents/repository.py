@@ -15,9 +15,9 @@ from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
 from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import MAX_BYTES, Problem, document, parse
 from cortex.config.paths import data_directory
-from cortex.store.database import storable
 from cortex.types import CortexError
 from cortex.util.files import write_atomic
+from cortex.util.terminal import storable
 
 FILE = "agent.json"
 MISNAMED = Problem("id", f"rename the directory, whose name must be {ID_RULE}")

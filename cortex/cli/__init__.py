@@ -12,6 +12,7 @@ from importlib import import_module
 
 import click
 
+from cortex import __version__
 from cortex.cli.common import directory_option, warn
 from cortex.types import CortexError
 from cortex.util import log
@@ -59,7 +60,7 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @directory_option
-@click.version_option(package_name="cortex-mode", message="cortex %(version)s")
+@click.version_option(__version__, message="cortex %(version)s")
 def _cortex() -> None:
     """Run a coding agent's Python programs on a project, confined and guarded."""
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 
 import click
 
-import cortex
 from cortex.cli import terminal
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.config.settings import MIB
@@ -46,6 +45,9 @@ def run(
 
     The program comes from FILE, from -c, or from standard input.
     """
+    from cortex.session.runner import SessionRunner  # late, to keep `cortex --help` fast
+    from cortex.session.services import TurnRequest
+
     if timeout is not None and not 0 < timeout < math.inf:
         raise CortexError(f"--timeout must be a positive number of seconds, not {timeout:g}")
     if code is not None and file is not None:
@@ -53,11 +55,11 @@ def run(
     inputs = dict(map(_named_input, pairs))
     program = _read_program(file) if code is None else _decoded(os.fsencode(code), "-c")
     with (
-        cortex.Session(project_root(), id=session_id, approve=terminal.approve) as session,
+        contextlib.closing(SessionRunner(project_root(), session_id, terminal.approve)) as session,
         on_signals(session.cancel) as signals,
     ):
-        result = session.run(program, timeout=timeout, atomic=atomic, inputs=inputs)
-        jobs = session._running_jobs
+        result = session.run(TurnRequest(program, timeout, atomic, inputs))
+        jobs = session.running_jobs
     if as_json:
         print_json(vars(result) | {"ok": result.ok})
     else:

@@ -12,6 +12,8 @@ from typing import Any
 
 import msgspec
 
+from cortex.util.terminal import storable
+
 TYPES = {
     "R": "routing",
     "I": "infrastructure recovery",
@@ -69,7 +71,7 @@ def canonical(value: object) -> bytes:
 def dump(value: object, *, sort_keys: bool = False) -> str:
     """Compact JSON. A lone surrogate, as in a file name that is not UTF-8, becomes its JSON escape."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=dict)
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+    return storable(text)
 
 
 def load(text: str) -> Any:

@@ -32,10 +32,11 @@ from cortex.monitor import commands
 from cortex.monitor.events import Event, Observation
 from cortex.monitor.fingerprints import digest
 from cortex.monitor.observations import observe
-from cortex.store.database import Database, storable
+from cortex.store.database import Database
 from cortex.store.observations import Row
 from cortex.types import CortexError
 from cortex.util import log
+from cortex.util.terminal import storable
 from cortex_prompts import render
 
 _MOST_HINTS = 2  # for one step
@@ -144,7 +145,7 @@ def _error_of(seen: Observation) -> str:
 def could_fix(command: str) -> bool:
     """Whether any part of a command changes something. One that only reads, waits or tests is no fix."""
     acts_inline = bool(re.search(_INLINE_CHANGES, command))
-    for piece in map(str.strip, re.split(r"&&|\|\||[;|\n()]", re.sub(commands.QUOTED, "Q", command))):
+    for piece in commands.simple_commands(command):
         kind = commands.read(piece)
         if re.search(_REPORTS, piece) or (re.search(_INLINE, piece) and not acts_inline):
             continue

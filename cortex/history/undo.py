@@ -52,6 +52,7 @@ from cortex.history.versions import (
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
+from cortex.store.journal import TurnEnd
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.util.locks import FileLock
@@ -143,7 +144,7 @@ def _reverse(
                 running.announce(touched)
             present = {path: seen.version for path, seen in tracker.announce(touched, math.inf).items()}
         except (OSError, CortexError) as error:
-            store.journal.finish(number, "error", time.perf_counter() - started, str(error), [], b"", 0)
+            store.journal.finish(number, TurnEnd("error", time.perf_counter() - started, str(error)))
             raise
         wanted = {path: version for path, version in plan.wanted.items() if present[path] not in (version, UNKNOWN)}
         failed = _restore(store.versions, wanted, present, plan.moves)
@@ -161,7 +162,7 @@ def _reverse(
         "history.undone" if paths else "history.undone_nothing", undone=turn, paths=abbreviate_list(paths), turn=number
     )
     text = "\n".join([headline, *remarks, *checkpoint.limits])
-    store.journal.finish(number, "error" if failed else "ok", time.perf_counter() - started, text, paths, b"", 0)
+    store.journal.finish(number, TurnEnd("error" if failed else "ok", time.perf_counter() - started, text, paths))
     return _Reversal(number, paths, remarks, not failed)
 
 

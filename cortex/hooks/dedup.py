@@ -36,8 +36,9 @@ from typing import Literal
 import msgspec
 
 from cortex.hooks.adapter import Event
-from cortex.store.database import Database, storable
+from cortex.store.database import Database
 from cortex.types import Operation
+from cortex.util.terminal import storable
 
 Stage = Literal["refused", "open", "done", "lost"]
 

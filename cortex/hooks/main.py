@@ -38,7 +38,7 @@ def run(arguments: list[str], root: str = "") -> int:
 def _reply(agent: str, event_name: str, root: str) -> "Reply":
     adapter = adapter_for(agent)
     try:
-        if adapter.name == "windsurf":
+        if adapter.replies_on_stderr:
             log.write_to(error_log.log_path("hook-debug.log"))
         payload = _read_payload()
         adapter = adapter_for(_sender(agent, payload))

@@ -18,7 +18,7 @@ import msgspec
 
 from cortex.config.installation import install_command
 from cortex.config.paths import data_directory, project_directory
-from cortex.config.trust import policy, settings
+from cortex.config.trust import policy
 from cortex.fabric.storage import FabricDatabase
 from cortex.install import manifest
 from cortex.install.findings import Finding, problem
@@ -73,7 +73,9 @@ def _stores(root: str) -> Iterator[_Store]:
         f"{_MOVE_AWAY} What was learned goes; `cortex fabric import` takes an export.",
     )
     yield _Store(
-        settings.path(root), _json_check(settings.Record, settings.FORMAT), "Delete it, and run `cortex trust` again."
+        policy.TrustedSettings.path(root),
+        _json_check(policy.TrustedSettings, policy.FORMAT),
+        "Delete it, and run `cortex trust` again.",
     )
     yield _Store(
         f"{project}/policy/ledger.json",

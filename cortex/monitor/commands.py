@@ -41,7 +41,7 @@ _GIT_LOOKS = {"status", "diff", "log", "show", "grep", "blame", "branch", "ls-fi
 _GIT_EDITS = {"apply", "checkout", "restore", "stash", "merge", "rebase", "revert", "reset", "pull", "cherry-pick"}
 _POLLED = {"gh", "glab", "kubectl", "docker", "podman", "systemctl", "aws", "gcloud", "az", "helm", "vercel", "fly"}
 _POLLING = r"^(?:view|list|ls|get|ps|logs?|status|checks|watch|wait|inspect|show|api|is-active|describe|get-|batch-get)"
-QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
 _QUERY = r"""(?i)['" ](?:select |show |\.tables|\.schema|\\d)"""
 _STATEMENT = r"(?i)\b(?:insert|update|delete|create|drop|alter|grant)\b|<"
 _SCRATCH = r"^(?:/dev/|/tmp/|/var/tmp/)|\.(?:log|out|tmp)$"
@@ -92,7 +92,7 @@ def read(command: str) -> CommandKind:
     if changes and first < len(steps):
         # In `sed -i ... && pytest`, the edit differs each time and the check is the same.
         start = max((token.end for token in tokens[: steps[first].token] if token.kind in _SEPARATORS), default=0)
-        essence = re.sub(QUOTED, "Q", head[start:])
+        essence = re.sub(_QUOTED, "Q", head[start:])
     trimmed = re.sub(_TRIMMING, "", " ".join(essence[:_MAX_LENGTH].split()))
     return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + essence[_MAX_LENGTH:])
 

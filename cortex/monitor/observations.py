@@ -7,6 +7,7 @@ from collections.abc import Callable
 from cortex.monitor import commands, fingerprints
 from cortex.monitor.events import CHECKS, PROGRAM, USER, Event, Observation, Role
 from cortex.monitor.fingerprints import digest
+from cortex.util.terminal import storable
 from cortex_sdk import checks
 
 _MAX_LABEL = 120  # characters
@@ -23,7 +24,7 @@ def observe(event: Event, mask: Callable[[str], str]) -> Observation:
     """Summarise an event. `mask` hides secrets in the few texts that the observation keeps."""
 
     def masked(text: str) -> str:
-        return mask(text) if text.isascii() else mask(text).encode("utf-8", "backslashreplace").decode()
+        return storable(mask(text))
 
     seen = _observed(event, masked)
     seen.label, seen.error_line = _short(masked(seen.label)), seen.error_line and _short(masked(seen.error_line))

@@ -6,6 +6,7 @@ It is made of sections that share one budget. Short ones stay whole, and long on
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from cortex.util.terminal import storable
 from cortex_prompts import render
 
 # The smallest limits among the clients that carry a result.
@@ -109,8 +110,7 @@ def _changed(changes: Sequence[str], failed: bool) -> str:
 
 
 def _section(text: str, mask: Callable[[str], str]) -> Section:
-    if not text.isascii():
-        text = text.encode("utf-8", "backslashreplace").decode()
+    text = storable(text)
     if len(text) <= 1 << 17:
         return Section(mask(text))
     return Section(mask(text[: 1 << 16]), len(text) - (1 << 17), mask(text[-1 << 16 :]))

@@ -16,7 +16,7 @@ from cortex.report.schema import parse_arguments, tool_schema
 from cortex.server import clients
 from cortex.server.turns import Turn, Turns
 from cortex.types import CortexError
-from cortex.util.terminal import one_line
+from cortex.util.terminal import one_line, storable
 from cortex_prompts import render
 
 Reply = types.CallToolResult | types.InputRequiredResult
@@ -92,5 +92,4 @@ async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Re
 
 def _text(text: str, *, failed: bool) -> types.CallToolResult:
     """No `structuredContent`: given both, some clients hide the text from the model."""
-    valid = text.encode("utf-8", "backslashreplace").decode()
-    return types.CallToolResult(content=[types.TextContent(text=valid)], is_error=failed)
+    return types.CallToolResult(content=[types.TextContent(text=storable(text))], is_error=failed)

@@ -76,6 +76,8 @@ class SessionRunner:
         approve: Approve | None = None,
         tools: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
+        if id is not None and not (isinstance(id, str) and id):
+            raise CortexError(f"a session's id must be a string that is not empty, not {id!r}")
         self.root = real_directory(root)
         self.id = id or f"s-{os.urandom(6).hex()}"
         self._queue = TurnQueue()

@@ -48,8 +48,6 @@ class Session:
         approve: Callable[[Request], bool] | None = None,
         tools: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        if id is not None and not (isinstance(id, str) and id):
-            raise CortexError(f"a session's id must be a string that is not empty, not {id!r}")
         if approve is not None and (not callable(approve) or iscoroutinefunction(approve)):
             raise CortexError("approve must be a plain function; it is called in a thread of its own, and may block")
         self._runner = SessionRunner(root, id, approve, tools)
@@ -124,14 +122,6 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @property
-    def _running_jobs(self) -> list[str]:
-        return self._runner.running_jobs
-
-    @property
-    def _services(self) -> Any:
-        return self._runner.services
 
 
 def _checked_request(code: object, timeout: object, atomic: object, inputs: object) -> TurnRequest:

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from cortex.store.database import Database, as_list, storable
+from cortex.store.database import Database, as_list
+from cortex.util.terminal import storable
 
 
 class Version(NamedTuple):

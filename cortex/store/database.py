@@ -191,8 +191,3 @@ def as_list(stored: str) -> list[str]:
     import json
 
     return list(json.loads(stored))
-
-
-def storable(text: str) -> str:
-    """Escape lone surrogates, which file names and programs may hold and SQLite refuses."""
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

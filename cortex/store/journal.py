@@ -10,13 +10,14 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from itertools import count
-from typing import Any, Literal, NewType
+from typing import Literal, NewType
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from cortex.store.database import Database, as_list, storable
+from cortex.store.database import Database, as_list
 from cortex.types import CortexError
+from cortex.util.terminal import storable
 
 Outcome = Literal[
     "",  # it passed, and ran
@@ -109,8 +110,7 @@ class Journal:
         for entry, row in zip(entries, rows, strict=True):
             entry.id = row[0]
 
-    def finish(self, turn: int, end: Any, *rest: Any) -> None:
-        end = TurnEnd(end, *rest) if rest else end
+    def finish(self, turn: int, end: TurnEnd) -> None:
         changed = json.dumps(end.changed) if end.changed else "[]"  # spares most hooks the import of `json`
         self._database.execute(
             "UPDATE turns SET status = ?, duration = ?, text = ?, changed = ?, output = ?, printed = ?, handled = ? "

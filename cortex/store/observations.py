@@ -8,7 +8,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cortex.store.database import Database, storable
+from cortex.store.database import Database
+from cortex.util.terminal import storable
 
 _CLAIM_SECONDS = 3600
 

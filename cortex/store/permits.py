@@ -4,8 +4,9 @@ import os
 import time
 from typing import NamedTuple
 
-from cortex.store.database import Database, storable
+from cortex.store.database import Database
 from cortex.types import CortexError
+from cortex.util.terminal import storable
 
 _LIFETIME = 24 * 3600
 

@@ -5,7 +5,8 @@ The values are pickles, and are only bytes here. Unpickling can run code, so onl
 
 from collections.abc import Mapping
 
-from cortex.store.database import Database, storable
+from cortex.store.database import Database
+from cortex.util.terminal import storable
 
 
 class SavedState:

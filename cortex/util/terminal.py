@@ -1,25 +1,30 @@
-"""Show a person text that a program wrote. It must not move the cursor, hide or reorder what they read."""
+"""Escape text that a program wrote, so that it can be stored, and cannot hide or reorder what a person reads."""
 
 import re
+from typing import TYPE_CHECKING
 
-from cortex.result import Request
+if TYPE_CHECKING:
+    from cortex.result import Request
 
 _HIDDEN = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
-_IN_TEXT = re.compile(f"[{_HIDDEN}]")
-_IN_LINE = re.compile(f"[\t\n{_HIDDEN}]")
+
+
+def storable(text: str) -> str:
+    """Escape lone surrogates. File names and programs may hold them, and UTF-8, SQLite and JSON parsers refuse them."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def printable(text: str) -> str:
     """Control characters become their escapes; tabs and line ends stay."""
-    return _IN_TEXT.sub(_escape, text.replace("\r\n", "\n"))
+    return re.sub(f"[{_HIDDEN}]", _escape, text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
     """Like `printable`, but tabs and line ends are escaped too."""
-    return _IN_LINE.sub(_escape, text)
+    return re.sub(f"[\t\n{_HIDDEN}]", _escape, text)
 
 
-def question(request: Request) -> str:
+def question(request: "Request") -> str:
     """All that someone needs to approve a request, the whole command included."""
     lines = [f"A program asks for approval: {printable(str(request))}"]
     if request.command not in request.description:

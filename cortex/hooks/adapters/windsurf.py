@@ -44,4 +44,5 @@ ADAPTER = Adapter(
     _parse,
     _format,
     writable=(".codeium/windsurf/memories", ".windsurf/plans"),
+    replies_on_stderr=True,
 )

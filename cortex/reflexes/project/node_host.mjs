@@ -13,7 +13,7 @@ async function reply(work) {
   try {
     line = JSON.stringify(await work()) ?? "null";
   } catch (error) {
-    line = JSON.stringify({ error: String(error).slice(0, 300) });
+    line = JSON.stringify({ error: String(error).slice(0, 300), traceback: String(error?.stack ?? "").slice(0, 4000) });
   }
   send(`${line}\n`);
 }

@@ -37,7 +37,9 @@ def main(path: str) -> None:
         try:
             line = json.dumps(work(*arguments))
         except BaseException as error:
-            line = json.dumps({"error": _describe_error(error, path)})
+            import traceback  # slow to import, and seldom needed
+
+            line = json.dumps({"error": _describe_error(error, path), "traceback": traceback.format_exc()[-4000:]})
         answers.write(f"{line}\n".encode())
 
     handlers: dict[str, Callable[[Context], object]] = {}

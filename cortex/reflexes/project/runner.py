@@ -43,6 +43,7 @@ class Answer(msgspec.Struct, frozen=True):
     args: dict[str, Any] | None = None
     context: str | None = None
     error: str = ""  # set by a host if the rule raised an exception
+    traceback: str = ""  # ... and this too, for the debug log
 
 
 class _Greeting(msgspec.Struct, frozen=True):
@@ -51,6 +52,7 @@ class _Greeting(msgspec.Struct, frozen=True):
     name: str = ""
     events: tuple[Event, ...] = ()
     error: str = ""
+    traceback: str = ""
 
 
 class Runner:
@@ -118,6 +120,7 @@ class Runner:
             greeting = msgspec.json.decode(line, type=_Greeting)
         except (msgspec.DecodeError, ValueError):
             raise BrokenReflexError(render("project.bad_answer", text=excerpt(line))) from None
+        self._log_traceback(greeting.traceback)
         if greeting.error or not greeting.events:
             raise BrokenReflexError(greeting.error or render("project.no_handler"))
         self.name = greeting.name[:100] or self.name
@@ -153,10 +156,15 @@ class Runner:
             answer, given = Answer(), line
         if answer.action in _ACTIONS[event]:
             return answer
+        self._log_traceback(answer.traceback)
         # A program that ignores `event` also answers a result with a verdict, which is not worth a notice.
         if given not in ({}, None) and answer.action not in ("none", *_ACTIONS["onToolCall"]):
             self.report(answer.error[:300] or render("project.bad_answer", text=excerpt(line)))
         return None
+
+    def _log_traceback(self, text: str) -> None:
+        if text:
+            log.debug("the project rule %s raised an exception\n%s", self.reflex.path, text.rstrip())
 
     def _record_failure(self, why: Exception) -> None:
         self.report(why)
