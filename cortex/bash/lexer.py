@@ -113,7 +113,7 @@ class Scanner(WordScanner):
                 for heredoc in heredocs:
                     self._read_heredoc(heredoc, nested)
             case "!" | "time" | "time -p" | "coproc":
-                return Token("prefix")
+                return Token("prefix", name=text)
             case ";&" | ";;&":
                 return Token(";;")
             case "((":

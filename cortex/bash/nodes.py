@@ -86,6 +86,7 @@ class Block(Struct):
     variable: str = ""  # of a `for` loop
     values: list[Word] = []  # what a `for` loop iterates over, or the subject of a `case`
     is_conditional: bool = False  # `if` or `case`
+    is_loop: bool = False
 
 
 class Function(Struct):
@@ -109,7 +110,7 @@ class Token(Struct):
         case        `case WORD in`, with the subject in `words`
         pattern     the patterns of one branch of a `case`, in `words`
         function    `name()` or `function name`, with `name`
-        prefix      `!`, `time` or `coproc`, none of which changes what runs
+        prefix      `!`, `time` or `coproc`, in `name`; none of them changes what runs
         ;;          also `;&` and `;;&`
     """
 

@@ -64,6 +64,8 @@ class _Parser:
         stages = [self._command()]
         while self._accept("|", "|&"):
             self._skip_newlines()
+            if self._next.name == "!":  # only a whole pipeline can be negated
+                raise UnreadableError(_INVALID)
             stages.append(self._command())
         if len(stages) == 1:
             return stages[0], isinstance(stages[0], Simple)
@@ -109,6 +111,7 @@ class _Parser:
             variable=opener.name,
             values=opener.words,
             is_conditional=opener.kind in ("if", "case"),
+            is_loop=closer == "done",
         )
 
     def _if_branches(self) -> list[Node]:

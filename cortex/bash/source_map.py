@@ -34,7 +34,7 @@ SpanKind = Literal[
     "comment",
     "arithmetic",  # text that bash evaluates as an expression, a subscript or the name of a variable
     "parameter",  # ${...}
-    "backticks",  # their inside is not mapped
+    "backticks",  # inside them, only arithmetic is mapped
     "descriptor",  # the word after `>&` or `<&`
     "delimiter",  # the word after `<<`
     "dollar",  # a `$` that starts no expansion
@@ -45,6 +45,9 @@ _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _SUBSCRIPT = re.compile(r"(?:\w++|(?!\[[ \[]))(\[[^\n=]*\]\+?=)")
 # What follows the match is evaluated: `${!name}`, `${name[subscript]}`, `${name:offset}` and `${name@P}`.
 _EVALUATING_PARAMETER = re.compile(r"\$\{(?:(?=!)|#?\w+(?=\[|:[^-=+?])|(?=\w+@P))")
+# In double quotes, bash's parser sees a `$(` in `$$(`, but its expansion does not. And a `$` before a line continuation
+# starts an expansion on the next line, which the scanner would miss.
+_AMBIGUOUS_DOLLAR = re.compile(r"\$\$?\\\n|\$\$[({\[]")
 
 
 class Span(NamedTuple):
@@ -129,6 +132,8 @@ class _MappingScanner(Scanner):
 
     def _dollar(self, *, quoted: bool) -> Part:
         start = self.at
+        if _AMBIGUOUS_DOLLAR.match(self.source, start):
+            raise UnreadableError("$$ before a bracket, or $ before a line continuation, is ambiguous; use ${$} or \\$")
         if self.source.startswith("$[", start):
             self.at += 2
             self.until("]", "[")
@@ -143,9 +148,17 @@ class _MappingScanner(Scanner):
             self._record("dollar", start)
         return Quoted("")
 
-    def _backticks(self, *, quoted: bool) -> Substitution:
+    def _backticks(self, *, quoted: bool, escapable: str) -> Substitution:
         start = self.at
-        self._escaped_text("`")
+        characters = list(re.finditer(rf"(?s)\\[{re.escape(escapable)}]|.", self._escaped_text("`")))
+        offsets = [start + 1 + character.start() for character in characters] + [self.at - 1]
+        inner = SourceMap([], [])
+        _MappingScanner("".join(character[0][-1] for character in characters), self.depth + 1, inner).script(
+            nested=False
+        )
+        self._found.spans.extend(
+            Span(kind, offsets[first], offsets[end]) for kind, first, end in inner.spans if kind == "arithmetic"
+        )
         self._record("backticks", start)
         return Substitution(Block([]), quoted)
 

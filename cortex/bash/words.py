@@ -101,7 +101,7 @@ class WordScanner(ABC):
             if char == "$":
                 parts.append(self._dollar(quoted=True))
             elif char == "`":
-                parts.append(self._backticks(quoted=True))
+                parts.append(self._backticks(quoted=True, escapable="`$\\" if to_end else '`$\\"'))
             elif char == "\\":
                 following = source[self.at + 1 : self.at + 2]
                 is_escape = following in ("$", "`", "\\") or (following == '"' and not to_end)
@@ -163,7 +163,7 @@ class WordScanner(ABC):
                 parts.append(Quoted(following))
             self.at += 2
         elif char == "`":
-            parts.append(self._backticks(quoted=False))
+            parts.append(self._backticks(quoted=False, escapable="`$\\"))
         elif source.startswith("$'", self.at):
             self.at += 1
             parts.append(Quoted(unescape(self._escaped_text("'"))))
@@ -193,8 +193,9 @@ class WordScanner(ABC):
             return Arithmetic(argument)
         return Variable(braced[1] + braced[2], quoted, braced[4], argument, braced[3] or "")
 
-    def _backticks(self, *, quoted: bool) -> Substitution:
-        inner = re.sub(r"\\([`$\\])", r"\1", self._escaped_text("`"))
+    def _backticks(self, *, quoted: bool, escapable: str) -> Substitution:
+        """The backslash before each `escapable` character is removed, and what remains is a script."""
+        inner = re.sub(rf"\\([{re.escape(escapable)}])", r"\1", self._escaped_text("`"))
         return Substitution(type(self)(inner, self.depth + 1).script(nested=False), quoted)
 
     def _escaped_text(self, quote: str) -> str:

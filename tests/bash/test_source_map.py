@@ -22,6 +22,8 @@ from cortex.bash.source_map import map_source
         ("a <<E@", "delimiter"),
         ("a 2>& @", "descriptor"),
         ("a `b '@'`", "backticks"),
+        ("a `b \\$c \\`d $((@))\\``", "arithmetic backticks"),
+        ("a `b \\$c $((1))@`", "backticks"),
         ("a ${b:-@}", "parameter"),
         ("a ${b:@}", "parameter arithmetic"),
         ("a $[1 + @]", "arithmetic"),
