@@ -43,6 +43,11 @@ CONTEXTS = {
     "[[ @ == @ ]] && [ @ = @ ] && case @ in @) echo same;; esac": "same\n",
     "bash -c 'printf %s \"$1\"' _ @": "@",
     "printf %s $((1 + 2))@ `echo a`@ ${none:-'b'}@": "3@a@b@",
+    'x=@; n=1; printf %s `echo $((n + 1)) ${x+a}` "`echo \\"b c\\"`$x"': "2ab c@",
+    'if true; then x=@; else x=1; fi; x="$x."; y=$x; x="$y."; printf %s "$x"': "@..",
+    'a=(printf %s); true && a+=(@); ${a[0]} ${a[1]} "${a[2]}"': "@",
+    'f() { run=$1; shift; "$run" %s "$1"; }; f printf @': "@",
+    ': "${$}(@)" "$$ (@)" "$$@"; printf %s "\\$$(echo a)@"': "$a@",
     "printf %s {a,@}.": "a.@.",
     "cat <<\"it's\"\n@\nit's\nprintf %s '@'": "@\n@",
     "printf %s a\r#@": "a\r#@",
@@ -199,6 +204,60 @@ def test_a_place_that_would_run_a_value_is_refused_at_load(command):
 )
 def test_ordinary_uses_load(command):
     assert load(shell(command.replace("@", "{{input}}"))).steps[0].type == "shell"
+
+
+# Each command is mapped to a part of its refusal. Bash evaluates the value in one group, and runs it in the other.
+EVALUATED = dict.fromkeys(
+    [
+        *("n=@; echo `echo $((n))`", 'n=@; echo "`[[ $n -eq 1 ]]`"', "n=@; echo `echo \\`echo \\${a[n]}\\``"),
+        *("n=@; cat <<E\n`((n))`\nE", "f() { echo `echo $[$1]`; }; f @", "n=@ bash -c 'echo `echo $((n))`'"),
+        *("n=@; echo ${x:-`((n))`}", 'n=@; echo "`echo \\"\'\\" $((n)) \\"\'\\"`"'),
+        *("x=@; false && x=1; n=$x; ((n))", "x=@; n=x; ((n))", "n=@ bash -c '((n)); cat <<E'"),
+    ],
+    "as arithmetic",
+)
+RUN = dict.fromkeys(
+    [
+        'if false; then x=1; else x=@; fi; bash -c "$x"',
+        'if true; then x=@; :; else x=1; fi; eval "$x"',
+        'case a in a) x=@; :;; b) x=1; :;; esac; eval "$x"',
+        *('true && x=@ || x=1; eval "$x"', 'x=@; false && unset x; y=$x; true || y=1; eval "$y"'),
+        *('x=@; while false; do x=1; done; eval "$x"', 'for x in @ 1; do break; done; eval "$x"'),
+        'until [ "$z" ]; do eval "$x"; z=$x; x=$y; y=@; done',
+        *('f() { x=@; return; x=1; }; f; eval "$x"', 'f() { local x=1; }; x=@; f; eval "$x"'),
+        *('f() { eval "$1"; [ "$2" ] || f @ 1; }; f :', 'f() { eval "$1"; }; false && f() { :; }; f @'),
+        *('set -- @; false && set -- 1; eval "$1"', 'f() { false && shift; eval "$1"; }; f @ :'),
+        'f() { while [ "$1" ]; do eval "$1"; shift; done; }; f : : @',
+        'if true; then a=(eval @); :; else a=(echo @); :; fi; "${a[0]}" "${a[1]}"',
+        *('x=@; y=${x//q/r}; eval "$y"', 'x=@; false && y=1; eval "${y:-$x}"'),
+        *("echo @ > a; false && echo : > a; . ./a", 'y=@; : "${x:=$y}"; false && x=1; eval "$x"'),
+        *('IFS=: read -r x y <<< @; eval "$x"', 'printf -v x %s @; eval "$x"', 'x=$(cut -f1 <<< @); eval "$x"'),
+        'x=@; echo "`bash -c \\"echo $x\\"`"',
+    ],
+    "would read it as code",
+)
+REFUSALS = EVALUATED | RUN
+
+
+@pytest.mark.parametrize("command", REFUSALS)
+def test_a_value_that_bash_would_run_on_some_path_is_refused(command, tmp_path):
+    value = "'a[$(touch ran)]'" if command in EVALUATED else "'$(touch ran)'"
+    subprocess.run(["bash", "-c", command.replace("@", value)], cwd=tmp_path, stdin=subprocess.DEVNULL)
+    assert (tmp_path / "ran").exists()
+    assert REFUSALS[command] in problems(shell(command.replace("@", "{{input}}")))["steps[0].run"]
+
+
+@pytest.mark.parametrize(
+    "command", ['echo "$$(cat <<-G\n@\nG\n)"', 'echo "$\\\n(cat <<-G\n@\nG\n)"', 'echo "$${x:-"@"}"', 'echo "$$[@]"']
+)
+def test_a_dollar_that_bash_reads_in_two_ways_is_refused(command):
+    assert "is ambiguous" in problems(shell(command.replace("@", "{{input}}")))["steps[0].run"]
+
+
+def test_bash_runs_a_quoted_value_after_two_dollars_but_not_after_the_suggested_form(tmp_path):
+    assert in_bash('echo "${$}(cat <<-G\n@\nG\n)"', "$(touch ran)", tmp_path).endswith("G\n$(touch ran)\nG\n)\n")
+    subprocess.run(["bash", "-c", 'echo "$$(cat <<-G\n"$\'\\x24(touch ran)\'"\nG\n)"'], cwd=tmp_path)
+    assert (tmp_path / "ran").exists()
 
 
 def test_the_refusal_names_line_and_column():

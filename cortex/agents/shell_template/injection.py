@@ -3,22 +3,27 @@
 Quoting keeps a value from the shell that runs the command, but not from `eval`, `bash -c` or `python -c`. So each value
 is replaced by a marker, and the command is walked by the same analyzer that the rules use. A marker that arrives where
 code is expected, directly or through variables, pipes and files, is a refusal.
+
+One walk leaves each variable with its last assignment, but a branch may skip that one, and a loop may bring a later one
+forward. So for each text with a marker that a variable or a file ever holds, the command is walked again with that text
+*pinned*: every read gives it, wherever the read stands. Such a walk can reveal more holders, which are pinned in turn.
 """
 
-import contextlib
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
+from os.path import normpath
 
 from cortex.agents.shell_template.quoting import AS_ARITHMETIC, UnsafeCommand, lay_out
 from cortex.bash.lexer import parse
-from cortex.bash.nodes import UnreadableError
+from cortex.bash.nodes import Block, Function, Node, UnreadableError, Variable
 from cortex.reflexes.shell.analyzer import Analyzer
-from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis, is_known, program_name
+from cortex.reflexes.shell.model import BREAK, UNKNOWN, Call, Scope, ScriptAnalysis, is_known, program_name
 from cortex.reflexes.shell.options import flag_set, split
 from cortex.reflexes.shell.wrappers import SHELLS
 
 _MARKER = re.compile(r"cortexvalue(\d+)x")
+_BUDGET = 10_000_000  # for all the walks of one command together
 _ARGUMENTS = "$@"  # one name for all positional parameters
 _AS_CODE = """{name} would read it as code; pass it as an argument, as in `bash -c 'echo "$1"' _ {{{{value}}}}`, \
 or through the step's `stdin`"""
@@ -42,6 +47,8 @@ _INTERPRETERS = {
     **dict.fromkeys(("sed", "gsed"), ("-e -f --expression", "")),
 }
 _INPUT_IS_DATA = flag_set("awk gawk mawk sed gsed")
+# The analyzer cannot tell what these print, but it may be a part of their input.
+_FILTERS = _INPUT_IS_DATA | _JQS | flag_set("cut rev paste fold fmt column iconv")
 # Any argument of these may be run, or evaluated as the name of a variable.
 _ALL_CODE = flag_set("eval let trap alias compgen complete bind fc enable unset getopts parallel watch")
 _DECLARING = flag_set("declare typeset local export readonly")
@@ -54,15 +61,29 @@ def marker(slot: int) -> str:
 
 def check(source: str, arithmetic: list[str]) -> None:
     """Check a command that holds markers, and evaluates the expressions in `arithmetic`. Raises UnsafeCommand."""
-    analysis = ScriptAnalysis()
-    tracker, scope = _ValueTracker(analysis), Scope("/", {})
-    try:
-        tracker.run(parse(source), scope, UNKNOWN)
-        tracker.finish(scope)
-    except (UnreadableError, RecursionError) as error:
-        raise UnsafeCommand(None, str(error)) from None
+    pending: list[dict[str, str]] = [{}]  # the pins of each walk that is still to do
+    seen: set[tuple[str, str]] = set()
+    budget = _BUDGET
+    while pending:
+        tracker, scope = _ValueTracker(pending.pop(), budget), Scope("/", {})
+        try:
+            tracker.spend(len(source))
+            tracker.run(parse(source), scope, UNKNOWN)
+            tracker.finish(scope)
+        except (UnreadableError, RecursionError) as error:
+            raise UnsafeCommand(None, str(error)) from None
+        _check_walk(tracker, arithmetic)
+        budget = tracker.budget_left
+        for name, text in tracker.assignments:
+            if _MARKER.search(text) and name not in tracker.pins and (name, text) not in seen:
+                seen.add((name, text))
+                pending.append(tracker.pins | {name: text})
+
+
+def _check_walk(tracker: "_ValueTracker", arithmetic: list[str]) -> None:
+    """Refuse a marker that one walk brought to a place where it is run or evaluated."""
     evaluated: list[tuple[str, str]] = []  # each expression, and why a value must stay out of it
-    for call in analysis.calls:
+    for call in tracker.analysis.calls:
         _refuse_values_in(
             call.program, "it would choose the program that runs; name the program, and pass it as an argument"
         )
@@ -70,37 +91,91 @@ def check(source: str, arithmetic: list[str]) -> None:
             _refuse_values_in(code if is_known(code) else code + _pipeline_text(call), _AS_CODE.format(name=call.name))
         if call.name in _JQS:
             _check_jq(call)
-        if call.name == "read":
-            tracker.assignments += [(name, call.stdin + _pipeline_text(call)) for name in call.args]
+        if call.name in ("read", "mapfile", "readarray"):
+            tracker.assignments += [(name, _markers(_pipeline_text(call))) for name in call.args]
+        if call.name == "printf" and call.args[:1] == ["-v"]:
+            tracker.assignments += [(name, _markers(" ".join(call.args))) for name in call.args[1:2]]
         if call.name == "let" or (call.name in _DECLARING and _evaluates(call)):
             evaluated.append((" ".join(call.args), _AS_CODE.format(name=call.name)))
     for text, why in [(text, AS_ARITHMETIC) for text in arithmetic + tracker.arithmetic] + evaluated:
-        names = set(re.findall(r"[A-Za-z_]\w*", text)) | ({_ARGUMENTS} if re.search(r"\$\{?[\d@*]", text) else set())
+        names = _evaluated_names(text, tracker.assignments) | (
+            {_ARGUMENTS} if re.search(r"\$\{?[\d@*]", text) else set()
+        )
         _refuse_values_in(" ".join(value for name, value in tracker.assignments if name in names), why)
+        if _ARGUMENTS in names:
+            _refuse_values_in(" ".join(tracker.arguments_given), why)
 
 
 class _ValueTracker(Analyzer):
-    """An analyzer that records every assignment, and refuses a marker in a nested script."""
+    """One walk. It records every assignment, reads what is pinned, and refuses a marker in a nested script."""
 
-    def __init__(self, analysis: ScriptAnalysis) -> None:
-        super().__init__(analysis, budget=10_000_000)
-        self.assignments: list[tuple[str, str]] = []  # the name and the value of each
+    def __init__(self, pins: dict[str, str], budget: int) -> None:
+        super().__init__(ScriptAnalysis(), budget)
+        self.pins = pins  # the text of each pinned variable, absolute path or `_ARGUMENTS`
+        self.assignments: list[tuple[str, str]] = []  # the name, as in `pins`, and the text of each
+        self.arguments_given: list[str] = []  # to functions and shells, which get them anew with each call
         self.arithmetic: list[str] = []  # the expressions of the scripts that the command runs
+        self._is_in_loop = False
+
+    @property
+    def budget_left(self) -> int:
+        return self._budget
+
+    def run(self, node: Node, scope: Scope, stdin: str) -> str:
+        if isinstance(node, Function) and node.name in self._functions:  # either definition may be the one in force
+            node = Function(node.name, Block([self._functions[node.name], node.body]))
+        was_in_loop = self._is_in_loop
+        self._is_in_loop |= isinstance(node, Block) and node.is_loop
+        output = super().run(node, scope, stdin)
+        self._is_in_loop = was_in_loop
+        return output
 
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
-        if argv and (argv[0] in self._functions or program_name(argv[0]) in ("set", *SHELLS)):
-            self.assignments.append((_ARGUMENTS, " ".join(argv)))
-        return super().command(argv, scope, stdin, text, parent)
+        name, *args = argv or [""]
+        if name in self._functions or program_name(name) in SHELLS:
+            self.arguments_given += args
+        if name == "set" or name in self._running_functions:  # the analyzer does not follow recursion
+            self.assignments.append((_ARGUMENTS, BREAK.join(args[args.index("--") + 1 :] if "--" in args else args)))
+        if name in ("set", "shift"):  # it may be skipped, or repeated
+            before = scope.get("@").split(BREAK)
+            shifts = range(len(before) if self._is_in_loop else 1)
+            self.assignments += [(_ARGUMENTS, BREAK.join(before[count:])) for count in shifts]
+        output = super().command(argv, scope, stdin, text, parent)
+        return output + _markers(stdin) if output == UNKNOWN and program_name(name) in _FILTERS else output
 
     def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
         _refuse_values_in(source, _AS_CODE.format(name=parent.name))
-        with contextlib.suppress(UnsafeCommand):
+        try:
             self.arithmetic += lay_out(source).arithmetic
+        except UnsafeCommand:
+            self.arithmetic.append(source)  # any part of it may be evaluated
         return super().script(source, parent, scope, stdin)
 
     def assign(self, name: str, value: str, scope: Scope) -> None:
-        self.assignments.append((name.rstrip("+"), value))
         super().assign(name, value, scope)
+        self.assignments.append((name.rstrip("+"), scope.get(name.rstrip("+"))))
+
+    def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
+        super().store(path, scope, content, append=append)
+        path = normpath(scope.locate(path))
+        self.assignments.append((path, self._contents[path]))
+
+    def _stored(self, path: str) -> str:
+        return self.pins.get(normpath(path)) or super()._stored(path)
+
+    def _variable(self, part: Variable, scope: Scope) -> str:
+        if self.pins:
+            scope = scope.child()
+            scope.assigned |= self.pins
+            if _ARGUMENTS in self.pins:
+                scope.set_arguments(self.pins[_ARGUMENTS].split(BREAK))
+        value = super()._variable(part, scope)
+        if part.operator and not _MARKER.search(value):  # an edit may keep the value, and a default may be taken
+            own = "" if part.operator.endswith("+") else scope.get(part.name)
+            value += _markers(own + self.text(part.argument, scope))
+        if part.operator in ("=", ":="):
+            self.assignments.append((part.name, value))
+        return value
 
 
 def _code_arguments(call: Call) -> Iterator[str]:
@@ -158,6 +233,15 @@ def _check_jq(call: Call) -> None:
     _refuse_values_in(code, _AS_FILTER.format(name=call.name))
 
 
+def _evaluated_names(expression: str, assignments: list[tuple[str, str]]) -> set[str]:
+    """The variables that an expression reads. Bash evaluates their texts too, which may name further variables."""
+    names: set[str] = set()
+    while more := set(re.findall(r"[A-Za-z_]\w*", expression)) - names:
+        names |= more
+        expression = " ".join(text for name, text in assignments if name in more)
+    return names
+
+
 def _evaluates(call: Call) -> bool:
     """Whether `declare` or the like has a flag, such as `-i`, that makes it evaluate the values."""
     return any(re.fullmatch(r"-\w*[inaA]\w*", arg) for arg in call.args)
@@ -166,6 +250,10 @@ def _evaluates(call: Call) -> bool:
 def _pipeline_text(call: Call | None) -> str:
     """All the text of a pipeline up to a call. Any value in it may have reached the call's unknown input."""
     return f"{call.text} {' '.join(call.args)} {call.stdin} {_pipeline_text(call.feeder)}" if call else ""
+
+
+def _markers(text: str) -> str:
+    return "".join(marker(int(slot)) for slot in dict.fromkeys(_MARKER.findall(text)))
 
 
 def _refuse_values_in(text: str, why: str) -> None:
