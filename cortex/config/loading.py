@@ -17,6 +17,7 @@ from cortex.config.sources import Values
 from cortex.config.trust.files import SETTINGS, Files
 from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
 from cortex.types import CortexError
+from cortex.util.files import peek
 
 
 class Withheld(msgspec.Struct, frozen=True):
@@ -122,8 +123,16 @@ def _parsed(root: str, project: Files | None) -> Iterator[tuple[SettingsFile, Va
     accepted = {os.path.join(root, name): file.content for name, file in project.items()}
     for file in files(root):
         content = read_small(file.path) if file.is_users else accepted.get(file.path)
-        if content is not None:
-            yield file, sources.from_file(file.path, _check_size(file.path, content))
+        if content is None:
+            continue
+        try:
+            values = sources.from_file(file.path, _check_size(file.path, content))
+        except CortexError as error:
+            if file.is_users or peek(file.path) == content:
+                raise
+            hint = "This is an earlier version of the file. Run `cortex trust` to accept the change that waits"
+            raise CortexError(f"{error}. {hint}") from None
+        yield file, values
 
 
 def _trust_units(given: Values) -> Iterator[tuple[str, Any]]:

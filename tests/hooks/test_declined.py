@@ -10,7 +10,7 @@ import pytest
 from cortex.config.paths import project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from hook_payloads import Harness, run_hook
-from support import make_files
+from support import cortex, make_files
 
 BAN = 'reflexes.deny = ["echo boo*"]'
 
@@ -111,3 +111,14 @@ def test_a_tightening_applies_from_any_directory(repo, tmp_path, monkeypatch):
     AcceptedPolicy(str(repo)).commands_start("s/1")
     make_files(repo, {"cortex.toml": servers + BAN})
     assert AcceptedPolicy(str(repo)).record.waiting == []
+
+
+def test_a_fix_to_broken_settings_that_waits_for_trust_says_so(repo):
+    claude = Harness("claude", repo)
+    make_files(repo, {"cortex.toml": "mode = ["})
+    assert "cortex trust" not in cortex(repo, "check", "ls").stderr
+    claude.send(claude.shell("make build"))  # it gets no result, so it counts as still running
+    make_files(repo, {"cortex.toml": 'mode = "enforce"'})
+    assert "earlier version of the file. Run `cortex trust`" in cortex(repo, "check", "ls").stderr
+    assert cortex(repo, "trust", "-y").returncode == 0
+    assert cortex(repo, "check", "ls").stdout == "pass\n"
