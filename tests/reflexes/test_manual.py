@@ -18,7 +18,8 @@ WEIGHTS = {"firm": "", "minor": ", unless bold", "fussy": ", if cautious"}
 def rule_table():
     lines = []
     for reflex in catalogue.reflexes():
-        lines += ["", f"### {reflex.name}", "", f"{reflex.summary} Opt-in." if reflex.opt_in else reflex.summary]
+        when = "On when that file exists." if reflex.name == "abide" else "Opt-in."
+        lines += ["", f"### {reflex.name}", "", f"{reflex.summary} {when}" if reflex.opt_in else reflex.summary]
         if reflex.rules:
             lines += ["", "| Rule | Verdict | Example | Reason | Safer way |", "|---|---|---|---|---|"]
         for rule in reflex.rules:
