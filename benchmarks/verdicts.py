@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.harness import CHECKOUT, Row
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.reflexes.policy import Policy
+from cortex.reflexes.policy import BuiltinRules
 from cortex.types import Operation
 
 PEER_VERSION = "2.4.5"
@@ -52,7 +52,7 @@ def measure() -> list[Row]:
 
 
 def _our_times(commands: list[str], root: Path, home: Path) -> list[float]:
-    policy = Policy(Zones(str(root), str(home)), Settings())
+    policy = BuiltinRules(Zones(str(root), str(home)), Settings())
     times = []
     for command in commands * (_ROUNDS + 1):
         started = time.perf_counter()

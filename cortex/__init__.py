@@ -30,10 +30,12 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "fabric":
+        return import_module("cortex.fabric")
     if name not in _MODULES:
         raise AttributeError(f"module 'cortex' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__", "fabric"]

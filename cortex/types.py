@@ -8,6 +8,7 @@ from msgspec import Struct
 Action = Literal["pass", "modify", "ask", "deny"]
 Kind = Literal["read", "search", "write", "mkdir", "chmod", "delete", "move", "copy", "link", "shell", "tool"]
 
+TOOL_NAMES = ("code_mode", "dsh_exec")  # Cortex's own tool, and another name for it
 STRICTNESS: dict[Action, int] = {"pass": 0, "modify": 1, "ask": 2, "deny": 3}
 
 
@@ -57,7 +58,7 @@ class Verdict(Struct, frozen=True, gc=False):
     """What the rules say about an operation. Where several fire, the strictest action wins."""
 
     action: Action = "pass"
-    rules: tuple[str, ...] = ()  # the deciding rule first
+    rules: tuple[str, ...] = ()  # the deciding one first; a built-in rule is listed as its group, then its id
     reason: str = ""
     safer: str = ""  # what the agent can do instead
     matched: str = ""  # the path, or the part of the command, that the deciding rule matched

@@ -26,7 +26,7 @@ def test_nothing_is_logged_by_default(root):
 def test_a_turn_is_logged_to_standard_error_with_secrets_masked(root, debugging):
     done = cortex(root, "run", "--json", "-c", f"sh('echo {TOKEN} > /dev/null').ok")
     assert json.loads(done.stdout)["value"] is True
-    assert f"turn 1: shell echo {MASK} > /dev/null: pass" in done.stderr and "turn 1: ok" in done.stderr
+    assert f"turn 1: shell echo {MASK} > /dev/null: verdict pass" in done.stderr and "turn 1: ok" in done.stderr
     assert TOKEN not in done.stderr
 
 
@@ -66,13 +66,13 @@ def test_the_mcp_stream_holds_only_protocol(root, debugging):
                 replies.append(json.loads(server.stdout.readline()))
         rest, logged = server.communicate()
     assert [reply["id"] for reply in replies] == [1, 2] and rest == ""
-    assert "turn 1: shell true: pass" in logged
+    assert "turn 1: shell true: verdict pass" in logged
 
 
 def test_a_hooks_reply_is_unchanged_and_its_failure_has_a_traceback(repo, debugging):
     done = run_hook(repo, "claude", Harness("claude", repo).shell("git push --force"))
     assert json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
-    assert b"shell git push --force: deny by" in done.stderr
+    assert b"shell git push --force: verdict deny by" in done.stderr
     broken = run_hook(repo, "claude", b"not JSON")
     assert (broken.returncode, broken.stdout) == (0, b"") and b"Traceback" in broken.stderr
 
@@ -80,7 +80,7 @@ def test_a_hooks_reply_is_unchanged_and_its_failure_has_a_traceback(repo, debugg
 def test_where_standard_error_is_the_reply_the_log_goes_to_a_file(repo, home, debugging):
     heard = Harness("windsurf", repo).send(Harness("windsurf", repo).shell("git push --force"))
     assert heard.action == "deny" and "DEBUG" not in heard.reason
-    assert "shell git push --force: deny by" in (home / "cortex" / "hook-debug.log").read_text()
+    assert "shell git push --force: verdict deny by" in (home / "cortex" / "hook-debug.log").read_text()
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,8 @@ def test_where_standard_error_is_the_reply_the_log_goes_to_a_file(repo, home, de
     ],
 )
 def test_a_project_rules_traceback_is_logged(root, debugging, name, source):
-    make_files(root, {f".reflex/{name}": source})
+    listed = {".reflex/config.json": json.dumps({"reflexes": [f"./{name}"]})} if name.endswith(".mjs") else {}
+    make_files(root, {f".reflex/{name}": source, **listed})
     done = cortex(root, "check", "ls")
     assert f"the project rule .reflex/{name} raised an exception" in done.stderr and " inner" in done.stderr
 

@@ -122,7 +122,7 @@ def program():
 
 
 def tool():
-    yield from protocol._NAMES
+    yield from protocol.TOOL_NAMES
     definition = cortex.tool_schema("anthropic")
     schema = definition["input_schema"]
     for name, argument in schema["properties"].items():

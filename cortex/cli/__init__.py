@@ -62,7 +62,10 @@ class _LazyGroup(click.Group):
 @directory_option
 @click.version_option(__version__, message="cortex %(version)s")
 def _cortex() -> None:
-    """Run a coding agent's Python programs on a project, confined and guarded."""
+    """Run a coding agent's Python programs on a project, confined and guarded.
+
+    Set CORTEX_LOG=debug for a log on standard error.
+    """
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -51,7 +51,10 @@ class _Group(click.Group):
 @click.group(cls=_Group)
 @directory_option
 def agent() -> None:
-    """Saved agents: jobs that run on a schedule, a webhook or a file change."""
+    """Create, list and run saved agents.
+
+    A saved agent is a job that runs on a schedule, a webhook or a file change.
+    """
 
 
 @agent.command()

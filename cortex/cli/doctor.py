@@ -31,7 +31,10 @@ _GUARANTEES = {
 @json_option
 @directory_option
 def doctor(agents: Sequence[str], as_json: bool) -> int:
-    """Try a command, a search, a write and its undo, and check the stores and each agent's install."""
+    """Check that Cortex works in this project.
+
+    It tries a command, a search, a write and its undo, and checks the stores and each agent's install.
+    """
     report = examine(project_root(), start_directory(), list(dict.fromkeys(agents)) or NAMES)
     if as_json:
         print_json(msgspec.to_builtins(report))

@@ -71,7 +71,7 @@ def train(files: tuple[str, ...], as_json: bool) -> None:
     steps = [step for file in files for step in error_hints.from_events(events_in(_read(file), file), _mask())]
     if not files:
         with contextlib.closing(Database(project_root())) as database:
-            steps = list(error_hints.from_journal(database))
+            steps = list(error_hints.from_observations(database))
     with _open() as store:
         done = error_hints.train(store, steps)
     summary = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."

@@ -67,7 +67,10 @@ def show(number: int, as_json: bool) -> None:
 @json_option
 @directory_option
 def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> int:
-    """Restore the files that a turn changed; by default, the newest turn."""
+    """Restore the files that a turn changed.
+
+    Without TURN, it takes back the newest turn that changed files and is not undone yet.
+    """
     from cortex.history.undo import RefusedError
 
     with _history() as (history, _):
@@ -87,7 +90,7 @@ def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> i
 @json_option
 @directory_option
 def gc(as_json: bool) -> None:
-    """Forget turns past the history's limits of age and size, and free their space."""
+    """Forget turns past the history's limits of age and size."""
     with _history() as (history, _):
         pruned = history.prune()
     if as_json:

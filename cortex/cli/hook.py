@@ -11,7 +11,7 @@ from cortex.hooks import NAMES
 @click.option("--event", default="", metavar="EVENT", help="The event, where the payload does not name it.")
 @directory_option
 def hook(agent: str, event: str) -> int:
-    """Judge and record a call of a coding agent's own tool, given on stdin."""
+    """Judge a coding agent's own tool call, given on stdin."""
     from cortex.hooks.main import run
 
     return run(["--agent", agent, "--event", event], project_root())

@@ -50,7 +50,10 @@ def _command(function: Callable[..., int]) -> click.Command:
 
 @_command
 def init(agents: Sequence[str], scope: Scope, yes: bool) -> int:
-    """Set up a project: show what installing Cortex would write, ask, and write it."""
+    """Set up a project, after showing what that will write.
+
+    Like `cortex install`, but it asks first, and also writes a cortex.toml to start from.
+    """
     names, plan = _plan_install(agents, scope, root := project_root())
     if scope == "project" and not os.path.lexists(settings := os.path.join(root, "cortex.toml")):
         plan.write(settings, _STARTER)
@@ -61,7 +64,7 @@ def init(agents: Sequence[str], scope: Scope, yes: bool) -> int:
 
 @_command
 def install(agents: Sequence[str], scope: Scope, yes: bool) -> int:
-    """Install the code_mode tool and the hooks for the coding agents that are found."""
+    """Install code_mode and the hooks for your coding agents."""
     names, plan = _plan_install(agents, scope, root := project_root())
     return _confirm_and_apply(plan, names, scope, root, lambda: yes or _confirm_if_possible(), in_full=False)
 

@@ -27,7 +27,10 @@ _COLOURS = {"nudge": "yellow", "stop": "red"}
 @json_option
 @directory_option
 def replay(file: str | None, session: str | None, with_context: bool, as_json: bool) -> None:
-    """Judge the events in FILE (or - for standard input) again, and print a timeline."""
+    """Run the monitor over recorded events, and print a timeline.
+
+    FILE holds the events; - is standard input.
+    """
     if (file is None) == (session is None):
         raise click.UsageError("give either a FILE or --session ID")
     root = project_root()
@@ -60,7 +63,7 @@ def replay(file: str | None, session: str | None, with_context: bool, as_json: b
 @json_option
 @directory_option
 def stats(as_json: bool) -> None:
-    """Count the project's turns, operations, verdicts and interventions."""
+    """Count the project's turns, operations, verdicts and nudges."""
     root = project_root()
     with contextlib.closing(Database(root)) as database:
         found = traces.gather(database, root, loading.load(root, os.environ).settings.monitor)

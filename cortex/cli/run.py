@@ -25,7 +25,11 @@ _MAX_PROGRAM_BYTES = 64 * MIB
 @click.argument("file", required=False)
 @click.option("-c", "code", metavar="CODE", help="The program itself, in place of a file.")
 @click.option(
-    "--session", "session_id", metavar="ID", default="default", help="The session whose state to use [default]."
+    "--session",
+    "session_id",
+    metavar="ID",
+    default="default",
+    help="The session whose state to use; without this, `default`.",
 )
 @click.option("--timeout", type=float, metavar="SECONDS", help="The turn's time limit.")
 @click.option("--atomic", is_flag=True, help="Undo the turn's changes if it fails.")
@@ -43,7 +47,8 @@ def run(
 ) -> int:
     """Run a Python program as one turn.
 
-    The program comes from FILE, from -c, or from standard input.
+    The program comes from FILE, from -c, or from standard input. It has read, write, edit, glob, grep, sh, git and
+    state, and `help(sh)` in a program explains one of them. Example: cortex run -c 'grep("TODO")'
     """
     from cortex.session.runner import SessionRunner  # late, to keep `cortex --help` fast
     from cortex.session.services import TurnRequest

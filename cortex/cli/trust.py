@@ -28,7 +28,10 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @yes_option
 @directory_option
 def trust(yes: bool) -> int:
-    """Accept the project's policy: looser settings, waiting changes, and what its rules ask for."""
+    """Review and accept the project's policy.
+
+    That is looser settings, changes that wait, and what the project's rules ask for.
+    """
     policy = AcceptedPolicy(root := project_root())
     changes, trusted = policy.proposed(), policy.record.trusted
     files = {name: file for name, file in (policy.record.accepted | changes).items() if file}

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 @click.option("--hook-host", multiple=True, metavar="NAME", help="Another Host that webhooks may have, as a tunnel's.")
 @directory_option
 def web(port: int, hook_rate: int, hook_kb: int, hook_host: tuple[str, ...]) -> None:
-    """Serve the pages, the API and the webhooks on 127.0.0.1, and run saved agents."""
+    """Serve the web pages, and run saved agents.
+
+    The pages, the API and the webhooks listen on 127.0.0.1.
+    """
     with needs_agents():
         from cortex.agents.engine.engine import Engine
         from cortex.web import app

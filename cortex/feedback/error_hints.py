@@ -103,7 +103,7 @@ class AttemptFinder:
         """Split `FIX && CHECK` into two observations, if CHECK has failed on its own before."""
         for joint in re.finditer(" && ", seen.command):
             first, rest = seen.command[: joint.start()], seen.command[joint.end() :]
-            key = digest(commands.read(rest).essence)
+            key = digest(commands.read(rest).normalized)
             if any(past.key == key and past.failed for past in self._past) and could_fix(first):
                 return [Observation("run", digest(first), command=first), replace(seen, key=key, command=rest)]
         return [seen]
@@ -228,7 +228,7 @@ def _was_tried(fix: Reflex, attempt: Attempt) -> bool:
 
 
 def _essences(lines: Iterable[str]) -> set[str]:
-    return {commands.read(line).essence for line in lines}
+    return {commands.read(line).normalized for line in lines}
 
 
 # Giving hints
@@ -307,7 +307,7 @@ class Trained(NamedTuple):
     known: int  # steps that had been counted before
 
 
-def from_journal(database: Database) -> Iterator[TrainingStep]:
+def from_observations(database: Database) -> Iterator[TrainingStep]:
     """The steps of all recorded sessions."""
     finders: defaultdict[str, AttemptFinder] = defaultdict(AttemptFinder)
     for row, record in all_records(database):

@@ -52,7 +52,7 @@ def waits(code: str) -> bool:
     return any(call in code for call in _SLEEPS)
 
 
-def as_text(*outputs: bytes) -> str:
+def decode_output(*outputs: bytes) -> str:
     """The outputs joined and decoded, without the middle of a very long one."""
     ends = (part if len(part) <= 2 * _LONGEST else part[:_LONGEST] + b"\n" + part[-_LONGEST:] for part in outputs)
     return b"\n".join(filter(None, ends)).decode("utf-8", "replace")
@@ -67,7 +67,7 @@ def of_change(
     op: Operation, short: Callable[[str], str], output: str | None = None, exit_code: int | None = 0
 ) -> Event:
     """A change to files. `short` makes a path relative to the workspace."""
-    old, new = (None if part is None else as_text(part) for part in (op.replaced, op.content))
+    old, new = (None if part is None else decode_output(part) for part in (op.replaced, op.content))
     return Event(
         "Write" if old is None else "Edit",
         paths=list(map(short, op.paths)),

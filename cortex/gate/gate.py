@@ -48,23 +48,28 @@ class RunningCommand:
     def __init__(self, op: Operation, entry: Entry) -> None:
         self.op, self.entry = op, entry
         self.may_write = False
-        self._at_exit: list[Callable[[], None]] = []
+        self._unmark: Callable[[], None] | None = None
+        self._tracker: Tracker | None = None
 
     def prepare(self, engine: PolicyEngine, tracker: Tracker) -> None:
         """If the command may write, mark it as running and checkpoint the workspace."""
         self.may_write = mark_running(engine, self.op)
         if self.may_write:
-            self._at_exit.append(engine.after_command)
+            self._unmark = engine.after_command
             tracker.before_command()
-            self._at_exit.append(tracker.after_command)
+            self._tracker = tracker
 
     def end(self) -> None:
-        while self._at_exit:
-            self._at_exit.pop()()
+        """Calling it again does nothing."""
+        tracker, unmark, self._tracker, self._unmark = self._tracker, self._unmark, None, None
+        if tracker:
+            tracker.after_command()
+        if unmark:
+            unmark()
 
     def detach(self) -> Callable[[], None]:
         """Make it a job, which the tracker counts as running until the turn ends. Returns what must follow its exit."""
-        del self._at_exit[1:]
+        self._tracker = None
         return self.end
 
 
@@ -235,7 +240,7 @@ class Gate:
         self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
         engine = self._engine
         pending = PendingApproval(self._database, engine, self._requester, [op], self._usual_env)
-        unconfined = op.unconfined or (op.kind == "shell" and engine.policy.leaves_confinement(op))
+        unconfined = op.unconfined or (op.kind == "shell" and engine.builtin_rules.leaves_confinement(op))
         request = Request(
             kind=op.kind,
             description=pending.description,

@@ -42,7 +42,8 @@ class TurnRecorder:
         entry = decision.entry(outcome, self._engine.zones, self._engine.mask)
         if entry.rules or entry.kind != "read":
             verdict = f"{entry.action} by {entry.rules}" if entry.rules else entry.action
-            log.debug("turn %s: %s %s: %s", self.turn, entry.kind, entry.target[:200], verdict)
+            target = entry.target if len(entry.target) <= 200 else f"{entry.target[:200]}…"
+            log.debug("turn %s: %s %s: verdict %s", self.turn, entry.kind, target, verdict)
         self.update(entry)
         return entry
 
@@ -50,6 +51,7 @@ class TurnRecorder:
         """Add how a command or a tool ended."""
         # More is masked than is kept, so that a secret that lies across the cut is still recognised.
         entry.exit_code, entry.output = exit_code, self._engine.mask(output[-2 * _KEPT_OUTPUT :])[-_KEPT_OUTPUT:]
+        log.debug("turn %s: %s ended with exit code %s", self.turn, entry.kind, exit_code)
         self.update(entry)
 
     def update(self, entry: Entry) -> None:
@@ -77,7 +79,7 @@ def mark_running(engine: PolicyEngine, op: Operation, token: str = "") -> bool:
 
     Returns whether `op` is such a command. If so, `engine.after_command(token)` must follow its exit.
     """
-    may_write = op.kind == "shell" and not engine.policy.only_reads(op)
+    may_write = op.kind == "shell" and not engine.builtin_rules.only_reads(op)
     if may_write:
         engine.before_command(token)
     return may_write

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from cortex.config.zones import Zones, inside, inside_any
 from cortex.gate.decision import Restriction
-from cortex.reflexes.policy import Policy
+from cortex.reflexes.policy import BuiltinRules
 from cortex.sandbox.backends import Guarantees
 from cortex.types import PASS, Kind, Operation, Verdict
 from cortex_prompts import render
@@ -51,7 +51,7 @@ def boundary(zones: Zones) -> Restriction:
     return check
 
 
-def read_only(policy: Policy, guarantees: Guarantees) -> Restriction:
+def read_only(rules: BuiltinRules, guarantees: Guarantees) -> Restriction:
     """Allow no change, for a client in read-only mode.
 
     A command that might write may still run, where the sandbox is certain to stop the write.
@@ -61,9 +61,9 @@ def read_only(policy: Policy, guarantees: Guarantees) -> Restriction:
         return guarantees.writes and (guarantees.metadata or not re.search(_CHANGES_METADATA, command))
 
     def check(op: Operation) -> Verdict:
-        if op.kind == "shell" and (op.unconfined or policy.leaves_confinement(op)):
+        if op.kind == "shell" and (op.unconfined or rules.leaves_confinement(op)):
             section = "read_only"
-        elif policy.only_reads(op):
+        elif rules.only_reads(op):
             return PASS
         elif op.kind != "shell":
             section = "read_only_tool" if op.kind == "tool" else "read_only"

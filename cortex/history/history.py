@@ -49,8 +49,8 @@ class History:
         notes: list[str] = []
         with tracker:
             try:
-                if tracker.open_marks and not roll_back:
-                    in_block = tracker.since(min(tracker.open_marks)).changes
+                if tracker.open_savepoints and not roll_back:
+                    in_block = tracker.since(min(tracker.open_savepoints)).changes
                     restored, notes = undo.roll_back(tracker, in_block, is_whole=False)
                     if restored:
                         notes.append(render("history.block_rolled_back", paths=abbreviate_list(restored)))
@@ -69,14 +69,16 @@ class History:
 
         Raises RefusedError if there is nothing to undo, or if a file has changed since and `force` is not set.
         """
-        recovery.recover(self._store, waiting_too=True)
+        recovery.recover(self._store, include_hooks=True)
         if turn is not None and self._store.journal.turn(turn).status != "running":
-            recovery.conclude(self._store, turn, may_wait=True)  # in case its own process could not end it
+            recovery.conclude(
+                self._store, turn, keep_open_if_unchanged=True
+            )  # in case its own process could not end it
         return undo.undo(self._store, turn, session, force)
 
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
         """A turn's changes as a unified diff, masked, and without the content of secret files."""
-        recovery.recover(self._store, waiting_too=True)
+        recovery.recover(self._store, include_hooks=True)
         root, changes = self._store.zones.root, self._store.log.changes(turn)
         return mask(diffs.unified(changes, self._store.contents, lambda path: is_secret(os.path.join(root, path))))
 
@@ -93,7 +95,7 @@ class History:
 
     def prune(self) -> pruning.Pruned:
         """Prune now. Raises CortexError if another session keeps changing files."""
-        recovery.recover(self._store, waiting_too=True)
+        recovery.recover(self._store, include_hooks=True)
         if (pruned := pruning.prune(self._store, patience=10)) is None:
             raise CortexError("a session is changing files just now; try again when its turn has ended")
         return pruned
@@ -101,5 +103,4 @@ class History:
     def tidy(self) -> None:
         """Prune if that is due and nobody is changing files. Failures are only logged: a later session tries again."""
         with log.log_errors("pruning failed", CortexError, OSError):
-            if pruning.is_due(self._store):
-                pruning.prune(self._store, patience=0)
+            pruning.prune_if_due(self._store)

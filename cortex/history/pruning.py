@@ -27,6 +27,12 @@ class Pruned(NamedTuple):
     size: int  # bytes that are left
 
 
+def prune_if_due(store: HistoryStore) -> None:
+    """Prune if a limit is exceeded, without waiting for anyone who is changing files."""
+    if is_due(store):
+        prune(store, patience=0)
+
+
 def is_due(store: HistoryStore) -> bool:
     """Whether a limit is exceeded. Age gets up to a day's grace, or a project in daily use would be pruned nonstop."""
     oldest = store.database.execute("SELECT started FROM turns ORDER BY id LIMIT 1")

@@ -11,7 +11,7 @@ from cortex.history import snapshots
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import HEARTBEAT, Baseline, IdlePeriods, Span, end_checkpoint, find_changes, paths_of
 from cortex.history.versions import ObservedVersion, is_directory
-from cortex.store.changes import Change, Checkpoint
+from cortex.store.changes import Checkpoint
 from cortex.store.journal import is_alive
 from cortex.util import log
 from cortex.util.locks import FileLock
@@ -20,23 +20,23 @@ _WRITE_GRACE = HEARTBEAT + 0.4  # seconds after its last heartbeat in which a ki
 _MAX_WAIT = 24 * 3600  # seconds for which a hook's tool may be waiting for the user's approval
 
 
-def recover(store: HistoryStore, *, waiting_too: bool = False) -> None:
-    """End the checkpoints of dead processes. With `waiting_too`, also those of hooks whose tool has changed a file."""
+def recover(store: HistoryStore, *, include_hooks: bool = False) -> None:
+    """End the checkpoints of dead processes. With `include_hooks`, also a hook's, once its tool has changed a file."""
     for checkpoint in store.log.unended():
-        if not is_alive(checkpoint.host) and (checkpoint.host or waiting_too):
-            conclude(store, checkpoint.turn, may_wait=not checkpoint.host)
+        if not is_alive(checkpoint.host) and (checkpoint.host or include_hooks):
+            conclude(store, checkpoint.turn, keep_open_if_unchanged=not checkpoint.host)
 
 
-def conclude(store: HistoryStore, turn: int, *, may_wait: bool = False) -> list[Change]:
-    """End a turn's open checkpoint, and return its changes. With `may_wait` it stays open if nothing has changed."""
-    with FileLock(store.database.directory, "recovery").held(lambda: False), store.in_use():
+def conclude(store: HistoryStore, turn: int, *, keep_open_if_unchanged: bool = False) -> None:
+    """End a turn's open checkpoint, and record its changes."""
+    with FileLock(store.database.directory, "recovery").held(), store.in_use():
         checkpoint = store.log.checkpoint(turn)
         if checkpoint is None or checkpoint.ended is not None:
-            return []
+            return
         span, idle = _rebuilt(store, checkpoint)
         found = find_changes(store, turn, span)
-        if may_wait and not found.changes and time.time() < checkpoint.started + _MAX_WAIT:
-            return []
+        if keep_open_if_unchanged and not found.changes and time.time() < checkpoint.started + _MAX_WAIT:
+            return
         for at, change in enumerate(found.changes):
             if _changed_after_kill(store.versions.observe(change.path), idle):  # an undo then refuses
                 found.changes[at] = change._replace(shared=True)
@@ -44,7 +44,6 @@ def conclude(store: HistoryStore, turn: int, *, may_wait: bool = False) -> list[
         ended = _last_activity(checkpoint, span) if checkpoint.host else time.time()
         end_checkpoint(store, turn, span, found, ended)
         store.journal.set_changed(turn, paths_of(found.changes))
-        return found.changes
 
 
 def _rebuilt(store: HistoryStore, checkpoint: Checkpoint) -> tuple[Span, IdlePeriods]:

@@ -34,7 +34,7 @@ from cortex.store.changes import Version
 from cortex.store.contents import Contents
 from cortex.store.database import Database, StoreError
 from cortex.util import log
-from cortex.util.files import essence, is_fresh
+from cortex.util.files import is_fresh, stat_signature
 
 _MAX_IGNORED_FILE = 8 << 20  # bytes; no copy is saved of a larger ignored file
 _MAX_IGNORED_ENTRIES = 500  # an ignored directory with more entries or bytes than these is not listed
@@ -226,7 +226,7 @@ class Scanner:
             return None
         if not stat.S_ISDIR(status.st_mode):
             return None
-        is_same = old is not None and old.listing.stamp == hash(essence(status))
+        is_same = old is not None and old.listing.stamp == hash(stat_signature(status))
         if old and is_same and old.listing.is_listed:
             is_ignored = old.listing.is_ignored
         elif real.endswith("/.git") or real in self._excluded or real.count("/") > _MAX_DEPTH:
@@ -247,7 +247,7 @@ class Scanner:
 
     def _unlisted(self, status: os.stat_result, old: Directory | None, is_ignored: bool = False) -> Directory:
         listing = Listing(
-            status.st_mode, hash(essence(status)), is_listed=False, is_ignored=is_ignored, inode=status.st_ino
+            status.st_mode, hash(stat_signature(status)), is_listed=False, is_ignored=is_ignored, inode=status.st_ino
         )
         return old if old and old.listing == listing else _store(listing, {}, self._versions.contents)
 
@@ -292,7 +292,7 @@ class Scanner:
                 directories.append(name)
                 continue
             stamp, version = known.get(name, (0, NOTHING))
-            if stamp != hash(essence(status)):
+            if stamp != hash(stat_signature(status)):
                 version = self._save(path, status, is_ignored)
             if version != NOTHING:
                 files.append(name)
@@ -310,7 +310,7 @@ class Scanner:
         return self._versions.save(real, status, largest)
 
     def _stamp(self, status: os.stat_result) -> int:
-        return 0 if is_fresh(status, self._now) else hash(essence(status))
+        return 0 if is_fresh(status, self._now) else hash(stat_signature(status))
 
 
 def _files_are_unchanged(real: str, directory: Directory) -> bool:
@@ -318,7 +318,7 @@ def _files_are_unchanged(real: str, directory: Directory) -> bool:
     if directory.paths is None:
         directory.paths = [os.fsencode(f"{real}/{name}") for name in directory.names]
     try:
-        return list(map(hash, map(essence, map(os.lstat, directory.paths)))) == directory.listing.stamps
+        return list(map(hash, map(stat_signature, map(os.lstat, directory.paths)))) == directory.listing.stamps
     except OSError:
         return False
 

@@ -47,4 +47,4 @@ class HistoryStore:
 
     def in_use(self) -> AbstractContextManager[bool]:
         """Hold this while adding contents. Otherwise pruning could delete them before a row refers to them."""
-        return self.lock.held(lambda: False, shared=True)
+        return self.lock.held(shared=True)

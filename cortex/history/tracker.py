@@ -15,7 +15,7 @@ wrote what. So each changed path is attributed by this table, in which the first
 An idle period is a time in which none of the turn's commands was running. So a file that the user saves during a
 command counts as the turn's. Nothing is lost by that: an undo saves what it overwrites.
 
-A `transaction()` block needs the same answer from a later starting point. `Tracker.mark` notes that point, and
+A `transaction()` block needs the same answer from a later starting point. `Tracker.savepoint` notes that point, and
 `Tracker.since` builds a `Span` from the announcements and baselines that came after it.
 """
 
@@ -172,8 +172,8 @@ class Tracker:
         self._idle = IdlePeriods()
         self._span = Span(store.versions, self._idle)
         self._events: list[tuple[str, ObservedVersion] | Baseline] = []  # announcements and baselines, in order
-        self._seen: set[str] = set()  # the paths announced since the newest mark
-        self.open_marks: list[int] = []  # of the transactions that have not ended
+        self._seen: set[str] = set()  # the paths announced since the newest savepoint
+        self.open_savepoints: list[int] = []  # of the transactions that have not ended
         self._needs_baseline = True
         self._running = 0  # commands
         self._next_heartbeat = 0.0
@@ -190,7 +190,7 @@ class Tracker:
                     self.before_command()
 
     def announce(self, paths: Iterable[str], largest: float = LARGEST) -> dict[str, ObservedVersion]:
-        """Save what these paths hold. Returns the versions of those not announced since the last mark."""
+        """Save what these paths hold. Returns the versions of those not announced since the last savepoint."""
         with self.lock:
             self._open()
             paths, budget = list(paths), max(self.store.copy_budget, largest)
@@ -231,21 +231,21 @@ class Tracker:
             finally:
                 self.lock.release()
 
-    def mark(self) -> int:
-        """Start a transaction. Returns a number for `since`. It stays in `open_marks` until it is removed."""
+    def savepoint(self) -> int:
+        """Start a transaction. Returns a number for `since`. It stays in `open_savepoints` until it is removed."""
         with self.lock, _saving():
             self._seen.clear()
-            self._needs_baseline, mark = True, len(self._events)
+            self._needs_baseline, savepoint = True, len(self._events)
             if not self._idle.is_on:
                 self._take_baseline()
-            self.open_marks.append(mark)
-            return mark
+            self.open_savepoints.append(savepoint)
+            return savepoint
 
-    def since(self, mark: int) -> ChangeSet:
-        """What has changed since a mark."""
+    def since(self, savepoint: int) -> ChangeSet:
+        """What has changed since a savepoint."""
         with self.lock, _saving():
             span = Span(self.store.versions, self._idle)
-            for event in self._events[max(mark, 0) :]:
+            for event in self._events[max(savepoint, 0) :]:
                 if isinstance(event, Baseline):
                     span.base = span.base or event
                 else:

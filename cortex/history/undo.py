@@ -92,7 +92,7 @@ class _Plan(NamedTuple):
 
 def undo(store: HistoryStore, turn: int | None, session: str | None, force: bool) -> Undone:
     """Take back a finished turn. See `History.undo`."""
-    with FileLock(store.database.directory, "undo").held(lambda: False), store.in_use():
+    with FileLock(store.database.directory, "undo").held(), store.in_use():
         turn = _chosen(store, turn, session)
         changes = store.log.changes(turn)
         if not force and (conflicts := [change.path for change in changes if _has_changed_since(store, change)]):
@@ -137,7 +137,7 @@ def _reverse(
     ]
     touched = [*plan.wanted, *(source for source, _ in moved), *(target for _, target in moved)]
     number = store.journal.begin(session or store.journal.turn(turn).session, f"# {title} of turn {turn}")
-    log.debug("turn %s takes back %s paths of turn %s", number, len(touched), turn)
+    log.debug("turn %s takes back turn %s; paths: %s", number, turn, len(touched))
     with Tracker(store, number, reverses=turn) as tracker:
         try:
             if running:
@@ -150,7 +150,7 @@ def _reverse(
         failed = _restore(store.versions, wanted, present, plan.moves)
         paths = paths_of(tracker.finish().changes)
     if not (running or failed):
-        store.log.set_whole(number)
+        store.log.mark_fully_reversed(number)
     named = {
         "history.failed": [f"{path} ({why})" for path, why in failed.items()],
         "history.not_kept": plan.lost,

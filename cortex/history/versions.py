@@ -21,7 +21,7 @@ from typing import NamedTuple
 from cortex.effects.reading import open_file, read
 from cortex.store.changes import Version
 from cortex.store.contents import DIGEST_SIZE, Contents
-from cortex.util.files import essence
+from cortex.util.files import stat_signature
 from cortex.util.paths import pinned
 
 NOTHING = Version()
@@ -52,7 +52,7 @@ def is_restorable(version: Version) -> bool:
 
 def stat_only(status: os.stat_result) -> Version:
     """The version of a file that is too large to copy, or cannot be read."""
-    return Version(status.st_mode, b"%d %d %d %d" % essence(status) + b" " * DIGEST_SIZE)
+    return Version(status.st_mode, b"%d %d %d %d" % stat_signature(status) + b" " * DIGEST_SIZE)
 
 
 def stat_only_directory(mode: int, inode: int, stamp: int) -> Version:

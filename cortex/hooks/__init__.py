@@ -2,12 +2,13 @@
 
 | Step | Module |
 |---|---|
-| Read the payload, and write the reply | `main`, with the harness's module in `adapters/` |
+| Read the payload, and write the reply | `main`, with the harness's module in `adapters/`; `adapter` and `payloads` |
 | Find the project and its policy | `context` |
 | Turn the tool call into operations | `tool_mapping`, `apply_patch` |
 | Decide, and fit that to what the harness can express | `response` |
 | Record the call, once | `recording`, `dedup` |
 | Save files for undo, and tell the monitor | `checkpoints`, `monitoring` |
+| Note what went wrong | `error_log` |
 
 `dispatch` takes an event through these steps. Imports are most of a hook's time, so what a call may not need is
 imported late, and `fast_imports` shortens the rest.

@@ -91,7 +91,7 @@ class Adapter(Struct, frozen=True):
     silence: Reply = Reply()  # the reply that lets a call through when the event is not known
     writable: tuple[str, ...] = ()  # its own plan and memory directories, below the home directory; `*` is one name
     home_variable: str = ""  # an environment variable that replaces the first directory of those paths
-    replies_on_stderr: bool = False  # the model reads the hook's standard error, so the debug log must go elsewhere
+    refuses_by_exit_code: bool = False  # with the reason on standard error, which must then carry no log
 
 
 def moment_of(name: str, hooks: tuple[Hook, ...]) -> Moment | None:

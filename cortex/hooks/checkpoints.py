@@ -41,8 +41,7 @@ class Checkpoints:
         """Prune old history. A project that only hooks write to has no session that would."""
         from cortex.history import pruning
 
-        if pruning.is_due(self._store):
-            pruning.prune(self._store, patience=0)
+        pruning.prune_if_due(self._store)
 
     def drop(self, turn: int) -> None:
         """Close the checkpoint of a call that never ran, since any change to its files is the user's work."""

@@ -17,14 +17,17 @@ A call is in one of four stages:
 | `lost` | after | `done` |
 
 An event can only match a recent call of its session with the same operations (their digest), and with the same id if
-both have one. It is then a duplicate if:
+both have one. For the result of an open call, the id alone is enough. A matching event is a duplicate if:
 
 | Evidence | Before the tool | After the tool |
 |---|---|---|
 | The same id, or the same timestamp | yes | yes |
 | Else, no such delivery in the last 10 seconds | no | no |
-| Else, it has another event name, so it came by another route | if the call is `open` or `refused` | yes |
+| Else, it has another event name, so another hook sent it | if the call is `open` or `refused` | yes |
 | Else | if the call is `open` and the event has no timestamp | if fewer came after the tool than before it |
+
+A duplicate that would get another answer than the call did, because a permit was granted or spent in between, is a
+retry after all (`HookRecords._has_same_answer`).
 """
 
 import hashlib
@@ -70,27 +73,27 @@ class Call(msgspec.Struct):
         delivery = Delivery(event.moment, event.name, storable(event.sent_at), time.time())
         self.deliveries = [*self.deliveries, delivery][-_DELIVERIES_KEPT:]
 
-    def is_named_by(self, event: Event) -> bool:
+    def has_same_id_or_timestamp(self, event: Event) -> bool:
         """Whether a matching event is certainly about this call: by its id, or by its timestamp."""
         stamps = [one.sent_at for one in self.deliveries if one.moment == event.moment and one.sent_at]
         return bool(self.id and event.call) or event.sent_at in stamps
 
-    def is_new_route(self, event: Event) -> bool:
+    def has_new_event_name(self, event: Event) -> bool:
         return all(delivery.event_name != event.name for delivery in self.deliveries)
 
     def is_duplicate(self, event: Event) -> bool:
         """The second table in this module's docstring."""
-        if self.is_named_by(event):
+        if self.has_same_id_or_timestamp(event):
             return True
         same_moment = [delivery for delivery in self.deliveries if delivery.moment == event.moment]
         if not same_moment or time.time() - same_moment[-1].received > _DUPLICATE_SECONDS:
             return False
-        is_new_route = self.is_new_route(event)
+        has_new_event_name = self.has_new_event_name(event)
         if event.moment == "before":
-            if is_new_route:
+            if has_new_event_name:
                 return self.stage in ("open", "refused")
             return self.stage == "open" and not event.sent_at  # with another timestamp, it is another call
-        return is_new_route or len(same_moment) < len(self.deliveries) - len(same_moment)
+        return has_new_event_name or len(same_moment) < len(self.deliveries) - len(same_moment)
 
 
 def digest_of(operations: Iterable[Operation]) -> str:
@@ -123,7 +126,7 @@ class Calls:
     def duplicated_by(self, event: Event, digest: str) -> Call | None:
         """For an event before a tool: the call that another hook has already reported, if this is the same one."""
         calls = self.matching(event, digest)
-        named = (call for call in calls if call.is_named_by(event))
+        named = (call for call in calls if call.has_same_id_or_timestamp(event))
         return next(named, calls[0] if calls and calls[0].is_duplicate(event) else None)
 
     def take_over_patch(self, event: Event, digest: str) -> None:
@@ -159,10 +162,10 @@ class Calls:
         query = "SELECT 1 FROM calls WHERE session = ? AND stage = 'done' AND instr(note, ?) LIMIT 1"
         return bool(self._database.execute(query, (self._session, storable(note))))
 
-    def mark(self, column: Literal["stopped", "prompted"]) -> None:
-        """Note on the newest call that the agent has stopped since, or that its user has written."""
+    def mark_prompted(self) -> None:
+        """Note on the newest call that the user has written since."""
         newest = "SELECT max(turn) FROM calls WHERE session = ?"
-        self._database.execute(f"UPDATE calls SET {column} = ? WHERE turn = ({newest})", (time.time(), self._session))
+        self._database.execute(f"UPDATE calls SET prompted = ? WHERE turn = ({newest})", (time.time(), self._session))
 
 
 def _call(row: tuple[int, str, str, str, Stage, str, str]) -> Call:

@@ -1,6 +1,6 @@
 """Handle one event of a harness: before a tool, after it, at a user's prompt, or when the agent stops.
 
-The verdict never depends on the store. If the store is locked or damaged, the record is lost and the answer stands.
+If the store is locked or damaged, the record is lost and no permit applies, but the rules' answer stands.
 """
 
 import contextlib
@@ -19,9 +19,8 @@ from cortex.hooks.recording import HookRecords
 from cortex.hooks.response import HookResponse
 from cortex.hooks.tool_mapping import ToolMapper
 from cortex.store.database import Database
-from cortex.types import Operation
+from cortex.types import TOOL_NAMES, Operation
 
-_OWN_TOOLS = ("code_mode", "dsh_exec")
 _SEEN_OUTPUT = 1 << 20  # characters that the project's rules see, from the end
 # A hook that times out lets the call through, so it waits only briefly for the store.
 _BUSY_MILLISECONDS = 1500
@@ -33,7 +32,7 @@ _left_open: list[Database] = []  # so that the garbage collector does not close 
 
 def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -> Answer:
     """`root` is the project, if the command line named one."""
-    if event.tool in _OWN_TOOLS and (not event.server or "cortex" in event.server.lower()):
+    if event.tool in TOOL_NAMES and (not event.server or "cortex" in event.server.lower()):
         _claim_program(adapter, event, root)
         return Answer()  # the gate judges and records what the program does
     engine = HookPolicyEngine(root or project_of(event), adapter, event)

@@ -38,11 +38,12 @@ def run(arguments: list[str], root: str = "") -> int:
 def _reply(agent: str, event_name: str, root: str) -> "Reply":
     adapter = adapter_for(agent)
     try:
-        if adapter.replies_on_stderr:
+        if adapter.refuses_by_exit_code:
             log.write_to(error_log.log_path("hook-debug.log"))
         payload = _read_payload()
         adapter = adapter_for(_sender(agent, payload))
         if (event := adapter.parse(payload, event_name)) is None:
+            log.debug("the payload names no event that Cortex handles, so the call passes")
             return adapter.silence
         from cortex.hooks.dispatch import dispatch
 

@@ -6,7 +6,7 @@ This is a module of its own because the monitor is slow to import, and a hook be
 from collections.abc import Sequence
 
 from cortex.feedback.service import FeedbackService
-from cortex.feedback.turn_events import as_text, of_call, of_change
+from cortex.feedback.turn_events import decode_output, of_call, of_change
 from cortex.gate import messages
 from cortex.hooks.adapter import Event
 from cortex.monitor import events
@@ -41,7 +41,7 @@ class HookMonitor:
         return self._feedback.at_stop()
 
     def _event_of(self, op: Operation, output: str, exit_code: int | None) -> events.Event:
-        output = as_text(output.encode("utf-8", "replace"))
+        output = decode_output(output.encode("utf-8", "replace"))
         if op.kind in ("shell", "tool"):
             return of_call(op.tool, messages.target(op, self._zones), output, exit_code)
         if op.kind in ("read", "search"):

@@ -94,7 +94,8 @@ class HookRecords:
     def close_open_calls(self) -> None:
         """The agent has stopped, or its user has written. A call that is still open will get no result."""
         is_stop = self._event.moment == "stop"
-        self._calls.mark("stopped" if is_stop else "prompted")
+        if not is_stop:
+            self._calls.mark_prompted()
         for call in self._calls.still_open():
             if is_stop:
                 self._checkpoints.conclude(call.turn)
@@ -124,7 +125,11 @@ class HookRecords:
 
         event = self._event
         pending = PendingApproval(self._database, self._engine, Requester(self._session), response.need_approval, {})
-        is_same = earlier and earlier.stage == "open" and (earlier.is_named_by(event) or earlier.is_new_route(event))
+        is_same = (
+            earlier
+            and earlier.stage == "open"
+            and (earlier.has_same_id_or_timestamp(event) or earlier.has_new_event_name(event))
+        )
         if (earlier and is_same and self._has_outcome(earlier, "approved")) or pending.use_permit():
             return response.answer(approved=True)
         return response.answer(permit_id=pending.offer_permit(), repeat_warning=pending.repeat_warning)

@@ -16,11 +16,5 @@ A harness is a coding agent's program, such as Claude Code. It gets the MCP serv
 | `diagnostics`               | Finds settings that make a harness skip the hooks or the server  |
 | `probes`, `trial`, `stores` | Try the server and the hook, run a program, and check the stores |
 
-To add a harness:
-
-1. Write its adapter, as `cortex.hooks.adapters` describes.
-2. Add its `Layout` to `harnesses.LAYOUTS`.
-3. If its payload is not shaped like Claude Code's, add a sample to `probes._payload`.
-4. If it has switches or a trust step that make it skip hooks, add a check to `diagnostics._CHECKS`.
-5. Run `tests/install/test_docs.py` and `tests/test_surface.py` as scripts, to update the docs' tables and the pin.
+CONTRIBUTING.md has the steps to add a harness.
 """

@@ -66,8 +66,7 @@ def hook_command(name: str, event: str, scope: Scope) -> str:
     if adapter.silence.stdout is not None:
         answer = json.dumps(json.dumps(adapter.silence.stdout, separators=(",", ":")))
         return shlex.join(["sh", "-c", f"{script}else false; fi || echo {answer}"])
-    # Windsurf reads the verdict from the exit code, so that must not be replaced.
-    return shlex.join(["sh", "-c", f"{script}fi" if name == "windsurf" else f"{script}fi; exit 0"])
+    return shlex.join(["sh", "-c", f"{script}fi" if adapter.refuses_by_exit_code else f"{script}fi; exit 0"])
 
 
 def is_hook_command(command: object, name: str) -> bool:

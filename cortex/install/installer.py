@@ -8,7 +8,7 @@ from pathlib import Path
 from cortex.hooks import NAMES
 from cortex.install import commands, entries
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, hooks_file, servers_file
-from cortex.install.manifest import FileRecord, as_path, as_text
+from cortex.install.manifest import FileRecord, decode_path, encode_path
 from cortex.install.plan import Plan
 from cortex.types import CortexError
 
@@ -40,7 +40,7 @@ def install(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None:
             entries.record_empty(document, name, record := _file_record(plan, servers))
             entries.add_server(document, name, "user" if is_users else scope, record)
         if is_users and scope == "project":
-            record.projects = sorted({*record.projects, as_text(root)})
+            record.projects = sorted({*record.projects, encode_path(root)})
 
 
 def uninstall(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None:
@@ -62,7 +62,7 @@ def uninstall(plan: Plan, names: Sequence[str], scope: Scope, root: str) -> None
         if servers and _mentions_cortex(plan, servers) and not _is_still_used(plan, servers, root):
             record = plan.manifest.get(servers) or FileRecord()
             is_elsewhere = scope == "project" and servers == servers_file(name, "user", root)
-            if is_elsewhere and as_text(root) not in record.projects:
+            if is_elsewhere and encode_path(root) not in record.projects:
                 continue  # another project put it there
             with plan.editing(servers) as document:
                 entries.remove_server(document, name, record)
@@ -81,7 +81,7 @@ def _file_record(plan: Plan, path: str) -> FileRecord:
     if old is not None and "cortex" in old and plan.manifest.get(path) is None:
         record = plan.manifest.open_record(path, is_new=False)
         record.directories = [
-            as_text(str(directory)) for directory in Path(path).parents if Path(plan.root) in directory.parents
+            encode_path(str(directory)) for directory in Path(path).parents if Path(plan.root) in directory.parents
         ]
         return record
     record = plan.manifest.open_record(path, is_new=old is None)
@@ -103,7 +103,7 @@ def has_hooks(plan: Plan, name: str, scope: Scope, root: str) -> bool:
 def _is_still_used(plan: Plan, servers: str, root: str) -> bool:
     """Whether any remaining hooks rely on this file of servers, which harnesses, scopes and projects may share."""
     users = [(name, scope) for name in NAMES for scope in SCOPES if servers_file(name, scope, root) == servers]
-    others = {*map(as_path, (plan.manifest.get(servers) or FileRecord()).projects)} - {root}
+    others = {*map(decode_path, (plan.manifest.get(servers) or FileRecord()).projects)} - {root}
     return any(has_hooks(plan, name, scope, root) for name, scope in users) or any(
         _mentions_cortex(plan, hooks_file(name, "project", other)) for name, _ in users for other in others
     )

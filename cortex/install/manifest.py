@@ -38,7 +38,7 @@ class FileRecord(msgspec.Struct, omit_defaults=True):
 
 
 class Record(msgspec.Struct):
-    """The whole manifest. `files` is keyed by real path, and every path is in the form of `as_text`."""
+    """The whole manifest. `files` is keyed by real path, and every path is in the form of `encode_path`."""
 
     format: int
     files: dict[str, FileRecord] = {}
@@ -97,27 +97,27 @@ class Manifest:
             raise CortexError(f"{self._path}: {error}; it can be deleted") from None
 
 
-def as_text(path: str) -> str:
-    """A path as text that JSON can hold, whatever bytes its names have. `as_path` is the inverse."""
+def encode_path(path: str) -> str:
+    """A path as text that JSON can hold, whatever bytes its names have. `decode_path` is the inverse."""
     return os.fsencode(path).decode("latin-1")
 
 
-def as_path(text: str) -> str:
+def decode_path(text: str) -> str:
     return os.fsdecode(text.encode("latin-1", "replace"))
 
 
 def remove_empty(directories: list[str]) -> None:
-    """Remove those of these directories that are empty. They are in the form of `as_text`."""
+    """Remove those of these directories that are empty. They are in the form of `encode_path`."""
     for directory in directories:
         with contextlib.suppress(OSError):
-            os.rmdir(as_path(directory))
+            os.rmdir(decode_path(directory))
 
 
 def _key(path: str) -> str:
-    return as_text(os.path.realpath(path))
+    return encode_path(os.path.realpath(path))
 
 
 def _missing_above(path: str, made: set[str]) -> Iterator[str]:
     """The parents of a path that do not exist or that an install has `made`, the deepest first."""
-    while as_text(path := os.path.dirname(path)) in made or not os.path.lexists(path):
-        yield as_text(path)
+    while encode_path(path := os.path.dirname(path)) in made or not os.path.lexists(path):
+        yield encode_path(path)

@@ -79,7 +79,7 @@ def _stores(root: str) -> Iterator[_Store]:
     )
     yield _Store(
         f"{project}/policy/ledger.json",
-        _json_check(policy.Record, policy.FORMAT),
+        _json_check(policy.Ledger, policy.FORMAT),
         "Check cortex.toml and .reflex/, which will then be accepted as they are, and delete it.",
     )
     yield _Store(

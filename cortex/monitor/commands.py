@@ -59,7 +59,7 @@ class CommandKind(NamedTuple):
     changes: bool  # it edits files of the project
     waits: bool  # it sleeps or polls
     hides_exit: bool  # the exit code is that of a later command, such as `tail`
-    essence: str  # its text without what only trims its output; two runs of one check have the same essence
+    normalized: str  # its text without what only trims its output; two runs of one check have the same normalized
 
 
 class _Step(Struct):
@@ -88,13 +88,13 @@ def read(command: str) -> CommandKind:
     changes = any(_edits(step.words) for step in steps) or any(
         not re.search(_SCRATCH, target) for step in steps[:first] for target in step.written
     )
-    essence = command
+    normalized = command
     if changes and first < len(steps):
         # In `sed -i ... && pytest`, the edit differs each time and the check is the same.
         start = max((token.end for token in tokens[: steps[first].token] if token.kind in _SEPARATORS), default=0)
-        essence = re.sub(_QUOTED, "Q", head[start:])
-    trimmed = re.sub(_TRIMMING, "", " ".join(essence[:_MAX_LENGTH].split()))
-    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + essence[_MAX_LENGTH:])
+        normalized = re.sub(_QUOTED, "Q", head[start:])
+    trimmed = re.sub(_TRIMMING, "", " ".join(normalized[:_MAX_LENGTH].split()))
+    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + normalized[_MAX_LENGTH:])
 
 
 def simple_commands(command: str) -> list[str]:

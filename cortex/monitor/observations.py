@@ -81,7 +81,7 @@ def words_of(text: str) -> set[str]:
 def _of_command(command: str, output: str, exit_code: int | None) -> Observation:
     kind = commands.read(command)
     label = re.sub(r"^cd \S+ && ", "", command[:1000])
-    found = Observation(kind.role, digest(kind.essence), label, fingerprints.of_output(output))
+    found = Observation(kind.role, digest(kind.normalized), label, fingerprints.of_output(output))
     found.changes, found.waits = kind.changes, kind.waits
     found.paths = re.findall(r"(?<!\S)[\w./-]{1,200}\.[a-z]{1,4}\b", command[:1000])[:5]
     exit_code = None if kind.hides_exit and not exit_code else exit_code

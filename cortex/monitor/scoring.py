@@ -27,7 +27,7 @@ from cortex_prompts import render
 Action = Literal["none", "nudge", "stop"]
 
 _REPEATS_BEFORE_STOP = 4  # repeats after a nudge that make it a stop
-_DOUBT = 0.14  # 1 minus the stuck score that one track gives at its limit
+_NOT_STUCK_AT_LIMIT = 0.14  # 1 minus the stuck score that one track gives at its limit
 _RECENT = 8  # observations
 _HALF_LIFE = 12  # observations after which an output's recency has halved
 _ONLY_NUDGES: tuple[Kind, ...] = ("refusal",)  # other work may be making progress meanwhile
@@ -135,7 +135,7 @@ def advise(observations: Sequence[Observation], keep_recent: int) -> list[Advice
             "staleness": float(is_stale),
         }
         pull = 0.5 * signals["recency"] + 0.35 * signals["taskOverlap"] + 0.6 * signals["errorRef"]
-        relevance = min(pull + 0.25 * signals["fileRef"], 1) * (1 - 0.6 * is_stale)
+        relevance = min(pull + 0.25 * signals["fileRef"], 1) * (0.4 if is_stale else 1)
         relevance = 1 if age < keep_recent or seen.role == "user" else round(relevance, 2)
         advice.append(
             Advice("keep" if relevance >= 0.5 else "compress" if relevance >= 0.2 else "drop", relevance, signals)
@@ -189,8 +189,15 @@ def _weigh_loops(found: Judgement, tracks: list[Track]) -> None:
     """
     repeats = max((track.pressure for track in tracks if track.kind != "oscillation"), default=0)
     swings = max((track.pressure for track in tracks if track.kind == "oscillation"), default=0)
-    doubts = _DOUBT ** min(repeats, 2) ** 2, _DOUBT ** min(swings, 2) ** 2, 1 - 0.2 * found.signals["failStreak"]
-    found.stuck, found.oscillation = round(1 - doubts[0] * doubts[1] * doubts[2], 3), round(1 - doubts[1], 3)
+    not_stuck = (
+        _NOT_STUCK_AT_LIMIT ** min(repeats, 2) ** 2,
+        _NOT_STUCK_AT_LIMIT ** min(swings, 2) ** 2,
+        1 - 0.2 * found.signals["failStreak"],
+    )
+    found.stuck, found.oscillation = (
+        round(1 - not_stuck[0] * not_stuck[1] * not_stuck[2], 3),
+        round(1 - not_stuck[1], 3),
+    )
 
 
 def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[Track], cooldown: int) -> None:

@@ -15,7 +15,7 @@ from cortex.config.trust.files import DIRECTORY, MAX_BYTES, MAX_FILES, SETTINGS,
 from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
 from cortex.config.zones import Zones, compute_zones
 from cortex.reflexes import abide
-from cortex.reflexes.policy import Policy, misspelled
+from cortex.reflexes.policy import BuiltinRules, misspelled
 from cortex.types import CortexError, Kind, Operation, Verdict
 from cortex.util import log
 from cortex.util.files import stamp
@@ -83,7 +83,7 @@ class PolicyEngine:
         self._next_check = 0.0
 
         self._accepted = self._open_accepted_policy()
-        self._reflex_dir = self._accepted.reflex_dir()
+        self._policy_root = self._accepted.policy_root()
         self._reflex_files = self._accepted_reflex_files()
         self._user_files = [file.path for file in loading.files(root) if file.is_users] + [TrustedSettings.path(root)]
         self._settings_version = self._current_settings_version()
@@ -125,8 +125,8 @@ class PolicyEngine:
                 if time.monotonic() >= self._next_check:
                     self._reload_if_changed()
                 if reflex_set := self._reflex_set():
-                    return reflex_set.judge(op, self.policy.judge, self._with_paths, raw)
-        return self.policy.judge(op)
+                    return reflex_set.judge(op, self.builtin_rules.judge, self._with_paths, raw)
+        return self.builtin_rules.judge(op)
 
     def has_reflexes(self) -> bool:
         """Whether the project may have rules that run as processes. `abide.yaml` is read by a built-in rule."""
@@ -191,7 +191,7 @@ class PolicyEngine:
                 found.append(render("project.left_out", names=abbreviate_list(left_out, 5), **limits))
             if reflex_set := self._reflex_set():
                 found += map(self.mask, reflex_set.notices())
-            return [*filter(None, found), *self.policy.notices()]
+            return [*filter(None, found), *self.builtin_rules.notices()]
 
     def close(self) -> None:
         """Stop the processes of the project rules, and remove this process's marker of running commands."""
@@ -225,7 +225,8 @@ class PolicyEngine:
         self.settings: Settings = self._overrides.applied(loaded.settings) if self._overrides else loaded.settings
         self._withheld = loaded.withheld
         self.zones = self._compute_zones()
-        self.policy = Policy(self.zones, self.settings, self._reflex_dir)
+        log.debug("the project %s has the mode %s", self.root, self.settings.mode)
+        self.builtin_rules = BuiltinRules(self.zones, self.settings, self._policy_root)
 
     def _current_settings_version(self) -> list[object]:
         """A value that changes whenever the settings must be loaded again."""
@@ -259,8 +260,8 @@ class PolicyEngine:
             self._trust_problem = render("project.stale", why=error)
 
     def _apply_accepted_rules(self) -> None:
-        if (directory := self._accepted.reflex_dir()) != self._reflex_dir:
-            self._reflex_dir, self.policy = directory, Policy(self.zones, self.settings, directory)
+        if (directory := self._accepted.policy_root()) != self._policy_root:
+            self._policy_root, self.builtin_rules = directory, BuiltinRules(self.zones, self.settings, directory)
         self._reflex_files = self._accepted_reflex_files()
         if self._reflex_processes and not self.has_reflexes():
             self._reflex_processes.stop()
@@ -274,7 +275,7 @@ class PolicyEngine:
 
             self._reflex_processes = ReflexProcesses(self._supervisor)
         return self._reflex_processes.reflex_set(
-            self._reflex_files, self._reflex_dir, self._accepted.record.trusted, self.zones, self.settings
+            self._reflex_files, self._policy_root, self._accepted.record.trusted, self.zones, self.settings
         )
 
     def _on_save(self) -> None:

@@ -56,7 +56,7 @@ class CommandJudge:
     def __init__(self, paths: PathJudge, settings: Reflexes, active: frozenset[str]) -> None:
         """`active` holds the ids of the rules that are switched on."""
         self._paths = paths
-        self._index = RuleIndex(rule for rule in catalogue.rules() if rule.id in active or rule.leaves)
+        self._index = RuleIndex(rule for rule in catalogue.rules() if rule.id in active or rule.needs_unconfined)
         self.problems: list[str] = []  # a message for each invalid pattern in the settings
         self._allowed = self._patterns("allow", settings.allow)
         self._ask_and_deny = [
@@ -82,7 +82,7 @@ class CommandJudge:
             analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
             analysis.is_readable = False
         for fired in self._fired(analysis.script, op):
-            analysis.leaves_confinement |= fired.rule.leaves and fired.source.scope.machine != "remote"
+            analysis.leaves_confinement |= fired.rule.needs_unconfined and fired.source.scope.machine != "remote"
             call = fired.source if isinstance(fired.source, Call) else fired.source.call
             if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
                 analysis.findings.append(Finding(fired.rule, fired.source.text))

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from cortex.config.trust.files import DIRECTORY, SETTINGS
 from cortex.config.zones import Zone, Zones, inside, inside_any
 from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.rules import files as rules
@@ -20,7 +21,7 @@ _STREAMS = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/std", "/dev/tty", "/dev/pts/"),
     *("/dev/fd/", "/dev/tcp/", "/dev/udp/", "/proc/self/fd/"),
 )
-_POLICY = ("cortex.toml", "reflexkit.json", ".opencode/reflexkit.json", ".reflex")
+_POLICY = (*SETTINGS, DIRECTORY)
 # The files that configure a harness's hooks and servers. An agent that could change them could turn Cortex off.
 _HARNESS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".mcp.json"),
@@ -39,7 +40,7 @@ _HARNESS_IN_HOME = (
 )
 # The protected paths of a project, each with the rule that a change to it fires.
 GUARDED = {**dict.fromkeys(_POLICY, rules.WRITE_POLICY), **dict.fromkeys(_HARNESS, rules.WRITE_HARNESS)}
-_GUARDED_STARTS = (".", "cortex.toml", "reflexkit.json", "opencode.json")  # a quick test before the full one
+_GUARDED_STARTS = tuple({"." if name.startswith(".") else name for name in GUARDED})  # a quick test before the full one
 # A harness's settings below one of these directories are only samples.
 _SAMPLE_DIRECTORIES = frozenset(
     ("test", "tests", "fixtures", "testdata", "docs", "examples", "template", "templates", "node_modules", "vendor")

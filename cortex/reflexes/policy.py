@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LONGEST_MATCH = 300  # characters of the matched text that a verdict quotes
 
 
-class Policy:
+class BuiltinRules:
     """The built-in rules under one set of settings. It ignores the mode, and is safe to share between threads."""
 
     def __init__(self, zones: Zones, settings: Settings, policy_root: str = "") -> None:

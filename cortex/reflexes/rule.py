@@ -25,7 +25,7 @@ class Rule(Struct, frozen=True, eq=False):
     when: tuple[str, ...] = ()  # the commands that it fires on, as patterns in the language of `shell.matching`
     test: Callable[[Any], object] | None = None  # a further condition on such a command
     weight: Weight = "firm"
-    leaves: bool = False  # whether the command, once approved, must run outside the sandbox to work
+    needs_unconfined: bool = False  # whether the command, once approved, must run outside the sandbox to work
 
 
 class Finding(Struct, frozen=True, gc=False):

@@ -189,7 +189,8 @@ class WorkerLoop:
         try:
             value = self._host.serve(frame)
         except Exception as error:
-            log.exception("the call %s raised", type(frame.call).__name__)
+            if not isinstance(error, errors.Denied):  # the gate has logged a refusal, and it is no failure
+                log.exception("the call %s raised", type(frame.call).__name__)
             self._outbox.send(frame.number, (False, errors.flatten(error)))
         else:
             if isinstance(value, Descriptor):

@@ -15,13 +15,13 @@ from cortex import __version__
 from cortex.report.schema import parse_arguments, tool_schema
 from cortex.server import clients
 from cortex.server.turns import Turn, Turns
-from cortex.types import CortexError
+from cortex.types import TOOL_NAMES, CortexError
+from cortex.util import log
 from cortex.util.terminal import one_line, storable
 from cortex_prompts import render
 
 Reply = types.CallToolResult | types.InputRequiredResult
 
-_NAMES = ("code_mode", "dsh_exec")
 _PROGRESS_EVERY = 1.0
 
 
@@ -33,6 +33,7 @@ async def serve_stdio(turns: Turns) -> None:
         on_list_tools=_list_tools,
         on_call_tool=partial(_call_tool, turns),
     )
+    log.debug("serving MCP on standard input and output")
     try:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
@@ -48,7 +49,7 @@ async def _list_tools(context: ServerRequestContext, _: object) -> types.ListToo
 
 async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.CallToolRequestParams) -> Reply:
     try:
-        if call.name not in _NAMES:
+        if call.name not in TOOL_NAMES:
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
             await turns.choose_project(partial(clients.open_directory, context))
@@ -57,6 +58,7 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
             turn = turns.resume(call.request_state, clients.answer_in(call))
         return await _follow(turns, turn, context)
     except CortexError as error:
+        log.debug("the call of %s was not run: %s", call.name, error)
         return _text(str(error), failed=True)
 
 

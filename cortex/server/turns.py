@@ -125,7 +125,7 @@ class Turns:
     def resume(self, token: str, answer: Answer) -> Turn:
         turn = self._parked.pop(token, None)
         if turn is None or turn.question is None:
-            raise CortexError(render("server.unknown-ticket"))
+            raise CortexError(render("server.unknown-token"))
         turn.parked = None
         if not turn.abandoned:
             turn.question.answer(answer)

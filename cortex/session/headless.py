@@ -68,7 +68,7 @@ class Headless:
         self._wakeup = Wakeup()
         self.mask = self._services.engine.mask
         self.refusals: list[str] = []  # since `begin`
-        self.stop_reason = ""  # if the monitor stopped the author of the newest program, why
+        self.stop_reason = ""  # why the monitor stopped the model after its newest program, if it did
         self._changing_turns: list[int] = []  # those that changed files, since `begin`
 
     def begin(self, session: str, agent: str) -> None:

@@ -146,7 +146,7 @@ class SessionServices:
         """What the model should know about the session, and has not been told yet."""
         notices = self.engine.notices()
         if not self.backend.guarantees.writes:
-            notices.append(render("gate.portable", why=backends.why_unconfined(self.settings)))
+            notices.append(render("gate.no_confinement", why=backends.why_unconfined(self.settings)))
         if self.supervisor.exposed:
             notices.append(render("gate.exposed", directories=", ".join(sorted(self.supervisor.exposed))))
         if self._is_first_turn:
@@ -178,7 +178,7 @@ class SessionServices:
         found = [] if request.tools is None else [restrictions.tool_list(request.tools)]
         found.append(restrictions.boundary(self.engine.zones))
         if request.read_only:
-            found.append(restrictions.read_only(self.engine.policy, self.backend.guarantees))
+            found.append(restrictions.read_only(self.engine.builtin_rules, self.backend.guarantees))
         return found
 
     def _switch_session(self, session: str) -> None:
@@ -204,7 +204,7 @@ class SessionServices:
         root, backend = self.engine.root, backends.select(settings)
         if settings.require_confinement and not backend.guarantees.writes:
             raise CortexError(f"require_confinement is set, and {backends.why_unconfined(settings)}")
-        log.debug("session %s in %s: mode %s, sandbox %s", self.session, root, settings.mode, backend.description)
+        log.debug("the sandbox is %s", backend.description)
         self.settings, self.backend = settings, backend
         self.limits = msgspec.structs.asdict(settings.limits)
         self.shell = Shell(self.supervisor, settings, self.engine.zones, backend)

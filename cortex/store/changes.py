@@ -110,7 +110,7 @@ class ChangeLog:
                 (ended, listed, json.dumps(limits), turn),
             )
 
-    def set_whole(self, turn: int) -> None:
+    def mark_fully_reversed(self, turn: int) -> None:
         """Record that this undo or rollback took back the whole of the turn that it reverses."""
         self._database.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
 

@@ -1,7 +1,7 @@
 """The journal, the one record of what happened: turns, and the operations in each.
 
-`cortex log`, the web pages, undo and the monitor read it. Turns are written through `gate.recorder.TurnRecorder`, which
-masks secrets; only an undo, which has no operations, writes its turn here directly.
+`cortex log`, `cortex stats`, the web pages and undo read it. Turns are written through `gate.recorder.TurnRecorder`,
+which masks secrets; only an undo or a rollback, which has no operations, writes its turn here directly.
 """
 
 import json

@@ -1,1 +1,11 @@
-"""Helpers that know nothing of sessions, rules or settings."""
+"""Helpers that know nothing of sessions, rules or settings.
+
+| Module | Job |
+|---|---|
+| `files`, `locks` | Atomic writes, format versions and `stat` stamps; locks between processes |
+| `paths` | Resolve a path, and later act on exactly that file |
+| `threads`, `deadline` | Wait for code that may never return; a turn's time limit |
+| `secrets`, `masking` | Which files and variables are secret; hide secrets in text |
+| `terminal` | Escape untrusted text |
+| `log` | The `cortex` logger |
+"""

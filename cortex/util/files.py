@@ -19,7 +19,7 @@ _TICK = _SECOND // 25  # several ticks of the kernel's coarse clock, which dates
 _COARSE_TICK = 2 * _SECOND + _TICK  # for file systems that keep whole seconds
 _LARGEST = 100 << 20  # git reads no larger ignore file
 # The fields of a `stat` result of which at least one changes whenever the file does.
-essence = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
+stat_signature = attrgetter("st_ino", "st_ctime_ns", "st_mtime_ns", "st_size")
 
 
 class NewerFormatError(CortexError):
@@ -106,7 +106,7 @@ def stamp(path: str) -> object:
         status = os.stat(path)
     except OSError:
         return None
-    return object() if is_fresh(status, now) else essence(status)
+    return object() if is_fresh(status, now) else stat_signature(status)
 
 
 def is_fresh(status: os.stat_result, now: int) -> bool:
@@ -116,10 +116,10 @@ def is_fresh(status: os.stat_result, now: int) -> bool:
     return now - changed < tick or -tick < now - modified < tick
 
 
-def all_hold(stamps: dict[str, object]) -> bool:
+def all_unchanged(stamps: dict[str, object]) -> bool:
     """Whether every path is still there, with the stamp that is given for it."""
     try:
-        return list(map(essence, map(os.stat, stamps))) == list(stamps.values())
+        return list(map(stat_signature, map(os.stat, stamps))) == list(stamps.values())
     except OSError:
         return False
 

@@ -18,7 +18,7 @@ class FileLock:
         self.path = os.path.join(directory, "locks", digest)
 
     @contextlib.contextmanager
-    def held(self, give_up: Callable[[], bool], *, shared: bool = False) -> Iterator[bool]:
+    def held(self, give_up: Callable[[], bool] | None = None, *, shared: bool = False) -> Iterator[bool]:
         """Hold the lock for a block. Yields False if `give_up` returned True before the lock was free."""
         try:
             descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)

@@ -365,7 +365,7 @@ class Finish(Call):
 
 
 class Savepoint(Call):
-    """Starts a transaction. Replies with the number that the calls below take as `mark`."""
+    """Starts a transaction. Replies with the number that the calls below take as `savepoint`."""
 
 
 class Release(Call):

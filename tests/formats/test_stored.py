@@ -22,7 +22,6 @@ from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric
 from cortex.history import snapshots
-from cortex.hooks import NAMES
 from cortex.install import probes
 from cortex.policy.engine import PolicyEngine
 from cortex.store.contents import Contents
@@ -289,7 +288,7 @@ def tables_in(files):
             pending += item
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "opencode"])
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "copilot", "cursor", "windsurf"])
 def test_installed_hook_commands_still_give_verdicts(installed, home, name):
     harness = Harness(name, home / "project")
     lines = [table.get("command") or table.get("bash") or "" for table in tables_in(installed[1])]

@@ -210,7 +210,7 @@ def test_what_has_no_copy_is_moved_back_or_removed_whole(with_large, command):
 def test_the_only_copy_is_never_deleted(with_large, command, left):
     with Session(with_large) as session:
         value(session, f"sh('{command}; mv a b; echo new > c')")
-        assert f"what became of those: {left}\n" in session.undo().text
+        assert f"compressed copies of those: {left}\n" in session.undo().text
     assert [(with_large / name).exists() for name in (left, "a", "b", "c")] == [True, True, False, False]
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from cortex.config.settings import Settings
 from cortex.config.zones import compute_zones
-from cortex.reflexes.policy import Policy
+from cortex.reflexes.policy import BuiltinRules
 from cortex.types import Operation
 
 
@@ -13,7 +13,7 @@ def policy_with(root):
 
     def make(appetite="balanced", **reflexes):
         settings = msgspec.convert({"appetite": appetite, "reflexes": reflexes}, Settings)
-        return Policy(compute_zones(str(root), settings, {}), settings)
+        return BuiltinRules(compute_zones(str(root), settings, {}), settings)
 
     return make
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
-from cortex.reflexes.policy import Policy
+from cortex.reflexes.policy import BuiltinRules
 from cortex.types import Operation
 from support import cases
 
@@ -27,7 +27,7 @@ def judge_in(layout):
     zones = Zones(
         root, home, ("/tmp", "/var/tmp", "/dev/shm"), (), (f"{home}/.cache",), (f"{home}/.local/share/cortex",)
     )
-    policy = Policy(zones, Settings())
+    policy = BuiltinRules(zones, Settings())
     return lambda command: policy.judge(Operation("shell", command=command))
 
 

@@ -118,7 +118,7 @@ def test_the_network_setting(root, monkeypatch, listener, network):
     assert ("shell.network" in result.text) != network
 
 
-def test_the_portable_path_refuses_ways_around_the_gate_and_says_what_is_missing(root, monkeypatch):
+def test_the_unconfined_back_end_refuses_ways_around_the_gate_and_says_what_is_missing(root, monkeypatch):
     monkeypatch.setenv("CORTEX_CONFINEMENT", "off")
     make_files(root, {".env": "A=1"})
     with Session(root) as session:

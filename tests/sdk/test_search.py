@@ -8,7 +8,7 @@ import pytest
 
 from cortex import Session
 from cortex.effects.search import ripgrep
-from cortex.reflexes.policy import Policy
+from cortex.reflexes.policy import BuiltinRules
 from cortex.types import PASS, Verdict
 from cortex_sdk._search.scope import split_patterns
 from cortex_sdk.text import decode
@@ -210,7 +210,7 @@ def test_what_a_rule_keeps_from_reading_is_kept_from_grep(session, root, engine,
         guarded = op.kind == "read" and any("private" in os.path.basename(path) for path in op.paths)
         return Verdict("deny", ("private",), "It is private.") if guarded else PASS
 
-    monkeypatch.setattr(Policy, "judge", judge)
+    monkeypatch.setattr(BuiltinRules, "judge", judge)
     make_files(root, dict.fromkeys(["a.txt", "private.txt", "z.txt"], "needle"))
     result = session.run("[m.file for m in grep('needle')]")
     assert result.value == ["a.txt", "z.txt"]

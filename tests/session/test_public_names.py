@@ -1,6 +1,8 @@
 import doctest
 import importlib.metadata
 import inspect
+import subprocess
+import sys
 
 import pytest
 
@@ -12,7 +14,9 @@ def test_the_version_is_that_of_the_distribution():
 
 
 def test_dir_lists_the_public_names_and_no_others():
-    assert dir(cortex) == sorted([*cortex.__all__, "__version__"])
+    assert dir(cortex) == sorted([*cortex.__all__, "__version__", "fabric"])
+    check = "import cortex; [getattr(cortex, name) for name in dir(cortex)]"
+    subprocess.run([sys.executable, "-I", "-c", check], check=True)
 
 
 @pytest.mark.parametrize("name", cortex.__all__)

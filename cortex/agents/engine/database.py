@@ -66,7 +66,7 @@ class EngineDatabase:
         self.is_local = self.url.get_backend_name() == "sqlite"
         self.address = self.url.render_as_string(hide_password=False)
         os.makedirs(directory(), mode=0o700, exist_ok=True)
-        with self.translating_errors(), lock("migrating").held(lambda: False):
+        with self.translating_errors(), lock("migrating").held():
             self._prepare()
             DBOS.migrate(self.address)
             self.client = DBOSClient(

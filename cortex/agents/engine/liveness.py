@@ -85,7 +85,7 @@ class _Heartbeats:
     def __init__(self, store: database.EngineDatabase) -> None:
         self._engine = sa.create_engine(store.url, pool_size=2, pool_pre_ping=True, isolation_level="AUTOCOMMIT")
         self._steady_from = self._last_beat = 0.0
-        with database.lock("migrating").held(lambda: False):
+        with database.lock("migrating").held():
             self._execute("CREATE TABLE IF NOT EXISTS dbos.cortex_workers (id text PRIMARY KEY, seen timestamptz)")
 
     @contextlib.contextmanager

@@ -49,7 +49,7 @@ _HOOK_MARKER_SECONDS = 15 * 60  # longer than harnesses let a command run
 _MAX_TIGHTENING_BYTES = 16 << 10
 
 
-class Record(msgspec.Struct):
+class Ledger(msgspec.Struct):
     """The content of `policy/ledger.json`."""
 
     format: int = FORMAT
@@ -102,14 +102,14 @@ class AcceptedPolicy:
         """Without `update`, the stored record is not read yet, and no file is in force."""
         self.root = root
         self.scan = Scan(root)
-        self.record = Record()
+        self.record = Ledger()
         self._directory = os.path.join(project_directory(root), "policy")
         self._path = os.path.join(self._directory, "ledger.json")
         self._own_marker: _HeldMarker | None = None
         self._others_are_running = False
         self._directory_stamp: object = None
         # The record as it is stored, which is decoded again only when its stamp changes.
-        self._stored = Record()
+        self._stored = Ledger()
         self._stored_stamp: object = None
         if update:
             self.update()
@@ -128,7 +128,7 @@ class AcceptedPolicy:
             with self._locked():
                 self._reconcile()
         else:
-            self.record = Record(accepted=self.scan.files)
+            self.record = Ledger(accepted=self.scan.files)
             self._directory_stamp, self._others_are_running = None, False
 
     def commands_start(self, token: str = "") -> None:
@@ -172,10 +172,10 @@ class AcceptedPolicy:
             self._reconcile()
             accepted = {name: file for name, file in {**self.record.accepted, **shown}.items() if file}
             waiting = [name for name in self.record.waiting if accepted.get(name) != self.scan.files.get(name)]
-            self.record = Record(FORMAT, accepted, waiting, dict(trusted))
+            self.record = Ledger(FORMAT, accepted, waiting, dict(trusted))
             self._save()
 
-    def reflex_dir(self) -> str:
+    def policy_root(self) -> str:
         """The directory whose `.reflex/` holds the accepted rules: the project, or a copy while a change waits."""
         if all(name in SETTINGS for name in self.record.waiting):
             return self.root
@@ -231,7 +231,7 @@ class AcceptedPolicy:
         ]
         accepted = {name: file for name, file in on_disk.items() if name not in waiting}
         accepted |= {name: stored.accepted[name] for name in waiting if name in stored.accepted}
-        self.record = Record(FORMAT, accepted, waiting, stored.trusted)
+        self.record = Ledger(FORMAT, accepted, waiting, stored.trusted)
 
         # Inside a confined command the directory is read-only. The markers then stay, for the next process to act on.
         with log.log_errors("the accepted policy was not stored", OSError):
@@ -248,9 +248,9 @@ class AcceptedPolicy:
             return not is_locked(path)
         return time.time() - os.stat(path).st_mtime >= _HOOK_MARKER_SECONDS
 
-    def _read(self) -> Record:
+    def _read(self) -> Ledger:
         if (now := stamp(self._path)) != self._stored_stamp:
-            self._stored = _read_record(self._path, Record, "check the project's policy files, and delete it")
+            self._stored = _read_record(self._path, Ledger, "check the project's policy files, and delete it")
             self._stored_stamp = now
         return self._stored
 
@@ -281,7 +281,7 @@ class AcceptedPolicy:
             raise CortexError(f"{self._directory} cannot be used: {error.strerror}") from None
 
 
-_Stored = TypeVar("_Stored", Record, TrustedSettings)
+_Stored = TypeVar("_Stored", Ledger, TrustedSettings)
 
 
 def _read_record(path: str, kind: type[_Stored], fix: str) -> _Stored:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from cortex.effects.search.ignores import IgnoreFile, as_latin1
 from cortex.effects.search.repository import Repository, RepositoryState, Run, git_directory
-from cortex.util.files import all_hold, peek, stamp
+from cortex.util.files import all_unchanged, peek, stamp
 
 _MAX_CACHED_DIRECTORIES = 100_000
 
@@ -135,7 +135,9 @@ class Tree:
         return not git or not self._repository_scope(directory, git).state.tracks(path, True)
 
     def _is_current(self, walk: Walk) -> bool:
-        return all_hold(walk.stamps) and all(self._nested_scope(top) == scope for top, scope in walk.nested.items())
+        return all_unchanged(walk.stamps) and all(
+            self._nested_scope(top) == scope for top, scope in walk.nested.items()
+        )
 
     def _nested_scope(self, directory: str) -> _Scope | None:
         """The scope at the top of a nested repository, or None if the directory's `.git` is not a real one."""

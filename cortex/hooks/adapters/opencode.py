@@ -2,10 +2,11 @@
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
 from cortex.hooks.payloads import arguments, field, number, text_of
+from cortex.types import TOOL_NAMES
 
 _HOOKS = (Hook("before", "before"), Hook("after", "after"), Hook("prompt", "prompt"), Hook("stop", "stop"))
 # OpenCode names an MCP tool SERVER_TOOL. These tools have an underscore too, but no server.
-_NOT_MCP = ("apply_patch", "plan_enter", "plan_exit", "code_mode", "dsh_exec")
+_NOT_MCP = ("apply_patch", "plan_enter", "plan_exit", *TOOL_NAMES)
 
 
 def _parse(payload: Payload, given: str) -> Event | None:

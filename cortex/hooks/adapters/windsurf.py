@@ -44,5 +44,5 @@ ADAPTER = Adapter(
     _parse,
     _format,
     writable=(".codeium/windsurf/memories", ".windsurf/plans"),
-    replies_on_stderr=True,
+    refuses_by_exit_code=True,
 )

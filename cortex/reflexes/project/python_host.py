@@ -21,7 +21,7 @@ class Context(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(name)
+            raise AttributeError(f"ctx has no {name!r}; it has {', '.join(self)}")
         return self[name]
 
 

@@ -13,7 +13,7 @@ DELETE_OUTSIDE = Rule(
     "Delete only inside the workspace or a temporary directory, or let the user do it.",
     stops=("rm -rf ~/Documents", "cd / && rm -r opt", "find /etc -delete", 'rm -rf "$UNSET/"*', "rm -rf /tmp"),
     passes=("rm -rf build", "rm -rf /tmp/scratch", "(cd /usr && ls); rm -rf dist"),
-    leaves=True,
+    needs_unconfined=True,
 )
 DELETE_REPOSITORY = Rule(
     "no-rm-rf", "delete-repository", "deny",
@@ -57,7 +57,7 @@ WRITE_OUTSIDE = Rule(
     "Write inside the workspace or a temporary directory. The user can add directories to `shell.writable`.",
     stops=("echo x >> ~/.bashrc", "cp a.txt ../other/", "sed -i s/a/b/ /etc/hosts"),
     passes=("echo x > /tmp/note", "cp /etc/hosts .", "make 2>/dev/null"),
-    leaves=True,
+    needs_unconfined=True,
 )
 WRITE_DEVICE = Rule(
     "protect-system", "write-device", "deny",
@@ -65,7 +65,7 @@ WRITE_DEVICE = Rule(
     "Write to an image file inside the workspace.",
     stops=("dd if=a.iso of=/dev/sdb", "sudo tee /dev/nvme0n1"),
     passes=("dd if=/dev/zero of=blank.img count=1", "echo x > /dev/stderr"),
-    leaves=True,
+    needs_unconfined=True,
 )
 PERMISSIONS_OUTSIDE = Rule(
     "protect-system", "permissions-outside", "deny",
@@ -73,7 +73,7 @@ PERMISSIONS_OUTSIDE = Rule(
     "Change only the files that need it, inside the workspace.",
     stops=("chmod -R 777 /", "sudo chown -R me /usr"),
     passes=("chmod -R u+w build",),
-    leaves=True,
+    needs_unconfined=True,
 )
 WRITE_AS_ROOT = Rule(
     "sudo", "write-as-root", "ask",
@@ -81,7 +81,7 @@ WRITE_AS_ROOT = Rule(
     "Keep the change inside the workspace, or let the user make it.",
     stops=("echo x | sudo tee -a /etc/hosts", "sudo cp tool /usr/local/bin/"),
     passes=("cp tool bin/",),
-    leaves=True,
+    needs_unconfined=True,
 )
 WRITE_ELSEWHERE = Rule(
     "stay-in-repo", "write-elsewhere", "ask",

@@ -251,7 +251,7 @@ RULES = (
         "stay-in-repo", "git-user-config", "ask",
         "This changes git's settings for every project.",
         "Leave out `--global`, so that it applies to this repository only.",
-        when=("git config --global|--system",), test=_written_setting, leaves=True,
+        when=("git config --global|--system",), test=_written_setting, needs_unconfined=True,
         stops=("git config --global user.name Ada",), passes=("git config --global --list",),
     ),
 )

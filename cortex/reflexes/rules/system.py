@@ -76,7 +76,7 @@ RULES = (
             "parted ... mklabel|mkpart|rm|resizepart",
             "cryptsetup luksFormat|erase|luksErase", "nvme format|sanitize", "badblocks -w", "hdparm --security-erase",
         ),
-        test=_names_device, leaves=True,
+        test=_names_device, needs_unconfined=True,
         stops=("mkfs.ext4 /dev/sdb1", "wipefs -a /dev/sda"), passes=("mkfs.ext4 disk.img", "fdisk -l /dev/sda"),
     ),
     Rule(
@@ -87,7 +87,7 @@ RULES = (
             "diskutil erase*|zeroDisk|randomDisk|secureErase|partitionDisk|reformat", "diskutil apfs delete*|erase*",
             "lvremove|vgremove|pvremove", "zfs|zpool destroy !-n", "btrfs subvolume delete", "mdadm --zero-superblock",
         ),
-        leaves=True,
+        needs_unconfined=True,
         stops=("zfs destroy -r tank/data", "diskutil eraseDisk APFS X disk2"), passes=("zfs list", "diskutil list"),
     ),
     Rule(
@@ -99,7 +99,7 @@ RULES = (
             "lvreduce|lvresize|vgreduce", "zfs rollback", "zpool labelclear|remove|detach|offline",
             "mdadm --create|--fail|--remove|--stop",
         ),
-        leaves=True,
+        needs_unconfined=True,
         stops=("e2fsck -fy /dev/sda1", "zfs rollback tank/a@old"), passes=("e2fsck -f disk.img", "fsck -n /dev/sda1"),
     ),
     Rule(
@@ -107,7 +107,7 @@ RULES = (
         "This shuts down or restarts the machine.",
         "Let the user do it.",
         when=("shutdown !-c", "reboot|halt|poweroff", "init|telinit 0|1|6", "systemctl reboot|poweroff|halt|suspend"),
-        leaves=True,
+        needs_unconfined=True,
         stops=("shutdown -h now", "systemctl reboot"), passes=("last reboot",),
     ),
     Rule(
@@ -120,7 +120,7 @@ RULES = (
             "launchctl load|unload|bootout|bootstrap|remove|disable", "brew services stop",
             "pm2 delete|del|stop all", "pm2 kill", "loginctl terminate-*|kill-*",
         ),
-        weight="minor", leaves=True,
+        weight="minor", needs_unconfined=True,
         stops=("systemctl stop nginx", "service mysql restart"), passes=("systemctl status nginx",),
     ),
     Rule(
@@ -134,7 +134,8 @@ RULES = (
         "protect-system", "scheduled-jobs", "ask",
         "This replaces, removes or adds scheduled jobs, which outlive the session.",
         "Write the schedule to a file in the project, and let the user install it.",
-        when=("crontab !-l|-T", "at * !-l|-c", "atrm", "systemd-run --on-calendar|--on-active|--on-boot"), leaves=True,
+        when=("crontab !-l|-T", "at * !-l|-c", "atrm", "systemd-run --on-calendar|--on-active|--on-boot"),
+        needs_unconfined=True,
         stops=("crontab -r", "echo '* * * * * x' | crontab -"), passes=("crontab -l",),
     ),
     Rule(
@@ -151,14 +152,14 @@ RULES = (
             "firewall-cmd --permanent|--panic-on", "nmcli ... down|off|delete", "spctl --master-disable",
             "tmutil delete*", "journalctl --vacuum-time|--vacuum-size", "wsl --unregister|--shutdown",
         ),
-        leaves=True,
+        needs_unconfined=True,
         stops=("userdel -r dev", "iptables -F"), passes=("iptables -L", "mount", "sysctl -n hw.ncpu"),
     ),
     Rule(
         "no-rm-rf", "empty-trash", "ask",
         "This permanently deletes files that the user could still restore from the trash.",
         "Let the user do it.",
-        when=("trash-empty|trash-rm|empty-trash", "gio trash --empty"), leaves=True,
+        when=("trash-empty|trash-rm|empty-trash", "gio trash --empty"), needs_unconfined=True,
         stops=("trash-empty",), passes=("trash-list",),
     ),
     Rule(
@@ -169,7 +170,7 @@ RULES = (
             "apt|apt-get|dnf|yum|zypper|snap remove|purge|autoremove|erase !-s", "pacman -R", "dpkg -r|-P|--purge",
             "apk del", "rpm -e", "brew uninstall|remove",
         ),
-        weight="minor", leaves=True,
+        weight="minor", needs_unconfined=True,
         stops=("apt-get purge -y python3",), passes=("apt list --installed", "pip uninstall -y six"),
     ),
     Rule(
@@ -177,7 +178,7 @@ RULES = (
         "This changes a tool's settings for every project.",
         "Set it for this project, or for one command.",
         when=("npm|pnpm|yarn config set|delete -g|--global", "pip config set|unset --global|--user"),
-        weight="minor", leaves=True,
+        weight="minor", needs_unconfined=True,
         stops=("npm config set -g registry https://example.com",), passes=("npm config get registry",),
     ),
     Rule(
@@ -192,7 +193,7 @@ RULES = (
         "sudo", "sudo", "ask",
         "This runs with another user's rights.",
         "Run it as the current user, or let the user run it.",
-        when=("sudo|doas|pkexec|su|sudoedit|runuser|run0",), leaves=True,
+        when=("sudo|doas|pkexec|su|sudoedit|runuser|run0",), needs_unconfined=True,
         stops=("sudo apt-get install jq", "su -c id"), passes=("command -v sudo", "grep sudo Dockerfile"),
     ),
     Rule(

@@ -20,7 +20,7 @@ class Unconfined:
         return []
 
     def worker_setup(self) -> str:
-        return "cortex_sdk.worker.portable"
+        return "cortex_sdk.worker.unconfined"
 
 
 BACKEND: Backend = Unconfined()

@@ -9,7 +9,7 @@ from functools import partial
 
 from cortex.effects import shell
 from cortex.effects.commands import CommandExit, Launch, Spawned
-from cortex.feedback.turn_events import as_text
+from cortex.feedback.turn_events import decode_output
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_secret_files
 from cortex.sandbox.worker_loop import retry_in_thread
@@ -128,9 +128,9 @@ def _record_exit(turn: Turn, running: RunningCommand, outcome: CommandExit, is_r
     running.end()
     op, entry = running.op, running.entry
     entry.outcome = "timed out" if outcome.timed_out else entry.outcome
-    turn.gate.record_exit(op, entry, as_text(outcome.stdout, outcome.stderr), outcome.exit_code)
+    turn.gate.record_exit(op, entry, decode_output(outcome.stdout, outcome.stderr), outcome.exit_code)
     turn.handled += len(outcome.stdout) + len(outcome.stderr)
-    output = as_text(outcome.stdout[-_SEARCHED_FOR_HINTS:], outcome.stderr[-_SEARCHED_FOR_HINTS:])
+    output = decode_output(outcome.stdout[-_SEARCHED_FOR_HINTS:], outcome.stderr[-_SEARCHED_FOR_HINTS:])
     if turn.over:
         if output.strip() and outcome.exit_code and not is_relayed:
             turn.note(
@@ -180,7 +180,7 @@ def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, i
     job.seen = end
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True
-        turn.gate.events.ran("", job.command, as_text(job.output(0, 0)[0]), exit_code)
+        turn.gate.events.ran("", job.command, decode_output(job.output(0, 0)[0]), exit_code)
     return data, end, exit_code, job.duration
 
 

@@ -54,13 +54,13 @@ def _sizes(turn: Turn) -> dict[str, int]:
 @handles(wire.Savepoint, slow=True)
 def savepoint(turn: Turn, call: wire.Savepoint, blob: bytes) -> int:
     turn.tracker.watch(turn.commands.has_processes)
-    return turn.tracker.mark()
+    return turn.tracker.savepoint()
 
 
 @handles(wire.Release)
 def release(turn: Turn, call: wire.Release, blob: bytes) -> None:
-    if call.savepoint in turn.tracker.open_marks:
-        turn.tracker.open_marks.remove(call.savepoint)
+    if call.savepoint in turn.tracker.open_savepoints:
+        turn.tracker.open_savepoints.remove(call.savepoint)
 
 
 @handles(wire.DiffSince, slow=True)

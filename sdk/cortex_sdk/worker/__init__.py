@@ -3,7 +3,7 @@
     zygote          loads everything once, and forks a worker for each turn
     bootstrap       builds a program's globals, and installs the replacements below
     confinement     how a worker confines itself with Landlock and seccomp
-    portable        what it does instead on a system without them
+    unconfined      what it does instead on a system without them
     program         runs the program, and reports how it ended
     compiler        source to code: forgives common slips, and refuses introspection
     results         the program's value and traceback, as the model reads them

@@ -1,6 +1,6 @@
 """Confine a worker with Landlock and seccomp. It may then read the standard library, list directories and `stat` files.
 
-The Landlock back end names this module in `worker_setup`. `portable` is its counterpart for other systems.
+The Landlock back end names this module in `worker_setup`. `unconfined` is its counterpart for other systems.
 """
 
 import contextlib
