@@ -6,6 +6,7 @@ bodies of here-documents when it reaches the end of their line.
 """
 
 import re
+from functools import cache
 
 from msgspec import Struct
 
@@ -15,17 +16,41 @@ from cortex.bash.words import WordScanner
 
 _BLANKS = re.compile(r"(?:[ \t\r]+|\\\r?\n)*+(?:#[^\n]*)?")
 # An operator, a keyword, or the head of a function, whose name is the only group.
-_STRUCTURE = re.compile(
+_STRUCTURE = (
     r";;&?|;&|&&|\|[|&]?|[;\n)]|&(?!>)|\(\(?"
     r"|(?:if|then|elif|else|fi|while|until|for|select|do|done|case|esac|function|time(?: -p)?(?= +[^- ])|coproc"
     r"|[{}!]|\[\[)(?![^\s;&|()<>])"
     r"|([\w:.-]++)[ \t]*+\([ \t]*\)"
 )
-_REDIRECT = re.compile(r"(\d*+|\{\w+\})(<<<|<<-?|&>>?|>>|>[|&]|<[&>]|[<>](?!\())")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[[^\] ]{0,100}\])?(\+?)=")
+_STRUCTURE_CHARACTERS = frozenset(";&|\n(){}![")
+_KEYWORD_STARTS = (
+    "if",
+    "then",
+    "el",
+    "fi",
+    "while",
+    "until",
+    "for",
+    "select",
+    "do",
+    "case",
+    "esac",
+    "fu",
+    "time",
+    "cop",
+)
+_REDIRECT = r"(\d*+|\{\w+\})(<<<|<<-?|&>>?|>>|>[|&]|<[&>]|[<>](?!\())"
+_ASSIGNMENT = r"([A-Za-z_]\w*+)(\[[^\] ]{0,100}\])?(\+?)="
 _OPENERS = ("if", "while", "until", "for", "select", "case", "{", "(")
 _CLOSERS = ("fi", "done", "esac", "}", ")")
 _DELIMITER_QUOTES = r"""'([^']*)'|"([^"]*)"|\\(.)"""
+_compiled = cache(re.compile)  # on first use: the three patterns above would cost each hook most of a millisecond
+
+
+def _is_one_command(source: str) -> bool:
+    """Whether `_STRUCTURE` is sure to match nowhere in a short source, as in most commands that agents send."""
+    is_short_and_flat = len(source) < 200 and _STRUCTURE_CHARACTERS.isdisjoint(source)
+    return is_short_and_flat and not source.lstrip().startswith(_KEYWORD_STARTS)
 
 
 def parse(source: str, depth: int = 0) -> Node:
@@ -76,8 +101,9 @@ class Scanner(WordScanner):
             self.descend()
         level = self.depth
         expects_pattern = False
+        structure = None if _is_one_command(self.source) else _compiled(_STRUCTURE)
         while self._skip_blanks():
-            found = _STRUCTURE.match(self.source, self.at)
+            found = structure and structure.match(self.source, self.at)
             text = found[0] if found else ""
             if expects_pattern and text not in ("\n", "esac"):
                 token = Token("pattern", words=self._words_until(")"))
@@ -169,14 +195,14 @@ class Scanner(WordScanner):
         end = start
         while self._skip_blanks():
             char = source[self.at]
-            if char in "<>&{0123456789" and (redirect := _REDIRECT.match(source, self.at)):
+            if char in "<>&{0123456789" and (redirect := _compiled(_REDIRECT).match(source, self.at)):
                 self.at = redirect.end()
                 command.redirects.append(self._redirect(redirect[2], redirect[1]))
             elif char in "\n;&|)":
                 break
             elif char == "(":
                 raise UnreadableError("a ( stands where bash does not allow one")
-            elif not words and (assignment := _ASSIGNMENT.match(source, self.at)):
+            elif not words and (assignment := _compiled(_ASSIGNMENT).match(source, self.at)):
                 command.assignments.append(self._assignment(assignment))
             else:
                 word = self.word()

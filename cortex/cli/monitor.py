@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import click
 import msgspec
+from msgspec.structs import asdict
 
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
 from cortex.config import loading
@@ -68,7 +69,7 @@ def stats(as_json: bool) -> None:
     with contextlib.closing(Database(root)) as database:
         found = traces.gather(database, root, loading.load(root, os.environ).settings.monitor)
     if as_json:
-        print_json(found._asdict())
+        print_json(asdict(found))
         return
     for title in ("turns", "operations", "verdicts", "interventions"):
         counts: dict[str, int] = getattr(found, title)

@@ -6,7 +6,7 @@ has trusted that value.
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Loaded(msgspec.Struct, frozen=True):
     withheld: list[Withheld]
 
 
-class SettingsFile(NamedTuple):
+class SettingsFile(msgspec.Struct, frozen=True):
     path: str
     is_users: bool  # the user's own files need no trust; the project's do
 

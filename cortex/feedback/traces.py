@@ -10,7 +10,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -200,7 +200,7 @@ def _append(path: str, lines: Iterable[dict[str, object]]) -> None:
 # cortex stats
 
 
-class Stats(NamedTuple):
+class Stats(msgspec.Struct, frozen=True):
     """Totals for the turns that the history still holds. The field names are keys of `cortex stats --json`."""
 
     turns: dict[str, int]  # by status
@@ -239,7 +239,7 @@ def gather(database: Database, root: str, settings: Monitor) -> Stats:
 # cortex replay
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True):
     """One observation to be judged again."""
 
     seen: Observation

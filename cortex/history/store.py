@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones
+from cortex.effects.reading import QuickOpener
 from cortex.history.versions import VersionStore
 from cortex.store.changes import ChangeLog
 from cortex.store.contents import Contents
@@ -26,12 +27,14 @@ _MIN_COPY_BUDGET = 1024 * MIB
 class HistoryStore:
     """`run` runs git for the scanner, which asks it which ignored directories hold tracked files."""
 
-    def __init__(self, database: Database, zones: Zones, settings: Settings, run: "Run") -> None:
+    def __init__(
+        self, database: Database, zones: Zones, settings: Settings, run: "Run", opener: QuickOpener | None = None
+    ) -> None:
         self.database, self.zones, self.settings = database, zones, settings.history
         self.journal = Journal(database)
         self.log = ChangeLog(database)
         self.contents = Contents(database)
-        self.versions = VersionStore(zones.root, self.contents)
+        self.versions = VersionStore(zones.root, self.contents, opener)
         self.copy_budget = max(int(self.settings.max_mb * MIB), _MIN_COPY_BUDGET)  # bytes for one checkpoint
         self.lock = FileLock(database.directory, "contents")  # pruning holds it alone; see `in_use`
         self._run = run

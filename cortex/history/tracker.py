@@ -26,7 +26,8 @@ import stat
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from cortex.config.zones import inside
 from cortex.history import snapshots
@@ -54,7 +55,7 @@ from cortex_prompts import abbreviate_list, render
 HEARTBEAT = 0.1  # seconds between heartbeats, which show how long a killed turn's commands ran
 
 
-class Baseline(NamedTuple):
+class Baseline(Struct, frozen=True):
     """A snapshot from before a command, and the time at which its scan began."""
 
     top: Directory
@@ -85,7 +86,7 @@ class IdlePeriods:
         return any(start + CLOCK_SLACK < status.st_ctime < end - CLOCK_SLACK for start, end in times)
 
 
-class ChangeSet(NamedTuple):
+class ChangeSet(Struct, frozen=True):
     """What changed during a span, sorted by path."""
 
     changes: list[Change]  # by the turn

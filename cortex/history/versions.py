@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortex.effects.reading import open_file, read
+from cortex.effects.reading import QuickOpener, open_file, read
 from cortex.store.changes import Version
 from cortex.store.contents import DIGEST_SIZE, Contents
 from cortex.util.files import stat_signature
@@ -73,8 +73,9 @@ def is_cache(path: str) -> bool:
 class VersionStore:
     """Reads the workspace and saves copies. A `path` is relative to the workspace, and no link in it is followed."""
 
-    def __init__(self, root: str, contents: Contents) -> None:
+    def __init__(self, root: str, contents: Contents, opener: QuickOpener | None = None) -> None:
         self.root = root
+        self._opener = opener
         self.contents = contents
 
     def status(self, path: str) -> os.stat_result | None:
@@ -106,7 +107,7 @@ class VersionStore:
             if not stat.S_ISREG(mode):
                 return Version(mode)
             if status.st_size <= min(largest, _SMALL):
-                return Version(mode, self.contents.add(read(real, LARGEST)))
+                return Version(mode, self.contents.add(read(real, LARGEST, self._opener)))
             if status.st_size <= largest:
                 with open(open_file(real), "rb") as file:
                     return Version(mode, self.contents.add_file(file))

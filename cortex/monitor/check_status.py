@@ -4,8 +4,6 @@ It keeps the newest run of each command. From those it tells whether a run was b
 still fails, and which failures came with the agent's own edits. "Green" means passing, and "red" failing.
 """
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 from cortex.monitor.events import CHECKS, PROGRAM, Observation, Role
@@ -23,7 +21,7 @@ class Run(Struct, array_like=True, gc=False):
     was_red: list[str] | None  # what failed before the first edit; None if it was green or had not run
 
 
-class Comparison(NamedTuple):
+class Comparison(Struct, frozen=True):
     """How a run compares with the one before."""
 
     delta: float = 0  # from -1, all worse, to 1, all better

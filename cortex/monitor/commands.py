@@ -5,7 +5,6 @@ that is broken or very long is classified by the part that can be read.
 """
 
 import re
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -52,7 +51,7 @@ _SEPARATORS = ("&&", "||", ";", "|", "|&", "&", "\n", "(", ")")
 _KEEP_EXIT_CODE = ("&&", "(", ")")  # a failure before these is still the failure of the whole command
 
 
-class CommandKind(NamedTuple):
+class CommandKind(Struct, frozen=True):
     """What the monitor needs to know about a command."""
 
     role: Role

@@ -40,6 +40,7 @@ from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex.util.locks import FileLock
 from cortex_prompts import abbreviate_list, render
+from cortex_sdk.kernel import open_without_links
 
 _THREADS = 256  # for SDK calls that wait, such as commands that run in parallel
 
@@ -208,7 +209,8 @@ class SessionServices:
         self.settings, self.backend = settings, backend
         self.limits = msgspec.structs.asdict(settings.limits)
         self.shell = Shell(self.supervisor, settings, self.engine.zones, backend)
-        self.history = History(HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper))
+        store = HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper, open_without_links)
+        self.history = History(store)
         self.feedback = self._new_feedback()
         self.fabric = LazyFabric(root, settings)
         self.tools.configure(settings.mcpServers)

@@ -32,7 +32,7 @@ def test_the_kind_of_a_command(command, role, changes, hides_exit):
 
 @pytest.mark.parametrize("edit", ["sed -i s/a/b/ c && ", "cat > c <<E &&\ntext\nE\n"])
 def test_a_check_after_an_edit_is_the_same_check(edit):
-    assert commands.read(f"{edit}time pytest 2>&1 | tail -5").essence == commands.read("time pytest").essence
+    assert commands.read(f"{edit}time pytest 2>&1 | tail -5").normalized == commands.read("time pytest").normalized
 
 
 def test_the_simple_commands_of_a_command():

@@ -3,7 +3,10 @@
 import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from cortex.bash import lexer
 from cortex.bash.lexer import parse, tokenize
 from cortex.bash.nodes import Block, Function, Pipeline, Quoted, Redirect, Simple, UnreadableError
 
@@ -86,3 +89,21 @@ def test_a_broken_script_still_has_tokens():
     tokens = tokenize("fi; cat <<E\n`\nE\npython -c 'cut short\nrest")
     assert [token.kind for token in tokens] == ["fi", ";", "command", "\n", "command"]
     assert tokens[-1].command.words == ["python", "-c", "'cut", "short"]
+
+
+_WORDS = "if then elif else fi while until for select do done case esac function time -p coproc ls a=1 > < `if` # ' \\"
+
+
+@given(
+    st.lists(st.sampled_from([*_WORDS.split(), *" \t;&|\n(){}!", "[[", "$("]), max_size=5), st.sampled_from(["", " "])
+)
+def test_the_shortcut_for_one_command_changes_no_token(words, separator):
+    with_shortcut = tokenize(source := separator.join(words))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lexer, "_is_one_command", lambda source: False)
+        assert tokenize(source) == with_shortcut
+
+
+@pytest.mark.parametrize("keyword", _WORDS.partition(" ls")[0].replace(" -p", "").split())
+def test_no_keyword_takes_the_shortcut(keyword):
+    assert not lexer._is_one_command(f" {keyword} x")

@@ -30,7 +30,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -87,7 +87,7 @@ class TrustedSettings(msgspec.Struct):
         return plain in trusted
 
 
-class _HeldMarker(NamedTuple):
+class _HeldMarker(msgspec.Struct, frozen=True):
     name: str
     descriptor: int  # holds the lock
 
