@@ -1,6 +1,7 @@
 """Project rules
 
-A loop reads 5,000 files. One project rule, which stays loaded, judges each read.
+A loop reads 5,000 files. One project rule, which stays loaded, judges each read. Each read then wakes one more
+process, so on a shared machine these ratios can differ by a factor of two from run to run.
 """
 
 from functools import partial
