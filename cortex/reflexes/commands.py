@@ -1,6 +1,6 @@
 """Judge a shell command: analyze it, then apply the built-in rules, the file rules and the patterns of the settings.
 
-`Policy` imports this module at the first command, so that a verdict on a file does not load the shell parser.
+`BuiltinRules` imports this module at the first command, so that a verdict on a file does not load the shell parser.
 """
 
 import os

@@ -183,8 +183,8 @@ import sys
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones
 from cortex.types import Operation
-from cortex.reflexes.policy import Policy
-assert Policy(Zones("/work", "/home/a"), Settings()).judge(Operation("write", ("/etc/a",))).action == "deny"
+from cortex.reflexes.policy import BuiltinRules
+assert BuiltinRules(Zones("/work", "/home/a"), Settings()).judge(Operation("write", ("/etc/a",))).action == "deny"
 print([name for name in ("cortex.bash", "yaml", "pathspec", "cortex.reflexes.shell") if name in sys.modules])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
