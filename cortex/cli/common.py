@@ -1,6 +1,7 @@
 """The options, output and checks that commands share."""
 
 import contextlib
+import gc
 import json
 import os
 from collections.abc import Iterator
@@ -57,13 +58,25 @@ def coloured(word: str, width: int = 0) -> str:
 
 
 @contextlib.contextmanager
+def gc_paused() -> Iterator[None]:
+    """Pause garbage collection around a large import, whose objects last as long as the process anyway."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # later collections skip them too
+        gc.enable()
+
+
+@contextlib.contextmanager
 def needs_agents() -> Iterator[None]:
     """Turn a failed import of the `agents` extra into advice on how to install it.
 
     Put it around the imports inside a command, since `cortex --help` must work without the extra.
     """
     try:
-        yield
+        with gc_paused():
+            yield
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("cortex"):
             raise

@@ -2,7 +2,7 @@
 
 import click
 
-from cortex.cli.common import directory_option, project_root
+from cortex.cli.common import directory_option, gc_paused, project_root
 
 
 @click.command()
@@ -10,6 +10,7 @@ from cortex.cli.common import directory_option, project_root
 @directory_option
 def mcp(session_id: str | None) -> None:
     """Serve the code_mode tool over MCP, on stdio."""
-    from cortex.server.launch import serve
+    with gc_paused():
+        from cortex.server.launch import serve
 
     serve(project_root(), session_id)
