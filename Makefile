@@ -6,23 +6,29 @@ CONDA_PYTHONS := $(foreach version,3.11 3.12 3.13 3.14,build/python-$(version)/b
 CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py history/test_transactions.py \
 	hooks/test_verdicts.py hooks/test_records.py server/test_tool.py cli/test_run.py formats)
 
-.PHONY: demo test test-pythons test-real stress lint bench clean
+# One process more than there are cores, because tests also spend time waiting.
+PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal
+
+.PHONY: demo test test-pythons test-real downloads stress lint bench clean
 
 demo: .venv/core
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -q -n auto $(PYTEST_FLAGS)
+	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_FLAGS)
 
 # conda-forge's builds lack functions that others have. The newest runs the core tests, and each runs a built wheel.
 test-pythons: $(CONDA_PYTHONS) build/venv-3.14/ready
 	TEST_PYTHONS="$(abspath $(CONDA_PYTHONS))" \
-		build/venv-3.14/bin/pytest -q -n auto $(PYTEST_FLAGS) $(CORE_TESTS) tests/test_install.py
+		build/venv-3.14/bin/pytest -q $(PARALLEL) $(PYTEST_FLAGS) $(CORE_TESTS) tests/test_install.py
 
 # The clients see only loopback, and whatever they leave running ends with the namespace.
 test-real: .venv/ready build/clients/ready
 	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
-		sh -c 'ip link set lo up && $(BIN)/pytest -q tests/real $(PYTEST_FLAGS) -k "$(ONLY)"'
+		sh -c 'ip link set lo up && $(BIN)/pytest -q $(PARALLEL) tests/real $(PYTEST_FLAGS) -k "$(ONLY)"'
+
+# What test-pythons and test-real need, so that CI can fetch it while other tests run.
+downloads: $(CONDA_PYTHONS) build/venv-3.14/ready build/clients/ready
 
 stress: .venv/ready
 	$(BIN)/pytest -q -s tests/stress

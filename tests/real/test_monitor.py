@@ -12,7 +12,7 @@ TESTS = "sh t.sh"  # Copilot would ask about a command that names a path outside
 
 @pytest.fixture(autouse=True)
 def failing(repo):
-    make_files(repo, {"t.sh": f"{sys.executable} -m pytest -q -p no:cacheprovider"})
+    make_files(repo, {"t.sh": f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q -p no:cacheprovider"})
     make_files(repo, {"test_a.py": "from a import x\ndef test_x(): assert x < 0\n", "a.py": "x = 1  # 0\n"})
 
 
