@@ -52,9 +52,11 @@ def test_secrets_stay_out_of_the_environment(root, monkeypatch):
         assert value(session, "os.environ['NEW'] = 'x'; sh('echo $NEW').stdout") == "x\n"
 
 
-def test_pytest_and_git_commit(session, repo):
+def test_pytest_and_git_commit(session, repo, tmp_path):
     make_files(repo, {"test_a.py": "def test_a(tmp_path):\n    (tmp_path / 'x').touch()\n"})
-    assert "1 passed" in value(session, f"sh([{sys.executable!r}, '-m', 'pytest', '-q'], check=True).stdout")
+    # In the shared temp directory, this pytest would also have to delete what earlier runs left.
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'inner'}"]
+    assert "1 passed" in value(session, f"sh({command!r}, check=True).stdout")
     assert value(session, "sh('git add test_a.py && git commit').ok") is False  # no editor waits
     value(session, "sh('git commit -m first && git log', check=True)")
     assert "first" in run_git(repo, "log")
