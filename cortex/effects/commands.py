@@ -86,20 +86,20 @@ class Commands:
         child that it left behind holds on.
         """
         started = time.monotonic()
-        with contextlib.ExitStack() as undo, contextlib.ExitStack() as handed_over:
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as handed_over:
             relays = []
             ends = []
             for stream in streams[1:2] if merged else streams[1:]:
                 pipe, end = os.pipe()
                 handed_over.callback(os.close, end)
-                undo.callback(os.close, pipe)
+                on_failure.callback(os.close, pipe)
                 relays.append(_Relay(pipe, os.dup(stream)))
-                undo.callback(relays[-1].close)
+                on_failure.callback(relays[-1].close)
                 ends.append(end)
             profile = self._shell.profile(launch.unconfined)
             given = [streams[0], ends[0], ends[-1]]
             child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, launch.env, given, launch.umask)
-            undo.pop_all()
+            on_failure.pop_all()
         settled = threading.Event()
         if any(relay.is_read_by_program(printed) for relay in relays):
             settled.set()  # the program may wait for the exit first, and read afterwards

@@ -1,4 +1,4 @@
-"""The gate: every operation of an agent is judged here before it happens, and recorded here afterwards.
+"""The gate: every operation of an agent is judged here before it happens, and recorded with its outcome.
 
 | Module | Job |
 |---|---|

@@ -39,7 +39,7 @@ class Requester(NamedTuple):
 class PendingApproval:
     """Operations that need one approval together: a program's one, or all that a harness's tool call asks about.
 
-    `usual_env` holds the variables that every command gets, which the description leaves out.
+    `base_env` holds the variables that every command gets, which the description leaves out.
     """
 
     def __init__(
@@ -48,10 +48,10 @@ class PendingApproval:
         engine: PolicyEngine,
         requester: Requester,
         operations: Sequence[Operation],
-        usual_env: Mapping[str, str],
+        base_env: Mapping[str, str],
     ) -> None:
         self._database, self._engine, self._requester, self._operations = database, engine, requester, operations
-        self._texts = [messages.describe(op, engine.zones) + messages.inputs(op, usual_env) for op in operations]
+        self._texts = [messages.describe(op, engine.zones) + messages.inputs(op, base_env) for op in operations]
         self._fingerprint = "".join(map(self._fingerprint_of, operations, self._texts))
 
     @cached_property

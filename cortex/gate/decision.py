@@ -18,6 +18,7 @@ Judge = Callable[[Operation], Verdict]
 Restriction = Callable[[Operation], Verdict]
 """A limit that holds in every mode. It returns `PASS` or a denial."""
 
+# The outcome of an operation that the rules objected to. Only the mode `observe` then enforces a pass.
 _OUTCOMES: dict[Action, Outcome] = {"pass": "observed", "modify": "modified", "ask": "approved", "deny": "refused"}
 
 

@@ -107,7 +107,7 @@ class Gate:
         database: Database,
         approver: Approver,
         requester: Requester,
-        usual_env: Mapping[str, str],
+        base_env: Mapping[str, str],
     ) -> None:
         self.recorder = recorder
         self.file_operation = engine.file_operation
@@ -117,7 +117,7 @@ class Gate:
         self.activity = ""  # what the turn is doing, for progress reports
         self.events = TurnEvents()  # for the monitor
         self._engine, self._restrictions, self._tracker, self._deadline = engine, restrictions, tracker, deadline
-        self._database, self._approver, self._requester, self._usual_env = database, approver, requester, usual_env
+        self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
         self._current = _CurrentCall()
         self._done_with_approval: dict[str, None] = {}
 
@@ -239,7 +239,7 @@ class Gate:
         """Returns the approved operation, or raises Denied. The turn's time limit stands still meanwhile."""
         self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
         engine = self._engine
-        pending = PendingApproval(self._database, engine, self._requester, [op], self._usual_env)
+        pending = PendingApproval(self._database, engine, self._requester, [op], self._base_env)
         unconfined = op.unconfined or (op.kind == "shell" and engine.builtin_rules.leaves_confinement(op))
         request = Request(
             kind=op.kind,

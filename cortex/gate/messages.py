@@ -39,9 +39,9 @@ def describe(op: Operation, zones: Zones) -> str:
     return f"{_VERBS.get(op.kind, op.kind)} {target(op, zones)}{place}{whole_tree}{detail}{_change(op)}"
 
 
-def inputs(op: Operation, usual_env: Mapping[str, str]) -> str:
+def inputs(op: Operation, base_env: Mapping[str, str]) -> str:
     """To append to `describe`. Variables and standard input can change what a command does, so the user sees them."""
-    changed = sorted((name, value) for name, value in (op.env or {}).items() if usual_env.get(name) != value)
+    changed = sorted((name, value) for name, value in (op.env or {}).items() if base_env.get(name) != value)
     text = " with " + " ".join(f"{name}={shlex.quote(value)}" for name, value in changed) if changed else ""
     return text + (f" with the input {op.stdin[:_TEXT_SHOWN].decode('utf-8', 'replace')!r}" if op.stdin else "")
 

@@ -67,16 +67,16 @@ class IdlePeriods:
 
     def __init__(self) -> None:
         self._past: list[tuple[float, float]] = []
-        self.is_on = True  # whether the turn is idle now
+        self.is_idle = True
         self._since = math.inf  # the period before the first command covers no file
 
     def start(self, at: float) -> None:
-        self.is_on, self._since = True, at
+        self.is_idle, self._since = True, at
 
     def end(self, at: float) -> None:
-        if self.is_on:
+        if self.is_idle:
             self._past.append((self._since, at))
-        self.is_on, self._since = False, math.inf
+        self.is_idle, self._since = False, math.inf
 
     def cover(self, status: os.stat_result | None) -> bool:
         """Whether a file was last changed in one of them. A file system that keeps whole seconds cannot tell."""
@@ -187,6 +187,7 @@ class Tracker:
             if paths := list(self._affected(op)):
                 statuses = [seen.status for seen in self.announce(paths).values() if seen.status]
                 # A change to a hard-linked file shows under its other names too, and only a snapshot finds those.
+                # No `after_command` follows, since an idle period would credit those changes to somebody else.
                 if op.kind == "link" or any(stat.S_ISREG(one.st_mode) and one.st_nlink > 1 for one in statuses):
                     self.before_command()
 
@@ -223,7 +224,7 @@ class Tracker:
         """Note the start of an idle period, and write a heartbeat. It is called often, so it never waits for `lock`."""
         if self._held and self.lock.acquire(blocking=False):
             try:
-                if not (self._running or has_processes or self._idle.is_on):
+                if not (self._running or has_processes or self._idle.is_idle):
                     self._idle.start(time.time())
                 if time.monotonic() > self._next_heartbeat:
                     self._next_heartbeat = time.monotonic() + HEARTBEAT
@@ -237,7 +238,7 @@ class Tracker:
         with self.lock, _saving():
             self._seen.clear()
             self._needs_baseline, savepoint = True, len(self._events)
-            if not self._idle.is_on:
+            if not self._idle.is_idle:
                 self._take_baseline()
             self.open_savepoints.append(savepoint)
             return savepoint

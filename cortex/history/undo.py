@@ -20,8 +20,8 @@ new path may be the only copy of its data, and deleting that would lose it for g
 (2) Something is lost, and the file is no copy of a saved version. It is either older than the turn, as after
     `mv big/7 seven`, or named like the lost path, as after `gzip x.db`.
 
-Before it plans, an undo refuses if any path has changed since the turn, unless it is forced. A rollback does not
-refuse: it leaves the paths that another session changed too, and says so.
+Before it plans, an undo refuses if it would overwrite a change made since the turn, unless it is forced. Caches do not
+count. A rollback does not refuse: it leaves the paths that another session changed too, and says so.
 """
 
 import contextlib

@@ -53,8 +53,8 @@ class SessionOverrides(Protocol):
 class PolicyEngine:
     """Judges operations by the policy that is in force in one project. It is safe to share between threads.
 
-    `settings`, `zones` and `policy` (the built-in rules) are replaced as the files change, so do not keep them. The
-    constructor raises CortexError if the settings or the record of trust cannot be read. Later failures become notices.
+    `settings`, `zones` and `builtin_rules` are replaced as the files change, so do not keep them. The constructor
+    raises CortexError if the settings or the record of trust cannot be read. Later failures become notices.
 
     A change to the policy during one of the agent's commands waits for `cortex trust`, so the engine must be told of
     each command. A host process calls `before_command()`, `after_command()` and `after_turn()`. A hook exits before the

@@ -29,6 +29,7 @@ SUMMARIES = {
     "scope-check": "Only files that match `reflexes.scope` are changed.",
     "abide": "The rules in `.reflex/abide.yaml` are enforced.",
 }
+# These groups are off until the settings enable them or, for `abide`, until its file exists.
 OPT_IN = ("prefer-rg", "conventional-commits", "scope-check", "abide")
 # For each appetite, the weights of the rules that it turns off.
 _WEIGHTS_OFF = {"cautious": (), "balanced": ("fussy",), "bold": ("fussy", "minor")}

@@ -98,20 +98,20 @@ class CommandJudge:
         command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))
         return structs.replace(op, command=command) if command else None
 
-    def _fired(self, reading: ScriptAnalysis, op: Operation) -> Iterator[_Fired]:
-        for rule, call in reading.flow_findings:
+    def _fired(self, script: ScriptAnalysis, op: Operation) -> Iterator[_Fired]:
+        for rule, call in script.flow_findings:
             yield _Fired(rule, call)
-        for call in reading.calls:
+        for call in script.calls:
             # Changes to the system of a new container with nothing mounted vanish with the container.
             is_disposable = call.scope.machine == "container" and not call.scope.mounts
             for rule in self._index.matching(call):
                 if not (is_disposable and rule.action == "ask" and rule.reflex in ("protect-system", "sudo")):
                     yield _Fired(rule, call)
-        if not reading.accesses:
+        if not script.accesses:
             return
         targets = TargetJudge(self._paths)
         has_mask = MASK in op.command or (op.stdin is not None and MASK.encode() in op.stdin)
-        for access in reading.accesses:
+        for access in script.accesses:
             for rule in targets.judge(access):
                 yield _Fired(rule, access)
             if has_mask and access.touch == "write" and not is_stream(access.path):

@@ -13,7 +13,7 @@ Weight = Literal["firm", "minor", "fussy"]
 
 
 class Rule(Struct, frozen=True, eq=False):
-    """A reason to deny an operation or to ask. Without `when` or `test`, other code decides when it fires."""
+    """A reason to deny an operation or to ask. Without `when`, other code decides when it fires."""
 
     reflex: str  # the name of its group, such as `keep-work`
     id: str

@@ -117,7 +117,7 @@ class SessionServices:
             database=self.database,
             approver=self._approver,
             requester=requester,
-            usual_env=self._usual_env,
+            base_env=self._base_env,
         )
         output_path = self.journal.output_path(recorder.turn)
         return Turn(
@@ -215,7 +215,7 @@ class SessionServices:
         self.fabric = LazyFabric(root, settings)
         self.tools.configure(settings.mcpServers)
         variables = self.shell.environment.variables
-        self._usual_env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+        self._base_env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
         self.pool = Pool(root, variables, backend)
 
 

@@ -1,7 +1,7 @@
 """One turn, stage by stage.
 
 1. Begin: reload the policy, open the turn in the journal and give it a gate (`SessionServices.begin_turn`).
-2. Execute: a fresh worker runs the program. Each SDK call comes to a handler in `handlers/`, and passes the gate.
+2. Execute: a fresh worker runs the program. Its calls come to `handlers/`, and their operations pass the gate.
 3. Close the checkpoint: work out which files changed, and take that back if an atomic turn failed.
 4. Monitor: show the turn to the loop detectors and the error hints, which may add notes.
 5. Report: fit output, value, error, changes and notes into the text that the model reads.

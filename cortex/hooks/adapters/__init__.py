@@ -1,5 +1,5 @@
 """One module for each harness: its events, its tools, its replies, and what it lets a hook do.
 
-Some are short, but they stay apart because a hook imports only the one that it needs. `windsurf.py` is the smallest.
+Some are short, but they stay apart because a hook imports only the one that it needs.
 CONTRIBUTING.md has the steps to add a harness.
 """

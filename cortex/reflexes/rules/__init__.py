@@ -1,4 +1,4 @@
-"""The built-in rules. Each module has a table, `RULES`, which `reflexes.catalogue` collects.
+"""The built-in rules. Each module but `heuristics` has a table, `RULES`, which `reflexes.catalogue` collects.
 
 files             deleting, reading and writing files
 git               force-pushes and lost work

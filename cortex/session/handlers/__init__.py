@@ -1,7 +1,9 @@
 """The host process's answer to each call of the SDK.
 
 A call is a message class in `cortex_sdk.wire`, and its handler is the function here with `@handles(that class)`. The
-handler turns the call into an `Operation`, passes it through `turn.gate`, and performs it with `cortex.effects`.
+handler turns the call into an `Operation`, passes it through `turn.gate`, and performs it with `cortex.effects`. A call
+that only manages what was already allowed, such as waiting for a process or stopping a job, is not judged again.
+
 Importing a module registers its handlers, so each one must be listed below.
 """
 

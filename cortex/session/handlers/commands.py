@@ -28,8 +28,8 @@ _OUTPUT_WHEN_CUT = 1500
 def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
     """`sh`: judge the command, checkpoint, run it in the sandbox, and record how it ended. `blob` is its input."""
     asked = operation_of(turn, call.command, blob, call.unconfined)
-    own_time = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
-    with turn.gate.command(asked) as running, own_time:
+    deadline_pause = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
+    with turn.gate.command(asked) as running, deadline_pause:
         launch = launch_of(turn, call.command, asked, running.op)
         try:
             outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file)
