@@ -100,6 +100,16 @@ def test_a_project_rules_traceback_is_logged(root, debugging, name, source):
     assert f"the project rule .reflex/{name} raised an exception" in done.stderr and " inner" in done.stderr
 
 
+def test_a_failure_in_the_workers_own_code_is_logged_with_its_traceback(root, debugging):
+    code = f"import sys\ndef broken(): raise OSError({TOKEN!r})\nsys.modules['cortex_sdk.state'].save = broken"
+    done = cortex(root, "run", "--json", "-c", code)
+    result = json.loads(done.stdout)
+    assert result["status"] == "crashed" and "Traceback" not in result["error"] and "line 2" not in result["error"]
+    assert f"OSError('{MASK}')" in done.stderr
+    assert "worker/program.py:" in done.stderr and "<program>:2 in broken" in done.stderr
+    assert TOKEN not in done.stderr
+
+
 def drops_traceback(node):
     """Whether this catches any exception, and neither raises it again, logs it, nor hands the exception itself on."""
     broad = {"Exception", "BaseException"}

@@ -231,7 +231,8 @@ class WorkerLoop:
     def _died(self) -> WorkerExit:
         """Describe a worker that went away, or broke the protocol, before it sent `Finish`."""
         dump = self._read_crash_dump()
-        fatal = _FATAL.search(dump)
+        if fatal := _FATAL.search(dump):
+            log.debug("the worker %s crashed: %s", self._worker.pid, dump[fatal.start() :].decode("utf-8", "replace"))
         return WorkerExit(
             "crashed", line=_running_line(dump), cause=fatal[1].decode("utf-8", "replace") if fatal else ""
         )

@@ -15,6 +15,7 @@ import select
 import signal
 import socket
 import sys
+import traceback
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
@@ -99,6 +100,9 @@ def _run_worker(
         program.run(names, start.code, start.inputs, size + int(start.limits["memory_mb"] * (1 << 20)))
     except BaseException as error:
         connection.sendall(f"Fatal Python error: {error!r}\n".encode())
+        # The frames are for the host's log. Reading their source would be a call, which the host no longer answers.
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            connection.sendall(os.fsencode(f"  {frame.f_code.co_filename}:{line} in {frame.f_code.co_name}\n"))
     finally:
         os._exit(0)
 
