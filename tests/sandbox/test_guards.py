@@ -1,5 +1,6 @@
 """Limits on time and memory, crashes and cancellation: the session survives, and no process is left behind."""
 
+import contextlib
 import os
 import random
 import signal
@@ -89,6 +90,11 @@ def test_a_session_outlives_all_of_its_processes(root):
     before = set(psutil.Process().children(recursive=True))
     with Session(root) as session:
         value(session, "sh('true').ok")
+        # The zygote may be forking a spare worker, which a single listing would miss. A stopped process cannot fork.
+        for process in set(psutil.Process().children(recursive=True)) - before:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+                eventually(lambda: process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))  # noqa: B023
         for process in set(psutil.Process().children(recursive=True)) - before:
             if not is_gone(process.pid):
                 process.kill()
