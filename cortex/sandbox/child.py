@@ -31,7 +31,7 @@ class Child:
 
     def __init__(self, status_socket: socket.socket, kill_orphans: Callable[[], None]) -> None:
         self._status_socket = status_socket
-        self._kill_orphans = kill_orphans
+        self._kill_inherited = kill_orphans
         self._lock = threading.Lock()
         self._stopped = self._is_gone = False
         self._exit_code: int | None = None
@@ -127,6 +127,13 @@ class Child:
             process_tree.kill(self._reaper)  # a command may have stopped it with SIGSTOP
             self.wait(5)
             self._kill_orphans()
+
+    def _kill_orphans(self) -> None:
+        # A dying reaper's socket closes before the supervisor inherits its children, and until then they are spared.
+        deadline = time.monotonic() + 1
+        while process_tree.children(self._reaper) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._kill_inherited()
 
     def _read_exit(self) -> int:
         report = b""

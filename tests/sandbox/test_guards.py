@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,6 +13,8 @@ import psutil
 import pytest
 
 from cortex import Session
+from cortex.sandbox.child import Child
+from cortex.sandbox.ipc import REPORT
 from support import eventually, value
 
 DETACH = "setsid env -i /bin/bash -c 'echo $$ > pid; exec sleep 600' >/dev/null 2>&1 & until [ -s pid ]; do :; done"
@@ -171,3 +174,15 @@ def test_what_a_killed_reaper_was_holding_ends_with_the_turn(session, root):
     threading.Thread(target=kill_reaper).start()
     value(session, f"sh({DETACH!r}); write('ran', '')\nwhile not exists('go'): pass")
     assert is_gone(written_pid(root))
+
+
+def test_orphans_are_killed_only_once_the_dying_reaper_has_lost_them():
+    # This reaper is slow to die: its socket has closed, and it keeps its child for a moment longer.
+    with subprocess.Popen(["bash", "-c", "sleep 0.3 & echo; wait"], stdout=subprocess.PIPE) as reaper:
+        reaper.stdout.readline()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            theirs.sendall(REPORT.pack(reaper.pid, reaper.pid) + REPORT.pack(0, 0))
+        held = []
+        assert Child(ours, lambda: held.append(psutil.Process(reaper.pid).children())).gone
+    assert held == [[]]
