@@ -10,6 +10,14 @@ Status = Literal["ok", "error", "denied", "timeout", "memory", "cancelled", "cra
 
 
 @dataclass(frozen=True)
+class Image:
+    """An image for the model: `data` is the file's bytes, and `media_type` is such as `image/png`."""
+
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Result:
     """How one turn ended. Send `text` to the model; the other fields are for the application.
 
@@ -23,6 +31,7 @@ class Result:
         changed: The files that the turn and its commands changed, sorted and relative to the project.
         turn: The turn's number, which is unique in the project. `Session.undo` and `cortex show` take it.
         duration: In seconds.
+        images: What `view` showed as images, each with `media_type` and `data`. Send them along with `text`.
 
     Example:
         >>> with Session(".") as session:
@@ -39,6 +48,7 @@ class Result:
     changed: list[str]
     turn: int
     duration: float
+    images: list[Image] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

@@ -57,6 +57,24 @@ def edit(
     return encoding.mark + _encode_keeping(data, exact, encoding, changed, name), plain.count(old)
 
 
+def decode_exactly(data: bytes, name: str, given: str | None = None, guess: Guess = guess) -> tuple[Encoding, str]:
+    """The file's encoding, and the text that encodes back to the same bytes. Raises ValueError for a binary."""
+    encoding = detect(data, guess=guess) if given is None else chosen(given, data, name)
+    if encoding is None:
+        raise ValueError(render("editing.binary", name=name))
+    try:
+        return encoding, encoding.exact(data)
+    except UnicodeDecodeError:
+        raise ValueError(render("editing.damaged", name=name, codec=encoding.codec)) from None
+
+
+def encode_changed(data: bytes, exact: str, encoding: Encoding, changed: str, name: str) -> bytes:
+    """The bytes of a file that held `data`, which `decode_exactly` gave as `exact`, once its text is `changed`."""
+    if encoding == UTF8 and data and data.isascii() and not changed.isascii():
+        encoding = _declared(data) or encoding
+    return encoding.mark + _encode_keeping(data, exact, encoding, changed, name)
+
+
 def encode_like(
     existing: bytes, text: str, name: str, *, appending: bool, cut: bool = False, guess: Guess = guess
 ) -> bytes:

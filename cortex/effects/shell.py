@@ -7,6 +7,7 @@ import copy
 import os
 import re
 import shutil
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Self
@@ -15,7 +16,7 @@ from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, make_caches
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.child import Child
-from cortex.sandbox.supervisor import Captured, Supervisor
+from cortex.sandbox.supervisor import INHERITED_VARIABLES, Captured, Supervisor, module_command
 from cortex.util.secrets import is_secret_variable
 from cortex_prompts import render
 
@@ -101,6 +102,13 @@ class Shell:
         """Run one of our own helpers, such as ripgrep, with no right to write."""
         variables: Mapping[bytes, bytes] = self.environment.variables
         return self.supervisor.capture(self._read_only, argv, cwd, variables, max_bytes=max_bytes, running=self.helpers)
+
+    def start_module(self, module: str, connection: socket.socket) -> Child:
+        """Start one of our own modules with no right to write. The connection is its standard input."""
+        env = {os.fsencode(name): os.fsencode(os.environ[name]) for name in INHERITED_VARIABLES if name in os.environ}
+        with open(os.devnull, "wb") as null:
+            streams = [connection.fileno(), null.fileno(), null.fileno()]
+            return self.supervisor.start(self._read_only, module_command(module), "/", env, streams)
 
 
 _REFUSED_WRITE = re.compile(

@@ -9,7 +9,7 @@ A harness is a coding agent's program, such as Claude Code. It gets the MCP serv
 | `installer`                 | Plans an install or an uninstall, file by file                   |
 | `entries`                   | Adds and removes Cortex's entries within one file                |
 | `plan`                      | Holds the changes in memory, then writes all of them or none     |
-| `jsonc`, `toml`             | Edit a file and leave the rest of its text as it was             |
+| `toml`                      | Edit a TOML file and leave the rest of its text as it was        |
 | `manifest`                  | Remembers what was there before, so that an uninstall keeps it   |
 | `opencode.js`               | The plugin that OpenCode gets in place of hooks and a server     |
 | `doctor`, `findings`        | Build the report of `cortex doctor`                              |

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from cortex.config.zones import inside
+from cortex.data.jsonc import extensions_in
 from cortex.hooks import adapter_for
 from cortex.install import entries
 from cortex.install.findings import Finding, problem, warning
 from cortex.install.harnesses import HOOK_SECONDS, LAYOUTS, Scope, display_path, hooks_file, servers_file
-from cortex.install.jsonc import extensions_in
 from cortex.install.plan import Plan
 from cortex.types import CortexError
 from cortex.util import log

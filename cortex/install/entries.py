@@ -7,10 +7,10 @@ entry `cortex` in the harness's table of servers. A document of another shape ra
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+from cortex.data.jsonc import Keys
 from cortex.hooks import adapter_for
 from cortex.install import commands
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope
-from cortex.install.jsonc import Keys
 from cortex.install.manifest import FileRecord
 from cortex.install.plan import Document
 from cortex.install.toml import TomlDocument

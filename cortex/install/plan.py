@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cortex.data.jsonc import JsonDocument
 from cortex.effects import writing
-from cortex.install.jsonc import JsonDocument
 from cortex.install.manifest import Manifest, remove_empty
 from cortex.install.toml import TomlDocument
 from cortex.types import CortexError

@@ -16,7 +16,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
-from cortex.install.jsonc import Keys
+from cortex.data.jsonc import Keys
 
 _MARK = "  # for Cortex"
 _HEADING = re.compile(r"(?:#.*\n)+(?=\r?\n)|(?:#:.*\n)*")  # comments about the whole file, or `#:schema`

@@ -23,7 +23,7 @@ Text = str | bytes
 
 # All that the supervisor and the zygote get of the host's environment. The time zone is here because Python reads it
 # as it starts, and not every build has `time.tzset` to read it again.
-_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
+INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
 
 
 class SandboxError(OSError):
@@ -240,19 +240,19 @@ def start_module(
     The process has a session of its own, and neither the workspace as its directory nor the user's variables.
     """
     return subprocess.Popen(
-        _module_command(module, str(channel.fileno())),
+        module_command(module, str(channel.fileno())),
         stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=stderr,
         pass_fds=[channel.fileno()],
         cwd="/",
-        env={name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+        env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
         start_new_session=True,
     )
 
 
-def _module_command(module: str, *arguments: str) -> list[str]:
-    """The command line for `start_module`. Without -I, a directory in the user's project could shadow ours."""
+def module_command(module: str, *arguments: str) -> list[str]:
+    """The command line that runs a module's `main()`. Without -I, a directory of the user's could shadow ours."""
     # -I also hides a user-site or PYTHONPATH install, so the locations of our own imports are passed on.
     needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec", "bracex")
     paths = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)

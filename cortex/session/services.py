@@ -13,6 +13,7 @@ from cortex.config.settings import MIB, Settings
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
 from cortex.effects.open_files import OpenFiles
+from cortex.effects.parsers import ParserPool
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
@@ -80,6 +81,7 @@ class SessionServices:
         self.state = SavedState(self.database, session)
         self.lock = FileLock(self.database.directory, f"session {session}")  # other processes may use the same id
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
+        self.parsers = ParserPool(lambda module, connection: self.shell.start_module(module, connection))
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
         self.running_turn: Turn | None = None
         self._approver = Approver(approve)
@@ -95,6 +97,7 @@ class SessionServices:
             pool, fabric = self.pool, self.fabric
             self._apply_settings(settings)
             pool.close()
+            self.parsers.close()
             fabric.close()
             self.supervisor.retire()
 
@@ -133,6 +136,7 @@ class SessionServices:
             edit_lock=self._edit_lock,
             shell=shell,
             searcher=self.searcher,
+            parsers=self.parsers,
             commands=Commands(shell),
             jobs=self.jobs,
             tools=self.tools,
@@ -164,6 +168,7 @@ class SessionServices:
         self.pool.close()
         self.jobs.stop()
         self.tools.close()
+        self.parsers.close()
         self.engine.close()
         self.supervisor.close()
         self.threads.shutdown(wait=False)

@@ -136,7 +136,9 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     services.feedback.export(if_due=True)
 
     value = _value(worker_exit, value_text)
-    result = Result(status, report.text, report.output, value, report.error or None, end.changed, turn.number, duration)
+    result = Result(
+        status, report.text, report.output, value, report.error or None, end.changed, turn.number, duration, turn.images
+    )
     return FinishedTurn(result, list(turn.gate.refusals), stop_reason)
 
 

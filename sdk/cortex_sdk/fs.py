@@ -15,12 +15,13 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from cortex_prompts import render
-from cortex_sdk import channel, text, wire
+from cortex_sdk import channel, symbols, text, wire
 from cortex_sdk.channel import absolute, request, request_for_path
 
 __all__ = [
     *("read", "read_bytes", "read_many", "write", "append", "edit"),
     *("exists", "stat", "list", "mkdir", "remove", "move", "copy"),
+    *("load", "update", "query"),
 ]
 
 Path = str | os.PathLike[str]
@@ -49,16 +50,22 @@ def read(
     start_line: int | None = None,
     end_line: int | None = None,
     max_bytes: int | None = None,
+    symbol: str | None = None,
     encoding: str | None = None,
 ) -> str:
     """A file's text. Lines count from 1, `end_line` is included, and `max_bytes` cuts the result.
 
+    With `symbol`, such as "Cart.total", it is that definition's source, decorators included.
     The encoding is detected unless `encoding` gives it. Raises ValueError for a binary file: use `fs.read_bytes`.
 
     Example:
         read("app.py", start_line=1, end_line=20)
     """
     _check_encoding(encoding)
+    if symbol is not None:
+        if not (start_line is end_line is max_bytes is None):
+            raise TypeError(render("editing.symbol-and-range"))
+        return str(symbols.read_symbol(path, symbol, encoding))
     if start_line is end_line is max_bytes is None:
         return decode(read_bytes(path), os.fspath(path), encoding)
     for name, number in (("start_line", start_line), ("end_line", end_line), ("max_bytes", max_bytes)):
@@ -114,16 +121,21 @@ def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
     return found and text.Encoding(*found)
 
 
-def write(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:
+def write(path: Path, content: str | bytes, *, symbol: str | None = None, encoding: str | None = None) -> None:
     """Replace or create a file in one step, from text or bytes. Missing directories are made.
 
+    With `symbol`, such as "Cart.total", the text replaces only that definition, decorators included.
     The file keeps its mode, and its encoding unless `encoding` gives another. Raises ValueError for text that the
     encoding cannot hold.
 
     Example:
         write("docs/notes.md", "# Notes")
     """
-    _write(path, content, False, encoding)
+    if symbol is None:
+        _write(path, content, False, encoding)
+    else:
+        _check_encoding(encoding)
+        symbols.write_symbol(path, symbol, content, encoding)
 
 
 def append(path: Path, content: str | bytes, *, encoding: str | None = None) -> None:

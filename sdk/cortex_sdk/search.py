@@ -15,7 +15,7 @@ from cortex_prompts import render
 from cortex_sdk import channel, fs, wire
 from cortex_sdk._search.prefilter import loosen
 from cortex_sdk._search.scope import Path, Patterns, at_any_depth, display_path, group_by_start, scope, split_patterns
-from cortex_sdk.search_lines import Finder, Match
+from cortex_sdk.search_lines import Finder, Match, Matches
 
 __all__ = ["Match", "glob", "grep"]
 
@@ -110,7 +110,7 @@ def grep(
     wanted = max_results + 1 if limit is None else min(limit, max_results + 1)
     files = sorted(rows)
     texts = _texts([file for file in files if rows[file] is None])
-    matches: list[Match] = []
+    matches = Matches()
     for file in files:
         if len(matches) >= wanted:
             break

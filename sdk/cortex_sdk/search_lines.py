@@ -1,11 +1,11 @@
 """`Match`, and finding the matching lines of one file with Python's `re`. It does no I/O.
 
-Saved `state` can hold a `Match`, so the module path, class names and attributes must not change.
+Saved `state` can hold a `Match` or `Matches`, so the module path, class names and attributes must not change.
 """
 
 import re
 from collections.abc import Iterator
-from itertools import compress, count
+from itertools import compress, count, groupby
 from typing import Any
 
 from msgspec import Struct
@@ -46,12 +46,64 @@ class Match(Struct, frozen=True, order=True, gc=False):
             raise KeyError(key)
         return getattr(self, key)
 
+    @property
+    def _remark(self) -> str:
+        """What a kind of match adds to its line when it is printed."""
+        return ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{_cut(self.text)}{self._remark}"
+
     def __repr__(self) -> str:
         shown = f"{self.file!r}, {self.line}, {_short(self.text)}"
         for name, lines in (("before", self.before), ("after", self.after)):
             if lines:
                 shown += f", {name}=[{', '.join(map(_short, lines))}]"
         return f"Match({shown})"
+
+
+class Matches(list[Match]):
+    """A list of matches that prints as ripgrep does: each file's name, and below it `line:text`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Matches(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        joined = super().__add__(other)
+        return Matches(joined) if isinstance(other, Matches) else joined
+
+    def __repr__(self) -> str:
+        if not all(isinstance(match, Match) for match in self):  # a program may put anything into a list
+            return super().__repr__()
+        files = groupby(self, lambda match: match.file)
+        return "\n\n".join("\n".join((file, *_rows(list(matches)))) for file, matches in files) or "[]"
+
+
+def _rows(matches: list[Match]) -> Iterator[str]:
+    """One file's lines. Context has `-` in the place of `:`, and `--` stands between groups that do not touch."""
+    rows: dict[int, str] = {}
+    for match in matches:
+        lines = match.text.split("\n")
+        around = (
+            *enumerate(match.before, match.line - len(match.before)),
+            *enumerate(match.after, match.line + len(lines)),
+        )
+        for number, text in around:
+            rows.setdefault(number, f"{number}-{_cut(text)}")
+        for number, text in enumerate(lines, match.line):
+            row = f"{number}:{_cut(text)}{match._remark if number == match.line else ''}"
+            if not rows.get(number, "").startswith(row):  # a line keeps the remark of an earlier match in it
+                rows[number] = row
+    has_context = any(match.before or match.after for match in matches)
+    for index, number in enumerate(sorted(rows)):
+        if has_context and index and number - 1 not in rows:
+            yield "--"
+        yield rows[number]
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _MAX_SHOWN else f"{line[:_MAX_SHOWN]}...(+{len(line) - _MAX_SHOWN} characters)"
 
 
 def _short(text: str) -> str:

@@ -136,6 +136,7 @@ class Edit(Call):
     split: int  # the size of the old text
     everywhere: bool
     encoding: str | None = None
+    cell: int | None = None  # of a notebook
 
 
 class Open(Call):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cortex.data.jsonc import JsonDocument, extensions_in
 from cortex.install import entries
-from cortex.install.jsonc import JsonDocument, extensions_in
 from cortex.install.manifest import FileRecord
 from cortex.install.toml import TomlDocument
 

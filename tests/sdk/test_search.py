@@ -214,7 +214,7 @@ def test_what_a_rule_keeps_from_reading_is_kept_from_grep(session, root, engine,
     make_files(root, dict.fromkeys(["a.txt", "private.txt", "z.txt"], "needle"))
     result = session.run("[m.file for m in grep('needle')]")
     assert result.value == ["a.txt", "z.txt"]
-    assert "grep skipped files" in result.text
+    assert "skipped files" in result.text
     assert session.run("grep('needle', 'private.txt')").status == "denied"
 
 

@@ -7,6 +7,36 @@ that only manages what was already allowed, such as waiting for a process or sto
 Importing a module registers its handlers, so each one must be listed below.
 """
 
-from cortex.session.handlers import commands, files, learning, open_files, search, state, tools
+from cortex.session.handlers import (
+    commands,
+    data,
+    fetching,
+    files,
+    learning,
+    open_files,
+    patch,
+    references,
+    search,
+    state,
+    structural,
+    symbols,
+    tools,
+    view,
+)
 
-__all__ = ["commands", "files", "learning", "open_files", "search", "state", "tools"]
+__all__ = [
+    "commands",
+    "data",
+    "fetching",
+    "files",
+    "learning",
+    "open_files",
+    "patch",
+    "references",
+    "search",
+    "state",
+    "structural",
+    "symbols",
+    "tools",
+    "view",
+]

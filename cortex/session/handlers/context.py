@@ -9,6 +9,7 @@ from cortex.config.zones import Zones
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
 from cortex.effects.open_files import OpenFiles
+from cortex.effects.parsers import ParserPool
 from cortex.effects.search import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
@@ -17,6 +18,7 @@ from cortex.fabric.saved_programs import Program
 from cortex.gate.gate import CallDecisions, Gate
 from cortex.history.tracker import Tracker
 from cortex.report.transcript import Transcript
+from cortex.result import Image
 from cortex.sandbox.framing import Frame
 from cortex.sandbox.worker_loop import RetryInThread, retry_in_thread
 from cortex.store.journal import Journal
@@ -60,6 +62,7 @@ class Turn:
     edit_lock: FileLock
     shell: Shell
     searcher: Searcher
+    parsers: ParserPool
     commands: Commands
     jobs: Jobs
     tools: ToolRegistry
@@ -70,6 +73,7 @@ class Turn:
     open_files: OpenFiles
     running_programs: dict[int, Program] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)  # the files whose guessed encoding has a note
+    images: list[Image] = field(default_factory=list)  # for the result
     output_pipe: int = -1  # where the worker prints
     umask: int | None = None  # once the program has set one
     state_changes: dict[str, bytes] = field(default_factory=dict)  # pickles; an empty one deletes its key
@@ -85,6 +89,11 @@ class Turn:
     @property
     def max_file(self) -> int:
         return int(self.settings.limits.file_mb * MIB)
+
+    def raise_if_over(self) -> None:
+        """Long work calls this now and then, so that it ends with the turn."""
+        if self.over:
+            raise InterruptedError("the turn has ended")
 
     def note(self, text: str) -> None:
         """Add a line to the turn's result, once."""

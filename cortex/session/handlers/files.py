@@ -12,15 +12,14 @@ from cortex.effects import editing, reading, writing
 from cortex.reflexes.project.events import MAX_TEXT
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
+from cortex.session.handlers.text_files import guess_and_note
 from cortex.types import Operation
 from cortex.util.paths import failure
-from cortex_prompts import render
 from cortex_sdk import text, wire
 from cortex_sdk.kernel import open_without_links
 
 _ENCODING_SAMPLE = 64 << 10
 _APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
-_GUESSES_NOTED = 3
 
 
 @handles(wire.Read)
@@ -36,7 +35,7 @@ def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
         data, is_cut = reading.read_start(path, turn.max_file, call.end_line)
     if is_cut and len(data) in (0, turn.max_file):
         data, is_cut = reading.read(path, turn.max_file, open_without_links), False
-    whole = text.decode(data, name, cut=is_cut, encoding=call.encoding, guess=partial(_guess, turn, name))
+    whole = text.decode(data, name, cut=is_cut, encoding=call.encoding, guess=partial(guess_and_note, turn, name))
     excerpt = text.excerpt(whole, call.start_line, call.end_line, call.max_bytes)
     turn.handled += len(excerpt)
     return excerpt
@@ -63,17 +62,8 @@ def read_many(turn: Turn, call: wire.ReadMany, blob: bytes) -> list[bytes | int]
 
 @handles(wire.GuessEncoding, slow=True)
 def guess_encoding(turn: Turn, call: wire.GuessEncoding, blob: bytes) -> tuple[object, ...] | None:
-    found = _guess(turn, os.fsdecode(call.name), blob)
+    found = guess_and_note(turn, os.fsdecode(call.name), blob)
     return found and tuple(found)
-
-
-def _guess(turn: Turn, name: str, data: bytes) -> text.Encoding | None:
-    """A guess can be wrong, so the model is told of it."""
-    found = text.guess(data)
-    if found and found.is_guess and name and len(turn.guessed) < _GUESSES_NOTED:
-        turn.guessed.add(name)
-        turn.note(render("editing.guessed", name=name[:200], codec=found.codec))
-    return found
 
 
 def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
@@ -89,7 +79,7 @@ def _encoded(turn: Turn, path: str, content: str, call: wire.Write) -> bytes:
             given = text.chosen(call.encoding, existing, name, cut=is_cut)
             return editing.encode_as(given, content, name, with_mark=False)
         return editing.convert(text.Encoding.named(call.encoding, existing), content, name)
-    guess = partial(_guess, turn, "" if is_plain else name)
+    guess = partial(guess_and_note, turn, "" if is_plain else name)
     return editing.encode_like(existing, content, name, appending=call.append, cut=is_cut, guess=guess)
 
 
@@ -125,7 +115,9 @@ def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
         old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
         path = op.paths[0]
         data, name = reading.read(path, turn.max_file), turn.zones.short(path)
-        data, count = editing.edit(data, old, new, call.everywhere, name, call.encoding, partial(_guess, turn, name))
+        data, count = editing.edit(
+            data, old, new, call.everywhere, name, call.encoding, partial(guess_and_note, turn, name)
+        )
         writing.write(path, data)
         return count
 

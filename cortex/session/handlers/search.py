@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from functools import partial
+from collections.abc import Callable
 
 from cortex.effects.search import Prefilter, Query
 from cortex.session.handlers.context import Turn, handles
@@ -19,7 +19,7 @@ def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
     if not is_directory:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
     most = turn.settings.limits.listed
-    found = turn.searcher.glob(_query(path, call.scope), partial(_raise_if_over, turn))
+    found = turn.searcher.glob(_query(path, call.scope), turn.raise_if_over)
     return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
 
 
@@ -35,12 +35,10 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
         directory, name = os.path.split(path)
         # A guarded file that was asked for by name is read whole, so that the gate asks, or refuses with its reasons.
         prefilter = None if is_secret(path) or _guarded(turn, [path]) else prefilter
-        lines, whole = turn.searcher.file_candidates(
-            _query(directory, call.scope), name, prefilter, partial(_raise_if_over, turn)
-        )
+        lines, whole = turn.searcher.file_candidates(_query(directory, call.scope), name, prefilter, turn.raise_if_over)
         return most, {"": lines[name]} if lines else {}, [""] * len(whole)
     query = _query(path, call.scope)
-    lines, whole = turn.searcher.candidates(query, prefilter, partial(_raise_if_over, turn))
+    lines, whole = turn.searcher.candidates(query, prefilter, turn.raise_if_over)
     paths = [query.directory + name for name in (*lines, *whole)]
     secrets = set(filter(is_secret, paths))
     if guarded := _guarded(turn, [path for path in paths if path not in secrets]):
@@ -51,9 +49,26 @@ def grep(turn: Turn, call: wire.Grep, blob: bytes) -> tuple[int, dict[str, str],
     return most, lines, whole
 
 
+def readable_files(turn: Turn, scope: wire.Scope, wanted: Callable[[str], object]) -> list[str]:
+    """The real paths of the `wanted` files in a scope that need no further verdict to be read, in order.
+
+    As for `grep`, a directory's secret and guarded files are left out, and a file that is named is judged as a read.
+    The list may hold links, which `effects.reading` refuses to open.
+    """
+    path, is_directory = _authorize(turn, scope)
+    if not is_directory:
+        return [turn.gate.authorize(turn.gate.file_operation("read", scope.path)).paths[0]]
+    query = _query(path, scope)
+    paths = [query.directory + name for name in turn.searcher.glob(query, turn.raise_if_over) if wanted(name)]
+    paths = [path for path in paths if not is_secret(path)]
+    if guarded := set(_guarded(turn, paths)):
+        turn.note(render("search.guarded"))
+    return [path for path in paths if path not in guarded]
+
+
 def _guarded(turn: Turn, paths: list[str]) -> list[str]:
     """The files that the program may not simply read. Usually one verdict passes them all; else this bisects."""
-    _raise_if_over(turn)
+    turn.raise_if_over()
     if not paths or turn.gate.preview(Operation("read", tuple(paths))).enforced.action == "pass":
         return []
     half = len(paths) // 2
@@ -72,8 +87,3 @@ def _authorize(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
 def _query(directory: str, scope: wire.Scope) -> Query:
     include, exclude = (tuple(map(os.fsdecode, patterns)) for patterns in (scope.include, scope.exclude))
     return Query(os.path.join(directory, ""), include, exclude, scope.include_ignored)
-
-
-def _raise_if_over(turn: Turn) -> None:
-    if turn.over:
-        raise InterruptedError("the turn has ended")

@@ -8,7 +8,26 @@ from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cortex_prompts
-from cortex_sdk import channel, fabric, fs, git, jobs, programs, search, shell, state, tools, transaction, wire
+from cortex_sdk import (
+    channel,
+    fabric,
+    fetching,
+    fs,
+    git,
+    jobs,
+    patch,
+    programs,
+    references,
+    search,
+    shell,
+    state,
+    structural,
+    symbols,
+    tools,
+    transaction,
+    view,
+    wire,
+)
 from cortex_sdk.errors import Denied
 from cortex_sdk.worker import blocked_calls, commands, files, open_files, results
 
@@ -68,7 +87,15 @@ def _program_globals() -> dict[str, Any]:
         **{name: getattr(fs, name) for name in ("read", "write", "edit", "exists")},
         "glob": _callable_glob_module(),
         "grep": search.grep,
-        "search": SimpleNamespace(glob=search.glob, grep=search.grep),
+        "search": SimpleNamespace(glob=search.glob, grep=search.grep, code=structural.code),
+        "view": view.view,
+        "outline": symbols.outline,
+        "symbols": symbols.symbols,
+        "refs": references.refs,
+        "rename": references.rename,
+        "rewrite": structural.rewrite,
+        "patch": patch.patch,
+        "fetch": fetching.fetch,
         "sh": shell.sh,
         "bash": shell.sh,
         "git": git.git,

@@ -10,6 +10,7 @@ from typing import Any
 
 from cortex_prompts import render
 from cortex_sdk import channel, wire
+from cortex_sdk.search_lines import Match, Matches
 from cortex_sdk.shell import Completed
 from cortex_sdk.worker.files import is_library
 
@@ -25,7 +26,7 @@ def value(given: object) -> tuple[bytes | None, bytes]:
     if given is None:
         return b"null", b""
     try:
-        text = given if isinstance(given, str) else str(given) if isinstance(given, Completed) else repr(given)
+        text = _shown(given)
     except MemoryError:
         raise
     except Exception as error:
@@ -38,6 +39,15 @@ def value(given: object) -> tuple[bytes | None, bytes]:
             data = json.dumps(text).encode()
     shown = _shortened(text or "''", wire.MAX_VALUE).encode("utf-8", "backslashreplace")
     return data if data and len(data) <= wire.MAX_VALUE else None, shown
+
+
+def _shown(given: object) -> str:
+    if isinstance(given, (str, Completed, Match)):
+        return str(given)
+    # A list that the program has filtered or sorted prints as the one that it came from.
+    if type(given) is list and given and all(isinstance(item, Match) for item in given):
+        return repr(Matches(given))
+    return repr(given)
 
 
 def patch_json() -> None:
