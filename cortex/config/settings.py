@@ -21,6 +21,7 @@ SCALES: dict[str, tuple[object, ...]] = {
     "confinement": ("off", "on"),
     "require_confinement": (False, True),
     "shell.network": (True, False),
+    "shell.activate": (True, False),
 }
 # The lists in which a new entry can only make the policy stricter.
 ONLY_TIGHTEN = ("reflexes.enable", "reflexes.ask", "reflexes.deny")
@@ -46,6 +47,7 @@ class Shell(Struct, frozen=True):
     network: bool = True
     writable: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
+    activate: bool = True
 
 
 class Reflexes(Struct, frozen=True):

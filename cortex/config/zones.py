@@ -135,6 +135,15 @@ def make_caches(zones: Zones) -> None:
             os.makedirs(directory, mode=0o700, exist_ok=True)
 
 
+def project_bin_directories(root: str, cwd: str) -> list[str]:
+    """The directories with a project's own tools that `shell.activate` puts on PATH, nearest to `cwd` first."""
+    parents = [cwd] if inside(cwd, root) else [root]
+    while parents[-1] != root:
+        parents.append(os.path.dirname(parents[-1]))
+    found = (os.path.join(parent, name) for parent in parents for name in (".venv/bin", "node_modules/.bin"))
+    return [directory for directory in found if os.pathsep not in directory and os.path.isdir(directory)]
+
+
 def own_install() -> tuple[str, ...]:
     """The directories of Cortex's and Python's own code, which runs outside the sandbox."""
     import cortex_prompts

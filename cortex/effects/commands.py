@@ -59,9 +59,8 @@ class Commands:
         """Run a command for `sh`, and wait for its exit."""
         started = time.monotonic()
         profile = self._shell.profile(launch.unconfined)
-        child, out, err = self._shell.supervisor.start_piped(
-            profile, launch.argv, launch.cwd, launch.env, stdin, launch.umask
-        )
+        env = self._shell.activated(launch.env, launch.cwd, launch.unconfined)
+        child, out, err = self._shell.supervisor.start_piped(profile, launch.argv, launch.cwd, env, stdin, launch.umask)
         self._adopt(child)
         stdout, stderr = Bounded(child, max_bytes), Bounded(child, max_bytes)
         sinks: dict[int, Sink] = {out: stdout.add, err: stderr.add}
@@ -98,7 +97,8 @@ class Commands:
                 ends.append(end)
             profile = self._shell.profile(launch.unconfined)
             given = [streams[0], ends[0], ends[-1]]
-            child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, launch.env, given, launch.umask)
+            env = self._shell.activated(launch.env, launch.cwd, launch.unconfined)
+            child = self._shell.supervisor.start(profile, launch.argv, launch.cwd, env, given, launch.umask)
             on_failure.pop_all()
         settled = threading.Event()
         if any(relay.is_read_by_program(printed) for relay in relays):

@@ -102,7 +102,8 @@ class Jobs:
     def start(
         self, shell: Shell, launch: Launch, name: str | None, command: str, turn: int, on_end: Callable[[], None]
     ) -> Job:
-        env = {b"PYTHONUNBUFFERED": b"1", **launch.env}  # or a Python server says that it is ready only as it exits
+        # With buffered output, a Python server would say that it is ready only as it exits.
+        env = {b"PYTHONUNBUFFERED": b"1", **shell.activated(launch.env, launch.cwd, launch.unconfined)}
         with self._lock, contextlib.ExitStack() as handed_over, contextlib.ExitStack() as undo:
             self.check_can_start(name)
             pipe, end = os.pipe()

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from typing import Self
 
 from cortex.config.settings import MIB, Settings
-from cortex.config.zones import Zones, make_caches
+from cortex.config.zones import Zones, make_caches, project_bin_directories
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.child import Child
 from cortex.sandbox.supervisor import INHERITED_VARIABLES, Captured, Supervisor, module_command
@@ -64,6 +64,7 @@ class Shell:
         self.helpers: set[Child] = set()  # Cortex's own `git` and `rg` that are running now
         self.max_memory = int(settings.limits.command_memory_mb * MIB)
         self._zones = zones
+        self._activates = settings.shell.activate
         self._bash = os.fsencode(shutil.which("bash") or shutil.which("bash", path=os.defpath) or "/bin/sh")
         self._read_only = Profile(backend.name)
         writable = (zones.root, *zones.git, *zones.temp, *zones.granted)
@@ -88,6 +89,23 @@ class Shell:
             self._has_caches = True
         # A sandbox can only grant a directory that exists, so one that appears later changes the profile.
         return self._profile._replace(writable=tuple(filter(os.path.exists, self._profile.writable)))
+
+    def activated(self, env: Mapping[bytes, bytes], cwd: str, unconfined: bool) -> Mapping[bytes, bytes]:
+        """A command's variables, with the project's own tools ahead of the user's on PATH.
+
+        What the program has put in front stays there, and a PATH of its own making is left alone. So is that of a
+        command outside the sandbox, since the agent can write any program into those directories.
+        """
+        users = self.environment.variables.get(b"PATH", b"")
+        if unconfined or not (self._activates and users and users in env.get(b"PATH", b"")):
+            return env
+        directories = [os.fsencode(path) for path in project_bin_directories(self._zones.root, cwd)]
+        activated = {**env, b"PATH": env[b"PATH"].replace(users, b":".join([*directories, users]), 1)}
+        environments = [os.path.dirname(path) for path in directories if path.endswith(b"/.venv/bin")]
+        # Tools such as uv and poetry follow VIRTUAL_ENV, which may name another project's environment.
+        if environments and env.get(b"VIRTUAL_ENV") == self.environment.variables.get(b"VIRTUAL_ENV"):
+            activated[b"VIRTUAL_ENV"] = environments[0]
+        return activated
 
     def in_bash(self, source: str) -> list[bytes]:
         """The command line that runs a script."""

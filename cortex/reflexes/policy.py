@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cortex.config.settings import Settings
-from cortex.config.zones import Zones
+from cortex.config.zones import Zones, project_bin_directories
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.paths import PathJudge, file_findings, is_stream
 from cortex.reflexes.rule import Finding
@@ -27,7 +27,7 @@ class BuiltinRules:
 
     def __init__(self, zones: Zones, settings: Settings, policy_root: str = "") -> None:
         """`policy_root` is the directory with the accepted `.reflex/`, if that is not the workspace itself."""
-        self._settings = settings
+        self._settings, self._root = settings, zones.root
         self._paths = PathJudge(zones, settings.reflexes.scope)
         self._agreement_file = os.path.join(policy_root or zones.root, abide.FILE)
         self._agreement = abide.NONE
@@ -47,7 +47,11 @@ class BuiltinRules:
         if op.kind != "shell":
             return op.kind in ("read", "search")
         analysis = self._analysis_of(op)
-        return analysis is not None and analysis.only_reads
+        if analysis is None or not analysis.only_reads:
+            return False
+        # A project's own `ls` or `git` comes first on PATH, and may do anything.
+        directories = project_bin_directories(self._root, op.cwd) if self._settings.shell.activate else []
+        return not any(os.path.exists(f"{path}/{call.name}") for path in directories for call in analysis.script.calls)
 
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""
