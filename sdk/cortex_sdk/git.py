@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk import channel, fs
 from cortex_sdk.shell import Completed, sh
 from cortex_sdk.text import UTF8
@@ -203,7 +203,15 @@ class Git:
             git.commit("Retry three times", all=True).hash
         """
         options = ["--all"] if all else []
-        sh(["git", "commit", "--cleanup=whitespace", *options, "--file=-"], cwd=channel.ROOT, input=message, check=True)
+        done = sh(["git", "commit", "--cleanup=whitespace", *options, "--file=-"], cwd=channel.ROOT, input=message)
+        # git exits with 1 for a hook's refusal too, and words its own messages in the user's language.
+        if done.exit_code == 1 and not (status := self.status()).staged and not (all and status.modified):
+            done.stdout = ""
+            done.stderr = render(
+                "search.git-nothing-staged" if status.modified else "search.git-nothing-changed",
+                new=abbreviate_list(status.untracked, 5) or "none",
+            )
+        done.check_returncode()
         return self.log(1)[0]
 
 

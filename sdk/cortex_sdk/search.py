@@ -83,8 +83,8 @@ def grep(
         include_ignored   Also search what git ignores.
         limit             Keep only the first matches.
 
-    Binaries, secret files and links are skipped. Raises ValueError for a bad pattern, and for more matches than the
-    setting `limits.listed`.
+    Binaries, secret files and links are skipped. A pattern that is no regular expression is searched as text. The list
+    prints as ripgrep's output does. Raises ValueError for more matches than the setting `limits.listed`.
 
     Example:
         [(match.file, match.line) for match in grep("TODO|FIXME", glob="*.py")]
@@ -133,16 +133,22 @@ def _compile(pattern: str | re.Pattern[str], literal: bool, ignore_case: bool) -
     source, flags = (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
     if not isinstance(source, str):
         raise TypeError(render("search.bad-pattern-type", kind=type(source).__name__))
-    try:
-        return re.compile(re.escape(source) if literal else source, flags | (re.IGNORECASE if ignore_case else 0))
-    except (re.error, OverflowError) as error:
-        raise BadPattern(render("search.bad-pattern", pattern=repr(source[:200]), problem=error)) from None
+    flags |= re.IGNORECASE if ignore_case else 0
+    if not literal:
+        try:
+            return re.compile(source, flags)
+        except (re.error, OverflowError) as error:
+            return re.compile(_as_text(source, error), flags)
+    return re.compile(re.escape(source), flags)
 
 
-class BadPattern(re.error, ValueError):
-    """An invalid regular expression. A program can catch it as `re.error` or as ValueError."""
-
-    __module__ = "builtins"  # so that a traceback shows the bare name
+def _as_text(source: str, error: Exception) -> str:
+    """The pattern for a source that is no regular expression, such as `total(`. In `a(|b(`, the bar still means or."""
+    choices = source.split("|")
+    is_choice = len(choices) > 1 and all(choice and choice == choice.strip() for choice in choices)
+    section = "search.as-choices" if is_choice else "search.as-text"
+    channel.request(wire.Note(render(section, pattern=repr(source[:200]), problem=error)))
+    return "|".join(map(re.escape, choices)) if is_choice else re.escape(source)
 
 
 def _texts(files: list[str]) -> Iterator[str]:

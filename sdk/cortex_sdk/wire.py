@@ -352,6 +352,12 @@ class Output(Call):
     turn: int
 
 
+class Note(Call):
+    """Adds a line to the turn's result."""
+
+    text: str
+
+
 class Finish(Call):
     """The last call of a turn. The blob is the value as the model reads it."""
 

@@ -292,7 +292,6 @@ def test_bad_calls_name_their_cause(session, root):
         "glob('{a,b}' * 30)": "too many choices",
         "glob('*', limit=-1)": "limit must be",
         "grep('x', 'nowhere')": "FileNotFoundError",
-        "grep('f(')": "literal=True",
         "grep(b'x')": "not bytes",
         "grep('x', context='2')": "context must be",
     }

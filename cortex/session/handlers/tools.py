@@ -9,7 +9,7 @@ from cortex.effects.tools.registry import as_identifier
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.threads import unless_over
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 
 _decode = msgspec.msgpack.Decoder(tuple[list[Any], dict[str, Any]]).decode
@@ -32,6 +32,8 @@ def call_tool(turn: Turn, call: wire.CallTool, blob: bytes) -> Any:
 @handles(wire.SearchTools, slow=True)
 def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, str]]:
     found = turn.tools.search(call.words, lambda: turn.over, turn.note)
+    if not found:
+        turn.note(_why_nothing(turn.tools.names(), call.words))
     if len(found) > call.limit:
         turn.note(render("tools.more", count=len(found), limit=call.limit))
     return [
@@ -40,8 +42,21 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
     ]
 
 
+def _why_nothing(names: list[str], words: str) -> str:
+    if not names:
+        return render("tools.none_configured")
+    section = "tools.no_match" if words.strip() else "tools.none_offered"
+    return render(section, words=words[:100], names=abbreviate_list(names, 20))
+
+
 @handles(wire.DescribeTool, slow=True)
 def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]:
     tool = turn.tools.find(call.name, lambda: turn.over)
     details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
     return {"name": as_identifier(tool.name), **details}
+
+
+@handles(wire.Note)
+def note(turn: Turn, call: wire.Note, blob: bytes) -> None:
+    if len(turn.gate.notes) < 100:
+        turn.note(call.text[:1000])

@@ -6,6 +6,7 @@
     unconfined      what it does instead on a system without them
     program         runs the program, and reports how it ended
     compiler        source to code: forgives common slips, and refuses introspection
+    javascript      advice for a program that was written in JavaScript
     results         the program's value and traceback, as the model reads them
 
 A confined worker cannot open a workspace's file or start a process. So that ordinary Python still works, these modules

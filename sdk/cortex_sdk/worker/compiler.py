@@ -27,7 +27,7 @@ _MAY_INTROSPECT = re.compile("|".join(_INTROSPECTION))
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w +-]*\s*")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _SDK = {"fs", "read", "write", "edit", "exists", "glob", "grep", "search", "sh", "bash", "git", "output", "tools"}
-_SDK |= {"programs", "fabric"}
+_SDK |= {"programs", "fabric", "view", "outline", "symbols", "refs", "rename", "rewrite", "patch", "fetch"}
 _SCHEDULERS = {"gather", "create_task", "ensure_future", "wait_for"}
 
 
