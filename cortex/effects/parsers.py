@@ -24,6 +24,10 @@ CancelCheck = Callable[[], None]  # raises if the work should stop
 _MAX_PROCESSES = 8
 
 
+class ParserDied(RuntimeError):
+    """The process crashed, was killed, or passed its limit on memory or processor time. The next call gets another."""
+
+
 class ParserPool:
     """A session's parser processes. Threads may share it.
 
@@ -48,7 +52,7 @@ class ParserPool:
         except BaseException as error:
             _stop(child, connection)
             if isinstance(error, (EOFError, ConnectionError)):
-                raise RuntimeError(render("effects.parser_died")) from None
+                raise ParserDied(render("effects.parser_died")) from None
             raise
         with self._lock:
             self._idle.append((child, connection))

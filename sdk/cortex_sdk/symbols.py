@@ -1,19 +1,134 @@
-"""Declarations for symbols."""
+"""`outline` and `symbols`, and reading and replacing one definition. The host does the parsing.
 
+Saved `state` can hold a `Symbol` or `Symbols`, so the module path, class names and attributes must not change.
+"""
+
+import marshal
+import os
+from collections.abc import Iterable, Iterator
+from itertools import groupby, repeat
 from typing import Any
 
+from msgspec import Struct
 
-def outline(*arguments: Any, **options: Any) -> Any:
-    raise NotImplementedError
+from cortex_prompts import render
+from cortex_sdk import channel
+from cortex_sdk._calls.symbols import Outline, ReadSymbol, WriteSymbol
+from cortex_sdk._search.scope import Path, display_path, scope
 
-
-def symbols(*arguments: Any, **options: Any) -> Any:
-    raise NotImplementedError
-
-
-def read_symbol(*arguments: Any, **options: Any) -> Any:
-    raise NotImplementedError
+__all__ = ["Symbol", "outline", "symbols"]
 
 
-def write_symbol(*arguments: Any, **options: Any) -> Any:
-    raise NotImplementedError
+class Symbol(Struct, frozen=True, gc=False):
+    """A definition: its qualified `name`, its `kind`, its `file`, and its `signature` on one line.
+
+    Its source, decorators included, runs from `line` to `end_line`.
+    """
+
+    name: str
+    kind: str
+    file: str
+    line: int
+    end_line: int
+    signature: str
+
+    def _asdict(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__struct_fields__}
+
+    def __getitem__(self, key: str) -> Any:
+        return self._asdict()[key]
+
+    def __repr__(self) -> str:
+        return f"{self.file}:{_row(self, self.name)}"
+
+
+class Symbols(list[Symbol]):
+    """A list of symbols that prints each file's name, and below it lines and signatures. Members are indented."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return Symbols(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: list[Any]) -> list[Any]:
+        joined = super().__add__(other)
+        return Symbols(joined) if isinstance(other, Symbols) else joined
+
+    def __repr__(self) -> str:
+        if not all(isinstance(symbol, Symbol) for symbol in self):  # a program may put anything into a list
+            return super().__repr__()
+        files = groupby(self, lambda symbol: symbol.file)
+        return "\n\n".join("\n".join((file, *_rows(symbols))) for file, symbols in files) or "[]"
+
+
+def _rows(symbols: Iterable[Symbol]) -> Iterator[str]:
+    around: list[Symbol] = []
+    for symbol in symbols:
+        while around and not (symbol.name.startswith(around[-1].name + ".") and symbol.line <= around[-1].end_line):
+            around.pop()
+        yield " " * len(around) + _row(symbol, symbol.name[len(around[-1].name) + 1 :] if around else symbol.name)
+        around.append(symbol)
+
+
+def _row(symbol: Symbol, name: str) -> str:
+    """The name is shown only where the signature does not have it."""
+    lines = f"{symbol.line}-{symbol.end_line}" if symbol.end_line > symbol.line else symbol.line
+    is_shown = name in symbol.signature.replace("::", ".").replace(".prototype.", ".")
+    return f"{lines} {symbol.signature}" if is_shown else f"{lines} {name}: {symbol.signature}"
+
+
+def outline(path: Path | Iterable[Path] = ".") -> list[Symbol]:
+    """The definitions in a file or a directory, as Symbol(name, kind, file, line, end_line, signature).
+
+    A name is qualified, as in "Cart.total", and works as the `symbol` of `read` and `write`. It covers Python,
+    JavaScript, TypeScript, Go, Rust, Java, C, C++, C#, Kotlin, PHP, Ruby, Swift and shell scripts. In a directory it
+    skips what `grep` skips, and minified or huge files.
+
+    Example:
+        [symbol.name for symbol in outline("app.py") if symbol.kind == "method"]
+    """
+    found = Symbols()
+    for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
+        found += _request(one, None)
+    return found
+
+
+def symbols(name: str) -> list[Symbol]:
+    """The project's definitions with this name, which may be qualified. `help(outline)` says what a Symbol has.
+
+    Example:
+        [(symbol.file, symbol.line) for symbol in symbols("Cart.total")]
+    """
+    path, separator, rest = _checked(name).partition("::")
+    if separator and ("/" in path or "." in path):
+        return _request(path, rest)
+    return _request(channel.ROOT, name)
+
+
+def read_symbol(path: Path, symbol: str, encoding: str | None) -> str:
+    call = ReadSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
+    return str(channel.request_for_path(call, path))
+
+
+def write_symbol(path: Path, symbol: str, content: str | bytes, encoding: str | None) -> None:
+    if not isinstance(content, str):
+        raise TypeError(render("symbols.content-type", kind=type(content).__name__))
+    blob = channel.check_size(content.encode("utf-8", "surrogateescape"), "The content")
+    call = WriteSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
+    channel.request_for_path(call, path, blob=blob)
+
+
+def _checked(name: object) -> str:
+    if isinstance(name, Symbol):
+        return f"{name.name}@{name.line}"
+    if not isinstance(name, str):
+        raise TypeError(render("symbols.bad-name", value=repr(name)[:80]))
+    return name
+
+
+def _request(path: Path, name: str | None) -> Symbols:
+    named = display_path(path)
+    prefix, found = os.path.join(named, ""), Symbols()
+    for file, packed in channel.request(Outline(scope(path, ["**"], [], False), name)).items():
+        if columns := marshal.loads(packed):
+            found += map(Symbol, *columns[:2], repeat(prefix + file if file else named), *columns[2:5])
+    return found
