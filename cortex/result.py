@@ -16,6 +16,11 @@ class Image:
     media_type: str
     data: bytes = field(repr=False)
 
+    def _as_json(self) -> dict[str, str]:
+        import base64  # most turns have no image
+
+        return {"media_type": self.media_type, "data": base64.b64encode(self.data).decode()}
+
 
 @dataclass(frozen=True)
 class Result:

@@ -40,7 +40,7 @@ class _Chats:
         self._calls: collections.Counter[str] = collections.Counter()
         self._order: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
 
-    async def run(self, chat: str, given: Arguments, read_only: bool) -> str:
+    async def run(self, chat: str, given: Arguments, read_only: bool) -> Message:
         from cortex.session.services import TurnRequest
 
         self._sessions[chat] = session = self._sessions.pop(chat, None) or self._open(chat)
@@ -49,7 +49,7 @@ class _Chats:
             async with self._order[chat]:
                 request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, read_only)
                 result = await session.arun(request)
-            return result.text
+            return {"text": result.text, "images": [image._as_json() for image in result.images]}
         finally:
             self._calls[chat] -= 1
             idle = [name for name, held in self._sessions.items() if not (self._calls[name] or held.running_jobs)]
@@ -120,7 +120,7 @@ async def _answer(chats: _Chats, message: Message) -> None:
                 reply = _description()
             case {"method": "run", "session": str(chat)}:
                 given = parse_arguments(message["args"] if isinstance(message.get("args"), dict) else {})
-                reply = {"text": await chats.run(chat, given, message.get("agent") in _READ_ONLY_AGENTS)}
+                reply = await chats.run(chat, given, message.get("agent") in _READ_ONLY_AGENTS)
             case _:
                 reply = {"error": render("opencode.unknown-request")}
     except asyncio.CancelledError:

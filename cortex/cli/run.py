@@ -66,10 +66,13 @@ def run(
         result = session.run(TurnRequest(program, timeout, atomic, inputs))
         jobs = session.running_jobs
     if as_json:
-        print_json(vars(result) | {"ok": result.ok})
+        print_json(vars(result) | {"images": [image._as_json() for image in result.images], "ok": result.ok})
     else:
         text = printable(result.text) if sys.stdout.isatty() else result.text
         print(text.removesuffix("\n"), flush=True)
+        if result.images:
+            kinds = ", ".join(image.media_type for image in result.images)
+            click.echo(f"cortex: images are not printed ({kinds}). With --json they are under `images`.", err=True)
     if jobs:
         lasting = "Jobs last from turn to turn under `cortex mcp` and in a Session."
         click.echo(f"cortex: background jobs end with this command: {printable(', '.join(jobs))}. {lasting}", err=True)

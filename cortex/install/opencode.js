@@ -76,6 +76,8 @@ function connect(cwd) {
   return { request, close: () => child?.stdin.end() };
 }
 
+const attachment = ({ media_type: mime, data }) => ({ type: "file", mime, url: `data:${mime};base64,${data}` });
+
 export const Cortex = async (input) => {
   // The user's copy and the project's are both loaded, with the same input.
   const served = (globalThis[Symbol.for("cortex.served")] ??= new WeakSet());
@@ -94,7 +96,8 @@ export const Cortex = async (input) => {
     const execute = async (args, context) => {
       await context.ask?.({ permission: "code_mode", patterns: ["*"], always: ["*"], metadata: {} });
       const message = { method: "run", session: context.sessionID, agent: context.agent, args };
-      return (await bridge.request(message, context.abort)).text;
+      const { text, images } = await bridge.request(message, context.abort);
+      return images?.length ? { output: text, attachments: images.map(attachment) } : text;
     };
     tool[name] = { description, args: about.schema.properties, execute };
   }

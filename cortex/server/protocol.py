@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from cortex import __version__
 from cortex.report.schema import parse_arguments, tool_schema
+from cortex.result import Image
 from cortex.server import clients
 from cortex.server.turns import Turn, Turns
 from cortex.types import TOOL_NAMES, CortexError
@@ -59,7 +61,7 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
         return await _follow(turns, turn, context)
     except CortexError as error:
         log.debug("the call of %s was not run: %s", call.name, error)
-        return _text(str(error), failed=True)
+        return _reply(str(error), failed=True)
 
 
 async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Reply:
@@ -89,9 +91,11 @@ async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Re
             task.cancel()
     result = turn.task.result()
     text = render("server.too-late", result=result.text) if turn.abandoned else result.text
-    return _text(clients.fit_result(context, text), failed=not result.ok)
+    return _reply(clients.fit_result(context, text), result.images, failed=not result.ok)
 
 
-def _text(text: str, *, failed: bool) -> types.CallToolResult:
-    """No `structuredContent`: given both, some clients hide the text from the model."""
-    return types.CallToolResult(content=[types.TextContent(text=storable(text))], is_error=failed)
+def _reply(text: str, images: Sequence[Image] = (), *, failed: bool) -> types.CallToolResult:
+    """No `structuredContent`: given both, some clients hide the text and the images from the model."""
+    content: list[types.ContentBlock] = [types.TextContent(text=storable(text))]
+    content += (types.ImageContent(data=image._as_json()["data"], mime_type=image.media_type) for image in images)
+    return types.CallToolResult(content=content, is_error=failed)

@@ -1,5 +1,6 @@
 """The OpenCode plugin under Node, with the real hook and the real bridge behind it."""
 
+import base64
 import json
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 
 from cortex.install.installer import plugin
 from hook_payloads import journal_of
+from sample_images import png
 from support import eventually, make_files, needs
 
 pytestmark = needs("node")
@@ -47,6 +49,16 @@ def test_each_chat_has_its_state_and_its_jobs(drive):
           await run("sh.job('j').running"),
         ];""")
     assert [text.partition("\n")[0] for text in (alias, other, job)] == ["42", "0", "True"]
+
+
+def test_an_image_becomes_an_attachment(drive, repo):
+    make_files(repo, {"a.png": png()})
+    shown = drive("""return await run("view('a.png')");""")
+    url = f"data:image/png;base64,{base64.b64encode(png()).decode()}"
+    assert (shown["output"][:16], shown["attachments"]) == (
+        "a.png: PNG image",
+        [{"type": "file", "mime": "image/png", "url": url}],
+    )
 
 
 def test_nothing_outlives_opencode(drive, repo):

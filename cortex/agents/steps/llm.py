@@ -11,7 +11,7 @@ every recorded replay.
 """
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -28,6 +28,9 @@ from cortex.session.services import TurnRequest
 from cortex.types import CortexError
 from cortex.util import log
 from cortex_prompts import render
+
+if TYPE_CHECKING:
+    from pydantic_ai import ToolReturn
 
 Programs = list[dict[str, Any]]  # each with its `code`, `inputs`, `timeout` and `atomic`
 
@@ -167,13 +170,15 @@ class _LlmJob:
         """Let the model call its tool until it answers, within the limits on turns and tokens."""
         import pydantic_ai
 
+        from cortex.agents.steps.images import ImageLimiter
+
         turns, tokens = self._step.max_turns or self._agent.max_turns, self._step.max_tokens or self._agent.max_tokens
         schema = tool_schema("anthropic")
         tool = pydantic_ai.Tool.from_schema(
             self._code_mode, NAME, schema["description"], schema["input_schema"], sequential=True
         )
         async with connected(name, self._agent.base_url) as model:
-            loop = pydantic_ai.Agent(model, instructions=self._instructions(), tools=[tool], retries=2)
+            loop = pydantic_ai.Agent(ImageLimiter(model), instructions=self._instructions(), tools=[tool], retries=2)
             limits = pydantic_ai.UsageLimits(request_limit=turns, total_tokens_limit=tokens)
             usage = pydantic_ai.RunUsage()
             try:
@@ -191,8 +196,10 @@ class _LlmJob:
                 raise StepError(f"the answer of the model {name} was cut off at its own limit")
             return run.result.output
 
-    async def _code_mode(self, /, **given: Any) -> str:
+    async def _code_mode(self, /, **given: Any) -> "str | ToolReturn":
         """The model's tool. What it returns, including a complaint about its arguments, goes to the model."""
+        from cortex.agents.steps.images import tool_return
+
         self.calls += 1
         try:
             call = parse_arguments(given)
@@ -206,7 +213,7 @@ class _LlmJob:
             raise StepError(f"the monitor stopped the run: {self._session.stop_reason}")
         if result.ok:
             self._succeeded.append(msgspec.to_builtins(call))
-        return result.text
+        return tool_return(result) if result.images else result.text
 
     def _run_program(self, call: Arguments) -> Result:
         self._raise_if_over()
