@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 from cortex_prompts import render
 from cortex_sdk import channel, symbols, text, wire
 from cortex_sdk.channel import absolute, request, request_for_path
+from cortex_sdk.data import load, query, update  # noqa: F401
 
 __all__ = [
     *("read", "read_bytes", "read_many", "write", "append", "edit"),

@@ -1,1 +1,73 @@
-"""Handlers for data."""
+"""`fs.load`, `fs.update` and `fs.query`. Parser processes do the work, with `cortex.data`."""
+
+import hashlib
+import os
+import shlex
+from typing import Any
+
+from msgspec.structs import replace
+
+from cortex.config.settings import MIB
+from cortex.effects import writing
+from cortex.gate.decision import Decision, decide
+from cortex.reflexes.policy import BuiltinRules
+from cortex.session.handlers.context import Turn, handles
+from cortex.types import Operation, Verdict
+from cortex.util.secrets import is_secret
+from cortex_sdk._calls.data import QueryDatabase
+
+_MAX_RESULT = 32 * MIB
+_SQL_SHOWN = 2000  # characters, in a question to the user
+
+
+@handles(QueryDatabase, slow=True)
+def query(turn: Turn, call: QueryDatabase, blob: bytes) -> Any:
+    from cortex.effects import sqlite_files
+
+    real = turn.gate.authorize(turn.gate.file_operation("read", call.path)).paths[0]
+    request = _request(turn, real, call)
+    if (rows := turn.parsers.call(sqlite_files.READ, request, turn.raise_if_over)) is not None:
+        return rows
+    with turn.gate.operation(_write_decision(turn, call)) as (op, _):
+        real = op.paths[0]
+        turn.tracker.before_change(Operation("write", tuple(real + suffix for suffix in sqlite_files.SIDE_FILES)))
+        writing.make_directory(os.path.dirname(real), 0o777, parents=True)
+        with writing.creating(real, 0o644, turn.umask):
+            return sqlite_files.write(turn.shell, _request(turn, real, call), lambda: turn.over)
+
+
+def _request(turn: Turn, real: str, call: QueryDatabase) -> tuple[Any, ...]:
+    """The fields of a `sql.Request`, whose module the host does not import."""
+    limits = turn.settings.limits
+    sizes = limits.listed, min(turn.max_file, _MAX_RESULT), int(limits.memory_mb * MIB)
+    return real, turn.zones.short(real), call.sql, call.parameters, *sizes
+
+
+def _write_decision(turn: Turn, call: QueryDatabase) -> Decision:
+    """The decision on writing the file, made stricter by what the rules for databases say of the SQL."""
+    op = turn.gate.file_operation("write", call.path)
+    write = turn.gate.decide(replace(op, detail=_described(call, is_secret(op.paths[0]))))
+    script = call.sql.encode()
+    as_command = Operation("shell", command=shlex.join(["sqlite3", write.operation.paths[0]]), stdin=script)
+    command = turn.gate.preview(as_command)
+    if "agent-tools" in command.observed.rules:  # a step that may write needs no right to run commands
+        command = decide(as_command, BuiltinRules(turn.zones, turn.settings).judge, turn.settings.mode)
+    if "protect-databases" not in command.observed.rules:
+        return write
+    enforced, observed = _stricter(write.enforced, command.enforced), _stricter(write.observed, command.observed)
+    return replace(write, enforced=enforced, observed=observed)
+
+
+def _stricter(of_file: Verdict, of_sql: Verdict) -> Verdict:
+    if of_file.action == "deny" or of_sql.action == "pass":
+        return of_file
+    return replace(of_sql, rules=tuple(dict.fromkeys(of_sql.rules + of_file.rules)), matched="", operation=None)
+
+
+def _described(call: QueryDatabase, is_hidden: bool) -> str:
+    """What the user approves. A permit is tied to this text, so a digest stands in for whatever it leaves out."""
+    text = f"{call.sql} with {call.parameters!r}" if call.parameters else call.sql
+    if len(text) <= _SQL_SHOWN and not is_hidden:
+        return f"SQL: {text}"
+    start = "" if is_hidden else f"{text[:_SQL_SHOWN]}… "
+    return f"SQL: {start}{len(text):,} characters, SHA-256 {hashlib.sha256(text.encode()).hexdigest()[:32]}"
