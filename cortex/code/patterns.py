@@ -16,10 +16,12 @@ from ast_grep_py import SgNode, SgRoot
 
 _METAVARIABLE = re.compile(r"(?:\${1,3}[A-Z_][A-Z0-9_]*|\$\$\$)(?![\w$])")
 _PLACEHOLDER = re.compile(r"(µ{1,3})([A-Z_][A-Z0-9_]*)")  # a metavariable as an identifier of every language
+_ONE_ARGUMENT = re.compile(rf".+\(\s*{_PLACEHOLDER.pattern}\s*\)", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 UNNAMED = "UNNAMED__"  # with a number, the name that each bare `$$$` gets
 _MAX_LEADING = 16  # items that `$$$A` can stand for in `f($$$A, $B)`
-_MAX_OPTIONAL = 4
+_MAX_OPTIONAL = 4  # lists in one pattern whose comma may be missing
+_MAX_RECOVERED = 20  # metavariables that are tried as the cause of a syntax error
 
 # The pattern stands at `…`. What follows it up to a `¦` may become part of its node, as a missing semicolon does.
 _CLAUSES = ("try {} …", "switch (_) { …\n}", "… { $$$_ }¦")
@@ -61,6 +63,7 @@ class Capture(NamedTuple):
     is_list: bool = False
     ends_in_comma: bool = False  # comments aside
     ends_in_comment: bool = False
+    is_generator: bool = False  # in Python; its parentheses are those of the call too, if it is the only argument
 
 
 class Found(NamedTuple):
@@ -119,15 +122,38 @@ def _readings(text: str, language: str) -> Iterator[_Reading]:
 
     if first := read(text):
         yield first
-        yield from (other for other in map(read, _variants(text)) if other and other.node.kind() == first.node.kind())
+        others = map(read, itertools.chain(_variants(text), _requoted(text, language)))
+        yield from (other for other in others if other and other.node.kind() == first.node.kind())
+    if language == "python" and re.match(r"[\w$]+=\S", text) and (as_keyword := _read(text, language, "_(…)")):
+        yield as_keyword
     may_be_type = language in _AS_TYPE and (not first or _NAME.fullmatch(text))
     if may_be_type and (as_type := _read(text, language, _AS_TYPE[language])):
         yield as_type
+    elif not first and (recovered := _recovered(text, language)):
+        yield recovered
+
+
+def _recovered(text: str, language: str) -> _Reading | None:
+    """A pattern such as `import $A from $B`, which has an error only because a metavariable is an identifier."""
+    for found in itertools.islice(_METAVARIABLE.finditer(text), _MAX_RECOVERED):
+        for stand_in in ('"s"', "T t"):
+            if _read(text[: found.start()] + stand_in + text[found.end() :], language, "…\n"):
+                nodes = _parse_context(text, language).children()
+                return _Reading(text, nodes[0], len(text)) if len(nodes) == 1 else None
+    return None
+
+
+def _parse_context(context: str, language: str) -> SgNode:
+    return SgRoot(_METAVARIABLE.sub(lambda found: found[0].replace("$", "µ"), context), language).root()
 
 
 def _config(readings: list[_Reading]) -> Any:
-    """ast-grep cannot match the `$` of "ls $HOME/bin", so such a token becomes a metavariable that must equal it."""
-    rules = []
+    """The rule that matches any of the readings.
+
+    ast-grep cannot match the `$` of "ls $HOME/bin", so such a token becomes a metavariable that must equal it. Python's
+    `f(x for x in y)` has no list of arguments, so `f($A)` needs a second rule for it.
+    """
+    rules: list[Any] = []
     constraints: dict[str, dict[str, str]] = {}
     for context, node, _ in readings:
         for leaf in reversed(list(_descendants(node))):
@@ -137,7 +163,13 @@ def _config(readings: list[_Reading]) -> Any:
                 name = f"TOKEN__{len(constraints)}"
                 constraints[name] = {"regex": "^" + "".join(f"\\x{{{ord(one):x}}}" for one in token) + "$"}
                 context = f"{context[:start]}${name}{context[end:]}"
-        rules.append({"pattern": {"context": context, "selector": node.kind()}})
+        selected = {"context": context, "selector": node.kind()}
+        rules.append({"pattern": context if node.kind() == "ERROR" else selected})
+        if call := _ONE_ARGUMENT.fullmatch(node.text() if node.kind() == "call" else ""):
+            argument = f"${call[2]}" if call[1] == "µ" else f"${call[2]}__0"
+            function = {"field": "function", "pattern": context[: context.rindex("(")]}
+            arguments = {"field": "arguments", "kind": "generator_expression", "pattern": argument}
+            rules.append({"kind": "call", "all": [{"has": function}, {"has": arguments}]})
     return {"rule": {"any": rules}, "constraints": constraints}
 
 
@@ -147,8 +179,7 @@ def _read(text: str, language: str, surrounding: str) -> _Reading | None:
     if completion.startswith(" ") and not re.search(r"[\w)\]>:]$", text):  # the body would be an operand
         return None
     context = before + text + completion + after
-    root = SgRoot(_METAVARIABLE.sub(lambda found: found[0].replace("$", "µ"), context), language).root()
-    nodes = list(_descendants(root))[1:]
+    nodes = list(_descendants(_parse_context(context, language)))[1:]
     if any(map(_is_error, nodes)):
         return None
     start, end = len(before), len(before) + len(text)
@@ -185,6 +216,14 @@ def _variants(text: str) -> Iterator[str]:
         for count in range(1, _MAX_LEADING + 1):
             items = ", ".join(f"${found[1]}__{index}" for index in range(count))
             yield text[: found.start()] + items + text[found.end() :]
+
+
+def _requoted(text: str, language: str) -> Iterator[str]:
+    """The pattern with its plain strings in the other kind of quotes, where that means the same."""
+    if language in ("python", "javascript", "typescript", "tsx"):
+        for quote in "'\"":
+            if (other := re.sub(r"""(['"])([^'"\\$\n]*)\1""", rf"{quote}\2{quote}", text)) != text:
+                yield other
 
 
 def parse(source: str, language: str) -> SgNode:
@@ -227,6 +266,7 @@ def _capture(match: SgNode, name: str, is_list: bool, offset: int) -> Capture:
     elif not (nodes := match.get_multiple_matches(name)):
         items = (match.get_match(f"{name}__{index}") for index in itertools.count())
         nodes = list(filter(None, itertools.takewhile(bool, items)))
+    nodes = [node for node in nodes if node.kind() != "\n"]
     if not nodes:
         return Capture(0, 0, is_list)
     last = next((node.kind() for node in reversed(nodes) if not _is_comment(node)), "")
@@ -234,8 +274,11 @@ def _capture(match: SgNode, name: str, is_list: bool, offset: int) -> Capture:
     while not _is_comment(leaf) and (children := leaf.children()):
         leaf = children[-1]
     in_comment = _is_comment(leaf) and not leaf.text().startswith("/*")
-    end = span(nodes[-1])[1] - (in_comment and leaf.text().endswith("\r"))
-    return Capture(span(nodes[0])[0] + offset, end + offset, is_list, last == ",", in_comment)
+    end = span(nodes[-1])[1]
+    if in_comment or last == "statement_list":  # these take in the end of their line
+        end -= len(text := nodes[-1].text()) - len(text.rstrip())
+    is_generator = len(nodes) == 1 and last == "generator_expression"
+    return Capture(span(nodes[0])[0] + offset, end + offset, is_list, last == ",", in_comment, is_generator)
 
 
 # A node may have more than the pattern asks for: `async` before it, or `else` or a semicolon after it. That is no part

@@ -21,6 +21,7 @@ _VARIABLE = re.compile(r"(\$\$\$|\$)([A-Z_]\w*)|\$\$\$")
 _QUOTED = re.compile(r'''""".*?"""|\'\'\'.*?\'\'\'|`[^`]*`|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*\'''', re.DOTALL)
 _INDENT = re.compile(r"[ \t]*")
 _BREAK_BEFORE_BRACKET = re.compile(r"[ \t]*\r?\n\s*(?=[)\]}])")
+_BODY_AFTER_COMMENT = re.compile(r"(?:#|//|/\*).*\n(?:[ \t\r]*\n)*([ \t]*)")
 _REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(?:\r?\n|\Z)")
 _SCRIPT_STRINGS = ("string", "template_string")
 _STRINGS = {
@@ -137,19 +138,37 @@ class _Rewriter:
             self._filled += reversed(inner)
             return
         indent = self._indent_at(found.start)
-        texts = [part.replace("\n", "\n" + indent) for part in self._template[::2]]
-        texts = [re.sub(r"(?<=\n)[ \t]+(?=\r?\n)", "", part) for part in texts]
-        text, counts = texts[0], {}
-        for name, following in zip(self._template[1::2], texts[1:], strict=True):
+        text, *rest = self._parts(found, indent)
+        counts = {}
+        for name, following in zip(rest[::2], rest[1::2], strict=True):
             capture = found.captures[name]
             captured, counts[name] = self._spliced(capture.start, capture.end, inner)
-            text = self._joined(text, captured, following, capture, indent) if captured else _closed_up(text, following)
+            text = self._joined(text, captured, following, capture, indent)
         start, end = found.start, found.end
         if text.endswith(";") and self._source.startswith(";", end):
             text = text[:-1]
-        elif not text and self._starts_line(start) and (rest := _REST_OF_LINE.match(self._source, end)):
-            start, end = start - len(indent), rest.end()
+        elif not text:
+            start, end = self._deleted(start, end)
         self._filled.append(_Filled(start, end, text, 1 + sum(counts.values())))
+
+    def _deleted(self, start: int, end: int) -> tuple[int, int]:
+        """What to delete for a match: its whole line, if nothing else is on it."""
+        if not (self._starts_line(start) and (rest := _REST_OF_LINE.match(self._source, end))):
+            return start, end
+        if ";" in rest[0] and self._source[max(start - 200, 0) : start].rstrip().endswith((")", "else")):
+            return start, end  # the semicolon stays, as the body of an `if` without braces
+        return self._line_start(start), rest.end()
+
+    def _parts(self, found: Found, indent: str) -> list[str]:
+        """The template for one match: indented, and without the metavariables that captured nothing."""
+        texts = [re.sub(r"\n(?!\r?\n)", "\n" + indent, text) for text in self._template[::2]]
+        parts = texts[:1]
+        for name, text in zip(self._template[1::2], texts[1:], strict=True):
+            if found.captures[name].end:
+                parts += [name, text]
+            else:
+                parts[-1] = _closed_up(parts[-1], text)
+        return parts
 
     def result(self) -> tuple[str, int]:
         text, count = self._spliced(0, len(self._source), self._filled[::-1])
@@ -171,8 +190,11 @@ class _Rewriter:
         line = before.rpartition("\n")[2]
         here = _indent_of(line) if "\n" in before else indent
         there = self._indent_at(capture.start)
+        had_own_line = self._starts_line(capture.start)
+        if not had_own_line and not line.strip() and (body := _BODY_AFTER_COMMENT.match(captured)):
+            there = body[1]  # the comment stood on the line that opens the block
         opens = ("(", "[", "{", ",", ":") if capture.is_list else (":",) if "\n" in captured else ()
-        if self._starts_line(capture.start) and line.rstrip().endswith(opens):
+        if had_own_line and line.rstrip().endswith(opens):
             # A block or a list that had lines of its own keeps them.
             nested = here + there.removeprefix(indent)
             before, captured = before.rstrip() + self._newline + nested, _shifted(captured, there, nested)
@@ -180,6 +202,8 @@ class _Rewriter:
                 return before + captured + self._newline + here + after.lstrip(" ")
         else:
             captured = _shifted(captured, there, here)
+        if capture.is_generator and before.endswith("(") and after.startswith(")"):
+            captured = captured[1:-1]
         if capture.ends_in_comma and not capture.ends_in_comment:
             captured = captured.removesuffix(",")
         elif capture.ends_in_comma:

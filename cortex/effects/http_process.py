@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from cortex.effects.http_requests import Request, is_http, origin, redirected
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 BAD_REQUEST, FAILED, REFUSED, TIMED_OUT, TOO_MANY_REDIRECTS, TOO_LARGE = 3, 56, 7, 28, 47, 63
@@ -35,19 +37,30 @@ def main() -> None:
     import httpx2  # here, since the host imports this module for its constants
 
     fields, seconds, max_bytes = marshal.loads(sys.stdin.buffer.read())
-    if bundle := os.environ.get("CURL_CA_BUNDLE"):
-        os.environ["SSL_CERT_FILE"] = bundle
+    request = Request(*fields)
     try:
-        with httpx2.Client(timeout=None) as client:
+        with httpx2.Client(timeout=None, verify=_authorities(request)) as client:
             if seconds is not None:
                 # The signal's default action ends the process wherever it waits, even in a lookup of a name.
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.setitimer(signal.ITIMER_REAL, seconds)
-            _perform(client, Request(*fields), max_bytes)
+            _perform(client, request, max_bytes)
     except (httpx2.InvalidURL, httpx2.LocalProtocolError, UnicodeError) as error:
         _fail(BAD_REQUEST, error)
     except (httpx2.HTTPError, OSError, ValueError, ImportError) as error:  # the last three from a proxy or CA variable
         _fail(REFUSED if "Connection refused" in str(error) else FAILED, error)
+
+
+def _authorities(request: Request) -> "ssl.SSLContext | bool":
+    """httpx knows SSL_CERT_FILE and SSL_CERT_DIR, but not curl's own variable."""
+    import ssl
+
+    if not (request.url.startswith("https:") and (bundle := os.environ.get("CURL_CA_BUNDLE"))):
+        return True
+    context = ssl.create_default_context(cafile=bundle)
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        context.set_default_verify_paths()
+    return context
 
 
 def _perform(client: "httpx2.Client", request: Request, max_bytes: int) -> None:
