@@ -12,12 +12,48 @@ from cortex.effects import writing
 from cortex.gate.decision import Decision, decide
 from cortex.reflexes.policy import BuiltinRules
 from cortex.session.handlers.context import Turn, handles
+from cortex.session.handlers.text_files import FileChange, TextFile, read_text, write_all
 from cortex.types import Operation, Verdict
 from cortex.util.secrets import is_secret
-from cortex_sdk._calls.data import QueryDatabase
+from cortex_prompts import render
+from cortex_sdk._calls.data import LoadData, QueryDatabase, UpdateData
 
 _MAX_RESULT = 32 * MIB
+_NOTES_OF_A_KIND = 3
 _SQL_SHOWN = 2000  # characters, in a question to the user
+
+
+@handles(LoadData, slow=True)
+def load(turn: Turn, call: LoadData, blob: bytes) -> Any:
+    file, kind = _read(turn, call.path, quietly=False)
+    data, notes = turn.parsers.call("cortex.data.files:load", (file.name, kind, file.text), turn.raise_if_over)
+    for note in notes:
+        if sum(text.endswith(note[-20:]) for text in list(turn.gate.notes)) < _NOTES_OF_A_KIND:
+            turn.note(turn.mask(note))
+    turn.handled += len(file.text)
+    return data
+
+
+@handles(UpdateData, slow=True)
+def update(turn: Turn, call: UpdateData, blob: bytes) -> None:
+    file, kind = _read(turn, call.path, quietly=True)
+    text = turn.parsers.call("cortex.data.files:update", (file.name, kind, file.text, bytes(blob)), turn.raise_if_over)
+    write_all(turn, [FileChange(file, text)])
+
+
+def _read(turn: Turn, path: bytes, *, quietly: bool) -> tuple[TextFile, str]:
+    """A data file, and its format. The name of a link counts before that of its target."""
+    from cortex.data.formats import format_of
+    from cortex.data.limits import MAX_MIB
+
+    real = turn.gate.authorize(turn.gate.file_operation("read", path), quietly=True).paths[0]
+    kind, name = format_of(os.fsdecode(path)) or format_of(real), turn.zones.short(real)
+    if os.path.isfile(real):
+        if kind is None:
+            raise ValueError(render("data.unknown_format", name=name))
+        if os.path.getsize(real) > MAX_MIB[kind] * MIB:
+            raise ValueError(render("data.large_file", name=name, kind=kind, limit=MAX_MIB[kind]))
+    return read_text(turn, path, quietly=quietly), kind or "JSON"
 
 
 @handles(QueryDatabase, slow=True)
