@@ -19,6 +19,8 @@ class Transcript:
         self._head = b""  # empty as long as all of the output fits in `_tail`
         self._tail = bytearray()
         self._unsaved = bytearray()
+        self._attached = bytearray()
+        self._attached_size = 0
         self._file: BinaryIO | None = None
         self._bytes_left = limit
         self.size = 0
@@ -31,6 +33,11 @@ class Transcript:
             del self._tail[:-_END]
         self._keep(data)
 
+    def attach(self, data: bytes) -> None:
+        """Keep text that the result shows only in short. It follows the output, and has a limit of the same size."""
+        self._attached_size += len(data)
+        self._attached += data[: self._limit - len(self._attached)]
+
     def section(self) -> Section:
         if not self._head:
             return Section(self._masked(self._tail))
@@ -42,13 +49,20 @@ class Transcript:
         return self.size > self._limit
 
     def cap_note(self) -> str:
-        return render("report.output_capped", size=f"{self.size:,}", limit=f"{self._limit / (1 << 20):g}")
+        return self._cap_note(self.size)
+
+    def _cap_note(self, size: int) -> str:
+        return render("report.output_capped", size=f"{size:,}", limit=f"{self._limit / (1 << 20):g}")
 
     def close(self, extra: str = "") -> bytes | None:
         """Returns what is kept, or None where that is in the file. `extra` is kept after the output."""
         if self.is_capped:
             extra = f"\n[{self.cap_note()}]\n{extra}"
         self._unsaved += extra.encode("utf-8", "backslashreplace")
+        if self._attached:
+            self._unsaved += b"\n" * bool(self.size or extra) + self._attached
+        if self._attached_size > self._limit:
+            self._unsaved += f"\n[{self._cap_note(self._attached_size)}]\n".encode()
         if self._file is None and len(self._unsaved) <= _END:
             return self._masked(self._unsaved).encode()
         self._save(len(self._unsaved))

@@ -11,14 +11,17 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 from cortex_prompts import render
-from cortex_sdk import channel, checks, wire
+from cortex_sdk import channel, checks, short_forms, wire
 
 Word = str | os.PathLike[str]
 CommandLine = Word | Sequence[Word | int | float]
 
 
 class Completed:
-    """A finished command, as `sh` returns it. `print` shows all of its output.
+    """A finished command, as `sh` returns it.
+
+    Printed or as a program's value, a test run shows only its counts and the causes of its failures, and `output(turn)`
+    has the rest. `str(done)` is always all of the output.
 
     Fields:
         stdout, stderr   The output as text. `stdout_bytes` has the exact bytes.
@@ -29,6 +32,10 @@ class Completed:
         command          As it was given.
         tests            The test results in the output, or None.
     """
+
+    # The defaults are for results that an older version saved.
+    _cwd = ""  # where it ran
+    _is_mapped = False  # whether `sh.map` ran it
 
     def __init__(
         self, command: object, stdout_bytes: bytes, stderr: bytes, exit_code: int, timed_out: bool, duration: float
@@ -56,19 +63,23 @@ class Completed:
 
     @functools.cached_property
     def tests(self) -> checks.Tests | None:
-        """The `passed`, `failed`, `skipped` and `failing` of the test runs in the output; None if it has none."""
-        return checks.read_tests(f"{self.stdout}\n{self.stderr}")
+        """The `passed`, `failed`, `skipped`, `failing` and `problems` of the test runs in the output, or None."""
+        return short_forms.tests_of(self)
 
     def check_returncode(self) -> None:
         """Raise CommandFailed unless the command is `ok`."""
         if not self.ok:
-            raise CommandFailed(self.exit_code, self.command, self.stdout, self.stderr)  # type: ignore[arg-type]
+            failure = CommandFailed(self.exit_code, self.command, self.stdout, self.stderr)  # type: ignore[arg-type]
+            failure._completed = self
+            raise failure
 
     def _asdict(self) -> dict[str, Any]:
         names = "stdout", "stderr", "exit_code", "ok", "timed_out", "duration", "tests"
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
+        if mark := short_forms.placeholder(self):
+            return mark
         parts = [f"exit_code={self.exit_code}"]
         if self.timed_out:
             parts.append("timed_out=True")
@@ -98,8 +109,15 @@ class CommandFailed(subprocess.CalledProcessError):
             print(failure.returncode, failure.stderr)
     """
 
+    _completed: Completed | None = None
+
     def __str__(self) -> str:
-        output = "\n".join(_tail(text.strip(), 1500) for text in (self.output, self.stderr) if text.strip())
+        if self._completed:
+            output = short_forms.of_failure(self._completed)
+        else:
+            output = "\n".join(
+                _tail(text.strip(), 1500) for text in (self.output, self.stderr) if text and text.strip()
+            )
         return f"{_tail(repr(self.cmd), 300)} ended with exit code {self.returncode}\n{output}".rstrip()
 
 
@@ -127,8 +145,9 @@ def sh(
         unconfined   Ask the user to let it out of the sandbox.
 
     The result has `stdout`, `stderr`, `exit_code`, `ok`, `timed_out`, `duration` and `tests`. `tests` has `passed`,
-    `failed`, `skipped` and the names in `failing`, or is None if no test results were printed. Raises Denied if a rule
-    or the user refuses the command. See also `sh.map`, `sh.start` and `sh.job`.
+    `failed`, `skipped`, the names in `failing` and the reasons in `problems`, or is None if no test results were
+    printed. Print the result to see why tests failed. Raises Denied if a rule or the user refuses the command. See also
+    `sh.map`, `sh.start` and `sh.job`.
 
     Example:
         done = sh("wc -l app.py", timeout=60)
@@ -139,6 +158,7 @@ def sh(
     stdin = channel.check_size(os.fsencode(input or b""), "The input")
     call = wire.Run(describe(command, cwd, env), seconds(timeout), bool(unconfined))
     completed = Completed(command, *wire.RunReply(*channel.request(call, stdin)))
+    completed._cwd = os.fsdecode(call.command.cwd)
     if check:
         completed.check_returncode()
     return completed
@@ -146,7 +166,7 @@ def sh(
 
 def map(commands: Iterable[CommandLine], *, jobs: int | None = None, **options: Any) -> list[Completed]:
     """Run commands in parallel, `jobs` at a time, and return their results in order. Options and errors are as for
-    `sh`.
+    `sh`. Printed, the list has one line for each command that passed, and the cause of each failure.
 
     Example:
         [done.ok for done in sh.map([["wc", path] for path in glob("**/*.py")], jobs=4)]
@@ -158,7 +178,10 @@ def map(commands: Iterable[CommandLine], *, jobs: int | None = None, **options: 
     if jobs is not None and not (isinstance(jobs, int) and jobs > 0):
         raise ValueError(f"jobs must be a positive whole number, not {jobs!r}")
     with ThreadPoolExecutor(jobs or max(8, os.cpu_count() or 1)) as pool:
-        return list(pool.map(lambda command: sh(command, **options), commands))
+        results = list(pool.map(lambda command: sh(command, **options), commands))
+    for completed in results:
+        completed._is_mapped = True
+    return results
 
 
 def describe(command: CommandLine, cwd: Word | None, env: Mapping[str, object] | None) -> wire.Command:

@@ -1,5 +1,7 @@
 """Remake fixtures/ by running the real tools on samples.txt: `python tests/checks/remake.py [TOOL...]`.
 
+`python tests/checks/remake.py --faults [TOOL...]` runs them on faults.txt, for fixtures/faults.json.
+
 The tools must be on PATH, and NODE_MODULES must name the directory that holds the JavaScript ones.
 """
 
@@ -14,6 +16,7 @@ import tempfile
 import termios
 from pathlib import Path
 
+from faults import PROBLEMS, RECORDING, write_project
 from recorded import EXPECTED, FIXTURES
 
 # With these tools it matters whether stderr is mixed into stdout or follows it.
@@ -49,17 +52,27 @@ def neutral(output, directory):
     return text.replace(str(directory.parent), "/tmp")
 
 
-def remake(tool, scratch):
-    directory = scratch / tool
-    parts = re.split(r"(?m)^--- (.+)\n", Path(__file__).with_name("samples.txt").read_text())
-    for name, content in zip(parts[1::2], parts[2::2], strict=True):
-        if name.startswith(f"{tool}/"):
-            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-            (scratch / name).write_text(content)
+def environment(scratch):
     env = {name: os.environ[name] for name in ("PATH", "RUSTUP_HOME") if name in os.environ}
     env |= {"HOME": str(scratch), "TMPDIR": str(scratch), "TERM": "xterm-256color", "LANG": "C.UTF-8"}
     env |= {"npm_config_update_notifier": "false", "DO_NOT_TRACK": "1", "GOTOOLCHAIN": "local"}
-    env["GOPATH"] = str(scratch / "gopath")
+    return env | {"GOPATH": str(scratch / "gopath")}
+
+
+def remake_faults(tool, scratch):
+    directory = scratch / tool
+    write_project("faults.txt", tool, directory)
+    where = {"shell": True, "cwd": directory, "stdin": subprocess.DEVNULL, "env": environment(scratch)}
+    recorded = json.loads(RECORDING.read_text()) if RECORDING.exists() else {}
+    recorded[tool] = {
+        command: neutral(in_two_pipes(command, **where), directory).split("\n") for command in PROBLEMS[tool]
+    }
+    RECORDING.write_text(json.dumps(recorded, indent=0, ensure_ascii=False) + "\n")
+
+
+def remake(tool, scratch):
+    directory, env = scratch / tool, environment(scratch)
+    write_project("samples.txt", tool, directory)
     ways = {"pipe": in_pipe, "terminal": in_terminal} | ({"two pipes": in_two_pipes} if tool in TWO_STREAMS else {})
     outputs = {
         command: {
@@ -81,5 +94,6 @@ def colour(way):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         Path(temporary, "node_modules").symlink_to(os.environ["NODE_MODULES"])
-        for chosen in sys.argv[1:] or EXPECTED:
-            remake(chosen, Path(temporary).resolve())
+        table, make = (PROBLEMS, remake_faults) if "--faults" in sys.argv else (EXPECTED, remake)
+        for chosen in [name for name in sys.argv[1:] if name != "--faults"] or table:
+            make(chosen, Path(temporary).resolve())

@@ -9,6 +9,7 @@ from cortex.types import CortexError
 from cortex.util.secrets import is_secret
 from cortex_prompts import render
 from cortex_sdk import wire
+from cortex_sdk._calls.results import KeepOutput
 
 
 @handles(wire.StateKeys)
@@ -42,6 +43,12 @@ def output(turn: Turn, call: wire.Output, blob: bytes) -> bytes:
         return turn.journal.output(call.turn)
     except CortexError as error:
         raise ValueError(str(error)) from None
+
+
+@handles(KeepOutput)
+def keep_output(turn: Turn, call: KeepOutput, blob: bytes) -> int:
+    turn.transcript.attach(blob)
+    return turn.number
 
 
 def _sizes(turn: Turn) -> dict[str, int]:

@@ -4,22 +4,33 @@
     scanning             cleans the output, and finds lines in it
     python_runners       pytest and unittest
     javascript_runners   jest, vitest, mocha, bun and node
+    tap                  node-tap and tape
     compiled_runners     cargo, nextest and go
     linters              tsc, eslint, ruff and mypy
 
-Each of the last four has `READERS`: functions that take the cleaned output, and return nothing unless it is their
+Each of the last five has `READERS`: functions that take the cleaned output, and return nothing unless it is their
 tool's. The output may have been cut by `head` or `tail`, so a reader counts failures in several ways and takes the
 most. Patterns stay strings until a cheap substring test says that they may match, since every hook would have to
 compile them.
+
+The other modules say why tests failed. Only workers need that, so this module does not import them.
+
+    failures             one failing test's report; `python_failures`, `javascript_failures` and `compiled_failures`
+                         read them
+    locating             finds the frames that are in the project's own code
+    digests              groups failures by cause, and describes the causes
+    other_output         what is left of the output without the runner's report
+    command_lines        whether a command asked for more than a test run
+    excerpts             shortens any failed command's output to its errors
 """
 
-from cortex_sdk.checks import compiled_runners, javascript_runners, linters, python_runners
+from cortex_sdk.checks import compiled_runners, javascript_runners, linters, python_runners, tap
 from cortex_sdk.checks.results import Diagnostic, Diagnostics, Tests
 from cortex_sdk.checks.scanning import plain, prepared
 
 __all__ = ["Diagnostic", "Diagnostics", "Tests", "plain", "read_diagnostics", "read_tests"]
 
-_RUNNERS = (*python_runners.READERS, *javascript_runners.READERS, *compiled_runners.READERS)
+_RUNNERS = (*python_runners.READERS, *javascript_runners.READERS, *tap.READERS, *compiled_runners.READERS)
 
 
 def read_tests(output: str) -> Tests | None:

@@ -125,9 +125,9 @@ def _unittest(text: str) -> Iterator[Tests]:
     announced: list[str] = []
     for line in lines(_UNITTEST_LINE, text):
         if line["method"]:
-            reported.append(_unittest_name(line["method"], line["place"] or ""))
+            reported.append(unittest_name(line["method"], line["place"] or ""))
         elif line["announced"]:
-            announced.append(_unittest_name(line["announced"], line["announced_place"]))
+            announced.append(unittest_name(line["announced"], line["announced_place"]))
         else:
             yield _unittest_run(int(line["ran"] or 0), line["details"] or "", line["end"] == "FAILED", reported)
             reported, announced = [], []
@@ -147,7 +147,7 @@ def _unittest_run(ran: int, details: str, has_failed: bool, reported: list[str])
     return Tests("unittest", max(0, ran - failed_tests - skipped), failed, skipped, names)
 
 
-def _unittest_name(method: str, place: str) -> str:
+def unittest_name(method: str, place: str) -> str:
     """A test's name as `python -m unittest` takes it. Before Python 3.11, `place` did not end with the method."""
     name = place if place.endswith(f".{method}") else f"{place}.{method}".lstrip(".")
     return name.removeprefix("unittest.loader._FailedTest.")

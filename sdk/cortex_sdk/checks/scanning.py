@@ -38,7 +38,7 @@ def _without_redrawn_lines(output: str) -> str:
     return "\n".join(kept)
 
 
-def prepared(output: str) -> str:
+def prepared(output: str, keep_quoted: bool = False) -> str:
     """The output as readers take it: plain text in which every line is short and lies between two line feeds."""
     text = plain(output)
     if len(text) > _LONGEST_LINE:
@@ -47,7 +47,7 @@ def prepared(output: str) -> str:
     text = f"\n{first[:_LONGEST_LINE]}\n{rest}\n"
     if mentions(text, "test: ", ":test:", " test:", "lint: ", "typecheck: "):
         text = re.sub(_WORKSPACE_PREFIX, "\n", text)
-    if "\n```" in text:  # a document that quotes a run is not a run
+    if "\n```" in text and not keep_quoted:  # a document that quotes a run is not a run
         parts = text.split("\n```")
         text = "\n".join(parts[::2] if len(parts) % 2 else [*parts[::2], parts[-1]])
     return text

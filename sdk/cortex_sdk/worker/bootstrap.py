@@ -61,6 +61,7 @@ def prepare(root: str) -> dict[str, Any]:
     commands.patch_popen()
     blocked_calls.install()
     results.patch_json()
+    _replace({print: results.short_print(print)})
     shutil: Any = importlib.import_module("shutil")
     shutil.rmtree = files.wrap_rmtree(shutil.rmtree)
     for name in _PRELOADED:

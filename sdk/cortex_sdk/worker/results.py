@@ -6,16 +6,20 @@ import math
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from cortex_prompts import render
-from cortex_sdk import channel, wire
+from cortex_sdk import channel, short_forms, wire
+from cortex_sdk.checks.results import Problem, Problems, Tests
 from cortex_sdk.search_lines import Match, Matches
 from cortex_sdk.shell import Completed
 from cortex_sdk.worker.files import is_library
 
 _SDK_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + "/"
 _MAX_ERROR = 1 << 20
+_LISTINGS: tuple[tuple[type, type], ...] = ((Match, Matches), (Problem, Problems))
+_HOLDERS = (list, tuple, dict)
 
 
 def value(given: object) -> tuple[bytes | None, bytes]:
@@ -42,12 +46,31 @@ def value(given: object) -> tuple[bytes | None, bytes]:
 
 
 def _shown(given: object) -> str:
-    if isinstance(given, (str, Completed, Match)):
+    if isinstance(given, (str, Match, Tests)):
         return str(given)
-    # A list that the program has filtered or sorted prints as the one that it came from.
-    if type(given) is list and given and all(isinstance(item, Match) for item in given):
-        return repr(Matches(given))
-    return repr(given)
+    if isinstance(given, Completed):
+        return short_forms.of_command(given)
+    if type(given) is list and given:
+        if all(isinstance(item, Completed) for item in given):
+            return short_forms.of_commands(given)
+        # A list that the program has filtered or sorted prints as the one that it came from.
+        for kind, listing in _LISTINGS:
+            if all(isinstance(item, kind) for item in given):
+                return repr(listing(given))
+    return short_forms.of_value(given)
+
+
+def short_print(real: Callable[..., None]) -> Callable[..., None]:
+    """A `print` that shows commands to the model as a program's value does. Printing to a file is left as it is."""
+
+    def print(*values: object, **options: Any) -> None:
+        if options.get("file") is None and sys.stdout is sys.__stdout__:
+            values = tuple(
+                [_shown(one) if isinstance(one, Completed) or type(one) in _HOLDERS else one for one in values]
+            )
+        real(*values, **options)
+
+    return print
 
 
 def patch_json() -> None:

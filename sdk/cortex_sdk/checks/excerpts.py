@@ -1,0 +1,146 @@
+"""Shorten text to a given length, and keep what says why something failed."""
+
+import os
+import re
+
+from cortex_prompts import render
+
+# From the surest sign of a cause to the least sure.
+_SIGNS = (
+    r"(?:^|[\s:\]])(?:(?i:fatal error|error|fatal|panic)(?:\[\w+\]| TS\d+)?:|[\w.]*(?:Error|Exception)(?: \[\w+\])?: )"
+    r"|panicked at|Segmentation fault|undefined reference|^E {3}|^\S+\.\w+:\d+:(?:\d+:)? (?!(?i:warning|note|info))\S",
+    r"\b(?:ERROR|FATAL|CRITICAL|FAIL(?:ED|URE)?|ERR!|not ok)\b|^\s+\d+:\d+ +error |^Traceback |\*\*\* "
+    r"|[\u2716\u2717\u00d7]|(?i:no such file|not found|permission denied|not (?:met|reached)|timed out|assertion)",
+    r"(?i)(?<!\b0 )(?<!\bno )(?<![-/_.])\b(?:errors?|fail(?:s|ed|ure)?|cannot|can't|could not|unable to|invalid"
+    r"|denied|refused|exception|missing|unexpected|mismatch|conflict|abort(?:ed|ing)?|killed)\b(?![-/_]|\.\w|[:=] ?0\b)",
+)
+_MOST_LINES = 200_000
+_WIDTH = 240
+_VALUE = (
+    r"\s*(?:[-+>?] ?|(?i:expected|received|actual|left|right|got|want|found|caused by|at index|differing)\b|\S+ != )"
+)
+
+
+def clipped(line: str, width: int) -> str:
+    """The line, without its middle if it is longer than `width`."""
+    if len(line) <= width:
+        return line
+    return f"{line[: width * 2 // 3]}…{line[len(line) - width // 3 + 1 :]}"
+
+
+def masked(line: str) -> str:
+    """The line without its values, so that lines that differ only in those are equal."""
+    return re.sub(r"""'[^']*'|"[^"]*"|0x[\da-f]+|\d+""", "_", line)
+
+
+def excerpt(text: str, length: int) -> str:
+    """At most `length` characters of a failed command's output: its errors with the lines around them, and its ends."""
+    if len(text) <= length:
+        return text
+    rows = text.split("\n")
+    width = min(_WIDTH, max(length // 2, 60))
+    chosen: dict[int, str] = {}
+    left = length - 30
+
+    def take(places: range | list[int], until: int = 0) -> None:
+        """Add these lines, as long as `until` characters are left."""
+        nonlocal left
+        for at in places:
+            if 0 <= at < len(rows) and at not in chosen:
+                row = clipped(rows[at], width)
+                cost = len(row) + 1 + (0 if at - 1 in chosen or at + 1 in chosen else 24)  # a gap takes a line too
+                if left - cost < until:
+                    return
+                chosen[at], left = row, left - cost
+
+    last = len(rows) - 1
+    firsts, repeats = _signs(rows)
+    take(firsts[:1])
+    take([last])
+    take(firsts, until=length // 2)
+    for at in firsts[:50]:
+        take([at, *_around(rows, at)], until=length // 8)
+    take(range(last, last - 5, -1))
+    take(range(2))
+    take([*firsts, *repeats])
+    if not firsts:
+        take(range(last, -1, -1), until=length // 4)
+        take(range(len(rows)))
+    shown, previous = [], -1
+    for at in [*sorted(chosen), len(rows)]:
+        if any(row.strip() for row in rows[previous + 1 : at]):
+            shown.append(render("results.lines_left_out", count=f"{at - previous - 1:,}"))
+        shown += [chosen[at]] if chosen.get(at, "").strip() else []
+        previous = at
+    return "\n".join(shown)[:length]
+
+
+def _signs(rows: list[str]) -> tuple[list[int], list[int]]:
+    """The lines that may name a cause, the surest first; and those among the surest that repeat one but for values."""
+    firsts: dict[str, int] = {}
+    repeats = []
+    places = range(len(rows))
+    searched = places if len(rows) <= _MOST_LINES else [*places[: _MOST_LINES // 2], *places[-_MOST_LINES // 2 :]]
+    for sign in map(re.compile, _SIGNS):
+        if len(firsts) >= 3 or (firsts and sign.pattern == _SIGNS[-1]):
+            break
+        for at in searched:
+            if sign.search(rows[at], 0, 400) and firsts.setdefault(masked(rows[at][:400]), at) != at:
+                repeats += [at] * (sign.pattern == _SIGNS[0])
+    return list(firsts.values()), repeats
+
+
+def _around(rows: list[str], at: int) -> list[int]:
+    """The lines that belong to an error: the end of a Python traceback above it, and the indented lines below it."""
+    above = [at - 1]
+    if any(row.startswith('  File "') for row in rows[max(0, at - 4) : at]):
+        above = [place for place in range(at - 1, max(-1, at - 7), -1) if rows[place].startswith(("  ", "Traceback"))]
+    below = []
+    for place in range(at + 1, min(at + 9, len(rows))):
+        if not re.match(r"\s+\S|\d+ +\|", rows[place]):
+            break
+        below.append(place)
+    return [*below[:4], *above, *(below[4:] if below else [at + 1])]
+
+
+def message_lines(message: str, count: int, width: int) -> list[str]:
+    """At most `count` lines of a failure's message. The values that differ come before a diff's context."""
+    rows = message.split("\n")
+    if len(rows) > count or (count < 20 and len(rows) > 6):
+        rows = _without_context(rows)
+    if len(rows) > count:
+        seen: dict[str, int] = {}
+
+        def rank(at: int) -> tuple[int, int]:
+            """Removed and added lines take turns, so that a long diff shows some of both."""
+            value = re.match(_VALUE, rows[at])
+            if not at or not value or value[0].strip() == "?":
+                return (-1 if not at else 2 if at == 1 and rows[0].endswith(":") else 1000), at
+            seen[value[0].strip()] = seen.get(value[0].strip(), 0) + 1
+            return seen[value[0].strip()], at
+
+        rows = [rows[at] for at in sorted(sorted(range(len(rows)), key=rank)[:count])]
+        rows[-1] += " …"
+    return [_near_difference(row, rows, width) for row in rows]
+
+
+def _without_context(rows: list[str]) -> list[str]:
+    """Of a diff's unchanged lines, only the one before each change stays."""
+    changed = [at for at, row in enumerate(rows) if at and re.match(r"\s*[-+](?! +(?:where|and) | \w+ - \w+$)", row)]
+    if not changed:
+        return rows
+    column = min(len(rows[at]) - len(rows[at].lstrip()) for at in changed)
+    near = {0, *changed, *(at - 1 for at in changed)}
+    return [row for at, row in enumerate(rows) if at in near or (row[: column + 1].strip() and row.strip() != "...")]
+
+
+def _near_difference(row: str, rows: list[str], width: int) -> str:
+    """A long expected or actual value is cut so that the place where it differs from the other stays."""
+    label = r"\s*(?:[-+]|\w+:) *"
+    if len(row) > width and (own := re.match(label, row)):
+        value = row[own.end() :]
+        others = (other[found.end() :] for other in rows if other != row and (found := re.match(label, other)))
+        shared = max((len(os.path.commonprefix([value, other])) for other in others), default=0)  # noqa: RUF071
+        if shared > width // 2:
+            row = f"{own[0]}…{value[shared - width // 4 :]}"
+    return clipped(row, width)

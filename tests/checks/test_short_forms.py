@@ -1,0 +1,95 @@
+"""What a model is shown of test runs and failed commands, in real turns."""
+
+import re
+import sys
+
+import pytest
+
+from checks.faults import output, write_project
+from cortex import Session
+
+TESTS = """import os, time, unittest
+from shop import cart
+class Cart(unittest.TestCase): pass
+def check(self):
+    time.sleep(float(os.environ.get("PAUSE", 0)))
+    cart.total([{} if "RED" in os.environ else {"cost": 1}])
+for number in range(300): setattr(Cart, f"test_{number}", check)
+"""
+RUN = f"{sys.executable} -B -m unittest -v test_many"
+PLACE = 'app/shop/cart.py:5 in price: return item["cost"]'
+
+
+@pytest.fixture
+def session(root):
+    write_project("faults.txt", "unittest", root / "app")
+    (root / "app/test_many.py").write_text(TESTS)
+    with Session(root) as opened:
+        yield opened
+
+
+def full_output(session, result):
+    (call,) = set(re.findall(r"output\(\d+\)", result.text))
+    return session.run(call).value
+
+
+def test_a_green_run_is_short_and_its_output_is_kept(session):
+    result = session.run(f"sh({RUN!r}, cwd='app')")
+    assert result.text.startswith("unittest: 300 passed\n")
+    assert len(result.text) < 100
+    assert result.value["stderr"].count("... ok") == 300
+    assert result.value["stderr"] in full_output(session, result)
+
+
+def test_a_red_run_is_a_digest_however_it_is_shown(session):
+    session.run(f"state.r = sh('RED=1 ' + {RUN!r}, cwd='app')")
+    for shown in ("r", "print(r)", "print('run:', r)", "[r]", "(1, r)", "print({'a': [r]})", "r.check_returncode()"):
+        result = session.run(f"r = state.r\n{shown}")
+        assert result.text.count(PLACE) == 1, shown
+        assert "and 296 more" in result.text
+        assert len(result.text) < 1200
+    assert full_output(session, result).count("KeyError") == 300
+    for shown in ("r.tests", "print(r.tests)", "r.tests.problems", "print([p for p in r.tests.problems if p.line])"):
+        assert (
+            "app/shop/cart.py:5: test_many.Cart.test_0 and 299 more\n  KeyError"
+            in session.run(f"r = state.r\n{shown}").text
+        )
+    problem = {"name": "test_many.Cart.test_0", "file": "app/shop/cart.py", "line": 5, "message": "KeyError: 'cost'"}
+    assert session.run("state.r.tests.problems[0]").value == problem
+    whole = """import contextlib, io
+r, file = state.r, io.StringIO()
+print(r, file=file)
+with contextlib.redirect_stdout(file): print(r)
+[text.count("KeyError") for text in (str(r), f"{r}", file.getvalue())], repr(r)[:10]"""
+    assert session.run(whole).value == [[300, 300, 600], "Completed("]
+
+
+def test_what_matters_besides_the_counts_is_shown(session, root):
+    (root / "app/notes.txt").write_text("".join(f"note {number}\n" for number in range(100)))
+    (root / "app/test.log").write_text(output("unittest", "python -m unittest -v"))
+    (root / "app/run_tests.sh").write_text(f"{RUN}; seq 900; echo 'ERROR: coverage is 80%'; seq 900; exit 2")
+
+    def text(command, **options):
+        return session.run(f"sh({command!r}, cwd='app', **{options})").text
+
+    assert re.search(r"(?s)300 passed \[exit code 2\].*ERROR: coverage is 80%", text("bash run_tests.sh"))
+    assert re.search(r"(?s)^note 0\n.*note 50\n.*note 99\nunittest: 300 passed\n", text(f"cat notes.txt; {RUN}"))
+    assert text("cat test.log").strip() == (root / "app/test.log").read_text().strip()
+    assert text(f"PAUSE=9 {RUN}", timeout=0.3).splitlines()[-1] == "[timed out]"
+    assert "Ran 0 tests" in text(f"{RUN} -k nothing")
+
+
+def test_a_long_failure_and_a_list_of_commands_show_their_causes(session):
+    failing = "seq 5000; echo a.c:{}:1: error: no {}; seq 5000; exit 1"
+    alone = session.run(f"sh({failing.format(1, 'x')!r})")
+    assert "a.c:1:1: error: no x" in alone.text
+    assert "\n2500\n" in full_output(session, alone)
+    commands = [failing.format(at, "abc"[at // 20]) if at % 20 == 0 else f"seq {at}00" for at in range(60)]
+    result = session.run(f"results = sh.map({commands})\nprint([r for r in results if not r.ok])\nresults")
+    assert [result.text.count(f"\n  a.c:{at}:1: error") for at in (0, 20, 40)] == [2, 2, 2]
+    assert "60 commands: 57 ok, 3 failed" in result.text
+    assert len(result.value) == 60
+    listed = session.run(f"sh.map({commands})")
+    assert listed.text.count("\nok $ seq") == 57
+    assert "left out" not in listed.text
+    assert "\n5900\n" in full_output(session, listed)
