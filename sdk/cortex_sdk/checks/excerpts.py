@@ -12,7 +12,8 @@ _SIGNS = (
     r"\b(?:ERROR|FATAL|CRITICAL|FAIL(?:ED|URE)?|ERR!|not ok)\b|^\s+\d+:\d+ +error |^Traceback |\*\*\* "
     r"|[\u2716\u2717\u00d7]|(?i:no such file|not found|permission denied|not (?:met|reached)|timed out|assertion)",
     r"(?i)(?<!\b0 )(?<!\bno )(?<![-/_.])\b(?:errors?|fail(?:s|ed|ure)?|cannot|can't|could not|unable to|invalid"
-    r"|denied|refused|exception|missing|unexpected|mismatch|conflict|abort(?:ed|ing)?|killed)\b(?![-/_]|\.\w|[:=] ?0\b)",
+    r"|denied|refused|exception|missing|unexpected|mismatch|conflict|abort(?:ed|ing)?|killed)\b"
+    r"(?![-/_]|\.\w|[:=] ?0\b)",
 )
 _MOST_LINES = 200_000
 _WIDTH = 240

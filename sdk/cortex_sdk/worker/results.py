@@ -14,11 +14,12 @@ from cortex_sdk import channel, short_forms, wire
 from cortex_sdk.checks.results import Problem, Problems, Tests
 from cortex_sdk.search_lines import Match, Matches
 from cortex_sdk.shell import Completed
+from cortex_sdk.symbols import Symbol, Symbols
 from cortex_sdk.worker.files import is_library
 
 _SDK_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + "/"
 _MAX_ERROR = 1 << 20
-_LISTINGS: tuple[tuple[type, type], ...] = ((Match, Matches), (Problem, Problems))
+_LISTINGS: tuple[tuple[type, type], ...] = ((Match, Matches), (Symbol, Symbols), (Problem, Problems))
 _HOLDERS = (list, tuple, dict)
 
 
