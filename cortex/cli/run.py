@@ -47,8 +47,8 @@ def run(
 ) -> int:
     """Run a Python program as one turn.
 
-    The program comes from FILE, from -c, or from standard input. It has read, write, edit, glob, grep, sh, git and
-    state, and `help(sh)` in a program explains one of them. Example: cortex run -c 'grep("TODO")'
+    The program comes from FILE, from -c, or from standard input. It has view, read, write, edit, glob, grep, sh, git
+    and state, and `help(sh)` in a program explains one of them. Example: cortex run -c 'grep("TODO")'
     """
     from cortex.session.runner import SessionRunner  # late, to keep `cortex --help` fast
     from cortex.session.services import TurnRequest

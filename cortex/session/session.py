@@ -60,7 +60,7 @@ class Session:
 
         Args:
             code: Python source. Its last expression, or a top-level `return`, becomes `Result.value`. It has
-                `read`, `write`, `edit`, `glob`, `grep`, `sh`, `git`, `state` and more; `help(sh)` in it explains one.
+                `view`, `read`, `write`, `edit`, `grep`, `sh`, `git`, `state` and more; `help(sh)` in it explains one.
             timeout: Seconds until the program is stopped; by default the setting `limits.timeout`. Time spent
                 waiting for approval, or in a command that has a timeout of its own, does not count.
             atomic: If the turn does not end with the status `ok`, take back its changes to files and to `state`.

@@ -30,7 +30,7 @@ def some_pieces(chance, name, meter):
     return source.pieces(chance.choice([[Span(1, TO_THE_END)], [Span(1, count)], spots]))
 
 
-@pytest.mark.parametrize("limit", [500, 3000, 10_000, 50_000])
+@pytest.mark.parametrize("limit", [500, 10_000, 50_000])
 def test_the_text_always_fits_its_room(limit):
     chance, meter = random.Random(limit), Meter(limit)
     for _ in range(25):

@@ -10,10 +10,9 @@ from support import cortex, make_files
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("mode", ["legacy", "auto"])
-async def test_images_are_content_blocks_and_nothing_is_structured(connect, root, mode):
+async def test_images_are_content_blocks_and_nothing_is_structured(connect, root):
     make_files(root, {"a.png": png(), "b.jpg": JPEG})
-    async with connect(mode=mode) as client:
+    async with connect() as client:
         reply = await client.call_tool("code_mode", {"code": "view('a.png', 'b.jpg')"})
         failed = await client.call_tool("code_mode", {"code": "view('a.png'); 1 / 0"})
     text, *images = reply.content

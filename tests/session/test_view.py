@@ -1,7 +1,9 @@
 """`view`, in real turns."""
 
+import contextlib
 import json
 import re
+import sqlite3
 from types import SimpleNamespace
 
 import pytest
@@ -154,6 +156,8 @@ def test_what_is_too_long_gives_way(project):
     assert 'view("big.py::Big.step_0")' in project.show("Big")
     assert numbers(project.show("big.py", "big.py:12-13")) == [12, 13]
     assert "\n295-300 ## Part 49\n1:## Part 0" in project.show("a.md")
+    project.make({"table.py": "TABLE = [\n" + "    ('key', 'value'),\n" * 900 + "]\n"})
+    assert "\n1:TABLE = [\n2:" in project.show("table.py")
     seen, target = [], "one.py::step_0"
     while target:
         seen += numbers(shown := project.show(target))
@@ -207,7 +211,25 @@ def test_a_notebook_shows_its_cells(project):
     assert re.findall(r"\[cell (\d+)", project.show("b.ipynb::7-8")) == ["7", "8"]
     assert "has no cell 2" in project.run("view('a.ipynb::2')").error
     project.make({"broken.ipynb": '{"cells": ['})
-    assert project.show("broken.ipynb") == 'broken.ipynb (1 line)\n1:{"cells": [\n'
+    broken = project.run("view('broken.ipynb')")
+    assert (broken.output, "shown as text" in broken.text) == ('broken.ipynb (1 line)\n1:{"cells": [\n', True)
+
+
+def test_a_database_shows_its_tables(project, root):
+    with contextlib.closing(sqlite3.connect(root / "data.bin")) as database:
+        database.executescript("""
+            create table orders(id integer primary key, total real); insert into orders values (1, 2), (2, 3);
+            create table "a ""b"(x); create view big as select total from orders;""")
+    before = (root / "data.bin").read_bytes()
+    assert project.show("data.bin").splitlines() == [
+        "data.bin (SQLite, 2 tables)",
+        '"a ""b"(x): 0 rows',
+        "orders(id INTEGER PK, total REAL): 2 rows",
+        "big(total REAL): view",
+    ]
+    assert (root / "data.bin").read_bytes() == before
+    project.make({"cut.db": before[:200]})
+    assert "cut.db" in project.run("view('cut.db')").error.splitlines()[-1]
 
 
 def test_images_go_to_the_result(project):

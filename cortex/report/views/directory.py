@@ -34,26 +34,30 @@ class DirectoryMap:
         if not self._files:
             return ""
         if len(self._files) <= _MOST_PARSED and self._meter.cost(self._names(_ALL, _ALL)) <= room:
-            forms = (self._with_symbols(most) for most in (_ALL, 40, 20, 10, 6, 3, 1))
+            forms = (self._with_symbols(_ALL, most) for most in (_ALL, 40, 20, 10, 6, 3))
             if detailed := self._meter.first_fit(forms, room):
                 return detailed
         hint = render("view.partial-map")
         room -= self._meter.cost(hint)
-        if not (shown := self._meter.first_fit(self._shortened(), room)):
+        if not (shown := self._meter.first_fit(self._shortened(room), room)):
             shown = "\n".join(self._meter.fitting(self._rows(0, 4), room))
         return f"{shown}\n{hint}".lstrip("\n")
 
-    def _shortened(self) -> Iterator[str]:
+    def _shortened(self, room: int) -> Iterator[str]:
         """The files nearest to the top tell most about a project, so depth is given up before they are."""
-        yield self._names(_ALL, _ALL)
         deepest = min(max(directory.count("/") for directory in self._directories), _DEEPEST)
+        names = self._names(_ALL, _ALL)
+        if len(self._files) <= _MOST_PARSED and self._meter.cost(names) <= room:
+            yield from (self._with_symbols(depth, most) for depth in range(deepest - 1, -1, -1) for most in (6, 3))
+        yield names
         for depth in range(deepest, -1, -1):
             for most in (200, 60, 20, 8) if depth else (400, 200, 100, 50, 20, 8):
                 yield self._names(depth, most)
 
-    def _with_symbols(self, most: int) -> str:
+    def _with_symbols(self, depth: int, most: int) -> str:
+        """All the files, and for those down to `depth` at most so many symbols."""
         rows = []
-        symbols = self._symbols()
+        symbols = {file: names for file, names in self._symbols().items() if file.count("/") <= depth}
         for directory, names in sorted(self._directories.items()):
             indent = "  " if directory else ""
             plain = ", ".join(name for name in names if not symbols.get(directory + name))

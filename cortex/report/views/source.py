@@ -115,7 +115,9 @@ class Source:
         """The outline. Where that tells little of the lines, as in a script or in prose, their start follows."""
         nested = list(_with_depths(entries))
         example = min(entries, key=lambda entry: (entry.kind != "method", entry.kind in _DATA))
-        described = sum(entry.end_line - entry.line + 1 for depth, entry in nested if not depth)
+        described = sum(
+            entry.end_line - entry.line + 1 for depth, entry in nested if not depth and entry.kind not in _DATA
+        )
         tells_little = described * 3 < min(span.last, self.count) - span.first
         if span.symbol:
             if tells_little:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cortex.code.definitions import Definition
-from cortex.code.languages import language_of
+from cortex.code.languages import outline_language
 from cortex.effects import outlines, reading
 from cortex.report.views import binary
 from cortex.report.views.budget import Meter, Piece
@@ -49,6 +49,10 @@ def opened(turn: Turn, path: str, name: str, meter: Meter) -> TextFile | OtherFi
         return OtherFile("a directory", _directory(turn, path, name, meter))
     real = turn.gate.authorize(turn.gate.file_operation("read", path)).paths[0]
     start, is_cut = reading.read_start(real, _START)
+    if start.startswith(binary.SQLITE):
+        from cortex.session.handlers.view_database import database_piece
+
+        return OtherFile("a SQLite database", database_piece(turn, real, name, meter))
     if kind := binary.image_kind(start):
         return OtherFile("an image", _one_line(name, _image(turn, real, name, kind)))
     if not start and name.lower().endswith(_IMAGE_SUFFIXES):
@@ -64,12 +68,14 @@ def opened(turn: Turn, path: str, name: str, meter: Meter) -> TextFile | OtherFi
     cells = None
     if name.lower().endswith(".ipynb"):
         cells = turn.parsers.call("cortex.report.views.notebook:cells_of", [decoded], turn.raise_if_over)
+        if cells is None and decoded:
+            turn.note(render("view.not-a-notebook", name=name))
     return TextFile(source, None if cells is None else Notebook(name, cells, turn.mask, meter))
 
 
 def _definitions_of(turn: Turn, name: str, content: str) -> list[Definition]:
     """Empty for a file that cannot be parsed, whose lines can still be shown."""
-    if (language := language_of(name)) and len(content) <= outlines.MAX_FILE_BYTES:
+    if (language := outline_language(name, content)) and len(content) <= outlines.MAX_FILE_BYTES:
         with log.log_errors("a file cannot be outlined", RuntimeError, ValueError):
             return outlines.unpack(outlines.of_text(turn.parsers, content, language, turn.raise_if_over))
     return []
@@ -77,7 +83,7 @@ def _definitions_of(turn: Turn, name: str, content: str) -> list[Definition]:
 
 def definitions_by_file(turn: Turn, paths: Sequence[str], words: Sequence[str] = ()) -> dict[str, list[Definition]]:
     """Of files from `files_under`. With `words`, a file that holds none of them may be left out."""
-    found = outlines.of_files(turn.parsers, [*filter(language_of, paths)], turn.raise_if_over, words)
+    found = outlines.of_files(turn.parsers, [*filter(outline_language, paths)], turn.raise_if_over, words)
     return {path: outlines.unpack(packed) for path, packed in found.packed.items()}
 
 

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from cortex.code.definitions import Definition, Name, candidates, nearest
-from cortex.code.languages import language_of
+from cortex.code.languages import outline_language
 from cortex.report.views.budget import Meter, Piece
 from cortex.report.views.source import Source, Span, counted
 from cortex.report.views.targets import TO_THE_END, Lines, Reading, is_name, line_ranges, readings, symbol_name
@@ -23,6 +23,7 @@ from cortex_sdk.errors import Denied
 
 _FEW = 3  # definitions of one name that are all shown; spots that get wide surroundings
 _WIDE, _NARROW = 10, 4  # lines on each side of a spot
+_MOST_ADDRESSES = 30
 _MOST_OPENED = 300  # files; no budget has room for more
 _MOST_SPOTS = 2000  # in a call, likewise
 _MOST_HELPED = 6  # failures; finding the nearest names takes time, and no more are reported
@@ -120,8 +121,8 @@ class Targets:
                 self._add_piece(file.notebook.piece(first, first if last is None else max(first, last)))
             if not cells:
                 self._add_piece(file.notebook.piece())
-        elif reading.lines or (reading := reading._replace(lines=line_ranges(reading.symbol))).lines:
-            for lines in reading.lines:
+        elif ranges := reading.lines or line_ranges(reading.symbol):
+            for lines in ranges:
                 self._add_lines(file, lines)
         elif reading.symbol:
             self._add_symbol(file, reading.symbol)
@@ -164,7 +165,7 @@ class Targets:
         paths = self._project_files if directory is None else files_under(self._turn, directory)
         for split in range(len(parts) + 1):
             module = "".join(f"/{part}" for part in parts[:split])
-            files = [path for path in filter(language_of, paths) if _module(path).endswith(module)]
+            files = [path for path in filter(outline_language, paths) if _module(path).endswith(module)]
             if split == len(parts) and len(files) == 1:
                 self._add_reading(Reading(files[0]))
                 return True
@@ -192,7 +193,7 @@ class Targets:
         rows = [f"{file}::{entry.name} ({entry.line}-{entry.end_line})" for (file, _), entry in addresses.items()]
 
         def show(room: int) -> str:
-            kept = self._meter.fitting(rows, room - 20)
+            kept = self._meter.fitting(rows[:_MOST_ADDRESSES], room - 20)
             return "\n".join((*kept, *[f"... {len(rows) - len(kept)} more"] * (len(kept) < len(rows))))
 
         self._add_piece(Piece(name, render("view.ambiguous", count=len(rows), name=name), show))
