@@ -5,48 +5,103 @@ An edit works on three forms of the file. `exact` encodes back to the very same 
 """
 
 import re
-from collections.abc import Iterator
-from difflib import SequenceMatcher
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from cortex_prompts import render
 from cortex_sdk.text import PROBE, UTF8, Encoding, Guess, chosen, detect, guess, line_end, may_declare_encoding
 
 _LINE_END = re.compile(r"\r?\n")
-_OCCURRENCES_SHOWN = 12
-_LINES_SHOWN = 12
-_LINE_WIDTH = 200
 
 
 def edit(
-    data: bytes, old: str, new: str, everywhere: bool, name: str, given: str | None = None, guess: Guess = guess
+    data: bytes,
+    old: str,
+    new: str,
+    everywhere: bool,
+    name: str,
+    given: str | None = None,
+    guess: Guess = guess,
+    cell: int | None = None,
 ) -> tuple[bytes, int]:
-    """The new content, and the number of replacements. `given` is the file's encoding, if the program names it."""
-    if not old:
-        raise ValueError(render("editing.empty", name=name))
-    encoding = detect(data, guess=guess) if given is None else chosen(given, data, name)
-    if encoding is None:
-        raise ValueError(render("editing.binary", name=name))
-    if given is None and not new.isascii() and encoding.unit == 1 and data.isascii():
-        encoding = _declared(data) or encoding
-    try:
-        exact = encoding.exact(data)
-    except UnicodeDecodeError:
-        raise ValueError(render("editing.damaged", name=name, codec=encoding.codec)) from None
-    text = encoding.legible(exact)
+    """The new content, and the number of replacements. `old` must match exactly; `adapt` makes it so.
+
+    `given` is the file's encoding, if the program names it. With `cell`, the edit is made in a notebook cell's source.
+    """
+    encoding, exact = decode_exactly(data, name, given, guess)
+    if cell is None:
+        changed, count = _replace(exact, encoding.legible(exact), old, new, everywhere, name)
+    else:
+        changed, count = _replace_in_cell(exact, cell, old, new, everywhere, name)
+    return encode_changed(data, exact, encoding, changed, name, is_named=given is not None), count
+
+
+def adapt(text: str, old: str, new: str, everywhere: bool, name: str, cell: int | None) -> tuple[str, str, str]:
+    """`old` and `new` with the white space that the text has, and a note for the model, which may be empty.
+
+    They come back as they are if `old` matches exactly, or means no single place. `edit` then says what is wrong.
+    """
+    from cortex.effects import tolerance
+
+    if cell is not None:
+        from cortex.effects import notebook_cells
+
+        text, name = notebook_cells.source(text, cell, name), _cell_name(name, cell)
     end = line_end(text)
-    # An edit that is about carriage returns themselves is taken literally.
-    literal = (old != new and _with_line_feeds(old, end) == _with_line_feeds(new, end)) or (
+    if _is_literal(old, new, end):
+        return old, new, ""
+    plain, plain_old, plain_new = (_with_line_feeds(one, end) for one in (text, old, new))
+    if plain_old in plain:
+        return old, new, tolerance.remark_on_exact(plain, plain_old, plain_new, everywhere, name)
+    # A notebook's JSON is not laid out as its cells are, so a near match there would be one by chance.
+    if name.endswith(".ipynb") or (fit := tolerance.fit(plain, plain_old, plain_new)) is None:
+        return old, new, ""
+    section = "editing.reindented" if "indentation" in fit.differences else "editing.tolerated"
+    return fit.old, fit.new, render(section, name=name, line=fit.line, differences=fit.differences)
+
+
+def _cell_name(name: str, cell: int) -> str:
+    return f"{name} (cell {cell})"
+
+
+def _replace_in_cell(notebook: str, cell: int, old: str, new: str, everywhere: bool, name: str) -> tuple[str, int]:
+    from cortex.effects import mismatches, notebook_cells
+
+    source, count = notebook_cells.source(notebook, cell, name), 1
+    if not (old or source):  # the only way to fill an empty cell
+        return notebook_cells.with_source(notebook, cell, new), count
+    try:
+        source, count = _replace(source, source, old, new, everywhere, _cell_name(name, cell))
+    except ValueError:
+        if old not in source and (elsewhere := mismatches.in_cells(notebook, old, name, cell)):
+            raise ValueError(elsewhere) from None
+        raise
+    return notebook_cells.with_source(notebook, cell, source), count
+
+
+def _is_literal(old: str, new: str, end: str) -> bool:
+    """An edit that is about carriage returns themselves is taken literally."""
+    return (old != new and _with_line_feeds(old, end) == _with_line_feeds(new, end)) or (
         old.endswith("\r") and end == "\n"
     )
+
+
+def _replace(exact: str, text: str, old: str, new: str, everywhere: bool, name: str) -> tuple[str, int]:
+    if not old:
+        raise ValueError(render("editing.empty", name=name))
+    end = line_end(text)
+    literal = _is_literal(old, new, end)
     plain = text
     if not literal:
         plain, old, new = _with_line_feeds(text, end), _with_line_feeds(old, end), _with_line_feeds(new, end)
     first = plain.find(old)
-    if first < 0:
-        raise ValueError(_missing(_with_line_feeds(text, end), _with_line_feeds(old, end), name))
-    if not everywhere and plain.find(old, first + 1) >= 0:
-        raise ValueError(_ambiguous(plain, old, name))
+    if first < 0 or (not everywhere and plain.find(old, first + 1) >= 0):
+        from cortex.effects import mismatches
+
+        if first >= 0:
+            raise ValueError(mismatches.ambiguous(plain, old, name))
+        plain, old, new = (_with_line_feeds(one, end) for one in (text, old, new))
+        raise ValueError(mismatches.missing(plain, old, new, name))
 
     if exact == plain:
         changed = plain.replace(old, new)
@@ -54,7 +109,7 @@ def edit(
         changed = plain.replace(old, new).replace("\n", "\r\n")
     else:
         changed = "".join(_spliced(exact, plain, old, new, None if literal else end))
-    return encoding.mark + _encode_keeping(data, exact, encoding, changed, name), plain.count(old)
+    return changed, plain.count(old)
 
 
 def decode_exactly(data: bytes, name: str, given: str | None = None, guess: Guess = guess) -> tuple[Encoding, str]:
@@ -68,9 +123,14 @@ def decode_exactly(data: bytes, name: str, given: str | None = None, guess: Gues
         raise ValueError(render("editing.damaged", name=name, codec=encoding.codec)) from None
 
 
-def encode_changed(data: bytes, exact: str, encoding: Encoding, changed: str, name: str) -> bytes:
-    """The bytes of a file that held `data`, which `decode_exactly` gave as `exact`, once its text is `changed`."""
-    if encoding == UTF8 and data and data.isascii() and not changed.isascii():
+def encode_changed(
+    data: bytes, exact: str, encoding: Encoding, changed: str, name: str, *, is_named: bool = False
+) -> bytes:
+    """The bytes of a file that held `data`, which `decode_exactly` gave as `exact`, once its text is `changed`.
+
+    An ASCII file gets the encoding that it declares, unless the program has named one.
+    """
+    if not is_named and encoding == UTF8 and data and data.isascii() and not changed.isascii():
         encoding = _declared(data) or encoding
     return encoding.mark + _encode_keeping(data, exact, encoding, changed, name)
 
@@ -130,7 +190,12 @@ def _with_line_feeds(text: str, end: str) -> str:
     return text.replace("\r\n", "\n").replace(end, "\n")
 
 
-def _occurrences(text: str, part: str, step: int) -> Iterator[int]:
+def shared_start(old: Sequence[str], new: Sequence[str]) -> int:
+    """How many first items the two have in common."""
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
+
+
+def occurrences(text: str, part: str, step: int) -> Iterator[int]:
     offset = text.find(part)
     while offset >= 0:
         yield offset
@@ -143,7 +208,7 @@ def _spliced(exact: str, plain: str, old: str, new: str, end: str | None) -> Ite
     lines = new.split("\n")
     done = done_plain = 0
     following = -1
-    for offset in _occurrences(plain, old, len(old)):
+    for offset in occurrences(plain, old, len(old)):
         start = _advance(exact, done, offset - done_plain) if shrunk else offset
         stop = _advance(exact, start, len(old)) if shrunk else start + len(old)
         yield exact[done:start]
@@ -168,64 +233,3 @@ def _advance(text: str, position: int, characters: int) -> int:
     while characters:
         position, characters = position + characters, text.count("\r\n", position, position + characters + 1)
     return position
-
-
-def _ambiguous(text: str, old: str, name: str) -> str:
-    """The error for a text that occurs more than once."""
-    numbers, line, counted = [], 1, 0
-    for offset in islice(_occurrences(text, old, 1), _OCCURRENCES_SHOWN):
-        line, counted = line + text.count("\n", counted, offset), offset
-        numbers.append(str(line))
-    count = max(text.count(old), len(numbers))
-    lines = ", ".join(dict.fromkeys(numbers)) + (", ..." if count > len(numbers) else "")
-    return render("editing.ambiguous", name=name, count=count, lines=lines)
-
-
-def _missing(text: str, old: str, name: str) -> str:
-    """The error for a text that does not occur, with the most similar lines."""
-    wanted = [line.strip()[:_LINE_WIDTH] for line in old.split("\n", _LINES_SHOWN)[:_LINES_SHOWN]]
-    start = _nearest(text, wanted)
-    if start is None:
-        return render("editing.missing", name=name)
-    start = _lines_back(text, start, 1)
-    first = text.count("\n", 0, start) + 1
-    lines = _lines_from(text, start, len(wanted) + 2)
-    shown = "\n".join(f"{number:>6} | {line}" for number, line in enumerate(lines, first))
-    return render("editing.missing-near", name=name, lines=shown)
-
-
-def _nearest(text: str, wanted: list[str]) -> int | None:
-    """Where the most similar lines start. Only the surroundings of shared words are compared, to stay quick."""
-    clues: dict[str, int] = {}  # a piece of text, and the wanted line that it is in
-    for number, line in enumerate(wanted):
-        for clue in (line, *re.findall(r"\w{3,}", line), line[:4], line[-4:]):
-            clues.setdefault(clue, number)
-    clues.pop("", None)
-    starts: dict[int, None] = {}
-    for clue in sorted(clues, key=len, reverse=True)[:16]:
-        for offset in islice(_occurrences(text, clue, len(clue)), 12):
-            starts[_lines_back(text, offset, clues[clue])] = None
-
-    def similarity(start: int) -> float:
-        pairs = zip(wanted, _lines_from(text, start, len(wanted)), strict=False)
-        return sum(SequenceMatcher(None, ours, theirs.strip()).ratio() * len(ours) for ours, theirs in pairs)
-
-    score, start = max(((similarity(start), -start) for start in starts), default=(0, 0))
-    return -start if score > 0.3 * sum(map(len, wanted)) else None
-
-
-def _lines_back(text: str, offset: int, lines: int) -> int:
-    start = text.rfind("\n", 0, offset) + 1
-    for _ in range(lines):
-        start = text.rfind("\n", 0, max(start - 1, 0)) + 1
-    return start
-
-
-def _lines_from(text: str, start: int, count: int) -> list[str]:
-    lines: list[str] = []
-    while len(lines) < count and start < len(text):
-        if (stop := text.find("\n", start)) < 0:
-            stop = len(text)
-        lines.append(text[start : min(stop, start + _LINE_WIDTH)])
-        start = stop + 1
-    return lines

@@ -157,9 +157,13 @@ def _write(path: Path, content: str | bytes, is_append: bool, encoding: str | No
     )
 
 
-def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None) -> int:
+def edit(
+    path: Path, old: str, new: str, *, all: bool = False, cell: int | None = None, encoding: str | None = None
+) -> int:
     """Replace the one occurrence of `old` with `new`, or with `all` every occurrence. Returns how many there were.
 
+    If `old` is not there exactly, it may differ in indentation, trailing or no-break spaces, where just one place
+    matches so; `new` is then re-indented to fit. With `cell`, counted from 0, it edits a notebook cell's source.
     The file keeps its line ends and its encoding, which is detected unless it is given. Raises ValueError, and changes
     nothing, if `old` is missing or, without `all`, occurs more than once.
 
@@ -169,9 +173,11 @@ def edit(path: Path, old: str, new: str, *, all: bool = False, encoding: str | N
     _check_encoding(encoding)
     if not (isinstance(old, str) and isinstance(new, str)):
         raise TypeError(render("sdk.edit_takes_text"))
+    if cell is not None and not (type(cell) is int and abs(cell) < 1 << 63):
+        raise TypeError(render("editing.bad-cell", value=repr(cell)))
     before = _encoded(old)
     both = channel.check_size(before + _encoded(new), "The edit")
-    return int(request_for_path(wire.Edit(absolute(path), len(before), bool(all), encoding), path, blob=both))
+    return int(request_for_path(wire.Edit(absolute(path), len(before), bool(all), encoding, cell), path, blob=both))
 
 
 def exists(path: Path) -> bool:

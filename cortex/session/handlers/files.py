@@ -3,8 +3,7 @@
 import contextlib
 import errno
 import os
-import time
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -12,7 +11,7 @@ from cortex.effects import editing, reading, writing
 from cortex.reflexes.project.events import MAX_TEXT
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
-from cortex.session.handlers.text_files import guess_and_note
+from cortex.session.handlers.text_files import guess_and_note, holding_edit_lock
 from cortex.types import Operation
 from cortex.util.paths import failure
 from cortex_sdk import text, wire
@@ -20,6 +19,7 @@ from cortex_sdk.kernel import open_without_links
 
 _ENCODING_SAMPLE = 64 << 10
 _APPEND_SAMPLE = 1 << 20  # a log that grows is not read whole for each line
+_QUICK_EDIT = 256 << 10  # bytes; a larger file is searched in a thread
 
 
 @handles(wire.Read)
@@ -105,21 +105,45 @@ def write(turn: Turn, call: wire.Write, blob: bytes) -> None:
 @handles(wire.Edit)
 def edit(turn: Turn, call: wire.Edit, blob: bytes) -> int:
     # An edit reveals the file's content, whether it matches or not, so it is judged as a read too.
-    turn.gate.authorize(turn.gate.file_operation("read", call.path), quietly=True)
-    detail = _detail("everywhere" if call.everywhere else "", call)
+    path = turn.gate.authorize(turn.gate.file_operation("read", call.path), quietly=True).paths[0]
+    guess = cache(partial(guess_and_note, turn, turn.zones.short(path)))
+    # Adapted first, so that rules and the user judge the text that is written.
+    old, new, note = _adapted(turn, path, call, blob[: call.split], blob[call.split :], guess)
+    how = ("everywhere" if call.everywhere else "", "" if call.cell is None else f"in cell {call.cell}")
     op = turn.gate.file_operation(
-        "write", call.path, replaced=blob[: call.split], content=blob[call.split :], detail=detail
+        "write", call.path, replaced=old, content=new, detail=_detail(", ".join(filter(None, how)), call)
     )
-    give_up_at = time.monotonic() + 5
-    with turn.gate.operation(op) as (op, _), turn.edit_lock.held(lambda: time.monotonic() > give_up_at):
-        old, new = ((part or b"").decode("utf-8", "surrogateescape") for part in (op.replaced, op.content))
+    with turn.gate.operation(op) as (op, _), holding_edit_lock(turn):
         path = op.paths[0]
         data, name = reading.read(path, turn.max_file), turn.zones.short(path)
         data, count = editing.edit(
-            data, old, new, call.everywhere, name, call.encoding, partial(guess_and_note, turn, name)
+            data, _text(op.replaced), _text(op.content), call.everywhere, name, call.encoding, guess, call.cell
         )
         writing.write(path, data)
-        return count
+    if note:
+        turn.note(note)
+    return count
+
+
+def _adapted(
+    turn: Turn, path: str, call: wire.Edit, old: bytes, new: bytes, guess: text.Guess
+) -> tuple[bytes, bytes, str]:
+    """An edit's texts with the file's own white space, and a note for the model."""
+    with contextlib.suppress(OSError, ValueError):  # the edit says what is wrong, once it has passed the gate
+        data, name = reading.read(path, turn.max_file), turn.zones.short(path)
+        if call.cell is None and b"\n" not in old + new and old in data:
+            return old, new, ""
+        if len(data) > _QUICK_EDIT:
+            retry_in_thread()
+        encoding, exact = editing.decode_exactly(data, name, call.encoding, guess)
+        *texts, note = editing.adapt(encoding.legible(exact), _text(old), _text(new), call.everywhere, name, call.cell)
+        old, new = (one.encode("utf-8", "surrogateescape") for one in texts)
+        return old, new, note
+    return old, new, ""
+
+
+def _text(part: bytes | None) -> str:
+    return (part or b"").decode("utf-8", "surrogateescape")
 
 
 def _detail(how: str, call: wire.Write | wire.Edit) -> str:

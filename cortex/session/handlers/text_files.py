@@ -2,21 +2,28 @@
 
 import contextlib
 import errno
+import hashlib
+import os
+import stat
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cortex.effects import editing, reading, writing
+from cortex.gate import messages
+from cortex.gate.decision import Decision
 from cortex.session.handlers.context import Turn
-from cortex.types import Operation
+from cortex.types import PASS, Operation
 from cortex.util import log
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk import text
 
 _GUESSES_NOTED = 3
 _LOCK_SECONDS = 5
+_CHANGES_DESCRIBED = 20
 
 
 class TextFile(NamedTuple):
@@ -32,6 +39,13 @@ class TextFile(NamedTuple):
 class FileChange(NamedTuple):
     file: TextFile
     text: str | None  # the whole new text; None deletes the file
+    mode: int | None = None  # permission bits to set
+
+
+class _Write(NamedTuple):
+    file: TextFile
+    content: bytes | None
+    mode: int | None
 
 
 def read_text(turn: Turn, path: str | bytes, *, encoding: str | None = None, quietly: bool = False) -> TextFile:
@@ -62,34 +76,98 @@ def write_all(turn: Turn, changes: Sequence[FileChange]) -> list[str]:
 
     All changes pass the gate before the first is made. Raises ValueError if a file is no longer as it was read.
     """
-    changes = [change for change in changes if change.file.data is None or change.text != change.file.text]
+    changes = _distinct(changes)
+    decisions: list[Decision] = []
+    judged = []
+    for change in changes:
+        turn.raise_if_over()
+        judged.append(_judge(turn, change, decisions))
     with contextlib.ExitStack() as stack:
-        contents: list[bytes | None] = []
-        for file, new in changes:
-            if new is None:
-                stack.enter_context(turn.gate.operation(turn.gate.file_operation("delete", file.path)))
-                contents.append(None)
-                continue
-            start, kept = _unchanged_ends(file.text, new)
-            op, _ = stack.enter_context(turn.gate.operation(_edit_operation(turn, file, new, start, kept)))
-            new = new[:start] + (op.content or b"").decode("utf-8", "surrogateescape") + new[len(new) - kept :]
-            contents.append(editing.encode_changed(file.data or b"", file.text, file.encoding, new, file.name))
-        give_up_at = time.monotonic() + _LOCK_SECONDS
-        with turn.edit_lock.held(lambda: time.monotonic() > give_up_at):
-            _replace_all(turn, [change.file for change in changes], contents)
-    return [change.file.name for change in changes]
+        for decision in _asked_once(turn, decisions, stack):
+            stack.enter_context(turn.gate.operation(decision))
+        with holding_edit_lock(turn):
+            _replace_all(turn, judged)
+    return [write.file.name for write in judged]
+
+
+def holding_edit_lock(turn: Turn) -> contextlib.AbstractContextManager[bool]:
+    """Keeps other sessions from editing between a file's read and its write."""
+    give_up_at = time.monotonic() + _LOCK_SECONDS
+    return turn.edit_lock.held(lambda: time.monotonic() > give_up_at)
+
+
+def _distinct(changes: Sequence[FileChange]) -> list[FileChange]:
+    """Those that change something. Through a link, one file can be among them twice."""
+    by_path: dict[str, FileChange] = {}
+    for change in changes:
+        before = None if change.file.data is None else change.file.text
+        if (change.text != before or change.mode is not None) and by_path.setdefault(
+            change.file.path, change
+        ) != change:
+            raise ValueError(render("editing.changed-twice", name=change.file.name))
+    return list(by_path.values())
+
+
+def _judge(turn: Turn, change: FileChange, decisions: list[Decision]) -> _Write:
+    """What to write, once rules have had their say. Adds the decisions on it to `decisions`."""
+    file, new, mode = change
+
+    def decide(op: Operation) -> Operation:
+        decision = turn.gate.decide(op)
+        if decision.enforced.action == "deny":  # at once, so that nobody is asked about the other files
+            with turn.gate.operation(decision):
+                pass
+        if (decision.operation.paths, decision.operation.replaced) != (op.paths, op.replaced):
+            raise ValueError(render("editing.redirected", name=file.name))
+        decisions.append(decision)
+        return decision.operation
+
+    if new is None:
+        decide(turn.gate.file_operation("delete", file.path))
+        return _Write(file, None, None)
+    content = file.data
+    if content is None or new != file.text:
+        start, kept = _unchanged_ends(file.text, new)
+        op = decide(_edit_operation(turn, file, new, start, kept))
+        new = new[:start] + (op.content or b"").decode("utf-8", "surrogateescape") + new[len(new) - kept :]
+        content = editing.encode_changed(file.data or b"", file.text, file.encoding, new, file.name)
+    if mode is not None:
+        decide(turn.gate.file_operation("chmod", file.path, detail=f"to mode {mode:o}"))
+    return _Write(file, content, mode)
+
+
+def _asked_once(turn: Turn, decisions: list[Decision], stack: contextlib.ExitStack) -> list[Decision]:
+    """Get one approval for all the changes that need one, and return the decisions that remain to be acted on.
+
+    A permit is spent when it is used. With one for each file, a retry would spend the first and stop at the second.
+    """
+    asked = [decision for decision in decisions if decision.enforced.action == "ask"]
+    if len(asked) < 2:
+        return asked + [decision for decision in decisions if decision.enforced.action != "ask"]
+    operations = [decision.operation for decision in asked]
+    described = [messages.describe(op, turn.zones) for op in operations]
+    together = Operation(
+        "write",
+        tuple(dict.fromkeys(op.paths[0] for op in operations)),
+        detail=abbreviate_list(described, _CHANGES_DESCRIBED),
+        replaced=hashlib.sha256(ascii(operations).encode()).digest(),  # ties the permit to what is not shown, too
+    )
+    verdict = replace(
+        asked[0].enforced,
+        rules=tuple(dict.fromkeys(rule for decision in asked for rule in decision.enforced.rules)),
+        reason=" ".join(dict.fromkeys(decision.enforced.reason for decision in asked)),
+        operation=None,
+    )
+    stack.enter_context(turn.gate.operation(Decision(together, together, verdict, verdict), is_complete=False))
+    return [replace(one, enforced=PASS, observed=PASS) if one.enforced.action == "ask" else one for one in decisions]
 
 
 def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
     """How many characters, in whole lines, the two texts share at their start and at their end."""
     old_lines, new_lines = old.splitlines(True), new.splitlines(True)
-    first = _shared(old_lines, new_lines)
-    last = _shared(old_lines[len(first) :][::-1], new_lines[len(first) :][::-1])
-    return sum(map(len, first)), sum(map(len, last))
-
-
-def _shared(old: list[str], new: list[str]) -> list[str]:
-    return [line for line, _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))]
+    first = editing.shared_start(old_lines, new_lines)
+    last = editing.shared_start(old_lines[first:][::-1], new_lines[first:][::-1])
+    return sum(map(len, old_lines[:first])), sum(map(len, old_lines[len(old_lines) - last :]))
 
 
 def _edit_operation(turn: Turn, file: TextFile, new: str, start: int, kept: int) -> Operation:
@@ -101,14 +179,21 @@ def _edit_operation(turn: Turn, file: TextFile, new: str, start: int, kept: int)
     return turn.gate.file_operation("write", file.path, replaced=replaced, content=new_part)
 
 
-def _replace_all(turn: Turn, files: Sequence[TextFile], contents: Sequence[bytes | None]) -> None:
-    for file in files:
+def _replace_all(turn: Turn, writes: Sequence[_Write]) -> None:
+    for file, _, _ in writes:
         if _content(turn, file.path) != file.data:
             raise ValueError(render("editing.changed-meanwhile", name=file.name))
     with contextlib.ExitStack() as on_failure:
-        for file, content in zip(files, contents, strict=True):
-            _put(turn, file.path, content)
-            on_failure.callback(_put_back, turn, file)
+        # Deletions come last, so that a moved file is never in neither place.
+        for file, content, mode in sorted(writes, key=lambda write: write.content is None):
+            old_mode = None if file.data is None else stat.S_IMODE(os.stat(file.path).st_mode)
+            on_failure.callback(_remove_directories, _missing_directories(file.path))
+            try:
+                _put(turn, file.path, content, mode)
+            except OSError as error:
+                error.filename = file.name
+                raise
+            on_failure.callback(_put_back, turn, file, old_mode)
         on_failure.pop_all()
 
 
@@ -121,14 +206,31 @@ def _content(turn: Turn, path: str) -> bytes | None:
         return None
 
 
-def _put(turn: Turn, path: str, content: bytes | None) -> None:
+def _put(turn: Turn, path: str, content: bytes | None, mode: int | None) -> None:
     if content is None:
         writing.remove(path, files=True, directories=False, recursive=False)
-        return
-    with writing.creating(path, 0o666, turn.umask):
-        writing.write(path, content)
+    elif mode is None:
+        with writing.creating(path, 0o666, turn.umask):
+            writing.write(path, content)
+    else:
+        with writing.replacing(path, mode) as file:
+            file.write(content)
 
 
-def _put_back(turn: Turn, file: TextFile) -> None:
+def _put_back(turn: Turn, file: TextFile, mode: int | None) -> None:
     with log.log_errors("a file could not be put back; undo still can", OSError):
-        _put(turn, file.path, file.data)
+        _put(turn, file.path, file.data, mode)
+
+
+def _missing_directories(path: str) -> list[str]:
+    """Those that writing the file will make, the deepest first."""
+    missing = []
+    while not os.path.lexists(path := os.path.dirname(path)):
+        missing.append(path)
+    return missing
+
+
+def _remove_directories(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            writing.remove(path, files=False, directories=True, recursive=False)
