@@ -12,6 +12,7 @@ import msgspec
 from cortex.config.settings import MIB, Settings
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
+from cortex.effects.language_servers.pool import ServerPool
 from cortex.effects.open_files import OpenFiles
 from cortex.effects.parsers import ParserPool
 from cortex.effects.search import Searcher
@@ -82,6 +83,7 @@ class SessionServices:
         self.lock = FileLock(self.database.directory, f"session {session}")  # other processes may use the same id
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
         self.parsers = ParserPool(lambda module, connection: self.shell.start_module(module, connection))
+        self.language_servers = ServerPool()
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
         self.running_turn: Turn | None = None
         self._approver = Approver(approve)
@@ -98,6 +100,7 @@ class SessionServices:
             self._apply_settings(settings)
             pool.close()
             self.parsers.close()
+            self.language_servers.close()
             fabric.close()
             self.supervisor.retire()
 
@@ -137,6 +140,7 @@ class SessionServices:
             shell=shell,
             searcher=self.searcher,
             parsers=self.parsers,
+            language_servers=self.language_servers,
             commands=Commands(shell),
             jobs=self.jobs,
             tools=self.tools,
@@ -169,6 +173,7 @@ class SessionServices:
         self.jobs.stop()
         self.tools.close()
         self.parsers.close()
+        self.language_servers.close()
         self.engine.close()
         self.supervisor.close()
         self.threads.shutdown(wait=False)

@@ -8,6 +8,7 @@ from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
+from cortex.effects.language_servers.pool import ServerPool
 from cortex.effects.open_files import OpenFiles
 from cortex.effects.parsers import ParserPool
 from cortex.effects.search import Searcher
@@ -63,6 +64,7 @@ class Turn:
     shell: Shell
     searcher: Searcher
     parsers: ParserPool
+    language_servers: ServerPool
     commands: Commands
     jobs: Jobs
     tools: ToolRegistry

@@ -1,0 +1,116 @@
+"""Find the references to a definition, with a language server or without, and rename them."""
+
+import os
+from collections.abc import Iterable
+
+from cortex.code.languages import language_of
+from cortex.code.references import renaming
+from cortex.code.references.by_syntax import Syntax
+from cortex.code.references.linking import Evidence, link
+from cortex.code.references.occurrence import Occurrence, Occurrences
+from cortex.effects.language_servers.server import Place, Server
+from cortex.session.handlers.context import Turn
+from cortex.session.handlers.symbols import resolve_address
+from cortex.session.handlers.text_files import FileChange, write_all
+from cortex.session.references.questions import Findings, Interview
+from cortex.session.references.servers import NoServer, ServerTooSlow, with_server
+from cortex.session.references.sources import Sources
+from cortex_prompts import abbreviate_list, render
+from cortex_sdk._calls.references import Row
+
+
+def find(turn: Turn, cwd: bytes, address: str) -> list[Row]:
+    search = _Search(turn, cwd, address)
+    certain, unsure = search.references(None)
+    if unsure:
+        turn.note(render("references.unsure", name=search.name, count=len(search.rows(unsure, False))))
+    return sorted(search.rows(certain, True) + search.rows(unsure, False), key=lambda row: (*row[:2], not row[3]))
+
+
+def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[list[str], list[Row]]:
+    search = _Search(turn, cwd, address)
+    old, target, sources = search.name, search.target, search.sources
+    renaming.check_name(old, new, sources.language, target.is_member)
+    if target.is_member and (old == "constructor" or (old.startswith("__") and old.endswith("__"))):
+        raise ValueError(render("references.special", name=old))
+    with_new_name = sources.occurrences(new)
+    certain, unsure = search.references(with_new_name)
+    search.check_rename(certain, with_new_name, new)
+    by_file: dict[str, list[Occurrence]] = {}
+    for place in sorted(certain):
+        by_file.setdefault(place.path, []).append(place)
+    changes = [
+        FileChange(sources.files[path], renaming.renamed(sources.files[path].text, places, target, old, new))
+        for path, places in by_file.items()
+    ]
+    write_all(turn, changes)
+    if rows := search.rows(unsure, False):
+        places = abbreviate_list([f"{turn.zones.short(path)}:{line}" for path, line, *_ in rows], 3)
+        turn.note(render("references.left", name=old, places=places))
+    return list(by_file), rows
+
+
+class _Search:
+    def __init__(self, turn: Turn, cwd: bytes, address: str) -> None:
+        file, definition = resolve_address(turn, cwd, address)
+        if language_of(file.path) is None:
+            raise ValueError(render("references.language", file=file.name))
+        self._turn, self.sources = turn, Sources(turn, file)
+        if file.path not in self.sources.paths:
+            raise ValueError(render("references.not-ours", file=file.name))
+        self.name = file.text[definition.name_start : definition.name_end]
+        self._found = self.sources.occurrences(self.name)
+        if (target := self._found.at.get((file.path, definition.name_start))) is None:
+            raise ValueError(render("references.unnamed", name=definition.name))
+        if target.role == "use" and self.sources.language in ("java", "cpp") and target.owner == self.name:
+            raise ValueError(render("references.constructor", name=self.name))
+        self.target = target
+        self._findings = Findings(Evidence({}))
+        self._has_server = False
+
+    def references(self, with_new_name: Occurrences | None) -> tuple[set[Occurrence], set[Occurrence]]:
+        """The certain ones and the unsure ones. `with_new_name` is given for a rename."""
+        turn, found, target, sources = self._turn, self._found, self.target, self.sources
+
+        def ask(server: Server) -> Findings:
+            interview = Interview(server, sources, found, self.name, self._library_declares)
+            return interview.about(target, turn.zones.root, with_new_name)
+
+        try:
+            self._findings, self._has_server = with_server(turn, sources, target.path, ask), True
+        except NoServer as error:
+            if with_new_name and isinstance(error, ServerTooSlow):
+                raise TimeoutError(render("references.try-again", why=error)) from None
+            turn.note(render("references.by-syntax", why=error))
+            syntax = Syntax(found, sources.language)
+            answers = {each: [*syntax.definitions(each)] for each in found.all}
+            self._findings = Findings(Evidence(answers, syntax.relatives(target), syntax.may_be_related(target)))  # type: ignore[arg-type]
+        if count := self._findings.out_of_reach:
+            turn.note(render("references.out-of-reach", name=self.name, count=count))
+        certain, unsure = link(found, target, sources.language, self._findings.evidence)
+        return certain, unsure.union(sources.in_other_files(self.name))
+
+    def check_rename(self, certain: set[Occurrence], with_new_name: Occurrences, new: str) -> None:
+        """Raises ValueError if the rename would change what the code means."""
+        found, language = self._found, self.sources.language
+        if library := self._findings.library:
+            message = render("references.overrides", name=self.name, file="/".join(library.split(os.sep)[-2:]))
+            if language != "go":  # there, a method matches an interface whether or not it is meant to
+                raise ValueError(render("references.not-renamed", why=message))
+            self._turn.note(message)
+        clash = self._findings.collision or renaming.collision(certain, found, with_new_name, self.target, language)
+        if not (self._has_server and language == "python"):
+            clash = clash or renaming.inherited_collision(certain, (*found.all, *with_new_name.all), with_new_name)
+        if clash:
+            [(path, line, text, _)] = self.rows([clash], True)
+            place = f"{self._turn.zones.short(path)}:{line}"
+            raise ValueError(render("references.collision", new=new, place=place, text=text.strip()[:100]))
+
+    def rows(self, places: Iterable[Occurrence], is_certain: bool) -> list[Row]:
+        """One for each line."""
+        lines = sorted({(each.path, self.sources.lines(each.path).position(each.start)[0]) for each in places})
+        return [(path, line + 1, self.sources.lines(path).line(line), is_certain) for path, line in lines]
+
+    def _library_declares(self, place: Place, name: str) -> bool:
+        function, turn = "cortex.code.references.scanning:declares_member", self._turn
+        return bool(turn.parsers.call(function, (place.path, place.line, name), turn.raise_if_over))

@@ -1,0 +1,81 @@
+"""`refs` and `rename` where no language server is installed, or where one fails."""
+
+import shutil
+
+import pytest
+from rename_cases import COMMONJS, MODULES, check, write
+
+from cortex import Session
+
+JAVA = {
+    "shop/Cart.java": """class Cart {
+    int «total»() { return 1; } // total
+    int twice() { int total = «total»(); return total + this.«total»(); }
+}
+""",
+    "shop/Big.java": "class Big extends Cart {\n    int ¿total() { return 2; }\n}\n",
+    "shop/Bill.java": "class Bill {\n    int total() { return total(); }\n    int f(Cart c) { return c.¿total(); }\n}\n",
+}
+JAVA_CLASS = {
+    "j/a/Item.java": "package a;\npublic class «Item» {\n    «Item»() {}\n}\n",
+    "j/b/Use.java": "package b;\nimport a.«Item»;\nclass Use { «Item» one = new «Item»(); }\n",
+    "j/c/Other.java": "package c;\nimport lib.¿Item;\nclass Other { ¿Item one; }\n",
+}
+C = {
+    "sum.h": "int «sum»(int n);\n",
+    "sum.c": "/* sum */\nint «sum»(int n) { return n ? «sum»(n - 1) : 0; }\n#define TWICE(n) ¿sum(n) * 2\n",
+    "main.c": "int main(void) { return «sum»(1); }\nint f(int sum) { return sum; }\n",
+    "own.c": "static int sum(void) { return 0; }\nint g(void) { return sum(); }\n",
+}
+CPP = {
+    "box.hpp": "class Box {\n  int «area»();\n  int twice() { return «area»() * 2; }\n};\n",
+    "box.cpp": "int Box::«area»() { return 1; }\nint f(Shape s) { return s.¿area(); }\n",
+}
+GO = {
+    "p/a.go": "package p\nfunc «Levy»() int { return 1 }\n",
+    "p/b.go": "package p\nvar x = «Levy»()\nfunc f(Levy int) int { return Levy }\n",
+    "q/c.go": "package q\nvar y = p.¿Levy()\n",
+}
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    """The only directory on PATH."""
+    (directory := tmp_path / "tools").mkdir()
+    for name in ("git", "bash", "sleep"):
+        (directory / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(directory))
+    return directory
+
+
+def install(directory, name, script):
+    (directory / name).write_text(f"#!/bin/sh\n{script}\n")
+    (directory / name).chmod(0o755)
+
+
+def test_only_what_syntax_proves_is_certain(tools, root):
+    with Session(root) as session:
+        assert "no language server for Java" in check(session, root, "Cart.total", JAVA).text
+        check(session, root, "j/a/Item.java::Item", JAVA_CLASS)
+        check(session, root, "sum.c::sum", C)
+        check(session, root, "box.cpp::Box.area", CPP)
+        assert "gopls" in check(session, root, "Levy", GO).text
+        assert "npm package typescript" in check(session, root, "lib/tax.js::levy", COMMONJS).text
+        check(session, root, "a.ts::toll", MODULES)
+
+
+def test_a_server_is_confined_and_its_failure_is_reported(tools, root):
+    install(tools, "gopls", "echo x > written; echo 'error: out of order' >&2; exit 3")
+    with Session(root) as session:
+        assert "gopls ended with exit code 3" in check(session, root, "Levy", GO).text
+    assert not (root / "written").exists()
+
+
+def test_a_silent_server_does_not_use_up_the_turn(tools, root):
+    install(tools, "gopls", "sleep 60")
+    write(root, GO)
+    with Session(root) as session:
+        session.run("outline()")
+        assert "gopls did not answer" in session.run("refs('Levy')", timeout=2).text
+        assert "Nothing was renamed" in session.run("rename('Levy', 'Fee')", timeout=2).text
+    assert "Levy" in (root / "p/a.go").read_text()
