@@ -15,7 +15,7 @@ def write(root, files):
 
 
 def check(session, root, address, files):
-    """Write the files, and compare the references and a rename to `fresh` with the marks. Returns the rename's result."""
+    """Write the files, and compare the references and a rename to `fresh` with the marks."""
     write(root, files)
 
     def marked(sign):

@@ -5,6 +5,7 @@ import signal
 
 import psutil
 import pytest
+
 from rename_cases import check, write
 
 METHODS = {

@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from rename_cases import COMMONJS, MODULES, check, write
 
 from cortex import Session
+from rename_cases import COMMONJS, MODULES, check, write
 
 JAVA = {
     "shop/Cart.java": """class Cart {
@@ -14,7 +14,7 @@ JAVA = {
 }
 """,
     "shop/Big.java": "class Big extends Cart {\n    int ¿total() { return 2; }\n}\n",
-    "shop/Bill.java": "class Bill {\n    int total() { return total(); }\n    int f(Cart c) { return c.¿total(); }\n}\n",
+    "shop/Bill.java": "class Bill {\n  int total() { return total(); }\n  int f(Cart c) { return c.¿total(); }\n}\n",
 }
 JAVA_CLASS = {
     "j/a/Item.java": "package a;\npublic class «Item» {\n    «Item»() {}\n}\n",

@@ -1,9 +1,9 @@
 """`refs` and `rename` with the real TypeScript servers: `tsserver` of version 5, and the native one of version 7."""
 
 import pytest
-from rename_cases import COMMONJS, MODULES, check, write
 
 from real.clients import BIN
+from rename_cases import COMMONJS, MODULES, check, write
 
 CLASSES = {
     "tsconfig.json": '{"compilerOptions": {"strict": true}, "include": ["src"]}',

@@ -96,6 +96,8 @@ class Syntax:
         if dots := len(place.source) - len(relative):
             return self._by_module.get(os.path.normpath(os.path.join(directory, *[".."] * (dots - 1), relative)), [])
         modules = [module for module in self._by_module if module.endswith(f"/{relative}")]
+        # `import json` does not mean a json.py that lies in a package.
+        modules = [module for module in modules if not os.path.exists(f"{module.removesuffix(relative)}__init__.py")]
         return self._by_module[modules[0]] if len(modules) == 1 else []
 
     def _linked_together(self) -> list[Occurrence]:

@@ -60,7 +60,8 @@ class _File:
         called = above[0].field("function") or above[0].field("name") if "argument" in holder.kind() else None
         is_data = self._is_python and (holder.kind() == "subscript" or _is_field(holder, "key", string))
         is_text = holder.kind() == "expression_statement" or (called and _TAKES_TEXT.fullmatch(called.text()))
-        yield found._replace(role="string") if _DOTTED.fullmatch(node.text()) and not (is_data or is_text) else found
+        is_name = node.text() == self._name or (not self._is_script and _DOTTED.fullmatch(node.text()))
+        yield found._replace(role="string") if is_name and not (is_data or is_text) else found
 
     def _identifier(self, node: SgNode) -> Occurrence:
         above = node.ancestors()
