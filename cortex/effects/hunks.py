@@ -70,9 +70,9 @@ class Patcher:
         self._raw = [line + end for line in exact.removesuffix(end).split(end)] if exact else []
         self._lines = [line.removesuffix("\r") for line in legible.split(end)][: len(self._raw)]
         self._ends = Counter(map(_ending, self._raw[: None if self._is_terminated else -1]))
-        self._usual_end = max(self._ends, key=self._ends.__getitem__, default="\n")
+        usual_end = max(self._ends, key=self._ends.__getitem__, default="\n")
         if not self._is_terminated:
-            self._raw[-1] = self._raw[-1].removesuffix(end) + self._usual_end
+            self._raw[-1] = self._raw[-1].removesuffix(end) + usual_end
         self._exact = _Lines(self._lines)
 
     @cached_property
@@ -112,7 +112,7 @@ class Patcher:
             return _Match(hunk, [self._insertion_point(number, hunk)], True)
         scopes = self._scopes(hunk.anchors)
         elsewhere = None
-        for match in self._readings(number, hunk):
+        for match in self._readings(number, hunk, scopes):
             if inside := _within(match.starts, len(hunk.old), scopes):
                 return self._checked(number, match._replace(starts=inside))
             elsewhere = elsewhere or (match if match.starts else None)
@@ -127,9 +127,9 @@ class Patcher:
             return self._checked(number, elsewhere)
         if done:
             raise self._error("applied", number, line=done[0] + 1)
-        raise self._missing(number, _texts(hunk.old))
+        raise self._missing(number, hunk)
 
-    def _readings(self, number: int, hunk: Hunk) -> Iterator[_Match]:
+    def _readings(self, number: int, hunk: Hunk, scopes: Sequence[range]) -> Iterator[_Match]:
         """The hunk's matches, the strictest first."""
         old = _texts(hunk.old)
         yield _Match(hunk, self._find(number, self._exact, old), True)
@@ -138,6 +138,7 @@ class Patcher:
         reread = Hunk(hunk.header, hunk.numbers, hunk.anchors, unmarked, hunk.at_end, hunk.unterminated)
         yield _Match(reread, self._find(number, self._exact, _texts(reread.old)), True)
         starts = self._find(number, self._bare, list(map(tolerance.bare, old)))
+        starts = _within(starts, len(old), scopes) or starts
         if len(starts) > tolerance.MAX_PLACES:
             raise self._error("ambiguous", number, lines=mismatches.listed(at + 1 for at in starts))
         yield _Match(hunk, [at for at in starts if nests_alike(old, self._lines[at : at + len(old)])], False)
@@ -166,13 +167,16 @@ class Patcher:
         starts = self._exact.find(new) or self._bare.find(list(map(tolerance.bare, new))) or []
         return [at for at in starts[: tolerance.MAX_PLACES] if nests_alike(new, self._lines[at : at + len(new)])]
 
-    def _missing(self, number: int, old: list[str]) -> ValueError:
+    def _missing(self, number: int, hunk: Hunk) -> ValueError:
+        old = _texts(hunk.old)
         if starts := self._bare.find(list(map(tolerance.bare, old))):
             return self._error("nested-otherwise", number, lines=mismatches.numbered(self._lines, starts[0], len(old)))
         if mismatches.has_line_numbers(old, self._lines):
             return self._error("line-numbers", number)
         absent = next((at for at, line in enumerate(old) if tolerance.bare(line) not in self._bare.positions), None)
         cause = "" if absent is None else " " + render("patch.absent", line=repr(old[absent].strip()[:120]))
+        if absent is not None and not hunk.old[absent].mark:
+            cause += " " + render("patch.unmarked")
         shown = mismatches.nearest_lines("\n".join(self._lines), old[max((absent or 0) - 5, 0) :])
         return self._error("missing-near" if shown else "missing", number, cause=cause, lines=shown)
 
@@ -242,7 +246,7 @@ class Patcher:
                 after, before = starts.get(number - 1, -1), starts.get(number + 1, len(self._lines))
                 free = [at for at in free if after < at < before] or free
             if len(free) > 1 and hunk.numbers and len(errors) < 2 and self._has_sound_numbers(number):
-                free = _by_number(free, hunk.numbers.old_start - 1 + sum(errors))
+                free = _by_number(free, hunk.numbers.old_start - 1, sum(errors))
             if len(free) > 1:
                 raise self._error("ambiguous", number, lines=mismatches.listed(at + 1 for at in free))
             starts[number] = free[0]
@@ -320,9 +324,12 @@ def _growth_before(hunks: Sequence[Hunk]) -> dict[int, int]:
     return before
 
 
-def _by_number(starts: list[int], wanted: int) -> list[int]:
-    """The start that a line number clearly means, or else all. Line 1 is often written for an unknown line."""
+def _by_number(starts: list[int], wanted: int, error: int) -> list[int]:
+    """The start that a line number clearly means, or else all. The other hunks' numbers are off by `error`."""
+    if error:
+        return [start for start in starts if start in (wanted, wanted + error)] or starts
     nearest, second = sorted(starts, key=lambda start: abs(start - wanted))[:2]
     distance = abs(nearest - wanted)
+    # Line 1 is often written for an unknown line.
     is_clear = not distance or (wanted > 0 and distance <= _NEAR and abs(second - wanted) > 3 * distance)
     return [nearest] if is_clear else starts

@@ -21,6 +21,8 @@ _TIMESTAMP = re.compile(r"\t.*| +\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*")
 _EPOCH = re.compile(r"\s(?:1970-01-01|1969-12-31) \d\d:\d\d:00(?:\.0+)? [-+]\d{4}$")
 _BINARY = re.compile(r"GIT binary patch$|Binary files .* differ$")
 _FENCE = re.compile(r"`{3,}|~{3,}")
+_BETWEEN_PARTS = re.compile(r"```|~~~|\*\*\*|</\w+>$|EOF$|diff |commit |Index: |[A-Z][a-z']*,? [a-z]")
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
 _NOT_A_FILE = re.compile(r"(?:^| )1[26]0000$")  # git's modes for a symbolic link and a submodule
 
 
@@ -241,13 +243,24 @@ def _trimmed(hunk: Hunk, file: FilePatch) -> Hunk:
             break
         # A list counts as prose only after an empty line; straight after context, its items are removed lines.
         is_apart = hunk.lines[at - 1][:2] == ("", "") or all(line.mark != "-" for line in hunk.lines[at:end])
-        if not mark and text and is_apart and not (file.style == "begin" and not file.old):
+        if not mark and text and is_apart and (file.style != "begin" or file.old) and _is_prose(hunk.lines, at):
             end = at
     del hunk.lines[end:]
     only_context = hunk.numbers and hunk.numbers.old_count and not any(line.mark or line.text for line in hunk.old)
     while hunk.lines and hunk.lines[-1][:2] == ("", "") and not only_context:
         hunk.lines.pop()
     return hunk
+
+
+def _is_prose(lines: list[Line], at: int) -> bool:
+    """An unmarked line may also be the rest of an added one, which a `\\n` in the program's string has split."""
+    before = next(lines[earlier] for earlier in range(at - 1, -1, -1) if lines[earlier][:2] != ("", ""))
+    if before.mark != "+":
+        return True
+    opened, rest = (_APOSTROPHE.sub("", line.text) for line in (before, lines[at]))
+    if any(opened.count(quote) % 2 and rest.count(quote) % 2 for quote in "\"'"):
+        return False
+    return before is not lines[at - 1] or bool(_BETWEEN_PARTS.match(lines[at].text))
 
 
 def _with_changes(hunks: list[Hunk]) -> list[Hunk]:

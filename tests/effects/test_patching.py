@@ -42,6 +42,7 @@ def begin(body):
         f"{HEAD}@@ -9 +9 @@\n{CHANGE}",
         f"Here it is:\n\n```diff\n{HEAD}@@\n{BODY}```\n\n- one\n+ two\n",
         f"{HEAD}@@\n{BODY}\nThis changes:\n- the value\n",
+        f"{HEAD}@@\n def b():\n{CHANGE}That is all.\n",
         f"{HEAD}@@\n{BODY}-- \n2.39.0\n",
         "\n" + textwrap.indent(f"{HEAD}@@\n{BODY}", "        ") + "    ",
         textwrap.indent(f"{HEAD}@@\n{BODY}", "    ").lstrip(),
@@ -90,6 +91,11 @@ def test_what_hunks_do(text, hunks, after):
     assert patched(text, HEAD + hunks) == after
 
 
+def test_an_anchor_picks_among_hundreds_of_tolerant_matches():
+    text = "".join(f"def f{number}():\n    x = 1\n" for number in range(300))
+    assert patched(text, begin("@@ def f2\n-x = 1\n+y = 1\n")) == text.replace("f2():\n    x", "f2():\n    y")
+
+
 def test_the_begin_format_uses_order_anchors_and_the_end():
     assert patched("x\na\nx\n", begin("@@\n-a\n+b\n@@\n-x\n+y\n")) == "x\nb\ny\n"
     assert patched("a\n", begin("@@\n+b\n")) == "a\nb\n"
@@ -114,6 +120,9 @@ def test_the_begin_format_uses_order_anchors_and_the_end():
         (SECOND, f"{HEAD}@@\n{BODY}", "already applied, at line 7"),
         (SECOND, begin(f"@@ def b():\n{CHANGE}"), "already applied, at line 8"),
         ("a\nb\n", f"{HEAD}@@\n a\n+b\n", "already applied"),
+        (TEXT, f'{HEAD}@@\n def b():\n+    print("a\nb")\n', "raw string"),
+        (TEXT, f'{HEAD}@@\n def b():\n+    print("a\n\nSee the docs")\n', "raw string"),
+        ("a\nx\nb\nx\n", f"{HEAD}@@ -3 +3 @@\n-a\n+A\n@@ -4 +4 @@\n-x\n+y\n", "matches at lines 2, 4."),
         (TEXT, "Nothing to see", "no hunk"),
         (TEXT, HEAD, "no hunk"),
         (TEXT, f"@@\n{BODY}", "does not name its file"),

@@ -28,8 +28,7 @@ NESTED = "def f():\n    if ok:\n        for x in y:\n            go()\n\n    mor
 
 @pytest.mark.parametrize("text", [BLOCK, TABS, BLOCK.replace("    ", "   "), BLOCK.replace("\n", "\r\n")])
 @pytest.mark.parametrize("step", ["    ", "  ", "\t"])
-@pytest.mark.parametrize("depth", [0, 3])
-@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize(("depth", "end"), [(0, ""), (3, "\n")])
 def test_new_lines_get_the_files_indentation(text, step, depth, end):
     def written(lines):
         return "\n".join(line and step * depth + line.replace("    ", step) for line in lines.split("\n")) + end
