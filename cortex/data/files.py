@@ -7,27 +7,29 @@ from collections.abc import Iterator
 from typing import Any
 
 from cortex.data import json_reading, limits, tables, toml, updating
-from cortex.data.document import Date, Document
+from cortex.data.document import LINE_END, Date, Document
 from cortex.data.jsonc import StyledJsonDocument
 from cortex_prompts import render
+
+_LONGEST_QUOTE = 120
 
 
 def load(name: str, kind: str, text: str) -> tuple[Any, list[str]]:
     """The data, and notes on whatever it does not show."""
     notes: list[str] = []
-    with _naming(name, ""):
+    with _naming(name, text, ""):
         data = _load(_settled(kind, text), text, notes)
     return data, [f"{name}: {note}" for note in notes]
 
 
 def update(name: str, kind: str, text: str, changes: bytes) -> str:
     """The new text. `changes` is the blob of an `UpdateData` call."""
-    with _naming(name, " " + render("data.nothing_changed")):
+    with _naming(name, text, " " + render("data.nothing_changed")):
         kind = _settled(kind, text)
         if kind not in ("JSON", "YAML", "TOML"):
             raise limits.Malformed(render("data.cannot_update", kind=kind))
-        if text.strip():
-            _load(kind, text, [])
+        if kind == "JSON" and text.strip():
+            json_reading.load(text, [])  # for its limits, which the other editors apply themselves
         pairs = [(key, _decoded(value, kind)) for key, value in json.loads(changes)]
         try:
             return _updated(_document(kind, text, block_scalars=True), kind, pairs) or text
@@ -82,12 +84,17 @@ def _decoded(value: Any, kind: str) -> Any:
 
 
 @contextlib.contextmanager
-def _naming(name: str, ending: str) -> Iterator[None]:
+def _naming(name: str, text: str, ending: str) -> Iterator[None]:
+    """Errors get the file's name, and quote a short line, which shows a tab or a no-break space for what it is."""
     try:
         yield
     except RecursionError:
         raise ValueError(f"{name}: {limits.too_deep()}{ending}") from None
-    except json.JSONDecodeError as error:  # NaN, which can be loaded but is no JSON
-        raise ValueError(f"{name}:{error.lineno}: {error.msg} at column {error.colno}.{ending}") from None
+    except json.JSONDecodeError as error:  # only the editor is this strict
+        raise ValueError(f"{name}:{error.lineno}: {render('data.not_a_number')}{ending}") from None
     except limits.Malformed as error:
-        raise ValueError(f"{name}{f':{error.line}' if error.line else ''}: {error}{ending}") from None
+        if not error.line:
+            raise ValueError(f"{name}: {error}{ending}") from None
+        line = "".join(LINE_END.split(text, error.line)[error.line - 1 : error.line])
+        quoted = f" {render('data.line', text=repr(line))}" if 0 < len(line) <= _LONGEST_QUOTE else ""
+        raise ValueError(f"{name}:{error.line}: {error}{quoted}{ending}") from None

@@ -15,6 +15,8 @@ _BRACKET_OR_NUMBER = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//[^\r\n]*|[][{}]|\d+')
 
 
 def load(text: str, notes: list[str]) -> Any:
+    if not text.strip():
+        raise limits.Malformed(render("data.empty"))
     try:
         data = _parse(text, notes)
     except json.JSONDecodeError as error:
@@ -33,7 +35,8 @@ def load(text: str, notes: list[str]) -> Any:
 def load_lines(text: str, notes: list[str]) -> list[Any]:
     records = []
     for number, line in enumerate(LINE_END.split(text), 1):
-        if line := line.strip("\ufeff \t"):  # files that were joined have a byte order mark each
+        line = line.strip("\ufeff \t")  # files that were joined have a byte order mark each
+        if line and not re.fullmatch(r"//.*|/\*(?:(?!\*/).)*\*/", line):
             try:
                 records.append(load(line, notes))
             except limits.Malformed as error:
@@ -45,8 +48,6 @@ def _parse(text: str, notes: list[str]) -> Any:
     try:
         return json.loads(text, object_pairs_hook=partial(_object, notes))
     except json.JSONDecodeError:
-        if not text.strip():
-            raise
         return JsonDocument(text).data  # much slower, so only for a text that needs it
 
 

@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from cortex.data.limits import Malformed
 from cortex.data.names import distinct
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 
 Row = tuple[int, list[str]]  # its first line's number, and its cells
 
@@ -30,7 +30,7 @@ def load(text: str, notes: list[str], usual_delimiter: str = ",") -> list[dict[s
     if titles := _title_rows(rows):
         shown = " / ".join("".join(cells) for _, cells in rows[:titles])[:200]
         notes.append(render("data.title_rows", line=rows[titles][0], text=repr(shown)))
-    if not (rows := rows[titles:]):
+    if not (rows := _without_empty_end(rows[titles:])):
         return []
     (_, header), *records = rows
     width = max(len(cells) for _, cells in rows)
@@ -39,6 +39,8 @@ def load(text: str, notes: list[str], usual_delimiter: str = ",") -> list[dict[s
     if ragged := [line for line, cells in records if len(cells) != len(header)]:
         notes.append(render("data.ragged", count=len(ragged), line=ragged[0], columns=len(header)))
     names = distinct([name.strip() for name in header] + [""] * (width - len(header)))
+    if renamed := [new for new, old in zip(names, header, strict=False) if new != old.strip()]:
+        notes.append(render("data.renamed_columns", names=abbreviate_list(renamed, 5)))
     return [dict(zip_longest(names[: max(len(header), len(cells))], cells)) for _, cells in records]
 
 
@@ -70,6 +72,14 @@ def _rows(text: str, delimiter: str) -> list[Row]:
             line = reader.line_num + 1
     # In a table of one column, `""` is a row with an empty cell.
     return [(line, cells) for line, cells in rows if "".join(cells).strip() or cells == [""]]
+
+
+def _without_empty_end(rows: list[Row]) -> list[Row]:
+    """Drop the last columns if they have no name and no value, as when each line ends with a delimiter."""
+    width = 1
+    for _, cells in rows:
+        width = next((count for count in range(len(cells), width, -1) if cells[count - 1].strip()), width)
+    return [(line, cells[:width]) for line, cells in rows]
 
 
 def _title_rows(rows: list[Row]) -> int:

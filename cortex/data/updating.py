@@ -31,8 +31,10 @@ def set_key(document: Document, key: Key, value: Any, *, has_typed_keys: bool) -
     if not steps:
         raise Malformed(render("data.bad_key", key=repr(key)))
     path, old, value = _resolve(document.data, steps, value, may_join=isinstance(key, str))
+    if isinstance(key, str) or not has_typed_keys:
+        _check_new_key(document.data, path, old)
     if not has_typed_keys:
-        path, value = _text_key(document.data, path), _text_keys(value)
+        value = _text_keys(value)
     expected = _with(document.data, path, value)
     check_depth(expected)
     edits = list(_edits(document, path, old, value))
@@ -94,7 +96,9 @@ def _resolve(data: Any, steps: list[str | int], value: Any, *, may_join: bool) -
 def _member(data: dict[Any, Any], steps: list[str | int], may_join: bool) -> tuple[Any, int]:
     """The key that the next steps name, and how many they are: "editor.tabSize" finds a key that has the dot in it."""
     by_text = {_as_text(key): key for key in data} | {key: key for key in data if isinstance(key, str)}
-    for count in range(len(steps) if may_join else 1, 0, -1):
+    inner = data.get(steps[0])
+    is_nested = len(steps) > 1 and isinstance(inner, dict) and steps[1] in inner
+    for count in range(len(steps) if may_join and not is_nested else 1, 0, -1):
         if (name := ".".join(map(str, steps[:count]))) in by_text:
             return by_text[name], count
     return steps[0], 1
@@ -112,13 +116,12 @@ def _as_text(key: Any) -> str:
     return key if isinstance(key, str) else json.dumps(key)
 
 
-def _text_key(data: Any, path: Path) -> Path:
+def _check_new_key(data: Any, path: Path, old: Any) -> None:
     """Refuse an index where there is a dict, since it would silently become a key."""
     for key in path[:-1]:
         data = data[key]
-    if path and isinstance(data, dict) and not isinstance(path[-1], str):
+    if old is _MISSING and isinstance(data, dict) and not isinstance(path[-1], str):
         raise Malformed(render("data.needs_name", key=spelled(path[:-1]), index=path[-1]))
-    return path
 
 
 def _text_keys(value: Any) -> Any:

@@ -18,6 +18,7 @@ _PROPERTY = re.compile(r"[&!][^\s,\]}]*")
 _COMMENT = re.compile(r"[ \t]+#[^\r\n]*")
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _NOT_FOR_BLOCK = re.compile(r"\A\s|[ \t\n]\n\Z|[ \t]\Z|[\x00-\x08\x0b-\x1f]")
+_STYLE_SAMPLE = 2000  # nodes, from which the indentation is taken
 _EMITTER: Any = yaml.emitter.Emitter(io.StringIO(), allow_unicode=True)
 _OLD_SCHEMA: Any = yaml.resolver.Resolver()
 
@@ -30,7 +31,7 @@ class YamlDocument(Document):
         self._block_scalars = block_scalars
         nodes = list(_walk(self._root))
         steps: dict[str, Counter[int]] = {"mapping": Counter(), "sequence": Counter()}
-        for parent in nodes:
+        for parent in nodes[:_STYLE_SAMPLE]:
             for child in parent.children if parent.kind == "mapping" else ():
                 if _is_block(child):
                     steps[child.kind][self._column(self._content(child)) - self._column(child.key_start)] += 1
@@ -58,6 +59,9 @@ class YamlDocument(Document):
         elif parent.style and not parent.children and keys[:-1]:
             member = [value] if parent.kind == "sequence" else {keys[-1]: value}
             self._splice((self._content(parent), parent.end, self._inline(member, None)))
+        elif parent.style and self.text[self._content(parent)] not in "[{":  # a pair in a list needs no braces
+            self._splice((parent.start, parent.start, "{"), (parent.end, parent.end, "}"))
+            self.put(keys, value)
         elif parent.style:
             label = f"{self._scalar(keys[-1], '', in_flow=True)}: " if parent.kind == "mapping" else ""
             self._append(self._bracketed(parent), label, value)

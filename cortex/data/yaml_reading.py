@@ -178,7 +178,8 @@ class _Builder:
             node.children.append(child)
             node.size, node.height = node.size + child.size, max(node.height, child.height)
         node.height += 1
-        node.end = event.end_mark.index if node.style else node.children[-1].end
+        has_bracket = node.style and event.end_mark.index > event.start_mark.index
+        node.end = event.end_mark.index if has_bracket else node.children[-1].end
         node.value = merged | members if node.kind == "mapping" else [child.value for child in node.children]
 
 

@@ -29,7 +29,8 @@ def load(name, text):
         ("a.csv", "a;b, c\n1,5;2\n", [{"a": "1,5", "b, c": "2"}]),
         ("a.csv", "sep=|\na,b|c\n1,2|3", [{"a,b": "1,2", "c": "3"}]),
         ("a.csv", "a\nx;y\nz\n", [{"a": "x;y"}, {"a": "z"}]),
-        ("a.csv", "a,a,\n1,2,3\n", [{"a": "1", "a_2": "2", "column_3": "3"}]),
+        ("a.csv", "a,b,\n1,,\n", [{"a": "1", "b": ""}]),
+        ("a.jsonl", "// c\n1\n", [1]),
         ("a.TSV", 'a\tb\n"1" x\t2,3\n', [{"a": '"1" x', "b": "2,3"}]),
         ("a.csv", "", []),
     ],
@@ -42,6 +43,7 @@ def test_formats(name, text, data):
     ("name", "text", "data", "note"),
     [
         ("a.csv", "a,b\n1\n2,3,4\n", [{"a": "1", "b": None}, {"a": "2", "b": "3", "column_3": "4"}], "line 2"),
+        ("a.csv", "a,a,\n1,2,3\n", [{"a": "1", "a_2": "2", "column_3": "3"}], "a_2, column_3"),
         ("a.csv", "Sales,\n\na,b\n1,2\n", [{"a": "1", "b": "2"}], "'Sales'"),
         ("a.json", '{"a": 1, "a": 2}', {"a": 2}, "'a' occurs twice"),
         ("a.yml", "a: 1\na: 2", {"a": 2}, "(line 2) occurs twice"),
@@ -56,13 +58,14 @@ def test_what_is_left_out_or_odd_gets_a_note(name, text, data, note):
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 BAD = {
     "a.json:2: Expecting": '{\n"a": }',
-    "a.json:1: Expecting value": "",
+    "a.json: The file is empty": "",
     "a.json:2: Extra data.*jsonl": "1\n2",
     "a.json:2: Values are nested": "\n" + "[" * 100_000,
     "b.json:1: Values are nested": "[" * 101 + "]" * 101,
     "a.json:1: An integer": "9" * 100_000,
     "a.jsonl:3: ": "1\n\n{",
     "a.yml:2: ": "a: 1\n b: 2",
+    r"a.yml:2: .* The line is '\\tb: 1'": "a:\n\tb: 1",
     "a.yml:2: control": "a: 1\nb: \x01",
     "a.yml:7: Aliases repeat": LAUGHS,
     "a.yml:1: The alias .a lies inside": "&a [*a]",
@@ -90,7 +93,7 @@ def test_in_a_turn(session, root):
     make_files(root, {"a.csv": table.encode("utf-8-sig"), "b.csv": table.encode("utf-16"), "a.ini": "[a]"})
     make_files(root, {"big.yml": "#" * (9 << 20), "r.csv": "a,b\n1\n", ".env.json": "{}"})
     assert value(session, "fs.load('a.csv') + fs.load('b.csv')") == [{"name": "Café", "price": "1,5"}] * 2
-    assert "r.csv: 1 rows" in session.run("fs.load('r.csv')").text
+    assert "r.csv: rows without" in session.run("fs.load('r.csv')").text
     assert "none of the data formats" in session.run("fs.load('a.ini')").text
     assert "larger than 8 MiB" in session.run("fs.load('big.yml')").text
     assert "FileNotFoundError" in session.run("fs.load('missing.yml')").text

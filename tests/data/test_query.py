@@ -10,6 +10,7 @@ import pytest
 
 from cortex import Session
 from cortex.effects import sqlite_process
+from cortex.session.services import TurnRequest
 from support import tree_of, value
 
 SCHEMA = """
@@ -242,6 +243,16 @@ def test_sql_is_judged_as_the_sqlite3_command_is(root, shop, outside, home):
             assert session.run(f"fs.query({str(path)!r}, {sql!r})").status == "denied"
         assert value(session, f"len(fs.query({str(outside / 'a.db')!r}, 'SELECT * FROM orders'))") == 2
     assert totals(shop) == [5]
+
+
+def test_read_only_mode_allows_only_reads(session, root):
+    make(root / "a.db", "wal")
+    before = tree_of(root)
+    statuses = [
+        session._runner.run(TurnRequest(f"fs.query('a.db', {sql!r})", None, False, {}, read_only=True)).status
+        for sql in ("SELECT * FROM orders ORDER BY total", "INSERT INTO orders VALUES (3, 3)")
+    ]
+    assert (statuses, tree_of(root)) == (["ok", "denied"], before)
 
 
 def test_an_endless_statement_ends_with_the_turn(session, root, shop):
