@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _GREEN_EXTRA = 160
 _RED = 2400
 _FEW = 4  # up to this many commands that `sh.map` did not run are each shown as if alone
+_STARTED = r"test session starts|TAP version|could not compile|> \S+@\S* test|Fatal Python error|\[100%\]"
 _MAX_SOURCE = 2 << 20
 
 _kept: dict[int, tuple["Completed", int]] = {}  # by id, with the turn's number; holding a result keeps its id unique
@@ -123,13 +124,15 @@ def _short(done: "Completed", length: int, longest_whole: int) -> tuple[str, int
         run = _run(done, tests)
         if run.is_explained or not tests.failed:
             return _of_tests(done, tests, run, request, length, longest_whole)
-        longest_whole = length if request.wants == "tests" else longest_whole
+    # A run that crashed, did not compile or gave no reasons is as short as any other red run.
+    if request.wants == "tests" and (tests or re.search(_STARTED, whole)):
+        longest_whole = length
     if len(whole) <= longest_whole:
         return whole, None
     if request.wants == "all" and longest_whole > _RED:
         return whole, None
     heading = f"{_counts(done, tests)}\n" if tests else ""
-    room = (length if tests else max(length, longest_whole // 2)) - len(heading) - 20
+    room = max(length, longest_whole // 2) - len(heading) - 20
     return f"{heading}{excerpt(checks.plain(_output(done)).strip(), room)}\n{_ending(done)}".rstrip(), 0
 
 
@@ -191,7 +194,7 @@ def _gist(done: "Completed", width: int) -> str:
 
 
 def _failure_block(text: str, same: list["Completed"]) -> str:
-    block = "\n  ".join([f"FAILED $ {_label(same[0], 120)}", *text.split("\n")])
+    block = "\n  ".join([f"FAILED $ {_label(same[0], 120)}", *checks.plain(text).split("\n")])
     if others := same[1:]:
         more = render("results.more_tests", count=f"{len(others) - 10:,}") if len(others) > 10 else ""
         commands = "; ".join(_label(done, 60) for done in others[:10]) + more

@@ -71,6 +71,11 @@ PROBLEMS = {
             ("imports.py", "other/imports.py", 2, "cannot import name 'missing'"),
             ("syntax.py", "shop/unfinished.py", 2, "SyntaxError"),
         ],
+        "pytest other/odd.py": [
+            ("test_recursion", "other/odd.py", 1, "RecursionError"),
+            ("test_banner", "other/odd.py", 5, "assert 1 == 2"),
+            ("test_group", "other/odd.py", 7, "KeyError: 'a'"),
+        ],
         "pytest other/setup": [("conftest.py", "shop/cart.py", 5, "KeyError")],
     },
     "unittest": {

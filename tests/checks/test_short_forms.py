@@ -93,3 +93,9 @@ def test_a_long_failure_and_a_list_of_commands_show_their_causes(session):
     assert listed.text.count("\nok $ seq") == 57
     assert "left out" not in listed.text
     assert "\n5900\n" in full_output(session, listed)
+
+
+def test_a_filtered_list_of_symbols_prints_as_an_outline(session):
+    whole = session.run("outline('app/shop/cart.py')").text
+    assert session.run("print([symbol for symbol in outline('app/shop/cart.py')])").text == whole
+    assert whole.count("cart.py") == 1

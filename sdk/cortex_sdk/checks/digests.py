@@ -170,7 +170,8 @@ def _is_in_source(failure: Failure) -> bool:
 def _values(message: str) -> str:
     """A message in one line. Where its first line is a general phrase, the values below stand for it."""
     first, *rest = message_lines(message, 4, 200)
-    if rest and re.search(r"^expect\(|(?:equal|failed|:|actual\))$", first):
+    is_general = re.search(r"^expect\(|(?:equal|failed|:|actual\))$", first)
+    if rest and (is_general or rest[0].startswith("expected: ")):
         return " ".join(row.strip() for row in rest if not re.fullmatch(r"\s*\+ \w+ - \w+", row))
     return first
 
@@ -178,8 +179,11 @@ def _values(message: str) -> str:
 def _names(same: list[Failure], most: int, width: int) -> str:
     """The tests' names. Each leaves out the file and the groups that it shares with the one before."""
     names = list(dict.fromkeys(failure.name for failure in same))
-    shown, previous = [], ""
+    shown: list[str] = []
+    previous = ""
     for name in names[:most]:
+        if sum(map(len, shown)) > width * 3 // 4:
+            break
         shared = [
             found.end()
             for found in re.finditer(r"::| > |\.(?=test)", name)
@@ -187,6 +191,5 @@ def _names(same: list[Failure], most: int, width: int) -> str:
         ]
         shown.append(clipped(name[max(shared, default=0) :], width))
         previous = name
-    return ", ".join(shown) + (
-        render("results.more_tests", count=f"{len(names) - most:,}") if len(names) > most else ""
-    )
+    left = len(names) - len(shown)
+    return ", ".join(shown) + (render("results.more_tests", count=f"{left:,}") if left else "")

@@ -8,17 +8,18 @@ from cortex_prompts import render
 # From the surest sign of a cause to the least sure.
 _SIGNS = (
     r"(?:^|[\s:\]])(?:(?i:fatal error|error|fatal|panic)(?:\[\w+\]| TS\d+)?:|[\w.]*(?:Error|Exception)(?: \[\w+\])?: )"
-    r"|panicked at|Segmentation fault|undefined reference|^E {3}|^\S+\.\w+:\d+:(?:\d+:)? (?!(?i:warning|note|info))\S",
+    r"|panicked at|Segmentation fault|^Current thread 0x|undefined reference|^E {3}"
+    r"|^\S+\.\w+:\d+:(?:\d+:)? (?!(?i:warning|note|info))\S",
     r"\b(?:ERROR|FATAL|CRITICAL|FAIL(?:ED|URE)?|ERR!|not ok)\b|^\s+\d+:\d+ +error |^Traceback |\*\*\* "
     r"|[\u2716\u2717\u00d7]|(?i:no such file|not found|permission denied|not (?:met|reached)|timed out|assertion)",
     r"(?i)(?<!\b0 )(?<!\bno )(?<![-/_.])\b(?:errors?|fail(?:s|ed|ure)?|cannot|can't|could not|unable to|invalid"
     r"|denied|refused|exception|missing|unexpected|mismatch|conflict|abort(?:ed|ing)?|killed)\b"
     r"(?![-/_]|\.\w|[:=] ?0\b)",
 )
-_MOST_LINES = 200_000
 _WIDTH = 240
 _VALUE = (
-    r"\s*(?:[-+>?] ?|(?i:expected|received|actual|left|right|got|want|found|caused by|at index|differing)\b|\S+ != )"
+    r"\s*(?:[-+>?] ?|(?i:expected|received|actual|left|right|got|want|found|caused by|at index|differing)\b"
+    r"|\S+ != |\.\.\.Full output)"
 )
 
 
@@ -77,18 +78,20 @@ def excerpt(text: str, length: int) -> str:
 
 
 def _signs(rows: list[str]) -> tuple[list[int], list[int]]:
-    """The lines that may name a cause, the surest first; and those among the surest that repeat one but for values."""
+    """The distinct lines that may name a cause, the surest first; and all of the surest, repeats included."""
+    alike: dict[bytes, list[int]] = {}  # noise repeats itself but for numbers, so most of it is searched only once
+    for at, row in enumerate(rows):
+        alike.setdefault(row[:400].encode("utf-8", "replace").translate(None, b"123456789"), []).append(at)
     firsts: dict[str, int] = {}
-    repeats = []
-    places = range(len(rows))
-    searched = places if len(rows) <= _MOST_LINES else [*places[: _MOST_LINES // 2], *places[-_MOST_LINES // 2 :]]
-    for sign in map(re.compile, _SIGNS):
-        if len(firsts) >= 3 or (firsts and sign.pattern == _SIGNS[-1]):
+    repeats: list[int] = []
+    for rank, sign in enumerate(map(re.compile, _SIGNS)):
+        if len(firsts) >= 3 or (firsts and rank == len(_SIGNS) - 1):
             break
-        for at in searched:
-            if sign.search(rows[at], 0, 400) and firsts.setdefault(masked(rows[at][:400]), at) != at:
-                repeats += [at] * (sign.pattern == _SIGNS[0])
-    return list(firsts.values()), repeats
+        for places in alike.values():
+            if sign.search(rows[places[0]], 0, 400):
+                firsts.setdefault(masked(rows[places[0]][:400]), places[0])
+                repeats += [] if rank else places
+    return list(firsts.values()), sorted(repeats)
 
 
 def _around(rows: list[str], at: int) -> list[int]:

@@ -8,15 +8,15 @@ from cortex_sdk.checks import tap
 from cortex_sdk.checks.failures import Failure, Frame, blocks, tidied
 from cortex_sdk.checks.scanning import lines
 
-_V8_FRAME = r"\s*at (?:async )?(?:(.+?) \()?([^()]+|\S+):(\d+):\d+\)?(?: \{)?"
+_V8_FRAME = r"\s*+at (?:async )?(?:(.+?) \()?([^()]+|\S+):(\d+):\d+\)?(?: \{)?"
 _VITEST_FRAME = r" \u276f (?:(\S+) )?(.+):(\d+):\d+"
-_FRAME_WITHOUT_PLACE = r"\s+at .*(?:<anonymous>|\((?:native|index \d+|[\d:]+)\)).*|\s+----"
-_CODE_FRAME = r"\s*(?:>? *\d+ ?)?\|(?: .*)?|\s*\^+"
+_FRAME_WITHOUT_PLACE = r"\s++at .*(?:<anonymous>|\((?:native|index \d+|[\d:]+)\)).*|\s++----"
+_CODE_FRAME = r"\s*+(?:>? *+\d+ ?)?\|(?: .*)?|\s*+\^+"
 # Where node, Babel and ts-jest say that a file has a syntax or type error.
 _UNPARSED = (
-    r"(?m)^ *(?:file://)?(/.+):(\d+)\n.*\n *\^+$|SyntaxError: (/.+?): .*\((\d+):\d+\)|^ *(\S+):(\d+):\d+ - error TS"
+    r"(?m)^ *+(?:file://)?(/.+):(\d+)\n.*\n *\^+$|SyntaxError: (/.+?): .*\((\d+):\d+\)|^ *+(\S+):(\d+):\d+ - error TS"
 )
-_LABELS = r"\s*(?:- Expected(?: +- \d+)?|\+ Received(?: +\+ \d+)?|--- expected|\+\+\+ actual)"
+_LABELS = r" *+(?:- Expected(?: +- \d+)?|\+ Received(?: +\+ \d+)?|--- expected|\+\+\+ actual)"
 
 
 def _error(name: str, report: str, span: tuple[int, int]) -> Failure:

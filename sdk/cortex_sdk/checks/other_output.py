@@ -51,7 +51,7 @@ _OWN_LINES = {
         r"| ?\d+ (?:pass|fail|skip|todo|errors?|filtered out|expect\(\) calls|tests? failed:)"
     ),
     "node": rf" *+[\u2714\u2716\u25b6\ufe63] .*|{_TAP}",
-    "tap": rf"# .*(?=\n(?:not )?ok \d)|{_TAP}",
+    "tap": rf"# .*|{_TAP}",
     "cargo": (
         r" +(?:Compiling|Finished|Running|Doc-tests|Downloaded|Downloading|Updating|Locking|Blocking|Starting) .*"
         r"|running \d+ tests?|test .+ \.\.\. (?:ok|FAILED|ignored.*)|test result: .*|failures:(?:\n    .+)*+"

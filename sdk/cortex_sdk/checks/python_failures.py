@@ -14,9 +14,11 @@ _CHAIN = (
 )
 _NATIVE_FRAME = r'(?:E)? +File "(.+)", line (\d+)(?:, in (.+))?'
 _PYTEST_FRAME = r"((?:[^\s>E]|E\S)[^:]*\.\w+|<[^>]+>):(\d+):(?: in (\S+)| \w*)?|file (.+), line (\d+)"
-_ADVICE = r"\s*(?:Use -v+ to get|Omitting \d+ identical|Full diff:|\.\.\.Full output trunc|Diff is \d+ char|[\^~]+$)"
+_ADVICE = r" *+(?:Use -v+ to get|Omitting \d+ identical|Full diff:|Skipping \d+ identical|Diff is \d+ char|[\^~]+$)"
+_CALLED = r"\s*\+ +(?:where|and) +<(?:function|built-in|bound method|module|class)[^=]*> = [\w.]+$"
 _SUMMARY = r"(?:=+ )?(?:\d+ [a-z ]+, )*\d+ [a-z ]+ in \d+\.\d+s.*"
-_SECTION_END = r"={3,} .+ ={3,}|!{3,} .+|-+ (?:coverage:|generated ).+"
+_SECTION_END = r"={3,} .+ ={3,}|!{3,} .+ !{3,}|-+ (?:coverage:|generated ).+"
+_KNOWN_SECTION = r"FAILURES|ERRORS|PASSES|summary|coverage|slowest|Hypothesis|generated|!!!"
 _HEADING = r"_+ (ERROR (?:collecting|at \w+ of) )?((?:[^_ ]|_\w).*) _+"
 _ONE_LINE = r"\n(/[^:\n]+):(\d+): (.+)"
 
@@ -62,7 +64,8 @@ def _traceback(name: str, report: str) -> Failure:
         marked = rows[next((at for at in range(after_frames, len(rows)) if rows[at][:1].strip()), len(rows)) :]
     elif not marked:  # a doctest, a strict xfail or a crashed worker
         marked = [row for row in rows if not re.fullmatch(rf"{_PYTEST_FRAME}|\d{{3,}} .*|\[gw\d+\] .*", row)]
-    message = tidied(row for row in marked if not re.match(_ADVICE, row))
+    message = tidied(row for row in marked if not re.match(f"{_ADVICE}|{_CALLED}", row))
+    message = re.sub(r"<(?:function|built-in method) ([\w.]+) (?:of \w+ object )?at 0x\w+>(?=\()", r"\1", message)
     return Failure(name, message.replace("AssertionError: assert ", "assert ", 1), frames[::-1])
 
 
@@ -74,7 +77,7 @@ def _pytest_reports(text: str) -> Iterator[tuple[str, str, str, tuple[int, int]]
             is_nested = not line[3]
         elif line[5]:
             is_captured = True
-        else:
+        elif not (is_captured and line[4]) or re.search(_KNOWN_SECTION, line[4]):  # a test may print a banner too
             if verdict:
                 yield verdict, heading, text[body : line.start()], (start, line.start())
             if not line[2]:
