@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from cortex.history import diffs, pruning, recovery, undo
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Tracker, paths_of
+from cortex.history.tracker import Tracker, listed_files, paths_of
+from cortex.history.versions import is_restorable
 from cortex.result import Undone
+from cortex.store.changes import Change, Version
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.util.secrets import is_secret
@@ -22,6 +24,7 @@ class TurnChanges(NamedTuple):
     changed: list[str]  # sorted paths, relative to the workspace
     description: Sequence[str]  # one line for each path, such as `src/a.py +3 -1`
     notes: Sequence[str]  # for the model: what was rolled back, and what could not be
+    files: Sequence[Change] = ()  # the old and the new version of each path
 
 
 class History:
@@ -59,10 +62,18 @@ class History:
                     restored, notes = undo.roll_back(tracker, changes, is_whole=True)
                     gone = set(restored)
                     changes = [change for change in changes if change.path not in gone]
-                return TurnChanges(paths_of(changes), diffs.describe(changes, self._store.contents), notes)
+                description = diffs.describe(changes, self._store.contents)
+                return TurnChanges(paths_of(changes), description, notes, listed_files(changes))
             except (CortexError, OSError) as error:
                 log.exception("the changes of turn %s could not be worked out", tracker.turn)
                 return TurnChanges([], (), [render("history.not_tracked", why=error, turn=tracker.turn)])
+
+    def content(self, version: Version, largest: int) -> bytes | None:
+        """What a file held. None if no copy was saved, or it has more than `largest` bytes."""
+        if not (version.content and is_restorable(version)):
+            return None
+        data = self._store.contents.read(version.content, largest + 1)
+        return data if len(data) <= largest else None
 
     def undo(self, turn: int | None, *, session: str | None, force: bool) -> Undone:
         """Take back a turn; by default the newest whose changes still stand, in `session` if that is given.

@@ -3,9 +3,10 @@
 1. Begin: reload the policy, open the turn in the journal and give it a gate (`SessionServices.begin_turn`).
 2. Execute: a fresh worker runs the program. Its calls come to `handlers/`, and their operations pass the gate.
 3. Close the checkpoint: work out which files changed, and take that back if an atomic turn failed.
-4. Monitor: show the turn to the loop detectors and the error hints, which may add notes.
-5. Report: fit output, value, error, changes and notes into the text that the model reads.
-6. Record: store the result and the new `state` in one transaction.
+4. Check the syntax of the changed files (`syntax_check`).
+5. Monitor: show the turn to the loop detectors and the error hints, which may add notes.
+6. Report: fit output, value, error, changes and notes into the text that the model reads.
+7. Record: store the result and the new `state` in one transaction.
 """
 
 import json
@@ -34,6 +35,12 @@ from cortex_sdk import wire
 
 _REFUSALS_SHOWN = 3
 _NOTES_SHOWN = 20
+# The files that `syntax_check` knows. They are listed here so that a turn that changes none need not import it.
+CHECKED_SUFFIXES = (
+    *(".py", ".pyi", ".pyw", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".go", ".rs", ".java"),
+    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx"),
+    *(".json", ".jsonc", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml"),
+)
 _MEMORY_SLACK = 8 * MIB  # less than the interpreter itself takes, so the watchdog acts before the last byte is gone
 
 
@@ -109,6 +116,8 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     changes = close_checkpoint(services, turn, roll_back)
     printed = turn.transcript.section()
     notes = [*changes.notes, *_notes(turn, worker_exit, error, roll_back)]
+    if status != "cancelled" and not roll_back:
+        notes += _syntax_errors(services, turn, changes, request.code)
     if status != "cancelled":  # these are given only once, and nobody reads the result of a cancelled turn
         notes += [*services.jobs.notes(), *services.new_notices()]
     if not (printed.length or value_text or error):
@@ -140,6 +149,14 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
         status, report.text, report.output, value, report.error or None, end.changed, turn.number, duration, turn.images
     )
     return FinishedTurn(result, list(turn.gate.refusals), stop_reason)
+
+
+def _syntax_errors(services: SessionServices, turn: Turn, changes: TurnChanges, code: str) -> list[str]:
+    if not any(path.lower().endswith(CHECKED_SUFFIXES) for path in changes.changed):
+        return []
+    from cortex.session import syntax_check
+
+    return syntax_check.notes(turn, services.history, changes.files, code)
 
 
 def _monitor(services: SessionServices, turn: Turn, code: str, shown: str, error: str) -> list[str]:
