@@ -56,6 +56,13 @@ from pkg.tax import «levy», other
 short(), pkg.«levy»(), f"{«levy»()} levy"
 other(levy=1)
 mock.patch("pkg.tax.¿levy")
+SCRIPT = '''
+from pkg import ¿levy
+'''
+def documented():
+    '''Calls levy().
+    >>> ¿levy()
+    '''
 """,
     "unrelated.py": "def levy(): ...\nlevy()\n",
     "pyproject.toml": '[project]\nname = "levy"\nversion = "1"\nscripts = {run = "pkg.tax:¿levy"}\n',
@@ -78,6 +85,7 @@ class Point:
     def grow(self, width):
         self.«width» += width
 Point(«width»=1).grow(width=2)
+Point(**{"¿width": 1})
 """
 }
 CLASS = {"node.py": 'class «Node»:\n    def __init__(self, up: "list[«Node»]"): ...\n«Node»([])\n'}

@@ -1,10 +1,16 @@
 """`refs` and `rename` where no language server is installed, or where one fails."""
 
 import shutil
+import sys
+from contextlib import closing
 
 import pytest
 
 from cortex import Session
+from cortex.effects.language_servers.connection import Connection, ServerError
+from cortex.sandbox.backends import UNCONFINED
+from cortex.sandbox.supervisor import Supervisor
+from cortex.session.services import TurnRequest
 from rename_cases import COMMONJS, MODULES, check, write
 
 JAVA = {
@@ -79,3 +85,26 @@ def test_a_silent_server_does_not_use_up_the_turn(tools, root):
         assert "gopls did not answer" in session.run("refs('Levy')", timeout=2).text
         assert "Nothing was renamed" in session.run("rename('Levy', 'Fee')", timeout=2).text
     assert "Levy" in (root / "p/a.go").read_text()
+
+
+def test_a_server_has_no_right_that_a_command_lacks(tools, root):
+    install(tools, "gopls", "exit 3")
+    write(root, {**GO, "a.py": "def levy(): ...\nlevy()\n"})
+    with Session(root) as session:
+
+        def run(code, **limits):
+            return session._runner.run(TurnRequest(code, None, False, {}, **limits))
+
+        assert "does not let gopls run" in run("refs('Levy')", tools=["read"]).text
+        assert "read-only mode" in run("refs('Levy')", read_only=True).text
+        assert run("refs('levy')", read_only=True).text == "a.py\n1:def levy(): ...\n2:levy()"
+        assert run("rename('levy', 'fee')", read_only=True).status == "denied"
+    assert "fee" not in (root / "a.py").read_text()
+
+
+def test_a_server_that_uses_too_much_memory_is_stopped():
+    hog = [sys.executable, "-c", "import time; data = b'x' * (40 << 20); time.sleep(60)"]
+    with closing(Supervisor()) as supervisor:
+        connection = Connection(lambda streams: supervisor.start(UNCONFINED, hog, "/", {}, streams), 20 << 20)
+        with closing(connection), pytest.raises(ServerError, match="more memory"):
+            connection.receive()

@@ -73,5 +73,6 @@ def test_changes_reach_the_server(session, root):
 
 
 def test_an_override_of_a_library_is_not_renamed(session, root):
-    write(root, {"a.ts": "export class Stack extends Array<number> { pop() { return 1 } }\n"})
+    write(root, {"a.ts": "export class Stack extends Array<number> { pop() { return 1 } }\n[1].pop()\n"})
+    assert session.run("[m.line for m in refs('Stack.pop')]").value == [1]
     assert "member of a library" in session.run("rename('Stack.pop', 'take')").text

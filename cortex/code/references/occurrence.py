@@ -8,7 +8,7 @@ Role = Literal[
     "import",  # binds the name to something in another module
     "use",  # x
     "access",  # a.x, and the x of `import x as y`
-    "keyword",  # f(x=1)
+    "keyword",  # f(x=1), and in Python {"x": 1}
     "string",  # "x" or "a.x", which may be looked up as the program runs
     "mention",  # inside a longer string or a doc comment; it counts only if a server resolves it
 ]

@@ -7,7 +7,7 @@ from typing import Any
 from ast_grep_py import SgNode, SgRoot
 
 from cortex.code.references import grammar
-from cortex.code.references.occurrence import FILE_SCOPE, SCRIPTS, Occurrence, Span
+from cortex.code.references.occurrence import FILE_SCOPE, SCRIPTS, Occurrence, Role, Span
 from cortex.util.files import peek
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -59,9 +59,22 @@ class _File:
             return
         called = above[0].field("function") or above[0].field("name") if "argument" in holder.kind() else None
         is_data = self._is_python and (holder.kind() == "subscript" or _is_field(holder, "key", string))
-        is_text = holder.kind() == "expression_statement" or (called and _TAKES_TEXT.fullmatch(called.text()))
+        is_text = holder.kind() == "expression_statement" or bool(called and _TAKES_TEXT.fullmatch(called.text()))
         is_name = node.text() == self._name or (not self._is_script and _DOTTED.fullmatch(node.text()))
-        yield found._replace(role="string") if is_name and not (is_data or is_text) else found
+        if is_data and node.text() == self._name:  # a key of a TypedDict, or of `**arguments`
+            yield found._replace(role="keyword")
+        elif (is_name and not (is_data or is_text)) or self._is_code(found.start, node, is_text):
+            yield found._replace(role="string")
+        else:
+            yield found
+
+    def _is_code(self, offset: int, string: SgNode, is_text: bool) -> bool:
+        """Whether a word in a string is part of a doctest, or of a script that is run from the string."""
+        before = self._text[self._text.rfind("\n", 0, offset) + 1 : offset].lstrip()
+        if not self._is_python or is_text:
+            return self._is_python and before.startswith((">>> ", "... "))
+        is_called = self._text.startswith("(", offset + len(self._name))
+        return "\n" in string.text() and (is_called or bool(re.match(r"from \S+ import ", before)))
 
     def _identifier(self, node: SgNode) -> Occurrence:
         above = node.ancestors()
@@ -200,8 +213,8 @@ class _File:
                 return found._replace(role="import", is_export=is_export)
             if is_export and not source:
                 return found._replace(is_export=alias is None)
-            role = "access" if alias else "import"
-            return found._replace(role=role, source=source, is_export=is_export and not alias)  # type: ignore[arg-type]
+            role: Role = "access" if alias else "import"
+            return found._replace(role=role, source=source, is_export=is_export and not alias)
         declarator = next((each for each in above[:3] if each.kind() == "variable_declarator"), None)
         value = declarator and declarator.field("value")
         if not value or _start(node) >= _start(value):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cortex.effects.language_servers.connection import Connection, Message, ServerError
@@ -89,9 +89,9 @@ class LspServer(Server):
         results = self._call_all(f"textDocument/{question}", [_position(place) | context for place in places])
         return [list(map(_location, [result] if isinstance(result, dict) else result or [])) for result in results]
 
-    def related_classes(self, place: Place, direction: Literal["supertypes", "subtypes"]) -> list[Place]:
+    def bases(self, place: Place) -> list[Place]:
         [items] = self._call_all("textDocument/prepareTypeHierarchy", [_position(place)])
-        results = self._call_all(f"typeHierarchy/{direction}", [{"item": item} for item in items or []])
+        results = self._call_all("typeHierarchy/supertypes", [{"item": item} for item in items or []])
         return [_place(item["uri"], item["selectionRange"]["start"]) for result in results for item in result or []]
 
     def _call_all(self, method: str, calls: Sequence[Message]) -> list[Any]:

@@ -48,6 +48,6 @@ class Server(ABC):
     def ask(self, question: Question, places: Sequence[Place]) -> list[list[Location]]:
         """One answer for each place. It is empty where the server does not know."""
 
-    def related_classes(self, place: Place, direction: Literal["supertypes", "subtypes"]) -> list[Place]:
-        """The names of the direct bases or subclasses of the class that is named at a place."""
+    def bases(self, place: Place) -> list[Place]:
+        """The names of the direct bases of the class that is named at a place."""
         return []

@@ -5,9 +5,9 @@ occurrence is asked for its definition instead.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cortex.code.references.by_syntax import Syntax
 from cortex.code.references.linking import Evidence, are_stub_twins
@@ -38,7 +38,7 @@ class Interview:
     ) -> None:
         self._server, self._sources, self._found, self._name = server, sources, found, name
         self._library_declares = library_declares
-        self._related_classes = cache(server.related_classes)
+        self._bases = cache(server.bases)
         self._real_path = cache(os.path.realpath)
 
     def about(self, target: Occurrence, workspace: str, with_new_name: Occurrences | None) -> Findings:
@@ -67,7 +67,7 @@ class Interview:
             if any(definitions):
                 # What else it names in the project is a constructor or the like, under another name.
                 answers[place] = [each for each in definitions if each or not all(in_project)]
-            elif definitions and place in referring:
+            elif any(in_project) and definitions and place in referring:
                 answers[place] = [target]
             elif definitions and not (answers[place] and place.source and all(in_project)):
                 answers[place] = definitions
@@ -98,19 +98,21 @@ class Interview:
         by_class: dict[Place, list[Occurrence]] = {}
         for member in self._found.members:
             by_class.setdefault(self._place(member.path, member.owner_start), []).append(member)
-        # ty's subclasses leave out local classes and those with a stub, so also look upwards from each candidate.
-        ancestors = {place: self._reachable([place], "supertypes") for place in by_class}
+        # ty's search for subclasses reads every installed package, so look upwards from each class that could matter.
+        others = with_new_name.members if with_new_name else []
+        lowest = [*by_class, *(self._place(each.path, each.owner_start) for each in others)]
+        if len(by_class) > 1 or with_new_name:
+            lowest += [self._place(*where) for where in self._sources.classes_with_several_bases()]
+        ancestors = {place: self._ancestors(place) for place in lowest}
         declaring, related = [self._place(target.path, target.owner_start)], set[Place]()
         is_mangled = self._name.startswith("__") and not self._name.endswith("__")
         for place in [] if is_mangled else declaring:  # the list grows during the loop
-            below = {other for other in by_class if place in ancestors[other]}
-            in_stubs = {other for other in by_class if are_stub_twins(by_class[other][0], by_class[place][0])}
-            related |= in_stubs | self._reachable(self._reachable(below, "subtypes"), "supertypes")
+            related.update(*(found for found in ancestors.values() if place in found))
+            related.update(other for other in by_class if are_stub_twins(by_class[other][0], by_class[place][0]))
             declaring += related.intersection(by_class).difference(declaring)
         relatives = [member for place in declaring for member in by_class[place]]
         libraries = sorted(place for place in related if place.path not in self._sources.paths)
         library = next((place.path for place in libraries if self._library_declares(place, self._name)), "")
-        others = with_new_name.members if with_new_name else []
         collision = next((each for each in others if self._place(each.path, each.owner_start) in related), None)
         # A class can implement a protocol without naming it.
         protocols = [each for each in self._found.members if "Protocol" in each.bases]
@@ -121,13 +123,11 @@ class Interview:
         lost = [member for members in orphans for member in members if owners.intersection(member.bases)]
         return Findings(Evidence({}, relatives, [*doubtful, *([] if is_mangled else lost)]), library, collision)
 
-    def _reachable(self, start: Iterable[Place], direction: Literal["supertypes", "subtypes"]) -> set[Place]:
-        found = list(start)
+    def _ancestors(self, start: Place) -> set[Place]:
+        """A class and all its bases."""
+        found = [start]
         for place in found:  # the list grows during the loop
-            for other in self._related_classes(place, direction):
-                other = other._replace(path=self._real_path(other.path))
-                if other not in found and (direction == "supertypes" or other.path in self._sources.paths):
-                    found.append(other)
+            found += {base._replace(path=self._real_path(base.path)) for base in self._bases(place)}.difference(found)
         return set(found)
 
     def _ask(self, question: Question, places: list[Occurrence]) -> list[list[Location]]:

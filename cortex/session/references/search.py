@@ -7,7 +7,7 @@ from cortex.code.languages import language_of
 from cortex.code.references import renaming
 from cortex.code.references.by_syntax import Syntax
 from cortex.code.references.linking import Evidence, link
-from cortex.code.references.occurrence import Occurrence, Occurrences
+from cortex.code.references.occurrence import Answers, Occurrence, Occurrences
 from cortex.effects.language_servers.server import Place, Server
 from cortex.session.handlers.context import Turn
 from cortex.session.handlers.symbols import resolve_address
@@ -83,8 +83,8 @@ class _Search:
                 raise TimeoutError(render("references.try-again", why=error)) from None
             turn.note(render("references.by-syntax", why=error))
             syntax = Syntax(found, sources.language)
-            answers = {each: [*syntax.definitions(each)] for each in found.all}
-            self._findings = Findings(Evidence(answers, syntax.relatives(target), syntax.may_be_related(target)))  # type: ignore[arg-type]
+            answers: Answers = {each: [*syntax.definitions(each)] for each in found.all}
+            self._findings = Findings(Evidence(answers, syntax.relatives(target), syntax.may_be_related(target)))
         if count := self._findings.out_of_reach:
             turn.note(render("references.out-of-reach", name=self.name, count=count))
         certain, unsure = link(found, target, sources.language, self._findings.evidence)

@@ -17,6 +17,7 @@ from cortex_sdk import text, wire
 _MAX_FILE_BYTES = 2 << 20
 _FILES_PER_CALL = 16
 _DEPENDENCIES = re.compile(r"/(?:node_modules|site-packages)/")  # in case git does not ignore them
+_SEVERAL_BASES = re.compile(r"\bclass +(\w+) *(?:\[|\([^:]{0,2000}?,)")
 # Files that no server reads, but that may name a definition: their suffixes, and what comes before the name.
 _OTHER_FILES = {
     "python": {".toml": r"\w:", ".cfg": r"\w:", ".ipynb": "", ".pyx": ""},
@@ -71,16 +72,24 @@ class Sources:
             )
         ]
 
+    def classes_with_several_bases(self) -> list[tuple[str, int]]:
+        """The path and offset of the name of each such Python class, and perhaps of some others."""
+        paths = filter(self._read, self._matching(r"class [^:]*(?:,|[(\[]\s*(?:#.*)?$)", self.paths))
+        return [(path, found.start(1)) for path in paths for found in _SEVERAL_BASES.finditer(self.files[path].text)]
+
     def _spelling(self, name: str, paths: set[str]) -> list[str]:
-        """Those of the files that may hold the name."""
+        # Outside ASCII, the name's bytes depend on the file's encoding.
+        return self._matching(max(re.split(r"\W", name, flags=re.ASCII), key=len), paths)
+
+    def _matching(self, pattern: str, paths: set[str]) -> list[str]:
+        """Those of the files that may match a pattern of ripgrep's."""
         if not paths:
             return []
         root = os.path.join(self._turn.zones.root, "")
         patterns = tuple({f"**/*{os.path.splitext(path)[1]}" for path in paths})
-        # Outside ASCII, the name's bytes depend on the file's encoding.
-        prefilter = Prefilter(max(re.split(r"\W", name, flags=re.ASCII), key=len), None, 0, False)
+        prefilter = Prefilter(pattern, None, 0, False) if pattern else None
         rows, whole = self._turn.searcher.candidates(
-            Query(root, patterns, (), False), prefilter if prefilter.pattern else None, self._turn.raise_if_over
+            Query(root, patterns, (), False), prefilter, self._turn.raise_if_over
         )
         return sorted(paths.intersection(root + file for file in (*rows, *whole)))
 
