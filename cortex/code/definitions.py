@@ -47,6 +47,7 @@ class Name(NamedTuple):
         name, operator = split_operator(_KEYWORDS.sub("", name))
         name = re.sub(r"^\((?:\w+ )?\s*\*?(\w+)(?:\[.*?\])?\)[. ]", r"\1.", name)
         name = re.sub(r"<[^<>]*>|(?<=\w)\(.*\)$", "", name)
+        name = re.sub(r"^(?:module\.)?exports\.(?=.)|^(?:self|this)\.", "", name)
         name = re.sub(r"\.prototype\.|::|(?<=\w)#", ".", name)
         return cls(name.lstrip(".") + operator, line)
 

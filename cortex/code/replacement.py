@@ -9,8 +9,8 @@ from cortex_sdk.text import line_end
 Span = tuple[int, int]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_INDENT = re.compile(r"[ \t]*")
-_REST_OF_LINE = re.compile(r"[ \t]*(;?)[ \t]*(?:(?:#|//)[^\r\n]*|/\*(?:(?!\*/)[^\r\n])*\*/[ \t]*)?(?:\r\n|\r|\n|\Z)")
+_LEADS_HEADER = re.compile(r"[@#/\[]|template\b")  # a decorator or a comment, at the depth of the line after it
+_REST_OF_LINE = re.compile(r"[ \t]*;?[ \t]*(?:(?:#|//)[^\r\n]*|/\*(?:(?!\*/)[^\r\n])*\*/[ \t]*)?(?:\r\n|\r|\n|\Z)")
 
 
 def extent(text: str, definition: Definition) -> Span:
@@ -32,7 +32,9 @@ def replace(text: str, definition: Definition, content: str, strings: Sequence[S
     if content == old:
         return text
     if not content.strip():
-        return _without(text[:start], after) if old.endswith(("\n", "\r")) else text[:start] + after.removeprefix(",")
+        if comma := re.match(r"[ \t]*,[ \t]*(?:\r\n|\r|\n)?", after):
+            old, after = old + comma[0], after[comma.end() :]
+        return _without(text[:start], after) if old.endswith(("\n", "\r")) else text[:start] + after
     line_start = text.rfind(line_end(text), 0, start) + 1
     new = _indented(content, strings, _indent_of(text[line_start : definition.start]), old, language)
     ending = re.search(r"\r\n|\r|\n", old) or re.search(r"\r\n|\r|\n", text)
@@ -84,7 +86,7 @@ def _indented(content: str, strings: Sequence[Span], indent: str, old: str, lang
     converts = theirs and ours and ("\t" in theirs) != ("\t" in ours)
     for at in movable:
         own = _indent_of(lines[at])
-        if not own.startswith(first) and not own:
+        if at and not own and (first or (language in ("c", "cpp") and lines[at].startswith("#"))):
             continue  # a preprocessor line, a label or a comment at the margin
         deeper = own[len(first) :] if own.startswith(first) else ""
         if converts:
@@ -104,8 +106,16 @@ def _lost_only_first_indent(first: str, rest: Sequence[str], indent: str, old: s
     code = [line for line in rest if not line.startswith("#")]
     if not indent or not code or not all(line.startswith(indent) for line in code):
         return False
-    least = min((_indent_of(line) for line in code), key=len)
-    closes = any(line[len(least) :].startswith(("}", ")", "]", "end")) for line in code)
-    if least == indent and (closes or first.startswith(("@", "#", "/"))):
+    outermost = [line.strip() for line in code if _indent_of(line) == indent]
+    if outermost and _LEADS_HEADER.match(first):
         return True
+    if language == "python" and outermost:  # they would be the body, unless the first of them closes the first line
+        return first.rstrip().endswith(("(", "[", "{")) and outermost[0].startswith((")", "]", "}"))
+    if any(line.startswith(("}", ")", "]")) or line == "end" for line in outermost):
+        return True
+    old_lines = set(old.splitlines())
+    kept, moved = (sum(prefix + line.rstrip("\r\n") in old_lines for line in code) for prefix in ("", indent))
+    if kept != moved:
+        return kept > moved
+    least = min((_indent_of(line) for line in code), key=len)
     return language == "python" and least == indent + (_step(old.splitlines(), indent) or indent)

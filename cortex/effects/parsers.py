@@ -2,7 +2,7 @@
 
 A parser is native code that works on whatever a repository holds, and it keeps the interpreter's lock while it runs. In
 a process of its own it cannot crash or stall the host, it can be killed when the turn ends, and several can use several
-cores. The processes start on first use, may write nothing, and are kept for later calls.
+cores. The processes start on first use, may write nothing, have bounded memory, and are kept for later calls.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ StartModule = Callable[[str, socket.socket], Child]
 CancelCheck = Callable[[], None]  # raises if the work should stop
 
 _MAX_PROCESSES = 8
+_POLL_SECONDS = 0.05
 
 
 class ParserDied(RuntimeError):
@@ -40,22 +41,37 @@ class ParserPool:
         self._start = start
         self._lock = threading.Lock()
         self._idle: list[tuple[Child, socket.socket]] = []
+        self._slots = threading.Semaphore(self.size)
+        self._closings = 0
 
     def call(self, function: str, arguments: Sequence[Any], check_cancelled: CancelCheck) -> Any:
+        """Raises ParserDied. At most `size` calls run at once, and others wait."""
         check_cancelled()
+        while not self._slots.acquire(timeout=_POLL_SECONDS):
+            check_cancelled()
+        try:
+            return self._call(function, arguments, check_cancelled)
+        finally:
+            self._slots.release()
+
+    def _call(self, function: str, arguments: Sequence[Any], check_cancelled: CancelCheck) -> Any:
+        closings = self._closings
         child, connection = self._take()
         try:
             ipc.send(connection, (function, tuple(arguments)))
-            while not readable([connection.fileno()], 0.05):
+            while not readable([connection.fileno()], _POLL_SECONDS):
                 check_cancelled()
-            succeeded, value = ipc.receive(connection)[0]
+            succeeded, value, has_grown = ipc.receive(connection)[0]
         except BaseException as error:
             _stop(child, connection)
             if isinstance(error, (EOFError, ConnectionError)):
                 raise ParserDied(render("effects.parser_died")) from None
             raise
         with self._lock:
-            self._idle.append((child, connection))
+            if is_kept := not has_grown and closings == self._closings:
+                self._idle.append((child, connection))
+        if not is_kept:
+            _stop(child, connection)
         if succeeded:
             return value
         raise errors.rebuild(*value)
@@ -68,7 +84,9 @@ class ParserPool:
             return list(threads.map(lambda arguments: self.call(function, arguments, check_cancelled), calls))
 
     def close(self) -> None:
+        """End the idle processes now, and the busy ones after their calls. A later call starts a new one."""
         with self._lock:
+            self._closings += 1
             while self._idle:
                 _stop(*self._idle.pop())
 

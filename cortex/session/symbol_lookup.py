@@ -72,22 +72,25 @@ def resolve(turn: Turn, cwd: bytes, address: str) -> Resolved:
 
 
 def resolve_in(
-    turn: Turn, cwd: bytes, path: bytes, given: str, encoding: str | None = None, *, quietly: bool = False
+    turn: Turn, cwd: bytes, path: bytes, given: str, encoding: str | None = None, *, for_change: bool = False
 ) -> Resolved:
-    """The definition of that name in a file or a directory. `quietly` is as for `read_text`."""
+    """The definition of that name in a file or a directory.
+
+    A method is preferred to a field of the same name, with a note, unless the definition is about to be changed.
+    """
     name = Name.parse(given)
     if not name.dotted or len(given) > 1000:
         raise ValueError(render("symbols.bad-name", value=repr(given[:80])))
     if os.path.isdir(path):
         path = os.fsencode(_only_file(turn, cwd, path, name))
-    file = read_text(turn, path, encoding=encoding, quietly=quietly)
+    file = read_text(turn, path, encoding=encoding, quietly=for_change)
     if (language := outline_language(file.path, file.text)) is None:
         raise _no_language(file.name)
     in_file = outlines.unpack(outlines.of_text(turn.parsers, file.text, language, turn.raise_if_over))
     found = [one for _, one in definitions.candidates(name, {file.path: in_file})]
     if not found:
         raise _unknown_in_file(turn, cwd, file, name, in_file)
-    parts = definitions.without_data(found)
+    parts = found if for_change else definitions.without_data(found)
     if (definition := definitions.joined(parts, file.text, language)) is None:
         raise _ambiguous(cwd, name, [(file.path, one) for one in found], {file.path: in_file})
     if other := next((one for one in found if one not in parts), None):
@@ -107,7 +110,10 @@ def listing(cwd: bytes, found: Sequence[tuple[str, Definition]], files: Mapping[
     rows = []
     for path, one in found[:_MAX_CANDIDATES]:
         is_shared = sum(other.name == one.name for other in files[path]) > 1
-        rows.append(f"  {address_of(cwd, path, one, is_shared)}  {one.signature[:100]}")
+        impls = (other for other in files[path] if other.kind == "impl")
+        impl = next((other for other in impls if other.start < one.start < other.end), None)
+        signature = f"{one.signature[:100]} in {impl.signature[:60]}" if impl else one.signature[:100]
+        rows.append(f"  {address_of(cwd, path, one, is_shared)}  {signature}")
     return "\n".join(rows + ["  ..."] * (len(found) > _MAX_CANDIDATES))
 
 
@@ -149,20 +155,24 @@ def _unknown_in_file(turn: Turn, cwd: bytes, file: TextFile, name: Name, in_file
     if name.line and (moved := definitions.candidates(Name(name.dotted), {file.path: in_file})):
         rows = listing(cwd, moved, {file.path: in_file})
         return ValueError(render("symbols.moved", name=name.dotted, line=name.line, candidates=rows))
-    error = _unknown(file.name, name, definitions.nearest(name, (one.name for one in in_file)))
-    if turn.gate.preview(turn.gate.file_operation("search", turn.zones.root)).enforced.action != "pass":
-        return error
-    files = _with_word(packed_in(turn, _under(turn.zones.root), [name.word]), name.word)
-    files.pop(file.path, None)
-    if found := definitions.candidates(name, files) or definitions.candidates(Name(name.last), files):
-        addresses = abbreviate_list(list(dict.fromkeys(address_of(cwd, *one) for one in found)), 4)
-        return ValueError(render("symbols.elsewhere", problem=error, addresses=addresses))
-    if not definitions.nearest(name, (one.name for one in in_file)) and in_file:
+    nearest = definitions.nearest(name, (one.name for one in in_file))
+    if elsewhere := [address_of(cwd, *one) for one in _in_other_files(turn, file.path, name)]:
+        addresses = ", ".join([*nearest[:3], abbreviate_list(list(dict.fromkeys(elsewhere)), 4)])
+        return ValueError(render("symbols.unknown", place=file.name, name=name.dotted, nearest=addresses))
+    if in_file and not nearest:
         names = list(dict.fromkeys(one.name for one in sorted(in_file, key=lambda one: one.name.count("."))))
-        return ValueError(
-            render("symbols.unknown-listed", place=file.name, name=name.dotted, names=abbreviate_list(names, 15))
-        )
-    return error
+        listed = abbreviate_list(names, 15)
+        return ValueError(render("symbols.unknown-listed", place=file.name, name=name.dotted, names=listed))
+    return _unknown(file.name, name, nearest)
+
+
+def _in_other_files(turn: Turn, path: str, name: Name) -> list[tuple[str, Definition]]:
+    """It is only for a hint, so it gives nothing where a search would be refused or would ask the user."""
+    if turn.gate.preview(turn.gate.file_operation("search", turn.zones.root)).enforced.action != "pass":
+        return []
+    files = _with_word(packed_in(turn, _under(turn.zones.root), [name.word]), name.word)
+    files.pop(path, None)
+    return definitions.candidates(name, files) or definitions.candidates(Name(name.last), files)
 
 
 def _unknown(place: str, name: Name, nearest: Sequence[str]) -> ValueError:

@@ -52,7 +52,7 @@ def _resolve(turn: Turn, call: ReadSymbol | WriteSymbol) -> Resolved:
     path, separator, rest = call.name.partition("::")
     is_address = separator and ("/" in path or "." in path or call.path.endswith(b"/" + path.encode()))
     name = rest if is_address else call.name
-    return resolve_in(turn, call.cwd, call.path, name, call.encoding, quietly=isinstance(call, WriteSymbol))
+    return resolve_in(turn, call.cwd, call.path, name, call.encoding, for_change=isinstance(call, WriteSymbol))
 
 
 def _without_repeated_comment(before: str, old: str, content: str) -> tuple[str, bool]:

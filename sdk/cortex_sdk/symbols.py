@@ -14,7 +14,7 @@ from msgspec import Struct
 from cortex_prompts import render
 from cortex_sdk import channel
 from cortex_sdk._calls.symbols import Outline, ReadSymbol, WriteSymbol
-from cortex_sdk._search.scope import Path, display_path, scope
+from cortex_sdk._search.scope import Path, display_path, group_by_start, scope, split_patterns
 
 __all__ = ["Symbol", "outline", "symbols"]
 
@@ -57,7 +57,7 @@ class Symbols(list[Symbol]):
         if not all(isinstance(symbol, Symbol) for symbol in self):  # a program may put anything into a list
             return super().__repr__()
         files = groupby(self, lambda symbol: symbol.file)
-        return "\n\n".join("\n".join((file, *_rows(symbols))) for file, symbols in files) or "[]"
+        return "\n\n".join("\n".join((file, *dict.fromkeys(_rows(symbols)))) for file, symbols in files) or "[]"
 
 
 def _rows(symbols: Iterable[Symbol]) -> Iterator[str]:
@@ -73,11 +73,16 @@ def _row(symbol: Symbol, name: str) -> str:
     """The name is shown only where the signature does not have it."""
     lines = f"{symbol.line}-{symbol.end_line}" if symbol.end_line > symbol.line else symbol.line
     is_shown = name in symbol.signature.replace("::", ".").replace(".prototype.", ".")
-    return f"{lines} {symbol.signature}" if is_shown else f"{lines} {name}: {symbol.signature}"
+    if is_shown:
+        return f"{lines} {symbol.signature}"
+    owner, _, last = name.rpartition(".")
+    if symbol.signature.startswith((f"{last}(", f"{last}:", f"{last} ")):
+        return f"{lines} {owner}.{symbol.signature}"
+    return f"{lines} {name}: {symbol.signature}"
 
 
 def outline(path: Path | Iterable[Path] = ".") -> list[Symbol]:
-    """The definitions in a file or a directory, as Symbol(name, kind, file, line, end_line, signature).
+    """The definitions in a file, a directory or a glob, as Symbol(name, kind, file, line, end_line, signature).
 
     A name is qualified, as in "Cart.total", and works as the `symbol` of `read` and `write`. It covers Python,
     JavaScript, TypeScript, Go, Rust, Java, C, C++, C#, Kotlin, PHP, Ruby, Swift and shell scripts. In a directory it
@@ -88,7 +93,11 @@ def outline(path: Path | Iterable[Path] = ".") -> list[Symbol]:
     """
     found = Symbols()
     for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
-        found += _request(one, None)
+        if isinstance(one, str) and "*" in one:
+            for directory, patterns in group_by_start(".", split_patterns(one, ())[0]).items():
+                found += _request(directory, None, patterns)
+        else:
+            found += _request(one, None)
     return found
 
 
@@ -125,10 +134,13 @@ def _checked(name: object) -> str:
     return name
 
 
-def _request(path: Path, name: str | None) -> Symbols:
+def _request(path: Path, name: str | None, patterns: Iterable[str] = ("**",)) -> Symbols:
     named = display_path(path)
     prefix, found = os.path.join(named, ""), Symbols()
-    for file, packed in channel.request(Outline(scope(path, ["**"], [], False), name)).items():
+    for file, packed in channel.request(Outline(scope(path, list(patterns), [], False), name)).items():
         if columns := marshal.loads(packed):
-            found += map(Symbol, *columns[:2], repeat(prefix + file if file else named), *columns[2:5])
+            spelled = prefix + file if file else named
+            if name is not None:  # the whole project was searched, of which the current directory may be a part
+                spelled = display_path(spelled)
+            found += map(Symbol, *columns[:2], repeat(spelled), *columns[2:5])
     return found

@@ -4,6 +4,7 @@ collector    parses, visits the nodes that may define something, and qualifies n
 python, javascript, go, rust, java, c
              what those nodes are in a language; `javascript` has TypeScript too, and `c` has C++
 others       languages for which a table of node kinds is enough
+repair       keeps an unclosed bracket from hiding the definitions after it
 strings      the strings that must keep their indentation when a definition is replaced
 """
 

@@ -6,6 +6,7 @@ from ast_grep_py import SgNode
 
 from cortex.code.definitions import split_operator
 from cortex.code.outline.collector import Collector, Visitor, parent_if, span
+from cortex.code.outline.repair import blank, is_balanced
 
 _TYPES = {"struct_specifier": "struct", "union_specifier": "union", "enum_specifier": "enum"}
 _TYPES_OF_CPP = {**_TYPES, "class_specifier": "class"}
@@ -19,45 +20,65 @@ _NAMES = (
 _KEYWORDS = frozenset(("if", "else", "for", "while", "switch", "return", "do", "catch", "sizeof", "namespace", "void"))
 _MACRO = r"_*[A-Z][A-Z0-9]*_[A-Z0-9_]*\b"
 _ARGUMENTS = r"\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)"
-# In each pattern, the one group is what the grammar cannot read.
+# In each pattern, the groups are what the grammar cannot read.
 _UNREADABLE = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
-        rf"\b(?:class|struct) +([A-Z_][A-Z0-9_]+(?:{_ARGUMENTS})?)\s+(?!final\b)\w+\s*(?:final\s*)?(?::[^:]|\{{)",
-        r"^[ \t]*((?=[A-Z_]*(?:BEGIN|END)_|[A-Z_]*_(?:BEGIN|END)\b|Q_)[A-Z_0-9]+(?:\([^()\n]*\))?)[ \t]*\r?$",
-        rf"^namespace \w+ +({_MACRO}(?:{_ARGUMENTS})?)",
-        rf"\)(?:\s*const)?((?:\s+(?:{_MACRO}|__[a-z]\w+)(?: ?{_ARGUMENTS})?)+)(?=\s*[;{{])",
+        rf"(?:class|struct) +([A-Z_][A-Z0-9_]+(?:{_ARGUMENTS})?)\s+(?!final\b)\w+\s*(?:final\b|<|:[^:]|\{{)",
+        r"^[ \t]*+((?=[A-Z_]*(?:BEGIN|END)_|[A-Z_]*_(?:BEGIN|END)\b|Q_)[A-Z_0-9]+(?:\([^()\n]*\))?)[ \t]*\r?$",
+        r"\)\r?\n((?:[ \t]*\w[^;{}()\n]*;.*\n){1,20})\{",  # parameters as before ANSI C
+        rf"^[ \t]*((?:{_MACRO}|__\w+) ?{_ARGUMENTS})[ \t]*\r?$(?=\s*[\w}}/#])",  # a statement without a semicolon
+        r" (OF\()\([^()]*\)(\));",  # a prototype that suits compilers before ANSI C too
+        r" (?=[A-Z_])(?<=[\w*] )(?<!static )(?<!extern )([A-Z_]*(?:API|EXPORT|CALL|CALLBACK)) +\w+ ?\(",
+        r"( = \{\})[,)]",  # the grammar does not know this default argument
+        rf"namespace \w+ +({_MACRO}(?:{_ARGUMENTS})?)",
+        rf"\)(?: const)?((?:\s*[ \t](?:[A-Z][A-Z0-9_]{{3,}}\b|_[_A-Z]\w+)(?: ?{_ARGUMENTS})?)+)(?=\s*[;{{])",
     )
 ]
+# The parentheses in `EXPORT(int) total(void)`.
 _RETURN_TYPE_MACRO = re.compile(r"^((?:extern |static )?\w*[A-Z]\w*\()[\w \t*]+(\))(?=\s*\**\w+\s*\()", re.MULTILINE)
-_CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|el|endif)(?:.*\\\r?\n)*.*", re.MULTILINE)
+# A macro such as `API_EXPORT` before a function. `inline` takes its place, so that it stays part of the definition.
+_SPECIFIER_MACRO = re.compile(
+    r"^([ \t]*+(?:template <.*> )?(?:(?:static|inline|extern|friend|virtual|explicit|constexpr) )*)"
+    rf"((?:{_MACRO}\s+){{1,3}})"
+    r"(?=(?!const\b *\*)(?:[\w:]+(?:<[^;(){}\n]*>)?[\s*&]+){1,5}(?:operator\b|[\w:~]+ ?\()"
+    rf"|~|\w+\((?:[^(){{}};]|{_ARGUMENTS})*\)\s*(?:noexcept\s*)?:[^:])",
+    re.MULTILINE,
+)
+_CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*(if|el|endif)(?:.*\\\r?\n)*.*", re.MULTILINE)
 _TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
 
 def collect(out: Collector) -> None:
-    source = _without_unbalanced_branches(out.source)
+    source = _RETURN_TYPE_MACRO.sub(_blank_groups, _without_conditionals(out.source))
     for pattern in _UNREADABLE:
         source = pattern.sub(_blank_groups, source)
-    out.source = _RETURN_TYPE_MACRO.sub(_blank_groups, source)
+    out.source = _SPECIFIER_MACRO.sub(_as_inline, source)
     out.visit(out.parse(), _VISITORS if out.language == "c" else _VISITORS | _CPP)
-
-
-def _blank(source: str) -> str:
-    return re.sub(r"[^\n]", " ", source)
 
 
 def _blank_groups(found: re.Match[str]) -> str:
     text, offset = found[0], found.start()
     for start, end in found.regs[1:]:
-        text = text[: start - offset] + _blank(text[start - offset : end - offset]) + text[end - offset :]
+        text = text[: start - offset] + blank(text[start - offset : end - offset]) + text[end - offset :]
     return text
 
 
-def _without_unbalanced_branches(source: str) -> str:
-    """Where a branch of `#if` opens or closes a brace by itself, keeps only the first branch, and no directives."""
+def _as_inline(found: re.Match[str]) -> str:
+    if len(found[2].split()[0]) < len("inline"):
+        return found[0]
+    return found[1] + "inline" + blank(found[2][len("inline") :])
+
+
+def _without_conditionals(source: str) -> str:
+    """Blanks out `#if` and its kin, which the grammar reads only between statements, and what `#if 0` disables.
+
+    All other branches stay, unless the first opens or closes a bracket by itself. Then only that one does.
+    """
     open_conditionals: list[list[re.Match[str]]] = []
     blanks: list[tuple[int, int]] = []
     for directive in _CONDITIONAL.finditer(source):
+        blanks.append(directive.span())
         if directive[1] == "if":
             open_conditionals.append([directive])
         elif open_conditionals and directive[1] == "el":
@@ -65,15 +86,16 @@ def _without_unbalanced_branches(source: str) -> str:
         elif open_conditionals:
             first, second, *_ = *open_conditionals.pop(), directive
             branch = first.end(), second.start()
-            is_guard = not open_conditionals and second is directive and branch[1] - branch[0] > len(source) // 2
-            if not is_guard and source.count("{", *branch) != source.count("}", *branch):
-                blanks += first.span(), (second.start(), directive.end())
+            if first[0].split()[-2:] in (["#if", "0"], ["if", "0"]):
+                blanks.append(branch)
+            elif second is not directive and not is_balanced(source[slice(*branch)], "cpp"):
+                blanks.append((second.start(), directive.end()))
     parts: list[str] = []
     position = 0
     for start, end in sorted(blanks):
         if end > position:
             start = max(start, position)
-            parts += source[position:start], _blank(source[start:end])
+            parts += source[position:start], blank(source[start:end])
             position = end
     return "".join(parts) + source[position:]
 
@@ -183,6 +205,7 @@ def _type(node: SgNode, out: Collector) -> None:
         outer = "".join(out.scope.prefix[:-1].rpartition(".")[:2])
         if out.scope.prefix != f"{outer}{out.text_of(name)}.":
             out.add(parent, name, kind, body, prefix=outer, opens=False)
+            out.found[-2:] = reversed(out.found[-2:])  # so that the members follow the name that qualifies them
     else:
         _add(node, name, kind, out, body, opens=True)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ast_grep_py import SgNode, SgRoot
 
 from cortex.code.definitions import Definition
+from cortex.code.outline import repair
 from cortex_sdk.text import line_end
 
 Visitor = Callable[[SgNode, "Collector"], object]
@@ -78,7 +79,13 @@ class Collector:
         self._scopes = [Scope(len(text) + 1, "", "file")]
 
     def parse(self) -> SgNode:
-        return SgRoot(self.source, self.language).root()
+        root = SgRoot(self.source, self.language).root()
+        source = repair.repaired(self.source, self.language)
+        # The parser marks an error with an ERROR node, or with an empty node for a token that it misses.
+        if source != self.source and root.find(any=[{"kind": "ERROR"}, {"regex": "^$"}]):
+            self.source = source
+            return SgRoot(source, self.language).root()
+        return root
 
     def visit(self, root: SgNode, visitors: Mapping[str, Visitor]) -> None:
         """Call the visitor of each node whose kind has one. The search is native, and also enters broken syntax."""

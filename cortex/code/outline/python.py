@@ -2,7 +2,7 @@
 
 from ast_grep_py import SgNode
 
-from cortex.code.outline.collector import Collector, parent_if, span, variable_kind
+from cortex.code.outline.collector import Collector, Visitor, parent_if, span, variable_kind
 
 _UNPACKING = ("pattern_list", "tuple_pattern", "list_pattern")
 
@@ -11,11 +11,18 @@ def collect(out: Collector) -> None:
     out.visit(out.parse(), _VISITORS)
 
 
-def _definition(node: SgNode, out: Collector) -> None:
+def _decorated(node: SgNode, out: Collector) -> None:
+    if definition := node.field("definition"):
+        _definition(definition, out, node)
+
+
+def _definition(node: SgNode, out: Collector, first: SgNode | None = None) -> None:
+    if out.found and out.found[-1].header_start == node.range().start.index:
+        return  # it has decorators, and was added with them
     kind = "class" if node.kind() == "class_definition" else "method" if out.scope.kind == "class" else "function"
-    parent = node.parent()
-    first = parent if parent and parent.kind() == "decorated_definition" else None
-    colon = next((child for child in node.children() if child.kind() == ":"), None)
+    *_, colon, _ = children = node.children()
+    if colon.kind() != ":":  # a comment follows it
+        colon = next((child for child in children if child.kind() == ":"), colon)
     out.add(node, node.field("name"), kind, colon, first=first)
 
 
@@ -36,7 +43,8 @@ def _alias(node: SgNode, out: Collector) -> None:
         out.add(node, name, "type")
 
 
-_VISITORS = {
+_VISITORS: dict[str, Visitor] = {
+    "decorated_definition": _decorated,
     "function_definition": _definition,
     "class_definition": _definition,
     "assignment": _assignment,
