@@ -51,7 +51,7 @@ def test_a_measure_with_several_baselines_is_one_line(load):
 
 def test_each_way_reaches_the_outcome_and_doing_nothing_does_not(workflows, tmp_path_factory):
     for task in workflows.TASKS:
-        assert all(workflows.scripted(task, way, len)[0] > 0 for way in workflows.WAYS)
+        assert all(workflows.play(task, way, len).tokens > 0 for way in workflows.WAYS)
         task.prepare(untouched := tmp_path_factory.mktemp("task"))
         assert not task.is_done(untouched, "Done.")
 

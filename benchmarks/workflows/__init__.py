@@ -19,6 +19,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from benchmarks.harness import Row, scratch_session
 from benchmarks.workflows.tasks import TASKS, Task
@@ -28,17 +29,27 @@ PACKAGES = ("tokenizers",)
 _REQUEST_SECONDS = 8
 
 
-def measure() -> list[Row]:
+class Cost(NamedTuple):
+    tokens: int
+    seconds: float
+    trips: int  # the requests that call tools
+
+
+def token_counter() -> Callable[[str], int]:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")).compile()
-    rows = []
+    return lambda text: len(tokenizer.encode(text).ids)
+
+
+def measure() -> list[Row]:
+    rows, count = [], token_counter()
     for task in TASKS:
-        native, shell, ours = (scripted(task, way, lambda text: len(tokenizer.encode(text).ids)) for way in WAYS)
-        rows.append(Row(f"{task.name}: tokens", ours[0], native[0], "tokens", "native calls", 0.1))
-        rows.append(Row(f"{task.name}: tokens", ours[0], shell[0], "tokens", "one shell tool", None))
-        rows.append(Row(f"{task.name}: time", ours[1], native[1], "s", "native calls", None))
+        native, shell, ours = (play(task, way, count) for way in WAYS)
+        rows.append(Row(f"{task.name}: tokens", ours.tokens, native.tokens, "tokens", "native calls", 0.1))
+        rows.append(Row(f"{task.name}: tokens", ours.tokens, shell.tokens, "tokens", "one shell tool", None))
+        rows.append(Row(f"{task.name}: time", ours.seconds, native.seconds, "s", "native calls", None))
         if model := os.environ.get("BENCH_MODEL"):
             *others, used = (live(task, way, model) for way in WAYS)
             pairs = zip(others, WAYS, strict=False)
@@ -46,21 +57,21 @@ def measure() -> list[Row]:
     return rows
 
 
-def scripted(task: Task, way: str, count: Callable[[str], int]) -> tuple[int, float]:
-    """Plays a task's scripted calls, and returns the tokens and the seconds that they took."""
+def play(task: Task, way: str, count: Callable[[str], int], *, has_options: bool = False) -> Cost:
+    """Makes a task's scripted or recorded calls, and checks the outcome."""
     with scratch_session() as (session, root):
         task.prepare(root)
-        tools = Tools(way, session)
+        tools = Tools(way, session, has_options=has_options)
         context, tokens, seconds = count(json.dumps(tools.definitions())) + count(task.prompt), 0, 0.0
-        model, results = task.script(way), None
+        model, results, trips = task.script(way), None, 0
         while True:
             try:
                 calls = model.send(results)
             except StopIteration as end:
                 _check(task, way, task.is_done(root, end.value))
-                return tokens + context + count(end.value), seconds + _REQUEST_SECONDS
+                return Cost(tokens + context + count(end.value), seconds + _REQUEST_SECONDS, trips)
             context += sum(count(name + json.dumps(arguments)) for name, arguments in calls)
-            tokens, started = tokens + context, time.perf_counter()
+            tokens, trips, started = tokens + context, trips + 1, time.perf_counter()
             results = [tools.call(name, arguments) for name, arguments in calls]
             seconds += time.perf_counter() - started + _REQUEST_SECONDS
             context += sum(map(count, results))
