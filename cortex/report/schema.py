@@ -1,11 +1,8 @@
 """The `code_mode` tool: its definition for a model, and the check of a call's arguments."""
 
-import ast
-import importlib.util
 import json
 from collections.abc import Mapping
 from functools import cache
-from string import Template
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,20 +11,6 @@ from cortex.types import CortexError
 from cortex_prompts import page, render
 
 NAME = "code_mode"
-# The guide is sent with every request, so it leaves these parameters to `help`.
-_RARE = {
-    "ignore",
-    "include_ignored",
-    "limit",
-    "literal",
-    "multiline",
-    "max_bytes",
-    "encoding",
-    "env",
-    "input",
-    "check",
-    "unconfined",
-}
 
 
 def tool_schema(provider: Literal["openai", "anthropic"]) -> dict[str, Any]:
@@ -65,47 +48,10 @@ def tool_schema(provider: Literal["openai", "anthropic"]) -> dict[str, Any]:
     raise ValueError(f"unknown provider {provider!r}; it must be 'openai' or 'anthropic'")
 
 
-class _Guide(Template):
-    braceidpattern = r"[a-z_.]+"
-
-
-class _Signatures(dict[str, str]):
-    """`module.function` gives that function's everyday parameters, from the SDK's source."""
-
-    def __missing__(self, key: str) -> str:
-        module, _, name = key.partition(".")
-        function = next(
-            node for node in ast.walk(_source(module)) if getattr(node, "name", "") == name and _is_def(node)
-        )
-        assert isinstance(function, ast.FunctionDef)
-        given = function.args
-        defaults = [None] * (len(given.args) - len(given.defaults)) + list(given.defaults)
-        positional = [
-            argument.arg + (f"={ast.unparse(default)}" if default else "")
-            for argument, default in zip(given.args, defaults, strict=True)
-            if argument.arg != "self"
-        ]
-        rest = [f"*{given.vararg.arg}"] if given.vararg else []
-        named = [f"{argument.arg}=" for argument in given.kwonlyargs if argument.arg not in _RARE]
-        return f"({', '.join([*positional, *rest, *named])})"
-
-
-def _is_def(node: ast.AST) -> bool:
-    return isinstance(node, ast.FunctionDef)
-
-
-@cache
-def _source(module: str) -> ast.Module:
-    spec = importlib.util.find_spec(f"cortex_sdk.{module}")
-    assert spec and spec.origin
-    with open(spec.origin, encoding="utf-8") as file:
-        return ast.parse(file.read())
-
-
 @cache
 def guide() -> str:
-    """The tool's description: `guide.md`, with the SDK's real signatures filled in."""
-    return _Guide(page("guide")).substitute(_Signatures()).strip()
+    """The tool's description. It is sent with every request, so it leaves all but the everyday calls to `help`."""
+    return page("guide").strip()
 
 
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e300)]

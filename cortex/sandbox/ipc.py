@@ -58,9 +58,9 @@ def receive(connection: socket.socket) -> tuple[Any, list[int]]:
 
 
 def _read_exactly(connection: socket.socket, size: int) -> bytes:
-    data = b""
+    data = bytearray()
     while len(data) < size:
-        if not (more := connection.recv(size - len(data))):
+        if not (more := connection.recv(min(size - len(data), 1 << 20))):
             raise EOFError
         data += more
-    return data
+    return bytes(data)

@@ -72,6 +72,14 @@ def test_the_tool_definition(session):
         tool_schema("other")
 
 
+def test_the_guide_and_help_name_only_keywords_that_exist(session):
+    text = tool_schema("anthropic")["description"] + session.run("help()").text
+    calls = re.findall(r"(?<![\w.])(\w[\w.]*)\(([^()]*=[^()]*)\)", text)
+    used = [(name, keyword) for name, given in calls for keyword in re.findall(r"(\w+)=", given)]
+    code = f"import inspect\n[(n, k) for n, k in {used} if k not in inspect.signature(eval(n)).parameters]"
+    assert len(used) > 20 and value(session, code) == []
+
+
 def test_the_guides_example_runs(session, root):
     (root / "a.py").write_text("old_name = 1")
     value(session, tool_schema("anthropic")["description"].partition("Example:\n")[2])

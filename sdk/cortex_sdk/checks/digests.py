@@ -15,7 +15,7 @@ from cortex_sdk.checks.scanning import prepared
 
 _READERS = python_failures.READERS | javascript_failures.READERS | compiled_failures.READERS
 _TEST_FILE = r"(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|/)(?:test_|conftest)[^/]*$|[._](?:test|spec)\.\w+$"
-
+_FEW = 6  # so many failing lines are each shown, even if their messages are alike
 _DECLARATION = r"(?:[\w.]+\.)?(?:test|it|describe|Run)\(.*\{$"  # such a frame only says that the test is running
 
 
@@ -84,6 +84,8 @@ class Run:
         for failure in self.failures:
             grouped.setdefault(_cause(failure), []).append(failure)
         causes = sorted(grouped.values(), key=lambda same: not _is_in_source(same[0]))
+        if len(causes) > _FEW:
+            causes = _joined(causes)
         for detail in _DETAILS:
             if len(causes) * 40 <= length and len(text := self._described(causes, detail)) <= length:
                 return text
@@ -92,16 +94,8 @@ class Run:
     def _crowded(self, causes: list[list[Failure]], length: int) -> str:
         """One line for each cause, as far as they fit. If not all do, the first two get their usual lines."""
         rows = [self._one_line(same) for same in causes[: length // 20]]
-        if sum(len(row) + 1 for row in rows) > length - 70:
-            # One mistake often fails many tests in the same way, each at a line of its own.
-            alike: dict[object, list[Failure]] = {}
-            for same in causes:
-                key = id(same) if _is_in_source(same[0]) else masked(_values(same[0].message))
-                alike.setdefault(key, []).extend(same)
-            causes = sorted(alike.values(), key=lambda same: (not _is_in_source(same[0]), -len(same)))
-            rows = [self._one_line(same) for same in causes[: length // 20]]
-            if length > 1000:
-                rows[:2] = [clipped(self._described([same], _DETAILS[1]), length // 3) for same in causes[:2]]
+        if length > 1000 and sum(len(row) + 1 for row in rows) > length - 70:
+            rows[:2] = [clipped(self._described([same], _DETAILS[1]), length // 3) for same in causes[:2]]
         shown: list[str] = []
         left = length - 70
         for row in rows:
@@ -161,6 +155,15 @@ def _cause(failure: Failure) -> object:
         return masked(failure.message.partition("\n")[0]), *failure.frames[:1]
     kind = re.match(r"(?!AssertionError)[\w.]*(?:Error|Exception|Warning|Exit)\b|error\[\w+", failure.message)
     return *failure.frames[0][:2], kind and kind[0]
+
+
+def _joined(causes: list[list[Failure]]) -> list[list[Failure]]:
+    """One mistake often fails many tests in the same way, each at a line of its own. This makes those one cause."""
+    alike: dict[object, list[Failure]] = {}
+    for same in causes:
+        key = id(same) if _is_in_source(same[0]) else masked(_values(same[0].message))
+        alike.setdefault(key, []).extend(same)
+    return sorted(alike.values(), key=lambda same: (not _is_in_source(same[0]), -len(same)))
 
 
 def _is_in_source(failure: Failure) -> bool:

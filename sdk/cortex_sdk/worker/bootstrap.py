@@ -4,6 +4,7 @@ import builtins
 import importlib
 import os
 import sys
+from functools import partial, reduce
 from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -74,7 +75,22 @@ def prepare(root: str) -> dict[str, Any]:
     sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, (type, blocked_calls.OnImport))]
     for name in [name for name in sys.modules if name.partition(".")[0] in _OUR_DEPENDENCIES]:
         del sys.modules[name]
-    return _program_globals()
+    names = _program_globals()
+    vars(builtins).update(help=partial(_help, names))
+    return names
+
+
+def _help(names: dict[str, Any], *things: object) -> None:
+    """`help()` lists the SDK, since nobody is there to use Python's interactive help. `help("sh")` means `help(sh)`."""
+    import pydoc
+
+    if not things:
+        print(cortex_prompts.render("help.overview"))
+    for thing in things:
+        if isinstance(thing, str) and (parts := thing.split("."))[0] in names:
+            thing = reduce(getattr, parts[1:], names[parts[0]])
+        for one in vars(thing).values() if thing is names["search"] else [thing]:
+            pydoc.help(one)
 
 
 def _program_globals() -> dict[str, Any]:

@@ -17,7 +17,7 @@ from typing import Any
 from cortex_prompts import render
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
-from cortex_sdk.worker import compiler, javascript, open_files, results
+from cortex_sdk.worker import compiler, open_files, results
 
 _THREAD_STACK = 8 << 20
 _RESERVE = 64 << 20  # memory that is freed after an error, to describe a MemoryError and save `state`
@@ -52,7 +52,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         if isinstance(raised, MemoryError):
             signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # or the host's memory check could cut our report off
         if not is_clean_exit(raised):
-            status, error = _status(raised), _error(raised, source, names)
+            status, error = _status(raised), results.error(raised, names, source)
     if status == "ok" and threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
     _grow_memory(memory)  # a pickle is a second copy; the host still watches what is really used
@@ -147,10 +147,6 @@ async def _awaited(function: Callable[..., Any], /, *arguments: Any, **options: 
         pool.shutdown(wait=False)
         value = await asyncio.wrap_future(running)
     return await value if isawaitable(value) else value
-
-
-def _error(raised: BaseException, source: str, names: dict[str, Any]) -> str:
-    return "\n".join(filter(None, (results.error(raised, names), javascript.hint(raised, source))))
 
 
 def _status(raised: BaseException) -> wire.Status:

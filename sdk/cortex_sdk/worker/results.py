@@ -15,10 +15,12 @@ from cortex_sdk.checks.results import Problem, Problems, Tests
 from cortex_sdk.search_lines import Match, Matches
 from cortex_sdk.shell import Completed
 from cortex_sdk.symbols import Symbol, Symbols
+from cortex_sdk.worker import javascript
 from cortex_sdk.worker.files import is_library
 
 _SDK_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + "/"
 _MAX_ERROR = 1 << 20
+_JSON_CONSTANTS = {"true": True, "false": False, "null": None}
 _LISTINGS: tuple[tuple[type, type], ...] = ((Match, Matches), (Symbol, Symbols), (Problem, Problems))
 _HOLDERS = (list, tuple, dict)
 
@@ -101,8 +103,8 @@ def _plain(given: Any) -> Any:
     raise TypeError
 
 
-def error(raised: BaseException, names: dict[str, Any]) -> str:
-    """A traceback with only the program's and the workspace's frames, and a hint for a missing name or module."""
+def error(raised: BaseException, names: dict[str, Any], source: str = "") -> str:
+    """A traceback with only the program's and the workspace's frames, and a hint for a common mistake."""
     if isinstance(raised, SyntaxError) and raised.filename == wire.PROGRAM and raised.lineno:
         raised.text = linecache.getline(wire.PROGRAM, raised.lineno) if not raised.text else raised.text
     report = traceback.TracebackException.from_exception(raised, lookup_lines=False, compact=True)
@@ -114,7 +116,11 @@ def error(raised: BaseException, names: dict[str, Any]) -> str:
     text = _shortened("".join(report.format()).rstrip(), _MAX_ERROR)
     if isinstance(raised, ModuleNotFoundError):
         text += "\n" + render("sdk.no_import_needed" if raised.name in names else "sdk.no_packages", name=raised.name)
-    if isinstance(raised, NameError) and raised.name:
+    elif advice := javascript.hint(raised, source):
+        text += "\n" + advice
+    elif isinstance(raised, NameError) and raised.name in _JSON_CONSTANTS:
+        text += "\n" + render("sdk.constant", name=_JSON_CONSTANTS[raised.name])
+    elif isinstance(raised, NameError) and raised.name:
         text += "\n" + render(
             "sdk.import_it" if raised.name in sys.stdlib_module_names else "sdk.no_name", name=raised.name
         )
