@@ -11,8 +11,8 @@ from importlib.metadata import version
 from benchmarks.harness import CHECKOUT, Row
 
 NAMES = (
-    *("peers", "workflows", "runtime", "search", "verdicts", "project_reflexes", "hook", "checkpoints"),
-    *("monitor", "facts", "fabric", "agents"),
+    *("peers", "everyday", "workflows", "runtime", "search", "outline", "syntax_check", "verdicts"),
+    *("project_reflexes", "hook", "checkpoints", "monitor", "facts", "fabric", "agents"),
 )
 _INTRODUCTION = """# Benchmarks
 
@@ -43,7 +43,7 @@ def publish(results: dict[str, list[Row]]) -> None:
     rows = [row for found in results.values() for row in found]
     missed = [f"- {row.name}: over its target." for row in rows if _is_missed(row)]
     behind: dict[str, list[str]] = {}
-    for row in [*results.get("peers", ()), *results.get("workflows", ())]:
+    for row in [row for name in ("peers", "everyday", "workflows") for row in results.get(name, ())]:
         if row.ours > row.baseline * 1.05:
             behind.setdefault(row.name, []).append(row.against)
     losses = [*missed, *(f"- {name}: behind {', '.join(peers)}." for name, peers in behind.items())]

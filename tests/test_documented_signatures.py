@@ -13,12 +13,27 @@ import pytest
 
 import cortex
 import cortex.fabric
-from cortex_sdk import fs, git, jobs, search, shell, tools, transaction
+from cortex_sdk import (
+    fetching,
+    fs,
+    git,
+    jobs,
+    patch,
+    references,
+    search,
+    shell,
+    structural,
+    symbols,
+    tools,
+    transaction,
+    view,
+)
 from cortex_sdk.worker import bootstrap
 from support import CHECKOUT
 
+DATA = ("load", "update", "query")
 SDK = {
-    **{f"fs.{name}": getattr(fs, name) for name in fs.__all__},
+    **{f"fs.{name}": getattr(fs, name) for name in fs.__all__ if name not in DATA},
     **{f"git.{name}": getattr(git.git, name) for name in dir(git.git) if not name.startswith("_")},
     **{f"job.{name}": getattr(jobs.Job, name) for name in ("wait", "read", "stop")},
     "git": git.git,
@@ -40,6 +55,16 @@ def methods(kind):
 # For each page, the functions whose signatures it must give, under the names that it uses for them.
 PAGES = {
     "SDK.md": SDK,
+    "CODE.md": {
+        **{
+            call.__name__: call
+            for call in (view.view, symbols.outline, symbols.symbols, references.refs, references.rename)
+        },
+        "search.code": structural.code,
+        "rewrite": structural.rewrite,
+        "patch": patch.patch,
+    },
+    "DATA.md": {**{f"fs.{name}": getattr(fs, name) for name in DATA}, "fetch": fetching.fetch},
     "LIBRARY.md": {"Session": cortex.Session, "cortex.tool_schema": cortex.tool_schema, **methods(cortex.Session)},
     "FABRIC.md": {
         **{name: getattr(cortex.fabric, name) for name in ("Fabric", "project_fabric", "message_features")},

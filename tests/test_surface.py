@@ -69,6 +69,10 @@ job = sh.start("echo ready", name="job")
 with transaction() as open_transaction:
     results = [open_transaction, fs.stat("a.txt"), grep("needle")[0], git.commit("First"), git.status(), job]
 results += [job.wait(), sh("true"), sh("echo '1 passed in 0.1s'").tests]
+write("a.py", "def f(): g(1)")
+results += [outline("a.py")[0], search.code("g($A)")[0], refs("f")[0], rename("f", "h")]
+results += [sh("echo 'FAILED t.py::t - no'; echo '1 failed in 0.1s'").tests.problems[0]]
+results += [sys.modules["cortex_sdk.fetching"].Response("http://a/", 200, [], b"")]
 for result in results:
     lines += members(type(result).__name__, result, dir(tuple) if isinstance(result, tuple) else ())
 

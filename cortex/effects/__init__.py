@@ -4,8 +4,15 @@
 |---|---|
 | `reading`, `writing` | Files, by their real paths and without following links |
 | `editing` | Replace text, and keep a file's encoding and line ends |
+| `tolerance`, `indentation`, `mismatches` | Match an inexact edit, indent its new text, and explain a miss |
+| `patch_parser`, `hunks`, `notebook_cells` | Apply a patch; edit a notebook's cell |
 | `open_files` | Files that a program holds open for writing |
 | `search/` | `glob` and `grep` |
+| `parsers`, `parser_process` | The helper processes in which source code and data files are parsed |
+| `outlines`, `outline_process`, `code_search` | Definitions, with their cache, and structural search over files |
+| `language_servers/` | The servers behind `refs` and `rename` |
+| `sqlite_files`, `sqlite_process` | `fs.query` |
+| `http_requests`, `http_client`, `http_process` | `fetch`: as a `curl` command, and the process that sends it |
 | `shell` | A command's environment and sandbox profile, and hints when those may have made it fail |
 | `commands`, `jobs` | Commands that end with the turn, and those that outlive it |
 | `tools/` | Outside tools: Python callables and MCP servers |

@@ -3,6 +3,7 @@
 It is made of sections that share one budget. Short ones stay whole, and long ones keep their start and their end.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from cortex_prompts import render
 MAX_BYTES = 20 * 1024
 MAX_LINES = 2000
 _FILES_SHOWN = 40
+_SHORT_LIST = 150  # characters
+_NEW_FILES_GROUPED = 3
 
 
 class Section(NamedTuple):
@@ -91,7 +94,7 @@ def compose(
     texts = fit(sections, max_chars, lambda count: render("report.gap", count=f"{count:,}", turn=turn))
     is_cut = [text != section.head for text, section in zip(texts, sections, strict=True)]
     overflow = [text for text, cut in zip(whole, is_cut[1:], strict=True) if cut]
-    if len(changes) > _FILES_SHOWN:
+    if len(changes) > _FILES_SHOWN or _grouped(changes) != changes:
         overflow.append("\n".join(changes))
     output = f"{texts[0]}\n" if (printed.tail or printed.head).endswith("\n") else texts[0]
     extra = "".join(f"{text}\n" for text in overflow)
@@ -103,10 +106,25 @@ def compose(
 def _changed(changes: Sequence[str], failed: bool) -> str:
     if not changes:
         return ""
+    changes = _grouped(changes)
     files = ", ".join(changes[:_FILES_SHOWN])
     if len(changes) > _FILES_SHOWN:
         files += render("report.more_files", count=f"{len(changes) - _FILES_SHOWN:,}")
     return render("report.changed_before_failure" if failed else "report.changed", files=files)
+
+
+def _grouped(changes: Sequence[str]) -> Sequence[str]:
+    """A long list, with one entry for the many new files of a directory, such as a test run's coverage data."""
+    if len(changes) < _NEW_FILES_GROUPED or sum(map(len, changes[:_FILES_SHOWN])) < _SHORT_LIST:
+        return changes
+    directories = [change.partition("/")[0] if "/" in change and " (new" in change else "" for change in changes]
+    counts = Counter(filter(None, directories))
+    groups = {
+        name: render("report.new_files", directory=name, count=f"{count:,}")
+        for name, count in counts.items()
+        if count >= _NEW_FILES_GROUPED
+    }
+    return list(dict.fromkeys(map(groups.get, directories, changes))) if groups else changes
 
 
 def _section(text: str, mask: Callable[[str], str]) -> Section:

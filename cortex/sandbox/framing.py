@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cortex_sdk import _calls, wire  # noqa: F401
+from cortex_sdk import wire
 
 _decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, wire.Call.__subclasses__())).decode
 _ANCILLARY = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)

@@ -8,6 +8,9 @@
 | `turn` | One turn, stage by stage. Start reading here |
 | `services` | What a session keeps between turns: stores, policy and processes |
 | `handlers/` | The host process's answer to each SDK call |
+| `symbol_lookup`, `symbol_source` | Resolve a symbol's address; read and replace a definition |
+| `references/` | `refs` and `rename` in a turn |
+| `syntax_check` | Report the syntax errors that a turn leaves behind |
 """
 
 from cortex.session.session import Session

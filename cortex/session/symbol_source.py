@@ -10,20 +10,20 @@ from cortex.session.handlers.context import Turn
 from cortex.session.handlers.text_files import FileChange, write_all
 from cortex.session.symbol_lookup import Resolved, listing, resolve_in
 from cortex_prompts import abbreviate_list, render
-from cortex_sdk._calls.symbols import ReadSymbol, WriteSymbol
+from cortex_sdk import wire
 
 _DECORATOR = re.compile(r"@[\w.]+|#\[[\w:]+")
 _COMMENT_STARTS = ("//", "/*", "*", "# ")
 
 
-def read(turn: Turn, call: ReadSymbol) -> str:
+def read(turn: Turn, call: wire.ReadSymbol) -> str:
     found = _resolve(turn, call)
     start, end = replacement.extent(found.file.text, found.definition)
     turn.handled += end - start
     return found.file.encoding.legible(found.file.text[start:end])
 
 
-def write(turn: Turn, call: WriteSymbol, content: str) -> None:
+def write(turn: Turn, call: wire.WriteSymbol, content: str) -> None:
     found = _resolve(turn, call)
     file, old = found.file, found.definition
     start, end = replacement.extent(file.text, old)
@@ -47,12 +47,12 @@ def write(turn: Turn, call: WriteSymbol, content: str) -> None:
         _note_losses(turn, found, content, after)
 
 
-def _resolve(turn: Turn, call: ReadSymbol | WriteSymbol) -> Resolved:
+def _resolve(turn: Turn, call: wire.ReadSymbol | wire.WriteSymbol) -> Resolved:
     """The name may be a whole address, as an error lists it."""
     path, separator, rest = call.name.partition("::")
     is_address = separator and ("/" in path or "." in path or call.path.endswith(b"/" + path.encode()))
     name = rest if is_address else call.name
-    return resolve_in(turn, call.cwd, call.path, name, call.encoding, for_change=isinstance(call, WriteSymbol))
+    return resolve_in(turn, call.cwd, call.path, name, call.encoding, for_change=isinstance(call, wire.WriteSymbol))
 
 
 def _without_repeated_comment(before: str, old: str, content: str) -> tuple[str, bool]:

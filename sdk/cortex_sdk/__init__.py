@@ -2,10 +2,13 @@
 
 It never imports `cortex`. To touch a file or start a process, it sends the host process a call, and the host decides.
 
-    fs, search, shell, jobs, git,     the public names. `help(name)` in a program shows their docstrings to the
-    state, transaction, tools,        model, so each must fit in one result
+    fs, data, patch, search, view,    the public names. `help(name)` in a program shows their docstrings to the
+    symbols, structural, references,  model, so each must fit in one result
+    shell, jobs, git, fetching,
+    state, transaction, tools,
     programs, fabric, errors
     search_lines, _search/            the parts of `glob` and `grep`
+    short_forms                       how a finished command is shown to the model
     checks/                           reads test results and diagnostics from a command's output
     text                              encodings and line ranges; the host uses it too
     pickling                          how values in `state` are saved

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cortex_prompts import render
-from cortex_sdk._calls.data import LoadData, QueryDatabase, UpdateData
+from cortex_sdk import wire
 from cortex_sdk.channel import absolute, check_size, request_for_path
 
 Path = str | os.PathLike[str]
@@ -20,7 +20,7 @@ def load(path: Path) -> Any:
     Example:
         fs.load("package.json")["version"]
     """
-    return request_for_path(LoadData(absolute(path)), path)
+    return request_for_path(wire.LoadData(absolute(path)), path)
 
 
 def update(path: Path, changes: Mapping[Any, Any]) -> None:
@@ -38,7 +38,7 @@ def update(path: Path, changes: Mapping[Any, Any]) -> None:
     if not isinstance(changes, Mapping):
         raise TypeError(render("data.changes_type", type=type(changes).__name__))
     pairs = json.dumps([[_key_path(key), _plain(value)] for key, value in changes.items()]).encode()
-    request_for_path(UpdateData(absolute(path)), path, blob=check_size(pairs, "The update"))
+    request_for_path(wire.UpdateData(absolute(path)), path, blob=check_size(pairs, "The update"))
 
 
 def query(path: Path, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def query(path: Path, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) 
         values = []
     else:
         raise TypeError(render("data.parameters_type", type=type(params).__name__))
-    rows: list[dict[str, Any]] = request_for_path(QueryDatabase(absolute(path), str(sql), values), path)
+    rows: list[dict[str, Any]] = request_for_path(wire.QueryDatabase(absolute(path), str(sql), values), path)
     return rows
 
 

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from cortex_prompts import render
-from cortex_sdk import channel, shell, text
-from cortex_sdk._calls.fetching import Fetch
+from cortex_sdk import channel, shell, text, wire
 
 _SHOWN = 300  # characters of the body in a repr
 _CHARSET = re.compile(r"""(?:charset|<\?xml[^>]*encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
@@ -145,7 +144,9 @@ def fetch(
     if kind and not any(name.lower() == "content-type" for name, _ in pairs):
         pairs.append(("Content-Type", kind))
     method = "POST" if method is _GET and body is not None else method.upper()
-    call = Fetch(method, url, pairs, body is not None, shell.seconds(timeout), channel.absolute("."), dict(os.environb))
+    call = wire.Fetch(
+        method, url, pairs, body is not None, shell.seconds(timeout), channel.absolute("."), dict(os.environb)
+    )
     return Response(*channel.request(call, channel.check_size(body or b"", "The body")))
 
 

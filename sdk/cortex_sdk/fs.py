@@ -51,8 +51,8 @@ def read(
     start_line: int | None = None,
     end_line: int | None = None,
     max_bytes: int | None = None,
-    symbol: str | None = None,
     encoding: str | None = None,
+    symbol: str | None = None,
 ) -> str:
     """A file's text. Lines count from 1, `end_line` is included, and `max_bytes` cuts the result.
 
@@ -63,6 +63,8 @@ def read(
         read("app.py", start_line=1, end_line=20)
     """
     _check_encoding(encoding)
+    if symbol is None and isinstance(path, str) and "::" in path and not os.path.lexists(path):
+        path, _, symbol = path.partition("::")  # an address, as `view` takes it
     if symbol is not None:
         if not (start_line is end_line is max_bytes is None):
             raise TypeError(render("editing.symbol-and-range"))
@@ -122,7 +124,7 @@ def guess_encoding(name: str, data: bytes) -> text.Encoding | None:
     return found and text.Encoding(*found)
 
 
-def write(path: Path, content: str | bytes, *, symbol: str | None = None, encoding: str | None = None) -> None:
+def write(path: Path, content: str | bytes, *, encoding: str | None = None, symbol: str | None = None) -> None:
     """Replace or create a file in one step, from text or bytes. Missing directories are made.
 
     With `symbol`, such as "Cart.total", the text replaces only that definition, decorators included.
@@ -158,7 +160,7 @@ def _write(path: Path, content: str | bytes, is_append: bool, encoding: str | No
 
 
 def edit(
-    path: Path, old: str, new: str, *, all: bool = False, cell: int | None = None, encoding: str | None = None
+    path: Path, old: str, new: str, *, all: bool = False, encoding: str | None = None, cell: int | None = None
 ) -> int:
     """Replace the one occurrence of `old` with `new`, or with `all` every occurrence. Returns how many there were.
 

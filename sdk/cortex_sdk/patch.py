@@ -3,8 +3,7 @@
 import os
 
 from cortex_prompts import render
-from cortex_sdk import channel
-from cortex_sdk._calls.patch import ApplyPatch
+from cortex_sdk import channel, wire
 
 
 def patch(text: str) -> list[str]:
@@ -20,4 +19,4 @@ def patch(text: str) -> list[str]:
     if not isinstance(text, str):
         raise TypeError(render("patch.takes-text", type=type(text).__name__))
     blob = channel.check_size(text.encode("utf-8", "surrogateescape"), "The patch")
-    return list(channel.request(ApplyPatch(os.getcwdb()), blob))
+    return list(channel.request(wire.ApplyPatch(os.getcwdb()), blob))

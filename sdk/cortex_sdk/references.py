@@ -10,8 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from cortex_prompts import abbreviate_list, render
-from cortex_sdk import channel
-from cortex_sdk._calls.references import FindReferences, RenameSymbol, Row
+from cortex_sdk import channel, wire
 from cortex_sdk._search.scope import display_path
 from cortex_sdk.search_lines import Match, Matches
 from cortex_sdk.symbols import Symbol
@@ -71,7 +70,7 @@ def refs(address: str | Symbol) -> list[Match]:
     Example:
         [(match.line, match.certain) for match in refs("app.py::retries")]
     """
-    return _matches(channel.request(FindReferences(os.getcwdb(), _address(address))))
+    return _matches(channel.request(wire.FindReferences(os.getcwdb(), _address(address))))
 
 
 def rename(address: str | Symbol, new: str) -> Renamed:
@@ -85,7 +84,7 @@ def rename(address: str | Symbol, new: str) -> Renamed:
     """
     if not isinstance(new, str):
         raise TypeError(render("references.not-a-name", new=repr(new)[:80]))
-    changed, unsure = channel.request(RenameSymbol(os.getcwdb(), _address(address), new))
+    changed, unsure = channel.request(wire.RenameSymbol(os.getcwdb(), _address(address), new))
     return Renamed(list(map(display_path, changed)), _matches(unsure))
 
 
@@ -99,5 +98,5 @@ def _address(given: object) -> str:
     return given
 
 
-def _matches(rows: Iterable[Row]) -> Matches:
+def _matches(rows: Iterable[wire.ReferenceRow]) -> Matches:
     return Matches(Reference(display_path(path), line, text, certain=certain) for path, line, text, certain in rows)

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from cortex_prompts import render
 from cortex_sdk import channel, checks, search, wire
-from cortex_sdk._calls.results import KeepOutput
 from cortex_sdk.checks import command_lines
 from cortex_sdk.checks.digests import Run
 from cortex_sdk.checks.excerpts import clipped, excerpt
@@ -228,7 +227,7 @@ def _keep(results: Sequence["Completed"]) -> int:
     new = {id(done): done for done in results if id(done) not in _kept}
     if new:
         text = "".join(f"$ {_label(done, 500)}\n{done}\n" for done in new.values())
-        turn = channel.request(KeepOutput(), text.encode("utf-8", "replace")[: channel.max_size()])
+        turn = channel.request(wire.KeepOutput(), text.encode("utf-8", "replace")[: channel.max_size()])
         _kept.update({key: (done, turn) for key, done in new.items()})
     return _kept[id(results[0])][1]
 

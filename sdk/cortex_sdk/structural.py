@@ -9,7 +9,6 @@ from typing import Any
 
 from cortex_prompts import render
 from cortex_sdk import channel, wire
-from cortex_sdk._calls.structural import RewriteCode, SearchCode
 from cortex_sdk._search.scope import Path, Patterns, at_any_depth, display_path, scope, split_patterns
 from cortex_sdk.search_lines import Match, Matches
 
@@ -58,7 +57,7 @@ def code(pattern: str, path: Path | Iterable[Path] = ".", *, glob: Patterns | No
     names, scopes = _scopes(path, glob)
     files = {
         os.path.join(names[index], name) if name else names[index]: rows
-        for index, name, rows in channel.request(SearchCode(scopes, _text("pattern", pattern)))
+        for index, name, rows in channel.request(wire.SearchCode(scopes, _text("pattern", pattern)))
     }
     return Matches(
         CodeMatch(file, line, text, (), (), captures) for file in sorted(files) for line, text, captures in files[file]
@@ -75,7 +74,7 @@ def rewrite(pattern: str, replacement: str, path: Path | Iterable[Path] = ".", *
     Example:
         rewrite("sum($$$ARGS)", "max($$$ARGS)", "app.py")
     """
-    call = RewriteCode(_scopes(path, glob)[1], _text("pattern", pattern), _text("replacement", replacement))
+    call = wire.RewriteCode(_scopes(path, glob)[1], _text("pattern", pattern), _text("replacement", replacement))
     return int(channel.request(call))
 
 

@@ -12,8 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from cortex_prompts import render
-from cortex_sdk import channel
-from cortex_sdk._calls.symbols import Outline, ReadSymbol, WriteSymbol
+from cortex_sdk import channel, wire
 from cortex_sdk._search.scope import Path, display_path, group_by_start, scope, split_patterns
 
 __all__ = ["Symbol", "outline", "symbols"]
@@ -114,7 +113,7 @@ def symbols(name: str) -> list[Symbol]:
 
 
 def read_symbol(path: Path, symbol: str, encoding: str | None) -> str:
-    call = ReadSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
+    call = wire.ReadSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
     return str(channel.request_for_path(call, path))
 
 
@@ -122,7 +121,7 @@ def write_symbol(path: Path, symbol: str, content: str | bytes, encoding: str | 
     if not isinstance(content, str):
         raise TypeError(render("symbols.content-type", kind=type(content).__name__))
     blob = channel.check_size(content.encode("utf-8", "surrogateescape"), "The content")
-    call = WriteSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
+    call = wire.WriteSymbol(os.getcwdb(), channel.absolute(path), _checked(symbol), encoding)
     channel.request_for_path(call, path, blob=blob)
 
 
@@ -137,7 +136,7 @@ def _checked(name: object) -> str:
 def _request(path: Path, name: str | None, patterns: Iterable[str] = ("**",)) -> Symbols:
     named = display_path(path)
     prefix, found = os.path.join(named, ""), Symbols()
-    for file, packed in channel.request(Outline(scope(path, list(patterns), [], False), name)).items():
+    for file, packed in channel.request(wire.Outline(scope(path, list(patterns), [], False), name)).items():
         if columns := marshal.loads(packed):
             spelled = prefix + file if file else named
             if name is not None:  # the whole project was searched, of which the current directory may be a part

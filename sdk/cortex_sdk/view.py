@@ -10,7 +10,6 @@ from itertools import islice
 
 from cortex_prompts import render
 from cortex_sdk import channel, errors, wire
-from cortex_sdk._calls.view import OutputSize, View, ViewTarget
 
 __all__ = ["view"]
 
@@ -54,9 +53,9 @@ def view(*targets: object) -> None:
         _Usage.calls += 1
         later = max(sites - _Usage.calls, 2 if repeats else 0)
         if wanted:
-            others = channel.request(OutputSize()) - _Usage.printed
+            others = channel.request(wire.OutputSize()) - _Usage.printed
             text, cost, problems = channel.request(
-                View(os.getcwdb(), wanted, _Usage.spent, others, later, ends_program)
+                wire.View(os.getcwdb(), wanted, _Usage.spent, others, later, ends_program)
             )
             _Usage.spent += cost
             _Usage.printed += len(text.encode())
@@ -72,7 +71,7 @@ def view(*targets: object) -> None:
         raise failures[0]
 
 
-def _flattened(targets: Iterable[object], failures: list[Exception], depth: int) -> Iterator[ViewTarget]:
+def _flattened(targets: Iterable[object], failures: list[Exception], depth: int) -> Iterator[wire.ViewTarget]:
     """The good targets. The errors of the others go into `failures`."""
     items = list(islice(targets, _MAX_TARGETS))
     match items:
@@ -83,7 +82,7 @@ def _flattened(targets: Iterable[object], failures: list[Exception], depth: int)
     for item in items:
         try:
             if isinstance(item, (str, bytes, os.PathLike)):
-                yield ViewTarget(_encoded(item))
+                yield wire.ViewTarget(_encoded(item))
             elif hasattr(item, "file") or (isinstance(item, Mapping) and "file" in item):
                 yield _place(item)
             elif isinstance(item, Iterable) and depth < _MAX_DEPTH:
@@ -101,7 +100,7 @@ def _encoded(path: channel.AnyPath) -> bytes:
     return channel.absolute(raw) if raw.startswith(b"/") else raw
 
 
-def _place(item: object) -> ViewTarget:
+def _place(item: object) -> wire.ViewTarget:
     file, line, end_line, name = (
         item.get(field) if isinstance(item, Mapping) else getattr(item, field, None)
         for field in ("file", "line", "end_line", "name")
@@ -109,10 +108,10 @@ def _place(item: object) -> ViewTarget:
     if not file:
         raise ValueError(render("view.no-file", what=repr(name or item)[:100]))
     if not line:
-        return ViewTarget(_encoded(file))
+        return wire.ViewTarget(_encoded(file))
     if not end_line:
-        return ViewTarget(_encoded(file), _number(line))
-    return ViewTarget(_encoded(file), _number(line), _number(end_line), name if isinstance(name, str) else "")
+        return wire.ViewTarget(_encoded(file), _number(line))
+    return wire.ViewTarget(_encoded(file), _number(line), _number(end_line), name if isinstance(name, str) else "")
 
 
 def _number(line: int | str) -> int:

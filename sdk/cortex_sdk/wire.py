@@ -50,7 +50,7 @@ import os
 import select
 import struct
 from time import perf_counter
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -267,6 +267,146 @@ class Grep(Call):
     multiline: bool
 
 
+# Source code.
+
+
+class ViewTarget(Struct, array_like=True):
+    """With only `text`, a string as the program gave it. Otherwise `text` is a path, and the rest a place in it."""
+
+    text: bytes
+    line: int | None = None
+    end_line: int | None = None  # None asks for the line's surroundings
+    name: str = ""  # of a symbol, whose lines may have moved since
+
+
+class OutputSize(Call):
+    """Replies with the number of bytes that the turn has printed so far."""
+
+
+class View(Call):
+    """Replies with the text to print, the part of the result's budget that it takes, and an error for each bad target.
+
+    The errors are as `errors.flatten` gives them. Images go straight to the turn's result.
+    """
+
+    directory: bytes
+    targets: list[ViewTarget]
+    spent: int  # of the budget, by the turn's earlier calls
+    others: int  # bytes that the program has printed besides
+    later: int  # how many more calls the program is likely to make
+    is_last: bool  # the program shows nothing but these calls' text from here on
+
+
+class Outline(Call):
+    """Replies with the packed definitions of each file in the scope, or only with those that have the `name`.
+
+    Files are named as for `Grep`. Each has `marshal` data: a tuple of names, then of kinds, lines, end lines and
+    signatures, and further tuples that a worker has no use for.
+    """
+
+    scope: Scope
+    name: str | None = None
+
+
+class ReadSymbol(Call):
+    """Replies with the definition's source."""
+
+    cwd: bytes  # for the addresses in an error
+    path: bytes
+    name: str
+    encoding: str | None = None
+
+
+class WriteSymbol(Call):
+    """The blob is the definition's new source, as UTF-8."""
+
+    cwd: bytes  # for the addresses in an error
+    path: bytes
+    name: str
+    encoding: str | None = None
+
+
+class SearchCode(Call):
+    """Replies with a row for each file with matches: the index of its scope, its name there, and the matches.
+
+    A file that is searched by itself has the empty name. A match is its line, that line's text and its captures.
+    """
+
+    scopes: list[Scope]
+    pattern: str
+
+
+class RewriteCode(Call):
+    """Replies with the number of replacements."""
+
+    scopes: list[Scope]
+    pattern: str
+    replacement: str
+
+
+# A file's real path, a line's number and text, and whether the reference is certain.
+ReferenceRow = tuple[str, int, str, bool]
+
+
+class FindReferences(Call):
+    """Replies with a `ReferenceRow` for each line, in order. A line with references of both kinds has two."""
+
+    cwd: bytes
+    address: str
+
+
+class RenameSymbol(Call):
+    """Replies with the changed files' real paths, and a `ReferenceRow` for each unsure line."""
+
+    cwd: bytes
+    address: str
+    new: str
+
+
+class ApplyPatch(Call):
+    """The blob is the patch, as UTF-8. Replies with the paths of the files that changed."""
+
+    directory: bytes  # that its paths are relative to
+
+
+# Data files and HTTP.
+
+
+class LoadData(Call):
+    """Replies with the file's content as plain data."""
+
+    path: bytes
+
+
+class UpdateData(Call):
+    """The blob is JSON: a list of pairs, each a key path (a string, or a list of keys) and a value.
+
+    In a value, a dict is `{"pairs": [[key, value], ...]}`, and a date or a time is `{"date": ISO 8601 text}`.
+    """
+
+    path: bytes
+
+
+class QueryDatabase(Call):
+    """Replies with the rows, as dicts."""
+
+    path: bytes
+    sql: str
+    parameters: list[Any] | dict[str, Any]
+
+
+class Fetch(Call):
+    """The blob is the request's body. Replies with the last URL, the status, the headers as pairs, and the body."""
+
+    method: str
+    url: str
+    headers: list[tuple[str, str]]
+    has_body: bool  # an empty one differs from none
+    timeout: float | None
+    cwd: bytes
+    env: dict[bytes, bytes]
+
+
 # Commands.
 
 
@@ -350,6 +490,10 @@ class Output(Call):
     """Replies with all that an earlier turn printed."""
 
     turn: int
+
+
+class KeepOutput(Call):
+    """The blob is output that the result shortens, to be kept for `Output`. Replies with the turn's number."""
 
 
 class Note(Call):

@@ -84,3 +84,9 @@ def test_the_guides_example_runs(session, root):
     (root / "a.py").write_text("old_name = 1")
     value(session, tool_schema("anthropic")["description"].partition("Example:\n")[2])
     assert (root / "a.py").read_text() == "new_name = 1"
+
+
+def test_the_many_new_files_of_a_directory_are_one_entry(session):
+    result = session.run("write('a.py', '')\nfor n in range(30): write(f'.nyc_output/{n:036}.json', '{}')")
+    assert "Changed: .nyc_output/ (30 new files), a.py" in result.text and len(result.changed) == 31
+    assert f".nyc_output/{29:036}.json" in value(session, f"output({result.turn})")

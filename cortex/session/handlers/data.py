@@ -16,15 +16,15 @@ from cortex.session.handlers.text_files import FileChange, TextFile, read_text, 
 from cortex.types import Operation, Verdict
 from cortex.util.secrets import is_secret
 from cortex_prompts import render
-from cortex_sdk._calls.data import LoadData, QueryDatabase, UpdateData
+from cortex_sdk import wire
 
 _MAX_RESULT = 32 * MIB
 _NOTES_OF_A_KIND = 3
 _SQL_SHOWN = 2000  # characters, in a question to the user
 
 
-@handles(LoadData, slow=True)
-def load(turn: Turn, call: LoadData, blob: bytes) -> Any:
+@handles(wire.LoadData, slow=True)
+def load(turn: Turn, call: wire.LoadData, blob: bytes) -> Any:
     file, kind = _read(turn, call.path, quietly=False)
     data, notes = turn.parsers.call("cortex.data.files:load", (file.name, kind, file.text), turn.raise_if_over)
     for note in notes:
@@ -34,8 +34,8 @@ def load(turn: Turn, call: LoadData, blob: bytes) -> Any:
     return data
 
 
-@handles(UpdateData, slow=True)
-def update(turn: Turn, call: UpdateData, blob: bytes) -> None:
+@handles(wire.UpdateData, slow=True)
+def update(turn: Turn, call: wire.UpdateData, blob: bytes) -> None:
     file, kind = _read(turn, call.path, quietly=True)
     text = turn.parsers.call("cortex.data.files:update", (file.name, kind, file.text, bytes(blob)), turn.raise_if_over)
     write_all(turn, [FileChange(file, text)])
@@ -56,8 +56,8 @@ def _read(turn: Turn, path: bytes, *, quietly: bool) -> tuple[TextFile, str]:
     return read_text(turn, path, quietly=quietly), kind or "JSON"
 
 
-@handles(QueryDatabase, slow=True)
-def query(turn: Turn, call: QueryDatabase, blob: bytes) -> Any:
+@handles(wire.QueryDatabase, slow=True)
+def query(turn: Turn, call: wire.QueryDatabase, blob: bytes) -> Any:
     from cortex.effects import sqlite_files
 
     real = turn.gate.authorize(turn.gate.file_operation("read", call.path)).paths[0]
@@ -72,14 +72,14 @@ def query(turn: Turn, call: QueryDatabase, blob: bytes) -> Any:
             return sqlite_files.write(turn.shell, _request(turn, real, call), lambda: turn.over)
 
 
-def _request(turn: Turn, real: str, call: QueryDatabase) -> tuple[Any, ...]:
+def _request(turn: Turn, real: str, call: wire.QueryDatabase) -> tuple[Any, ...]:
     """The fields of a `sql.Request`, whose module the host does not import."""
     limits = turn.settings.limits
     sizes = limits.listed, min(turn.max_file, _MAX_RESULT), int(limits.memory_mb * MIB)
     return real, turn.zones.short(real), call.sql, call.parameters, *sizes
 
 
-def _write_decision(turn: Turn, call: QueryDatabase) -> Decision:
+def _write_decision(turn: Turn, call: wire.QueryDatabase) -> Decision:
     """The decision on writing the file, made stricter by what the rules for databases say of the SQL."""
     op = turn.gate.file_operation("write", call.path)
     write = turn.gate.decide(replace(op, detail=_described(call, is_secret(op.paths[0]))))
@@ -100,7 +100,7 @@ def _stricter(of_file: Verdict, of_sql: Verdict) -> Verdict:
     return replace(of_sql, rules=tuple(dict.fromkeys(of_sql.rules + of_file.rules)), matched="", operation=None)
 
 
-def _described(call: QueryDatabase, is_hidden: bool) -> str:
+def _described(call: wire.QueryDatabase, is_hidden: bool) -> str:
     """What the user approves. A permit is tied to this text, so a digest stands in for whatever it leaves out."""
     text = f"{call.sql} with {call.parameters!r}" if call.parameters else call.sql
     if len(text) <= _SQL_SHOWN and not is_hidden:

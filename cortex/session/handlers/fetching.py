@@ -13,7 +13,6 @@ from cortex.session.handlers.commands import operation_of
 from cortex.session.handlers.context import Turn, handles
 from cortex_prompts import render
 from cortex_sdk import wire
-from cortex_sdk._calls.fetching import Fetch
 from cortex_sdk.errors import Denied
 
 if TYPE_CHECKING:
@@ -23,8 +22,8 @@ if TYPE_CHECKING:
 _JOURNALED = 1 << 16  # bytes from the end of a body, which is more than the journal keeps
 
 
-@handles(Fetch, slow=True)
-def fetch(turn: Turn, call: Fetch, blob: bytes) -> tuple[str, int, list[tuple[str, str]], bytes]:
+@handles(wire.Fetch, slow=True)
+def fetch(turn: Turn, call: wire.Fetch, blob: bytes) -> tuple[str, int, list[tuple[str, str]], bytes]:
     from cortex.effects import http_client, http_process, http_requests
 
     if call.timeout is not None and not 0 < call.timeout < math.inf:
@@ -44,7 +43,7 @@ def fetch(turn: Turn, call: Fetch, blob: bytes) -> tuple[str, int, list[tuple[st
     raise http_client.too_many_redirects(request)
 
 
-def _send(turn: Turn, call: Fetch, request: "Request", spent: float) -> tuple["Head", bytes, float]:
+def _send(turn: Turn, call: wire.Fetch, request: "Request", spent: float) -> tuple["Head", bytes, float]:
     """Judge, perform and record one request. `spent` is how much of the timeout the ones before it took."""
     from cortex.effects import http_client, http_requests
 

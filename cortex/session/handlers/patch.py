@@ -8,7 +8,7 @@ from cortex.config.zones import inside
 from cortex.session.handlers.context import Turn, handles
 from cortex.session.handlers.text_files import FileChange, TextFile, new_file, read_text, write_all
 from cortex_prompts import abbreviate_list, render
-from cortex_sdk._calls.patch import ApplyPatch
+from cortex_sdk import wire
 from cortex_sdk.text import UTF8
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _GIT_PREFIXES = ("a/", "b/", "c/", "i/", "o/", "w/")  # the last four with diff.mnemonicPrefix
 
 
-@handles(ApplyPatch, slow=True)
-def apply_patch(turn: Turn, call: ApplyPatch, blob: bytes) -> list[str]:
+@handles(wire.ApplyPatch, slow=True)
+def apply_patch(turn: Turn, call: wire.ApplyPatch, blob: bytes) -> list[str]:
     from cortex.effects import patch_parser
 
     text = blob.decode("utf-8", "surrogateescape")

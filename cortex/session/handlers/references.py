@@ -1,18 +1,18 @@
 """`refs` and `rename`."""
 
 from cortex.session.handlers.context import Turn, handles
-from cortex_sdk._calls.references import FindReferences, RenameSymbol, Row
+from cortex_sdk import wire
 
 
-@handles(FindReferences, slow=True)
-def find_references(turn: Turn, call: FindReferences, blob: bytes) -> list[Row]:
+@handles(wire.FindReferences, slow=True)
+def find_references(turn: Turn, call: wire.FindReferences, blob: bytes) -> list[wire.ReferenceRow]:
     from cortex.session.references import search
 
     return search.find(turn, call.cwd, call.address)
 
 
-@handles(RenameSymbol, slow=True)
-def rename_symbol(turn: Turn, call: RenameSymbol, blob: bytes) -> tuple[list[str], list[Row]]:
+@handles(wire.RenameSymbol, slow=True)
+def rename_symbol(turn: Turn, call: wire.RenameSymbol, blob: bytes) -> tuple[list[str], list[wire.ReferenceRow]]:
     from cortex.session.references import search
 
     return search.rename(turn, call.cwd, call.address, call.new)

@@ -9,7 +9,8 @@ from cortex.types import CortexError
 from cortex.util.secrets import is_secret
 from cortex_prompts import render
 from cortex_sdk import wire
-from cortex_sdk._calls.results import KeepOutput
+
+_MAX_NOTES = 100
 
 
 @handles(wire.StateKeys)
@@ -45,8 +46,8 @@ def output(turn: Turn, call: wire.Output, blob: bytes) -> bytes:
         raise ValueError(str(error)) from None
 
 
-@handles(KeepOutput)
-def keep_output(turn: Turn, call: KeepOutput, blob: bytes) -> int:
+@handles(wire.KeepOutput)
+def keep_output(turn: Turn, call: wire.KeepOutput, blob: bytes) -> int:
     turn.transcript.attach(blob)
     return turn.number
 
@@ -56,6 +57,12 @@ def _sizes(turn: Turn) -> dict[str, int]:
         turn.state_sizes = turn.saved_state.sizes()
         turn.state_size = sum(len(key) + size for key, size in turn.state_sizes.items())
     return turn.state_sizes
+
+
+@handles(wire.Note)
+def note(turn: Turn, call: wire.Note, blob: bytes) -> None:
+    if len(turn.gate.notes) < _MAX_NOTES:
+        turn.note(call.text[:1000])
 
 
 @handles(wire.Savepoint, slow=True)

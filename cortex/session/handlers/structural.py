@@ -9,7 +9,6 @@ from cortex.session.handlers.search import readable_files
 from cortex.session.handlers.text_files import FileChange, read_text, write_all
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
-from cortex_sdk._calls.structural import RewriteCode, SearchCode
 
 _MAX_PATTERN = 10_000
 _MAX_REPLACEMENT = 100_000
@@ -17,14 +16,14 @@ _BATCH = 32  # files for one call to a parser process
 _NO_METAVARIABLE = re.compile(r"\$+[A-Z_]*[a-z]\w*|\b\w+\$[A-Z]\w*")
 
 
-@handles(SearchCode, slow=True)
-def search_code(turn: Turn, call: SearchCode, blob: bytes) -> list[tuple[int, str, list[Any]]]:
+@handles(wire.SearchCode, slow=True)
+def search_code(turn: Turn, call: wire.SearchCode, blob: bytes) -> list[tuple[int, str, list[Any]]]:
     files = _files(turn, call.scopes)
     return [(*files[path], rows) for path, rows in _search(turn, list(files), call.pattern, None).items()]
 
 
-@handles(RewriteCode, slow=True)
-def rewrite(turn: Turn, call: RewriteCode, blob: bytes) -> int:
+@handles(wire.RewriteCode, slow=True)
+def rewrite(turn: Turn, call: wire.RewriteCode, blob: bytes) -> int:
     _check_length("replacement", call.replacement, _MAX_REPLACEMENT)
     paths = _search(turn, list(_files(turn, call.scopes)), call.pattern, call.replacement)
     files = [read_text(turn, path, quietly=True) for path in paths]

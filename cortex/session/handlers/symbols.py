@@ -5,28 +5,27 @@ from typing import TYPE_CHECKING
 from cortex.session.handlers.context import Turn, handles
 from cortex.session.handlers.text_files import TextFile
 from cortex_sdk import wire
-from cortex_sdk._calls.symbols import Outline, ReadSymbol, WriteSymbol
 
 if TYPE_CHECKING:
     from cortex.code.definitions import Definition
 
 
-@handles(Outline, slow=True)
-def outline(turn: Turn, call: Outline, blob: bytes) -> dict[str, bytes]:
+@handles(wire.Outline, slow=True)
+def outline(turn: Turn, call: wire.Outline, blob: bytes) -> dict[str, bytes]:
     from cortex.session import symbol_lookup
 
     return symbol_lookup.outline(turn, call.scope, call.name)
 
 
-@handles(ReadSymbol, slow=True)
-def read_symbol(turn: Turn, call: ReadSymbol, blob: bytes) -> str:
+@handles(wire.ReadSymbol, slow=True)
+def read_symbol(turn: Turn, call: wire.ReadSymbol, blob: bytes) -> str:
     from cortex.session import symbol_source
 
     return symbol_source.read(turn, call)
 
 
-@handles(WriteSymbol, slow=True)
-def write_symbol(turn: Turn, call: WriteSymbol, blob: bytes) -> None:
+@handles(wire.WriteSymbol, slow=True)
+def write_symbol(turn: Turn, call: wire.WriteSymbol, blob: bytes) -> None:
     from cortex.session import symbol_source
 
     symbol_source.write(turn, call, blob.decode("utf-8", "surrogateescape"))

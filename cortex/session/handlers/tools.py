@@ -54,9 +54,3 @@ def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]
     tool = turn.tools.find(call.name, lambda: turn.over)
     details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
     return {"name": as_identifier(tool.name), **details}
-
-
-@handles(wire.Note)
-def note(turn: Turn, call: wire.Note, blob: bytes) -> None:
-    if len(turn.gate.notes) < 100:
-        turn.note(call.text[:1000])

@@ -8,22 +8,21 @@ from typing import Any
 from cortex.session.handlers.context import Turn, handles
 from cortex.util.terminal import storable
 from cortex_prompts import render
-from cortex_sdk import errors
-from cortex_sdk._calls.view import OutputSize, View
+from cortex_sdk import errors, wire
 
 _MOST_ERRORS = 6
 _TRACEBACK = 200  # characters, besides the errors' own
 
 
-@handles(OutputSize)
-def output_size(turn: Turn, call: OutputSize, blob: bytes) -> int:
+@handles(wire.OutputSize)
+def output_size(turn: Turn, call: wire.OutputSize, blob: bytes) -> int:
     """It runs in the loop that reads the output, so no bytes are on their way from the pipe to the transcript."""
     unread = fcntl.ioctl(turn.output_pipe, termios.FIONREAD, bytes(4))
     return turn.transcript.size + int.from_bytes(unread, sys.byteorder)
 
 
-@handles(View, slow=True)
-def view(turn: Turn, call: View, blob: bytes) -> tuple[str, int, list[tuple[Any, ...]]]:
+@handles(wire.View, slow=True)
+def view(turn: Turn, call: wire.View, blob: bytes) -> tuple[str, int, list[tuple[Any, ...]]]:
     from cortex.report.views.budget import Meter, lay_out
     from cortex.session.handlers.view_targets import Targets
 

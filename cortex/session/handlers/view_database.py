@@ -9,7 +9,7 @@ from cortex.session.handlers import data
 from cortex.session.handlers.context import Turn
 from cortex.util import log
 from cortex_prompts import render
-from cortex_sdk._calls.data import QueryDatabase
+from cortex_sdk import wire
 
 _MOST_DESCRIBED = 100  # each takes two queries, and each query reads the whole schema
 _TABLES = (
@@ -20,7 +20,7 @@ _TABLES = (
 
 def database_piece(turn: Turn, real: str, name: str, meter: Meter) -> Piece:
     def query(sql: str, *parameters: str) -> list[dict[str, object]]:
-        return list(data.query(turn, QueryDatabase(os.fsencode(real), sql, [*parameters]), b""))
+        return list(data.query(turn, wire.QueryDatabase(os.fsencode(real), sql, [*parameters]), b""))
 
     @cache
     def described(table: str, kind: str) -> tuple[str, str]:

@@ -18,7 +18,6 @@ from cortex.session.handlers.view_files import OtherFile, TextFile, definitions_
 from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
-from cortex_sdk._calls.view import ViewTarget
 from cortex_sdk.errors import Denied
 
 _FEW = 3  # definitions of one name that are all shown; spots that get wide surroundings
@@ -43,7 +42,7 @@ class Targets:
         self._spot_count = 0
         self.failures: list[Exception] = []
 
-    def add(self, target: ViewTarget) -> None:
+    def add(self, target: wire.ViewTarget) -> None:
         self._turn.raise_if_over()
         text = os.fsdecode(target.text)
         try:
@@ -211,7 +210,7 @@ class Targets:
         if not (paths := readable_files(self._turn, scope, bool)):
             raise FileNotFoundError(render("view.no-match", pattern=pattern))
         for path in paths:
-            self.add(ViewTarget(os.fsencode(path)))
+            self.add(wire.ViewTarget(os.fsencode(path)))
 
     def _add_definitions(self, file: TextFile, entries: Iterable[Definition]) -> None:
         for entry in entries:

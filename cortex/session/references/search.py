@@ -16,10 +16,10 @@ from cortex.session.references.questions import Findings, Interview
 from cortex.session.references.servers import NoServer, ServerTooSlow, with_server
 from cortex.session.references.sources import Sources
 from cortex_prompts import abbreviate_list, render
-from cortex_sdk._calls.references import Row
+from cortex_sdk import wire
 
 
-def find(turn: Turn, cwd: bytes, address: str) -> list[Row]:
+def find(turn: Turn, cwd: bytes, address: str) -> list[wire.ReferenceRow]:
     search = _Search(turn, cwd, address)
     certain, unsure = search.references(None)
     if unsure:
@@ -27,7 +27,7 @@ def find(turn: Turn, cwd: bytes, address: str) -> list[Row]:
     return sorted(search.rows(certain, True) + search.rows(unsure, False), key=lambda row: (*row[:2], not row[3]))
 
 
-def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[list[str], list[Row]]:
+def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[list[str], list[wire.ReferenceRow]]:
     search = _Search(turn, cwd, address)
     old, target, sources = search.name, search.target, search.sources
     renaming.check_name(old, new, sources.language, target.is_member)
@@ -106,7 +106,7 @@ class _Search:
             place = f"{self._turn.zones.short(path)}:{line}"
             raise ValueError(render("references.collision", new=new, place=place, text=text.strip()[:100]))
 
-    def rows(self, places: Iterable[Occurrence], is_certain: bool) -> list[Row]:
+    def rows(self, places: Iterable[Occurrence], is_certain: bool) -> list[wire.ReferenceRow]:
         """One for each line."""
         lines = sorted({(each.path, self.sources.lines(each.path).position(each.start)[0]) for each in places})
         return [(path, line + 1, self.sources.lines(path).line(line), is_certain) for path, line in lines]
