@@ -171,6 +171,12 @@ def test_the_fabric_as_a_library(project, block):
     assert script(f"{models}{block}print(hit, answer)") == "None backup\n"
 
 
+@tries(code=("CODE.md", "rename("), data=("DATA.md", "fs.update("))
+def test_the_programs_on_code_and_data(project, session, code, data):
+    assert "2:    def amount(self):\n3:        return 2" in session.run(code).text
+    value(session, data)
+
+
 @tries(search=("SDK.md", "todo = grep"), commands=("SDK.md", "sh.map("), jobs=("SDK.md", "sh.start("))
 def test_the_programs(project, session, search, commands, jobs):
     assert value(session, search) == [2, ["b.py", "src/a.py"]]
