@@ -121,12 +121,12 @@ class Shell:
         variables: Mapping[bytes, bytes] = self.environment.variables
         return self.supervisor.capture(self._read_only, argv, cwd, variables, max_bytes=max_bytes, running=self.helpers)
 
-    def start_module(self, module: str, connection: socket.socket) -> Child:
-        """Start one of our own modules with no right to write. The connection is its standard input."""
+    def start_module(self, module: str, connection: socket.socket, profile: Profile | None = None) -> Child:
+        """Start one of our own modules, by default with no right to write. The connection is its standard input."""
         env = {os.fsencode(name): os.fsencode(os.environ[name]) for name in INHERITED_VARIABLES if name in os.environ}
         with open(os.devnull, "wb") as null:
             streams = [connection.fileno(), null.fileno(), null.fileno()]
-            return self.supervisor.start(self._read_only, module_command(module), "/", env, streams)
+            return self.supervisor.start(profile or self._read_only, module_command(module), "/", env, streams)
 
 
 _REFUSED_WRITE = re.compile(

@@ -4,7 +4,6 @@ The host never opens a user's database through SQLite: a query can run for ever,
 """
 
 import contextlib
-import os
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from cortex.effects.shell import Shell
 from cortex.sandbox import ipc
 from cortex.sandbox.child import readable
-from cortex.sandbox.supervisor import INHERITED_VARIABLES, module_command
 from cortex_prompts import render
 from cortex_sdk import errors
 
@@ -25,12 +23,11 @@ _ROLLBACK_SECONDS = 1
 
 def write(shell: Shell, request: Sequence[Any], is_over: Callable[[], bool]) -> Any:
     """The rows of a `sql.Request`. It runs in a parser process that may write where commands may."""
-    env = {os.fsencode(name): os.fsencode(os.environ[name]) for name in INHERITED_VARIABLES if name in os.environ}
-    profile, argv = shell.profile(False)._replace(network=False), module_command("cortex.effects.parser_process")
+    profile = shell.profile(False)._replace(network=False)
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack:
-        with theirs, open(os.devnull, "wb") as null:
-            child = shell.supervisor.start(profile, argv, "/", env, [theirs.fileno(), null.fileno(), null.fileno()])
+        with theirs:
+            child = shell.start_module("cortex.effects.parser_process", theirs, profile)
         stack.callback(child.stop)
         try:
             ipc.send(ours, (_WRITE, tuple(request)))
@@ -40,7 +37,7 @@ def write(shell: Shell, request: Sequence[Any], is_over: Callable[[], bool]) -> 
                     ours.shutdown(socket.SHUT_WR)
                     readable([ours.fileno()], _ROLLBACK_SECONDS)
                     raise InterruptedError("the turn has ended")
-            succeeded, value = ipc.receive(ours)[0]
+            succeeded, value, _ = ipc.receive(ours)[0]
         except (EOFError, ConnectionError):
             raise RuntimeError(render("effects.parser_died")) from None
     if succeeded:
