@@ -4,6 +4,7 @@
 |---|---|---|
 | A read or a search | `authorize(op)` | decide, record, ask or refuse |
 | A change to files, or an outside tool | `with operation(op)` | the same, then save the files that will change |
+| Changes to several files | `with operations(decisions)` | the same, with one question for all |
 | A command | `with command(op)`, then `record_exit` | the same, then checkpoint the workspace |
 
 Each gives back the operation to perform, which a rule may have modified, or raises `Denied`.
@@ -178,6 +179,23 @@ class Gate:
         if op.paths and is_complete:
             self.complete(op)
 
+    @contextlib.contextmanager
+    def operations(self, decisions: Sequence[Decision]) -> Iterator[None]:
+        """Authorize changes to files that the block makes together. Nobody is asked if one of them is denied.
+
+        One approval covers all that need it. A permit is spent when it is used, so with one for each change, a retry
+        would spend the first and stop at the second.
+        """
+        for decision in decisions:
+            if decision.enforced.action == "deny":
+                self._authorize(decision)
+        if asked := [one for one in decisions if one.enforced.action == "ask" and not self._is_authorized(one)]:
+            self._get_approval(asked)
+        with contextlib.ExitStack() as stack:
+            for decision in decisions:
+                stack.enter_context(self.operation(decision))
+            yield
+
     def complete(self, op: Operation) -> None:
         """Tell the project's rules and the monitor that an operation on files is done."""
         if op.kind != "mkdir" and inside(op.paths[-1], self._engine.root):
@@ -210,36 +228,56 @@ class Gate:
             if mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
 
+    def _is_authorized(self, decision: Decision) -> bool:
+        return id(decision) in self._current.decisions.authorized
+
     def _authorize(self, decision: Decision) -> Authorized:
-        if self._deadline.is_over:
-            raise InterruptedError("the turn has ended")
+        self._raise_if_over()
         done = self._current.decisions.authorized
         if id(decision) in done:
             return done[id(decision)]
         op, verdict = decision.operation, decision.enforced
         if verdict.action == "ask":
-            retry_in_thread()
-        entry = self.recorder.record(decision, "asked" if verdict.action == "ask" else decision.outcome)
+            self._get_approval([decision])
+            return done[id(decision)]
+        entry = self.recorder.record(decision, decision.outcome)
         self.activity = f"{op.kind} {entry.target[:100]}"
         if verdict.action == "deny":
             self._refuse("gate.denied", op, verdict)
-        elif verdict.action == "ask":
-            outcome: Outcome = "refused"
-            try:
-                op, outcome = self._ask(op, verdict), decision.outcome
-            finally:
-                entry.outcome = outcome
-                self.recorder.update(entry)
         elif verdict.action == "modify":
             self.notes[self._engine.mask(messages.modification(op, verdict))] = None
         done[id(decision)] = authorized = Authorized(op, entry)
         return authorized
 
-    def _ask(self, op: Operation, verdict: Verdict) -> Operation:
-        """Returns the approved operation, or raises Denied. The turn's time limit stands still meanwhile."""
+    def _raise_if_over(self) -> None:
+        if self._deadline.is_over:
+            raise InterruptedError("the turn has ended")
+
+    def _get_approval(self, decisions: Sequence[Decision]) -> None:
+        """Ask one question about these decisions, and record the answer for each. Raises Denied."""
+        self._raise_if_over()
+        retry_in_thread()
+        entries = [self.recorder.record(decision, "asked") for decision in decisions]
+        outcome: Outcome = "refused"
+        try:
+            unconfined = self._ask([decision.operation for decision in decisions], *_summary(decisions))
+            outcome = "approved"
+        finally:
+            for entry in entries:
+                entry.outcome = outcome
+                self.recorder.update(entry)
+        for decision, entry in zip(decisions, entries, strict=True):
+            approved = replace(decision.operation, unconfined=unconfined)
+            self._current.decisions.authorized[id(decision)] = Authorized(approved, entry)
+
+    def _ask(self, operations: Sequence[Operation], op: Operation, verdict: Verdict) -> bool:
+        """Returns whether the approval lets a command out of the sandbox. The turn's time limit stands still meanwhile.
+
+        The question shows each of `operations`, and a permit is tied to them. `op` and `verdict` are their summary.
+        """
         self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
         engine = self._engine
-        pending = PendingApproval(self._database, engine, self._requester, [op], self._base_env)
+        pending = PendingApproval(self._database, engine, self._requester, operations, self._base_env)
         unconfined = op.unconfined or (op.kind == "shell" and engine.builtin_rules.leaves_confinement(op))
         request = Request(
             kind=op.kind,
@@ -263,8 +301,9 @@ class Gate:
             section = "gate.declined" if answer == "no" else "gate.unanswered"
             permit = pending.offer_permit(unconfined=unconfined)
             self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
+        self.activity = f"{op.kind} {engine.mask(messages.journal_target(op, engine.zones))[:100]}"
         self._done_with_approval[messages.brief(op, PASS, engine.zones)] = None
-        return replace(op, unconfined=unconfined)
+        return unconfined
 
     def _retry_advice(self, op: Operation, approved_in: int | None) -> str:
         """What to send once the permit is granted. The whole program would repeat what it has done with approval."""
@@ -278,3 +317,16 @@ class Gate:
         message = self._engine.mask(messages.refusal(section, op, verdict, self._engine.zones, **more))
         self.refusals[message] = None
         raise Denied(message, verdict.rules[0], verdict.reason)
+
+
+def _summary(decisions: Sequence[Decision]) -> tuple[Operation, Verdict]:
+    """An operation with all their paths, and a verdict with all their rules. A deletion among them sets the kind."""
+    first = min(decisions, key=lambda decision: decision.operation.kind != "delete")
+    if len(decisions) == 1:
+        return first.operation, first.enforced
+    paths = dict.fromkeys(path for decision in decisions for path in decision.operation.paths)
+    verdicts = [first.enforced, *(decision.enforced for decision in decisions)]
+    rules = dict.fromkeys(rule for verdict in verdicts for rule in verdict.rules)
+    reasons = dict.fromkeys(verdict.reason for verdict in verdicts)
+    verdict = Verdict("ask", tuple(rules), " ".join(reasons), first.enforced.safer)
+    return Operation(first.operation.kind, tuple(paths)), verdict

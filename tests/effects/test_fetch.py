@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -113,6 +114,17 @@ def test_without_a_network(root, server, monkeypatch):
     with Session(root) as session:
         error = session.run(f"fetch({server.url!r})").error
     assert "ConnectionError" in error and "shell.network" in error and not server.seen
+
+
+def test_a_request_waits_for_its_approval(root, server):
+    make_files(root, {".reflex/asks.py": 'def on_tool_call(ctx):\n    return {"action": "ask", "reason": "Sure?"}\n'})
+    code, answers = f"fetch({server.url!r}, data='one')", [False, True]
+    with Session(root, approve=lambda request: "--data-raw one" in request.description and answers.pop()) as session:
+        assert session.run(code).ok
+        permit = re.search(r"cortex allow (\w+)", session.run(code).error)[1]
+        assert cortex(root, "allow", permit).returncode == 0
+        assert [session.run(one).status for one in (code.replace("one", "two"), code)] == ["denied", "ok"]
+    assert [body for *_, body in server.seen] == [b"one", b"one"]
 
 
 def test_rules_see_a_curl_command(root, server):

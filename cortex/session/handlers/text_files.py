@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import stat
 import time
@@ -10,20 +9,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from cortex.effects import editing, reading, writing
-from cortex.gate import messages
 from cortex.gate.decision import Decision
 from cortex.session.handlers.context import Turn
-from cortex.types import PASS, Operation
+from cortex.types import Operation
 from cortex.util import log
-from cortex_prompts import abbreviate_list, render
+from cortex_prompts import render
 from cortex_sdk import text
 
 _GUESSES_NOTED = 3
 _LOCK_SECONDS = 5
-_CHANGES_DESCRIBED = 20
 
 
 class TextFile(NamedTuple):
@@ -82,11 +77,8 @@ def write_all(turn: Turn, changes: Sequence[FileChange]) -> list[str]:
     for change in changes:
         turn.raise_if_over()
         judged.append(_judge(turn, change, decisions))
-    with contextlib.ExitStack() as stack:
-        for decision in _asked_once(turn, decisions, stack):
-            stack.enter_context(turn.gate.operation(decision))
-        with holding_edit_lock(turn):
-            _replace_all(turn, judged)
+    with turn.gate.operations(decisions), holding_edit_lock(turn):
+        _replace_all(turn, judged)
     return [write.file.name for write in judged]
 
 
@@ -114,9 +106,6 @@ def _judge(turn: Turn, change: FileChange, decisions: list[Decision]) -> _Write:
 
     def decide(op: Operation) -> Operation:
         decision = turn.gate.decide(op)
-        if decision.enforced.action == "deny":  # at once, so that nobody is asked about the other files
-            with turn.gate.operation(decision):
-                pass
         if (decision.operation.paths, decision.operation.replaced) != (op.paths, op.replaced):
             raise ValueError(render("editing.redirected", name=file.name))
         decisions.append(decision)
@@ -134,32 +123,6 @@ def _judge(turn: Turn, change: FileChange, decisions: list[Decision]) -> _Write:
     if mode is not None:
         decide(turn.gate.file_operation("chmod", file.path, detail=f"to mode {mode:o}"))
     return _Write(file, content, mode)
-
-
-def _asked_once(turn: Turn, decisions: list[Decision], stack: contextlib.ExitStack) -> list[Decision]:
-    """Get one approval for all the changes that need one, and return the decisions that remain to be acted on.
-
-    A permit is spent when it is used. With one for each file, a retry would spend the first and stop at the second.
-    """
-    asked = [decision for decision in decisions if decision.enforced.action == "ask"]
-    if len(asked) < 2:
-        return asked + [decision for decision in decisions if decision.enforced.action != "ask"]
-    operations = [decision.operation for decision in asked]
-    described = [messages.describe(op, turn.zones) for op in operations]
-    together = Operation(
-        "write",
-        tuple(dict.fromkeys(op.paths[0] for op in operations)),
-        detail=abbreviate_list(described, _CHANGES_DESCRIBED),
-        replaced=hashlib.sha256(ascii(operations).encode()).digest(),  # ties the permit to what is not shown, too
-    )
-    verdict = replace(
-        asked[0].enforced,
-        rules=tuple(dict.fromkeys(rule for decision in asked for rule in decision.enforced.rules)),
-        reason=" ".join(dict.fromkeys(decision.enforced.reason for decision in asked)),
-        operation=None,
-    )
-    stack.enter_context(turn.gate.operation(Decision(together, together, verdict, verdict), is_complete=False))
-    return [replace(one, enforced=PASS, observed=PASS) if one.enforced.action == "ask" else one for one in decisions]
 
 
 def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
