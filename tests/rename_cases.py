@@ -63,3 +63,12 @@ all.«toll»(1)
 { const toll = 1; console.log(toll) }
 """,
 }
+OWN_NAME = {
+    "own.js": """var «walk» = function «walk»(n) { return n && «walk»(n - 1) }
+«walk» = memo(function* «walk»() { yield «walk» })
+var other = function walk() { return walk }
+module.exports = { «walk»: «walk» }
+""",
+    "walker.js": "var own = require('./own')\nown.«walk»(1)\n",
+}
+OWN_CLASS_NAME = {"leaf.js": "const «Leaf» = class «Leaf» { copy() { return new «Leaf»() } }\nnew «Leaf»()\n"}

@@ -17,8 +17,6 @@ from cortex_sdk.symbols import Symbol
 
 __all__ = ["refs", "rename"]
 
-_UNSURE_SHOWN = 20
-
 
 class Reference(Match, frozen=True):
     """A line that `refs` found. `certain` is false if the name is there, but what it means could not be worked out."""
@@ -41,22 +39,20 @@ class Renamed(Struct, frozen=True):
 
     changed: list[str]
     unsure: list[Match]
+    _places: int = 0
 
     def _asdict(self) -> dict[str, object]:
         return {"changed": self.changed, "unsure": [match._asdict() for match in self.unsure]}
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.__struct_fields__:
+        if key not in ("changed", "unsure"):
             raise KeyError(key)
         return getattr(self, key)
 
     def __repr__(self) -> str:
-        lines = [render("references.renamed", files=abbreviate_list(self.changed))]
-        if self.unsure:
-            lines.append(render("references.renamed-unsure", matches=repr(Matches(self.unsure[:_UNSURE_SHOWN]))))
-        if len(self.unsure) > _UNSURE_SHOWN:
-            lines.append(render("references.more-unsure", count=len(self.unsure) - _UNSURE_SHOWN))
-        return "\n".join(lines)
+        """The turn's note gives the unsure lines."""
+        places = f"{self._places} place{'' if self._places == 1 else 's'}"
+        return render("references.renamed", places=places, files=abbreviate_list(self.changed))
 
 
 def refs(address: str | Symbol) -> list[Match]:
@@ -85,7 +81,7 @@ def rename(address: str | Symbol, new: str) -> Renamed:
     if not isinstance(new, str):
         raise TypeError(render("references.not-a-name", new=repr(new)[:80]))
     changed, unsure = channel.request(wire.RenameSymbol(os.getcwdb(), _address(address), new))
-    return Renamed(list(map(display_path, changed)), _matches(unsure))
+    return Renamed(list(map(display_path, changed)), _matches(unsure), sum(changed.values()))
 
 
 def _address(given: object) -> str:

@@ -75,6 +75,8 @@ PROPERTY = {
     def «count»(self, value): ...
 Box().«count» = Box().«count»
 "text".count("t")
+import re
+def compiled(pattern): return re.compile(pattern).count
 """
 }
 FIELD = {
@@ -105,7 +107,7 @@ def servers():
 
 def test_meaning_decides(session, root):
     result = check(session, root, "src/shop/cart.py::Cart.total", METHODS)
-    assert "tests/über uns.py:6" in result.text
+    assert "edit('tests/über uns.py', 'anything.total(', 'anything.fresh(')  # line 6" in result.text
     check(session, root, "pkg/tax.py::levy", FUNCTION)
     check(session, root, "typed.py::A.step", STUB)
     check(session, root, "box.py::Box.count", PROPERTY)
@@ -117,8 +119,28 @@ def test_meaning_decides(session, root):
 def test_what_is_unsure_is_marked_and_noted_even_if_the_value_is_dropped(session, root):
     write(root, {"a.py": "class A:\n    def go(self): ...\ndef f(x):\n    x.go()\n"})
     assert "2:    def go(self): ...\n4:    x.go()  [unsure]" in session.run("refs(symbols('go')[0])").text
-    assert "a.py:4" in session.run("state['r'] = rename('A.go', 'run')").text
+    assert "# line 4" in session.run("state['r'] = rename('A.go', 'run')").text
+    assert session.run("state['r']").text == "Renamed 1 place in a.py."
     assert session.run("state['r'].unsure[0].certain").value is False
+
+
+def test_the_calls_in_the_note_rename_the_unsure_places_and_no_other(session, root):
+    source = """class A:
+    def NAME(self): self.NAME()
+class B:
+    def go(self): ...
+def f(x, y):
+    A().NAME(), x.NAME(), x.NAME(), x.gone()
+    y.NAME()
+def g(y: B):
+    y.go()
+    return getattr(y, 'NAME')
+""".replace("\n", "\r\n")
+    (root / "a.py").write_bytes(source.replace("NAME", "go").encode())
+    text = session.run("print(rename('A.go', 'proceed'))").text
+    assert "Renamed 3 places in a.py." in text and text.lower().count("unsure") == 1
+    assert session.run("\n".join(line for line in text.splitlines() if line.startswith("edit("))).status == "ok"
+    assert (root / "a.py").read_bytes() == source.replace("NAME", "proceed").encode()
 
 
 def test_refusals_change_nothing(session, root):

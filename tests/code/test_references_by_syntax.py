@@ -11,7 +11,7 @@ from cortex.effects.language_servers.connection import Connection, ServerError
 from cortex.sandbox.backends import UNCONFINED
 from cortex.sandbox.supervisor import Supervisor
 from cortex.session.services import TurnRequest
-from rename_cases import COMMONJS, MODULES, check, write
+from rename_cases import COMMONJS, MODULES, OWN_CLASS_NAME, OWN_NAME, check, write
 
 JAVA = {
     "shop/Cart.java": """class Cart {
@@ -19,8 +19,48 @@ JAVA = {
     int twice() { int total = «total»(); return total + this.«total»(); }
 }
 """,
-    "shop/Big.java": "class Big extends Cart {\n    int ¿total() { return 2; }\n}\n",
+    "shop/Middle.java": "class Middle<T> extends Cart {}\n",
+    "shop/Big.java": """class Big extends Middle<String> {
+    int «total»() { return super.«total»(); }
+    static class Inner extends Big {}
+    static class Deep extends Inner { int f() { return «total»() + this.«total»(); } }
+    Cart odd = new Cart() { int «total»() { return 0; } };
+}
+""",
+    "shop/Far.java": "import lib.Cart;\nclass Far extends Cart {\n    int ¿total() { return super.¿total(); }\n}\n",
     "shop/Bill.java": "class Bill {\n  int total() { return total(); }\n  int f(Cart c) { return c.¿total(); }\n}\n",
+}
+JAVA_PRIVATE = {
+    "Hide.java": """class Hide { private int «size»() { return «size»(); } }
+class Seek extends Hide { int size() { return size(); } }
+"""
+}
+SUBCLASSES = {
+    "tree/node.js": """class Node {}
+class Parent extends Node { «find»() {} }
+class Static extends Parent { next() { return () => this.«find»() } }
+const Wild = class extends Static { «find»() { return super.«find»() } }
+class Apart extends Node { find() { this.find() } }
+class Mixed extends mixin(Parent) { next() { this.¿find() } }
+class Loose extends Parent { next() { return function* () { this.¿find() } } }
+function scoped(Parent) { return class extends Parent { ¿find() {} } }
+module.exports = { Static }
+""",
+    "tree/middle.js": "const { Static } = require('./node')\nclass Middle extends Static {}\nexports.Middle = Middle\n",
+    "tree/last.js": """const all = require('./middle')
+class Last extends all.Middle { «find» = function «find»() {} }
+class Ring extends Ring { next() { this.¿find() } }
+""",
+}
+INTERFACE = {
+    "shape.ts": """export interface Shape<T> { «area»(): T }
+export abstract class Flat implements Shape<number> { abstract «area»(): number }
+""",
+    "square.ts": """import { Flat, Shape } from './shape'
+class Square extends Flat { «area»() { return this.«area»() } }
+const literal: Shape<number> = { ¿area() { return 1 } }
+const short = (area: any): Shape<number> => ({ ¿area })
+""",
 }
 JAVA_CLASS = {
     "j/a/Item.java": "package a;\npublic class «Item» {\n    «Item»() {}\n}\n",
@@ -68,6 +108,15 @@ def test_only_what_syntax_proves_is_certain(tools, root):
         assert "gopls" in check(session, root, "Levy", GO).text
         assert "npm package typescript" in check(session, root, "lib/tax.js::levy", COMMONJS).text
         check(session, root, "a.ts::toll", MODULES)
+        check(session, root, "own.js::walk@1", OWN_NAME)
+        check(session, root, "leaf.js::Leaf", OWN_CLASS_NAME)
+
+
+def test_inheritance_is_followed_where_it_is_proven(tools, root):
+    with Session(root) as session:
+        check(session, root, "Hide.size", JAVA_PRIVATE)
+        check(session, root, "Parent.find", SUBCLASSES)
+        check(session, root, "Square.area", INTERFACE)
 
 
 def test_a_server_is_confined_and_its_failure_is_reported(tools, root):

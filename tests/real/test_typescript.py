@@ -3,7 +3,7 @@
 import pytest
 
 from real.clients import BIN
-from rename_cases import COMMONJS, MODULES, check, write
+from rename_cases import COMMONJS, MODULES, OWN_CLASS_NAME, OWN_NAME, check, write
 
 CLASSES = {
     "tsconfig.json": '{"compilerOptions": {"strict": true}, "include": ["src"]}',
@@ -55,6 +55,8 @@ def test_meaning_decides(session, root):
         ("a.ts::toll", MODULES),
         ("o.js::pick", OBJECTS),
         ("queue.js::Queue", PROTOTYPES),
+        ("own.js::walk@1", OWN_NAME),
+        ("leaf.js::Leaf", OWN_CLASS_NAME),
         ("Big.total", CLASSES),
     ]:
         assert "syntax" not in check(session, root, address, files).text

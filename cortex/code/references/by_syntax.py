@@ -12,7 +12,7 @@ _JAVA_ROOT = re.compile(r"^.*/src/\w+/java/")
 
 class Syntax:
     def __init__(self, found: Occurrences, language: str) -> None:
-        self._found, self._language = found, language
+        self.found, self._language = found, language
         self._top_level = [each for each in found.all if each.binds and each.scope == FILE_SCOPE]
         self._by_module: dict[str, list[Occurrence]] = {}
         if language in SCRIPTS:
@@ -44,11 +44,11 @@ class Syntax:
             is_linked = self._language in ("c", "cpp") and target.scope == FILE_SCOPE and target.kind != "static"
             return [each for each in self._top_level if is_linked and each.kind == "prototype"]
         if self._language == "go" or (self._language == "cpp" and target.owner_start < 0):
-            return self._found.members
-        return [each for each in self._found.members if each.bases or target.bases]
+            return self.found.members
+        return [each for each in self.found.members if each.bases or target.bases]
 
     def _of_bare_name(self, place: Occurrence) -> list[Occurrence]:
-        found, language = self._found, self._language
+        found, language = self.found, self._language
         bindings = found.bindings(place.path, place.start)
         if bindings and bindings[0].scope != FILE_SCOPE:
             # In Go, Rust, Java and C, a local variable exists only from its declaration on.
@@ -75,7 +75,7 @@ class Syntax:
 
     def _of_access(self, place: Occurrence) -> list[Occurrence]:
         if place.receiver == "self":
-            return self._found.members_of(place)
+            return self.found.members_of(place)
         if self._language == "java":
             directory = "/" + place.receiver.replace(".", "/")
             if classes := [each for each in self._top_level if os.path.dirname(each.path).endswith(directory)]:
@@ -83,7 +83,7 @@ class Syntax:
         if self._language == "cpp" and (linked := self._linked_together()) and linked[0].source == place.receiver:
             return linked
         # `Cart.total`. A name in lower case is more likely a variable, of which there may be many.
-        members = [each for each in self._found.members if each.owner == place.receiver]
+        members = [each for each in self.found.members if each.owner == place.receiver]
         is_class = place.receiver[:1].isupper() and all(same_class(each, members[0]) for each in members)
         return members if is_class else []
 

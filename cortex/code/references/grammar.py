@@ -70,6 +70,13 @@ CLASSES = _words(
     record_declaration annotation_type_declaration struct_specifier class_specifier union_specifier struct_item
     enum_item union_item trait_item impl_item type_spec"""
 )
+BASE_LISTS = _words(
+    """class_heritage extends_clause implements_clause extends_type_clause superclass super_interfaces
+    extends_interfaces type_list"""
+)
+# Their own name is visible only inside them.
+NAMED_EXPRESSIONS = _words("function_expression generator_function class")
+OWN_THIS = _words("function_expression function_declaration generator_function generator_function_declaration object")
 FUNCTIONS = _words(
     """function_definition lambda function_declaration generator_function_declaration function_expression
     generator_function function_signature arrow_function method_definition method_signature abstract_method_signature

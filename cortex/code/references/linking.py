@@ -87,6 +87,8 @@ class _Linker:
             return False
         if definitions := self._definitions(place):
             return any(each in self._renamed or each in self.unsure for each in definitions)
+        if place.is_member:  # `int Cart::total() {...}` goes with its declaration in the class
+            return self._language == "cpp" and not self.unsure.isdisjoint(self._found.members_of(place))
         if place.role == "declaration":
             is_fixture_use = target.kind == "fixture" and place.kind == "parameter"
             return is_fixture_use or (place.shorthand == "pattern" and not self._is_local)
@@ -112,9 +114,9 @@ class _Linker:
         return [*(properties or known)] or definitions
 
     def _paired_value(self, key: Occurrence) -> Occurrence | None:
-        """In `exports.x = x` and `a.x = function x`, the two names are meant to be the same."""
+        """In `exports.x = x` and `x = function x`, the two names are meant to be the same."""
         value = self._found.at.get((key.path, key.value))
-        return value if value and (key.is_export or (value.binds and key.is_member and self._target == value)) else None
+        return value if value and (key.is_export or (value.binds and self._target == value)) else None
 
     def _twins(self, place: Occurrence) -> Iterable[Occurrence]:
         """Declarations of the very same thing: setters, overloads, later assignments, and those of a stub file."""

@@ -33,8 +33,14 @@ class Occurrence(NamedTuple):
     source: str = ""  # the module that it is imported from, as the file spells that; in C++, its namespace
     shorthand: Literal["", "object", "pattern"] = ""  # `o = {x}` or `{x} = o`
     is_export: bool = False  # `exports.x = ...`, a key of `module.exports = {...}`, or an entry of `__all__`
-    value: int = -1  # where the second x is, in `x: x` and `a.x = function x`
+    value: int = -1  # where the second x is, in `x: x` and `x = function x`
     kind: Literal["", "function", "fixture", "parameter", "static", "prototype"] = ""
+    is_private: bool = False  # a member that subclasses neither inherit nor override
+    in_interface: bool = False  # a member of an interface or of an object type
+
+    @property
+    def is_on_prototype(self) -> bool:
+        return self.receiver.endswith(".prototype")
 
     @property
     def binds(self) -> bool:

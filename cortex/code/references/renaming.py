@@ -111,13 +111,16 @@ def inherited_collision(
     return None
 
 
+def spelling(place: Occurrence, target: Occurrence, old: str, new: str) -> str:
+    if not keeps_old_name(place, target):
+        return new
+    return f"{new}: {old}" if target.is_member else f"{old}: {new}"
+
+
 def renamed(text: str, places: Iterable[Occurrence], target: Occurrence, old: str, new: str) -> str:
     parts: list[str] = []
     end = 0
     for place in sorted(places):
-        spelled = new
-        if keeps_old_name(place, target):
-            spelled = f"{new}: {old}" if target.is_member else f"{old}: {new}"
-        parts += text[end : place.start], spelled
+        parts += text[end : place.start], spelling(place, target, old, new)
         end = place.start + len(old)
     return "".join(parts) + text[end:]

@@ -23,13 +23,22 @@ def scan(files: list[tuple[str, str, str]], name: str) -> list[tuple[Any, ...]]:
     return [tuple(found) for path, language, text in files for found in _File(path, language, text, name).scan()]
 
 
+def parse(text: str, language: str) -> SgNode:
+    return SgRoot(_plain(text), language).root()
+
+
+def _plain(text: str) -> str:
+    """A text of the same length that the parser can take."""
+    return re.sub("\r(?!\n)", "\n", _SURROGATES.sub("\ufffd", text))
+
+
 class _File:
     def __init__(self, path: str, language: str, text: str, name: str) -> None:
         self._path, self._name = path, name
         self._is_python, self._is_script = language == "python", language in SCRIPTS
         self._is_c = language in ("c", "cpp")
-        self._text = re.sub("\r(?!\n)", "\n", _SURROGATES.sub("\ufffd", text))
-        self._root = SgRoot(self._text, language).root()
+        self._is_java = language == "java"
+        self._text, self._root = _plain(text), parse(text, language)
         self._word = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])")
         self._modules: dict[str, str] | None = None
 
@@ -92,33 +101,48 @@ class _File:
             return self._access(node, above, found, receiver)
         if declaring := self._declaring(node):
             return self._declaration(node, above, found, declaring)
+        if parent.kind() == "token_tree" and self._text.endswith((".", "::"), 0, found.start):  # in a macro's arguments
+            return found._replace(role="access")
+        if parent.kind() == "assignment_expression" and _is_field(parent, "left", node):
+            return found._replace(value=self._own_name_in(parent.field("right")))
         return found._replace(role="access") if kind.endswith(("property_identifier", "field_identifier")) else found
 
     def _access(self, node: SgNode, above: list[SgNode], found: Occurrence, receiver: str) -> Occurrence:
         access, holder = above[0], above[1]
         receiver = "self" if receiver in grammar.SELF else receiver
         found = found._replace(role="access", receiver=receiver[:200], source=self._module_named(receiver))
+        if self._is_regex(access.field("object")):
+            return found._replace(role="mention")
         if _is_field(holder, "declarator", access):  # int Cart::total() {...}
             return found._replace(role="declaration", is_member=True, owner=receiver, owner_start=-1, kind="function")
         if holder.kind() not in ("assignment", "assignment_expression") or not _is_field(holder, "left", access):
             return found
-        if receiver == "self" and (self._is_python or self._is_script):
-            return found._replace(role="declaration", is_member=True) if found.owner else found
         value = holder.field("right")
+        found = found._replace(value=self._own_name_in(value))
+        if receiver == "self" and (self._is_python or self._is_script):
+            is_private = self._name.startswith("#")
+            return found._replace(role="declaration", is_member=True, is_private=is_private) if found.owner else found
         if not self._is_script or value is None:
             return found
         if receiver in _EXPORTS:
             return found._replace(role="declaration", is_export=True, value=self._same_name_in(value))
         if value.kind() in grammar.FUNCTIONS:
-            owner, inner = receiver.removesuffix(".prototype"), self._same_name_in(value)
-            return found._replace(role="declaration", is_member=True, owner=owner, owner_start=-1, value=inner)
+            owner = receiver.removesuffix(".prototype")
+            return found._replace(role="declaration", is_member=True, owner=owner, owner_start=-1)
         return found
+
+    def _is_regex(self, node: SgNode | None) -> bool:
+        """Whether it is `re.compile(...)`, whose type ty leaves unknown if that of the argument is."""
+        called = node.field("function") if self._is_python and node else None
+        return bool(called and called.text() == "re.compile" and re.search(r"^import re\s*$", self._text, re.MULTILINE))
 
     def _declaration(self, node: SgNode, above: list[SgNode], found: Occurrence, declaring: SgNode) -> Occurrence:
         kind = declaring.kind()
         if self._is_c and (found.owner == self._name or kind.endswith("_specifier")) and not declaring.field("body"):
             return found  # a constructor, or `struct x` as a type
-        found = found._replace(role="declaration")
+        found = found._replace(role="declaration", value=self._own_name_in(declaring.field("value")))
+        if kind in grammar.NAMED_EXPRESSIONS:
+            return found._replace(scope=_span(declaring), kind="" if kind == "class" else "function")
         if node.kind() == "shorthand_property_identifier_pattern":
             found = found._replace(shorthand="pattern")
         if declaring.parent() and above[1].kind() == "object" and kind in ("pair", "method_definition"):
@@ -131,7 +155,7 @@ class _File:
             return self._parameter(above, found, nearest)
         outer = above
         if kind in grammar.FUNCTIONS | grammar.CLASSES | {"mod_item"} and _is_field(declaring, "name", node):
-            outer = above if kind in ("function_expression", "generator_function", "class") else above[1:]
+            outer = above[1:]
         elif self._is_c and nearest and nearest.kind() == "function_definition":
             outer = above[above.index(nearest) + 1 :]
         elif self._is_script and any(each.kind() == "variable_declaration" for each in above[:4]):
@@ -159,10 +183,22 @@ class _File:
             owner = re.findall(r"(\w+)(?:\[.*\])?\s*\)", receiver.text())
             return found._replace(is_member=True, owner="".join(owner[-1:]), owner_start=-1)
         if kind.endswith(("method_signature", "property_signature")) or (home and home.kind() in grammar.CLASSES):
-            return found._replace(is_member=kind != "type_parameter")
+            body = declaring.parent()
+            return found._replace(
+                is_member=kind != "type_parameter",
+                is_private=self._is_private(declaring),
+                in_interface=bool(body and body.kind() in ("interface_body", "object_type")),
+            )
         if self._is_python and home and self._is_declared_outer(home):
             return found._replace(role="use")
         return self._with_linkage(found, declaring) if self._is_c and not home else found
+
+    def _is_private(self, member: SgNode) -> bool:
+        whole = (member.kind() == "variable_declarator" and member.parent()) or member
+        modifiers = whole.children()[0] if self._is_java else None
+        return self._name.startswith("#") or any(
+            each.kind() == "private" for each in (modifiers.children() if modifiers else ())
+        )
 
     def _with_linkage(self, found: Occurrence, declaring: SgNode) -> Occurrence:
         """A declaration at the top level of C or C++."""
@@ -242,7 +278,7 @@ class _File:
     def _in_class(self, found: Occurrence, above: list[SgNode]) -> Occurrence:
         for node in above:
             kind = node.kind()
-            if self._is_script and kind in ("function_expression", "function_declaration", "object"):
+            if self._is_script and kind in grammar.OWN_THIS:
                 # These have a `this` of their own, which `a.b = function () {...}` names.
                 holder = node.parent()
                 left = holder.field("left") if holder and holder.kind() == "assignment_expression" else None
@@ -257,7 +293,8 @@ class _File:
                 name, body = node.field("name") or node.field("type"), node.field("body")
                 heading = self._text[_start(node) : _start(body)] if body else ""
                 owner = name.text().partition("<")[0] if name else f"{{{_start(node)}"
-                words = re.findall(r"[\w$]+", heading.partition(owner)[0 if kind == "impl_item" else 2])
+                before, _, after = heading.partition(owner if name else "class")
+                words = re.findall(r"[\w$]+", before if kind == "impl_item" else after)
                 start = -1 if kind == "impl_item" else _start(name or node)
                 return found._replace(owner=owner, owner_start=start, bases=tuple(w for w in words if w != "impl"))
         return found._replace(owner="", owner_start=-1, bases=())
@@ -279,8 +316,17 @@ class _File:
         return bool(re.search(rf"^\s*(?:global|nonlocal)\s[\w\s,]*?\b{self._name}\b", function.text(), re.MULTILINE))
 
     def _same_name_in(self, value: SgNode) -> int:
-        name = value if value.kind() == "identifier" else value.field("name")
-        return _start(name) if name and name.text() == self._name else -1
+        return _start(value) if value.text() == self._name else self._own_name_in(value)
+
+    def _own_name_in(self, value: SgNode | None) -> int:
+        """Where a function or class expression has the name, even in parentheses or in `memo(function x() {})`."""
+        nodes = [value] if value and self._is_script else []
+        for node in nodes:  # the list grows during the loop
+            if node.kind() in grammar.NAMED_EXPRESSIONS and (name := node.field("name")) and name.text() == self._name:
+                return _start(name)
+            if node.kind() not in grammar.FUNCTIONS and node.kind() not in ("class", "object", "array"):
+                nodes += node.children()
+        return -1
 
 
 def _span(node: SgNode) -> Span:

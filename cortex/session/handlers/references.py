@@ -12,7 +12,7 @@ def find_references(turn: Turn, call: wire.FindReferences, blob: bytes) -> list[
 
 
 @handles(wire.RenameSymbol, slow=True)
-def rename_symbol(turn: Turn, call: wire.RenameSymbol, blob: bytes) -> tuple[list[str], list[wire.ReferenceRow]]:
+def rename_symbol(turn: Turn, call: wire.RenameSymbol, blob: bytes) -> tuple[dict[str, int], list[wire.ReferenceRow]]:
     from cortex.session.references import search
 
     return search.rename(turn, call.cwd, call.address, call.new)

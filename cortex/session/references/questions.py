@@ -89,7 +89,7 @@ class Interview:
                 elif _is_library(path, workspace):
                     library = path
         # Nothing shows which prototype inherits from which.
-        on_prototypes = [each for each in self._found.members if each.receiver.endswith(".prototype")]
+        on_prototypes = [each for each in self._found.members if each.is_on_prototype]
         doubtful = on_prototypes if target in on_prototypes else []
         return Findings(Evidence({}, [*relatives, *shorthands], doubtful), library)
 

@@ -1,13 +1,15 @@
 """Find the references to a definition, with a language server or without, and rename them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from cortex.code.languages import language_of
-from cortex.code.references import renaming
+from cortex.code.references import leftovers, renaming
 from cortex.code.references.by_syntax import Syntax
+from cortex.code.references.hierarchy import Hierarchy
 from cortex.code.references.linking import Evidence, link
-from cortex.code.references.occurrence import Answers, Occurrence, Occurrences
+from cortex.code.references.occurrence import SCRIPTS, Answers, Occurrence, Occurrences
 from cortex.effects.language_servers.server import Place, Server
 from cortex.session.handlers.context import Turn
 from cortex.session.handlers.symbols import resolve_address
@@ -18,6 +20,8 @@ from cortex.session.references.sources import Sources
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 
+_EDITS_SHOWN = 20
+
 
 def find(turn: Turn, cwd: bytes, address: str) -> list[wire.ReferenceRow]:
     search = _Search(turn, cwd, address)
@@ -27,7 +31,8 @@ def find(turn: Turn, cwd: bytes, address: str) -> list[wire.ReferenceRow]:
     return sorted(search.rows(certain, True) + search.rows(unsure, False), key=lambda row: (*row[:2], not row[3]))
 
 
-def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[list[str], list[wire.ReferenceRow]]:
+def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[dict[str, int], list[wire.ReferenceRow]]:
+    """How many places changed in each file, and the unsure lines."""
     search = _Search(turn, cwd, address)
     old, target, sources = search.name, search.target, search.sources
     renaming.check_name(old, new, sources.language, target.is_member)
@@ -36,18 +41,18 @@ def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[list[str], l
     with_new_name = sources.occurrences(new)
     certain, unsure = search.references(with_new_name)
     search.check_rename(certain, with_new_name, new)
-    by_file: dict[str, list[Occurrence]] = {}
-    for place in sorted(certain):
-        by_file.setdefault(place.path, []).append(place)
+    changed = Occurrences(sorted(certain)).in_file
     changes = [
         FileChange(sources.files[path], renaming.renamed(sources.files[path].text, places, target, old, new))
-        for path, places in by_file.items()
+        for path, places in changed.items()
     ]
     write_all(turn, changes)
-    if rows := search.rows(unsure, False):
-        places = abbreviate_list([f"{turn.zones.short(path)}:{line}" for path, line, *_ in rows], 3)
-        turn.note(render("references.left", name=old, places=places))
-    return list(by_file), rows
+    if unsure:
+        # A note, so that it is seen even if the program drops the value.
+        calls = list(islice(search.edits(unsure, changed, new), _EDITS_SHOWN + 1))
+        calls[_EDITS_SHOWN:] = [render("references.more-unsure")] if calls[_EDITS_SHOWN:] else []
+        turn.note(render("references.left", name=old, count=len(unsure), calls="\n".join(calls)))
+    return {path: len(places) for path, places in changed.items()}, search.rows(unsure, False)
 
 
 class _Search:
@@ -82,7 +87,10 @@ class _Search:
             if with_new_name and isinstance(error, ServerTooSlow):
                 raise TimeoutError(render("references.try-again", why=error)) from None
             turn.note(render("references.by-syntax", why=error))
-            syntax = Syntax(found, sources.language)
+            if target.is_member and sources.language in (*SCRIPTS, "java"):
+                syntax: Syntax = Hierarchy(found, sources.language, sources.occurrences, sources.headings)
+            else:
+                syntax = Syntax(found, sources.language)
             answers: Answers = {each: [*syntax.definitions(each)] for each in found.all}
             self._findings = Findings(Evidence(answers, syntax.relatives(target), syntax.may_be_related(target)))
         if count := self._findings.out_of_reach:
@@ -110,6 +118,22 @@ class _Search:
         """One for each line."""
         lines = sorted({(each.path, self.sources.lines(each.path).position(each.start)[0]) for each in places})
         return [(path, line + 1, self.sources.lines(path).line(line), is_certain) for path, line in lines]
+
+    def edits(self, unsure: set[Occurrence], changed: dict[str, list[Occurrence]], new: str) -> Iterator[str]:
+        """Calls of `edit` that would rename the unsure places, now that the others have changed."""
+        old, target = self.name, self.target
+        for path, places in Occurrences(sorted(unsure)).in_file.items():
+            done = changed.get(path, [])
+            text = renaming.renamed(self.sources.files[path].text, done, target, old, new)
+            growth = [(each.start, len(renaming.spelling(each, target, old, new)) - len(old)) for each in done]
+            spellings = {}
+            for place in places:
+                moved = sum(size for start, size in growth if start < place.start)
+                spellings[place.start + moved] = renaming.spelling(place, target, old, new)
+            for before, after, lines in leftovers.replacements(text, spellings, old):
+                arguments = f"{self._turn.zones.short(path)!r}, {before!r}, {after!r}"
+                numbers = abbreviate_list(list(map(str, dict.fromkeys(lines))), 8)
+                yield f"edit({arguments}{', all=True' if lines[1:] else ''})  # line {numbers}"
 
     def _library_declares(self, place: Place, name: str) -> bool:
         function, turn = "cortex.code.references.scanning:declares_member", self._turn

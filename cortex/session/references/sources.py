@@ -4,6 +4,7 @@ import os
 import re
 
 from cortex.code.languages import language_of
+from cortex.code.references.hierarchy import Heading
 from cortex.code.references.occurrence import SCRIPTS, Occurrence, Occurrences
 from cortex.code.references.positions import Lines
 from cortex.effects import editing, reading
@@ -59,6 +60,11 @@ class Sources:
         calls = [(files[start : start + _FILES_PER_CALL], name) for start in range(0, len(files), _FILES_PER_CALL)]
         results = turn.parsers.map("cortex.code.references.scanning:scan", calls, turn.raise_if_over)
         return Occurrences(Occurrence(*fields) for result in results for fields in result)
+
+    def headings(self, path: str) -> list[Heading]:
+        turn, args = self._turn, (language_of(path), self.files[path].text)
+        rows = turn.parsers.call("cortex.code.references.headings:headings", args, turn.raise_if_over)
+        return [Heading(*row) for row in rows]
 
     def in_other_files(self, name: str) -> list[Occurrence]:
         """Where the name is in an entry point, a notebook or a component's template."""
