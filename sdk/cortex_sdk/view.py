@@ -4,8 +4,8 @@ import ast
 import linecache
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, wraps
 from itertools import islice
 
 from cortex_prompts import render
@@ -18,6 +18,8 @@ _MAX_DEPTH = 50
 _MAX_TEXT = 4096
 _MAX_LINE = 1 << 40
 _REPEATING = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.FunctionDef, ast.AsyncFunctionDef)
+_SHORT_CALLS = {"edit", "write", "patch", "rewrite", "len", "git.status", "git.commit", "fs.update", "os.chdir"}
+_SHORT_OUTPUT = 150  # characters
 
 
 class _Usage:
@@ -27,14 +29,47 @@ class _Usage:
     calls = spent = printed = 0
 
 
+def _explaining_keywords(function: Callable[..., None]) -> Callable[..., None]:
+    """Models pass the keywords of `read` and of other tools. Python's own error would not say what to write."""
+
+    @wraps(function)
+    def call(*targets: object, **keywords: object) -> None:
+        if keywords:
+            raise TypeError(render("view.keywords", target=_intended(targets, keywords)))
+        function(*targets)
+
+    return call
+
+
+def _intended(targets: tuple[object, ...], keywords: dict[str, object]) -> str:
+    def given(*names: str) -> object:
+        return next((keywords[name] for name in names if keywords.get(name) is not None), "")
+
+    path = targets[0] if targets else given("path", "file", "file_path", "target")
+    if not path or not isinstance(path, (str, os.PathLike)):
+        return 'grep("word", context=5)' if "context" in keywords else '"a.py:10-40"'
+    first, last = given("start_line", "start", "offset", "line"), given("end_line", "end")
+    match given("lines", "view_range", "range"), given("limit"), first or 1:
+        case [start, end], _, _:
+            first, last = start, "" if end == -1 else end
+        case _, int(limit), int(start):
+            last = start + limit - 1
+    if part := given("symbol", "cell"):
+        return f'"{path}::{part}"'
+    if "line" in keywords and not last:
+        return f'"{path}:{first}"'
+    return f'"{path}:{first or 1}-{last}"' if first or last else f'"{path}"'
+
+
+@_explaining_keywords
 def view(*targets: object) -> None:
     """Print code with line numbers, and return None. The text after a line's number and colon is the file's own.
 
     A target is any of these, or a list of them:
-        "app.py"                  A file. One that is too long shows its outline, or else its start.
+        "app.py"                  A file. One that is too long shows its outline, its start, or both.
         "app.py:10-40"            Those lines. "app.py:10-" goes to the end, and "app.py:10" shows the surroundings.
         "app.py::Cart.total"      A definition. "Cart.total" alone and a pytest id work too.
-        a Match, Problem, Symbol  That place in its surroundings.
+        a Match, Problem, Symbol  That place in its surroundings, which are smaller for many matches.
         "src"                     A map of the directory's files and top-level symbols.
         "a.ipynb", "a.ipynb::3"   A notebook's cells, or one of them, or a range such as 3-5.
         "shop.db"                 A SQLite file's tables.
@@ -49,13 +84,12 @@ def view(*targets: object) -> None:
     failures: list[Exception] = []
     wanted = list(islice(_flattened(targets or ".", failures, 0), _MAX_TARGETS))
     with _Usage.lock:
-        sites, repeats, ends_program = _calls_in_program()
         _Usage.calls += 1
-        later = max(sites - _Usage.calls, 2 if repeats else 0)
+        later, outputs = _still_to_come(_Usage.calls)
         if wanted:
-            others = channel.request(wire.OutputSize()) - _Usage.printed
+            others = channel.request(wire.OutputSize()) - _Usage.printed + _SHORT_OUTPUT * sum(map(_is_short, outputs))
             text, cost, problems = channel.request(
-                wire.View(os.getcwdb(), wanted, _Usage.spent, others, later, ends_program)
+                wire.View(os.getcwdb(), wanted, _Usage.spent, others, later, all(map(_is_short, outputs)))
             )
             _Usage.spent += cost
             _Usage.printed += len(text.encode())
@@ -84,7 +118,7 @@ def _flattened(targets: Iterable[object], failures: list[Exception], depth: int)
             if isinstance(item, (str, bytes, os.PathLike)):
                 yield wire.ViewTarget(_encoded(item))
             elif hasattr(item, "file") or (isinstance(item, Mapping) and "file" in item):
-                yield _place(item)
+                yield from _places(item)
             elif isinstance(item, Iterable) and depth < _MAX_DEPTH:
                 yield from _flattened(item, failures, depth + 1)
             else:
@@ -100,38 +134,77 @@ def _encoded(path: channel.AnyPath) -> bytes:
     return channel.absolute(raw) if raw.startswith(b"/") else raw
 
 
-def _place(item: object) -> wire.ViewTarget:
-    file, line, end_line, name = (
+def _places(item: object) -> Iterator[wire.ViewTarget]:
+    """A name goes with a Symbol's lines, or with the line at which the test of that name failed."""
+    file, line, end_line, name, text, before, after = (
         item.get(field) if isinstance(item, Mapping) else getattr(item, field, None)
-        for field in ("file", "line", "end_line", "name")
+        for field in ("file", "line", "end_line", "name", "text", "before", "after")
     )
     if not file:
         raise ValueError(render("view.no-file", what=repr(name or item)[:100]))
+    path, name = _encoded(file), name if isinstance(name, str) else ""
     if not line:
-        return wire.ViewTarget(_encoded(file))
-    if not end_line:
-        return wire.ViewTarget(_encoded(file), _number(line))
-    return wire.ViewTarget(_encoded(file), _number(line), _number(end_line), name if isinstance(name, str) else "")
+        yield wire.ViewTarget(path, 0 if name else None, None, name)
+        return
+    first = _number(line)
+    last = first + (text.rstrip().count("\n") if isinstance(text, str) else 0)
+    if end_line:
+        yield wire.ViewTarget(path, first, _number(end_line), name)
+    elif before or after:  # the search has said how much context it wants
+        yield wire.ViewTarget(path, _number(first - len(before or ())), last + len(after or ()))
+    else:
+        yield wire.ViewTarget(path, first, None, name)
+        if last > first:
+            yield wire.ViewTarget(path, first, last)
 
 
 def _number(line: int | str) -> int:
     return max(1, min(int(line), _MAX_LINE))
 
 
-@cache
-def _calls_in_program() -> tuple[int, bool, bool]:
-    """How many `view` calls the program's source has, whether one may repeat, and whether only they follow the first.
+def _still_to_come(calls: int) -> tuple[int, list[ast.expr]]:
+    """How many `view` calls are likely to follow the first `calls`, and the other expressions that may yet print.
 
     Text cannot be taken back once it is printed, so this is how a call knows what room to leave for the rest.
     """
+    statements = _statements()
+    if not (sites := sum(count for count, _, _ in statements)):  # it was called under another name
+        return 0, [ast.Name("unknown")]
+    repeats = any(may_repeat for _, may_repeat, _ in statements)
+    outputs, passed = [], 0
+    for count, _, expressions in statements:
+        if (passed := passed + count) >= (1 if repeats else min(calls, sites)):
+            outputs += expressions
+    return max(sites - calls, 2 if repeats else 0), outputs
+
+
+@cache
+def _statements() -> list[tuple[int, bool, list[ast.expr]]]:
+    """For each top-level statement: its `view` calls, whether one may repeat, and its other bare expressions."""
     try:
         tree = ast.parse("".join(linecache.getlines(wire.PROGRAM)))
     except (SyntaxError, ValueError, RecursionError):
-        return 0, False, False
-    repeats = any(_count_calls(node) for node in ast.walk(tree) if isinstance(node, _REPEATING))
-    first = next((index for index, statement in enumerate(tree.body) if _count_calls(statement)), 0)
-    only_calls = all(isinstance(statement, ast.Expr) and _is_call(statement.value) for statement in tree.body[first:])
-    return _count_calls(tree), repeats, only_calls
+        return []
+    return [
+        (
+            _count_calls(statement),
+            any(_count_calls(node) for node in ast.walk(statement) if isinstance(node, _REPEATING)),
+            [node.value for node in ast.walk(statement) if isinstance(node, ast.Expr) and not _is_call(node.value)],
+        )
+        for statement in tree.body
+    ]
+
+
+def _is_short(node: ast.expr) -> bool:
+    """Whether an expression is sure to show no more than a line or two."""
+    match node:
+        case ast.Call(ast.Name("print"), parts) | ast.JoinedStr(parts):
+            return all(map(_is_short, parts))
+        case ast.Call(function):
+            return ast.unparse(function) in _SHORT_CALLS
+        case ast.FormattedValue(value):
+            return _is_short(value)
+    return isinstance(node, ast.Constant) or (isinstance(node, ast.Attribute) and node.attr == "ok")
 
 
 def _count_calls(tree: ast.AST) -> int:

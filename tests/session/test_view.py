@@ -149,7 +149,7 @@ def test_secrets_are_masked_across_lines_and_cuts(project):
 
 def test_what_is_too_long_gives_way(project):
     big = "class Big:\n" + functions(40, indent="    ")
-    sections = "".join(f"## Part {number}\n\n```\n# code\n```\n{'words ' * 60}\n" for number in range(50))
+    sections = "".join(f"## Part {number}\n\n```\n# code\n```\n{'words ' * 90}\n" for number in range(50))
     project.make({"big.py": big, "app.py": APP, "one.py": functions(1, 400), "a.md": sections})
     shown = project.show("big.py", "app.py")
     assert ("  392-400 def step_39(value)" in shown, numbers(shown)) == (True, list(range(1, 15)))
@@ -181,6 +181,71 @@ def test_the_budget_is_shared_by_the_whole_turn(project):
     ):
         assert numbers(project.run(code).text), code
     assert "no room left" in project.run("for path in glob('*.py'): view(path)").text
+
+
+def test_room_is_left_only_for_what_may_still_print(project):
+    project.make({"a.py": functions(14)})  # about 7,200 characters as shown
+    digest = "print('digest ' * 300)"
+    for code in (
+        f"{digest}; view('a.py')",
+        f"{digest}; view('a.py'); print('done')",
+        "view('a.py'); count = 1",
+    ):
+        assert numbers(project.run(code).text) == list(range(1, 141)), code
+    assert 140 not in numbers(project.run(f"view('a.py'); {digest}").text)
+
+
+def test_a_file_that_half_fits_shows_its_start_and_the_outline_of_the_rest(project):
+    project.make({"a.py": functions(30), "b.py": functions(60)})
+    shown = project.show("a.py")
+    last = numbers(shown)[-1]
+    assert (numbers(shown), last > 150) == (list(range(1, last + 1)), True)
+    assert all(f"def step_{number}(" in shown for number in range(30))
+    assert shown.endswith(f'291-299 def step_29(value)\n[Continue with view("a.py:{last + 1}-300")]\n')
+    assert numbers(project.show("b.py")) == []
+
+
+def test_a_problem_shows_its_test_too(project):
+    tests = "def test_a():\n    check(1)\n\n\nclass TestB:\n    def test_b(self):\n        check(2)\n"
+    project.make({"common.py": "def check(x):\n    assert not x\n", "test_x.py": tests})
+
+    def shown(*names, file="common.py", line=2):
+        return numbers(project.show([{"name": name, "file": file, "line": line} for name in names]))
+
+    assert shown("test_x.py::test_a[1-b::c]", "test_x.py::TestB::test_b") == [1, 2, 1, 2]
+    for name in ("test_x.py::TestB::test_b", "test_x.TestB.test_b", "test_b (test_x.TestB)", "tests::test_b"):
+        assert shown(name) == [1, 2, 6, 7], name
+    assert shown("check") == shown("a test > of sums") == shown("gone.py::test_c") == [1, 2]
+    assert (
+        shown("test_x.py::test_a", file="test_x.py") == shown("test_x.py::test_a", file="test_x.py", line=0) == [1, 2]
+    )
+
+
+def test_keywords_get_the_right_call(project):
+    for arguments, expected in {
+        "'a.py', start_line=3, end_line=9": "a.py:3-9",
+        "Path('a.py'), offset=3, limit=7": "a.py:3-9",
+        "path='a.py', view_range=[3, -1]": "a.py:3-",
+        "'a.py', symbol='Cart.total'": "a.py::Cart.total",
+    }.items():
+        assert project.run(f"view({arguments})").error.endswith(f'Write view("{expected}")')
+
+
+def test_many_matches_get_little_more_than_their_lines(project):
+    filler = "    other = 1\n" * 8
+    user = f"from lib import needle\n\n\ndef use():\n{filler}    needle()\n{filler}"
+    project.make({"lib.py": f"def needle():\n{filler}", "a.py": user, "CHANGES.md": "a\nb\nneedle\nc\n"})
+
+    def shown(call="grep('needle')"):
+        return {part.split()[0]: numbers(part) for part in project.run(f"view({call})").output.split("\n\n")}
+
+    whole = {"a.py": [1, *range(4, 22)], "lib.py": list(range(1, 10)), "CHANGES.md": [3]}
+    assert list(shown().items()) == list(whole.items())
+    assert shown("grep('needle', 'lib.py', context=1)") == {"lib.py": [1, 2]}
+    project.make({f"tests/test_{number}.py": user for number in range(30)})
+    assert shown() == {**whole, **{f"tests/test_{number}.py": [1, 13] for number in range(30)}}
+    project.make({f"b{number}.py": user for number in range(4)})
+    assert (shown()["a.py"], shown()["lib.py"]) == ([1, 11, 12, 13, 14, 15], whole["lib.py"])
 
 
 def test_a_directory_shows_a_map(project):

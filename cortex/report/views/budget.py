@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cortex.report.text import MAX_BYTES, MAX_LINES
 from cortex_prompts import abbreviate_list, render
 
-_MARGIN = 1 / 20  # of the limit: for notes, the changed files and a traceback
+_MARGIN = 3 / 100  # of the limit: for notes, the changed files and a traceback
 _DIGEST = 3 / 10  # for what the program goes on to show, such as a test run
 _TAIL = 2 / 5  # the report keeps at least this much of the end of an output that is too long
 _USEFUL = 200  # a piece that gets less room than this says too little
@@ -62,7 +62,9 @@ class Meter:
         usable = int(self.limit * (1 - _MARGIN))
         if others > usable:  # the report will cut in any case
             return int(self.limit * _TAIL) - spent
-        return usable - spent - (others if is_last else max(others, int(self.limit * _DIGEST)))
+        digest = int(self.limit * _DIGEST)
+        # What has been printed is likely to be that digest.
+        return usable - spent - others - (0 if is_last else max(digest - others, digest // 3))
 
 
 def lay_out(pieces: Sequence[Piece], meter: Meter, room: int, later: int) -> str:
@@ -132,10 +134,15 @@ def _joined(pieces: Sequence[Piece], texts: Sequence[str]) -> str:
         files.setdefault(piece.header, []).append((piece, text))
     blocks = []
     for header, parts in files.items():
-        rows, covered = [header], 0
+        rows, covered, label = [header], 0, ""
         for piece, text in sorted(parts, key=lambda part: (part[0].first, -part[0].last)):
             if not 0 < piece.last <= covered:
-                rows.append(text if len(rows) > 1 else text.removeprefix("...\n"))
+                top, _, below = text.partition("\n")
+                if top.startswith("...") and top == label:  # a label is not repeated, and single lines need no gap
+                    rows.append(f"...\n{below}" if "\n" in below else below)
+                else:
+                    rows.append(text if len(rows) > 1 else text.removeprefix("...\n"))
+                label = top
                 covered = max(covered, piece.last) if text == piece.whole() else covered
         blocks.append("\n".join(filter(None, rows)))
     return "\n\n".join(blocks)

@@ -18,6 +18,8 @@ _LONGEST_LINE = 1000  # prose often has a paragraph in a line; a longer one is m
 _CUT_TO = 300
 _MASKED_AROUND = 120  # lines; a private key is known only by its first line
 _SHORT_DEFINITION = 40  # lines
+_WORTH_STARTING = 0.45  # of a file; if less fits, its outline says more than its start
+_LEAST_FOR_BOTH = 1000  # room for a start and an outline
 _LONGEST_SIGNATURE = 160
 _FEW_NAMES = 12
 _DATA = ("variable", "constant", "field")
@@ -56,12 +58,39 @@ class Source:
         """In the order of their lines, each before those that it contains."""
         return sorted(self._definitions(), key=lambda entry: (entry.line, -entry.end_line))
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._text.split(self._end)
+
     def around(self, line: int, context: int) -> Span:
         """A line's definition if that is short, and otherwise `context` lines on each side."""
         inner = self._enclosing(line)
         if inner and inner.end_line - inner.line < _SHORT_DEFINITION:
             return Span(inner.line, min(inner.end_line, self.count), (line,))
         return Span(max(line - context, 1), min(line + context, self.count), (line,))
+
+    def beside(self, line: int, context: int) -> Span:
+        """At most `context` lines on each side, within the line's definition and without blank lines at the ends."""
+        inner = self._enclosing(line)
+        first = max(line - context, inner.line if inner else 1)
+        last = min(line + context, inner.end_line if inner else self.count, self.count)
+        filled = [number for number in range(first, last + 1) if number == line or self.line(number).strip()]
+        return Span(filled[0], filled[-1], (line,))
+
+    def line(self, number: int) -> str:
+        """Its start, unmasked: not for showing."""
+        return self._lines[number - 1][:_CUT_TO].rstrip()
+
+    def is_in_function(self, line: int) -> bool:
+        return bool((inner := self._enclosing(line)) and inner.kind in _FUNCTIONS)
+
+    def starts_definition(self, line: int) -> bool:
+        """Whether the line is the first of a definition that has its name. Decorators may come before it."""
+        if not (inner := self._enclosing(line)):
+            return False
+        name = re.compile(rf"(?<!\w){re.escape(_own_name(inner))}(?!\w)")
+        head = range(inner.line, min(line, inner.line + _SHORT_DEFINITION) + 1)
+        return line == next((number for number in head if name.search(self.line(number))), inner.line)
 
     def size(self, first: int, last: int) -> int:
         return self._meter.cost("\n".join(self._rows(first, min(last, first + MAX_LINES))))
@@ -101,7 +130,7 @@ class Source:
             return self._meter.first_fit(forms, room) or self._first_spots(span, room)
         is_file = span.last == TO_THE_END or not self.count
         if is_file and self.name.lower().endswith(_MARKDOWN):
-            entries = _headings(self._text.split(self._end)[: self.count])
+            entries = _headings(self._lines[: self.count])
         elif is_file or span.symbol:
             entries = [one for one in self.definitions if span.first <= one.line and one.end_line <= span.last]
             if any(one.name == span.symbol and one.kind in _FUNCTIONS for one in entries):
@@ -109,7 +138,25 @@ class Source:
             entries = [one for one in entries if is_file or (one.line, one.end_line) != (span.first, span.last)]
         else:
             entries = []
-        return self._overview(span, entries, room) if entries else self._start(span, room)
+        if not entries:
+            return self._start(span, room)
+        if text is not None and room >= max(self._meter.cost(text) * _WORTH_STARTING, _LEAST_FOR_BOTH):
+            return self._start_and_outline(span, entries, room)
+        return self._overview(span, entries, room)
+
+    def _start_and_outline(self, span: Span, entries: list[Definition], room: int) -> str:
+        """As many lines as fit, and the outline of the others in at most a quarter of the room."""
+
+        def outline_after(start_room: int, outline_room: int) -> str:
+            first = span.first + len(self._first_rows(span, start_room))
+            if not (rest := [entry for entry in entries if entry.end_line >= first]):
+                return ""
+            head = render("view.rest")
+            return self._mask(f"{head}\n{self._outline([*_with_depths(rest)], outline_room - self._meter.cost(head))}")
+
+        reserved = self._meter.cost(outline_after(room - room // 4, room // 4))
+        start, _, continued = self._start(span, room - reserved).rpartition("\n")
+        return "\n".join(filter(None, (start, outline_after(room - reserved, reserved), continued)))
 
     def _overview(self, span: Span, entries: list[Definition], room: int) -> str:
         """The outline. Where that tells little of the lines, as in a script or in prose, their start follows."""
@@ -148,15 +195,16 @@ class Source:
 
     def _start(self, span: Span, room: int) -> str:
         """As many lines as fit, and the target that continues them."""
+        if not (kept := self._first_rows(span, room)):
+            return render("view.no-room", target=self._target(span.first, span.last))
+        rest = render("view.continued", target=f"{self.name}:{span.first + len(kept)}-{min(span.last, self.count)}")
+        return "\n".join((*self._gap(span.first, ()), *kept, rest))
+
+    def _first_rows(self, span: Span, room: int) -> list[str]:
         last = min(span.last, self.count)
-        gap = self._gap(span.first, ())
         longest = render("view.continued", target=f"{self.name}:{last}-{last}")
         rows = self._rows(span.first, min(last, span.first + MAX_LINES - 1))
-        kept = self._meter.fitting(rows, room - self._meter.cost("\n".join((*gap, longest))))
-        if not kept:
-            return render("view.no-room", target=self._target(span.first, span.last))
-        rest = render("view.continued", target=f"{self.name}:{span.first + len(kept)}-{last}")
-        return "\n".join((*gap, *kept, rest))
+        return self._meter.fitting(rows, room - self._meter.cost("\n".join((*self._gap(span.first, ()), longest))))
 
     def _near(self, span: Span, context: int) -> str:
         """Only the lines within `context` of a spot."""

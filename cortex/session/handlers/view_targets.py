@@ -10,6 +10,7 @@ from functools import cached_property
 from cortex.code.definitions import Definition, Name, candidates, nearest
 from cortex.code.languages import outline_language
 from cortex.report.views.budget import Meter, Piece
+from cortex.report.views.matches import FEW, NARROW, WIDE, rank, spans_around
 from cortex.report.views.source import Source, Span, counted
 from cortex.report.views.targets import TO_THE_END, Lines, Reading, is_name, line_ranges, readings, symbol_name
 from cortex.session.handlers.context import Turn
@@ -20,8 +21,7 @@ from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
-_FEW = 3  # definitions of one name that are all shown; spots that get wide surroundings
-_WIDE, _NARROW = 10, 4  # lines on each side of a spot
+_FEW = 3  # definitions of one name that are all shown; failing tests likewise
 _MOST_ADDRESSES = 30
 _MOST_OPENED = 300  # files; no budget has room for more
 _MOST_SPOTS = 2000  # in a call, likewise
@@ -38,7 +38,9 @@ class Targets:
         self._files: dict[str, TextFile | OtherFile | Exception] = {}  # by name
         self._order: dict[str, Piece | TextFile] = {}  # by target, or by the name of a text file
         self._spans: dict[str, list[Span]] = {}
-        self._spots: dict[str, list[int]] = {}
+        self._spots: set[tuple[Source, int]] = set()  # lines that were named, or where a test failed
+        self._matches: dict[Source, set[int]] = {}
+        self._failed_at: set[tuple[str, int]] = set()
         self._spot_count = 0
         self.failures: list[Exception] = []
 
@@ -48,6 +50,8 @@ class Targets:
         try:
             if target.line is None:
                 self._add_text(text)
+            elif target.name and target.end_line is None:
+                self._add_problem(text, target.line, target.name)
             else:
                 self._add_place(text, target.line, target.end_line, target.name)
         except InterruptedError:
@@ -58,14 +62,16 @@ class Targets:
                 self.failures.append(error)
 
     def pieces(self) -> list[Piece]:
-        context = _WIDE if self._spot_count <= _FEW else _NARROW
+        around = spans_around(self._matches)
+        for source, line in self._spots:
+            around.setdefault(source, []).append(source.around(line, WIDE if len(self._spots) <= FEW else NARROW))
         pieces: list[Piece] = []
-        for name, found in self._order.items():
+        ranks = {source.name: rank(source.name) for source in self._matches}
+        for name, found in sorted(self._order.items(), key=lambda item: ranks.get(item[0], 0)):
             if isinstance(found, Piece):
                 pieces.append(found)
             else:
-                around = (found.source.around(line, context) for line in self._spots[name])
-                pieces += found.source.pieces((*self._spans[name], *around))
+                pieces += found.source.pieces((*self._spans[name], *around.get(found.source, ())))
         return pieces
 
     def _add_text(self, text: str) -> None:
@@ -88,17 +94,44 @@ class Targets:
             raise self._no_path(missing)
         raise self._no_name(name)
 
+    def _add_problem(self, path: str, line: int, test: str) -> None:
+        """The place of a failure, and the first test that failed there, since the place may be a helper of many."""
+        is_new = (path, line) not in self._failed_at
+        self._failed_at.add((path, line))
+        if line:
+            self._add_reading(Reading(self._located(path), ((line, None),)))
+        found = self._find_test(test) if not line or (is_new and len(self._failed_at) <= _FEW) else None
+        if found and isinstance(file := self._open(found[0]), TextFile):
+            entry = found[1]
+            if not (file.source.name == self._name(path) and entry.line <= line <= entry.end_line):
+                self._add_span(file, file.source.around(entry.line, WIDE))
+        elif not line:
+            self._add_text(path)
+
+    def _find_test(self, test: str) -> tuple[str, Definition] | None:
+        """For runners that name a test as its function: pytest, unittest, go test and cargo test."""
+        path, _, rest = test.partition("::")
+        has_file = os.path.isfile(self._absolute(path))
+        name = symbol_name(rest if has_file else re.split(r"/| \(", test)[0])
+        if not is_name(name) or not (has_file or "test" in name.lower()):
+            return None
+        parts = re.split(r"\.|::", name)
+        for suffix in dict.fromkeys((".".join(parts[-2:]), parts[-1])):
+            with log.log_errors("a failing test cannot be looked up", Denied):
+                if len(found := self._search(Name(suffix), [self._absolute(path)] if has_file else None)) == 1:
+                    return found[0]
+        return None
+
     def _add_place(self, path: str, line: int, end_line: int | None, symbol: str) -> None:
-        if not os.path.lexists(self._absolute(path)):
-            path = self._elsewhere(path) or path
+        path = self._located(path)
         if symbol and not self._is_full(path) and isinstance(file := self._open(path), TextFile):
             # The file may have changed since the Symbol was made.
             same = [entry for entry in file.source.definitions if entry.name == symbol]
             if same:
                 return self._add_definitions(file, [min(same, key=lambda entry: abs(entry.line - line))])
-        return self._add_reading(Reading(path, ((line, end_line),)))
+        return self._add_reading(Reading(path, ((line, end_line),)), is_match=True)
 
-    def _add_reading(self, reading: Reading) -> None:
+    def _add_reading(self, reading: Reading, is_match: bool = False) -> None:
         name = self._name(reading.path)
         if self._is_full(reading.path):
             # It is only counted among those for which there is no room.
@@ -122,14 +155,14 @@ class Targets:
                 self._add_piece(file.notebook.piece())
         elif ranges := reading.lines or line_ranges(reading.symbol):
             for lines in ranges:
-                self._add_lines(file, lines)
+                self._add_lines(file, lines, is_match)
         elif reading.symbol:
             self._add_symbol(file, reading.symbol)
         else:
             self._add_span(file, Span(1, TO_THE_END))
         return None
 
-    def _add_lines(self, file: TextFile, lines: Lines) -> None:
+    def _add_lines(self, file: TextFile, lines: Lines, is_match: bool) -> None:
         source, first, last = file.source, max(lines[0], 1), lines[1]
         if last is not None and last < first:
             raise ValueError(render("view.backwards", name=source.name, first=lines[0], last=last))
@@ -140,7 +173,10 @@ class Targets:
         if last is not None:
             return self._add_span(file, Span(first, min(last, source.count)))
         self._add_span(file, None)
-        self._spots[source.name].append(min(first, source.count))
+        if is_match:
+            self._matches.setdefault(source, set()).add(min(first, source.count))
+        else:
+            self._spots.add((source, min(first, source.count)))
         self._spot_count += 1
         return None
 
@@ -218,7 +254,6 @@ class Targets:
 
     def _add_span(self, file: TextFile, span: Span | None) -> None:
         self._order.setdefault(name := file.source.name, file)
-        self._spots.setdefault(name, [])
         self._spans.setdefault(name, []).extend([span] if span else [])
 
     def _add_piece(self, piece: Piece) -> None:
@@ -255,6 +290,9 @@ class Targets:
         with log.log_errors("the project cannot be searched for a target", Denied):
             return files_under(self._turn, self._turn.zones.root)
         return []
+
+    def _located(self, path: str) -> str:
+        return path if os.path.lexists(self._absolute(path)) else self._elsewhere(path) or path
 
     def _elsewhere(self, path: str) -> str | None:
         """The one file whose path ends so. Test runners and compilers name files from their own directory."""
