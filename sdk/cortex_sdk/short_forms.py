@@ -1,6 +1,7 @@
 """How finished commands are shown to a model: a test run as a digest, a long failure as its errors, a list in brief.
 
-Whatever a short form leaves out is kept with the turn, and the form's last line says how to get it.
+Whatever a short form leaves out is kept with the turn, and the form's last line says how to get it, unless it is only
+a runner's report of tests that passed.
 """
 
 import os
@@ -8,7 +9,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
@@ -29,6 +30,8 @@ _FEW = 4  # up to this many commands that `sh.map` did not run are each shown as
 _STARTED = r"test session starts|TAP version|could not compile|> \S+@\S* test|Fatal Python error|\[100%\]"
 _MAX_SOURCE = 2 << 20
 
+_Hidden = Literal["nothing", "passes", "output"]  # what a short form leaves out
+
 _kept: dict[int, tuple["Completed", int]] = {}  # by id, with the turn's number; holding a result keeps its id unique
 _found: ContextVar[list["Completed"] | None] = ContextVar("found", default=None)
 
@@ -39,13 +42,13 @@ def tests_of(done: "Completed") -> checks.Tests | None:
 
 
 def of_command(done: "Completed") -> str:
-    return _with_pointer(done, *_short(done, _RED, _text_limit() * 9 // 10))
+    return _with_pointer([done], *_short(done, _RED, _text_limit() * 9 // 10))
 
 
 def of_failure(done: "Completed") -> str:
     """For an exception's message, which gives the exit code itself."""
     text, hidden = _short(done, _RED - 400, _RED)
-    return _with_pointer(done, re.sub(r"\s?\[exit code -?\d+\]$", "", text, count=1, flags=re.MULTILINE), hidden)
+    return _with_pointer([done], re.sub(r"\s?\[exit code -?\d+\]$", "", text, count=1, flags=re.MULTILINE), hidden)
 
 
 def of_commands(results: Sequence["Completed"]) -> str:
@@ -74,7 +77,8 @@ def of_commands(results: Sequence["Completed"]) -> str:
     text = "\n".join(rows)
     if all(part.strip() in text for done in results for part in (done.stdout, done.stderr, _label(done, 80))):
         return text
-    return f"{text}\n{render('results.full_output', turn=_keep(results))}"
+    are_green = all(_is_green(done) and _request(done).wants == "tests" for done in results)
+    return _with_pointer(results, text, "passes" if are_green else "output")
 
 
 def of_value(given: object) -> str:
@@ -107,17 +111,20 @@ def placeholder(done: "Completed") -> str:
     return f"\0{len(found) - 1}\0"
 
 
-def _short(done: "Completed", length: int, longest_whole: int) -> tuple[str, int | None]:
-    """The text to show, and None if that is all of the output; else the number of lines worth mentioning, or 0.
+def _short(done: "Completed", length: int, longest_whole: int) -> tuple[str, _Hidden]:
+    """The text to show, and what it leaves out.
 
     A digest has at most `length` characters. Other output is left whole up to `longest_whole`.
     """
     whole = str(done)
     if done.exit_code is None or (done.ok and not done.tests):  # a job that still runs has no exit code
-        return whole, None
+        return whole, "nothing"
     request, tests = _request(done), done.tests
+    if request.wants == "file":  # a saved run is shown as a run, but a short red one was asked for as it is
+        is_run = tests and len(_run(done, tests).other_output()) < len(whole) // 2
+        request = request._replace(wants="tests" if is_run else "all", is_cut=bool(tests and tests.failed))
     if request.wants == "all" and done.ok and longest_whole > _RED:
-        return whole, None
+        return whole, "nothing"
     is_asked_for = (request.wants == "all" or (request.is_cut and not (tests and tests.ok))) and len(whole) <= length
     if tests and tests.total and not is_asked_for and not (request.wants == "all" and len(whole) <= longest_whole):
         run = _run(done, tests)
@@ -127,50 +134,61 @@ def _short(done: "Completed", length: int, longest_whole: int) -> tuple[str, int
     if request.wants == "tests" and (tests or re.search(_STARTED, whole)):
         longest_whole = length
     if len(whole) <= longest_whole:
-        return whole, None
+        return whole, "nothing"
     if request.wants == "all" and longest_whole > _RED:
-        return whole, None
+        return whole, "nothing"
     heading = f"{_counts(done, tests)}\n" if tests else ""
     room = max(length, longest_whole // 2) - len(heading) - 20
-    return f"{heading}{excerpt(checks.plain(_output(done)).strip(), room)}\n{_ending(done)}".rstrip(), 0
+    return f"{heading}{excerpt(checks.plain(_output(done)).strip(), room)}\n{_ending(done)}".rstrip(), "output"
 
 
 def _of_tests(
     done: "Completed", tests: checks.Tests, run: Run, request: command_lines.Request, length: int, longest_whole: int
-) -> tuple[str, int | None]:
+) -> tuple[str, _Hidden]:
     heading, other = f"{_counts(done, tests)} {_ending(done)}".rstrip(), run.other_output()
     length -= len(heading)
+    hidden: _Hidden = "passes" if _is_green(done) else "output"
     if request.wants == "more" and longest_whole > _RED:
         whole = str(done)
         # Little is gained where the results are a small part of the output, and a line that was cut would be lost.
         if tests.ok and (len(whole) - len(other) < 200 or re.search(r"(?m)^.{2000}", other)):
-            return (whole, None) if done.ok or len(whole) <= longest_whole else (excerpt(whole, longest_whole), 0)
+            return (
+                (whole, "nothing")
+                if done.ok or len(whole) <= longest_whole
+                else (excerpt(whole, longest_whole), "output")
+            )
         digest = run.digest(length) if tests.failed else ""
         other = other if done.ok and tests.ok else excerpt(other, max(longest_whole - len(digest) - 200, length))
-        return "\n".join(filter(None, (other, heading, digest))), 0
+        return "\n".join(filter(None, (other, heading, digest))), hidden
     if done.timed_out:
         last = "\n".join(checks.plain(done.stdout or done.stderr).rstrip().split("\n")[-4:])
         other = f"{other}\n{render('results.last_lines', text=last[-300:])}".strip()
     if not tests.failed:
         # A pipe into `tail` hides the exit code, so what follows the counts may be a failure.
         if not done.ok or (request.is_cut and re.search(r"(?i)\b(?:error|fail|not met)", other)):
-            return f"{heading}\n{excerpt(other or checks.plain(_output(done)).strip(), length)}", 0
+            return f"{heading}\n{excerpt(other or checks.plain(_output(done)).strip(), length)}", "output"
         if len(other) <= _GREEN_EXTRA:
-            return f"{other}\n{heading}".lstrip(), 0
-        return heading, other.count("\n") + 1
+            return f"{other}\n{heading}".lstrip(), hidden
+        return f"{heading}; {render('results.more_output', count=len(other.splitlines()))}", "output"
     other = re.sub(r"(?m)^(?:-+\|[-|]+|.*(?:\|.*){5})(?:\n|$)|^\s*\n", "", other).strip()  # coverage can wait
     digest = run.digest(length - min(len(other) + 20, length // 5) * bool(other))
     room = min(length - len(digest) - 20, 800)
     other = render("results.other_output", text=excerpt(other, room)) if other and room > 80 else ""
-    return "\n".join(filter(None, (heading, digest, other))), 0
+    return "\n".join(filter(None, (heading, digest, other))), "output"
 
 
 def _counts(done: "Completed", tests: checks.Tests) -> str:
     counts = {"failed": tests.failed, "passed": tests.passed, "skipped": tests.skipped}
     parts = [f"{count} {word}" for word, count in counts.items() if count or word == "passed"]
-    if tests.ok:
-        parts += re.findall(r", (\d+ warnings?)\b.* in \d", done.stdout[-200:])
-    return f"{tests.runner}: {', '.join(parts)}"
+    return f"{tests.runner}: {', '.join(parts + _warnings(done) * tests.ok)}"
+
+
+def _warnings(done: "Completed") -> list[str]:
+    return re.findall(r", (\d+ warnings?)\b.* in \d", done.stdout[-200:])
+
+
+def _is_green(done: "Completed") -> bool:
+    return bool(done.ok and done.tests and done.tests.ok and not _warnings(done))
 
 
 def _ending(done: "Completed") -> str:
@@ -179,12 +197,12 @@ def _ending(done: "Completed") -> str:
 
 def _has_passed(done: "Completed") -> bool:
     """A pipe can hide the exit code of a test run that failed."""
-    return done.ok and not (done.tests and done.tests.failed and _request(done).wants != "all")
+    return done.ok and not (done.tests and done.tests.failed and _request(done).wants in ("tests", "more"))
 
 
 def _gist(done: "Completed", width: int) -> str:
     """What a command that passed printed, for the end of its line."""
-    if done.tests and _request(done).wants != "all":
+    if done.tests and _request(done).wants in ("tests", "more"):
         return f" -> {_counts(done, done.tests)}"
     text = done.stdout.strip() or done.stderr.strip()
     if len(text) > 4 * width:
@@ -215,11 +233,11 @@ def _label(done: "Completed", width: int) -> str:
     return clipped(" ".join(line.split()), width)
 
 
-def _with_pointer(done: "Completed", text: str, hidden: int | None) -> str:
-    if hidden is None:
+def _with_pointer(results: Sequence["Completed"], text: str, hidden: _Hidden) -> str:
+    if hidden == "nothing":
         return text
-    pointer = render("results.more_output" if hidden else "results.full_output", count=hidden, turn=_keep([done]))
-    return f"{text}\n{pointer}"
+    turn = _keep(results)
+    return text if hidden == "passes" else f"{text}\n{render('results.full_output', turn=turn)}"
 
 
 def _keep(results: Sequence["Completed"]) -> int:

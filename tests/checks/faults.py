@@ -40,10 +40,12 @@ GO = [
     ("TestOne/first", "cart/cart.go", 3, "index out of range [1]"),
 ]
 TAP = [
-    ("equivalent", "test/cart.js", 4, "items"),
+    ("label", "test/cart.js", 4, "items"),
     ("double 1", "test/cart.js", 8, "3"),
     ("double 2", "test/cart.js", 8, "6"),
 ]
+NODE = [f"node --test --test-reporter {form} test/cart.js test/syntax.js" for form in ("tap", "spec")]
+LONG = [(name, "test/long.js", line, "stale") for name, line in (("text", 6), ("copy", 9), ("items", 11))]
 
 
 def javascript(test, library="lib/cart.js", hook="query"):
@@ -97,20 +99,19 @@ PROBLEMS = {
     },
     "mocha": {
         **dict.fromkeys(("npm test", "mocha -c -R dot test/cart.js"), javascript("test/cart.js", hook='for "query"')),
+        "mocha test/long.js": LONG,
         "mocha test/slow.js": [("waits", "", 0, "Timeout of 10ms"), ("chai", "test/slow.js", 3, "[ 1, 3 ]")],
         "mocha test/syntax.js": [("loading the tests", "lib/unfinished.js", 2, "SyntaxError")],
     },
     "bun": {"bun test": javascript("test/cart.test.js")},
     "node": {
-        f"node --test --test-reporter {form} test/cart.js test/syntax.js": [
-            *javascript("test/cart.js"),
-            ("syntax.js", "lib/unfinished.js", 2, "SyntaxError"),
-        ]
-        for form in ("tap", "spec")
+        **dict.fromkeys(NODE, (*javascript("test/cart.js"), ("syntax.js", "lib/unfinished.js", 2, "SyntaxError"))),
+        **{f"node --test --test-reporter {form} test/long.js": LONG for form in ("tap", "spec")},
     },
     "tap": {
         "tap --no-coverage test/cart.js": [*TAP, ("(reading 'amount')", "lib/cart.js", 5, "TypeError")],
         "RUNNER=tape node test/cart.js": TAP,
+        "node crash.js": [("total (ended the run)", "lib/cart.js", 5, "TypeError")],
         "tap green.js": [],
         "RUNNER=tape node green.js": [],
     },

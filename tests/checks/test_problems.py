@@ -1,6 +1,7 @@
 """Why tests failed, and the digest of that, on the recorded output of real runners."""
 
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checks import recorded
-from checks.faults import PROBLEMS, output, write_project
+from checks.faults import NODE, PROBLEMS, output, write_project
 from cortex_sdk.checks import Tests, command_lines, read_tests
 from cortex_sdk.checks.digests import Run
-from cortex_sdk.checks.excerpts import excerpt, message_lines
+from cortex_sdk.checks.excerpts import excerpt
 from cortex_sdk.checks.locating import Project
+from cortex_sdk.checks.messages import message_lines, without_repeats
 
 CASES = [(tool, command) for tool in PROBLEMS for command in PROBLEMS[tool]]
 
@@ -53,7 +55,7 @@ def test_each_failing_test_has_its_place_and_message(tool, command, tmp_path):
         ("vitest", "vitest run", "lib/cart.mjs:5 in price: return item.cost.amount;"),
         ("mocha", "npm test", "lib/cart.js:5 in price: return item.cost.amount;"),
         ("bun", "bun test", "lib/cart.js:5 in price: return item.cost.amount;"),
-        *(("node", command, "lib/cart.js:5 in price: return item.cost.amount;") for command in PROBLEMS["node"]),
+        *(("node", command, "lib/cart.js:5 in price: return item.cost.amount;") for command in NODE),
         ("cargo", "cargo test --no-fail-fast", "src/lib.rs:6 in price: costs[at]"),
         ("go", "go test ./...", "cart/cart.go:3 in Price: return costs[at]"),
     ],
@@ -91,11 +93,70 @@ def test_a_digest_has_its_length_and_accounts_for_every_cause(count, causes):
     run = read(many_failures(count, causes))
     digest = run.digest(2400)
     assert len(digest) <= 2400
-    shown = digest.count("shop/m")
+    shown = len(re.findall(r"(?m)^shop/m", digest))
     assert shown == causes or f"{causes - shown} more causes" in digest
     assert shown >= min(causes, 30)
     assert len(run.problems()) == count
     assert len(repr(run.problems())) < 2500
+
+
+def failing(*failures):
+    """pytest's output for these names, places and messages."""
+    reports = "".join(f"____ {name} ____\n{place}: in f\n    g()\nE   {said}\n" for name, place, said in failures)
+    listed = "".join(f"FAILED tests/t.py::{name}\n" for name, _, _ in failures)
+    return f"==== FAILURES ====\n{reports}==== short test summary info ====\n{listed}{len(failures)} failed in 1.00s\n"
+
+
+def test_many_failed_assertions_become_examples_and_every_cause_in_the_source_stays():
+    asserted = [(f"test_{at}", f"tests/t{at % 5}.py:{at + 1}", f"assert [] == [{'x, ' * at}]") for at in range(100)]
+    raised = [(f"test_raises_{at}", f"shop/m{at}.py:7", "KeyError: 1") for at in range(8)]
+    odd = ("test_odd", "tests/t0.py:500", "TypeError: no length")
+    digest = read(failing(*asserted, odd, *raised)).digest(2400)
+    assert all(f"{place} in f: g()" in digest for _, place, _ in [*raised, odd])
+    assert digest.count("assert [] ==") == 3
+    assert "more causes, of " in digest
+    assert len(digest) < 1200
+
+
+@pytest.mark.parametrize("causes", [1, 8, 18])
+def test_the_first_name_of_each_cause_is_whole(causes):
+    failures = [(f"test_{'long_' * 12}[case{at}]", f"shop/m{at % causes}.py:7", "KeyError: 1") for at in range(50)]
+    digest = read(failing(*failures)).digest(2400)
+    assert all(f"tests/t.py::{name}" in digest for name, _, _ in failures[:causes])
+
+
+@pytest.mark.parametrize(("tool", "command"), [case for case in CASES if "long.js" in case[1]])
+def test_long_values_show_their_difference_once(tool, command, tmp_path):
+    digest = replayed(tool, command, tmp_path).digest(2400)
+    assert [len(re.findall(rf"(?m)^ *[-+].*{word}", digest)) for word in ("fresh", "stale")] == [2, 2]
+    assert "also at test/long.js:9\n  failed: text, copy" in digest
+    assert "row 2" not in digest
+
+
+@pytest.mark.parametrize(
+    ("tool", "command", "text", "count"),
+    [
+        ("tap", "RUNNER=tape node test/cart.js", "should be", 0),
+        ("pytest", "pytest --color=yes", "test_label", 1),
+        ("cargo", "cargo test --no-fail-fast", "labels", 1),
+        ("go", "go test ./...", "TestLabel", 1),
+    ],
+)
+def test_names_are_not_repeated(tool, command, text, count, tmp_path):
+    assert replayed(tool, command, tmp_path).digest(2400).count(text) == count
+
+
+def test_a_diff_goes_only_if_the_first_line_has_its_values():
+    assert without_repeats("assert 'a|' == 'a|x'\n  - a|x\n  ?   -\n  + a|") == "assert 'a|' == 'a|x'"
+    assert without_repeats("expected 3 to be 2 (- expected, + actual)\n- 2\n+ 3") == "expected 3 to be 2"
+    for kept in ("expected [ 1, …(2) ] to equal [ 1, …(2) ]\n- 1\n+ 2", "assert 1 == 2\n + where 1 = f()"):
+        assert without_repeats(kept) == kept
+
+
+def test_warnings_that_tail_has_cut_are_not_other_output():
+    warning = "tests/t.py::test_error\n  /project/t.py:3: UserWarning: will fail\n    warn()\n\n"
+    ending = "-- Docs: https://docs.pytest.org/en/stable/\n9 passed, 9 warnings in 0.10s\n"
+    assert read(f"built\n{warning * 9}{ending}").other_output() == "built"
 
 
 def test_a_long_diff_keeps_both_values_where_they_differ():
@@ -104,6 +165,7 @@ def test_a_long_diff_keeps_both_values_where_they_differ():
         "\n".join(["not equal", *["  context"] * 30, f"- {same}old{same}", f"+ {same}new{same}"]), 4, 100
     )
     assert ["old" in rows[-2], "new" in rows[-1], len(rows)] == [True, True, 4]
+    assert len(rows[-1]) < 40
 
 
 def test_tests_saved_before_there_were_problems():
@@ -123,7 +185,8 @@ def test_tests_saved_before_there_were_problems():
             ["git diff; pytest", "pytest -xsv", "pytest --cov=shop", "python report.py", "ruff check . && pytest"],
         ),
         ("more", ["python -c 'import test_a'", "pytest 'unclosed", "cargo test -- --nocapture", "pytest\nls"]),
-        ("all", ["cat test.log", "pytest | grep -i passed", "pytest --collect-only", "git log", "pytest -l"]),
+        ("file", ["cat test.log", "cd a; cat test.log; exit 1"]),
+        ("all", ["cat test.log | head", "pytest | grep -i passed", "pytest --collect-only", "git log", "pytest -l"]),
     ],
 )
 def test_what_a_command_asks_to_see(wants, commands):

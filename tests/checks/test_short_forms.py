@@ -35,10 +35,9 @@ def full_output(session, result):
 
 def test_a_green_run_is_short_and_its_output_is_kept(session):
     result = session.run(f"sh({RUN!r}, cwd='app')")
-    assert result.text.startswith("unittest: 300 passed\n")
-    assert len(result.text) < 100
+    assert result.text == "unittest: 300 passed"
     assert result.value["stderr"].count("... ok") == 300
-    assert result.value["stderr"] in full_output(session, result)
+    assert result.value["stderr"] in session.run(f"output({result.turn})").value
 
 
 def test_a_red_run_is_a_digest_however_it_is_shown(session):
@@ -47,6 +46,7 @@ def test_a_red_run_is_a_digest_however_it_is_shown(session):
         result = session.run(f"r = state.r\n{shown}")
         assert result.text.count(PLACE) == 1, shown
         assert "and 296 more" in result.text
+        assert ".stdout/.stderr, or output(" in result.text
         assert len(result.text) < 1200
     assert full_output(session, result).count("KeyError") == 300
     for shown in ("r.tests", "print(r.tests)", "r.tests.problems", "print([p for p in r.tests.problems if p.line])"):
@@ -73,8 +73,11 @@ def test_what_matters_besides_the_counts_is_shown(session, root):
         return session.run(f"sh({command!r}, cwd='app', **{options})").text
 
     assert re.search(r"(?s)300 passed \[exit code 2\].*ERROR: coverage is 80%", text("bash run_tests.sh"))
-    assert re.search(r"(?s)^note 0\n.*note 50\n.*note 99\nunittest: 300 passed\n", text(f"cat notes.txt; {RUN}"))
-    assert text("cat test.log").strip() == (root / "app/test.log").read_text().strip()
+    assert re.search(r"(?s)^note 0\n.*note 50\n.*note 99\nunittest: 300 passed$", text(f"cat notes.txt; {RUN}"))
+    assert text("tail -n 500 test.log").strip() == (root / "app/test.log").read_text().strip()
+    session.run(f"sh({f'{RUN} 2> green.log; RED=1 {RUN} 2> red.log'!r}, cwd='app')")
+    assert text("cat green.log") == "unittest: 300 passed"
+    assert text("cat red.log").count(PLACE) == 1
     assert text(f"PAUSE=9 {RUN}", timeout=0.3).splitlines()[-1] == "[timed out]"
     assert "Ran 0 tests" in text(f"{RUN} -k nothing")
 

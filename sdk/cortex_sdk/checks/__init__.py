@@ -19,6 +19,7 @@ The other modules say why tests failed. Only workers need that, so this module d
                          read them
     locating             finds the frames that are in the project's own code
     digests              groups failures by cause, and describes the causes
+    messages             shortens a failure's message to the values that differ
     other_output         what is left of the output without the runner's report
     command_lines        whether a command asked for more than a test run
     excerpts             shortens any failed command's output to its errors

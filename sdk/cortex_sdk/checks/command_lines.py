@@ -24,10 +24,10 @@ _DIRECTORY_FLAGS = ("cd", "pushd", "-C", "--prefix", "--cwd", "--dir", "--direct
 
 
 class Request(NamedTuple):
-    """`wants` is "tests" for a test run and nothing else, "more" where other output counts too, and "all" where the
-    command only shows text, or picks its lines itself."""
+    """`wants` is "tests" for a test run and nothing else, "more" where other output counts too, "file" for `cat`
+    alone, and "all" where the command only shows other text, or picks its lines itself."""
 
-    wants: Literal["tests", "more", "all"]
+    wants: Literal["tests", "more", "file", "all"]
     is_cut: bool  # by `head` or `tail`
     directories: list[str]  # those that it changes to, the last first
 
@@ -44,7 +44,9 @@ def read(command: object, cwd: str) -> Request:
         kinds.append("look" if picks_lines else _kind(first))
     is_cut = any(words[0] in ("head", "tail") for pipeline in pipelines for words in pipeline[1:])
     found = set(kinds) - {"silent"}
-    if "detail" in found or found == {"look"}:
+    if found == {"file"} and not is_cut:
+        return Request("file", is_cut, directories)
+    if "detail" in found or (found and found <= {"look", "file"}):
         return Request("all", is_cut, directories)
     return Request("tests" if found - {"preparation"} == {"tests"} else "more", is_cut, directories)
 
@@ -60,7 +62,7 @@ def _kind(words: list[str]) -> str:
     if re.fullmatch(rf"{_SILENT}|\w+=.*", program) or (program == "sed" and "-i" in words):
         return "silent"
     if re.fullmatch(_LOOKS, program):
-        return "look"
+        return "file" if program == "cat" else "look"
     if has(_DETAILED):
         return "detail"
     if has(_PREPARATION) and not has(r"test"):

@@ -1,28 +1,37 @@
 """Group a run's failures by their cause, and describe the causes in a given number of characters."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from cortex_prompts import render
 from cortex_sdk.checks import compiled_failures, javascript_failures, python_failures
-from cortex_sdk.checks.excerpts import clipped, masked, message_lines
+from cortex_sdk.checks.excerpts import clipped, masked
 from cortex_sdk.checks.failures import Failure, Frame
 from cortex_sdk.checks.locating import Project
+from cortex_sdk.checks.messages import in_one_line, message_lines, without_repeats
 from cortex_sdk.checks.other_output import other_output
 from cortex_sdk.checks.results import Problem, Problems, Tests
 from cortex_sdk.checks.scanning import prepared
 
 _READERS = python_failures.READERS | javascript_failures.READERS | compiled_failures.READERS
-_TEST_FILE = r"(?:^|/)(?:tests?|__tests__|specs?)/|(?:^|/)(?:test_|conftest)[^/]*$|[._](?:test|spec)\.\w+$"
+_TEST_FILE = r"(?:^|/)(?:tests?|__tests__|specs?)[/.]|(?:^|/)(?:test_|conftest)[^/]*$|[._](?:test|spec)\.\w+$"
 _FEW = 6  # so many failing lines are each shown, even if their messages are alike
-_DECLARATION = r"(?:[\w.]+\.)?(?:test|it|describe|Run)\(.*\{$"  # such a frame only says that the test is running
+_MANY_CAUSES, _MANY_FAILURES = 12, 40  # more of both in the tests' own lines are taken for one mistake
+_EXAMPLES = 4
+_LONGEST_NAME = 300
+# Such a frame only says that the test is running.
+_DECLARATION = r"(?:[\w.]+\.)?(?:test|it|describe|Run)\(.*\{$|\w+\.end\(\);?$"
+
+_Cause = list[Failure]
 
 
 class _Detail(NamedTuple):
     """How much is said about one cause."""
 
-    lines: int  # of the message
+    lines: int  # of the message; with 0, the whole cause takes one line
     width: int
     callers: int
     variants: int  # messages with other values
@@ -30,11 +39,21 @@ class _Detail(NamedTuple):
     printed: int  # characters that the test printed
 
 
+_FULL = _Detail(12, 240, 2, 2, 4, 500)
+_USUAL = _Detail(7, 180, 1, 1, 3, 200)
+_SHORT = _Detail(4, 140, 0, 0, 2, 80)
+_SHORTEST = _Detail(3, 100, 0, 0, 1, 0)
+_LINE = _Detail(0, 100, 0, 0, 1, 0)
+_BARE_LINE = _Detail(0, 60, 0, 0, 0, 0)
+# For the causes in the project's source and for those in its tests, from the longest digest to the shortest.
 _DETAILS = (
-    _Detail(12, 240, 2, 2, 4, 500),
-    _Detail(7, 180, 1, 1, 3, 200),
-    _Detail(4, 140, 0, 0, 2, 80),
-    _Detail(3, 100, 0, 0, 1, 0),
+    (_FULL, _FULL),
+    (_USUAL, _USUAL),
+    (_USUAL, _SHORT),
+    (_SHORT, _SHORT),
+    (_SHORTEST, _SHORTEST),
+    (_SHORTEST, _LINE),
+    (_LINE, _LINE),
 )
 
 
@@ -79,120 +98,189 @@ class Run:
         return other_output(self._text, self._runners, self._spans)
 
     def digest(self, length: int) -> str:
-        """The causes, in as much detail as fits. Those that were raised outside the tests' own files come first."""
-        grouped: dict[object, list[Failure]] = {}
-        for failure in self.failures:
-            grouped.setdefault(_cause(failure), []).append(failure)
-        causes = sorted(grouped.values(), key=lambda same: not _is_in_source(same[0]))
+        """The causes, in as much detail as fits. Those that were raised outside the tests' own lines come first."""
+        causes = _grouped(([failure] for failure in self.failures), _cause)
+        in_source = [cause for cause in causes if self._is_in_source(cause[0])]
+        in_tests = [cause for cause in causes if not self._is_in_source(cause[0])]
+        # One mistake often fails many tests in the same way, each at a line of its own.
         if len(causes) > _FEW:
-            causes = _joined(causes)
-        for detail in _DETAILS:
-            if len(causes) * 40 <= length and len(text := self._described(causes, detail)) <= length:
-                return text
-        return self._crowded(causes, length)
+            in_tests = _grouped(in_tests, lambda failure: masked(in_one_line(failure.message)))
+            in_source, in_tests = (sorted(part, key=len, reverse=True) for part in (in_source, in_tests))
+        else:
+            in_tests = _grouped(in_tests, self._wording)
+        fitting = (text for text in self._digests(in_source, in_tests, length) if len(text) <= length)
+        return next(fitting, "") or self._crowded(in_source + in_tests, length)
 
-    def _crowded(self, causes: list[list[Failure]], length: int) -> str:
-        """One line for each cause, as far as they fit. If not all do, the first two get their usual lines."""
-        rows = [self._one_line(same) for same in causes[: length // 20]]
-        if length > 1000 and sum(len(row) + 1 for row in rows) > length - 70:
-            rows[:2] = [clipped(self._described([same], _DETAILS[1]), length // 3) for same in causes[:2]]
-        shown: list[str] = []
-        left = length - 70
-        for row in rows:
-            if (left := left - len(row) - 1) < 0 and shown:
+    def _digests(self, in_source: list[_Cause], in_tests: list[_Cause], length: int) -> Iterator[str]:
+        """Ever shorter digests with each cause in the source: first with each in the tests too, then with examples."""
+        is_one_mistake = len(in_tests) > _MANY_CAUSES and sum(map(len, in_tests)) > _MANY_FAILURES
+        if not is_one_mistake and len(in_source + in_tests) * 20 <= length:
+            for of_source, of_tests in _DETAILS[2 if len(in_tests) > _FEW else 0 :]:
+                yield "\n".join(self._described(in_source, of_source) + self._described(in_tests, of_tests))
+            yield self._packed(in_source + in_tests, length)
+        if len(in_tests) > _EXAMPLES and len(in_source) * 20 <= length:
+            varied = _varied(in_tests)
+            examples, rest = varied[:_EXAMPLES], _left_out(varied[_EXAMPLES:])
+            for of_source, of_tests in _DETAILS[2:]:
+                rows = self._described(in_source, of_source) + self._described(examples, of_tests._replace(names=1))
+                yield "\n".join([*rows, rest])
+            if in_source:
+                rest = _left_out(in_tests)
+                yield f"{self._packed(in_source, length - len(rest) - 1)}\n{rest}"
+
+    def _packed(self, causes: list[_Cause], length: int) -> str:
+        """A bare line for each cause, and more about the first ones with the room that is left."""
+        rows = self._described(causes, _BARE_LINE)
+        left = length - len("\n".join(rows))
+        for at, cause in enumerate(causes):
+            (longer,) = self._described([cause], _SHORTEST)
+            if (left := left - len(longer) + len(rows[at])) < 0:
                 break
-            shown.append(row if left >= 0 else clipped(row, max(length - 70, 80)))
-        if rest := causes[len(shown) :]:
-            shown.append(render("results.more_causes", count=f"{len(rest):,}", tests=f"{sum(map(len, rest)):,}"))
-        return "\n".join(shown)
+            rows[at] = longer
+        return "\n".join(rows)
 
-    def _described(self, causes: list[list[Failure]], detail: _Detail) -> str:
-        return "\n".join("\n  ".join(self._rows(same, detail)) for same in causes)
+    def _crowded(self, causes: list[_Cause], length: int) -> str:
+        """The first causes, as far as they fit: two in some detail, and the others in one line each."""
+        count = 2 if length > 1000 else 0
+        rows = self._described(causes[:count], _SHORTEST) + self._described(causes[count : length // 20], _BARE_LINE)
+        left = length - 130
+        shown = [clipped(row, max(left, 80)) for row in rows[:1]]
+        for row in rows[1:]:
+            if sum(map(len, shown)) + len(shown) + len(row) > left:
+                break
+            shown.append(row)
+        rest = causes[len(shown) :]
+        return "\n".join([*shown, clipped(_left_out(rest), 128)] if rest else shown)
 
-    def _rows(self, same: list[Failure], detail: _Detail) -> Iterable[str]:
-        first = same[0]
-        names = _names(same, detail.names, detail.width)
-        yield self._place(first.frames[0], detail.width) if first.frames else names
-        if first.message:
-            yield from message_lines(first.message, detail.lines, detail.width)
+    def _is_in_source(self, failure: Failure) -> bool:
+        if not failure.frames or re.search(_TEST_FILE, failure.frames[0].file):
+            return False
+        frame = failure.frames[0]  # Rust's tests are in the files that they test
+        return not (frame.file.endswith(".rs") and _is_named_after(failure, self._project.filled(frame)))
+
+    def _wording(self, failure: Failure) -> object:
+        """What copies of one assertion have in common, if they fail with the same values."""
+        source = self._project.filled(failure.frames[0]).source if failure.frames else ""
+        return (source, failure.message, failure.printed) if source else id(failure)
+
+    def _described(self, causes: list[_Cause], detail: _Detail) -> list[str]:
+        if detail.lines:
+            return ["\n  ".join(self._rows(cause, detail)) for cause in causes]
+        return [self._one_line(cause, detail) for cause in causes]
+
+    def _rows(self, cause: _Cause, detail: _Detail) -> Iterator[str]:
+        first = cause[0]
+        names = self._names(cause, detail)
+        yield self._place(first, first.frames[0], detail.width) if first.frames else names
+        message = without_repeats(first.message)
+        title, _, below = message.partition("\n")
+        if message := below if below and first.name.endswith(f" > {title}") else message:
+            yield from message_lines(message, detail.lines, detail.width)
         if origin := first.origin:
             yield render("results.caused_by", message=clipped(origin.message.partition("\n")[0], detail.width))
             if origin.frames and origin.frames[0][:2] != first.frames[0][:2]:
-                yield "  " + self._place(origin.frames[0], detail.width)
-        variants = dict.fromkeys(_values(failure.message) for failure in same[:50])
-        for variant in list(variants)[1 : 1 + detail.variants]:
-            yield render("results.variant", message=clipped(variant, detail.width // 2 + 20))
+                yield "  " + self._place(first, origin.frames[0], detail.width)
+        if detail.variants:
+            variants = dict.fromkeys(in_one_line(failure.message) for failure in cause[:50])
+            for variant in list(variants)[1 : 1 + detail.variants]:
+                yield render("results.variant", message=clipped(variant, detail.width // 2 + 20))
         if detail.callers:
             # The test's own line shows the input, and the nearest caller often holds the mistake.
             callers = first.frames[1:]
             test = next((frame for frame in callers if re.search(_TEST_FILE, frame.file)), None)
             for frame in dict.fromkeys([*callers[: detail.callers - 1], *([test] if test else callers[-1:])]):
                 if not re.match(_DECLARATION, self._project.filled(frame).source):
-                    yield render("results.caller", place=self._place(frame, detail.width // 2))
+                    yield render("results.caller", place=self._place(first, frame, detail.width // 2))
+            places = list(dict.fromkeys(_line_of(failure) for failure in cause if failure.frames))[1:]
+            if places:
+                yield render("results.other_places", places=_listed(places, detail.names))
         if first.printed and detail.printed:
             yield render("results.printed", text=clipped(first.printed, detail.printed).replace("\n", "\n    "))
         if first.frames:
             yield render("results.failed", names=names)
 
-    def _place(self, frame: Frame, width: int) -> str:
-        """`file:line in function: source`, as far as those are known."""
-        file, line, function, source = self._project.filled(frame)
-        place = f"{file}:{line}" if line else file
-        if function not in ("", "<module>"):
-            place += f" in {function}"
-        return f"{place}: {clipped(source, width)}" if source else place
+    def _place(self, failure: Failure, frame: Frame, width: int) -> str:
+        """`file:line in function: source`, as far as those are known. The test's name is given elsewhere."""
+        frame = self._project.filled(frame)
+        place = f"{frame.file}:{frame.line}" if frame.line else frame.file
+        is_test = _is_named_after(failure, frame) and (re.search(_TEST_FILE, frame.file) or frame.file.endswith(".rs"))
+        if frame.function not in ("", "<module>") and not is_test:
+            place += f" in {frame.function}"
+        return f"{place}: {clipped(frame.source, width)}" if frame.source else place
 
-    def _one_line(self, same: list[Failure]) -> str:
-        first = same[0]
-        place = f"{first.frames[0].file}:{first.frames[0].line}: " if first.frames else ""
-        names = _names(same, 1, 200).removeprefix(f"{first.frames[0].file}::" if first.frames else "")
-        return f"{place}{clipped(_values(first.message), 100)} [{clipped(names, 60)}]".lstrip()
+    def _one_line(self, cause: _Cause, detail: _Detail) -> str:
+        first = cause[0]
+        text = clipped(in_one_line(first.message), detail.width)
+        if not first.frames:
+            return f"{text} [{self._names(cause, _LINE)}]".lstrip()
+        return f"{_line_of(first)}: {text}" + (f" [{self._names(cause, detail)}]" if detail.names else "")
+
+    def _names(self, cause: _Cause, detail: _Detail) -> str:
+        """The first test's name whole, to run it again. The others leave out what they share with the one before."""
+        names = list(dict.fromkeys(failure.name.removeprefix(f"{self._project.root}/") for failure in cause))
+        shown = [clipped(names[0], _LONGEST_NAME)]
+        for previous, name in pairwise(names[: detail.names]):
+            ends = (found.end() for found in re.finditer(r"::| > |\.(?=test)", name))
+            name = name[max((end for end in ends if previous[:end] == name[:end]), default=0) :]
+            if sum(map(len, shown)) + len(name) > detail.width:
+                break
+            shown.append(name)
+        return _listed(shown + names[len(shown) :], len(shown))
+
+
+def _grouped(causes: Iterable[_Cause], key: Callable[[Failure], object]) -> list[_Cause]:
+    """Join the causes whose first failures have the same key."""
+    groups: dict[object, _Cause] = {}
+    for cause in causes:
+        groups.setdefault(key(cause[0]), []).extend(cause)
+    return list(groups.values())
 
 
 def _cause(failure: Failure) -> object:
     """What failures with one cause have in common: the frame and the kind of error, whatever the values."""
     if not failure.frames or not failure.frames[0].line:
-        return masked(failure.message.partition("\n")[0]), *failure.frames[:1]
-    kind = re.match(r"(?!AssertionError)[\w.]*(?:Error|Exception|Warning|Exit)\b|error\[\w+", failure.message)
-    return *failure.frames[0][:2], kind and kind[0]
+        return masked(in_one_line(failure.message)), *failure.frames[:1]
+    return *failure.frames[0][:2], _kind(failure)
 
 
-def _joined(causes: list[list[Failure]]) -> list[list[Failure]]:
-    """One mistake often fails many tests in the same way, each at a line of its own. This makes those one cause."""
-    alike: dict[object, list[Failure]] = {}
-    for same in causes:
-        key = id(same) if _is_in_source(same[0]) else masked(_values(same[0].message))
-        alike.setdefault(key, []).extend(same)
-    return sorted(alike.values(), key=lambda same: (not _is_in_source(same[0]), -len(same)))
+def _kind(failure: Failure) -> str:
+    """The exception's class or the compiler's code; "" for an assertion."""
+    found = re.match(r"(?!AssertionError)[\w.]*(?:Error|Exception|Warning|Exit)\b|error\[\w+", failure.message)
+    return found[0] if found else ""
 
 
-def _is_in_source(failure: Failure) -> bool:
-    return bool(failure.frames) and not re.search(_TEST_FILE, failure.frames[0].file)
+def _varied(causes: list[_Cause]) -> list[_Cause]:
+    """The causes with the most varied first: one of each kind of error, then one from each file."""
+    seen: Counter[str] = Counter()
+
+    def rank(cause: _Cause) -> tuple[bool, int]:
+        kind, file = _kind(cause[0]), _file_of(cause[0])
+        seen.update([kind, f"/{file}"])
+        return seen[kind] > 1, seen[f"/{file}"]
+
+    return sorted(causes, key=rank)
 
 
-def _values(message: str) -> str:
-    """A message in one line. Where its first line is a general phrase, the values below stand for it."""
-    first, *rest = message_lines(message, 4, 200)
-    is_general = re.search(r"^expect\(|(?:equal|failed|:|actual\))$", first)
-    if rest and (is_general or rest[0].startswith("expected: ")):
-        return " ".join(row.strip() for row in rest if not re.fullmatch(r"\s*\+ \w+ - \w+", row))
-    return first
+def _left_out(causes: list[_Cause]) -> str:
+    files = Counter(_file_of(failure) for cause in causes for failure in cause)
+    text = render("results.more_causes", count=f"{len(causes):,}", failures=f"{files.total():,}")
+    counted = [f"{file} ({count:,})" for file, count in files.most_common() if file]
+    return f"{text}: {_listed(counted, 3)}" if counted else text
 
 
-def _names(same: list[Failure], most: int, width: int) -> str:
-    """The tests' names. Each leaves out the file and the groups that it shares with the one before."""
-    names = list(dict.fromkeys(failure.name for failure in same))
-    shown: list[str] = []
-    previous = ""
-    for name in names[:most]:
-        if sum(map(len, shown)) > width * 3 // 4:
-            break
-        shared = [
-            found.end()
-            for found in re.finditer(r"::| > |\.(?=test)", name)
-            if previous[: found.end()] == name[: found.end()]
-        ]
-        shown.append(clipped(name[max(shared, default=0) :], width))
-        previous = name
-    left = len(names) - len(shown)
-    return ", ".join(shown) + (render("results.more_tests", count=f"{left:,}") if left else "")
+def _is_named_after(failure: Failure, frame: Frame) -> bool:
+    return frame.function in re.split(r"::|[./]", failure.name.partition("[")[0])
+
+
+def _file_of(failure: Failure) -> str:
+    return failure.frames[0].file if failure.frames else ""
+
+
+def _line_of(failure: Failure) -> str:
+    file, line, *_ = failure.frames[0]
+    return f"{file}:{line}" if line else file
+
+
+def _listed(items: list[str], most: int) -> str:
+    left = len(items) - most
+    return ", ".join(items[:most]) + (render("results.more_tests", count=f"{left:,}") if left > 0 else "")

@@ -1,6 +1,5 @@
 """Shorten text to a given length, and keep what says why something failed."""
 
-import os
 import re
 
 from cortex_prompts import render
@@ -17,10 +16,6 @@ _SIGNS = (
     r"(?![-/_]|\.\w|[:=] ?0\b)",
 )
 _WIDTH = 240
-_VALUE = (
-    r"\s*(?:[-+>?] ?|(?i:expected|received|actual|left|right|got|want|found|caused by|at index|differing)\b"
-    r"|\S+ != |\.\.\.Full output)"
-)
 
 
 def clipped(line: str, width: int) -> str:
@@ -105,46 +100,3 @@ def _around(rows: list[str], at: int) -> list[int]:
             break
         below.append(place)
     return [*below[:4], *above, *(below[4:] if below else [at + 1])]
-
-
-def message_lines(message: str, count: int, width: int) -> list[str]:
-    """At most `count` lines of a failure's message. The values that differ come before a diff's context."""
-    rows = message.split("\n")
-    if len(rows) > count or (count < 20 and len(rows) > 6):
-        rows = _without_context(rows)
-    if len(rows) > count:
-        seen: dict[str, int] = {}
-
-        def rank(at: int) -> tuple[int, int]:
-            """Removed and added lines take turns, so that a long diff shows some of both."""
-            value = re.match(_VALUE, rows[at])
-            if not at or not value or value[0].strip() == "?":
-                return (-1 if not at else 2 if at == 1 and rows[0].endswith(":") else 1000), at
-            seen[value[0].strip()] = seen.get(value[0].strip(), 0) + 1
-            return seen[value[0].strip()], at
-
-        rows = [rows[at] for at in sorted(sorted(range(len(rows)), key=rank)[:count])]
-        rows[-1] += " …"
-    return [_near_difference(row, rows, width) for row in rows]
-
-
-def _without_context(rows: list[str]) -> list[str]:
-    """Of a diff's unchanged lines, only the one before each change stays."""
-    changed = [at for at, row in enumerate(rows) if at and re.match(r"\s*[-+](?! +(?:where|and) | \w+ - \w+$)", row)]
-    if not changed:
-        return rows
-    column = min(len(rows[at]) - len(rows[at].lstrip()) for at in changed)
-    near = {0, *changed, *(at - 1 for at in changed)}
-    return [row for at, row in enumerate(rows) if at in near or (row[: column + 1].strip() and row.strip() != "...")]
-
-
-def _near_difference(row: str, rows: list[str], width: int) -> str:
-    """A long expected or actual value is cut so that the place where it differs from the other stays."""
-    label = r"\s*(?:[-+]|\w+:) *"
-    if len(row) > width and (own := re.match(label, row)):
-        value = row[own.end() :]
-        others = (other[found.end() :] for other in rows if other != row and (found := re.match(label, other)))
-        shared = max((len(os.path.commonprefix([value, other])) for other in others), default=0)  # noqa: RUF071
-        if shared > width // 2:
-            row = f"{own[0]}…{value[shared - width // 4 :]}"
-    return clipped(row, width)

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from cortex_sdk.checks import tap
 from cortex_sdk.checks.failures import Failure, Frame, blocks, tidied
+from cortex_sdk.checks.messages import difference
 from cortex_sdk.checks.scanning import lines
 
 _V8_FRAME = r"\s*+at (?:async )?(?:(.+?) \()?([^()]+|\S+):(\d+):\d+\)?(?: \{)?"
@@ -17,6 +18,12 @@ _UNPARSED = (
     r"(?m)^ *+(?:file://)?(/.+):(\d+)\n.*\n *\^+$|SyntaxError: (/.+?): .*\((\d+):\d+\)|^ *+(\S+):(\d+):\d+ - error TS"
 )
 _LABELS = r" *+(?:- Expected(?: +- \d+)?|\+ Received(?: +\+ \d+)?|--- expected|\+\+\+ actual)"
+
+# Node's loose assertions print both values whole.
+_LOOSE = (
+    r"(?s)\s*+(\w+)(?: \[\w+\])?: (?:Expected values to be loosely deep-equal:\n\s*?\n(.+?)"
+    r"\n\s*should loosely deep-equal\n|(['\"`].+?['\"`]) == (?=['\"`]))(.+)"
+)
 
 
 def _error(name: str, report: str, span: tuple[int, int]) -> Failure:
@@ -49,14 +56,23 @@ def _function(printed: str) -> str:
 
 def _message(rows: list[str]) -> str:
     text = "\n".join(rows)
-    if re.search(r"\+ actual - expected|\n\S.* !== ", text):  # mocha repeats node's values, with opposite signs
-        text = text.partition("+ expected - actual")[0]
+    own, legend, added = text.partition("+ expected - actual")  # mocha adds a diff, with signs opposite to node's
+    if re.search(r"\+ actual - expected|\n\S.* !== ", own):
+        text = own
+    elif (loose := re.match(_LOOSE, own)) and (loose[2] or "\n" in own.strip()):
+        actual, expected = (re.sub(r"(?m)^ +(?=['\"`].*\\n)", "", part) for part in (loose[2] or loose[3], loose[4]))
+        if diff := legend + added or _diff(tidied(expected.split("\n")), tidied(actual.split("\n"))):
+            text = f"{loose[1]}: not equal\n{diff}"
     if "Jest encountered an unexpected token" in text:
         text = text.partition("Details:")[2] or text
     text, labels = re.subn(rf"(?m)^{_LABELS}$", "", re.sub(r"(?m)^ *@@ .* @@$", "", text))
     text = re.sub(r" \[(?:ERR_ASSERTION|Error)\](?=:)| // (?:Object\.is|deep) equality| \.\.\. Lines skipped", "", text)
     first, _, rest = text.strip().partition("\n")
     return tidied([first + " (- expected, + actual)" * bool(labels), *tidied(rest.split("\n")).split("\n")])
+
+
+def _diff(expected: str, actual: str) -> str:
+    return f"--- expected\n{changes}" if (changes := difference(expected, actual)) else ""
 
 
 def _jest(text: str, names: list[str]) -> Iterator[Failure]:
@@ -110,7 +126,7 @@ def _bun(text: str, names: list[str]) -> Iterator[Failure]:
 
 
 def _node(text: str, names: list[str]) -> Iterator[Failure]:
-    crashes = list(re.finditer(r"\n(?:# )?(?:file://)?(?:/|node:).+:\d+\n(?:.*\n){1,80}?(?:# )?Node\.js v[\d.]+", text))
+    crashes = list(re.finditer(tap.CRASH, text))
     for failure in [*_in_tap(text, with_groups=False), *_in_spec(text)]:
         if re.match("'?test failed", failure.message) and crashes:  # a file that did not load says why above
             crash = crashes.pop(0)
@@ -137,11 +153,6 @@ def _in_tap(text: str, with_groups: bool) -> Iterator[Failure]:
         if point.verdict != "failed":
             continue
         given = tap.fields(point.details)
-        kind = given.get("name") or given.get("type", "")
-        said = [f"{kind}: " * kind.endswith("Error") + (given.get("error") or point.name), given.get("diff", "")]
-        if "diff" not in given and "\n" not in said[0]:
-            keys = ("expected", "wanted", "pattern", "actual", "found", "exitCode", "signal")
-            said += [f"{key}: {given[key]}" for key in keys if given.get(key, "~") not in ("~", "null")]
         stack = re.sub(r"\(\n\s*|\n\s*(?=\()", " ", given.get("stack", ""))  # node-tap folds long lines
         places = [*stack.split("\n"), given.get("location", ""), given.get("at", "")]
         trace = "".join(f"\n at {place.strip().removeprefix('at ')}" for place in places)
@@ -150,11 +161,34 @@ def _in_tap(text: str, with_groups: bool) -> Iterator[Failure]:
         at = dict(re.findall(r"(?m)^(file|line)(?:Name|Number)?: (.+)", given.get("at", "")))
         if "file" in at and at.get("line", "").isdecimal():
             frames.append(Frame(at["file"], int(at["line"])))
-        yield Failure(name, _message("\n".join(said).split("\n")), frames, point.span)
+        yield Failure(name, _message(_said(point.name, given).split("\n")), frames, point.span)
+
+
+def _said(name: str, given: dict[str, str]) -> str:
+    """The message of a TAP result with these fields."""
+    kind = given.get("name") or given.get("type", "")
+    kind = f"{kind}: " * kind.endswith("Error")
+    error = given.get("error") or name
+    if "diff" in given:
+        return f"{kind}{error}\n{given['diff']}"
+    expected, actual = given.get("expected", ""), given.get("actual", "")
+    is_comparison = re.fullmatch(r"==|(?!not)\w*[eE]qual", given.get("operator", "")) and "+ actual - " not in error
+    if is_comparison and "\n" in expected + actual and (diff := _diff(expected, actual)):
+        is_generated = "\n" in error and re.match(_LOOSE, kind + error)
+        return f"{kind}{'not equal' if is_generated else error}\n{diff}"
+    if "\n" in error:
+        return kind + error
+    keys = ("expected", "wanted", "pattern", "actual", "found", "exitCode", "signal")
+    values = [f"{key}: {given[key]}" for key in keys if given.get(key, "~") != "~"]
+    if "operator" not in given:
+        values = [value for value in values if not value.endswith(": null")]
+    return "\n".join(values if values and re.fullmatch(tap.UNNAMED, error) else [kind + error, *values])
 
 
 def _tap(text: str, names: list[str]) -> Iterator[Failure]:
-    return _in_tap(text, with_groups=True)
+    yield from _in_tap(text, with_groups=True)
+    if (crash := tap.crash(text)) and crash[0] in names:
+        yield _error(crash[0], crash[1][0], crash[1].span())
 
 
 READERS = {"jest": _jest, "vitest": _vitest, "mocha": _mocha, "bun": _bun, "node": _node, "tap": _tap}

@@ -80,9 +80,21 @@ def other_output(text: str, runners: Iterable[str], reports: Iterable[tuple[int,
         kept.append(text[at : max(at, start)])
         at = max(at, end)
     text = "\n".join([*kept, text[at:], ""])
+    text = _without_cut_warnings(text)
     gone = "\n\0"  # so that only the blank lines next to a line that was taken away go with it
     for runner in runners:
         text = re.sub(rf"\n(?=.|\n  )(?:{_OWN_LINES[runner]}|{_WRAPPERS})(?<!\n)(?=\n)", gone, text)
         if runner in _PREFIXES:
             text = re.sub(rf"\n(?:{_PREFIXES[runner]})", "\n", text)
     return re.sub(r"\n++(?:\0\n++)+|\n{3,}", "\n", text).strip("\n").rstrip()
+
+
+def _without_cut_warnings(text: str) -> str:
+    """The text without the end of pytest's list of warnings, where `tail` has cut its heading off."""
+    above, link, below = text.partition("\n-- Docs: https://docs.pytest.org/")
+    if not link or "= warnings summary" in above:
+        return text
+    rows = above.split("\n")
+    while rows and re.match(r"$|  |\S+\.\w+:", rows[-1]):
+        rows.pop()
+    return "\n".join(rows) + "\n" + below.partition("\n")[2]

@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cortex_sdk.checks.results import Tests
-from cortex_sdk.checks.scanning import lines, outcome
+from cortex_sdk.checks.scanning import captured, lines, outcome
 
 _LINE = (
     r"(?P<indent> *+)(?:# (?P<subtest>Subtest: )?(?P<title>.+)"
     r"|(?P<verdict>ok|not ok) \d++ ?(?:- )?(?P<name>.*)"
     r"(?P<details>\n *+---(?:\n(?!(?P=indent)  \.\.\.\n|\S).*+)*+\n +\.\.\.)?)"
 )
+
+# What tape and node-tap call a comparison that was given no name.
+UNNAMED = r"should be (?:(?:strictly|loosely|deeply) )*(?:equal|equivalent)(?: strictly)?"
+# How node reports an exception that nothing caught.
+CRASH = r"\n(?:# )?(?:file://)?(?:/|node:).+:\d+\n(?:.*\n){1,80}?(?:# )?Node\.js v[\d.]+"
 
 
 class Point(NamedTuple):
@@ -50,7 +55,15 @@ def points(text: str) -> Iterator[Point]:
 
 
 def full_name(point: Point) -> str:
-    return " > ".join(dict.fromkeys([*point.groups, point.name]))
+    own = [] if point.groups and re.fullmatch(UNNAMED, point.name) else [point.name]
+    return " > ".join(dict.fromkeys([*point.groups, *own]))
+
+
+def crash(text: str) -> tuple[str, re.Match[str]] | None:
+    """The name of the test in which an exception ended tape's run, and node's report of it."""
+    found = re.search(CRASH, text) if "\nNode.js v" in text else None
+    titles = captured("# (.+)", text) if found else []
+    return (f"{titles[-1]} (ended the run)", found) if found and titles else None
 
 
 def fields(details: str) -> dict[str, str]:
@@ -77,6 +90,8 @@ def _tap(text: str) -> list[Tests]:
     )
     names = [full_name(point) for point in found if point.verdict == "failed"]
     is_finished = any(lines(endings, text))
+    if not is_finished and (ended := crash(text)):
+        return outcome("tap", False, passed, failed + 1, skipped, [*names, ended[0]])
     if not (is_finished or any(point.details for point in found)):  # node's output starts in the same way
         return []
     return outcome("tap", is_finished, passed, failed, skipped, names)
