@@ -7,6 +7,10 @@ from contextlib import closing
 import pytest
 
 from cortex import Session
+from cortex.code.references.linking import Evidence, link
+from cortex.code.references.occurrence import Occurrence, Occurrences
+from cortex.code.references.renaming import renamed
+from cortex.code.references.scanning import scan
 from cortex.effects.language_servers.connection import Connection, ServerError
 from cortex.sandbox.backends import UNCONFINED
 from cortex.sandbox.supervisor import Supervisor
@@ -77,6 +81,7 @@ CPP = {
     "box.hpp": "class Box {\n  int «area»();\n  int twice() { return «area»() * 2; }\n};\n",
     "box.cpp": "int Box::«area»() { return 1; }\nint f(Shape s) { return s.¿area(); }\n",
 }
+RUST = {"m.rs": 'fn «size»() {}\nfn f(v: V) { println!("{:?} {}", «size»(), v.¿size()); }\n'}
 GO = {
     "p/a.go": "package p\nfunc «Levy»() int { return 1 }\n",
     "p/b.go": "package p\nvar x = «Levy»()\nfunc f(Levy int) int { return Levy }\n",
@@ -104,6 +109,7 @@ def test_only_what_syntax_proves_is_certain(tools, root):
         assert "no language server for Java" in check(session, root, "Cart.total", JAVA).text
         check(session, root, "j/a/Item.java::Item", JAVA_CLASS)
         check(session, root, "sum.c::sum", C)
+        check(session, root, "m.rs::size", RUST)
         check(session, root, "box.cpp::Box.area", CPP)
         assert "gopls" in check(session, root, "Levy", GO).text
         assert "npm package typescript" in check(session, root, "lib/tax.js::levy", COMMONJS).text
@@ -157,3 +163,11 @@ def test_a_server_that_uses_too_much_memory_is_stopped():
         connection = Connection(lambda streams: supervisor.start(UNCONFINED, hog, "/", {}, streams), 20 << 20)
         with closing(connection), pytest.raises(ServerError, match="more memory"):
             connection.receive()
+
+
+def test_a_rust_shorthand_that_a_server_defines_twice_follows_the_field():
+    text = "struct S { n: u8 }\nfn f(n: u8) -> S { S { n } }\n"
+    found = Occurrences(Occurrence(*fields) for fields in scan([("a.rs", "rust", text)], "n"))
+    field, parameter, shorthand = found.all
+    certain, _ = link(found, field, "rust", Evidence({shorthand: [parameter, field]}))
+    assert renamed(text, certain, field, "n", "m") == "struct S { m: u8 }\nfn f(n: u8) -> S { S { m: n } }\n"

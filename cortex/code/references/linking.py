@@ -104,6 +104,8 @@ class _Linker:
 
     def _definitions(self, place: Occurrence) -> list[Occurrence | None]:
         definitions = [each for each in self._answers.get(place, ()) if each != place]
+        if self._language == "rust" and place.shorthand and self._target.is_member:  # both a field and a variable
+            return [each for each in definitions if not each or each.is_member]
         if self._language not in SCRIPTS or place.role == "use":
             return definitions
         # For a call, TypeScript adds the function that is called to the property or variable that holds it.

@@ -118,12 +118,14 @@ def _gopls(directories: list[str], search_path: str) -> Recipe | None:
 def _rust_analyzer(directories: list[str], search_path: str) -> Recipe | None:
     if (program := shutil.which("rust-analyzer", path=search_path)) is None:
         return None
+    # Offline, cargo cannot resolve the standard library's dependencies, and then no iterator or macro is understood.
+    cargo = {"features": "all", "sysrootQueryMetadata": "none"}
     return Recipe(
         "rust-analyzer",
         (program,),
         _holding(directories, "Cargo.toml")[-1],
         ("Cargo.toml", "Cargo.lock", "build.rs"),
-        options={"checkOnSave": False, "cachePriming": {"enable": False}, "cargo": {"features": "all"}},
+        options={"checkOnSave": False, "cachePriming": {"enable": False}, "cargo": cargo},
         variables={
             "TMPDIR": SCRATCH,
             "CARGO_TARGET_DIR": f"{SCRATCH}/target",
