@@ -1,5 +1,6 @@
 """`refs` and `rename` on Python, with the real ty."""
 
+import contextlib
 import os
 import signal
 
@@ -102,7 +103,11 @@ class Parcel:
 
 
 def servers():
-    return [each for each in psutil.Process().children(recursive=True) if each.name() == "ty"]
+    found = []
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # a worker may end meanwhile
+            found += [each] if each.name() == "ty" else []
+    return found
 
 
 def test_meaning_decides(session, root):
