@@ -21,6 +21,8 @@ VALID = {
     ],
     "a.js": [
         "#!/usr/bin/env node\nreturn 1",
+        "await a; class B { [await c]() {} async *d() { await e } } function f() { await (g), h([1,, 2], ',,') }",
+        "try {} finally {} const a = <b.c><></></b.c >;",
         'import a from "a" with { type: "json" };\nexport * from "b" with { type: "json" };',
         'import defer * as ns from "a";\nexport v from "a";\n{ await using b = g(); }',
         "@d class A { static accessor #y = 2; @a.b(1) m() {} }",
@@ -30,6 +32,7 @@ VALID = {
         "const f = () => {\n}\n[1].forEach(f)\nString.raw`\\u`",
     ],
     "a.ts": [
+        "function f(...a: (typeof undefined | null)[]) {}",
         "interface A<in out T, out U = never> {\n  <B>(b: B): 1\n  <C>(c: C): 2\n  in: 1\n}",
         'export type * as ns from "a";\ntype A = import("a").B<1>[];\nexport import type B = require("b");',
         "abstract class A { override accessor z: number; protected abstract override readonly b: 1 }",
@@ -39,8 +42,13 @@ VALID = {
         '<?xml version="1.0"?>\n<TS></TS>',
     ],
     "a.tsx": ["const f = <T,>(a: T) => <A<T> b={a}>R&D</A>;"],
-    "a.go": ["package a\nconst a = 1", "package a\nvar ( p = new(1 + 2) )\nfunc (r R) M[U any](u U) {}\n"],
+    "a.go": [
+        "package a\nfunc f(\n)\nvar b = g(func() {\n}, []int{\n1, // c\n}, `\n`)\n",
+        "package a\nconst a = 1",
+        "package a\nvar ( p = new(1 + 2) )\nfunc (r R) M[U any](u U) {}\n",
+    ],
     "a.rs": [
+        "const A: u128 = u128 { hi: 0 };",
         'unsafe extern "C" { pub safe fn a(); pub unsafe static D: u8; }',
         "fn f<'a>() -> impl Sized + use<'a> { let S { #[cfg(a)] b, .. } = c; if let A = b && c { &raw mut b } }",
         "macro_rules! a { ($b:ident ~ $) => {} }\nfn f() { try!(str![1]); let a: A<-1>; }\nstruct B where u8: C;",
@@ -59,6 +67,8 @@ VALID = {
         'X Y Z w;\nstatic T t[] = {\n  {\n    .a = 1\n  },\n};\nconst char *s = "a"\n  "b" SUFFIX;\n',
     ],
     "a.h": [
+        "X Y Z w;\nvoid f() {\n  std::vector<A>::iterator\n  it = b.begin();\n}\n",
+        "X Y Z w;\nstruct A {\n  A(B b)\n    : C<B>{{std::move(b)},\n      d}\n  {}\n};\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\nAPI void f(IN int a);\n#ifdef __cplusplus\n}\n#endif\n',
         'X Y Z w;\nstruct A { using B::operator=; };\nenum : int { a = 1\'000\n};\nauto s = R"x()")x";\n',
         "X Y Z w;\nstruct A {\n  B f() &&;\n  static inline\n  void g();\n  using P = B*;\n};\n",
@@ -70,6 +80,7 @@ VALID = {
         for name in ("tsconfig.json", "x/tsconfig.app.json", "a.jsonc", ".vscode/settings.json", ".eslintrc.json")
     },
     "a.yaml": [
+        "[" * 50_000 + "]" * 50_000,
         "a: !Ref b\n---\nc: &x.y [a:b, http://x?y=1]\nd:\t*x.y\n",
         "{{- if .Values.a }}\na: {{ .b | quote }}\n{{- end }}\n",
         "a: {{ b }}-c\nd: @project.version@\n",
@@ -91,6 +102,16 @@ BROKEN = [
     ("a.js", "function f() {\n  if (a) {\n    b();\n\n  c();\n}\n\nfunction g() {\n}\n", 2),
     ("a.js", "a();\nconst b = 'c;\nd();\n", 2),
     ("a.js", "a();\nconst b = ;\n", 2),
+    ("a.js", "a();\ntry { b() }\nc();\n", 2),
+    ("a.js", "a();\nb(1, /* c */ 2,, 3);\n", 2),
+    ("a.ts", "async function f() {\n  a.map((b) => await g(b));\n}\n", 2),
+    ("a.tsx", "const a = <div>\n</span>;\n", 2),
+    ("a.go", "package a\nvar b = []int{\n\t1,\n\t2 // c\n}\n", 4),
+    ("a.go", "package a\nfunc f()\n{\n}\n", 3),
+    ("a.go", "package a\nb := 1\n", 2),
+    ("a.c", "int a;\n#ifdef B\nint c;\n", 2),
+    ("a.cpp", "void f() {\n  out << a << ;\n}\n", 2),
+    ("a.cpp", 'int f() {\n  std::cout << "a"\n  return 0;\n}\n', 2),
     ("a.js", "// @flow\nfunction f(a: ?string) {\n  g(a;\n}\n", 3),
     ("a.jsx", "const a = 1;\nconst b = <p>it's {a + }</p>;\n", 2),
     ("a.ts", "interface A<in T> {}\nconst a: = 1;\n", 2),

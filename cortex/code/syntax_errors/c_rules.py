@@ -37,6 +37,7 @@ def problems(text: str) -> Iterator[Problem]:
     # A branch that is never compiled may hold prose, with apostrophes.
     yield from quote_problems([token for token in live if token.text != "'" or lines[token.line - 1].endswith(";")])
     yield from _unbalanced(branches, lines, macros)
+    yield from _unclosed_conditionals(every, len(lines))
     if not _OBJECTIVE_C.search(text):
         slips: set[Problem] = set()
         for tokens in (_configured(every, first=True), _configured(every, first=False)):
@@ -102,6 +103,18 @@ def _unbalanced(branches: list[list[Token]], lines: Sequence[str], macros: dict[
                 yield from bracket_problems(uneven[0], lines, kind)
 
 
+def _unclosed_conditionals(tokens: Sequence[Token], last_line: int) -> Iterator[Problem]:
+    opened = []
+    for token in tokens:
+        if token.kind == "directive" and (found := _CONDITIONAL.match(token.text)):
+            if found[1] == "if":
+                opened.append(token.line)
+            elif found[1] == "endif":
+                del opened[-1:]
+    if opened:
+        yield Problem(opened[-1], render("syntax.unclosed_if"), last_line)
+
+
 def _depth(tokens: Sequence[Token], kind: str) -> int:
     return sum((token.text == kind) - (token.text == CLOSERS[kind]) for token in tokens)
 
@@ -123,6 +136,8 @@ def _missing_operands(tokens: Sequence[Token]) -> Iterator[Problem]:
         is_name = before.text == "operator" or (before.text, token.text) == ("]", "->")
         if is_binary and follows_operand and not is_name and after.text in _NEVER_FIRST and not any(in_call[-1:]):
             yield Problem(token.line, render("syntax.missing_operand", token=token.text), after.line)
+        elif not any(in_call[-1:]) and (before.text, token.text, after.text) == ("<", "<", ";"):
+            yield Problem(token.line, render("syntax.missing_operand", token="<<"), after.line)
         elif not any(in_call[-1:]) and _are_misplaced(token, after):
             yield Problem(after.line, render("syntax.unexpected", token=after.text[:20]), token.line)
 
@@ -200,10 +215,10 @@ def _lacks_semicolon(
         or words.count("(") > 1
     ):
         return False
-    if words[0] == "(":
+    if words[0] == "(" or words[-3:-1] == [">", "::"]:  # a long type, whose variable is on the next line
         return False
     if any(map(_begins_function, outer)):
-        return len(words) > 1 and (name.kind == "word" or last.text == "]") and _is_plain(words[0])
+        return len(words) > 1 and (name.kind in ("word", "string") or last.text == "]") and _is_plain(words[0])
     # A declaration. In an old-style definition, the parameters' types follow their names, and a body follows them.
     is_old_style = last.text == ")" and after.line == last.line + 1 and re.search(r"\(\w+(, *\w+)*\)", first)
     begins_next = after.text in _DECLARATIONS and after.line <= len(lines)
@@ -216,6 +231,8 @@ def _is_in_list(words: Sequence[str], outer: Sequence[Sequence[Token]]) -> bool:
         return True
     if any(head[-1].text != "{" or any(token.text in ("enum", "requires") for token in head) for head in outer):
         return True
+    while len(outer) > 1 and len(outer[-1]) == 1 and outer[-1][0].line == outer[-2][-1].line:  # as in `T{{`
+        outer = outer[:-1]
     # Braces straight after a name, a bracket or an equals sign hold values, unless they begin a record or a namespace.
     head = [token.text for token in outer[-1]] if outer else []
     is_scope = not _SCOPES.isdisjoint(head) and "=" not in head

@@ -8,6 +8,7 @@ from cortex.code.syntax_errors.screen import Problem
 from cortex.code.syntax_errors.tokens import bracket_problems, tokenize
 from cortex_prompts import render
 
+_MAX_DEPTH = 200  # what is nested deeper is not checked, since the parsers slow down
 # The files whose readers allow comments and trailing commas.
 _JSONC = re.compile(
     r"(^|/)(\.(vscode|devcontainer|zed|cursor|theia|vim|gemini)/.*|\.[^/]*|[^/]*\.jsonc"
@@ -79,6 +80,8 @@ def json_problems(path: str, text: str) -> Iterator[Problem]:
                 yield Problem(line, render("syntax.unexpected", token=word[:20]))
             if kind == "mark":
                 opened.append(("}" if word == "{" else "]", line))
+                if len(opened) > _MAX_DEPTH:
+                    return
             wanted = "key" if word == "{" else "value" if word == "[" else ":" if is_key else ","
         previous, previous_line = word, line
     if opened:
@@ -125,15 +128,18 @@ def _yaml_problem(text: str) -> Problem | None:
 def _libyaml_problem(text: str) -> Problem | None:
     import yaml
 
-    anchors = set()
+    anchors, depth = set(), 0
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             if isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
                 line = event.start_mark.line + 1 if event.start_mark else 1
                 return Problem(line, render("syntax.alias", name=event.anchor), 1)
             anchors.add(getattr(event, "anchor", None))
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                break
     except yaml.YAMLError as error:
-        return _described(error, text)
+        return None if "nesting depth" in str(error) else _described(error, text)
     return None
 
 

@@ -47,6 +47,7 @@ _TYPESCRIPT = [
     (r"\\[\\`$]", ""),  # in a template literal type
     (rf"([(\[,]\s*(?:\.\.\.)?){_TYPE_KEYWORD}(?=\??:|\) =>)", r"\1name"),
     (r"(?<=[\w$])<(?=<\w)", "< "),
+    (r"\btypeof undefined\b", "undefined"),
 ]
 _GAPS = {
     "javascript": _SCRIPT,
@@ -68,6 +69,7 @@ _GAPS = {
             "",
         ),  # attributes, which may stand nearly anywhere
         (r"\b(?:try|str|bool|char|[iuf](?:8|16|32|64|128|size))!(?!=)", "name!"),
+        (r"\b[iuf](?:8|16|32|64|128)(?= \{\s+\w+:)", "T"),  # a struct may have such a name
         (r"(?<=[<,]) ?-(?=\d)", ""),  # a negative constant as a generic argument
         (r"\bdyn '\w+ \+", "dyn"),
         (r"(?<![\w)>])\(\)(?=:)", "T"),

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from ast_grep_py import SgNode, SgRoot
 
-from cortex.code.syntax_errors import c_rules
+from cortex.code.syntax_errors import c_rules, leniency
 from cortex.code.syntax_errors.grammar_gaps import is_dialect, rewritings
 from cortex.code.syntax_errors.screen import Problem
 from cortex.code.syntax_errors.tokens import Token, bracket_problems, quote_problems, tokenize
@@ -31,17 +31,21 @@ _JSX = re.compile(r"</[\w.]*>|/>")
 
 
 def is_accepted(text: str, language: str) -> bool:
-    return not _errors(text, language)
+    root = _parsed(text, language)
+    return not _errors(root, language) and not leniency.problems(root, language)
 
 
 def lost_semicolon(text: str, old: str, language: str) -> Problem | None:
     """In C and C++, an edit is further evidence: it took a semicolon away, and the parser misses that."""
-    problem = next(c_rules.lost_semicolons(text, old), None)
-    return problem if problem and len(_errors(text, language)) > len(_errors(old, language)) else None
+    if (problem := next(c_rules.lost_semicolons(text, old), None)) is None:
+        return None
+    now, before = (len(_errors(_parsed(one, language), language)) for one in (text, old))
+    return problem if now > before else None
 
 
 def problems(text: str, language: str) -> Iterator[Problem]:
-    if not (errors := _errors(text, language)):
+    if not (errors := _errors(root := _parsed(text, language), language)):
+        yield from leniency.problems(root, language)
         return
     if language in ("c", "cpp"):
         yield from c_rules.problems(text)
@@ -59,7 +63,7 @@ def problems(text: str, language: str) -> Iterator[Problem]:
     # Types in JavaScript are Flow's, which are mostly written like TypeScript's.
     for grammar in (language, "tsx") if language == "javascript" else (language,):
         for rewritten in rewritings(text, grammar):
-            if not (others := _errors(rewritten, grammar)):
+            if not (others := _errors(_parsed(rewritten, grammar), grammar)):
                 return
             # The valid forms are gone from the reading that gets furthest.
             errors = max(errors, others, key=lambda nodes: (nodes[0].range().start.line, -len(nodes)))
@@ -70,9 +74,12 @@ def problems(text: str, language: str) -> Iterator[Problem]:
     yield from found
 
 
-def _errors(text: str, language: str) -> list[SgNode]:
+def _parsed(text: str, language: str) -> SgNode:
+    return SgRoot(text + "\n", language).root()
+
+
+def _errors(root: SgNode, language: str) -> list[SgNode]:
     """The outermost ERROR nodes and the MISSING ones. ast-grep shows the latter only as nodes without text."""
-    root = SgRoot(text + "\n", language).root()
     nodes = root.find_all({"rule": {"any": [{"kind": "ERROR"}, {"regex": "^$"}]}})
     errors, end = [], -1
     for node in nodes:
