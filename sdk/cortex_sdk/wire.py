@@ -356,7 +356,7 @@ class FindReferences(Call):
 
 
 class RenameSymbol(Call):
-    """Replies with the changed files' real paths, and a `ReferenceRow` for each unsure line."""
+    """Replies with how many places changed in each file, by real path, and a `ReferenceRow` for each unsure line."""
 
     cwd: bytes
     address: str
