@@ -102,3 +102,10 @@ def test_a_filtered_list_of_symbols_prints_as_an_outline(session):
     whole = session.run("outline('app/shop/cart.py')").text
     assert session.run("print([symbol for symbol in outline('app/shop/cart.py')])").text == whole
     assert whole.count("cart.py") == 1
+
+
+def test_a_digest_shows_the_condition_above_a_raise(session, root):
+    (root / "age.py").write_text('def check(age):\n    """Docs."""\n    if age > 0:\n        raise ValueError()\n')
+    test = "import age, unittest\nclass T(unittest.TestCase):\n    def test_a(self): age.check(1)\n"
+    (root / "test_age.py").write_text(test)
+    assert "Above age.py:4:\n3:    if age > 0:\n" in session.run(f"sh('{sys.executable} -m unittest')").text

@@ -318,3 +318,10 @@ def test_images_go_to_the_result(project):
     assert "first frame" in project.run("view('moving.gif')").text
     result = project.run("view(glob('many/*'))")
     assert (len(result.images), "a turn may show 20 images" in result.error) == (20, True)
+
+
+def test_a_top_level_definition_is_preferred_to_many_nested_ones(session, root):
+    nested = "".join(f"class Test{n}:\n    Cache = {n}\n" for n in range(9))
+    make_files(root, {"cache.py": "class Cache:\n    size = 1\n", "test_cache.py": nested})
+    text = session.run("view('Cache')").text
+    assert "2:    size = 1" in text and "9 nested definitions are named Cache" in text

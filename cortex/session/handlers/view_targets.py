@@ -225,6 +225,11 @@ class Targets:
                 if isinstance(file := self._open(path), TextFile):
                     self._add_definitions(file, [entry])
             return
+        # A top-level definition of exactly that name is nearly always the one that is meant.
+        if len(whole := [(file, entry) for file, entry in found if entry.name == name]) == 1:
+            self._add_choice(name, whole)
+            self._turn.note(render("view.namesakes", name=name, count=len(addresses) - 1))
+            return
         rows = [f"{file}::{entry.name} ({entry.line}-{entry.end_line})" for (file, _), entry in addresses.items()]
 
         def show(room: int) -> str:

@@ -52,6 +52,10 @@ def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[dict[str, in
         calls = list(islice(search.edits(unsure, changed, new), _EDITS_SHOWN + 1))
         calls[_EDITS_SHOWN:] = [render("references.more-unsure")] if calls[_EDITS_SHOWN:] else []
         turn.note(render("references.left", name=old, count=len(unsure), calls="\n".join(calls)))
+    if mentions := sources.mentions(
+        old, {change.file.path: change.text or "" for change in changes}, search.others(certain)
+    ):
+        turn.note(render("references.mentioned", name=old, places=abbreviate_list(mentions, 6)))
     return {path: len(places) for path, places in changed.items()}, search.rows(unsure, False)
 
 
@@ -97,6 +101,10 @@ class _Search:
             turn.note(render("references.out-of-reach", name=self.name, count=count))
         certain, unsure = link(found, target, sources.language, self._findings.evidence)
         return certain, unsure.union(sources.in_other_files(self.name))
+
+    def others(self, certain: set[Occurrence]) -> set[tuple[str, int]]:
+        """The path and line of each place in code that keeps the name."""
+        return {row[:2] for row in self.rows(set(self._found.all) - certain, False)}
 
     def check_rename(self, certain: set[Occurrence], with_new_name: Occurrences, new: str) -> None:
         """Raises ValueError if the rename would change what the code means."""

@@ -18,6 +18,7 @@ from cortex_sdk import text, wire
 _MAX_FILE_BYTES = 2 << 20
 _FILES_PER_CALL = 16
 _DEPENDENCIES = re.compile(r"/(?:node_modules|site-packages)/")  # in case git does not ignore them
+_DOCS = re.compile(r"/(?!CHANGE|HISTORY|NEWS)[^/]*\.(?:md|mdx|rst)$", re.IGNORECASE)  # a changelog keeps old names
 _SEVERAL_BASES = re.compile(r"\bclass +(\w+) *(?:\[|\([^:]{0,2000}?,)")
 # Files that no server reads, but that may name a definition: their suffixes, and what comes before the name.
 _OTHER_FILES = {
@@ -76,6 +77,18 @@ class Sources:
                 rf"{self._others[os.path.splitext(path)[1]]}(?<![\w$])({re.escape(name)})(?![\w$])",
                 self.files[path].text,
             )
+        ]
+
+    def mentions(self, name: str, changed: dict[str, str], in_code: set[tuple[str, int]]) -> list[str]:
+        """Each `path:line` in the docs, or in the comments of a changed file, that still has the name."""
+        docs = {path for path in self.listed if _DOCS.search(path)}
+        texts = {path: self.files[path].text for path in filter(self._read, self._spelling(name, docs))} | changed
+        word = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])")
+        return [
+            f"{self._turn.zones.short(path)}:{number}"
+            for path, content in texts.items()
+            for number, line in enumerate(content.split("\n"), 1)
+            if word.search(line) and (path, number) not in in_code
         ]
 
     def classes_with_several_bases(self) -> list[tuple[str, int]]:

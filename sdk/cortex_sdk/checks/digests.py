@@ -22,6 +22,7 @@ _FEW = 6  # so many failing lines are each shown, even if their messages are ali
 _MANY_CAUSES, _MANY_FAILURES = 12, 40  # more of both in the tests' own lines are taken for one mistake
 _EXAMPLES = 4
 _LONGEST_NAME = 300
+_CAUSES_WITH_CONTEXT, _CONTEXT_LINES = 2, 5
 # Such a frame only says that the test is running.
 _DECLARATION = r"(?:[\w.]+\.)?(?:test|it|describe|Run)\(.*\{$|\w+\.end\(\);?$"
 
@@ -109,7 +110,16 @@ class Run:
         else:
             in_tests = _grouped(in_tests, self._wording)
         fitting = (text for text in self._digests(in_source, in_tests, length) if len(text) <= length)
-        return next(fitting, "") or self._crowded(in_source + in_tests, length)
+        digest = next(fitting, "") or self._crowded(in_source + in_tests, length)
+        # The mistake is often just above the line that raised, and seeing it saves the model a turn.
+        for cause in in_source[:_CAUSES_WITH_CONTEXT]:
+            if len(longer := digest + self._context(cause[0].frames[0])) <= length:
+                digest = longer
+        return digest
+
+    def _context(self, frame: Frame) -> str:
+        rows = [f"{number}:{clipped(row, 120)}" for number, row in self._project.lines_above(frame, _CONTEXT_LINES)]
+        return "\n".join(["", render("results.above", file=frame.file, line=frame.line), *rows]) if rows else ""
 
     def _digests(self, in_source: list[_Cause], in_tests: list[_Cause], length: int) -> Iterator[str]:
         """Ever shorter digests with each cause in the source: first with each in the tests too, then with examples."""

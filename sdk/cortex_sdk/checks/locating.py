@@ -55,12 +55,29 @@ class Project:
         """One of `own_frames`, with what the runner did not print read from its file."""
         if (frame.source and frame.function) or not frame.line:
             return frame
-        if frame.file not in self._lines:
-            self._lines[frame.file] = self._read(os.path.join(self.root, frame.file)).split("\n")
-        above = self._lines[frame.file][: frame.line]
+        above = self._up_to(frame)
         if len(above) < frame.line:
             return frame
         return frame._replace(function=frame.function or _enclosing(above), source=frame.source or above[-1].strip())
+
+    def lines_above(self, frame: Frame, count: int) -> list[tuple[int, str]]:
+        """The numbered lines of code that lead up to a frame's line, within its function."""
+        rows, found = self._up_to(frame), list[tuple[int, str]]()
+        if len(rows) == frame.line:
+            for number in range(frame.line - 1, max(frame.line - 1 - count, 0), -1):
+                row = rows[number - 1].rstrip()
+                if row.endswith(('"""', "*/")):
+                    break
+                if row:
+                    found.insert(0, (number, row))
+                if re.match(_DEFINITION, row[:300]):
+                    break
+        return found
+
+    def _up_to(self, frame: Frame) -> list[str]:
+        if frame.file not in self._lines:
+            self._lines[frame.file] = self._read(os.path.join(self.root, frame.file)).split("\n")
+        return self._lines[frame.file][: frame.line]
 
     def _locate(self, printed: str) -> tuple[str, bool]:
         """The path, as for `path`, and whether the file exists."""
