@@ -23,6 +23,14 @@ _MAX_CANDIDATES = 12
 _SMALL_PROJECT = 200  # files; so few are all parsed to suggest a name
 
 
+class AmbiguousNameError(ValueError):
+    """A name fits several definitions. `found` has each with its file's real path."""
+
+    def __init__(self, message: str, found: Sequence[tuple[str, Definition]]) -> None:
+        super().__init__(message)
+        self.found = found
+
+
 class Resolved(NamedTuple):
     file: TextFile
     language: str
@@ -185,7 +193,7 @@ def _ambiguous(
     cwd: bytes, name: Name, found: Sequence[tuple[str, Definition]], files: Mapping[str, Sequence[Definition]]
 ) -> ValueError:
     rows = listing(cwd, found, files)
-    return ValueError(render("symbols.ambiguous", name=name.dotted, count=len(found), candidates=rows))
+    return AmbiguousNameError(render("symbols.ambiguous", name=name.dotted, count=len(found), candidates=rows), found)
 
 
 def _no_language(name: str) -> ValueError:

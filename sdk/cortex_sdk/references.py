@@ -69,18 +69,19 @@ def refs(address: str | Symbol) -> list[Match]:
     return _matches(channel.request(wire.FindReferences(os.getcwdb(), _address(address))))
 
 
-def rename(address: str | Symbol, new: str) -> Renamed:
+def rename(address: str | Symbol, new: str, *, all: bool = False) -> Renamed:
     """Rename a definition, its overrides, imports and uses, in all files or none. To move a file, use `fs.move`.
 
     It changes what `refs` is certain of, and no comments. The result has `changed`, the paths, and `unsure`, the
-    matches that it left for you to check. Raises ValueError if `new` is no name, or is taken in the same scope.
+    matches that it left for you to check. `all` renames those too, which suits a name that nothing else has. Raises
+    ValueError if `new` is no name, or is taken in the same scope.
 
     Example:
         rename("app.py::Cart.total", "subtotal").changed
     """
     if not isinstance(new, str):
         raise TypeError(render("references.not-a-name", new=repr(new)[:80]))
-    changed, unsure = channel.request(wire.RenameSymbol(os.getcwdb(), _address(address), new))
+    changed, unsure = channel.request(wire.RenameSymbol(os.getcwdb(), _address(address), new, bool(all)))
     return Renamed(list(map(display_path, changed)), _matches(unsure), sum(changed.values()))
 
 

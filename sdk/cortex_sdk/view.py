@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
@@ -10,10 +11,13 @@ from itertools import islice
 
 from cortex_prompts import render
 from cortex_sdk import channel, errors, wire
+from cortex_sdk.checks.digests import TEST_FILE
+from cortex_sdk.checks.results import Problem
 
 __all__ = ["view"]
 
 _MAX_TARGETS = 100_000  # a generator may be endless
+_MAX_PROBLEM_PLACES = 6
 _MAX_DEPTH = 50
 _MAX_TEXT = 4096
 _MAX_LINE = 1 << 40
@@ -113,6 +117,8 @@ def _flattened(targets: Iterable[object], failures: list[Exception], depth: int)
             items = [{"file": path, "line": line}]
         case [str() | os.PathLike() as path, int(line), int(end_line)]:
             items = [{"file": path, "line": line, "end_line": end_line}]
+        case [Problem(), *_] if all(isinstance(item, Problem) for item in items):
+            items = [*_telling([item for item in items if isinstance(item, Problem)])]
     for item in items:
         try:
             if isinstance(item, (str, bytes, os.PathLike)):
@@ -132,6 +138,16 @@ def _encoded(path: channel.AnyPath) -> bytes:
     if not raw.strip() or len(raw) > _MAX_TEXT or b"\0" in raw or (b"\n" in raw.strip() and not os.path.exists(raw)):
         raise ValueError(render("view.not-a-target", text=repr(path[:60] if isinstance(path, str) else raw[:60])))
     return channel.absolute(raw) if raw.startswith(b"/") else raw
+
+
+def _telling(problems: list[Problem]) -> list[Problem]:
+    """One mistake can fail hundreds of tests, so of many places only a few are shown, those in the source first."""
+    places = dict.fromkeys((problem.file, problem.line) for problem in problems)
+    if len(places) <= _MAX_PROBLEM_PLACES:
+        return problems
+    kept = sorted(places, key=lambda place: bool(re.search(TEST_FILE, place[0])))[:_MAX_PROBLEM_PLACES]
+    channel.request(wire.Note(render("view.more-problems", shown=len(kept), count=len(places))))
+    return [problem for place in kept for problem in problems if (problem.file, problem.line) == place]
 
 
 def _places(item: object) -> Iterator[wire.ViewTarget]:

@@ -361,6 +361,7 @@ class RenameSymbol(Call):
     cwd: bytes
     address: str
     new: str
+    with_unsure: bool
 
 
 class ApplyPatch(Call):

@@ -243,3 +243,13 @@ def test_a_rename_lists_the_comments_and_docs_that_keep_the_name(session, root):
     (root / "README.md").write_text("# Tax\nCall `levy`.\n")
     (root / "CHANGELOG.md").write_text("Added levy.\n")
     assert "still say levy: README.md:2, a.py:2." in session.run("rename('a.py::levy', 'tax')").text
+
+
+def test_all_renames_the_unsure_uses_and_a_bare_name_may_mean_a_method_with_its_overrides(session, root):
+    source = "class A:\n    def levy(self): ...\nclass B(A):\n    def levy(self): ...\ndef use(x): x.levy()\n"
+    (root / "a.py").write_text(source)
+    (root / "b.py").write_text(other := "class Other:\n    def levy(self): ...\nOther().levy()\n")
+    assert "b.py::Other.levy" in session.run("rename('levy', 'tax', all=True)").error
+    result = session.run("rename('a.py::levy', 'tax', all=True)")
+    assert result.value == {"changed": ["a.py"], "unsure": []} and "1, at a.py:5" in result.text
+    assert ((root / "a.py").read_text(), (root / "b.py").read_text()) == (source.replace("levy", "tax"), other)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sqlite3
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -325,3 +326,11 @@ def test_a_top_level_definition_is_preferred_to_many_nested_ones(session, root):
     make_files(root, {"cache.py": "class Cache:\n    size = 1\n", "test_cache.py": nested})
     text = session.run("view('Cache')").text
     assert "2:    size = 1" in text and "9 nested definitions are named Cache" in text
+
+
+def test_of_many_problems_a_few_are_shown_and_the_source_first(session, root):
+    tests = "".join(f"    def test_{n}(self):\n        assert {n} < 0\n" for n in range(20))
+    tests = f"import app, unittest\nclass T(unittest.TestCase):\n{tests}    def test_z(self): app.run()\n"
+    make_files(root, {"app.py": "def run():\n    raise KeyError\n", "test_app.py": tests})
+    text = session.run(f"view(sh('{sys.executable} -m unittest').tests.problems)").text
+    assert text.startswith("app.py") and "assert 6 <" not in text and "6 of the 21 places" in text

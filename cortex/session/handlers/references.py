@@ -15,4 +15,4 @@ def find_references(turn: Turn, call: wire.FindReferences, blob: bytes) -> list[
 def rename_symbol(turn: Turn, call: wire.RenameSymbol, blob: bytes) -> tuple[dict[str, int], list[wire.ReferenceRow]]:
     from cortex.session.references import search
 
-    return search.rename(turn, call.cwd, call.address, call.new)
+    return search.rename(turn, call.cwd, call.address, call.new, call.with_unsure)

@@ -17,6 +17,7 @@ from cortex.session.handlers.text_files import FileChange, write_all
 from cortex.session.references.questions import Findings, Interview
 from cortex.session.references.servers import NoServer, ServerTooSlow, with_server
 from cortex.session.references.sources import Sources
+from cortex.session.symbol_lookup import AmbiguousNameError, address_of
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 
@@ -31,7 +32,9 @@ def find(turn: Turn, cwd: bytes, address: str) -> list[wire.ReferenceRow]:
     return sorted(search.rows(certain, True) + search.rows(unsure, False), key=lambda row: (*row[:2], not row[3]))
 
 
-def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[dict[str, int], list[wire.ReferenceRow]]:
+def rename(
+    turn: Turn, cwd: bytes, address: str, new: str, with_unsure: bool
+) -> tuple[dict[str, int], list[wire.ReferenceRow]]:
     """How many places changed in each file, and the unsure lines."""
     search = _Search(turn, cwd, address)
     old, target, sources = search.name, search.target, search.sources
@@ -41,12 +44,17 @@ def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[dict[str, in
     with_new_name = sources.occurrences(new)
     certain, unsure = search.references(with_new_name)
     search.check_rename(certain, with_new_name, new)
+    assumed, unsure = (unsure, set()) if with_unsure else (set(), unsure)
+    certain |= assumed
     changed = Occurrences(sorted(certain)).in_file
     changes = [
         FileChange(sources.files[path], renaming.renamed(sources.files[path].text, places, target, old, new))
         for path, places in changed.items()
     ]
     write_all(turn, changes)
+    if assumed:
+        lines = [f"{turn.zones.short(path)}:{line}" for path, line, _, _ in search.rows(assumed, False)]
+        turn.note(render("references.assumed", count=len(assumed), places=abbreviate_list(lines, 4)))
     if unsure:
         # A note, so that it is seen even if the program drops the value.
         calls = list(islice(search.edits(unsure, changed, new), _EDITS_SHOWN + 1))
@@ -61,7 +69,15 @@ def rename(turn: Turn, cwd: bytes, address: str, new: str) -> tuple[dict[str, in
 
 class _Search:
     def __init__(self, turn: Turn, cwd: bytes, address: str) -> None:
-        file, definition = resolve_address(turn, cwd, address)
+        self._ambiguity: AmbiguousNameError | None = None
+        try:
+            file, definition = resolve_address(turn, cwd, address)
+        except AmbiguousNameError as error:
+            # A method and its overrides are one thing, so their bare name will do. `references` checks that they are.
+            if not all(one.kind == "method" for _, one in error.found):
+                raise
+            self._ambiguity, (path, first) = error, error.found[0]
+            file, definition = resolve_address(turn, cwd, address_of(cwd, path, first, with_line=True))
         if language_of(file.path) is None:
             raise ValueError(render("references.language", file=file.name))
         self._turn, self.sources = turn, Sources(turn, file)
@@ -100,6 +116,10 @@ class _Search:
         if count := self._findings.out_of_reach:
             turn.note(render("references.out-of-reach", name=self.name, count=count))
         certain, unsure = link(found, target, sources.language, self._findings.evidence)
+        if self._ambiguity and any(
+            found.at.get((path, one.name_start)) not in certain for path, one in self._ambiguity.found
+        ):
+            raise self._ambiguity
         return certain, unsure.union(sources.in_other_files(self.name))
 
     def others(self, certain: set[Occurrence]) -> set[tuple[str, int]]:

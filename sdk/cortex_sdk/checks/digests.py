@@ -17,7 +17,7 @@ from cortex_sdk.checks.results import Problem, Problems, Tests
 from cortex_sdk.checks.scanning import prepared
 
 _READERS = python_failures.READERS | javascript_failures.READERS | compiled_failures.READERS
-_TEST_FILE = r"(?:^|/)(?:tests?|__tests__|specs?)[/.]|(?:^|/)(?:test_|conftest)[^/]*$|[._](?:test|spec)\.\w+$"
+TEST_FILE = r"(?:^|/)(?:tests?|__tests__|specs?)[/.]|(?:^|/)(?:test_|conftest)[^/]*$|[._](?:test|spec)\.\w+$"
 _FEW = 6  # so many failing lines are each shown, even if their messages are alike
 _MANY_CAUSES, _MANY_FAILURES = 12, 40  # more of both in the tests' own lines are taken for one mistake
 _EXAMPLES = 4
@@ -163,7 +163,7 @@ class Run:
         return "\n".join([*shown, clipped(_left_out(rest), 128)] if rest else shown)
 
     def _is_in_source(self, failure: Failure) -> bool:
-        if not failure.frames or re.search(_TEST_FILE, failure.frames[0].file):
+        if not failure.frames or re.search(TEST_FILE, failure.frames[0].file):
             return False
         frame = failure.frames[0]  # Rust's tests are in the files that they test
         return not (frame.file.endswith(".rs") and _is_named_after(failure, self._project.filled(frame)))
@@ -197,7 +197,7 @@ class Run:
         if detail.callers:
             # The test's own line shows the input, and the nearest caller often holds the mistake.
             callers = first.frames[1:]
-            test = next((frame for frame in callers if re.search(_TEST_FILE, frame.file)), None)
+            test = next((frame for frame in callers if re.search(TEST_FILE, frame.file)), None)
             for frame in dict.fromkeys([*callers[: detail.callers - 1], *([test] if test else callers[-1:])]):
                 if not re.match(_DECLARATION, self._project.filled(frame).source):
                     yield render("results.caller", place=self._place(first, frame, detail.width // 2))
@@ -213,7 +213,7 @@ class Run:
         """`file:line in function: source`, as far as those are known. The test's name is given elsewhere."""
         frame = self._project.filled(frame)
         place = f"{frame.file}:{frame.line}" if frame.line else frame.file
-        is_test = _is_named_after(failure, frame) and (re.search(_TEST_FILE, frame.file) or frame.file.endswith(".rs"))
+        is_test = _is_named_after(failure, frame) and (re.search(TEST_FILE, frame.file) or frame.file.endswith(".rs"))
         if frame.function not in ("", "<module>") and not is_test:
             place += f" in {frame.function}"
         return f"{place}: {clipped(frame.source, width)}" if frame.source else place
