@@ -56,6 +56,14 @@ def test_each_way_reaches_the_outcome_and_doing_nothing_does_not(workflows, tmp_
         assert not task.is_done(untouched, "Done.")
 
 
+def test_each_everyday_task_has_a_recording_for_each_way_with_only_its_tools(load, workflows):
+    for task in load("everyday.tasks").TASKS:
+        for way in workflows.WAYS:
+            offered = {tool["name"] for tool in workflows.Tools(way, None).definitions()}
+            used = {name for calls in task.script(way) for name, _ in calls}
+            assert used and used <= offered, (task.name, way)
+
+
 def test_a_live_model_gets_the_same_task(workflows, monkeypatch):
     with ScriptedModel([Call("code_mode", {"code": "edit('shop/shipping.py', '50000', '5000')"}), "Done."]) as model:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", model.url)

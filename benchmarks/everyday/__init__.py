@@ -1,17 +1,35 @@
 """Everyday tasks in real packages
 
-METHOD
+Twelve tasks in releases of click, jinja2, cachetools, sqlparse, toolz, minimist, url-join and find-my-way, which are
+fetched when the benchmark runs: eight bugs that were put in, two renames, and two features that were taken out. The
+package's own tests check each outcome.
+
+No call is scripted. A Claude model that did not know the changes played each task with native tools, with one shell
+tool, and with `code_mode` and only its guide. It was asked not to waste calls or output, and not to edit what its
+output had not shown. `benchmarks/everyday/record.py` recorded its calls, and the benchmark replays them. The model may
+remember these packages, and each way played some packages twice. There is one recording for each task and way, so a
+single task's figure says little. A recording was made again if the model broke that rule, and those of `code_mode`
+when what it prints had changed.
+
+Tokens are counted as in the next section, tool definitions included. A round trip is a request that calls tools. The
+baselines are frugal: the model piped test output through `tail`, read ranges of files and batched its calls, and their
+tool definitions are far shorter than a real harness's, which would add their size to every request. Most fixes took
+three round trips with `code_mode` (test, look, change and test), since a failed assertion does not say where to look.
 """
 
-from benchmarks.everyday.tasks import TASKS
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.everyday.tasks import PACKAGES_USED, TASKS
 from benchmarks.harness import Row
 from benchmarks.workflows import Cost, play, token_counter
 from benchmarks.workflows.ways import NATIVE, SHELL, WAYS
 
 
 def measure() -> list[Row]:
-    count = token_counter()
-    costs = {task.name: [play(task, way, count, has_options=True) for way in WAYS] for task in TASKS}
+    for package in PACKAGES_USED:
+        package.fetch()
+    with ProcessPoolExecutor(2) as pool:  # nothing here is timed
+        costs = dict(zip((task.name for task in TASKS), pool.map(_costs, range(len(TASKS))), strict=True))
     fixes = [ways for name, ways in costs.items() if name.startswith("Fix")]
     rows = [
         *_totals(f"Diagnose and fix, {len(fixes)} tasks: tokens", fixes, "tokens", 0.5, 1),
@@ -20,6 +38,11 @@ def measure() -> list[Row]:
         *_totals(f"All {len(costs)} tasks: round trips", [*costs.values()], "trips", 0.5, None),
     ]
     return rows + [row for name, ways in costs.items() for row in _totals(name, [ways], "tokens", None, None)]
+
+
+def _costs(number: int) -> list[Cost]:
+    count = token_counter()
+    return [play(TASKS[number], way, count, has_options=True) for way in WAYS]
 
 
 def _totals(name: str, tasks: list[list[Cost]], unit: str, *targets: float | None) -> list[Row]:

@@ -29,12 +29,17 @@ class Package(NamedTuple):
     def test_command(self) -> str:
         return "npm test" if self.npm_test else "pytest"
 
-    def copy_to(self, root: Path) -> None:
-        """Fills `root` with the source, the tests, and a `.venv` or `node_modules`."""
+    def fetch(self) -> Path:
+        """The directory with the package, which is set up once. Its `.gitignore` is written last."""
         cached = _CACHE / f"{self.name}-{self.version}"
         if not (cached / ".gitignore").exists() or (cached / ".gitignore").read_text() != _IGNORED:
             shutil.rmtree(cached, ignore_errors=True)
             self._install(cached)
+        return cached
+
+    def copy_to(self, root: Path) -> None:
+        """Fills `root` with the source, the tests, and a `.venv` or `node_modules`."""
+        cached = self.fetch()
         shutil.copytree(cached, root, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
         # A virtual environment's scripts, and its pointer to the source, hold the directory that it was made in.
         site = root / ".venv/lib" / f"python{sysconfig.get_python_version()}" / "site-packages"

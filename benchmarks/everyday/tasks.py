@@ -19,6 +19,7 @@ TOOLZ = Package("toolz", "1.0.0")
 MINIMIST = Package("minimist", "1.2.8", ("tape@5.9.0",), "tape 'test/**/*.js'")
 URL_JOIN = Package("url-join", "4.0.1", ("mocha@10.8.2", "should@13.2.3"), "mocha --require should")
 FIND_MY_WAY = Package("find-my-way", "9.3.0", ("proxyquire@2.1.3", "rfdc@1.4.1"), "node --test test/*.test.js")
+PACKAGES_USED = (CLICK, JINJA, CACHETOOLS, SQLPARSE, TOOLZ, MINIMIST, URL_JOIN, FIND_MY_WAY)
 
 
 def recording_path(task: Task, way: str) -> Path:

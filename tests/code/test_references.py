@@ -239,7 +239,7 @@ def test_ignored_files_and_dependencies_are_neither_shown_nor_changed(repo, hidd
 
 
 def test_a_rename_lists_the_comments_and_docs_that_keep_the_name(session, root):
-    (root / "a.py").write_text("def levy(): ...\n# levy is last\nlevy()\nclass Other:\n    levy = 1\n")
+    (root / "a.py").write_text("def levy(): ...\n'''Calls levy once.'''\nlevy()\nclass Other:\n    levy = 1\n")
     (root / "README.md").write_text("# Tax\nCall `levy`.\n")
     (root / "CHANGELOG.md").write_text("Added levy.\n")
     assert "still say levy: README.md:2, a.py:2." in session.run("rename('a.py::levy', 'tax')").text

@@ -208,9 +208,9 @@ def test_a_file_that_half_fits_shows_its_start_and_the_outline_of_the_rest(proje
 
 def test_a_problem_shows_its_test_too(project):
     tests = "def test_a():\n    check(1)\n\n\nclass TestB:\n    def test_b(self):\n        check(2)\n"
-    project.make({"common.py": "def check(x):\n    assert not x\n", "test_x.py": tests})
+    project.make({"tests/common.py": "def check(x):\n    assert not x\n", "test_x.py": tests})
 
-    def shown(*names, file="common.py", line=2):
+    def shown(*names, file="tests/common.py", line=2):
         return numbers(project.show([{"name": name, "file": file, "line": line} for name in names]))
 
     assert shown("test_x.py::test_a[1-b::c]", "test_x.py::TestB::test_b") == [1, 2, 1, 2]

@@ -69,11 +69,11 @@ class Source:
             return Span(inner.line, min(inner.end_line, self.count), (line,))
         return Span(max(line - context, 1), min(line + context, self.count), (line,))
 
-    def beside(self, line: int, context: int) -> Span:
-        """At most `context` lines on each side, within the line's definition and without blank lines at the ends."""
+    def beside(self, line: int, context: int, below: int | None = None) -> Span:
+        """At most `context` lines on each side, or so many `below`, within the definition and without blank ends."""
         inner = self._enclosing(line)
         first = max(line - context, inner.line if inner else 1)
-        last = min(line + context, inner.end_line if inner else self.count, self.count)
+        last = min(line + (context if below is None else below), inner.end_line if inner else self.count, self.count)
         filled = [number for number in range(first, last + 1) if number == line or self.line(number).strip()]
         return Span(filled[0], filled[-1], (line,))
 

@@ -19,8 +19,10 @@ from cortex.session.handlers.view_files import OtherFile, TextFile, definitions_
 from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
+from cortex_sdk.checks.digests import TEST_FILE
 from cortex_sdk.errors import Denied
 
+_ABOVE_ASSERTION = 4
 _FEW = 3  # definitions of one name that are all shown; failing tests likewise
 _MOST_ADDRESSES = 30
 _MOST_OPENED = 300  # files; no budget has room for more
@@ -95,11 +97,14 @@ class Targets:
         raise self._no_name(name)
 
     def _add_problem(self, path: str, line: int, test: str) -> None:
-        """The place of a failure, and the first test that failed there, since the place may be a helper of many."""
+        """The place of a failure. If that is a helper of the tests, also the first test that failed there."""
         is_new = (path, line) not in self._failed_at
         self._failed_at.add((path, line))
-        if line:
-            self._add_reading(Reading(self._located(path), ((line, None),)))
+        if line and not re.search(TEST_FILE, path):
+            return self._add_reading(Reading(self._located(path), ((line, None),)))
+        # The mistake is seldom in the test, so only the lines that lead up to its assertion are worth their tokens.
+        if line and isinstance(file := self._open(self._located(path)), TextFile):
+            self._add_span(file, file.source.beside(min(line, file.source.count), _ABOVE_ASSERTION, 1))
         found = self._find_test(test) if not line or (is_new and len(self._failed_at) <= _FEW) else None
         if found and isinstance(file := self._open(found[0]), TextFile):
             entry = found[1]
@@ -107,6 +112,7 @@ class Targets:
                 self._add_span(file, file.source.around(entry.line, WIDE))
         elif not line:
             self._add_text(path)
+        return None
 
     def _find_test(self, test: str) -> tuple[str, Definition] | None:
         """For runners that name a test as its function: pytest, unittest, go test and cargo test."""

@@ -60,9 +60,7 @@ def rename(
         calls = list(islice(search.edits(unsure, changed, new), _EDITS_SHOWN + 1))
         calls[_EDITS_SHOWN:] = [render("references.more-unsure")] if calls[_EDITS_SHOWN:] else []
         turn.note(render("references.left", name=old, count=len(unsure), calls="\n".join(calls)))
-    if mentions := sources.mentions(
-        old, {change.file.path: change.text or "" for change in changes}, search.others(certain)
-    ):
+    if mentions := search.mentions(changes, certain, unsure):
         turn.note(render("references.mentioned", name=old, places=abbreviate_list(mentions, 6)))
     return {path: len(places) for path, places in changed.items()}, search.rows(unsure, False)
 
@@ -122,9 +120,11 @@ class _Search:
             raise self._ambiguity
         return certain, unsure.union(sources.in_other_files(self.name))
 
-    def others(self, certain: set[Occurrence]) -> set[tuple[str, int]]:
-        """The path and line of each place in code that keeps the name."""
-        return {row[:2] for row in self.rows(set(self._found.all) - certain, False)}
+    def mentions(self, changes: list[FileChange], renamed: set[Occurrence], unsure: set[Occurrence]) -> list[str]:
+        """The lines of prose that keep the name after a rename. Code that keeps it is unsure, or is something else."""
+        code = {each for each in self._found.all if each.role != "mention"} - renamed
+        texts = {change.file.path: change.text or "" for change in changes}
+        return self.sources.mentions(self.name, texts, {row[:2] for row in self.rows(code | unsure, False)})
 
     def check_rename(self, certain: set[Occurrence], with_new_name: Occurrences, new: str) -> None:
         """Raises ValueError if the rename would change what the code means."""
