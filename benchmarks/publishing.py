@@ -41,7 +41,7 @@ def publish(results: dict[str, list[Row]]) -> None:
         f"git {tools[0]}, node {tools[1]},\n{', '.join(f'{name} {version(name)}' for name in packages)}."
     )
     rows = [row for found in results.values() for row in found]
-    missed = [f"- {row.name}: over its target." for row in rows if _is_missed(row)]
+    missed = dict.fromkeys(f"- {row.name}: over its target." for row in rows if _is_missed(row))
     behind: dict[str, list[str]] = {}
     for row in [row for name in ("peers", "everyday", "workflows") for row in results.get(name, ())]:
         if row.ours > row.baseline * 1.05:

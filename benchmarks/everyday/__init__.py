@@ -4,7 +4,7 @@ Twelve tasks in releases of click, jinja2, cachetools, sqlparse, toolz, minimist
 fetched when the benchmark runs: eight bugs that were put in, two renames, and two features that were taken out. The
 package's own tests check each outcome.
 
-No call is scripted. A Claude model that did not know the changes played each task with native tools, with one shell
+No call is scripted. A model that did not know the changes played each task with native tools, with one shell
 tool, and with `code_mode` and only its guide. It was asked not to waste calls or output, and not to edit what its
 output had not shown. `benchmarks/everyday/record.py` recorded its calls, and the benchmark replays them. The model may
 remember these packages, and each way played some packages twice. There is one recording for each task and way, so a
