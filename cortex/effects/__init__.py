@@ -13,6 +13,7 @@
 | `language_servers/` | The servers behind `refs` and `rename` |
 | `sqlite_files`, `sqlite_process` | `fs.query` |
 | `http_requests`, `http_client`, `http_process` | `fetch`: as a `curl` command, and the process that sends it |
+| `bundled` | Find ripgrep and `ty`, which are installed with Cortex |
 | `shell` | A command's environment and sandbox profile, and hints when those may have made it fail |
 | `commands`, `jobs` | Commands that end with the turn, and those that outlive it |
 | `tools/` | Outside tools: Python callables and MCP servers |

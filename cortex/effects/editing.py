@@ -190,8 +190,13 @@ def _with_line_feeds(text: str, end: str) -> str:
     return text.replace("\r\n", "\n").replace(end, "\n")
 
 
-def shared_start(old: Sequence[str], new: Sequence[str]) -> int:
-    """How many first items the two have in common."""
+def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """How many items the two have in common at their start, and how many of the others at their end."""
+    head = _shared_start(old, new)
+    return head, _shared_start(old[head:][::-1], new[head:][::-1])
+
+
+def _shared_start(old: Sequence[str], new: Sequence[str]) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
 
 

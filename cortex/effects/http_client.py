@@ -11,7 +11,7 @@ from cortex.effects import http_process
 from cortex.effects.commands import CommandExit, Commands, Launch
 from cortex.effects.http_process import Head
 from cortex.effects.http_requests import Request
-from cortex.sandbox.supervisor import INHERITED_VARIABLES, module_command
+from cortex.sandbox.supervisor import inherited_variables, module_command
 from cortex.types import Operation
 from cortex_prompts import render
 
@@ -36,9 +36,8 @@ def send(commands: Commands, op: Operation, request: Request, seconds: float | N
 
 
 def _variables(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    chosen = {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
-    chosen |= {name: value for name, value in env.items() if name.lower() in _PROXY_VARIABLES or name in _CA_VARIABLES}
-    return {os.fsencode(name): os.fsencode(value) for name, value in chosen.items()}
+    chosen = [name for name in env if name.lower() in _PROXY_VARIABLES or name in _CA_VARIABLES]
+    return inherited_variables() | {os.fsencode(name): os.fsencode(env[name]) for name in chosen}
 
 
 def response(outcome: CommandExit) -> tuple[Head, bytes]:

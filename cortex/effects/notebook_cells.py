@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cortex.effects.editing import shared_start
+from cortex.effects.editing import shared_ends
 from cortex_prompts import render
 
 _DECODER = json.JSONDecoder()
@@ -67,8 +67,7 @@ class _Speller:
         lines = _LINE.findall(new)
         if "".join(old) == new:
             return parts
-        head = shared_start(old, lines)
-        tail = shared_start(old[head:][::-1], lines[head:][::-1])
+        head, tail = shared_ends(old, lines)
         middle = [spellings.get(line) or self._spelled(line) for line in lines[head : len(lines) - tail]]
         return parts[:head] + middle + parts[len(parts) - tail :]
 

@@ -16,7 +16,7 @@ from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, make_caches, project_bin_directories
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.child import Child
-from cortex.sandbox.supervisor import INHERITED_VARIABLES, Captured, Supervisor, module_command
+from cortex.sandbox.supervisor import Captured, Supervisor, inherited_variables, module_command
 from cortex.util.secrets import is_secret_variable
 from cortex_prompts import render
 
@@ -123,7 +123,7 @@ class Shell:
 
     def start_module(self, module: str, connection: socket.socket, profile: Profile | None = None) -> Child:
         """Start one of our own modules, by default with no right to write. The connection is its standard input."""
-        env = {os.fsencode(name): os.fsencode(os.environ[name]) for name in INHERITED_VARIABLES if name in os.environ}
+        env = inherited_variables()
         with open(os.devnull, "wb") as null:
             streams = [connection.fileno(), null.fileno(), null.fileno()]
             return self.supervisor.start(profile or self._read_only, module_command(module), "/", env, streams)

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import NamedTuple
 
-from cortex.effects.editing import shared_start
+from cortex.effects.editing import shared_ends
 from cortex.effects.indentation import BLANKS, first_indent, indent_of, is_blank, opens_block, reindent, width
 from cortex_prompts import render
 
@@ -195,8 +195,7 @@ def _unchanged(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int, int]]:
     """The runs that both have: the start in each, and the length."""
-    head = shared_start(old, new)
-    tail = shared_start(old[head:][::-1], new[head:][::-1])
+    head, tail = shared_ends(old, new)
     yield 0, 0, head
     yield len(old) - tail, len(new) - tail, tail
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]

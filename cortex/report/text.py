@@ -89,12 +89,13 @@ def compose(
     silence = ""
     if not (printed.head.strip() or printed.missing or value or error):
         silence = render("report.assigned", name=assigned[:80]) if assigned else render("report.silent")
-    whole = [value or silence, error, _changed(changes, failed=bool(error)), "\n".join(notes)]
+    listed = _grouped(changes)
+    whole = [value or silence, error, _changed(listed, failed=bool(error)), "\n".join(notes)]
     sections = [_without_last_line_feed(printed), *(_section(text, mask) for text in whole)]
     texts = fit(sections, max_chars, lambda count: render("report.gap", count=f"{count:,}", turn=turn))
     is_cut = [text != section.head for text, section in zip(texts, sections, strict=True)]
     overflow = [text for text, cut in zip(whole, is_cut[1:], strict=True) if cut]
-    if len(changes) > _FILES_SHOWN or _grouped(changes) != changes:
+    if len(changes) > _FILES_SHOWN or listed != changes:
         overflow.append("\n".join(changes))
     output = f"{texts[0]}\n" if (printed.tail or printed.head).endswith("\n") else texts[0]
     extra = "".join(f"{text}\n" for text in overflow)
@@ -106,7 +107,6 @@ def compose(
 def _changed(changes: Sequence[str], failed: bool) -> str:
     if not changes:
         return ""
-    changes = _grouped(changes)
     files = ", ".join(changes[:_FILES_SHOWN])
     if len(changes) > _FILES_SHOWN:
         files += render("report.more_files", count=f"{len(changes) - _FILES_SHOWN:,}")

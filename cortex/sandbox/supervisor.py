@@ -23,7 +23,7 @@ Text = str | bytes
 
 # All that the supervisor and the zygote get of the host's environment. The time zone is here because Python reads it
 # as it starts, and not every build has `time.tzset` to read it again.
-INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
+_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
 
 
 class SandboxError(OSError):
@@ -246,9 +246,14 @@ def start_module(
         stderr=stderr,
         pass_fds=[channel.fileno()],
         cwd="/",
-        env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
+        env=inherited_variables(),
         start_new_session=True,
     )
+
+
+def inherited_variables() -> dict[bytes, bytes]:
+    """What a process that runs one of our own modules gets of the host's environment."""
+    return {name: os.environb[name] for name in map(os.fsencode, _INHERITED_VARIABLES) if name in os.environb}
 
 
 def module_command(module: str, *arguments: str) -> list[str]:

@@ -73,6 +73,7 @@ def packed_in(turn: Turn, scope: wire.Scope, words: Sequence[str] = ()) -> dict[
 
 
 def resolve(turn: Turn, cwd: bytes, address: str) -> Resolved:
+    """The one definition that an address means. Raises ValueError, with addresses to use, for none or several."""
     path, separator, name = address.partition("::")
     if not separator or not ("/" in path or "." in path or os.path.isfile(os.path.join(cwd, os.fsencode(path)))):
         path, name = turn.zones.root, address

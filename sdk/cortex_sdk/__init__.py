@@ -8,6 +8,7 @@ It never imports `cortex`. To touch a file or start a process, it sends the host
     state, transaction, tools,
     programs, fabric, errors
     search_lines, _search/            the parts of `glob` and `grep`
+    listing                           the base of the lists that print in a form of their own
     short_forms                       how a finished command is shown to the model
     checks/                           reads test results and diagnostics from a command's output
     text                              encodings and line ranges; the host uses it too

@@ -14,7 +14,16 @@ from itertools import islice
 from cortex_prompts import render
 from cortex_sdk import channel, fs, wire
 from cortex_sdk._search.prefilter import loosen
-from cortex_sdk._search.scope import Path, Patterns, at_any_depth, display_path, group_by_start, scope, split_patterns
+from cortex_sdk._search.scope import (
+    Path,
+    Patterns,
+    at_any_depth,
+    display_path,
+    group_by_start,
+    scope,
+    scopes,
+    split_patterns,
+)
 from cortex_sdk.search_lines import Finder, Match, Matches
 
 __all__ = ["Match", "glob", "grep"]
@@ -95,14 +104,11 @@ def grep(
     compiled = _compile(pattern, literal, ignore_case)
     prefilter, wide_prefilter, multiline, keeps_carriage_returns = loosen(compiled, bool(multiline))
     finder = Finder(compiled, context, multiline, keeps_carriage_returns)
-    include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
 
     rows: dict[str, str | None] = {}  # each file's candidate lines, or None if it must be read whole
     max_results = 0
-    for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
-        named = display_path(one)
+    for named, where in scopes(path, glob, include_ignored):
         prefix = os.path.join(named, "")
-        where = scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), include_ignored)
         max_results, lines, whole = channel.request(wire.Grep(where, prefilter, wide_prefilter, context, multiline))
         lines.update(dict.fromkeys(whole))
         rows.update({prefix + name if name else named: text for name, text in lines.items()})

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from cortex_sdk.listing import Listing
 from cortex_sdk.text import line_end
 
 _MAX_SHOWN = 200
@@ -62,16 +63,8 @@ class Match(Struct, frozen=True, order=True, gc=False):
         return f"Match({shown})"
 
 
-class Matches(list[Match]):
+class Matches(Listing[Match]):
     """A list of matches that prints as ripgrep does: each file's name, and below it `line:text`."""
-
-    def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        return Matches(found) if isinstance(key, slice) else found
-
-    def __add__(self, other: list[Any]) -> list[Any]:
-        joined = super().__add__(other)
-        return Matches(joined) if isinstance(other, Matches) else joined
 
     def __repr__(self) -> str:
         if not all(isinstance(match, Match) for match in self):  # a program may put anything into a list

@@ -9,7 +9,7 @@ from typing import Any
 
 from cortex_prompts import render
 from cortex_sdk import channel, wire
-from cortex_sdk._search.scope import Path, Patterns, at_any_depth, display_path, scope, split_patterns
+from cortex_sdk._search.scope import Path, Patterns, scopes
 from cortex_sdk.search_lines import Match, Matches
 
 
@@ -54,10 +54,11 @@ def code(pattern: str, path: Path | Iterable[Path] = ".", *, glob: Patterns | No
     Example:
         [(match.line, match.captures["A"]) for match in search.code("sum($A, $$$REST)", glob="*.py")]
     """
-    names, scopes = _scopes(path, glob)
+    searched = list(scopes(path, glob, False))
+    names, where = [name for name, _ in searched], [scope for _, scope in searched]
     files = {
         os.path.join(names[index], name) if name else names[index]: rows
-        for index, name, rows in channel.request(wire.SearchCode(scopes, _text("pattern", pattern)))
+        for index, name, rows in channel.request(wire.SearchCode(where, _text("pattern", pattern)))
     }
     return Matches(
         CodeMatch(file, line, text, (), (), captures) for file in sorted(files) for line, text, captures in files[file]
@@ -74,19 +75,9 @@ def rewrite(pattern: str, replacement: str, path: Path | Iterable[Path] = ".", *
     Example:
         rewrite("sum($$$ARGS)", "max($$$ARGS)", "app.py")
     """
-    call = wire.RewriteCode(_scopes(path, glob)[1], _text("pattern", pattern), _text("replacement", replacement))
+    where = [scope for _, scope in scopes(path, glob, False)]
+    call = wire.RewriteCode(where, _text("pattern", pattern), _text("replacement", replacement))
     return int(channel.request(call))
-
-
-def _scopes(path: Path | Iterable[Path], glob: Patterns | None) -> tuple[list[str], list[wire.Scope]]:
-    """How results name each path, and its scope."""
-    include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
-    names, scopes = [], []
-    for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
-        names.append(display_path(one))
-        prefix = os.path.join(names[-1], "")
-        scopes.append(scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), False))
-    return names, scopes
 
 
 def _text(argument: str, value: object) -> str:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from cortex_prompts import render
 from cortex_sdk import channel, wire
 from cortex_sdk._search.scope import Path, display_path, group_by_start, scope, split_patterns
+from cortex_sdk.listing import Listing
 
 __all__ = ["Symbol", "outline", "symbols"]
 
@@ -41,16 +42,8 @@ class Symbol(Struct, frozen=True, gc=False):
         return f"{self.file}:{_row(self, self.name)}"
 
 
-class Symbols(list[Symbol]):
+class Symbols(Listing[Symbol]):
     """A list of symbols that prints each file's name, and below it lines and signatures. Members are indented."""
-
-    def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        return Symbols(found) if isinstance(key, slice) else found
-
-    def __add__(self, other: list[Any]) -> list[Any]:
-        joined = super().__add__(other)
-        return Symbols(joined) if isinstance(other, Symbols) else joined
 
     def __repr__(self) -> str:
         if not all(isinstance(symbol, Symbol) for symbol in self):  # a program may put anything into a list

@@ -1,17 +1,15 @@
 """The language servers that Cortex knows: where each is installed, and how it is started."""
 
-import contextlib
 import glob
 import json
 import os
 import shutil
-import sysconfig
-from collections.abc import Iterator, Mapping
-from importlib import metadata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cortex.config.zones import inside
+from cortex.effects.bundled import bundled_program
 from cortex.effects.language_servers.lsp import LspServer
 from cortex.effects.language_servers.server import Server
 from cortex.effects.language_servers.tsserver import TsServer
@@ -50,7 +48,7 @@ def find(language: str, file: str, workspace: str, search_path: str) -> Recipe |
 
 
 def _ty(directories: list[str]) -> Recipe | None:
-    if (program := next(filter(_is_program, _ty_candidates()), None)) is None:
+    if (program := bundled_program("ty", "ty")) is None:
         return None
     root, project = directories[-1], _holding(directories, "pyproject.toml", "setup.py", "setup.cfg")[0]
     # By itself it looks only in the root and its src, and takes code for other platforms to be unreachable.
@@ -70,12 +68,6 @@ def _ty(directories: list[str]) -> Recipe | None:
         dependencies=tuple(glob.glob(f"{glob.escape(found)}/lib/*/site-packages")) if found else (),
         is_ours=True,
     )
-
-
-def _ty_candidates() -> Iterator[str]:
-    yield os.path.join(sysconfig.get_path("scripts"), "ty")
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        yield from (str(file.locate()) for file in metadata.files("ty") or [] if file.name == "ty")
 
 
 def _typescript(directories: list[str], search_path: str) -> Recipe | None:
@@ -140,10 +132,6 @@ def _holding(directories: list[str], *names: str) -> list[str]:
     """The directories that hold one of the files, or else the last, which is the workspace."""
     found = [path for path in directories if any(os.path.isfile(f"{path}/{name}") for name in names)]
     return found or directories[-1:]
-
-
-def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _major_version(package: str) -> int:

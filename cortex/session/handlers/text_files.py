@@ -128,8 +128,7 @@ def _judge(turn: Turn, change: FileChange, decisions: list[Decision]) -> _Write:
 def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
     """How many characters, in whole lines, the two texts share at their start and at their end."""
     old_lines, new_lines = old.splitlines(True), new.splitlines(True)
-    first = editing.shared_start(old_lines, new_lines)
-    last = editing.shared_start(old_lines[first:][::-1], new_lines[first:][::-1])
+    first, last = editing.shared_ends(old_lines, new_lines)
     return sum(map(len, old_lines[:first])), sum(map(len, old_lines[len(old_lines) - last :]))
 
 

@@ -12,12 +12,11 @@ from cortex.code.references.linking import Evidence, link
 from cortex.code.references.occurrence import SCRIPTS, Answers, Occurrence, Occurrences
 from cortex.effects.language_servers.server import Place, Server
 from cortex.session.handlers.context import Turn
-from cortex.session.handlers.symbols import resolve_address
 from cortex.session.handlers.text_files import FileChange, write_all
 from cortex.session.references.questions import Findings, Interview
 from cortex.session.references.servers import NoServer, ServerTooSlow, with_server
 from cortex.session.references.sources import Sources
-from cortex.session.symbol_lookup import AmbiguousNameError, address_of
+from cortex.session.symbol_lookup import AmbiguousNameError, address_of, resolve
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 
@@ -69,13 +68,14 @@ class _Search:
     def __init__(self, turn: Turn, cwd: bytes, address: str) -> None:
         self._ambiguity: AmbiguousNameError | None = None
         try:
-            file, definition = resolve_address(turn, cwd, address)
+            found = resolve(turn, cwd, address)
         except AmbiguousNameError as error:
             # A method and its overrides are one thing, so their bare name will do. `references` checks that they are.
             if not all(one.kind == "method" for _, one in error.found):
                 raise
             self._ambiguity, (path, first) = error, error.found[0]
-            file, definition = resolve_address(turn, cwd, address_of(cwd, path, first, with_line=True))
+            found = resolve(turn, cwd, address_of(cwd, path, first, with_line=True))
+        file, definition = found.file, found.definition
         if language_of(file.path) is None:
             raise ValueError(render("references.language", file=file.name))
         self._turn, self.sources = turn, Sources(turn, file)

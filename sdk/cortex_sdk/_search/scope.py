@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import bracex  # a worker cannot import it once it is confined, so the zygote must
 
@@ -85,6 +85,17 @@ def at_any_depth(patterns: list[str], prefix: str) -> list[str]:
 def scope(path: Path, include: list[str], exclude: list[str], include_ignored: bool) -> wire.Scope:
     encoded = ([os.fsencode(pattern) for pattern in patterns] for patterns in (include, exclude))
     return wire.Scope(channel.absolute(path), next(encoded), next(encoded), bool(include_ignored))
+
+
+def scopes(
+    path: Path | Iterable[Path], glob: Patterns | None, include_ignored: bool
+) -> Iterator[tuple[str, wire.Scope]]:
+    """For the `path` and `glob` of a search of contents: how results name each path, and its scope."""
+    include, exclude = split_patterns("**" if glob is None or glob == "" else glob, ())
+    for one in [path] if isinstance(path, str | bytes | os.PathLike) else path:
+        named = display_path(one)
+        prefix = os.path.join(named, "")
+        yield named, scope(one, at_any_depth(include, prefix), at_any_depth(exclude, prefix), include_ignored)
 
 
 def _normalized(pattern: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from cortex_sdk.listing import Listing
+
 _SHOWN = 3
 _LONGEST = 2200  # characters of a printed list of problems
 
@@ -33,12 +35,8 @@ class Problem(Struct, frozen=True):
         return self._asdict()[key] if isinstance(key, str) else tuple(self)[key]
 
 
-class Problems(list[Problem]):
+class Problems(Listing[Problem]):
     """A list of problems that prints each place once, with its first message and the tests that failed there."""
-
-    def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        return Problems(found) if isinstance(key, slice) else found
 
     def __repr__(self) -> str:
         if not self or not all(isinstance(problem, Problem) for problem in self):
