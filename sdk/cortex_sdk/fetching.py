@@ -132,10 +132,10 @@ def fetch(
     Raises ConnectionError or TimeoutError if there is no answer, and Denied if a rule or the user refuses.
 
     Example:
-        try:
-            print(fetch("http://127.0.0.1:1/items", json={"name": "pen"}, timeout=5).json())
-        except ConnectionError as error:
-            print(error)
+        server = sh.start("python3 -m http.server 0 --bind 127.0.0.1")
+        port = re.search("port ([0-9]+)", server.wait(until="port [0-9]+ ").stdout)[1]
+        print(fetch(f"http://127.0.0.1:{port}/package.json").json()["version"])
+        server.stop()
     """
     if not isinstance(url, str) or not isinstance(method, str):
         raise TypeError(render("fetching.not-text"))
