@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from ast_grep_py import SgNode, SgRoot
 
+from cortex.code.nodes import descendants, span
+
 _METAVARIABLE = re.compile(r"(?:\${1,3}[A-Z_][A-Z0-9_]*|\$\$\$)(?![\w$])")
 _PLACEHOLDER = re.compile(r"(µ{1,3})([A-Z_][A-Z0-9_]*)")  # a metavariable as an identifier of every language
 _ONE_ARGUMENT = re.compile(rf".+\(\s*{_PLACEHOLDER.pattern}\s*\)", re.DOTALL)
@@ -109,7 +111,7 @@ def compile_pattern(text: str, language: str) -> Pattern | None:
         SgRoot("", language).root().find(config)
     except RuntimeError:
         return None
-    leaves = [node.text() for node in _descendants(first.node) if node.is_leaf() and not _is_comment(node)]
+    leaves = [node.text() for node in descendants(first.node) if node.is_leaf() and not _is_comment(node)]
     placeholders = filter(None, map(_PLACEHOLDER.fullmatch, leaves))
     names = {found[2]: len(found[1]) == 3 for found in placeholders if not found[2].startswith("_")}
     words = re.findall(r"\w+", _PLACEHOLDER.sub(" ", " ".join(leaves)), re.ASCII)
@@ -156,7 +158,7 @@ def _config(readings: list[_Reading]) -> Any:
     rules: list[Any] = []
     constraints: dict[str, dict[str, str]] = {}
     for context, node, _ in readings:
-        for leaf in reversed(list(_descendants(node))):
+        for leaf in reversed(list(descendants(node))):
             start, end = span(leaf)
             token = context[start:end]
             if leaf.is_leaf() and not _is_comment(leaf) and token != leaf.text() and not _METAVARIABLE.fullmatch(token):
@@ -179,7 +181,7 @@ def _read(text: str, language: str, surrounding: str) -> _Reading | None:
     if completion.startswith(" ") and not re.search(r"[\w)\]>:]$", text):  # the body would be an operand
         return None
     context = before + text + completion + after
-    nodes = list(_descendants(_parse_context(context, language)))[1:]
+    nodes = list(descendants(_parse_context(context, language)))[1:]
     if any(map(_is_error, nodes)):
         return None
     start, end = len(before), len(before) + len(text)
@@ -320,16 +322,3 @@ def _is_list(goal: SgNode) -> bool:
 
 def _is_comment(node: SgNode) -> bool:
     return node.kind().endswith("comment")
-
-
-def span(node: SgNode) -> tuple[int, int]:
-    found = node.range()
-    return found.start.index, found.end.index
-
-
-def _descendants(root: SgNode) -> Iterator[SgNode]:
-    """In source order, from the root itself."""
-    stack = [root]
-    while stack:
-        yield (node := stack.pop())
-        stack += reversed(node.children())

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ast_grep_py import SgNode
 
 from cortex.code import patterns
+from cortex.code.nodes import span
 from cortex.code.patterns import UNNAMED, Capture, Found, Pattern
 from cortex_prompts import render
 
@@ -66,7 +67,7 @@ def parse_template(replacement: str, names: Collection[str]) -> list[str]:
         if name:
             parts += [text[position : found.start()], name]
             position = found.start(2) + len(name) if word else found.end()
-        elif (not word or word == word.upper()) and not any(found.start() in span for span in quoted):
+        elif (not word or word == word.upper()) and not any(found.start() in string for string in quoted):
             known = ", ".join(name for name in names if not name.startswith(UNNAMED)) or "nothing"
             raise ValueError(render("structural.unknown-name", name=found[0], known=known))
     return [*parts, text[position:]]
@@ -96,7 +97,7 @@ def rewrite(pattern: Pattern, replacement: str, source: str) -> Rewritten:
 def _hide_breaks(source: str, root: SgNode, language: str) -> str:
     pieces, position = [], 0
     for node in root.find_all(any=[{"kind": kind} for kind in _STRINGS[language]], regex="\n"):
-        start, end = patterns.span(node)
+        start, end = span(node)
         if start >= position:
             pieces += [source[position:start], source[start:end].replace("\n", _HIDDEN_BREAK)]
             position = end
@@ -108,7 +109,7 @@ def _loses_words(pattern: Pattern, found: Found, source: str) -> bool:
     if pattern.has_wildcard:
         return False
     spans = sorted((capture.start, capture.end) for capture in found.captures.values() if capture.end)
-    edges = [found.start, *(edge for span in spans for edge in span), found.end]
+    edges = [found.start, *(edge for part in spans for edge in part), found.end]
     rest = " ".join(source[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     repeated = " ".join(source[start:end] for start, end in spans)  # a name that is used twice has one capture
     return any(word not in pattern.words and word not in repeated for word in re.findall(r"\w+", rest, re.ASCII))

@@ -5,7 +5,8 @@ import re
 from ast_grep_py import SgNode
 
 from cortex.code.definitions import split_operator
-from cortex.code.outline.collector import Collector, Visitor, parent_if, span
+from cortex.code.nodes import parent_if, span
+from cortex.code.outline.collector import Collector, Visitor
 from cortex.code.outline.repair import blank, is_balanced
 
 _TYPES = {"struct_specifier": "struct", "union_specifier": "union", "enum_specifier": "enum"}

@@ -1,12 +1,13 @@
 """What the languages share: parsing, the walk over a tree, qualified names and signatures."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ast_grep_py import SgNode, SgRoot
 
 from cortex.code.definitions import Definition
+from cortex.code.nodes import span
 from cortex.code.outline import repair
 from cortex_sdk.text import line_end
 
@@ -38,22 +39,6 @@ def parseable(text: str) -> str:
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda found: " " if found[0].isspace() or found[0] == "\ufeff" else "Z", text)
     return text.replace("\r", "\n") if line_end(text) == "\r" else text
-
-
-def span(node: SgNode) -> tuple[int, int]:
-    extent = node.range()
-    return extent.start.index, extent.end.index
-
-
-def parent_if(node: SgNode, kinds: Collection[str]) -> SgNode:
-    """The outermost of the node's unbroken line of ancestors of these kinds, or else the node."""
-    while (parent := node.parent()) and parent.kind() in kinds:
-        node = parent
-    return node
-
-
-def child_of(node: SgNode, kinds: Collection[str]) -> SgNode | None:
-    return next((child for child in node.named_children() if child.kind() in kinds), None)
 
 
 def one_line(source: str, most: int = _MAX_SIGNATURE) -> str:

@@ -8,7 +8,8 @@ import re
 
 from ast_grep_py import SgNode
 
-from cortex.code.outline.collector import Collector, Visitor, child_of, parent_if, span
+from cortex.code.nodes import child_of, parent_if, span
+from cortex.code.outline.collector import Collector, Visitor
 
 _FUNCTIONS = ("arrow_function", "function_expression", "generator_function")
 _EXPORTS = ("export_statement", "ambient_declaration")

@@ -2,7 +2,8 @@
 
 from ast_grep_py import SgNode
 
-from cortex.code.outline.collector import Collector, child_of
+from cortex.code.nodes import child_of
+from cortex.code.outline.collector import Collector
 
 _KINDS = {
     "ruby": {"class": "class", "module": "module", "method": "function", "singleton_method": "function"},

@@ -2,7 +2,8 @@
 
 from ast_grep_py import SgNode
 
-from cortex.code.outline.collector import Collector, Visitor, parent_if, span, variable_kind
+from cortex.code.nodes import parent_if, span
+from cortex.code.outline.collector import Collector, Visitor, variable_kind
 
 _UNPACKING = ("pattern_list", "tuple_pattern", "list_pattern")
 

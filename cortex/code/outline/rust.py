@@ -4,7 +4,8 @@ import re
 
 from ast_grep_py import SgNode
 
-from cortex.code.outline.collector import COMMENTS, Collector, Visitor, span
+from cortex.code.nodes import span
+from cortex.code.outline.collector import COMMENTS, Collector, Visitor
 
 _KINDS = {
     "function_item": "function",

@@ -2,7 +2,8 @@
 
 from ast_grep_py import SgNode, SgRoot
 
-from cortex.code.outline.collector import parseable, span
+from cortex.code.nodes import span
+from cortex.code.outline.collector import parseable
 
 # Java's text blocks are not here, since the compiler takes their common indentation off.
 _KINDS = {

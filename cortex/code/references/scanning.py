@@ -6,6 +6,7 @@ from typing import Any
 
 from ast_grep_py import SgNode, SgRoot
 
+from cortex.code.nodes import span
 from cortex.code.references import grammar
 from cortex.code.references.occurrence import FILE_SCOPE, SCRIPTS, Occurrence, Role, Span
 from cortex.util.files import peek
@@ -142,7 +143,7 @@ class _File:
             return found  # a constructor, or `struct x` as a type
         found = found._replace(role="declaration", value=self._own_name_in(declaring.field("value")))
         if kind in grammar.NAMED_EXPRESSIONS:
-            return found._replace(scope=_span(declaring), kind="" if kind == "class" else "function")
+            return found._replace(scope=span(declaring), kind="" if kind == "class" else "function")
         if node.kind() == "shorthand_property_identifier_pattern":
             found = found._replace(shorthand="pattern")
         if declaring.parent() and above[1].kind() == "object" and kind in ("pair", "method_definition"):
@@ -231,7 +232,7 @@ class _File:
         if self._is_python and statement:
             statement = next(each for each in above if each.kind().endswith("_statement"))
             module = statement.field("module_name")
-            if module is None or _start(node) < _span(module)[1]:  # part of a module's path
+            if module is None or _start(node) < span(module)[1]:  # part of a module's path
                 is_bound = (
                     module is None and self._text[_start(node) - 1] != "." and above[1].kind() != "aliased_import"
                 )
@@ -310,7 +311,7 @@ class _File:
     def _extent(self, scope: SgNode) -> Span:
         """In Python, a function's defaults and annotations do not see its parameters."""
         body = scope.field("body") if self._is_python and scope.kind() in grammar.FUNCTIONS else None
-        return _span(body or scope)
+        return span(body or scope)
 
     def _is_declared_outer(self, function: SgNode) -> bool:
         return bool(re.search(rf"^\s*(?:global|nonlocal)\s[\w\s,]*?\b{self._name}\b", function.text(), re.MULTILINE))
@@ -327,11 +328,6 @@ class _File:
             if node.kind() not in grammar.FUNCTIONS and node.kind() not in ("class", "object", "array"):
                 nodes += node.children()
         return -1
-
-
-def _span(node: SgNode) -> Span:
-    extent = node.range()
-    return extent.start.index, extent.end.index
 
 
 def _start(node: SgNode) -> int:
