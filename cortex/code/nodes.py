@@ -10,6 +10,10 @@ def span(node: SgNode) -> tuple[int, int]:
     return extent.start.index, extent.end.index
 
 
+def start_of(node: SgNode) -> int:
+    return node.range().start.index
+
+
 def parent_if(node: SgNode, kinds: Collection[str]) -> SgNode:
     """The outermost of the node's unbroken line of ancestors of these kinds, or else the node."""
     while (parent := node.parent()) and parent.kind() in kinds:

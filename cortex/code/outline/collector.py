@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ast_grep_py import SgNode, SgRoot
 
 from cortex.code.definitions import Definition
-from cortex.code.nodes import span
+from cortex.code.nodes import span, start_of
 from cortex.code.outline import repair
 from cortex_sdk.text import line_end
 
@@ -76,7 +76,7 @@ class Collector:
         """Call the visitor of each node whose kind has one. The search is native, and also enters broken syntax."""
         scopes = self._scopes
         for node in root.find_all(any=[{"kind": kind} for kind in visitors]):
-            start = node.range().start.index
+            start = start_of(node)
             while scopes[-1].end <= start:
                 scopes.pop()
             visitors[node.kind()](node, self)
@@ -135,7 +135,7 @@ class Collector:
             end_line -= self.source[end] == "\n"
         header_start = (header.range() if header else extent).start.index
         if body:
-            signature = one_line(self.text[header_start : body.range().start.index])
+            signature = one_line(self.text[header_start : start_of(body)])
         else:
             is_callable = kind in _CALLABLE or kind == "prototype"
             most = _MAX_SIGNATURE if is_callable else _MAX_VALUE + name_end - header_start

@@ -2,7 +2,7 @@
 
 from ast_grep_py import SgNode
 
-from cortex.code.nodes import parent_if, span
+from cortex.code.nodes import parent_if, span, start_of
 from cortex.code.outline.collector import Collector, Visitor, variable_kind
 
 _UNPACKING = ("pattern_list", "tuple_pattern", "list_pattern")
@@ -18,7 +18,7 @@ def _decorated(node: SgNode, out: Collector) -> None:
 
 
 def _definition(node: SgNode, out: Collector, first: SgNode | None = None) -> None:
-    if out.found and out.found[-1].header_start == node.range().start.index:
+    if out.found and out.found[-1].header_start == start_of(node):
         return  # it has decorators, and was added with them
     kind = "class" if node.kind() == "class_definition" else "method" if out.scope.kind == "class" else "function"
     *_, colon, _ = children = node.children()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ast_grep_py import SgNode
 
+from cortex.code.nodes import start_of
 from cortex.code.references import grammar
 from cortex.code.references.scanning import parse
 
@@ -26,7 +27,7 @@ def headings(language: str, text: str) -> list[tuple[int, int, list[tuple[str, i
         variable = holder.field("name") if holder and is_bound else None
         clauses = [each for each in node.children() if each.kind() in grammar.BASE_LISTS]
         bases = list(_bases([*clauses, *node.field_children("type")]))
-        found.append((_start(node.field("name") or node), _start(variable) if variable else -1, bases))
+        found.append((start_of(node.field("name") or node), start_of(variable) if variable else -1, bases))
     return found
 
 
@@ -38,8 +39,4 @@ def _bases(nodes: list[SgNode]) -> Iterator[tuple[str, int]]:
         elif kind in ("member_expression", "nested_type_identifier"):
             yield from _bases(node.children()[-1:])
         elif node.is_named() and kind != "type_arguments" and not kind.endswith("comment"):
-            yield node.text() if node.is_leaf() else "", _start(node)
-
-
-def _start(node: SgNode) -> int:
-    return node.range().start.index
+            yield node.text() if node.is_leaf() else "", start_of(node)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ast_grep_py import SgNode, SgRoot
 
-from cortex.code.nodes import span
+from cortex.code.nodes import span, start_of
 from cortex.code.references import grammar
 from cortex.code.references.occurrence import FILE_SCOPE, SCRIPTS, Occurrence, Role, Span
 from cortex.util.files import peek
@@ -52,7 +52,7 @@ class _File:
                 yield self._identifier(node)
                 continue
             for word in self._word.finditer(text):
-                found = Occurrence(self._path, _start(node) + word.start(), "mention")
+                found = Occurrence(self._path, start_of(node) + word.start(), "mention")
                 if kind in grammar.STRINGS:
                     yield from self._in_string(node, found)
                 elif kind == "preproc_arg":  # the body of a macro, which is not parsed
@@ -89,7 +89,7 @@ class _File:
     def _identifier(self, node: SgNode) -> Occurrence:
         above = node.ancestors()
         parent, kind = above[0], node.kind()
-        found = self._in_class(Occurrence(self._path, _start(node), "use", self._scope(node, above)), above)
+        found = self._in_class(Occurrence(self._path, start_of(node), "use", self._scope(node, above)), above)
         if imported := self._imported(node, above, found):
             return imported
         if _is_field(parent, "name", node) and parent.kind() in ("keyword_argument", "jsx_attribute"):
@@ -149,7 +149,7 @@ class _File:
         if declaring.parent() and above[1].kind() == "object" and kind in ("pair", "method_definition"):
             value, is_export = declaring.field("value"), _is_exported_object(above[1])
             inner = self._same_name_in(value) if value else -1
-            found = found._replace(owner=f"{{{_start(above[1])}", owner_start=_start(above[1]), bases=())
+            found = found._replace(owner=f"{{{start_of(above[1])}", owner_start=start_of(above[1]), bases=())
             return found._replace(is_member=not is_export, is_export=is_export, value=inner)
         nearest = next((each for each in above if each.kind() in grammar.PARAMETERS or self._is_scope(each)), None)
         if nearest and nearest.kind() in grammar.PARAMETERS:
@@ -232,9 +232,9 @@ class _File:
         if self._is_python and statement:
             statement = next(each for each in above if each.kind().endswith("_statement"))
             module = statement.field("module_name")
-            if module is None or _start(node) < span(module)[1]:  # part of a module's path
+            if module is None or start_of(node) < span(module)[1]:  # part of a module's path
                 is_bound = (
-                    module is None and self._text[_start(node) - 1] != "." and above[1].kind() != "aliased_import"
+                    module is None and self._text[start_of(node) - 1] != "." and above[1].kind() != "aliased_import"
                 )
                 return found._replace(role="declaration" if is_bound else "mention")
             if parent.kind() == "aliased_import":
@@ -254,7 +254,7 @@ class _File:
             return found._replace(role=role, source=source, is_export=is_export and not alias)
         declarator = next((each for each in above[:3] if each.kind() == "variable_declarator"), None)
         value = declarator and declarator.field("value")
-        if not value or _start(node) >= _start(value):
+        if not value or start_of(node) >= start_of(value):
             return None
         if not (source := self._module_named(value.text().removesuffix(f".{self._name}"))):
             return None
@@ -285,24 +285,24 @@ class _File:
                 left = holder.field("left") if holder and holder.kind() == "assignment_expression" else None
                 owner = left.text().rpartition(".")[0].removesuffix(".prototype") if left else ""
                 if kind == "object":
-                    return found._replace(owner=f"{{{_start(node)}", owner_start=_start(node), bases=())
+                    return found._replace(owner=f"{{{start_of(node)}", owner_start=start_of(node), bases=())
                 return found._replace(owner=owner, owner_start=-1, bases=())
             if kind == "object_creation_expression" and any(each.kind() == "class_body" for each in node.children()):
                 bases = tuple(re.findall(r"\w+", node.text().partition("(")[0])[1:])
-                return found._replace(owner=f"{{{_start(node)}", owner_start=_start(node), bases=bases)
+                return found._replace(owner=f"{{{start_of(node)}", owner_start=start_of(node), bases=bases)
             if kind in grammar.CLASSES:
                 name, body = node.field("name") or node.field("type"), node.field("body")
-                heading = self._text[_start(node) : _start(body)] if body else ""
-                owner = name.text().partition("<")[0] if name else f"{{{_start(node)}"
+                heading = self._text[start_of(node) : start_of(body)] if body else ""
+                owner = name.text().partition("<")[0] if name else f"{{{start_of(node)}"
                 before, _, after = heading.partition(owner if name else "class")
                 words = re.findall(r"[\w$]+", before if kind == "impl_item" else after)
-                start = -1 if kind == "impl_item" else _start(name or node)
+                start = -1 if kind == "impl_item" else start_of(name or node)
                 return found._replace(owner=owner, owner_start=start, bases=tuple(w for w in words if w != "impl"))
         return found._replace(owner="", owner_start=-1, bases=())
 
     def _scope(self, node: SgNode, above: list[SgNode]) -> Span:
         extents = (self._extent(each) for each in above if self._is_scope(each))
-        return next((extent for extent in extents if extent[0] <= _start(node)), FILE_SCOPE)
+        return next((extent for extent in extents if extent[0] <= start_of(node)), FILE_SCOPE)
 
     def _is_scope(self, node: SgNode) -> bool:
         kind = node.kind()
@@ -317,21 +317,17 @@ class _File:
         return bool(re.search(rf"^\s*(?:global|nonlocal)\s[\w\s,]*?\b{self._name}\b", function.text(), re.MULTILINE))
 
     def _same_name_in(self, value: SgNode) -> int:
-        return _start(value) if value.text() == self._name else self._own_name_in(value)
+        return start_of(value) if value.text() == self._name else self._own_name_in(value)
 
     def _own_name_in(self, value: SgNode | None) -> int:
         """Where a function or class expression has the name, even in parentheses or in `memo(function x() {})`."""
         nodes = [value] if value and self._is_script else []
         for node in nodes:  # the list grows during the loop
             if node.kind() in grammar.NAMED_EXPRESSIONS and (name := node.field("name")) and name.text() == self._name:
-                return _start(name)
+                return start_of(name)
             if node.kind() not in grammar.FUNCTIONS and node.kind() not in ("class", "object", "array"):
                 nodes += node.children()
         return -1
-
-
-def _start(node: SgNode) -> int:
-    return node.range().start.index
 
 
 def _is_field(parent: SgNode, field: str, node: SgNode) -> bool:
@@ -341,7 +337,7 @@ def _is_field(parent: SgNode, field: str, node: SgNode) -> bool:
 
 def _receiver(node: SgNode, parent: SgNode) -> str | None:
     """The text of the `a` in `a.x`, or None if the name stands alone."""
-    if parent.kind() == "method_reference" and _start(node) > _start(parent):
+    if parent.kind() == "method_reference" and start_of(node) > start_of(parent):
         return parent.text().partition("::")[0]
     fields = grammar.ACCESSES.get(parent.kind())
     if fields is None or not _is_field(parent, fields[1], node):

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from ast_grep_py import SgNode, SgRoot
 
+from cortex.code.nodes import start_of
 from cortex.code.syntax_errors import c_rules, leniency
 from cortex.code.syntax_errors.grammar_gaps import is_dialect, rewritings
 from cortex.code.syntax_errors.screen import Problem
@@ -83,7 +84,7 @@ def _errors(root: SgNode, language: str) -> list[SgNode]:
     nodes = root.find_all({"rule": {"any": [{"kind": "ERROR"}, {"regex": "^$"}]}})
     errors, end = [], -1
     for node in nodes:
-        if node.kind() not in _MAY_BE_EMPTY and node.range().start.index >= end and not _is_in_macro(node, language):
+        if node.kind() not in _MAY_BE_EMPTY and start_of(node) >= end and not _is_in_macro(node, language):
             errors.append(node)
             end = node.range().end.index
     return errors
