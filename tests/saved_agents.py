@@ -78,7 +78,10 @@ def running(*arguments):
 def worker():
     """A real `cortex worker`, once it is ready."""
     with running("worker") as process:
-        assert "Cortex is running" in (line := process.stdout.readline()), line
+        # A worker looks for interrupted runs as it starts, and may report one before it says that it is ready.
+        while (line := process.stdout.readline()).startswith("cortex: resuming"):
+            pass
+        assert "Cortex is running" in line, line
         yield process
 
 
