@@ -173,16 +173,17 @@ def _said(name: str, given: dict[str, str]) -> str:
         return f"{kind}{error}\n{given['diff']}"
     expected, actual = given.get("expected", ""), given.get("actual", "")
     is_comparison = re.fullmatch(r"==|(?!not)\w*[eE]qual", given.get("operator", "")) and "+ actual - " not in error
+    # A loose assertion's message only quotes the two values, and would be read together with what is added below it.
+    title = "not equal" if re.match(_LOOSE, kind + error) else error
     if is_comparison and "\n" in expected + actual and (diff := _diff(expected, actual)):
-        is_generated = "\n" in error and re.match(_LOOSE, kind + error)
-        return f"{kind}{'not equal' if is_generated else error}\n{diff}"
-    if "\n" in error:
+        return f"{kind}{title}\n{diff}"
+    if "\n" in error or (given.get("operator") == "!=" and " != " in error):  # its `expected` is the unwanted value
         return kind + error
     keys = ("expected", "wanted", "pattern", "actual", "found", "exitCode", "signal")
-    values = [f"{key}: {given[key]}" for key in keys if given.get(key, "~") != "~"]
+    values = [f"{key}: {given[key]}" for key in keys if given.get(key, "") not in ("", "~")]
     if "operator" not in given:
         values = [value for value in values if not value.endswith(": null")]
-    return "\n".join(values if values and re.fullmatch(tap.UNNAMED, error) else [kind + error, *values])
+    return "\n".join(values if values and re.fullmatch(tap.UNNAMED, error) else [kind + title, *values])
 
 
 def _tap(text: str, names: list[str]) -> Iterator[Failure]:

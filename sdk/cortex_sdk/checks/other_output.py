@@ -16,7 +16,7 @@ _TAP = (
 )
 _WRAPPERS = (
     r"> \S+@\S* \S+.*\n> .*|> \w*test\S*\n> .*"
-    r"|npm (?:ERR!|error) (?:Test failed|Lifecycle|code|path|command|workspace|loc).*"
+    r"|npm (?:ERR!|error) (?:Test failed|Lifecycle|code|path|command|workspace|loc).*|npm notice(?: .*)?"
     r"|make(?:\[\d+\])?: (?:\*\*\* \[.*|\w+ing directory .*)|yarn run v.*|Done in [\d.]+s\.| ELIFECYCLE .*"
 )
 # For each runner, its whole lines.
