@@ -18,6 +18,7 @@ from cortex_sdk.text import UTF8
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
+_IDENTITIES = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
 # These overrule whatever in the user's configuration would change the shape of the output.
 _PLAIN = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotepath=false")
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--relative")
@@ -211,6 +212,9 @@ class Git:
                 "search.git-nothing-staged" if status.modified else "search.git-nothing-changed",
                 new=abbreviate_list(status.untracked, 5) or "none",
             )
+        elif done.exit_code == 128 and any(not self("var", name).ok for name in _IDENTITIES):
+            # git's own advice is to change the user's global settings.
+            done.stderr = render("search.git-no-identity", flags="-am" if all else "-m")
         done.check_returncode()
         return self.log(1)[0]
 

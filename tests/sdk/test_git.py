@@ -1,5 +1,6 @@
 """`git`, called from real programs on real repositories."""
 
+import re
 import subprocess
 from datetime import datetime
 
@@ -176,6 +177,17 @@ def test_any_command_runs_and_is_judged_by_the_rules(repo, session):
     commit(repo, {"a": ""})
     assert value(session, "[git('log', '-n', 1, '--format=%s').stdout, git('nonsense').ok]") == ["first\n", False]
     assert session.run("git('push', '--force', 'origin', 'main')").status == "denied"
+
+
+def test_a_commit_without_an_identity_gives_a_call_that_works(repo, session):
+    commit(repo, {"a": ""})
+    run_git(repo, "config", "user.useConfigOnly", "true")
+    run_git(repo, "config", "user.name", "")
+    text = session.run("write('a', 'new'); git.commit('second', all=True)").text
+    assert "--global" not in text
+    (call,) = re.findall(r'git\("-c".*\)', text)
+    assert value(session, f"message = 'second'; {call}.ok")
+    assert run_git(repo, "log", "-1", "--format=%s %an") == "second NAME\n"
 
 
 def test_failures_name_their_cause(repo, session):
