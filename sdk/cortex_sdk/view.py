@@ -5,11 +5,12 @@ import linecache
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from itertools import islice
 
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk import channel, errors, wire
 from cortex_sdk.checks.digests import TEST_FILE
 from cortex_sdk.checks.results import Problem
@@ -141,12 +142,22 @@ def _encoded(path: channel.AnyPath) -> bytes:
 
 
 def _telling(problems: list[Problem]) -> list[Problem]:
-    """One mistake can fail hundreds of tests, so of many places only a few are shown, those in the source first."""
+    """One mistake can fail hundreds of tests, so of many places only a few are shown, those in the source first.
+
+    Failures in one file tend to be alike, so the files take turns.
+    """
     places = dict.fromkeys((problem.file, problem.line) for problem in problems)
     if len(places) <= _MAX_PROBLEM_PLACES:
         return problems
-    kept = sorted(places, key=lambda place: bool(re.search(TEST_FILE, place[0])))[:_MAX_PROBLEM_PLACES]
-    channel.request(wire.Note(render("view.more-problems", shown=len(kept), count=len(places))))
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for file, line in places:
+        seen[file] += 1
+        ranks[file, line] = (bool(re.search(TEST_FILE, file)), seen[file])
+    ranked = sorted(ranks, key=ranks.__getitem__)
+    kept, others = ranked[:_MAX_PROBLEM_PLACES], [f"{file}:{line}" for file, line in ranked[_MAX_PROBLEM_PLACES:]]
+    note = render("view.more-problems", shown=len(kept), count=len(places), others=abbreviate_list(others, 3))
+    channel.request(wire.Note(note))
     return [problem for place in kept for problem in problems if (problem.file, problem.line) == place]
 
 

@@ -196,6 +196,13 @@ def test_room_is_left_only_for_what_may_still_print(project):
     assert 140 not in numbers(project.run(f"view('a.py'); {digest}").text)
 
 
+def test_ranges_that_do_not_fit_take_the_room_that_later_calls_are_unlikely_to_need(project):
+    project.make({"a.py": functions(30), "app.py": APP})
+    text = project.run("view('a.py:1-100', 'a.py:200-290'); view('app.py:1-3'); view('app.py:14-14')").text
+    assert len(text) > 6000 and "Continue with" in text
+    assert numbers(text)[-4:] == [1, 2, 3, 14]
+
+
 def test_a_file_that_half_fits_shows_its_start_and_the_outline_of_the_rest(project):
     project.make({"a.py": functions(30), "b.py": functions(60)})
     shown = project.show("a.py")
@@ -331,6 +338,8 @@ def test_a_top_level_definition_is_preferred_to_many_nested_ones(session, root):
 def test_of_many_problems_a_few_are_shown_and_the_source_first(session, root):
     tests = "".join(f"    def test_{n}(self):\n        assert {n} < 0\n" for n in range(20))
     tests = f"import app, unittest\nclass T(unittest.TestCase):\n{tests}    def test_z(self): app.run()\n"
-    make_files(root, {"app.py": "def run():\n    raise KeyError\n", "test_app.py": tests})
+    other = "import unittest\nclass T(unittest.TestCase):\n    def test(self): assert 'other' < ''\n"
+    make_files(root, {"app.py": "def run():\n    raise KeyError\n", "test_app.py": tests, "test_other.py": other})
     text = session.run(f"view(sh('{sys.executable} -m unittest').tests.problems)").text
-    assert text.startswith("app.py") and "assert 6 <" not in text and "6 of the 21 places" in text
+    assert text.startswith("app.py") and "assert 6 <" not in text and "assert 'other'" in text
+    assert "6 of the 22 places where tests failed. The others: test_app.py:" in text

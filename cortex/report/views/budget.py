@@ -30,6 +30,7 @@ class Piece(NamedTuple):
     first: int = 0  # the lines that it covers, if it is part of a text file
     last: int = 0
     whole: Callable[[], str | None] = lambda: None  # its form that has all of those lines
+    is_exact: bool = False  # a range or a definition: the program has said which lines it needs
 
 
 class Meter:
@@ -70,7 +71,8 @@ class Meter:
 def lay_out(pieces: Sequence[Piece], meter: Meter, room: int, later: int) -> str:
     """The text of one call. It is empty if not even a line about what is left out fits.
 
-    A call that `later` ones follow takes more than an equal share only to show all its targets whole.
+    A call that `later` ones follow takes more than an equal share only to show all its targets whole, or for exact
+    ones. Any line that is cut from those costs another turn, and the later calls may not use their shares.
     """
     share = room // (later + 1)
     most = room - later * min(share, _KEPT_FOR_OTHERS)
@@ -79,7 +81,8 @@ def lay_out(pieces: Sequence[Piece], meter: Meter, room: int, later: int) -> str
     texts = meter.fitting((piece.show(meter.limit) for piece in pieces), 3 * most)
     if len(texts) == len(pieces) and meter.cost(text := _joined(pieces, texts)) <= most:
         return text
-    room = min(room, max(share, 2 * _USEFUL + _LEFT_OUT))
+    exact = sum(meter.cost(piece.show(meter.limit)) + headers[piece.header] for piece in pieces if piece.is_exact)
+    room = min(room, max(share, min(exact, room - later * 2 * _KEPT_FOR_OTHERS), 2 * _USEFUL + _LEFT_OUT))
     kept, least = _kept(pieces, headers, meter, room)
     ending = ""
     if left_out := [piece.target[-80:] for piece in pieces[len(kept) :]]:

@@ -115,7 +115,8 @@ class Source:
     def _piece(self, span: Span) -> Piece:
         target = f"{self.name}::{span.symbol}" if span.symbol else self._target(span.first, span.last)
         whole = cache(partial(self._whole, span))
-        return Piece(target, self.header, cache(partial(self._show, span, whole)), span.first, span.last, whole)
+        show, is_exact = cache(partial(self._show, span, whole)), not span.spots and span.last <= self.count
+        return Piece(target, self.header, show, span.first, span.last, whole, is_exact)
 
     def _whole(self, span: Span) -> str | None:
         if min(span.last, self.count) - span.first >= MAX_LINES:
