@@ -23,8 +23,11 @@ _MAX_DEPTH = 50
 _MAX_TEXT = 4096
 _MAX_LINE = 1 << 40
 _REPEATING = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.FunctionDef, ast.AsyncFunctionDef)
-_SHORT_CALLS = {"edit", "write", "patch", "rewrite", "len", "git.status", "git.commit", "fs.update", "os.chdir"}
+_SHORT_CALLS = {"edit", "write", "patch", "rewrite", "len", "fs.update", "os.chdir"} | {
+    f"git.{name}" for name in ("status", "branch", "add", "commit")
+}
 _SHORT_OUTPUT = 150  # characters
+_LOGGED_COMMITS = 10  # the default of `git.log`
 
 
 class _Usage:
@@ -92,9 +95,10 @@ def view(*targets: object) -> None:
         _Usage.calls += 1
         later, outputs = _still_to_come(_Usage.calls)
         if wanted:
-            others = channel.request(wire.OutputSize()) - _Usage.printed + _SHORT_OUTPUT * sum(map(_is_short, outputs))
+            sizes = [_expected_size(output) for output in outputs]
+            others = channel.request(wire.OutputSize()) - _Usage.printed + sum(filter(None, sizes))
             text, cost, problems = channel.request(
-                wire.View(os.getcwdb(), wanted, _Usage.spent, others, later, all(map(_is_short, outputs)))
+                wire.View(os.getcwdb(), wanted, _Usage.spent, others, later, None not in sizes)
             )
             _Usage.spent += cost
             _Usage.printed += len(text.encode())
@@ -222,16 +226,25 @@ def _statements() -> list[tuple[int, bool, list[ast.expr]]]:
     ]
 
 
-def _is_short(node: ast.expr) -> bool:
-    """Whether an expression is sure to show no more than a line or two."""
+def _expected_size(node: ast.expr) -> int | None:
+    """About how many characters an expression shows at most, or None if its source does not say."""
     match node:
         case ast.Call(ast.Name("print"), parts) | ast.JoinedStr(parts):
-            return all(map(_is_short, parts))
-        case ast.Call(function):
-            return ast.unparse(function) in _SHORT_CALLS
+            sizes = [_expected_size(part) for part in parts]
+            return None if None in sizes else max(filter(None, sizes), default=0)
+        case ast.Call(ast.Attribute(ast.Name("git"), "log"), arguments, keywords):
+            match [*arguments[:1], *(keyword.value for keyword in keywords if keyword.arg == "n")]:
+                case []:
+                    return _LOGGED_COMMITS * _SHORT_OUTPUT
+                case [ast.Constant(int(commits))] if commits <= _LOGGED_COMMITS:
+                    return commits * _SHORT_OUTPUT
+        case ast.Call(function) if ast.unparse(function) in _SHORT_CALLS:
+            return _SHORT_OUTPUT
         case ast.FormattedValue(value):
-            return _is_short(value)
-    return isinstance(node, ast.Constant) or (isinstance(node, ast.Attribute) and node.attr == "ok")
+            return _expected_size(value)
+        case ast.Constant() | ast.Attribute(attr="ok"):
+            return _SHORT_OUTPUT
+    return None
 
 
 def _count_calls(tree: ast.AST) -> int:

@@ -191,9 +191,12 @@ def test_room_is_left_only_for_what_may_still_print(project):
         f"{digest}; view('a.py')",
         f"{digest}; view('a.py'); print('done')",
         "view('a.py'); count = 1",
+        "view('a.py')\nif False: print(git.log())",
+        "view('a.py')\nif False: print('last:', git.log(n=3))",
     ):
         assert numbers(project.run(code).text) == list(range(1, 141)), code
     assert 140 not in numbers(project.run(f"view('a.py'); {digest}").text)
+    assert 140 not in numbers(project.run("view('a.py')\nif False: print(git.log(None))").text)
 
 
 def test_ranges_that_do_not_fit_take_the_room_that_later_calls_are_unlikely_to_need(project):
