@@ -81,8 +81,8 @@ def lay_out(pieces: Sequence[Piece], meter: Meter, room: int, later: int) -> str
     texts = meter.fitting((piece.show(meter.limit) for piece in pieces), 3 * most)
     if len(texts) == len(pieces) and meter.cost(text := _joined(pieces, texts)) <= most:
         return text
-    exact = sum(meter.cost(piece.show(meter.limit)) + headers[piece.header] for piece in pieces if piece.is_exact)
-    room = min(room, max(share, min(exact, room - later * 2 * _KEPT_FOR_OTHERS), 2 * _USEFUL + _LEFT_OUT))
+    exact = _exact_cost(pieces, headers, meter, room - later * 2 * _KEPT_FOR_OTHERS)
+    room = min(room, max(share, exact, 2 * _USEFUL + _LEFT_OUT))
     kept, least = _kept(pieces, headers, meter, room)
     ending = ""
     if left_out := [piece.target[-80:] for piece in pieces[len(kept) :]]:
@@ -93,6 +93,15 @@ def lay_out(pieces: Sequence[Piece], meter: Meter, room: int, later: int) -> str
         ending = meter.first_fit(forms, min(room, _LEFT_OUT)) or ""
     room -= meter.cost(ending) + sum(headers[header] for header in {piece.header for piece in kept})
     return "\n".join(filter(None, (_joined(kept, _shared(kept, least, meter, room)), ending)))
+
+
+def _exact_cost(pieces: Sequence[Piece], headers: dict[str, int], meter: Meter, most: int) -> int:
+    """The room that the exact pieces need, up to `most`. There may be thousands, so the rest are not rendered."""
+    total = 0
+    for piece in pieces:
+        if piece.is_exact and (total := total + meter.cost(piece.show(meter.limit)) + headers[piece.header]) >= most:
+            break
+    return min(total, most)
 
 
 def _kept(
