@@ -23,8 +23,9 @@ _MAX_DEPTH = 50
 _MAX_TEXT = 4096
 _MAX_LINE = 1 << 40
 _REPEATING = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.FunctionDef, ast.AsyncFunctionDef)
-_SHORT_CALLS = {"edit", "write", "patch", "rewrite", "len", "fs.update", "os.chdir"} | {
-    f"git.{name}" for name in ("status", "branch", "add", "commit")
+_SHORT_CALLS = {
+    *("edit", "write", "patch", "rewrite", "len", "fs.update", "os.chdir"),
+    *("git.status", "git.branch", "git.add", "git.commit"),
 }
 _SHORT_OUTPUT = 150  # characters
 _LOGGED_COMMITS = 10  # the default of `git.log`
