@@ -27,13 +27,6 @@ def sleeper(root):
     return psutil.Process(int(eventually(lambda: (root / "pid").exists() and (root / "pid").read_text())))
 
 
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 class Terminal:
     """A person's view of a command: it runs in the foreground of a real pseudo-terminal."""
 

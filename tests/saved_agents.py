@@ -40,12 +40,6 @@ def held(root, times=1):
     return psutil.Process(int(Path(root, "pid").read_text()))
 
 
-def is_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def ended(run_id):
     """Wait for a run to finish, and return its record."""
     eventually(lambda: records.read(run_id).finished, 60)

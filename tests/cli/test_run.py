@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from cortex import Result
-from entry_points import SLEEPER, at_terminal, is_gone, sleeper
+from entry_points import SLEEPER, at_terminal, sleeper
+from processes import is_gone
 from support import CORTEX, cortex, eventually, make_files
 
 

@@ -6,20 +6,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from cortex.effects import outlines
 from cortex.effects.parsers import ParserDied
+from processes import is_gone
 from support import eventually, make_files
 
 
 def never():
     pass
-
-
-def has_ended(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.fixture
@@ -47,7 +43,7 @@ def test_a_process_that_dies_is_replaced(pool):
     with pytest.raises(ParserDied):
         pool.call("os:abort", (), never)
     os.kill(pid := pool.call("os:getpid", (), never), signal.SIGKILL)
-    eventually(lambda: has_ended(pid) and pool._idle[0][0].wait(0) is not None)
+    eventually(lambda: is_gone(pid) and pool._idle[0][0].wait(0) is not None)
     assert pool.call("os:getpid", (), never) != pid
 
 
@@ -60,17 +56,17 @@ def test_cancelling_and_closing_end_processes(pool):
 
     with pytest.raises(InterruptedError):
         pool.call("time:sleep", (600,), check)
-    eventually(lambda: has_ended(pid))
+    eventually(lambda: is_gone(pid))
     pid = pool.call("os:getpid", (), never)
     pool.call("time:sleep", (0.2,), lambda: pool._idle or pool.close())  # while the process is busy
-    eventually(lambda: has_ended(pid))
+    eventually(lambda: is_gone(pid))
 
 
 def test_a_turns_timeout_ends_its_parser(session, pool, root):
     make_files(root, {"a.py": "x = 1\n"})
     os.kill(pid := pool.call("os:getpid", (), never), signal.SIGSTOP)
     assert session.run("outline('a.py')", timeout=0.5).status == "timeout"
-    eventually(lambda: has_ended(pid))
+    eventually(lambda: is_gone(pid))
     assert session.run("outline('a.py')[0].name").value == "x"
 
 

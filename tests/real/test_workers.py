@@ -8,7 +8,8 @@ import pytest
 
 from cortex.agents.engine import events
 from cortex.agents.engine.engine import Engine
-from saved_agents import HOLD, ended, held, is_gone, postgresql, save, shell, started_steps, trail, worker
+from processes import is_gone
+from saved_agents import HOLD, ended, held, postgresql, save, shell, started_steps, trail, worker
 from support import eventually
 
 

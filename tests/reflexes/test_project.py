@@ -1,6 +1,5 @@
 """The kinds of project rule, what they see, and how their answers combine."""
 
-import contextlib
 import json
 import shutil
 import socket
@@ -17,6 +16,7 @@ from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project.discovery import Found
 from cortex.types import Operation
 from cortex_sdk.kernel import landlock_version
+from processes import descendants
 from support import cortex, eventually, make_files, needs, value
 
 pytestmark = pytest.mark.skipif(not landlock_version(), reason="project rules need trust without Landlock")
@@ -200,8 +200,7 @@ def test_a_save_is_loaded_while_the_session_is_idle(root):
 
     def is_loaded():
         make_files(root, {".reflex/later.py": PID})
-        with contextlib.suppress(psutil.Error):
-            return any("later.py" in " ".join(child.cmdline()) for child in psutil.Process().children(recursive=True))
+        return descendants("later.py")
 
     with Session(root) as session:
         assert value(session, "1") == value(session, "1")

@@ -15,16 +15,10 @@ import pytest
 from cortex import Session
 from cortex.sandbox.child import Child
 from cortex.sandbox.ipc import REPORT
+from processes import is_gone
 from support import eventually, value
 
 DETACH = "setsid env -i /bin/bash -c 'echo $$ > pid; exec sleep 600' >/dev/null 2>&1 & until [ -s pid ]; do :; done"
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def written_pid(root):
@@ -99,9 +93,9 @@ def test_a_session_outlives_all_of_its_processes(root):
                 process.suspend()
                 eventually(lambda: process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))  # noqa: B023
         for process in set(psutil.Process().children(recursive=True)) - before:
-            if not is_gone(process.pid):
+            with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-                eventually(lambda: is_gone(process.pid))  # noqa: B023
+            eventually(lambda: is_gone(process))  # noqa: B023
         assert value(session, "sh('echo back').stdout") == "back\n"
     assert set(psutil.Process().children(recursive=True)) <= before
 

@@ -7,7 +7,8 @@ import subprocess
 import psutil
 import pytest
 
-from entry_points import ASK_SETTINGS, SLEEPER, is_gone, sleeper
+from entry_points import ASK_SETTINGS, SLEEPER, sleeper
+from processes import is_gone
 from support import CORTEX, cortex, eventually, make_files
 
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from cortex import tool_schema
-from entry_points import SLEEPER, is_gone, sleeper
+from entry_points import SLEEPER, sleeper
+from processes import is_gone
 from support import CHECKOUT, make_files, run_git
 
 pytestmark = pytest.mark.anyio

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from cortex import Session
+from processes import descendants, is_gone
 from support import eventually, make_files, value
 
 HOST = """
@@ -42,27 +43,12 @@ def ours(tag):
     return found
 
 
-def helpers(host, word):
-    found = []
-    for process in psutil.Process(host.pid).children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if word in " ".join(process.cmdline()):
-                found.append(process)
-    return found
-
-
 def kill_one(host, word, chance):
     """The process may not have been restarted yet, or may have ended by itself."""
     with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-        chance.choice(helpers(host, word)).kill()
+        chance.choice(descendants(word, host.pid)).kill()
         return True
     return False
-
-
-def is_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def reported(host, path):

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from cortex.agents.engine import records
-from saved_agents import HOLD, ended, held, is_gone, running, save, shell, started_steps, trail, worker
+from processes import is_gone
+from saved_agents import HOLD, ended, held, running, save, shell, started_steps, trail, worker
 from support import eventually
 
 

@@ -13,7 +13,8 @@ from cortex.agents.engine import records, run_requests
 from cortex.agents.engine.engine import DisabledError
 from cortex.types import CortexError
 from cortex.util.masking import MASK
-from saved_agents import HOLD, ended, held, is_gone, save, shell, started_steps, trail
+from processes import is_gone
+from saved_agents import HOLD, ended, held, save, shell, started_steps, trail
 from support import cortex, eventually
 
 
