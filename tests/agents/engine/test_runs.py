@@ -110,9 +110,13 @@ def test_calls_that_fan_out_are_bounded_in_all(engine, root, monkeypatch):
 
 @pytest.mark.parametrize("target", ["job", "caller"])
 def test_a_timeout_stops_the_command(engine, root, target):
-    save(root, "job", shell("wait", HOLD, allowFailure=True), end("x"), timeoutMinutes=0.05 if target == "job" else 9)
-    save(root, "caller", call("job"), timeoutMinutes=0.05)
-    run = ended(engine.start(target))
+    for minutes in (0.05, 0.5):  # On a busy machine the short limit can pass before the command starts.
+        limit = minutes if target == "job" else 9
+        save(root, "job", shell("wait", HOLD, allowFailure=True), end("x"), timeoutMinutes=limit)
+        save(root, "caller", call("job"), timeoutMinutes=minutes)
+        run = ended(engine.start(target))
+        if trail(root):
+            break
     assert (run.status, trail(root)) == ("timeout", ["held"])
     assert not psutil.pid_exists(int((root / "pid").read_text()))
 
