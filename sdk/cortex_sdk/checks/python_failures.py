@@ -14,6 +14,7 @@ _CHAIN = (
 )
 _NATIVE_FRAME = r'(?:E)? +File "(.+)", line (\d+)(?:, in (.+))?'
 _PYTEST_FRAME = r"((?:[^\s>E]|E\S)[^:]*\.\w+|<[^>]+>):(\d+):(?: in (\S+)| \w*)?|file (.+), line (\d+)"
+_DOCTEST_RAISED = ": UnexpectedException"
 _ADVICE = r" *+(?:Use -v+ to get|Omitting \d+ identical|Full diff:|Skipping \d+ identical|Diff is \d+ char|[\^~]+$)"
 _CALLED = r"\s*\+ +(?:where|and) +<(?:function|built-in|bound method|module|class)[^=]*> = [\w.]+$"
 _SUMMARY = r"(?:=+ )?(?:\d+ [a-z ]+, )*\d+ [a-z ]+ in \d+\.\d+s.*"
@@ -54,14 +55,17 @@ def _traceback(name: str, report: str) -> Failure:
         elif found := re.fullmatch(_PYTEST_FRAME, row):
             if found[3] or found[4]:
                 function, source = found[3] or "", below.strip() if below.startswith("  ") else ""
-            frames.append(Frame(found[1] or found[4], int(found[2] or found[5]), function, source.strip("?")))
+            frame = Frame(found[1] or found[4], int(found[2] or found[5]), function, source.strip("?"))
+            # A doctest's example is named after the traceback, although it is the outermost frame.
+            frames.insert(0 if row.endswith(_DOCTEST_RAISED) else len(frames), frame)
             function = source = ""
         elif row.startswith(">   ") and not source:
             source = row[1:].strip()
         elif not function and (found := re.match(r"    (?:async )?def (\w+)", row)):
             function = found[1]
     if not marked and after_frames:
-        marked = rows[next((at for at in range(after_frames, len(rows)) if rows[at][:1].strip()), len(rows)) :]
+        start = next((at for at in range(after_frames, len(rows)) if rows[at][:1].strip()), len(rows))
+        marked = [row for row in rows[start:] if not row.endswith(_DOCTEST_RAISED)]
     elif not marked:  # a doctest, a strict xfail or a crashed worker
         marked = [row for row in rows if not re.fullmatch(rf"{_PYTEST_FRAME}|\d{{3,}} .*|\[gw\d+\] .*", row)]
     message = tidied(row for row in marked if not re.match(f"{_ADVICE}|{_CALLED}", row))
