@@ -109,3 +109,28 @@ def test_a_digest_shows_the_condition_above_a_raise(session, root):
     test = "import age, unittest\nclass T(unittest.TestCase):\n    def test_a(self): age.check(1)\n"
     (root / "test_age.py").write_text(test)
     assert "Above age.py:4:\n3:    if age > 0:\n" in session.run(f"sh('{sys.executable} -m unittest')").text
+
+
+def test_an_assertion_of_several_lines_is_shown_whole(session, root):
+    (root / "test_long.py").write_text("""import unittest
+class T(unittest.TestCase):
+    def test_a(self):
+        self.assertEqual(
+            len(
+                ':(',  # a frown :(
+            ),
+            3,
+        )
+        a = 1
+        b = 2
+""")
+    text = session.run(f"r = sh('{sys.executable} -m unittest'); print(r); view(r.tests.problems)").text
+    assert "test_long.py:4: self.assertEqual(len(':('), 3)\n" in text
+    assert text.endswith("8:            3,\n9:        )\n10:        a = 1")
+
+
+def test_a_doctest_that_raises_is_placed_where_it_raised(session, root):
+    (root / "half.py").write_text('def half(x):\n    """\n    >>> half(2)\n    1\n    """\n    return x / 0\n')
+    text = session.run(f"sh('{sys.executable} -m pytest --doctest-modules half.py')").text
+    cause = "half.py:6 in half: return x / 0\n  ZeroDivisionError: division by zero\n"
+    assert f"{cause}  from half.py:3 in half: >>> half(2)\n" in text

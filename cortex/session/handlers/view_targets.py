@@ -20,6 +20,7 @@ from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 from cortex_sdk.checks.digests import TEST_FILE
+from cortex_sdk.checks.locating import statement_length
 from cortex_sdk.errors import Denied
 
 _ABOVE_ASSERTION = 4
@@ -104,7 +105,9 @@ class Targets:
             return self._add_reading(Reading(self._located(path), ((line, None),)))
         # The mistake is seldom in the test, so only the lines that lead up to its assertion are worth their tokens.
         if line and isinstance(file := self._open(self._located(path)), TextFile):
-            self._add_span(file, file.source.beside(min(line, file.source.count), _ABOVE_ASSERTION, 1))
+            source, first = file.source, min(line, file.source.count)
+            length = statement_length(map(source.line, range(first, source.count + 1))) if first else 1
+            self._add_span(file, source.beside(first, _ABOVE_ASSERTION, length))
         found = self._find_test(test) if not line or (is_new and len(self._failed_at) <= _FEW) else None
         if found and isinstance(file := self._open(found[0]), TextFile):
             entry = found[1]

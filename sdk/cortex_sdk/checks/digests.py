@@ -216,7 +216,11 @@ class Run:
         is_test = _is_named_after(failure, frame) and (re.search(TEST_FILE, frame.file) or frame.file.endswith(".rs"))
         if frame.function not in ("", "<module>") and not is_test:
             place += f" in {frame.function}"
-        return f"{place}: {clipped(frame.source, width)}" if frame.source else place
+        if not frame.source:
+            return place
+        # Formatters break a long assertion after its first bracket, so its first line alone says nothing.
+        is_assertion = (is_test or re.search(TEST_FILE, frame.file)) and not re.match(_DECLARATION, frame.source)
+        return f"{place}: {clipped(self._project.statement(frame) if is_assertion else frame.source, width)}"
 
     def _one_line(self, cause: _Cause, detail: _Detail) -> str:
         first = cause[0]

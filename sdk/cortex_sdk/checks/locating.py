@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from cortex_sdk.checks.failures import Failure, Frame
 
@@ -16,7 +17,9 @@ _DEFINITION = (
     r"|(?:(?:let|var) +)?(?:[\w$]+\.)*([\w$]+) *[=:] *(?:async +)?(?:function\b|(?:\([^()]*\)|\w+)(?:: [^=]+)? *=>)"
     r"|(?!(?:if|for|while|switch|catch|with|match|function|func|return)\b)(#?[\w$]+) ?\([^()'\"]*\)(?:: [^{]+)? *\{$)"
 )
+_STRING_OR_COMMENT = r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`)|(?:^|\s)(?:#|//) .*"""
 _MOST_FRAMES = 200
+_LONGEST_STATEMENT = 12  # lines
 
 
 class Project:
@@ -60,6 +63,16 @@ class Project:
             return frame
         return frame._replace(function=frame.function or _enclosing(above), source=frame.source or above[-1].strip())
 
+    def statement(self, frame: Frame) -> str:
+        """A filled frame's source, joined with the lines that close its brackets."""
+        rows = self._rows(frame.file)[frame.line - 1 :]
+        if not rows or rows[0].strip() != frame.source:  # the file has changed, or is not there
+            return frame.source
+        if (length := statement_length(rows)) == 1:
+            return frame.source
+        code = "\n".join(re.sub(_STRING_OR_COMMENT, r"\1", row[:300]).strip() for row in rows[:length])
+        return re.sub(r"(?<=[(\[])\n|,?\n(?=[)\].])", "", code).replace("\n", " ")
+
     def lines_above(self, frame: Frame, count: int) -> list[tuple[int, str]]:
         """The numbered lines of code that lead up to a frame's line, within its function."""
         rows, found = self._up_to(frame), list[tuple[int, str]]()
@@ -75,9 +88,12 @@ class Project:
         return found
 
     def _up_to(self, frame: Frame) -> list[str]:
-        if frame.file not in self._lines:
-            self._lines[frame.file] = self._read(os.path.join(self.root, frame.file)).split("\n")
-        return self._lines[frame.file][: frame.line]
+        return self._rows(frame.file)[: frame.line]
+
+    def _rows(self, file: str) -> list[str]:
+        if file not in self._lines:
+            self._lines[file] = self._read(os.path.join(self.root, file)).split("\n")
+        return self._lines[file]
 
     def _locate(self, printed: str) -> tuple[str, bool]:
         """The path, as for `path`, and whether the file exists."""
@@ -106,6 +122,17 @@ class Project:
         for skipped in range(len(parts) if printed.endswith(".go") and parts[0] else 1):
             for directory in self._directories:
                 yield os.path.normpath(os.path.join(directory, "/".join(parts[skipped:])))
+
+
+def statement_length(rows: Iterable[str]) -> int:
+    """How many of these lines it takes to close the brackets that the first one opens, or 1 if that is many."""
+    depth = 0
+    for count, row in enumerate(islice(rows, _LONGEST_STATEMENT), 1):
+        code = re.sub(_STRING_OR_COMMENT, "", row[:300])
+        depth += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
+        if depth <= 0:
+            return count
+    return 1
 
 
 def _enclosing(rows: list[str]) -> str:
