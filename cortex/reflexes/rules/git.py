@@ -146,7 +146,7 @@ RULES = (
     Rule(
         "keep-work", "discard-changes", "ask",
         "This overwrites uncommitted changes.",
-        "Run `git stash` first.",
+        "Run `git stash` first, or `git stash push -- FILE` to reset only some files and keep a copy.",
         when=(
             "git restore !--staged|-S", "git restore -W|--worktree", "git checkout|switch -f|--force|--discard-changes",
             "git rm -f|--force !--cached|-n", "git worktree remove -f|--force", "git submodule deinit -f|--force",
