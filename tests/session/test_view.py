@@ -232,6 +232,13 @@ def test_a_problem_shows_its_test_too(project):
     )
 
 
+def test_a_long_test_is_shown_from_its_start(project):
+    tests = "def test_a():\n    pass\n\n\ndef test_b():\n" + "    check(1)\n" * 50
+    project.make({"tests/common.py": "def check(x):\n    assert not x\n", "test_x.py": tests})
+    problem = {"name": "test_x.py::test_b", "file": "tests/common.py", "line": 2}
+    assert numbers(project.show([problem])) == [1, 2, *range(5, 16)]
+
+
 def test_keywords_get_the_right_call(project):
     for arguments, expected in {
         "'a.py', start_line=3, end_line=9": "a.py:3-9",

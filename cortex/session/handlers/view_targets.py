@@ -112,7 +112,7 @@ class Targets:
         if found and isinstance(file := self._open(found[0]), TextFile):
             entry = found[1]
             if not (file.source.name == self._name(path) and entry.line <= line <= entry.end_line):
-                self._add_span(file, file.source.around(entry.line, WIDE))
+                self._add_span(file, file.source.around(entry.line, WIDE)._replace(first=entry.line))
         elif not line:
             self._add_text(path)
         return None
