@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from cortex_prompts import abbreviate_list, render
-from cortex_sdk import channel, fs
+from cortex_sdk import channel, fs, wire
 from cortex_sdk.shell import Completed, sh
 from cortex_sdk.text import UTF8
 
@@ -216,6 +216,8 @@ class Git:
             # git's own advice is to change the user's global settings.
             done.stderr = render("search.git-no-identity", flags="-am" if all else "-m")
         done.check_returncode()
+        if all and (untracked := self.status().untracked):
+            channel.request(wire.Note(render("search.git-left-out", new=abbreviate_list(untracked, 5))))
         return self.log(1)[0]
 
 

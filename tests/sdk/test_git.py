@@ -179,6 +179,13 @@ def test_any_command_runs_and_is_judged_by_the_rules(repo, session):
     assert session.run("git('push', '--force', 'origin', 'main')").status == "denied"
 
 
+def test_a_commit_of_all_names_the_new_files_that_it_left_out(repo, session):
+    commit(repo, {"a": "", ".gitignore": "*.log"})
+    text = session.run("write('a', '1'); write('new', ''); write('x.log', ''); git.commit('second', all=True)").text
+    assert re.search(r"(?m)Not in the commit: new$", text)
+    assert "Not in" not in session.run("git.add('new'); git.commit('third', all=True)").text
+
+
 def test_a_commit_without_an_identity_gives_a_call_that_works(repo, session):
     commit(repo, {"a": ""})
     run_git(repo, "config", "user.useConfigOnly", "true")
