@@ -118,6 +118,25 @@ def test_many_failed_assertions_become_examples_and_every_cause_in_the_source_st
     assert len(digest) < 1200
 
 
+def test_a_name_is_not_shortened_inside_its_parameters():
+    digest = read(failing(*((f"test_ip[fe80::{at}]", "shop/ip.py:7", "KeyError: 1") for at in "ab"))).digest(2400)
+    assert "failed: tests/t.py::test_ip[fe80::a], test_ip[fe80::b]" in digest
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("assert.throws(() => {\n  f();\n});", "assert.throws(() => { f(); });"),
+        ("cases.forEach((x) => {\n  f();\n});", "cases.forEach((x) => {"),
+        ("check([\n" + "  1,\n" * 20 + "]);", "check(["),
+    ],
+)
+def test_a_statement_is_joined_unless_it_is_a_block_or_long(code, shown, tmp_path):
+    (tmp_path / "a.test.js").write_text(code)
+    report = "==== FAILURES ====\n____ test_a ____\na.test.js:1: Error\nE   Error\n1 failed in 1.00s\n"
+    assert read(report, tmp_path).digest(2400).splitlines()[0] == f"a.test.js:1: {shown}"
+
+
 @pytest.mark.parametrize("causes", [1, 8, 18])
 def test_the_first_name_of_each_cause_is_whole(causes):
     failures = [(f"test_{'long_' * 12}[case{at}]", f"shop/m{at % causes}.py:7", "KeyError: 1") for at in range(50)]

@@ -25,6 +25,7 @@ _LONGEST_NAME = 300
 _CAUSES_WITH_CONTEXT, _CONTEXT_LINES = 2, 5
 # Such a frame only says that the test is running.
 _DECLARATION = r"(?:[\w.]+\.)?(?:test|it|describe|Run)\(.*\{$|\w+\.end\(\);?$"
+_BLOCK = r"(?!.*(?:assert|expect|throws)).*\{$"  # such as a loop's first line
 
 _Cause = list[Failure]
 
@@ -219,7 +220,7 @@ class Run:
         if not frame.source:
             return place
         # Formatters break a long assertion after its first bracket, so its first line alone says nothing.
-        is_assertion = (is_test or re.search(TEST_FILE, frame.file)) and not re.match(_DECLARATION, frame.source)
+        is_assertion = (is_test or re.search(TEST_FILE, frame.file)) and not re.match(_BLOCK, frame.source)
         return f"{place}: {clipped(self._project.statement(frame) if is_assertion else frame.source, width)}"
 
     def _one_line(self, cause: _Cause, detail: _Detail) -> str:
@@ -234,7 +235,9 @@ class Run:
         names = list(dict.fromkeys(failure.name.removeprefix(f"{self._project.root}/") for failure in cause))
         shown = [clipped(names[0], _LONGEST_NAME)]
         for previous, name in pairwise(names[: detail.names]):
-            ends = (found.end() for found in re.finditer(r"::| > |\.(?=test)", name))
+            path = re.split(r"[ \[]", name)[0]  # a `::` after this is part of a value
+            separators = re.finditer(r"::| > |\.(?=test)", name)
+            ends = (found.end() for found in separators if found[0] != "::" or found.end() <= len(path))
             name = name[max((end for end in ends if previous[:end] == name[:end]), default=0) :]
             if sum(map(len, shown)) + len(name) > detail.width:
                 break
