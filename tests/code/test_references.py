@@ -1,11 +1,12 @@
 """`refs` and `rename` on Python, with the real ty."""
 
+import contextlib
 import os
 import signal
 
+import psutil
 import pytest
 
-from processes import descendants
 from rename_cases import check, write
 
 METHODS = {
@@ -99,6 +100,15 @@ class Parcel:
     def ¿weight(self): ...
 """
 }
+
+
+def servers():
+    """By name, so that a zombie counts too; it has no command line."""
+    found = []
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # a worker may end meanwhile
+            found += [each] if each.name() == "ty" else []
+    return found
 
 
 def test_meaning_decides(session, root):
@@ -202,18 +212,18 @@ def test_the_server_is_kept_current_restarted_and_ended(root):
     with Session(root) as session:
         first = session.run(program)
         assert first.value == ["a.py", "use.py"] and "running" not in first.text
-        [server] = descendants("/ty server")
+        [server] = servers()
         (root / "pick.py").write_text("from a import B as C\n")
         assert session.run(program).value == ["a.py"]
         changed = session.run(f"sh('echo from a import A as C > new.py; echo from new import C > pick.py')\n{program}")
         assert changed.value == ["a.py", "use.py"]
         assert session.run(f"fs.remove('new.py')\n{program}").value == ["a.py"]
-        assert descendants("/ty server") == [server]
+        assert servers() == [server]
         scratch = server.environ()["XDG_CACHE_HOME"]
         os.kill(server.pid, signal.SIGKILL)
         restarted = session.run(program)
         assert restarted.value == ["a.py"] and "syntax" not in restarted.text
-    assert not descendants("/ty server") and not os.path.exists(scratch)
+    assert not servers() and not os.path.exists(scratch)
 
 
 @pytest.mark.parametrize("hidden", ["build/copy.py", "node_modules/x/copy.py"])
