@@ -214,13 +214,14 @@ class Run:
         """`file:line in function: source`, as far as those are known. The test's name is given elsewhere."""
         frame = self._project.filled(frame)
         place = f"{frame.file}:{frame.line}" if frame.line else frame.file
-        is_test = _is_named_after(failure, frame) and (re.search(TEST_FILE, frame.file) or frame.file.endswith(".rs"))
+        in_test_file = re.search(TEST_FILE, frame.file)
+        is_test = _is_named_after(failure, frame) and (in_test_file or frame.file.endswith(".rs"))
         if frame.function not in ("", "<module>") and not is_test:
             place += f" in {frame.function}"
         if not frame.source:
             return place
         # Formatters break a long assertion after its first bracket, so its first line alone says nothing.
-        is_assertion = (is_test or re.search(TEST_FILE, frame.file)) and not re.match(_BLOCK, frame.source)
+        is_assertion = (is_test or in_test_file) and not re.match(_BLOCK, frame.source)
         return f"{place}: {clipped(self._project.statement(frame) if is_assertion else frame.source, width)}"
 
     def _one_line(self, cause: _Cause, detail: _Detail) -> str:

@@ -65,7 +65,7 @@ class Project:
 
     def statement(self, frame: Frame) -> str:
         """A filled frame's source, joined with the lines that close its brackets."""
-        rows = self._rows(frame.file)[frame.line - 1 :]
+        rows = self._rows(frame.file)[frame.line - 1 : frame.line - 1 + _LONGEST_STATEMENT]
         if not rows or rows[0].strip() != frame.source:  # the file has changed, or is not there
             return frame.source
         if (length := statement_length(rows)) == 1:
