@@ -15,6 +15,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     tracker    follows a running turn, and tells its changes from those of others
     snapshots  the whole workspace at one moment, and the scanner that takes it
     versions   what one path holds, and saving a copy of it
+    net_changes  the net change of several turns
     undo       plans and performs an undo or a rollback
     diffs      line counts and unified diffs
     recovery   ends the checkpoints of killed processes and of hooks

@@ -112,7 +112,7 @@ def _size(store: HistoryStore) -> int:
     """The bytes in the database's used pages, and in the files beside it."""
     pages, free, size = (store.database.execute(f"PRAGMA {name}")[0][0] for name in _PAGES)
     total: int = (pages - free) * size
-    for directory in ("output", "contents"):
+    for directory in ("output", "contents", "objects"):
         with (
             contextlib.suppress(FileNotFoundError),
             os.scandir(os.path.join(store.database.directory, directory)) as files,

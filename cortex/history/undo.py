@@ -149,7 +149,9 @@ def _reverse(
         wanted = {path: version for path, version in plan.wanted.items() if present[path] not in (version, UNKNOWN)}
         failed = _restore(store.versions, wanted, present, plan.moves)
         paths = paths_of(tracker.finish().changes)
-    if not (running or failed):
+    if running:
+        store.log.mark_nested(number)
+    elif not failed:
         store.log.mark_fully_reversed(number)
     named = {
         "history.failed": [f"{path} ({why})" for path, why in failed.items()],

@@ -7,7 +7,7 @@ A turn gets a checkpoint when it is first about to change something. While the c
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from cortex.store.database import Database, as_list
@@ -114,6 +114,10 @@ class ChangeLog:
         """Record that this undo or rollback took back the whole of the turn that it reverses."""
         self._database.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
 
+    def mark_nested(self, turn: int) -> None:
+        """Record that this rollback took back a transaction of a turn that went on."""
+        self._database.execute("UPDATE checkpoints SET nested = 1 WHERE turn = ?", (turn,))
+
     def checkpoint(self, turn: int) -> Checkpoint | None:
         return next(iter(self._checkpoints("turn = ?", turn)), None)
 
@@ -128,6 +132,18 @@ class ChangeLog:
             (turn,),
         )
         return sorted(Change(os.fsdecode(row[0]), Version(*row[1:3]), Version(*row[3:5]), bool(row[5])) for row in rows)
+
+    def turns_since(self, first: int, sessions: Collection[str] = ()) -> list[int]:
+        """The turns from `first` on that have a checkpoint, oldest first; of these sessions, if any are given.
+
+        The rollback of a transaction is left out, since its turn's changes already include it.
+        """
+        rows = self._database.execute(
+            "SELECT turn, session FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested ORDER BY 1",
+            (first,),
+        )
+        wanted = set(map(storable, sessions))
+        return [turn for turn, session in rows if not wanted or session in wanted]
 
     def of_others(self, turn: int, since: float) -> list[OtherChange]:
         """The paths of the other turns that are open, or ended after `since`.

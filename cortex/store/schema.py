@@ -5,7 +5,7 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     turns, operations                  the journal (`journal`)
     calls                              native tool calls that hooks have reported (`cortex.hooks.dedup`)
     state, permits                     see the modules with these names
-    checkpoints, changes               what each turn did to files (`changes`)
+    checkpoints, changes, rewinds      what each turn did to files (`changes`)
     contents                           file contents and directory listings, by digest (`contents`)
     workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
     observations, monitors, claims     the monitor's records (`observations`)
@@ -120,5 +120,24 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE monitors (session TEXT PRIMARY KEY, at REAL NOT NULL, memory BLOB NOT NULL)",
         "CREATE TABLE claims (digest BLOB PRIMARY KEY, session TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID",
         "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID",
+    ),
+    (
+        # The order in which checkpoints ended, which does not depend on the clock.
+        "ALTER TABLE checkpoints ADD COLUMN sequence INTEGER",
+        "UPDATE checkpoints SET sequence = turn WHERE ended IS NOT NULL",
+        "CREATE INDEX checkpoints_by_sequence ON checkpoints (sequence)",
+        # Marks the rollback of a transaction, whose changes are part of those of the turn that it reverses.
+        "ALTER TABLE checkpoints ADD COLUMN nested INTEGER NOT NULL DEFAULT 0",
+        """UPDATE checkpoints SET nested = 1 WHERE NOT whole AND ended <= (
+            SELECT coalesce(parent.ended, checkpoints.ended) FROM checkpoints AS parent
+            WHERE parent.turn = checkpoints.reverses
+        )""",
+        """CREATE TABLE rewinds (
+            turn INTEGER NOT NULL,
+            undo INTEGER NOT NULL,  -- took back that turn together with others
+            PRIMARY KEY (turn, undo)
+        ) WITHOUT ROWID""",
+        """CREATE TRIGGER forget_rewind AFTER DELETE ON checkpoints
+        BEGIN DELETE FROM rewinds WHERE turn = old.turn; END""",
     ),
 )
