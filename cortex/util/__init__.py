@@ -4,6 +4,7 @@
 |---|---|
 | `files`, `locks` | Atomic writes, format versions and `stat` stamps; locks between processes |
 | `paths` | Resolve a path, and later act on exactly that file |
+| `birth_time` | When a file was created |
 | `threads`, `deadline` | Wait for code that may never return; a turn's time limit |
 | `secrets`, `masking` | Which files and variables are secret; hide secrets in text |
 | `terminal` | Escape untrusted text |
