@@ -21,8 +21,8 @@ from cortex.util import log
 _MODULES = {
     "run": "run",
     "mcp": "mcp",
-    "log": "history",
-    "show": "history",
+    "log": "turns",
+    "show": "turns",
     "undo": "history",
     "gc": "history",
     "check": "check",
