@@ -86,6 +86,7 @@ def _history_output(root):
         yield from _printed(root, "run", "-c", code)
     yield from _printed(root, "log")
     yield from _printed(root, "show", "1")
+    yield from _printed(root, "diff")
     yield from _printed(root, "replay", "--session", "default", "--context")
     yield from _printed(root, "undo", "1")
     yield from _printed(root, "stats")

@@ -23,6 +23,7 @@ _MODULES = {
     "mcp": "mcp",
     "log": "turns",
     "show": "turns",
+    "diff": "diff",
     "undo": "history",
     "gc": "history",
     "check": "check",

@@ -4,13 +4,17 @@ import contextlib
 import gc
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import click
 
 from cortex.config.paths import find_project, real_directory
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
+
+if TYPE_CHECKING:
+    from cortex.history.net_changes import PathPattern
 
 _COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
 
@@ -40,6 +44,24 @@ def start_directory() -> str:
 def project_root() -> str:
     """The root of the project that holds the start directory."""
     return find_project(start_directory())
+
+
+def path_patterns(texts: Iterable[str]) -> list["PathPattern"]:
+    """Patterns for paths relative to the start directory. A glob without a slash matches at any depth below it."""
+    import glob
+
+    from cortex.history.net_changes import PathPattern
+
+    root, patterns = project_root(), []
+    here = os.path.relpath(start_directory(), root)
+    for text in texts:
+        if here == "." or not text:
+            patterns.append(PathPattern(text, root))
+            continue
+        patterns.append(PathPattern(os.path.join(here, text), root))
+        if glob.escape(text) != text:
+            patterns.append(PathPattern(os.path.join(glob.escape(here), "" if "/" in text else "**", text), root))
+    return patterns
 
 
 def print_json(data: object) -> None:

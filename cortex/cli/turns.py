@@ -1,59 +1,93 @@
 """`cortex log` and `show`: list a project's turns, and print one."""
 
 import contextlib
+import functools
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
-from cortex.cli.common import coloured, directory_option, json_option, print_json, project_root
+from cortex.cli.common import coloured, directory_option, json_option, path_patterns, print_json, project_root
+from cortex.result import Status
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
+from cortex.types import CortexError
 from cortex.util.terminal import one_line, printable
 
 if TYPE_CHECKING:
     from cortex.history.history import History
 
-_MAX_ROWS = (1 << 63) - 1  # the largest integer that SQLite takes
+_STATUSES = (*get_args(Status), "running", "interrupted")
+# The names in verdicts that come from Cortex's own limits, and not from a rule in the catalogue.
+_OTHER_RULES = ("confinement", "unconfined", "read-only", "agent-tools", "fault")
 
 
 @click.command()
 @click.option("-n", "limit", type=click.IntRange(min=1), default=20, metavar="COUNT", help="How many turns [20].")
 @click.option("--session", metavar="ID", help="Only this session's turns.")
+@click.option("--path", "paths", metavar="PATH", multiple=True, help="Only turns that changed this path or glob.")
+@click.option("--status", "statuses", metavar="STATUS", multiple=True, help="Only turns with this status.")
+@click.option("--rule", "rules", metavar="ID", multiple=True, help="Only turns in which this rule or group fired.")
 @json_option
 @directory_option
-def log(limit: int, session: str | None, as_json: bool) -> None:
-    """List the project's turns, newest first."""
+def log(
+    limit: int,
+    session: str | None,
+    paths: tuple[str, ...],
+    statuses: tuple[str, ...],
+    rules: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """List the project's turns, newest first.
+
+    A turn must pass every filter. A filter that is given twice takes either value.
+    """
+    for status in statuses:
+        if status not in _STATUSES:
+            raise CortexError(
+                f"there is no status {status!r}; a turn is {', '.join(_STATUSES[:-1])} or {_STATUSES[-1]}"
+            )
+    patterns = path_patterns(paths) if paths else []
+    is_wanted = functools.cache(lambda path: any(pattern.matches(path) for pattern in patterns))
     with _journal() as journal:
-        turns = journal.turns(min(limit, _MAX_ROWS), session)
+        _check_rules(rules, journal)
+        turns = journal.search(limit, session, statuses, rules, is_wanted if patterns else None)
+        has_turns = bool(turns or journal.turns(1))
     if as_json:
         print_json([_summary(turn) for turn in turns])
     elif turns:
         _print_table(turns)
     else:
-        click.echo("No turns yet.")
+        click.echo("No turn matches." if has_turns else "No turns yet.")
 
 
 @click.command()
 @click.argument("number", metavar="TURN", type=int)
+@click.option("--all", "show_all", is_flag=True, help="List every read, such as those of .pyc files.")
 @json_option
 @directory_option
-def show(number: int, as_json: bool) -> None:
+def show(number: int, show_all: bool, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
+    from cortex.report.operations import Folded, fold, is_runtime_read
+
     with _journal() as journal, _history() as (history, mask):
         diff = history.diff(journal.turn(number).turn, mask)
         turn, entries = journal.turn(number), journal.entries(number)
     if as_json:
-        print_json(_summary(turn) | {"text": turn.text, "operations": list(map(_operation, entries)), "diff": diff})
+        operations = [_operation(entry) for entry in entries if show_all or not is_runtime_read(entry)]
+        details = {"text": turn.text, "operations": operations, "folded": len(entries) - len(operations), "diff": diff}
+        print_json(_summary(turn) | details)
         return
     status = coloured(turn.status)
     click.echo(f"Turn {turn.turn}: {status}, {turn.duration:.2f} s, {_time(turn)}, session {one_line(turn.session)}")
     _print_section("Program", _highlighted(printable(turn.code), "python"))
-    _print_section("Operations", "\n".join(map(_operation_lines, entries)))
+    folded = Folded(entries, "") if show_all else fold(entries)
+    rest = [f"{one_line(folded.summary)} --all lists them."] if folded.summary else []
+    _print_section("Operations", "\n".join([*map(_operation_lines, folded.entries), *rest]))
     _print_section("Changed", "\n".join(map(one_line, turn.changed)))
     _print_section("Diff", _highlighted(printable(diff), "diff"))
     _print_section("Result", printable(turn.text))
@@ -70,6 +104,22 @@ def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[s
     from cortex.session.services import open_history
 
     return open_history(project_root())
+
+
+def _check_rules(names: tuple[str, ...], journal: Journal) -> None:
+    """Raise CortexError for a name that has never fired, and that no rule or group has."""
+    fired = {name for rules, _ in journal.rule_counts() for name in rules} if names else set()
+    if not (unknown := [name for name in names if name not in fired]):
+        return
+    from difflib import get_close_matches
+
+    from cortex.reflexes import listing
+
+    known = fired | listing.names(project_root()) | set(_OTHER_RULES)
+    for name in unknown:
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise CortexError(f"there is no rule or group {name!r}; the nearest is {nearest!r}")
 
 
 def _summary(turn: TurnRecord) -> dict[str, object]:

@@ -17,7 +17,9 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     versions   what one path holds, and saving a copy of it
     net_changes  the net change of several turns
     undo       plans and performs an undo or a rollback
-    diffs      line counts and unified diffs
+    diffs      matches lines, and counts them
+    patches    writes diffs, with `binary_patches`, `renames` and `secret_copies`
+    review     a session's net change
     recovery   ends the checkpoints of killed processes and of hooks
     pruning    forgets old turns
     store      the objects that all of these share

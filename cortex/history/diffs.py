@@ -1,4 +1,4 @@
-"""Show changes as line counts, and as a unified diff that `git apply` accepts.
+"""Match the lines of two texts, and count those that a change added and removed. `patches` writes the diffs.
 
 Lines are counted at the end of every turn that changes a file, outside its timeout, so matching must stay near linear
 time on any input. That is why `Matcher` is written here. The libraries fall short as follows:
@@ -19,7 +19,7 @@ import io
 import stat
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from difflib import Match, SequenceMatcher
 
 from cortex.history.tracker import listed_files
@@ -39,12 +39,12 @@ def describe(changes: Sequence[Change], contents: Contents) -> list[str]:
     return [*(_described(change, contents) for change in files[:_COUNTED]), *(one.path for one in files[_COUNTED:])]
 
 
-def unified(changes: Sequence[Change], contents: Contents, is_hidden: Callable[[str], bool]) -> str:
-    """The diff in git's format. The content of a file whose path `is_hidden` is left out."""
-    files = listed_files(changes)
-    # By content, so that a secret file stays hidden under a new name too.
-    secrets = {side.content for one in files if is_hidden(one.path) for side in (one.old, one.new)} - {b""}
-    return "".join(line for change in files for line in _diff(change, contents, secrets))
+def as_text(data: bytes) -> str | None:
+    """The data decoded, whatever its encoding. None if it is binary."""
+    try:
+        return text.decode(data, "")
+    except ValueError:
+        return None
 
 
 def _described(change: Change, contents: Contents) -> str:
@@ -63,32 +63,6 @@ def _described(change: Change, contents: Contents) -> str:
     return change.path + counts + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def _diff(change: Change, contents: Contents, secrets: set[bytes]) -> Iterator[str]:
-    """The lines for one file. `secrets` are the digests of the contents to hide."""
-    old, new = _sides(change)
-    names = [_quoted(f"{side}/{change.path}") for side in "ab"]
-    yield f"diff --git {names[0]} {names[1]}\n"
-    if not old.mode or not new.mode:
-        yield f"{'deleted' if old.mode else 'new'} file mode {old.mode or new.mode:o}\n"
-    elif old.mode != new.mode:
-        yield f"old mode {old.mode:o}\nnew mode {new.mode:o}\n"
-    if old.content == new.content:
-        return
-    if not secrets.isdisjoint((old.content, new.content)):
-        yield "A secret file; its content is not shown\n"
-        return
-    before, after = _lines(old, contents), _lines(new, contents)
-    if before is None or after is None:
-        yield "Binary or large files differ\n"
-        return
-    yield f"--- {names[0] if old.mode else '/dev/null'}\n+++ {names[1] if new.mode else '/dev/null'}\n"
-    for hunk in Matcher(before, after).get_grouped_opcodes():
-        yield f"@@ -{_range(hunk[0][1], hunk[-1][2])} +{_range(hunk[0][3], hunk[-1][4])} @@\n"
-        for tag, a, a_end, b, b_end in hunk:
-            yield from _marked(" " if tag == "equal" else "-", before[a:a_end])
-            yield from _marked("+", after[b:b_end] if tag != "equal" else [])
-
-
 def _sides(change: Change) -> tuple[Version, Version]:
     """The old and the new version. To a diff, a directory is the same as nothing."""
     return NOTHING if is_directory(change.old) else change.old, NOTHING if is_directory(change.new) else change.new
@@ -102,31 +76,10 @@ def _lines(version: Version, contents: Contents) -> list[bytes] | None:
     if len(data) > _LARGEST:
         return None
     if not data.isascii() or b"\0" in data:
-        try:
-            data = text.decode(data, "").encode("utf-8", "replace")
-        except ValueError:
+        if (decoded := as_text(data)) is None:
             return None
+        data = decoded.encode("utf-8", "replace")
     return io.BytesIO(data).readlines()
-
-
-def _marked(sign: str, lines: list[bytes]) -> Iterator[str]:
-    for line in lines:
-        yield sign + line.decode() + ("" if line.endswith(b"\n") else "\n\\ No newline at end of file\n")
-
-
-def _range(start: int, end: int) -> str:
-    """A slice of lines as a hunk header writes it."""
-    return str(start + 1) if end - start == 1 else f"{start + (end > start)},{end - start}"
-
-
-def _quoted(name: str) -> str:
-    """A file name as git quotes it, with octal escapes."""
-    if name.isprintable() and '"' not in name and "\\" not in name:
-        return name
-    raw = name.encode("utf-8", "surrogateescape")
-    return (
-        '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in raw) + '"'
-    )
 
 
 class Matcher(SequenceMatcher[bytes]):
@@ -138,8 +91,16 @@ class Matcher(SequenceMatcher[bytes]):
     def __init__(self, old: Sequence[bytes], new: Sequence[bytes]) -> None:
         self._old, self._new = old, new
         super().__init__(None, (), ())
+        self._blocks = self._find_blocks()
 
     def get_matching_blocks(self) -> list[Match]:
+        return self._blocks
+
+    def get_opcodes(self):  # type: ignore[no-untyped-def]
+        """A copy, since `get_grouped_opcodes` trims the list that it gets."""
+        return list(super().get_opcodes())
+
+    def _find_blocks(self) -> list[Match]:
         blocks: list[Match] = []
         for a, b in _matching_lines(self._old, self._new, is_gap=False):
             if blocks and (last := blocks[-1]).a + last.size == a and last.b + last.size == b:

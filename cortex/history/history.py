@@ -1,10 +1,11 @@
 """`History`: the entry point for tracking turns, showing their changes, undoing them and pruning."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from cortex.history import diffs, pruning, recovery, undo
+from cortex.history import diffs, pruning, recovery, review, undo
+from cortex.history.net_changes import PathPattern
+from cortex.history.review import Review
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker, listed_files, paths_of
 from cortex.history.versions import is_restorable
@@ -12,7 +13,6 @@ from cortex.result import Undone
 from cortex.store.changes import Change, Version
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.util.secrets import is_secret
 from cortex_prompts import abbreviate_list, render
 
 _TURNS_BETWEEN_PRUNING = 100
@@ -90,8 +90,28 @@ class History:
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
         """A turn's changes as a unified diff, masked, and without the content of secret files."""
         recovery.recover(self._store, include_hooks=True)
-        root, changes = self._store.zones.root, self._store.log.changes(turn)
-        return mask(diffs.unified(changes, self._store.contents, lambda path: is_secret(os.path.join(root, path))))
+        changes = self._store.log.changes(turn)
+        return review.differ(self._store, mask).readable(changes) if changes else ""
+
+    def review(
+        self,
+        mask: Callable[[str], str],
+        sessions: Collection[str],
+        since: int | None,
+        patterns: Sequence[PathPattern],
+        *,
+        is_patch: bool = True,
+    ) -> Review:
+        """The net change of these sessions, or of all if none is given, from before turn `since`.
+
+        Without `is_patch` it is only fit to read. Raises CortexError if there is no such turn.
+        """
+        self.recover()
+        return review.review(self._store, mask, sessions, since, patterns, is_patch)
+
+    def recover(self) -> None:
+        """Record the changes of killed turns, and of a harness's tools that have reported no result."""
+        recovery.recover(self._store, include_hooks=True)
 
     def notices(self) -> list[str]:
         """Mark the turns whose host process died as interrupted, and describe the last three for the model."""

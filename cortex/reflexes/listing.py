@@ -66,6 +66,15 @@ def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
     ]
 
 
+def names(root: str) -> set[str]:
+    """The name of every group and the id of every rule, built in or the project's own, whether it is on or not."""
+    policy = AcceptedPolicy(root)
+    own = Found(policy.scan.files | policy.record.accepted).reflexes
+    clauses = abide.current(os.path.join(root, abide.FILE), abide.NONE).clauses
+    built_in = {*catalogue.SUMMARIES, *(rule.id for rule in catalogue.rules())}
+    return built_in | {clause.id for clause in clauses} | {reflex.name for reflex in own}
+
+
 def unlisted(root: str) -> list[str]:
     """A notice for each module that looks like a rule, but is not listed in `config.json`."""
     return [

@@ -9,10 +9,14 @@ from typing import Any
 
 from cortex.config.paths import real_directory
 from cortex.gate.approvals import Approve
+from cortex.history.history import History
+from cortex.history.net_changes import PathPattern
+from cortex.history.store import HistoryStore
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.services import SessionServices, TurnRequest
 from cortex.session.turn import run_turn
+from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.threads import in_thread
 
@@ -121,6 +125,14 @@ class SessionRunner:
         self._require_open()
         with self._queue.served(self._queue.join()):
             return self.services.history.undo(turn, session=self.id, force=force)
+
+    def diff(self, since: int | None, paths: list[str]) -> str:
+        """It has a connection of its own and does not queue, so that `approve` or a tool may call it during a turn."""
+        self._require_open()
+        patterns, engine = [PathPattern(path, self.root) for path in paths], self.services.engine
+        with contextlib.closing(Database(self.root)) as database:
+            store = HistoryStore(database, engine.zones, engine.settings, self.services.shell.run_helper)
+            return History(store).review(engine.mask, [self.id], since, patterns).patch()
 
     def close(self) -> None:
         self._finalizer()

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from inspect import iscoroutinefunction
 from typing import Any, Self
 
@@ -10,6 +10,8 @@ from cortex.result import Request, Result, Undone
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError
+
+_Path = str | os.PathLike[str]
 
 
 class Session:
@@ -113,6 +115,33 @@ class Session:
         if turn is not None and type(turn) is not int:
             raise CortexError(f"turn must be a turn's number, not {turn!r}")
         return self._runner.undo(turn, force)
+
+    def diff(self, since: int | None = None, paths: _Path | Iterable[_Path] = ()) -> str:
+        """This session's net change, as a patch for `git apply`. What has been undone or rolled back is not in it.
+
+        It does not wait for a running turn. Lines that start with `#` name the files that are left out, such as secret
+        ones, and those that somebody else changed between two of the turns.
+
+        Args:
+            since: A `Result.turn`. The diff starts from before that turn; by default, before the session's first.
+            paths: Only these files, directories or globs, relative to `root`.
+
+        Raises:
+            CortexError: There is no such turn, or a path is outside the project.
+
+        Example:
+            >>> with Session(".") as session:
+            ...     session.run("write('c.txt', 'one')").ok and session.run("write('c.txt', 'two')").ok
+            ...     "+two" in session.diff(), "one" in session.diff()
+            True
+            (True, False)
+        """
+        if since is not None and type(since) is not int:
+            raise CortexError(f"since must be a turn's number, not {since!r}")
+        given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
+        if not all(isinstance(path, (str, os.PathLike)) for path in given):
+            raise CortexError(f"paths must be a path or a list of paths, not {paths!r}")
+        return self._runner.diff(since, list(map(os.fsdecode, given)))
 
     def close(self) -> None:
         """Cancel all turns, and end the session's processes and background jobs. Its `state` stays stored."""

@@ -5,9 +5,10 @@ which masks secrets; only an undo or a rollback, which has no operations, writes
 """
 
 import json
+import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import count
 from typing import Literal, NewType
@@ -82,6 +83,7 @@ class TurnRecord(Struct):
 
 
 _TURN = "SELECT id, session, started, status, duration, code, text, changed, host FROM turns"
+_SEARCH_BATCH = 5000  # turns
 _ENTRY = "at, kind, target, action, rules, reason, outcome, exit_code, output"
 
 
@@ -135,6 +137,44 @@ class Journal:
         query = f"{_TURN} WHERE ?1 IS NULL OR session = ?1 ORDER BY id DESC LIMIT ?2 OFFSET ?3"
         rows = self._database.execute(query, (session and storable(session), limit, skip))
         return [_turn_record(*row) for row in rows]
+
+    def search(
+        self,
+        limit: int,
+        session: str | None,
+        statuses: Collection[str],
+        rules: Collection[str],
+        is_wanted: Callable[[str], bool] | None,
+    ) -> list[TurnRecord]:
+        """Like `turns`, but only those with one of the statuses, one of the rules, and a change to a wanted path.
+
+        A filter that is empty lets every turn through.
+        """
+        conditions, values = ["id < ?"], list[str]()
+        if session is not None:
+            conditions.append("session = ?")
+            values.append(storable(session))
+        if statuses:
+            stored = {*statuses, "running"} if "interrupted" in statuses else statuses  # its host may have died since
+            conditions.append(f"status IN ({', '.join('?' * len(stored))})")
+            values += stored
+        if rules:
+            fired = " OR ".join(["instr(',' || rules || ',', ?)"] * len(rules))
+            conditions.append(f"id IN (SELECT turn FROM operations WHERE rules != '' AND ({fired}))")
+            values += (f",{storable(rule)}," for rule in rules)
+        if is_wanted:
+            conditions.append("changed != '[]'")
+        query = f"SELECT id, changed FROM turns WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT {_SEARCH_BATCH}"
+        found: list[TurnRecord] = []
+        number = math.inf
+        while rows := self._database.execute(query, (number, *values)):
+            for number, changed in rows:
+                if is_wanted is None or any(map(is_wanted, json.loads(changed))):
+                    turns = (_turn_record(*row) for row in self._database.execute(f"{_TURN} WHERE id = ?", (number,)))
+                    found += (turn for turn in turns if not statuses or turn.status in statuses)
+                    if len(found) == limit:
+                        return found
+        return found
 
     def turn(self, number: int) -> TurnRecord:
         rows = self._database.execute(f"{_TURN} WHERE id = ?", (number,)) if abs(number) < 1 << 63 else []

@@ -130,7 +130,7 @@ def is_secret(path: str) -> bool:
     if suffix == "pem":
         return "key" in name.replace("pubkey", "").replace("public_key", "") or not _is_certificate(name)
     if suffix == "json" and any(word in name for word in _KEY_FILE_WORDS) and "public" not in name:
-        return not _is_template(name)
+        return not is_template(name)
     if name in _DIRECTORIES_OF and directory.rpartition("/")[2] in _DIRECTORIES_OF[name]:
         return True
     if "/." in directory or directory.startswith((".", *_SYSTEM)) or directory.endswith("/Keychains"):
@@ -143,7 +143,8 @@ def is_secret_directory(path: str) -> bool:
     return path.endswith(_DIRECTORIES_WITH_SECRETS) or (path + "/").endswith(_SECRET_DIRECTORIES)
 
 
-def _is_template(name: str) -> bool:
+def is_template(name: str) -> bool:
+    """Whether a file's name, such as `.env.example`, says that it holds no real values."""
     return not _TEMPLATES.isdisjoint(name.replace("-", ".").replace("_", ".").split("."))
 
 
@@ -151,7 +152,7 @@ def _has_real_values(name: str, suffix: str) -> bool:
     """Whether a name like a secret's is not that of a template, a public key or a file such as `.environment`."""
     if name.startswith(".env") and name[4:5].isalpha() and not name.startswith(".envrc") and suffix not in _SUFFIXES:
         return False
-    return not _is_template(name) and not name.startswith(("public.", "pubkey.", "go.env"))
+    return not is_template(name) and not name.startswith(("public.", "pubkey.", "go.env"))
 
 
 def _is_certificate(name: str) -> bool:
@@ -165,7 +166,7 @@ def _is_secret_by_directory(directory: str, name: str, suffix: str) -> bool:
         return name.endswith("_key")
     parent, _, last = directory.rpartition("/")
     if (last.startswith(".") or parent.endswith("/.config")) and name.partition(".")[0] in _TOOL_LOGINS:
-        return not _is_template(name) and last != ".github"
+        return not is_template(name) and last != ".github"
     enclosed = f"/{directory}/"
     for secret_directory in _SECRET_DIRECTORIES:
         if secret_directory in enclosed:

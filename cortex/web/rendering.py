@@ -86,9 +86,11 @@ def _files_of(diff: str) -> list[FileDiff]:
     in_hunk = False
     for line in _bounded(diff).removesuffix("\n").split("\n") if diff else ():
         if line.startswith("diff --git "):
-            names = line.removeprefix("diff --git ")  # the same name twice
+            names = line.removeprefix("diff --git ")  # the same name twice, unless a line "rename to" follows
             files.append(FileDiff(names[: len(names) // 2].strip('"').removeprefix("a/"), []))
             in_hunk = False
+        elif line.startswith("rename to "):
+            files[-1] = files[-1]._replace(name=line.removeprefix("rename to ").strip('"'))
         elif (in_hunk := in_hunk or line.startswith("@@")) or not line.startswith(("--- ", "+++ ")):
             files[-1].lines.append((_DIFF_LINES.get(line[:1], "remark"), line.removesuffix("\r")))
     return files

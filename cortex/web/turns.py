@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
 from cortex.history.undo import RefusedError
+from cortex.report.operations import fold
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
 from cortex.store.journal import Journal, TurnRecord
@@ -43,9 +44,10 @@ def show_turn(project: ChosenProject, number: int) -> Response:
         turn, entries, undone_by = journal.turn(number), journal.entries(number), log.undone_by(number)
         can_undo = turn.status != "running" and not undone_by and bool(log.changes(number))
     # Past the limit, only the operations that simply passed are left out.
-    shown = [entry for at, entry in enumerate(entries) if at < _MAX_OPERATIONS or entry.action != "pass"]
+    folded = fold(entries)
+    shown = [entry for at, entry in enumerate(folded.entries) if at < _MAX_OPERATIONS or entry.action != "pass"]
     values = {"entries": shown, "left_out": len(entries) - len(shown), "undone_by": undone_by, "can_undo": can_undo}
-    return page("turn.html", project=project, turn=turn, diff=diff, **values)
+    return page("turn.html", project=project, turn=turn, diff=diff, folded=folded, **values)
 
 
 @router.post("/ui/turns/{number}/undo")

@@ -1,7 +1,14 @@
+import contextlib
 import json
+import re
+import subprocess
+import sys
 
+from cortex import Session
+from cortex.store.database import Database
+from cortex.store.journal import Journal
 from entry_points import at_terminal
-from support import cortex
+from support import cortex, make_files
 
 
 def test_a_new_project_has_no_turns(root):
@@ -50,3 +57,60 @@ def test_a_programs_text_is_neither_markup_nor_control_codes(root):
             assert terminal.finish() == 0
         assert r"[/red]:smile:\x1b]0" in terminal.screen
         assert not any(code in terminal.screen for code in ("\x1b]", "\x07", "\x9b", "\u202e"))
+
+
+def test_the_filters_of_log_combine(repo):
+    with Session(repo, id="one") as one, Session(repo, id="two") as two:
+        one.run("write('src/é.py', '1'); write('src2/b.py', '1')")
+        two.run("fs.remove('src', recursive=True); 1 / 0")
+        one.run("write('src2/c.md', '1'); sh('git push --force')")
+        one.run("read('.env')")
+    group, rule = json.loads(cortex(repo, "show", "3", "--json").stdout)["operations"][-1]["rules"]
+
+    def listed(*arguments):
+        return [turn["turn"] for turn in json.loads(cortex(repo, "log", "--json", *arguments).stdout)]
+
+    assert listed("--path", "src") == listed("-C", "src2", "--path", "../src/é.py") == [2, 1]
+    assert listed("--path", "*.py", "--session", "one") == listed("--path", "src", "--status", "ok", "-n", "1") == [1]
+    assert listed("--status", "denied", "--status", "error") == [4, 3, 2]
+    assert listed("--rule", group) == listed("--rule", rule, "--status", "denied", "--path", "src2") == [3]
+    assert cortex(repo, "log", "--rule", "no-rm-rf").stdout == "No turn matches.\n"
+    for arguments, message in (
+        (["--rule", group[:-1]], f"there is no rule or group {group[:-1]!r}; the nearest is {group!r}"),
+        (["--status", "failed"], "there is no status 'failed'; a turn is ok, error, denied,"),
+        (["--path", "../x"], "'../x' is not a path in the project"),
+    ):
+        done = cortex(repo, "log", *arguments)
+        assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_log_tells_an_interrupted_turn_from_a_running_one(root):
+    begin = (
+        f"from cortex.store import database, journal; journal.Journal(database.Database({str(root)!r})).begin('s', '')"
+    )
+    subprocess.run([sys.executable, "-c", begin], check=True)
+    with contextlib.closing(Database(str(root))) as database:
+        (journal := Journal(database)).begin("s", "")
+        found = [journal.search(5, None, [status], (), None) for status in ("interrupted", "running")]
+    assert [[turn.turn for turn in turns] for turns in found] == [[1], [2]]
+
+
+def test_show_folds_plain_reads_but_no_change_and_no_verdict(root, session):
+    make_files(root, {f"data/{number}": "" for number in range(100)} | {"__pycache__/m.pyc": "", "module.py": ""})
+    program = """import module, zipapp
+open('__pycache__/m.pyc').read(); write('__pycache__/n.pyc', '')
+for number in [*range(100), 0]: read(f'data/{number}')
+read('/etc/passwd'); read('__pycache__/.env')"""
+    session.run(program)
+    operations = cortex(root, "show", "1").stdout.partition("\nOperations\n")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^  (?:pass|deny|ask) +(\w+) +(\S+)", operations) == [
+        ("read", "module.py"),
+        ("write", "__pycache__/n.pyc"),
+        *(("read", f"data/{number}") for number in range(9)),
+        ("read", "/etc/passwd"),
+        ("read", "__pycache__/.env"),
+    ]
+    assert re.search(r"Reads not listed: 91 more in data; 1 repeated; \d+ of Python's own", operations)
+    shown, every = (json.loads(cortex(root, "show", "1", "--json", *more).stdout) for more in ([], ["--all"]))
+    assert (len(shown["operations"]), every["folded"]) == (105, 0)
+    assert len(every["operations"]) == 105 + shown["folded"] > 105

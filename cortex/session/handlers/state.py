@@ -3,7 +3,10 @@
 import os
 
 from cortex.config.settings import MIB
-from cortex.history import diffs, undo
+from cortex.history import undo
+from cortex.history.patches import Differ, is_in_diff
+from cortex.history.secret_copies import SecretCopies
+from cortex.history.tracker import listed_files
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import CortexError
 from cortex.util.secrets import is_secret
@@ -84,7 +87,9 @@ def diff(turn: Turn, call: wire.DiffSince, blob: bytes) -> str:
         return is_secret(os.path.join(turn.zones.root, path)) or turn.gate.preview(read).enforced.action != "pass"
 
     with turn.tracker.lock:
-        return diffs.unified(turn.tracker.since(call.savepoint).changes, turn.tracker.store.contents, is_hidden)
+        changes, contents = turn.tracker.since(call.savepoint).changes, turn.tracker.store.contents
+        files = [change for change in changes if is_in_diff(change.path)]
+        return Differ(contents, SecretCopies(listed_files(files), contents, is_hidden)).readable(files)
 
 
 @handles(wire.RollBack, slow=True)
