@@ -43,6 +43,9 @@ class _Chats:
     async def run(self, chat: str, given: Arguments, read_only: bool) -> Message:
         from cortex.session.services import TurnRequest
 
+        if chat in self._sessions and self._sessions[chat].was_replaced:
+            self._sessions.pop(chat).close()
+            raise CortexError(render("project.replaced", root=self._root))
         self._sessions[chat] = session = self._sessions.pop(chat, None) or self._open(chat)
         self._calls[chat] += 1
         try:

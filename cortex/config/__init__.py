@@ -4,6 +4,7 @@
 - `sources` parses and checks one file or the environment, and `loading` merges them all.
 - `trust` keeps what the user has agreed to, which decides whether a project's own files count.
 - `paths` finds the project's root and Cortex's own directories.
+- `projects` tells which stored data belongs to a project that was renamed, replaced or deleted.
 - `zones` sorts paths into workspace, temporary, granted, Cortex's own and outside.
 - `installation` gives the command that reinstalls Cortex, for error messages.
 """

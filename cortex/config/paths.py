@@ -5,9 +5,42 @@ import os
 import re
 import sys
 
+import msgspec
+
 from cortex.types import CortexError
+from cortex.util.files import peek
 
 _PROJECT_MARKS = (".git", "cortex.toml", ".reflex")
+RECORD, RECORD_FORMAT = "project.json", 1
+
+
+class Place(msgspec.Struct, frozen=True):
+    """A project's top directory, as it was last seen at one path. `projects.places` compares two of them."""
+
+    path: bytes
+    inode: int
+    born: float | None
+    changed: int  # its ctime in nanoseconds; 0 if another change could still get the same
+    modified: int  # its mtime
+    device: int
+    mount: bytes  # where its file system is mounted
+    mount_born: float | None
+    file_system: str
+
+    def is_unchanged(self, status: os.stat_result) -> bool:
+        return self.inode == status.st_ino and self.changed == status.st_ctime_ns
+
+
+class ProjectRecord(msgspec.Struct):
+    """The content of `project.json`, which says whose data a directory in `projects/` holds."""
+
+    format: int
+    name: str  # of that directory
+    born: float | None  # when that was made; it differs in a copy, as on a new machine
+    places: list[Place]  # the newest first; there are more if containers mount the project elsewhere
+    was_deleted_by_turn: bool = False
+    keep_days: float | None = None  # the project's own setting, if it has one
+    missing_since: float | None = None  # by the clock of `collection`
 
 
 def data_directory() -> str:
@@ -29,10 +62,80 @@ def _user_directory(variable: str, default: str) -> str:
     return os.path.realpath(os.path.expanduser(directory))
 
 
-def project_directory(root: str) -> str:
-    """The directory for one project's history and state. It may not exist yet."""
+def project_directory(root: str, *, create: bool = False) -> str:
+    """The directory for one project's history and state. It exists only once `create` has been given.
+
+    It stays the same when the project is renamed, and another project at the same path gets another one.
+    """
+    return find_record(root, create=create).directory
+
+
+def default_name(root: str) -> str:
+    """The name of the data directory of the first project at this path."""
     label = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.basename(root))[:40]
-    return os.path.join(data_directory(), "projects", f"{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}")
+    return f"{label}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
+
+
+class Found(msgspec.Struct, frozen=True):
+    directory: str
+    place: Place | None  # None if the project's directory is missing
+
+
+def find_record(root: str, *, create: bool = False) -> Found:
+    """Hooks call this. While the project's top directory is unchanged, it costs one `stat` and one small read."""
+    data, name = data_directory(), default_name(root)
+    try:
+        status = os.stat(root)
+    except OSError:
+        return Found(f"{data}/projects/{name}", None)
+    for path in (f"{data}/projects/{name}/{RECORD}", f"{data}/paths/{name}/{RECORD}"):
+        record = read_record(path)
+        if record and (place := record.places[0]).path == os.fsencode(root) and place.is_unchanged(status):
+            return Found(f"{data}/projects/{record.name}", place)
+    from cortex.config.projects import identity
+
+    return identity.resolve(root, create)
+
+
+def read_record(path: str) -> ProjectRecord | None:
+    """None if the file is missing, damaged or in a later format."""
+    try:
+        record = msgspec.json.decode(peek(path), type=ProjectRecord)
+    except msgspec.DecodeError:
+        return None
+    return record if record.format == RECORD_FORMAT and record.places else None
+
+
+class Workspace:
+    """A project's directory as it was opened. A path alone may come to lead to another project."""
+
+    def __init__(self, root: str, *, create: bool = False) -> None:
+        found = find_record(root, create=create)
+        self.root, self.directory, self._place = root, found.directory, found.place
+
+    def is_in_place(self) -> bool:
+        """Whether `root` still leads to the project."""
+        try:
+            if self._place and self._place.is_unchanged(os.stat(self.root)):
+                return True
+        except OSError:
+            return False
+        from cortex.config.projects import places
+
+        now = places.look(self.root, like=self._place)
+        if not (now and self._place and places.is_same(self._place, now)):
+            found = find_record(self.root)  # the project may have been given a new directory
+            if found.directory != self.directory or not read_record(f"{self.directory}/{RECORD}"):
+                return False
+            now = found.place
+        self._place = now or self._place
+        return now is not None
+
+    def require_in_place(self) -> None:
+        if not self.is_in_place():
+            from cortex_prompts import render
+
+            raise CortexError(render("project.moved", root=self.root))
 
 
 def real_directory(path: str | os.PathLike[str]) -> str:

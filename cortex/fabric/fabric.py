@@ -314,17 +314,18 @@ class LazyFabric:
 
     def __init__(self, root: str, settings: Settings) -> None:
         self.root, self._settings = root, settings
+        self._path = _path(root)  # now, since another project may later be put at this path
         self._lock = threading.Lock()
         self._fabric: Fabric | None = None
         self._notices: list[str] = []
 
     def exists(self) -> bool:
-        return os.path.exists(_path(self.root))
+        return os.path.exists(self._path)
 
     def open(self) -> Fabric:
         with self._lock:
             self._fabric = self._fabric or Fabric(
-                _path(self.root),
+                self._path,
                 half_life_days=self._settings.fabric.half_life_days,
                 on_notice=self._notices.append,
                 timeout=_TURN_TIMEOUT,
@@ -341,7 +342,7 @@ class LazyFabric:
 
 
 def _path(root: str) -> str:
-    return os.path.join(project_directory(root), "fabric.db")
+    return os.path.join(project_directory(root, create=True), "fabric.db")
 
 
 def message_features(text: str, source: str = "user") -> dict[str, Any]:

@@ -101,11 +101,14 @@ class FeedbackService:
         if self._has_unexported and not (if_due and time.monotonic() < self._exported + _EXPORT_EVERY):
             self._has_unexported, self._exported = False, time.monotonic()
             with log.log_errors("the trace files could not be written", CortexError, OSError):
+                self._database.workspace.require_in_place()  # they may be set to lie in the project
                 export(self._database, self._root, self._settings.monitor)
 
     def _hints(self, turn: int, step: list[Observation]) -> list[str]:
         from cortex.feedback.error_hints import ErrorHints  # it loads the fabric, which most steps do not need
 
+        if not self._database.workspace.is_in_place():
+            return []
         if self._error_hints is None or self._error_hints.session != self._session:
             self._error_hints = ErrorHints(self._database, self._root, self._session, self._settings)
         return self._error_hints.after(turn, step)

@@ -281,6 +281,7 @@ class Tracker:
         """Open the checkpoint, unless that has been done."""
         if self._is_over:
             raise InterruptedError("the turn has ended")
+        self.store.database.workspace.require_in_place()
         if self._held is None:
             with contextlib.ExitStack() as held:
                 held.enter_context(self.store.in_use())
@@ -316,6 +317,7 @@ class Tracker:
 
 def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
     """Compare the start of a span with the workspace as it is now."""
+    store.database.workspace.require_in_place()  # or another project's files would pass for the turn's changes
     return span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
 
 

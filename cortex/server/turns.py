@@ -151,6 +151,10 @@ class Turns:
             self._session.close()
 
     def _opened(self) -> SessionRunner:
+        if self._session and self._session.was_replaced:
+            self._session.close()
+            self._session = None
+            raise CortexError(render("project.replaced", root=self._root))
         if self._session is None:
             try:
                 self._session = SessionRunner(self._root, id=self._session_id, approve=self._approve)

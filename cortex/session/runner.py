@@ -97,6 +97,11 @@ class SessionRunner:
     def running_jobs(self) -> list[str]:
         return [job.name for job in self.services.jobs.running()]
 
+    @property
+    def was_replaced(self) -> bool:
+        """Whether another project is now at `root`, so that a server should open a new session."""
+        return not self.services.database.workspace.is_in_place() and os.path.isdir(self.root)
+
     def warm_up(self) -> None:
         """Start the workers now, so that the first turn need not wait for them."""
         self.services.pool.start()
@@ -124,6 +129,7 @@ class SessionRunner:
     def undo(self, turn: int | None, force: bool) -> Undone:
         self._require_open()
         with self._queue.served(self._queue.join()):
+            self.services.database.workspace.require_in_place()
             return self.services.history.undo(turn, session=self.id, force=force)
 
     def diff(self, since: int | None, paths: list[str]) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from cortex.config.projects import identity
 from cortex.config.settings import MIB, Settings
 from cortex.effects.commands import Commands
 from cortex.effects.jobs import Jobs
@@ -94,6 +95,7 @@ class SessionServices:
 
     def refresh(self) -> None:
         """Take in changes to the settings and the project's rules. Call it only between turns."""
+        self.database.workspace.require_in_place()
         self.engine.refresh()
         if (settings := self.engine.settings) != self.settings:
             pool, fabric = self.pool, self.fabric
@@ -167,6 +169,14 @@ class SessionServices:
         fresh = [notice for notice in notices if notice not in self._given_notices]
         self._given_notices.update(fresh)
         return fresh
+
+    def after_move(self, turn: int) -> list[str]:
+        """The project left its path during this turn. Lets others end the turn's checkpoint, and returns notes."""
+        with log.log_errors("the project's move was not recorded", CortexError, OSError):
+            self.database.execute("UPDATE checkpoints SET host = '0:0' WHERE turn = ? AND ended IS NULL", (turn,))
+            if identity.note_deletion_by_turn(self.database.directory):
+                return [render("project.deleted_in_turn", turn=turn)]
+        return []
 
     def close(self) -> None:
         self.pool.close()

@@ -103,6 +103,8 @@ def close_checkpoint(services: SessionServices, turn: Turn, roll_back: bool) -> 
     if roll_back:
         services.jobs.stop(turn.number)
     changes = services.history.finish(turn.tracker, roll_back)
+    if changes.notes and not services.database.workspace.is_in_place():
+        changes = changes._replace(notes=[*changes.notes, *services.after_move(turn.number)])
     services.engine.after_turn()
     return changes
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from cortex.config.paths import project_directory
+from cortex.config.paths import Workspace
 from cortex.store.schema import MIGRATIONS
 from cortex.types import CortexError
 from cortex.util import log
@@ -141,7 +141,8 @@ class Database(SqliteStore):
     connection_pragmas = (f"journal_size_limit = {16 << 20}",)
 
     def __init__(self, root: str) -> None:
-        super().__init__(os.path.join(project_directory(root), "history.db"), _TIMEOUT)
+        self.workspace = Workspace(root, create=True)
+        super().__init__(os.path.join(self.workspace.directory, "history.db"), _TIMEOUT)
         try:
             self._connection = self._connect()
         except (OSError, sqlite3.Error) as error:

@@ -181,6 +181,8 @@ def keep(source, target, forbidden):
             database.execute("VACUUM")
     for path in sorted(source.rglob("*")):
         name = path.relative_to(source)
+        if path.name == "project.json":  # it names a real directory; data without it is adopted at its path
+            continue
         if path.is_file() and not path.is_symlink() and path.stat().st_size and ".git" not in name.parts:
             content = path.read_bytes()
             assert not (found := [text for text in forbidden if text.encode() in content]), f"{name} holds {found}"

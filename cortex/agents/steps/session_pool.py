@@ -16,6 +16,7 @@ from cortex.agents.schema import Agent
 from cortex.config.paths import find_project, real_directory
 from cortex.session.headless import Headless, SessionOverrides
 from cortex.types import CortexError
+from cortex.util.birth_time import birth_time
 from cortex.util.masking import Masker
 
 MAX_IDLE = 8
@@ -56,7 +57,7 @@ def borrowed(agent: Agent, run_id: str) -> Iterator[Headless]:
         raise CortexError(f"the agent needs {', '.join(unset)}: set it where Cortex runs")
     root, overrides = workspace(agent), overrides_of(agent)
     # A session keeps the directory and the environment that it was made with, so it is reused only if they are equal.
-    key = (root, os.stat(root).st_ino, overrides, _environment_key())
+    key = (root, os.stat(root).st_ino, birth_time(root), overrides, _environment_key())
     with _lock:
         at = next((at for at in reversed(range(len(_idle))) if _idle[at][0] == key), None)
         session = None if at is None else _idle.pop(at)[1]

@@ -21,6 +21,8 @@ There are two kinds of marker:
 A stale marker counts one last time, because its command may have made a change that no process has seen yet. Then it
 is removed. Any other file in the directory is ignored.
 
+The record follows a project that is renamed. For one that is replaced, see `hand_over`.
+
 A file being in force does not let it loosen the settings. For that, `loading` also needs each loosening value to be in
 `trust.json`. That is a file of its own so that the user can withdraw this trust by deleting it.
 """
@@ -35,7 +37,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cortex.config import sources
-from cortex.config.paths import project_directory
+from cortex.config.paths import Workspace, project_directory
 from cortex.config.settings import ONLY_TIGHTEN, SCALES
 from cortex.config.trust.files import SETTINGS, File, Files, Scan, write_files
 from cortex.types import CortexError
@@ -56,6 +58,7 @@ class Ledger(msgspec.Struct):
     accepted: Files = {}  # the version of each file that is in force
     waiting: list[str] = []  # the files whose version on disk waits for `cortex trust`
     trusted: dict[str, str] = {}  # the fingerprint of each project rule that may do more than read, by path
+    proposed: dict[str, str] = {}  # a digest of each waiting version, for `hand_over`
 
 
 class TrustedSettings(msgspec.Struct):
@@ -73,6 +76,7 @@ class TrustedSettings(msgspec.Struct):
         return _read_record(cls.path(root), cls, "delete it and run `cortex trust` again")
 
     def write(self, root: str) -> None:
+        project_directory(root, create=True)
         try:
             write_atomic(self.path(root), msgspec.json.format(msgspec.json.encode(self)))
         except OSError as error:
@@ -101,9 +105,10 @@ class AcceptedPolicy:
     def __init__(self, root: str, *, update: bool = True) -> None:
         """Without `update`, the stored record is not read yet, and no file is in force."""
         self.root = root
+        self._workspace = Workspace(root)
         self.scan = Scan(root)
         self.record = Ledger()
-        self._directory = os.path.join(project_directory(root), "policy")
+        self._directory = os.path.join(self._workspace.directory, "policy")
         self._path = os.path.join(self._directory, "ledger.json")
         self._own_marker: _HeldMarker | None = None
         self._others_are_running = False
@@ -128,6 +133,7 @@ class AcceptedPolicy:
             with self._locked():
                 self._reconcile()
         else:
+            self._workspace.require_in_place()
             self.record = Ledger(accepted=self.scan.files)
             self._directory_stamp, self._others_are_running = None, False
 
@@ -172,14 +178,16 @@ class AcceptedPolicy:
             self._reconcile()
             accepted = {name: file for name, file in {**self.record.accepted, **shown}.items() if file}
             waiting = [name for name in self.record.waiting if accepted.get(name) != self.scan.files.get(name)]
-            self.record = Ledger(FORMAT, accepted, waiting, dict(trusted))
+            self.record = Ledger(FORMAT, accepted, waiting, dict(trusted), _digests(waiting, self.scan.files))
             self._save()
 
     def policy_root(self) -> str:
         """The directory whose `.reflex/` holds the accepted rules: the project, or a copy while a change waits."""
         if all(name in SETTINGS for name in self.record.waiting):
             return self.root
-        digest = hashlib.sha256(msgspec.json.encode(self.record, order="sorted")).hexdigest()
+        # The copy has links into the project, so it is of no use after a rename.
+        inputs = (os.fsencode(self.root), self.record.accepted, self.record.waiting, self.record.trusted)
+        digest = hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()
         copy = os.path.join(self._directory, "copies", digest[:16])
         if not os.path.isdir(copy):
             with self._locked():
@@ -221,6 +229,7 @@ class AcceptedPolicy:
         self._others_are_running = len(others) > len(stale)
 
         self._rescan()
+        self._workspace.require_in_place()  # or the scan shows no files, or those of another project
         stored, on_disk = self._read(), self.scan.files
         may_wait = {*stored.accepted, *on_disk} if markers else stored.waiting
         changed = sorted(name for name in may_wait if stored.accepted.get(name) != on_disk.get(name))
@@ -231,12 +240,12 @@ class AcceptedPolicy:
         ]
         accepted = {name: file for name, file in on_disk.items() if name not in waiting}
         accepted |= {name: stored.accepted[name] for name in waiting if name in stored.accepted}
-        self.record = Ledger(FORMAT, accepted, waiting, stored.trusted)
+        self.record = Ledger(FORMAT, accepted, waiting, stored.trusted, _digests(waiting, on_disk))
 
         # Inside a confined command the directory is read-only. The markers then stay, for the next process to act on.
         with log.log_errors("the accepted policy was not stored", OSError):
             # A tightening is stored at once, so that the running command cannot take it back.
-            if waiting != stored.waiting or waiting != changed:
+            if waiting != stored.waiting or waiting != changed or self.record.proposed != stored.proposed:
                 log.debug("policy files that wait for trust: %s", waiting)
                 self._save()
             for name in stale:
@@ -269,6 +278,7 @@ class AcceptedPolicy:
         """The lock is on the directory itself, so that a process that may only read can take it too."""
         try:
             if not os.access(self._directory, os.F_OK):
+                project_directory(self.root, create=True)
                 os.makedirs(os.path.dirname(self._directory), mode=0o700, exist_ok=True)
                 os.makedirs(self._directory, mode=0o700, exist_ok=True)
             descriptor = os.open(self._directory, os.O_RDONLY)
@@ -279,6 +289,37 @@ class AcceptedPolicy:
                 os.close(descriptor)
         except OSError as error:
             raise CortexError(f"{self._directory} cannot be used: {error.strerror}") from None
+
+
+def hand_over(old: str, new: str, root: str) -> None:
+    """A new project has taken the path of another. `old` and `new` are their data directories.
+
+    A copy put in a project's place must not get its policy accepted. So if a command may have put it there, or it has a
+    change that was waiting, the accepted files stay in force until `cortex trust`. No trust is handed over.
+    Raises OSError or CortexError.
+    """
+    if not os.path.isdir(directory := f"{old}/policy"):
+        return
+    ledger, files = _read_record(f"{directory}/ledger.json", Ledger, "delete it"), Scan(root).files
+    arrived = os.stat(root).st_ctime_ns
+    markers = [
+        name
+        for name in os.listdir(directory)
+        if name.startswith((_HOST_MARKER, _HOOK_MARKER)) and os.stat(f"{directory}/{name}").st_mtime_ns <= arrived
+    ]
+    now = _digests(ledger.waiting, files)
+    waiting = [name for name in ledger.waiting if ledger.proposed.get(name, now[name]) == now[name]]
+    if markers or waiting:
+        os.makedirs(new, mode=0o700, exist_ok=True)
+        untrusted = Ledger(FORMAT, ledger.accepted, waiting)
+        write_atomic(f"{new}/policy/ledger.json", msgspec.json.encode(untrusted), durable=True)
+        for name in markers:
+            write_atomic(f"{new}/policy/{name}", b"")
+            os.utime(f"{new}/policy/{name}", (0, 0))  # stale, so it counts once
+
+
+def _digests(names: list[str], files: Files) -> dict[str, str]:
+    return {name: hashlib.sha256(files[name].content).hexdigest() if name in files else "" for name in names}
 
 
 _Stored = TypeVar("_Stored", Ledger, TrustedSettings)
