@@ -7,12 +7,14 @@
 | Changes to several files | `with operations(decisions)` | the same, with one question for all |
 | A command | `with command(op)`, then `record_exit` | the same, then checkpoint the workspace |
 
-Each gives back the operation to perform, which a rule may have modified, or raises `Denied`.
+Each gives back the operation to perform, which a rule may have modified, or raises `Denied`. If the disk has no room
+for the checkpoint, the user is asked whether to go on without, since the operation may be the one that makes room.
 """
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -23,7 +25,7 @@ from cortex.gate import messages
 from cortex.gate.approvals import Approver, PendingApproval, Requester
 from cortex.gate.decision import Decision, Restriction, decide
 from cortex.gate.recorder import TurnRecorder, mark_running
-from cortex.history.tracker import Tracker
+from cortex.history.tracker import NoRoomError, Tracker
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Request
 from cortex.sandbox.worker_loop import retry_in_thread
@@ -36,6 +38,8 @@ from cortex_prompts import abbreviate_list, render
 from cortex_sdk.errors import Denied
 
 TEMPORARY = "a temporary file"  # the `detail` of a write whose path differs on each retry
+_NO_ROOM = "disk-full"  # stands for a rule in the question
+_UNSAVED = "without undo"
 
 
 class Authorized(NamedTuple):
@@ -52,13 +56,13 @@ class RunningCommand:
         self._unmark: Callable[[], None] | None = None
         self._tracker: Tracker | None = None
 
-    def prepare(self, engine: PolicyEngine, tracker: Tracker) -> None:
-        """If the command may write, mark it as running and checkpoint the workspace."""
+    def prepare(self, engine: PolicyEngine, tracker: Tracker, save: Callable[[Callable[[], None]], bool]) -> None:
+        """If the command may write, mark it as running and checkpoint the workspace. `save` is `Gate._save`."""
         self.may_write = mark_running(engine, self.op)
         if self.may_write:
             self._unmark = engine.after_command
-            tracker.before_command()
-            self._tracker = tracker
+            if save(tracker.before_command):
+                self._tracker = tracker
 
     def end(self) -> None:
         """Calling it again does nothing."""
@@ -81,12 +85,13 @@ class CallDecisions:
     first one's decisions here, so that nothing is judged or recorded twice.
     """
 
-    __slots__ = ("authorized", "made", "position")
+    __slots__ = ("authorized", "made", "may_go_unsaved", "position")
 
     def __init__(self) -> None:
         self.made: list[Decision] = []
         self.position = 0  # how many of them the current run has reached
         self.authorized: dict[int, Authorized] = {}  # by the decision's id()
+        self.may_go_unsaved = False  # the user has approved that, on a full disk
 
 
 class _CurrentCall(threading.local):
@@ -170,10 +175,11 @@ class Gate:
         self.recorder.flush()
         try:
             if op.paths:
-                self._tracker.before_change(op)
+                self._save(authorized, partial(self._tracker.before_change, op))
             yield authorized
         except Exception as error:
-            entry.outcome = failed(getattr(error, "strerror", None) or type(error).__name__)
+            if entry.outcome != "refused":
+                entry.outcome = failed(getattr(error, "strerror", None) or type(error).__name__)
             self.recorder.update(entry)
             raise
         if op.paths and is_complete:
@@ -205,11 +211,11 @@ class Gate:
     @contextlib.contextmanager
     def command(self, op: Operation) -> Iterator[RunningCommand]:
         """Authorize a command, which the block starts. By then the workspace has a checkpoint, if it may write."""
-        with self.operation(op) as (op, entry):
-            running = RunningCommand(op, entry)
+        with self.operation(op) as authorized:
+            running = RunningCommand(*authorized)
             try:
                 with self._deadline.paused():  # a project's first checkpoint copies the tree
-                    running.prepare(self._engine, self._tracker)
+                    running.prepare(self._engine, self._tracker, partial(self._save, authorized))
                 yield running
             except BaseException:
                 running.end()
@@ -220,6 +226,40 @@ class Gate:
         self.events.ran(op.tool, op.command or entry.target, output, exit_code)
         self.recorder.record_exit(entry, output, exit_code)
         self._notify_project_rules(op, entry.output, exit_code)
+
+    def _save(self, authorized: Authorized, checkpoint: Callable[[], None]) -> bool:
+        """Run `checkpoint`. On a full disk, ask, and then save only what fits. Returns False if that was nothing."""
+        try:
+            checkpoint()
+            return True
+        except NoRoomError as error:
+            if not self._current.decisions.may_go_unsaved:
+                self._ask_to_go_unsaved(*authorized, str(error))
+                self._current.decisions.may_go_unsaved = True
+        zones, versions = self._engine.zones, self._tracker.store.versions
+        try:
+            with self._tracker.lock, versions.sparing():
+                checkpoint()
+                unsaved = sorted(map(zones.short, versions.unsaved))
+        except NoRoomError:
+            what = self._engine.mask(messages.brief(authorized.operation, PASS, zones))
+            self.notes[render("gate.ran_without_checkpoint", what=what)] = None
+            return False
+        if unsaved:
+            self.notes[render("gate.ran_unsaved", paths=abbreviate_list(unsaved))] = None
+        return True
+
+    def _ask_to_go_unsaved(self, op: Operation, entry: Entry, why: str) -> None:
+        """Raises Denied. The `detail` sets this question's permit apart from one for a rule."""
+        retry_in_thread()
+        verdict = Verdict("ask", (_NO_ROOM,), render("gate.no_room", why=why), render("gate.no_room_safer"))
+        entry.action, entry.rules = "ask", ",".join(filter(None, (entry.rules, _NO_ROOM)))
+        entry.reason, entry.outcome = f"{entry.reason} {verdict.reason}".strip(), "refused"
+        try:
+            self._ask([replace(op, detail=f"{op.detail}, {_UNSAVED}" if op.detail else _UNSAVED)], op, verdict)
+            entry.outcome = "approved"
+        finally:
+            self.recorder.update(entry)
 
     def _notify_project_rules(self, op: Operation, output: str, exit_code: int | None) -> None:
         mode = self._engine.settings.mode

@@ -26,6 +26,7 @@ from cortex.history.tracker import listed_files
 from cortex.history.versions import NOTHING, is_directory, is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents
+from cortex.store.database import StoreError
 from cortex_sdk import text
 
 _LARGEST = 8 << 20  # bytes; a larger file is not compared
@@ -72,7 +73,10 @@ def _lines(version: Version, contents: Contents) -> list[bytes] | None:
     """The lines in UTF-8, with their endings. None if the content is not text, is too large, or was not saved."""
     if not is_restorable(version):
         return None
-    data = contents.read(version.content, _LARGEST + 1) if version.content else b""
+    try:
+        data = contents.read(version.content, _LARGEST + 1) if version.content else b""
+    except StoreError:  # pruning has dropped the copy
+        return None
     if len(data) > _LARGEST:
         return None
     if not data.isascii() or b"\0" in data:

@@ -1,5 +1,6 @@
 """`History`: the entry point for tracking turns, showing their changes, undoing them and pruning."""
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ from cortex.history.tracker import Tracker, listed_files, paths_of
 from cortex.history.versions import is_restorable
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
+from cortex.store.database import DiskFullError, StoreError
 from cortex.types import CortexError
 from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 
-_TURNS_BETWEEN_PRUNING = 100
+_TURNS_BETWEEN_AGE_CHECKS = 100
+_PATIENCE = 2  # seconds that a turn waits for others to let it prune
 
 
 class TurnChanges(NamedTuple):
@@ -33,14 +36,14 @@ class History:
     def __init__(self, store: HistoryStore) -> None:
         self._store = store
         self._turns = 0
+        self._patience: float = _PATIENCE
+        self._has_changed_files = False  # in the newest turn
 
     def track(self, turn: int) -> Tracker:
         """A tracker for a new turn. Pass it to `finish` when the turn's processes have ended."""
         if self._turns == 0:
             with log.log_errors("recovery failed; an undo will try again, and report it", CortexError, OSError):
                 recovery.recover(self._store)
-        elif self._turns % _TURNS_BETWEEN_PRUNING == 0:
-            self.tidy()
         self._turns += 1
         return Tracker(self._store, turn)
 
@@ -58,6 +61,7 @@ class History:
                     if restored:
                         notes.append(render("history.block_rolled_back", paths=abbreviate_list(restored)))
                 changes = tracker.finish().changes
+                self._has_changed_files = bool(changes)
                 if roll_back:
                     restored, notes = undo.roll_back(tracker, changes, is_whole=True)
                     gone = set(restored)
@@ -70,10 +74,11 @@ class History:
 
     def content(self, version: Version, largest: int) -> bytes | None:
         """What a file held. None if no copy was saved, or it has more than `largest` bytes."""
-        if not (version.content and is_restorable(version)):
-            return None
-        data = self._store.contents.read(version.content, largest + 1)
-        return data if len(data) <= largest else None
+        with log.log_errors("a version's copy is gone", StoreError):
+            if version.content and is_restorable(version):
+                data = self._store.contents.read(version.content, largest + 1)
+                return data if len(data) <= largest else None
+        return None
 
     def undo(self, turn: int | None, *, session: str | None, force: bool) -> Undone:
         """Take back a turn; by default the newest whose changes still stand, in `session` if that is given.
@@ -85,7 +90,15 @@ class History:
             recovery.conclude(
                 self._store, turn, keep_open_if_unchanged=True
             )  # in case its own process could not end it
-        return undo.undo(self._store, turn, session, force)
+        try:
+            with self._store.versions.sparing() if force else contextlib.nullcontext():
+                return undo.undo(self._store, turn, session, force)
+        except DiskFullError as error:
+            if force:
+                raise
+            raise undo.RefusedError(render("history.undo_no_room", why=error)) from None
+        finally:
+            self.tidy(by_age=False)
 
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
         """A turn's changes as a unified diff, masked, and without the content of secret files."""
@@ -131,7 +144,13 @@ class History:
             raise CortexError("a session is changing files just now; try again when its turn has ended")
         return pruned
 
-    def tidy(self) -> None:
-        """Prune if that is due and nobody is changing files. Failures are only logged: a later session tries again."""
+    def after_turn(self) -> None:
+        """Hold the limits once a turn is recorded. Most turns only have the size looked up."""
+        is_periodic = self._turns % _TURNS_BETWEEN_AGE_CHECKS == 0
+        self.tidy(by_age=is_periodic, is_changed=is_periodic or self._turns == 1 or self._has_changed_files)
+
+    def tidy(self, *, by_age: bool = True, is_changed: bool = True) -> None:
+        """Prune if that is due. Failures are only logged: a later turn tries again."""
         with log.log_errors("pruning failed", CortexError, OSError):
-            pruning.prune_if_due(self._store)
+            is_done = pruning.prune_if_due(self._store, self._patience, by_age=by_age, is_changed=is_changed)
+            self._patience = _PATIENCE if is_done else 0  # so that another's long transaction delays only one turn

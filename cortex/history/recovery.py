@@ -35,10 +35,10 @@ def conclude(store: HistoryStore, turn: int, *, keep_open_if_unchanged: bool = F
             return
         span, idle = _rebuilt(store, checkpoint)
         found = find_changes(store, turn, span)
-        if keep_open_if_unchanged and not found.changes and time.time() < checkpoint.started + _MAX_WAIT:
+        if keep_open_if_unchanged and not found.changes and store.journal.ages(_MAX_WAIT, turn)[turn] < _MAX_WAIT:
             return
         for at, change in enumerate(found.changes):
-            if _changed_after_kill(store.versions.observe(change.path), idle):  # an undo then refuses
+            if _changed_after_kill(store.versions.observe(change.path, 0), idle):  # an undo then refuses
                 found.changes[at] = change._replace(shared=True)
         log.debug("ending the checkpoint that turn %s left open", turn)
         ended = _last_activity(checkpoint, span) if checkpoint.host else time.time()

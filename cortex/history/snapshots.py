@@ -296,7 +296,7 @@ class Scanner:
                 version = self._save(path, status, is_ignored)
             if version != NOTHING:
                 files.append(name)
-                listing.stamps.append(self._stamp(status))
+                listing.stamps.append(0 if path in self._versions.unsaved else self._stamp(status))  # 0: try again
                 listing.versions.append(version)
                 listing.size += status.st_size if is_restorable(version) else 0
         listing.names = os.fsencode("\0".join(files))

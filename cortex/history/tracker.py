@@ -45,14 +45,18 @@ from cortex.history.versions import (
     is_restorable,
     stat_only,
 )
-from cortex.store.changes import Announced, Change, OtherChange
-from cortex.store.database import StoreError
+from cortex.store.changes import Announced, Change, OtherChange, Version
+from cortex.store.database import DiskFullError, StoreError
 from cortex.store.journal import is_alive, this_host
 from cortex.types import Operation
 from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 
 HEARTBEAT = 0.1  # seconds between heartbeats, which show how long a killed turn's commands ran
+
+
+class NoRoomError(OSError):
+    """What an operation would change cannot be saved, since the disk is full."""
 
 
 class Baseline(Struct, frozen=True):
@@ -144,6 +148,8 @@ class Span:
         for path, (old, scanned) in snapshots.compare(before, now).items():
             if path in self.olds or (new := scanned or self._versions.observe(path).version) in (old, UNKNOWN):
                 continue
+            if not is_restorable(old) and not is_directory(old) and self._is_untouched(path, old):
+                continue  # there was no room for its copy, and now there is
             if not is_restorable(new) and is_restorable(old) and scanned and not is_directory(new):
                 new = self._versions.observe(path).version  # an ignored file that grew too large for the scan
             if path in theirs or (new.mode and not is_directory(new) and self._changed_while_idle(path)):
@@ -151,6 +157,12 @@ class Span:
                     found.foreign.append(path)
             else:
                 found.changes.append(Change(path, old, new))
+
+    def _is_untouched(self, path: str, old: Version) -> bool:
+        try:
+            return stat_only(os.lstat(os.path.join(self._versions.root, path))) == old
+        except OSError:
+            return False
 
     def _changed_while_idle(self, path: str) -> bool:
         try:
@@ -179,6 +191,8 @@ class Tracker:
         self._running = 0  # commands
         self._next_heartbeat = 0.0
         self._held: contextlib.ExitStack | None = None  # the store's lock, once the checkpoint is open
+        self._is_holding = False  # `watch` lets go of that lock, so that others can prune during a long command
+        self._has_savepoints = False  # what they saved is known only here, so the lock must then be kept
         self._is_over = False
 
     def before_change(self, op: Operation) -> None:
@@ -201,10 +215,10 @@ class Tracker:
                 if path not in self._seen and path not in fresh:
                     seen = fresh[path] = self.store.versions.observe(path, min(largest, max(budget, ALWAYS_COPIED)))
                     budget -= seen.status.st_size if seen.status and seen.status.st_size <= largest else 0
-                    self._span.add(path, seen)
-            with self.store.database.transaction():
-                self.store.contents.flush()
-                self.store.log.announce(self.turn, {path: self._span.olds[path].version for path in paths})
+            self.store.contents.flush()  # first, so that the span never refers to a copy that could not be written
+            for path, seen in fresh.items():
+                self._span.add(path, seen)
+            self.store.log.announce(self.turn, {path: self._span.olds[path].version for path in paths})
             self._seen.update(fresh)
             self._events += fresh.items()
             return fresh
@@ -224,6 +238,9 @@ class Tracker:
         """Note the start of an idle period, and write a heartbeat. It is called often, so it never waits for `lock`."""
         if self._held and self.lock.acquire(blocking=False):
             try:
+                if self._is_holding and not (self._has_savepoints or self._is_over):
+                    self._held.close()
+                    self._is_holding = False
                 if not (self._running or has_processes or self._idle.is_idle):
                     self._idle.start(time.time())
                 if time.monotonic() > self._next_heartbeat:
@@ -237,6 +254,7 @@ class Tracker:
         """Start a transaction. Returns a number for `since`. It stays in `open_savepoints` until it is removed."""
         with self.lock, _saving():
             self._seen.clear()
+            self._has_savepoints = True
             self._needs_baseline, savepoint = True, len(self._events)
             if not self._idle.is_idle:
                 self._take_baseline()
@@ -246,6 +264,7 @@ class Tracker:
     def since(self, savepoint: int) -> ChangeSet:
         """What has changed since a savepoint."""
         with self.lock, _saving():
+            self._hold()
             span = Span(self.store.versions, self._idle)
             for event in self._events[max(savepoint, 0) :]:
                 if isinstance(event, Baseline):
@@ -260,6 +279,7 @@ class Tracker:
             self._is_over = True
             if self._held is None:
                 return ChangeSet([], [])
+            self._hold()
             ended = time.time()
             found = find_changes(self.store, self.turn, self._span)
             end_checkpoint(self.store, self.turn, self._span, found, ended)
@@ -288,6 +308,14 @@ class Tracker:
                 self.store.log.open(self.turn, self._host, self._reverses)
                 log.debug("opened the checkpoint of turn %s", self.turn)
                 self._held, self._next_heartbeat = held.pop_all(), time.monotonic() + HEARTBEAT
+                self._is_holding = True
+        self._hold()
+
+    def _hold(self) -> None:
+        """Take the store's lock again, if `watch` has let go of it."""
+        if self._held and not self._is_holding:
+            self._held.enter_context(self.store.in_use())
+            self._is_holding = True
 
     def _take_baseline(self) -> None:
         self._open()
@@ -316,9 +344,10 @@ class Tracker:
 
 
 def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
-    """Compare the start of a span with the workspace as it is now."""
+    """Compare the start of a span with the workspace as it is now. On a full disk, new versions may get no copy."""
     store.database.workspace.require_in_place()  # or another project's files would pass for the turn's changes
-    return span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
+    with store.versions.sparing():
+        return span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
 
 
 def end_checkpoint(store: HistoryStore, turn: int, span: Span, found: ChangeSet, ended: float) -> None:
@@ -360,4 +389,6 @@ def _saving() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
+        if isinstance(error, DiskFullError):
+            raise NoRoomError(str(error)) from None
         raise OSError(render("history.cannot_save", why=error)) from None

@@ -77,6 +77,7 @@ class VersionStore:
         self.root = root
         self._opener = opener
         self.contents = contents
+        self.unsaved: set[str] = set()  # absolute paths; see `sparing`
 
     def status(self, path: str) -> os.stat_result | None:
         """`lstat`, or None if nothing is there. Raises OSError if that cannot be told."""
@@ -107,15 +108,27 @@ class VersionStore:
             if not stat.S_ISREG(mode):
                 return Version(mode)
             if status.st_size <= min(largest, _SMALL):
-                return Version(mode, self.contents.add(read(real, LARGEST, self._opener)))
+                return Version(mode, self.contents.add_copy(read(real, LARGEST, self._opener)))
             if status.st_size <= largest:
                 with open(open_file(real), "rb") as file:
                     return Version(mode, self.contents.add_file(file))
         except FileNotFoundError:
             return NOTHING
-        except OSError:
-            pass
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                self.unsaved.add(real)
         return stat_only(status)
+
+    @contextlib.contextmanager
+    def sparing(self) -> Iterator[None]:
+        """In the block, a file for whose copy the disk has no room gets a stat-only version, and joins `unsaved`."""
+        was, self.contents.is_sparing = self.contents.is_sparing, True
+        try:
+            yield
+        finally:
+            self.contents.is_sparing = was
+            if not was:
+                self.unsaved = set()
 
     def descendants(self, path: str) -> Iterator[str]:
         """Every path below a directory, parents before their children."""

@@ -37,11 +37,11 @@ class Checkpoints:
 
         conclude(self._store, turn)
 
-    def tidy(self) -> None:
+    def tidy(self, *, by_age: bool = True) -> None:
         """Prune old history. A project that only hooks write to has no session that would."""
         from cortex.history import pruning
 
-        pruning.prune_if_due(self._store)
+        pruning.prune_if_due(self._store, patience=0.5, by_age=by_age)
 
     def drop(self, turn: int) -> None:
         """Close the checkpoint of a call that never ran, since any change to its files is the user's work."""

@@ -86,7 +86,7 @@ class Call(msgspec.Struct):
         if self.has_same_id_or_timestamp(event):
             return True
         same_moment = [delivery for delivery in self.deliveries if delivery.moment == event.moment]
-        if not same_moment or time.time() - same_moment[-1].received > _DUPLICATE_SECONDS:
+        if not same_moment or abs(time.time() - same_moment[-1].received) > _DUPLICATE_SECONDS:
             return False
         has_new_event_name = self.has_new_event_name(event)
         if event.moment == "before":

@@ -102,6 +102,7 @@ class _Dispatcher:
                 notes.append(call.note)
             if call and engine.settings.mode != "off":
                 notes.extend(records.monitor.after_tool(call.turn, operations))
+            records.hold_size_limit()
 
         if operations[0].kind == "shell":
             engine.after_command(self._command_token(operations[0]))

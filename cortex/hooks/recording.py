@@ -16,6 +16,7 @@ from cortex.hooks.adapter import Answer, Event
 from cortex.hooks.dedup import Call, Calls, digest_of
 from cortex.hooks.response import HookResponse
 from cortex.policy.engine import PolicyEngine
+from cortex.store import usage
 from cortex.store.database import Database
 from cortex.store.journal import Journal, Outcome, TurnEnd
 from cortex.types import PASS, Operation
@@ -90,6 +91,12 @@ class HookRecords:
         if is_first_result and any(op.kind in _CHANGES for op in operations):
             self._checkpoints.conclude(call.turn)
         return call if is_first_result else None
+
+    def hold_size_limit(self) -> None:
+        """An agent may work for hours before it stops, so this follows each call."""
+        had_checkpoint = "_checkpoints" in vars(self)
+        if had_checkpoint or usage.is_too_large(self._database, self._engine.settings.history):
+            self._checkpoints.tidy(by_age=False)
 
     def close_open_calls(self) -> None:
         """The agent has stopped, or its user has written. A call that is still open will get no result."""

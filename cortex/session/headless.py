@@ -103,6 +103,7 @@ class Headless:
             text = self.mask(result.error or (result.stdout + result.stderr)[-2 * _SHOWN :])[-_SHOWN:]
             duration = time.perf_counter() - turn.started
             turn.gate.recorder.finish(TurnEnd(status, duration, text, changes.changed, turn.transcript.close("")))
+            services.history.after_turn()
         self._remember(turn.number, changes.changed, turn.gate.refusals)
         return result._replace(notes=[*changes.notes, *turn.gate.notes])
 

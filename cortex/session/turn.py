@@ -145,6 +145,7 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
         log.exception("turn %s was not recorded", turn.number)
         report = report_with([*notes, render("report.not_recorded", why=failure)], assigned, limit, turn.mask)
     services.feedback.export(if_due=True)
+    services.history.after_turn()
 
     value = _value(worker_exit, value_text)
     result = Result(

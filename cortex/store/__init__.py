@@ -7,5 +7,9 @@ permits       the user's approvals of single operations
 state         each session's `state`
 changes       each turn's checkpoint and changed paths, for undo
 contents      the file contents that those refer to
+chunks        the parts of large contents, which their versions share
+usage         how much space all this takes, and whether pruning is due
+reserve       disk space that is set aside for a full disk
+clock         the age of turns, even if the wall clock has been set
 observations  what the monitor has seen and concluded
 """

@@ -106,7 +106,8 @@ class ChangeLog:
                 [(turn, path, times.get(path, ended), *old, *new, shared) for path, old, new, shared in rows],
             )
             connection.execute(
-                "UPDATE checkpoints SET ended = ?, snapshot = NULL, listed = ?, limits = ? WHERE turn = ?",
+                "UPDATE checkpoints SET ended = ?, snapshot = NULL, listed = ?, limits = ?, "
+                "sequence = (SELECT coalesce(max(sequence), 0) + 1 FROM checkpoints) WHERE turn = ?",
                 (ended, listed, json.dumps(limits), turn),
             )
 

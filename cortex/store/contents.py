@@ -1,74 +1,82 @@
 """A content-addressed store for the file versions and directory listings that undo needs.
 
 Each content is stored once, under a shortened SHA-256 digest. Up to 1 MiB it is a row of the table `contents`,
-compressed if that helps. A larger one is a file in the directory `contents`, with an empty row that points to it.
+compressed if that helps. A larger one is split by `chunks`, and its row holds the manifest. The first format kept it
+as one file in the directory `contents`, with an empty row; those are still read.
 
 Git's large object files never change, so they are not copied: the directory `objects` holds a hard link to each, which
 takes no space for as long as the repository has the file too. See `_sample_digest`.
 """
 
 import contextlib
+import errno
 import hashlib
 import io
 import os
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import BinaryIO
 
-from cortex.store.database import Database, StoreError
+from cortex.store import chunks, reserve
+from cortex.store.database import Database, DiskFullError, StoreError
 from cortex.util import log
-from cortex.util.files import draft_in, replacing
+from cortex.util.files import remove, replacing
 
-DIGEST_SIZE = 20
+DIGEST_SIZE = chunks.DIGEST_SIZE
 _LARGEST_ROW = 1 << 20
 _BATCH_BYTES = 4 << 20
 _ROW_OVERHEAD = 1000  # bytes that each row counts for in a batch, besides its data
 _BATCH_ROWS = 999  # the most parameters that a statement may have before SQLite 3.32
 _SAMPLE = 64 << 10
-_PLAIN, _ZLIB, _OWN_FILE, _LINKED = range(4)  # the values of the column `packing`
+_FOR_LISTINGS = 64 << 10  # bytes that the copies of files leave on a full disk
+_PLAIN, _ZLIB, _OWN_FILE, _LINKED, _CHUNKED = range(5)  # the values of the column `packing`
 
 
 class Contents:
     """Adds and reads contents. Small ones are written in batches, so call `flush` before relying on them.
 
-    It is not thread-safe. Failures are raised as StoreError.
+    It is not thread-safe. Failures are raised as StoreError, which is a DiskFullError if there is no room.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._directory = os.path.join(database.directory, "contents")
         self._links = os.path.join(database.directory, "objects")
+        self._chunks = chunks.Chunks(database)
         self._pending: dict[bytes, bytes] = {}
         self._pending_size = 0
+        self.is_sparing = False  # a copy of a file that does not fit on the disk raises OSError, and the rest goes on
 
     def add(self, data: bytes) -> bytes:
         """Store `data`, and return its digest."""
-        digest = hashlib.sha256(data).digest()[:DIGEST_SIZE]
+        digest = chunks.digest_of(data)
         self._pending[digest] = data
         self._pending_size += len(data) + _ROW_OVERHEAD
         if self._pending_size > _BATCH_BYTES or len(self._pending) >= _BATCH_ROWS:
             self.flush()
         return digest
 
+    def add_copy(self, data: bytes) -> bytes:
+        """Like `add`, for what a file holds. See `is_sparing`."""
+        if self.is_sparing and not self._has_room(2 * (self._pending_size + len(data)) + _FOR_LISTINGS):
+            if not self.is_intact(digest := chunks.digest_of(data)):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return digest
+        return self.add(data)
+
     def add_file(self, file: BinaryIO) -> bytes:
-        """Like `add`, without holding a large file in memory."""
-        if len(chunk := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
-            return self.add(chunk)
-        hasher = hashlib.sha256()
+        """Like `add_copy`, without holding a large file in memory."""
+        if len(head := file.read(_LARGEST_ROW + 1)) <= _LARGEST_ROW:
+            return self.add_copy(head)
         try:
-            with draft_in(self._directory) as draft:  # the file's name is known only once all of it has been read
-                with open(draft, "wb") as copy:
-                    while chunk:
-                        hasher.update(chunk)
-                        copy.write(chunk)
-                        chunk = file.read(_LARGEST_ROW)
-                    size = copy.tell()
-                digest = hasher.digest()[:DIGEST_SIZE]
-                os.replace(draft, self._path(digest))
-        except OSError as error:
-            raise StoreError(f"{self._directory}: {error.strerror}") from None
-        self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, x'')", (digest, size, _OWN_FILE))
+            digest, manifest = self._chunks.add(head, file, self._require_room)
+        except (OSError, DiskFullError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise StoreError(f"{self._directory}: {error.strerror}") from None
+            raise (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) if self.is_sparing else self._full()) from None
+        with self._database.transaction() as connection:
+            connection.execute("REPLACE INTO contents VALUES (?, ?, ?, ?)", (digest, len(manifest), _CHUNKED, manifest))
         return digest
 
     def add_link(self, real: str, file: BinaryIO) -> bytes:
@@ -84,15 +92,17 @@ class Contents:
         return digest
 
     def flush(self) -> None:
-        if not self._pending:
+        """If it fails, the batch is given up, or else nothing could be added any more."""
+        if not (pending := self._pending):
             return
-        query = f"SELECT digest FROM contents WHERE digest IN ({','.join('?' * len(self._pending))})"
-        known = {digest for (digest,) in self._database.execute(query, list(self._pending))}
-        new = sorted(item for item in self._pending.items() if item[0] not in known)
+        self._pending, self._pending_size = {}, 0
+        query = f"SELECT digest FROM contents WHERE digest IN ({','.join('?' * len(pending))})"
+        known = {digest for (digest,) in self._database.execute(query, list(pending))}
+        new = sorted(item for item in pending.items() if item[0] not in known)
         if rows := [(digest, *_packed(data)) for digest, data in new]:
+            self._require_room(2 * sum(row[1] + 100 for row in rows))  # in the database's log, and then in its file
             with self._database.transaction() as connection:
                 connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", rows)
-        self._pending, self._pending_size = {}, 0
 
     def open(self, digest: bytes) -> BinaryIO:
         if digest in self._pending:
@@ -100,7 +110,7 @@ class Contents:
         rows = self._database.execute("SELECT packing, data FROM contents WHERE digest = ?", (digest,))
         try:
             for packing, data in rows:
-                return _opened(self._database.directory, digest, packing, data)
+                return _opened(self._database.execute, self._database.directory, digest, packing, data)
         except (FileNotFoundError, zlib.error):
             log.exception("the content %s cannot be read", digest.hex())
         raise StoreError(f"a saved content is missing from {self._database.directory}, or damaged")
@@ -112,53 +122,83 @@ class Contents:
     def is_intact(self, digest: bytes) -> bool:
         """Whether the content is there, and still has this digest."""
         rows = self._database.execute("SELECT packing, data FROM contents WHERE digest = ?", (digest,))
-        return digest in self._pending or any(_is_intact(self._database.directory, digest, *row) for row in rows)
+        query, directory = self._database.execute, self._database.directory
+        return digest in self._pending or any(_is_intact(query, directory, digest, *row) for row in rows)
 
     def discard(self, digests: Collection[bytes]) -> None:
-        """Delete damaged contents, so that they are stored anew when they are next added."""
-        with self._database.transaction() as connection:
-            connection.executemany("DELETE FROM contents WHERE digest = ?", [(digest,) for digest in digests])
+        """Delete contents. Damaged ones are then stored anew when they are next added."""
+        self._database.execute_each("DELETE FROM contents WHERE digest = ?", [(digest,) for digest in digests])
 
-    def sizes(self) -> dict[bytes, int]:
-        """The stored size of each content, by digest."""
-        return dict(self._database.execute("SELECT digest, size FROM contents"))
+    def sizes(self, links: Mapping[str, int]) -> dict[bytes, int]:
+        """The stored size of each content and each chunk, by digest. `links` has those of the files in `objects`."""
+        rows = self._database.execute("SELECT digest, size, packing FROM contents")
+        sizes = {digest: links.get(digest.hex(), 0) if packing == _LINKED else size for digest, size, packing in rows}
+        return sizes | self._chunks.sizes()
+
+    def manifests(self) -> dict[bytes, list[bytes]]:
+        """The chunks of each content that has some."""
+        rows = self._database.execute("SELECT digest, data FROM contents WHERE packing = ?", (_CHUNKED,))
+        return {digest: chunks.digests_in(manifest) for digest, manifest in rows}
 
     def keep_only(self, wanted: set[bytes]) -> None:
         """Delete every other content, and the drafts that killed processes left."""
-        with self._database.transaction() as connection:
-            connection.executemany(
-                "DELETE FROM contents WHERE digest = ?", [(d,) for d in self.sizes().keys() - wanted]
-            )
+        rows = self._database.execute("SELECT digest, packing FROM contents")
+        self.discard([digest for digest, _ in rows if digest not in wanted])
+        names = {digest.hex() for digest, packing in rows if packing in (_OWN_FILE, _LINKED) and digest in wanted}
+        names |= self._chunks.keep_only({chunk for manifest in self.manifests().values() for chunk in manifest})
         for directory in (self._directory, self._links):
             with contextlib.suppress(FileNotFoundError):
-                for name in set(os.listdir(directory)) - {digest.hex() for digest in wanted}:
-                    os.unlink(os.path.join(directory, name))
+                for name in set(os.listdir(directory)) - names:
+                    remove(os.path.join(directory, name))
 
-    def _path(self, digest: bytes) -> str:
-        return os.path.join(self._directory, digest.hex())
+    def _has_room(self, size: int) -> bool:
+        """Contents may use only half of the reserve. The rest is for the journal."""
+        spare = self._database.reserve
+        return (free := spare.free()) >= size + reserve.SIZE or size <= free + spare.size() - reserve.SIZE / 2
+
+    def _require_room(self, size: int) -> None:
+        if not self._has_room(size):
+            raise self._full()
+
+    def _full(self) -> DiskFullError:
+        return DiskFullError(f"the disk of {self._database.directory} is full")
+
+
+def dropped_mark(digest: bytes) -> bytes:
+    """What stands in a version for a digest whose copy pruning has dropped. It has the form of a stat-only version."""
+    return b"0 0 0 0 " + digest.hex().encode()
+
+
+def is_dropped_mark(content: bytes, digest: bytes) -> bool:
+    """Whether a version's content says that the file had this digest, and that its copy has been dropped."""
+    return content == dropped_mark(digest)
 
 
 def damaged(connection: sqlite3.Connection, directory: str) -> Iterator[bytes]:
     """The digests whose contents are missing or altered. SQLite's integrity check does not look inside values."""
     for digest, packing, data in connection.execute("SELECT digest, packing, data FROM contents"):
-        if not _is_intact(directory, digest, packing, data):
+        if not _is_intact(lambda *query: connection.execute(*query).fetchall(), directory, digest, packing, data):
             yield digest
 
 
-def _opened(directory: str, digest: bytes, packing: int, data: bytes) -> io.BufferedReader | io.BytesIO:
+def _opened(
+    query: chunks.Query, directory: str, digest: bytes, packing: int, data: bytes
+) -> io.BufferedReader | io.BytesIO:
     """The content that a row holds or points to."""
+    if packing == _CHUNKED:
+        return io.BufferedReader(chunks.Reader(query, os.path.join(directory, "contents"), data))
     if packing in (_OWN_FILE, _LINKED):
         return open(os.path.join(directory, "objects" if packing == _LINKED else "contents", digest.hex()), "rb")
     return io.BytesIO(zlib.decompress(data) if packing == _ZLIB else data)
 
 
-def _is_intact(directory: str, digest: bytes, packing: int, data: bytes) -> bool:
+def _is_intact(query: chunks.Query, directory: str, digest: bytes, packing: int, data: bytes) -> bool:
     try:
-        with _opened(directory, digest, packing, data) as file:
+        with _opened(query, directory, digest, packing, data) as file:
             if packing == _LINKED:
                 return _sample_digest(data, file) == digest
             return hashlib.file_digest(file, "sha256").digest()[:DIGEST_SIZE] == digest
-    except (OSError, zlib.error, TypeError):
+    except (OSError, StoreError, zlib.error, TypeError):
         return False
 
 

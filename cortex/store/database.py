@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from cortex.config.paths import Workspace
+from cortex.store import reserve
 from cortex.store.schema import MIGRATIONS
 from cortex.types import CortexError
 from cortex.util import log
@@ -21,6 +22,9 @@ from cortex.util.files import NewerFormatError, check_format
 IN_MEMORY = ":memory:"
 _TIMEOUT = 30  # seconds to wait for another writer
 _NEARLY_FULL = 128 << 10  # free bytes on the disk
+_PAGE = 4096
+_MOST_IN_LOG = 128 << 10  # bytes by which the database may have grown in its log alone
+_SMALL_FILES = 32 << 10  # bytes that are kept free for Cortex's other files
 
 # Takes a database from one version to the next. Each part is an SQL statement, or a function of the connection.
 Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
@@ -28,6 +32,10 @@ Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
 
 class StoreError(CortexError):
     """The database cannot be read or written: it is damaged, locked for too long, or on a full disk."""
+
+
+class DiskFullError(StoreError):
+    """There is no room on the disk of the data directory."""
 
 
 class SqliteStore:
@@ -141,11 +149,22 @@ class Database(SqliteStore):
     connection_pragmas = (f"journal_size_limit = {16 << 20}",)
 
     def __init__(self, root: str) -> None:
+        self.reserve = reserve.Reserve()
+        if self.reserve.free() < reserve.SIZE:
+            self.reserve.release()
         self.workspace = Workspace(root, create=True)
         super().__init__(os.path.join(self.workspace.directory, "history.db"), _TIMEOUT)
+        self._is_reserved = False
+        self._pages = 0  # of the database, when `_back_new_pages` last looked
         try:
             self._connection = self._connect()
+            self._make_room()
         except (OSError, sqlite3.Error) as error:
+            if self.reserve.free() < _NEARLY_FULL:
+                raise DiskFullError(
+                    f"{self.path} cannot be opened, since its disk is full. Delete something there without Cortex, "
+                    "or set CORTEX_HOME to a directory on another disk"
+                ) from None
             if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorname", "") != "SQLITE_CANTOPEN":
                 raise self._explained(error) from None
             raise StoreError(f"{self.path} cannot be opened: {error}. CORTEX_HOME moves Cortex's data") from None
@@ -154,6 +173,13 @@ class Database(SqliteStore):
         """Run one statement, and return all its rows."""
         with self.lock:
             try:
+                was_in_transaction = self._connection.in_transaction
+                try:
+                    return self._connection.execute(statement, values).fetchall()
+                except sqlite3.OperationalError as error:
+                    if was_in_transaction or not self._is_full(error):
+                        raise
+                self._make_room()
                 return self._connection.execute(statement, values).fetchall()
             except sqlite3.Error as error:
                 raise self._explained(error) from None
@@ -166,23 +192,100 @@ class Database(SqliteStore):
                 if self._connection.in_transaction:
                     yield self._connection
                     return
+                self._make_room()
                 self._connection.execute("BEGIN IMMEDIATE")
                 with self._connection:
                     yield self._connection
+                self._back_new_pages()
             except sqlite3.Error as error:
                 raise self._explained(error) from None
+
+    def execute_each(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run a statement for each row. Even deleting takes room in the log, so on a full disk it commits in parts."""
+        try:
+            with self.transaction() as connection:
+                connection.executemany(statement, rows)
+        except DiskFullError:
+            if len(rows) < 2:
+                raise
+            self.execute_each(statement, rows[: len(rows) // 2])
+            self.execute_each(statement, rows[len(rows) // 2 :])
+
+    def shrink(self) -> None:
+        """Give unused pages and the log back to the file system, as far as there is room for doing so."""
+        with self.lock, contextlib.suppress(DiskFullError):
+            self._empty_log()
+            self.reserve.balance(reserve.HEADROOM)
+            # Moving a page takes room in the log, so a full disk gets its space back in steps.
+            while (unused := self.execute("PRAGMA freelist_count")[0][0]) and self._empty_log():
+                pages = int(min(unused, max(self.reserve.free() / _PAGE / 4, 1)))
+                try:  # `execute` would stop after the first page
+                    self._connection.executescript(f"PRAGMA incremental_vacuum({pages})")
+                except sqlite3.Error as error:
+                    raise self._explained(error) from None
+                if self.execute("PRAGMA freelist_count")[0][0] >= unused:
+                    break
+            self._empty_log()
 
     def close(self) -> None:
         with self.lock:
             self._connection.close()
+            if not self._is_reserved:
+                self.reserve.balance(_SMALL_FILES)
+
+    def _empty_log(self) -> bool:
+        """Returns whether it did. Another process may be reading from the log."""
+        return self._has_room_for_log() and not self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
+    def _make_room(self) -> None:
+        """See to it that a small transaction can be written: into a log that starts over, or out of the reserve."""
+        if self.reserve.free() >= reserve.SIZE + reserve.HEADROOM:
+            if not self._is_reserved:
+                self.reserve.balance(reserve.HEADROOM)
+            self._is_reserved = True
+            return
+        self._is_reserved = False
+        self._connection.execute("PRAGMA secure_delete = FAST")  # some builds write zeros over all that is deleted
+        self.reserve.balance(reserve.HEADROOM)
+        if self._checkpoint():
+            self.reserve.balance(max(reserve.HEADROOM - _file_size(f"{self.path}-wal"), _SMALL_FILES))
+
+    def _back_new_pages(self) -> None:
+        """Move new pages from the log to the file. If the disk filled up first, the log could never start over."""
+        pages = self._connection.execute("PRAGMA page_count").fetchone()[0]
+        if pages != self._pages and pages * _PAGE - _file_size(self.path) > _MOST_IN_LOG:
+            self._checkpoint()
+        self._pages = pages
+
+    def _checkpoint(self) -> bool:
+        """Copy the log into the file, without waiting for anyone. Returns whether all of it was copied."""
+        with contextlib.suppress(sqlite3.OperationalError):
+            if self._has_room_for_log():
+                is_busy, pages, copied = self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                return not is_busy and pages == copied
+        return False
+
+    def _has_room_for_log(self) -> bool:
+        """A copy that fails half way would use up the last free space for nothing."""
+        pages: int = self._connection.execute("PRAGMA page_count").fetchone()[0]
+        return pages * _PAGE - _file_size(self.path) <= self.reserve.free()
+
+    def _is_full(self, error: sqlite3.Error) -> bool:
+        name = getattr(error, "sqlite_errorname", "")
+        return name == "SQLITE_FULL" or (name.startswith("SQLITE_IOERR") and self.reserve.free() < _NEARLY_FULL)
 
     def _explained(self, error: sqlite3.Error) -> StoreError:
+        if self._is_full(error):
+            return DiskFullError(f"the disk of {self.directory} is full")
         advice = "; move it away to start a new history" if is_corruption(error) else ""
-        with contextlib.suppress(OSError):
-            disk = os.statvfs(self.directory)
-            if disk.f_bavail * disk.f_frsize < _NEARLY_FULL:
-                advice += "; its disk is full"
         return StoreError(f"{self.path}: {error}{advice}")
+
+
+def _file_size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
 
 
 def as_list(stored: str) -> list[str]:

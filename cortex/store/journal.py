@@ -4,6 +4,7 @@
 which masks secrets; only an undo or a rollback, which has no operations, writes its turn here directly.
 """
 
+import contextlib
 import json
 import math
 import os
@@ -16,6 +17,7 @@ from typing import Literal, NewType
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from cortex.store import clock
 from cortex.store.database import Database, as_list
 from cortex.types import CortexError
 from cortex.util.terminal import storable
@@ -94,8 +96,8 @@ class Journal:
 
     def begin(self, session: str, code: str) -> int:
         with self._database.transaction() as connection:
-            values = (storable(session), time.time(), this_host(), storable(code))
-            cursor = connection.execute("INSERT INTO turns (session, started, host, code) VALUES (?, ?, ?, ?)", values)
+            statement = "INSERT INTO turns (session, host, code, started, boot, booted) VALUES (?, ?, ?, ?, ?, ?)"
+            cursor = connection.execute(statement, (storable(session), this_host(), storable(code), *clock.now()))
             return cursor.lastrowid or 0
 
     def record(self, turn: int, entries: Sequence[Entry]) -> None:
@@ -117,8 +119,12 @@ class Journal:
         self._database.execute(
             "UPDATE turns SET status = ?, duration = ?, text = ?, changed = ?, output = ?, printed = ?, handled = ? "
             "WHERE id = ?",
-            (end.status, end.duration, storable(end.text), changed, end.output, end.printed, end.handled, turn),
+            (end.status, max(end.duration, 0), storable(end.text), changed, end.output, end.printed, end.handled, turn),
         )
+        if end.output is None:
+            with contextlib.suppress(OSError):
+                size = os.path.getsize(self.output_path(turn))
+                self._database.execute("UPDATE workspace SET files = files + ?", (size,))
 
     def set_changed(self, turn: int, changed: list[str]) -> None:
         self._database.execute("UPDATE turns SET changed = ? WHERE id = ?", (json.dumps(changed), turn))
@@ -129,6 +135,7 @@ class Journal:
         if not (dead := [turn for turn in running if turn.status == "interrupted"]):
             return []
         with self._database.transaction() as connection:
+            connection.execute("UPDATE workspace SET files = NULL")  # their outputs were not counted
             statement = "UPDATE turns SET status = 'interrupted' WHERE id = ? AND status = 'running'"
             return [turn for turn in dead if connection.execute(statement, (turn.turn,)).rowcount]
 
@@ -185,6 +192,13 @@ class Journal:
                 known += ", and older turns are pruned"
             raise CortexError(f"this project has no turn {number}; {known}")
         return _turn_record(*rows[0])
+
+    def ages(self, longest: float, first: int = 0) -> dict[int, float]:
+        """The seconds since each turn from `first` on began, even if the clock has been set. See `clock.ages`."""
+        query = "SELECT id, started, boot, booted FROM turns WHERE id >= ? ORDER BY id DESC"
+        rows = self._database.execute(query, (first,))
+        ages = clock.ages((clock.Moment(*row[1:]) for row in rows), longest)
+        return {row[0]: age for row, age in zip(rows, ages, strict=True)}
 
     def entries(self, turn: int) -> list[Entry]:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))

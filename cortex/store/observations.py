@@ -41,7 +41,7 @@ class Observations:
         A hook knows the conversation and the MCP server does not. The server finds it by the program's text.
         """
         with self._database.transaction() as connection:
-            connection.execute("DELETE FROM claims WHERE at < ?", (time.time() - _CLAIM_SECONDS,))
+            connection.execute("DELETE FROM claims WHERE abs(at - ?) > ?", (time.time(), _CLAIM_SECONDS))
             connection.execute("REPLACE INTO claims VALUES (?, ?, ?)", (_digest(code), storable(session), time.time()))
 
     def claimant(self, code: str) -> str | None:

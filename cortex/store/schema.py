@@ -7,6 +7,7 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     state, permits                     see the modules with these names
     checkpoints, changes, rewinds      what each turn did to files (`changes`)
     contents                           file contents and directory listings, by digest (`contents`)
+    chunks                             where the parts of large contents are (`chunks`)
     workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
     observations, monitors, claims     the monitor's records (`observations`)
     counters                           the totals in `metrics.json` (`cortex.feedback.traces`)
@@ -139,5 +140,21 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         ) WITHOUT ROWID""",
         """CREATE TRIGGER forget_rewind AFTER DELETE ON checkpoints
         BEGIN DELETE FROM rewinds WHERE turn = old.turn; END""",
+        """CREATE TABLE chunks (
+            digest BLOB PRIMARY KEY,
+            pack TEXT NOT NULL,  -- a file in the directory `contents`
+            start INTEGER NOT NULL,
+            size INTEGER NOT NULL
+        ) WITHOUT ROWID""",
+        # The bytes in the directories `contents` and `output`; NULL if they must be measured.
+        "ALTER TABLE workspace ADD COLUMN files INTEGER",
+        # See `usage.Remembered`.
+        "ALTER TABLE workspace ADD COLUMN tree INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE workspace ADD COLUMN spared_turn INTEGER",
+        "ALTER TABLE workspace ADD COLUMN spared INTEGER NOT NULL DEFAULT 0",
+        "UPDATE workspace SET floor = 0",
+        # See `clock`.
+        "ALTER TABLE turns ADD COLUMN boot TEXT DEFAULT ''",
+        "ALTER TABLE turns ADD COLUMN booted REAL",
     ),
 )

@@ -72,13 +72,18 @@ def draft_in(directory: str) -> Iterator[str]:
     try:
         yield draft
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(draft).st_mode):
-                import shutil  # slow to import, and seldom needed
+        remove(draft)
 
-                shutil.rmtree(draft)
-            else:
-                os.unlink(draft)
+
+def remove(path: str) -> None:
+    """Delete one of Cortex's own files or directories, if it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            import shutil  # slow to import, and seldom needed
+
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
 
 
 def write_atomic(path: str, content: bytes, *, mode: int = 0o600, durable: bool = False) -> None:
