@@ -53,6 +53,7 @@ def log(
             )
     patterns = path_patterns(paths) if paths else []
     is_wanted = functools.cache(lambda path: any(pattern.matches(path) for pattern in patterns))
+    _record_jobs()
     with _journal() as journal:
         _check_rules(rules, journal)
         turns = journal.search(limit, session, statuses, rules, is_wanted if patterns else None)
@@ -91,6 +92,15 @@ def show(number: int, show_all: bool, as_json: bool) -> None:
     _print_section("Changed", "\n".join(map(one_line, turn.changed)))
     _print_section("Diff", _highlighted(printable(diff), "diff"))
     _print_section("Result", printable(turn.text))
+
+
+def _record_jobs() -> None:
+    """What a background job has written since its session's last turn is in no turn until somebody asks."""
+    with contextlib.closing(Database(project_root())) as database:
+        has_jobs = database.execute("SELECT 1 FROM jobs LIMIT 1")
+    if has_jobs:
+        with contextlib.suppress(CortexError, OSError), _history() as (history, _):  # a full disk must not hide the log
+            history.recover()
 
 
 @contextlib.contextmanager

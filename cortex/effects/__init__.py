@@ -16,5 +16,6 @@
 | `bundled` | Find ripgrep and `ty`, which are installed with Cortex |
 | `shell` | A command's environment and sandbox profile, and hints when those may have made it fail |
 | `commands`, `jobs` | Commands that end with the turn, and those that outlive it |
+| `job_activity` | When a job's processes run, and how much they write |
 | `tools/` | Outside tools: Python callables and MCP servers |
 """

@@ -1,25 +1,46 @@
 """Named commands that go on running between turns, until they are stopped or the host ends."""
 
 import contextlib
+import fcntl
 import os
 import signal
+import sys
+import termios
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from cortex.effects.commands import Launch
+from cortex.effects.job_activity import ActivityMeter
 from cortex.effects.shell import Shell
 from cortex.sandbox.child import Child, Sink
+from cortex.store.jobs import Ending
 from cortex_prompts import render
 
 KEPT = 1 << 20  # the end of each job's output
 _MAX_RUNNING = 32
 _MAX_ENDED = 32
+_MEASURE_INTERVAL = 0.1  # seconds; a person's edit this close to a job's write is harder to tell from it
+_MEMORY_INTERVAL = 0.25
+
+
+class Writes(NamedTuple):
+    """What is known in advance of a job that may write."""
+
+    root: str  # the workspace
+    written: list[bytes]  # globs of the paths in it that the command is seen to write
+    removed: list[bytes]
 
 
 class Job:
-    def __init__(self, name: str, command: str, turn: int, child: Child) -> None:
+    """`writes` is None for a command that is known only to read, and such a job has no `meter`."""
+
+    def __init__(self, name: str, command: str, turn: int, child: Child, pipe: int, writes: Writes | None) -> None:
         self.name, self.command, self.turn = name, command, turn
+        self.globs = (writes.written, writes.removed) if writes else ([], [])
+        self.meter = ActivityMeter(child.reaper, writes.root, self._output_size) if writes else None
+        self.on_measured: Callable[[], None] | None = None  # called in the job's thread
         self.exit_code: int | None = None
         self.seen = 0  # how many bytes of its output a program has read
         self.is_end_known = False  # whether the model has been told that it ended
@@ -29,6 +50,11 @@ class Job:
         self._changed = threading.Condition()
         self._tail = bytearray()
         self._size = 0
+        self._pipe = pipe
+        self._sinks: dict[int, Sink] = {pipe: self._add}
+        self._is_stopped = False
+        self._is_over = threading.Event()
+        self._next_measurement = self._next_memory_check = 0.0
 
     @property
     def running(self) -> bool:
@@ -47,32 +73,62 @@ class Job:
 
     def stop(self, grace: float) -> None:
         """Send SIGTERM, and after `grace` seconds kill it."""
+        if self.meter and self.running:
+            self.meter.measure_before_stop()
+            self._is_stopped = True
         self._child.signal(signal.SIGTERM)
         self._child.wait(grace)
         self._child.stop()
-        with self._changed:
-            self._changed.wait_for(lambda: self.exit_code is not None, 5)
+        self._is_over.wait(5)
         self.is_end_known = True
 
-    def follow(self, pipe: int, max_memory: int, on_end: Callable[[], None]) -> None:
-        """The body of the job's thread: gather its output and watch its memory, until all its processes are gone."""
-        sinks: dict[int, Sink] = {pipe: self._add}
+    def follow(self, max_memory: int, on_end: Callable[[], None]) -> None:
+        """The body of the job's thread: gather its output and watch its processes, until they are all gone."""
+        sinks, interval = self._sinks, _MEASURE_INTERVAL if self.meter else _MEMORY_INTERVAL
         try:
-            while (exit_code := self._child.collect(sinks, 0.25)) is None:
+            while (exit_code := self._child.collect(sinks, interval)) is None:
                 self._watch(max_memory)
             if self._child.stop_reason:
                 self._add(f"\n{self._child.stop_reason}\n".encode())
             with self._changed:
                 self.exit_code, self._ended = exit_code, time.monotonic()
                 self._changed.notify_all()
-            while self._child.outlast(sinks, 0.25):  # a server that put itself into the background
+            while self._child.outlast(sinks, interval):  # a server that put itself into the background
                 self._watch(max_memory)
         finally:
-            for left in sinks:
-                os.close(left)
-            on_end()
+            while sinks:
+                os.close(sinks.popitem()[0])
+            try:
+                self._measure("stopped" if self._is_stopped else "failed" if self.exit_code else "succeeded")
+                on_end()
+            finally:
+                self._is_over.set()
+
+    def wait_if_ending(self) -> None:
+        """If its processes have ended, wait until its thread has noted that."""
+        if not self.running:
+            self._is_over.wait(5)
+
+    def _measure(self, ending: Ending = "") -> None:
+        if self.meter:
+            self.meter.measure(ending)
+            if self.on_measured:
+                self.on_measured()
+
+    def _output_size(self) -> int:
+        """The bytes that it has written to its output, including those that are still in the pipe."""
+        unread = bytes(4)
+        if self._sinks:
+            unread = fcntl.ioctl(self._pipe, termios.FIONREAD, unread)
+        return self._size + int.from_bytes(unread, sys.byteorder)
 
     def _watch(self, limit: int) -> None:
+        if (now := time.monotonic()) >= self._next_measurement:
+            self._next_measurement = now + _MEASURE_INTERVAL / 2
+            self._measure()
+        if now < self._next_memory_check:
+            return
+        self._next_memory_check = now + _MEMORY_INTERVAL * 0.75
         if self._child.memory() > limit and self._child.memory(exact=True) > limit:
             self._child.stop(render("effects.command_memory", limit=f"{limit / (1 << 20):g}"))
 
@@ -100,7 +156,14 @@ class Jobs:
             raise RuntimeError(render("effects.too_many_jobs", limit=_MAX_RUNNING))
 
     def start(
-        self, shell: Shell, launch: Launch, name: str | None, command: str, turn: int, on_end: Callable[[], None]
+        self,
+        shell: Shell,
+        launch: Launch,
+        name: str | None,
+        command: str,
+        turn: int,
+        writes: Writes | None,
+        on_end: Callable[[], None],
     ) -> Job:
         # With buffered output, a Python server would say that it is ready only as it exits.
         env = {b"PYTHONUNBUFFERED": b"1", **shell.activated(launch.env, launch.cwd, launch.unconfined)}
@@ -118,8 +181,8 @@ class Jobs:
                 name = "" if f"job{self._count}" in self._jobs else f"job{self._count}"
             for old in [job for job in self._jobs.values() if not job.running][:-_MAX_ENDED]:
                 del self._jobs[old.name]
-            job = self._jobs[name] = Job(name, command, turn, child)
-        threading.Thread(target=job.follow, args=(pipe, shell.max_memory, on_end), daemon=True).start()
+            job = self._jobs[name] = Job(name, command, turn, child, pipe, writes)
+        threading.Thread(target=job.follow, args=(shell.max_memory, on_end), daemon=True).start()
         return job
 
     def get(self, name: str) -> Job:
@@ -129,6 +192,9 @@ class Jobs:
 
     def running(self) -> list[Job]:
         return [job for job in list(self._jobs.values()) if job.running]
+
+    def started_by(self, turn: int) -> list[Job]:
+        return [job for job in list(self._jobs.values()) if job.turn == turn]
 
     def notes(self) -> list[str]:
         """Lines for a turn's result. They list the running jobs each time, and a job that has ended once."""

@@ -20,6 +20,7 @@ from typing import NamedTuple, NoReturn
 from msgspec.structs import replace
 
 from cortex.config.zones import inside
+from cortex.effects.jobs import Writes
 from cortex.feedback.turn_events import TurnEvents
 from cortex.gate import messages
 from cortex.gate.approvals import Approver, PendingApproval, Requester
@@ -220,6 +221,14 @@ class Gate:
             except BaseException:
                 running.end()
                 raise
+
+    def expected_writes(self, running: RunningCommand) -> Writes | None:
+        """What a command that is to be a job is seen to change. None if it only reads."""
+        from cortex.history.job_attribution import expected_writes
+
+        if not running.may_write:
+            return None
+        return expected_writes(self._engine.builtin_rules.accesses(running.op), self._engine.root)
 
     def record_exit(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
         """Record how a command or an outside tool ended, and tell the project's rules and the monitor."""

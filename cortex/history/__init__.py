@@ -21,6 +21,8 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     patches    writes diffs, with `binary_patches`, `renames` and `secret_copies`
     review     a session's net change
     recovery   ends the checkpoints of killed processes and of hooks
+    job_writes, job_attribution, job_turns
+               record what background jobs write, tell that from others' work, and fit it into an undo
     pruning    forgets old turns, and drops large copies
     references the contents that stored snapshots refer to
     store      the objects that all of these share

@@ -25,6 +25,10 @@ def recover(store: HistoryStore, *, include_hooks: bool = False) -> None:
     for checkpoint in store.log.unended():
         if not is_alive(checkpoint.host) and (checkpoint.host or include_hooks):
             conclude(store, checkpoint.turn, keep_open_if_unchanged=not checkpoint.host)
+    if store.has_jobs():
+        from cortex.history import job_writes
+
+        job_writes.catch_up(store, include_living=include_hooks)
 
 
 def conclude(store: HistoryStore, turn: int, *, keep_open_if_unchanged: bool = False) -> None:

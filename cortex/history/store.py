@@ -19,6 +19,7 @@ from cortex.util.locks import FileLock
 
 if TYPE_CHECKING:
     from cortex.effects.search.repository import Run
+    from cortex.history.job_writes import JobWrites
     from cortex.history.snapshots import Scanner
 
 _MIN_COPY_BUDGET = 1024 * MIB
@@ -37,6 +38,7 @@ class HistoryStore:
         self.versions = VersionStore(zones.root, self.contents, opener)
         self.copy_budget = max(int(self.settings.max_mb * MIB), _MIN_COPY_BUDGET)  # bytes for one checkpoint
         self.lock = FileLock(database.directory, "contents")  # pruning holds it alone; see `in_use`
+        self.job_writes: JobWrites | None = None  # of the session that uses this store
         self._run = run
 
     @cached_property
@@ -47,6 +49,10 @@ class HistoryStore:
         return Scanner(
             self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones.data, self.copy_budget
         )
+
+    def has_jobs(self) -> bool:
+        """Whether any session has a job whose writes are still to be recorded."""
+        return bool(self.database.execute("SELECT 1 FROM jobs LIMIT 1"))
 
     def in_use(self) -> AbstractContextManager[bool]:
         """Hold this while adding contents. Otherwise pruning could delete them before a row refers to them."""

@@ -10,6 +10,7 @@ wrote what. So each changed path is attributed by this table, in which the first
     was announced by this turn                                this turn's
     is recorded for another turn that overlaps the baseline   foreign: an undo leaves it, and says so
     is a file whose ctime is in an idle period                foreign
+    was certainly written by an older turn's job              the job's; see `job_writes`
     anything else                                             this turn's
 
 An idle period is a time in which none of the turn's commands was running. So a file that the user saves during a
@@ -195,6 +196,10 @@ class Tracker:
         self._has_savepoints = False  # what they saved is known only here, so the lock must then be kept
         self._is_over = False
 
+    @property
+    def has_baseline(self) -> bool:
+        return self._span.base is not None
+
     def before_change(self, op: Operation) -> None:
         """Save what a file operation will overwrite. Raises OSError if that fails; the operation must then not run."""
         with self.lock, _saving():
@@ -347,7 +352,13 @@ def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
     """Compare the start of a span with the workspace as it is now. On a full disk, new versions may get no copy."""
     store.database.workspace.require_in_place()  # or another project's files would pass for the turn's changes
     with store.versions.sparing():
-        return span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
+        found = span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
+    if span.base and found.changes and store.has_jobs():
+        from cortex.history.job_writes import written_by_jobs
+
+        theirs = written_by_jobs(store, [change for change in found.changes if change.path not in span.olds])
+        found.changes[:] = [change for change in found.changes if change.path not in theirs]
+    return found
 
 
 def end_checkpoint(store: HistoryStore, turn: int, span: Span, found: ChangeSet, ended: float) -> None:

@@ -36,6 +36,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cortex.effects import writing
+from cortex.history import job_turns
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker, paths_of
 from cortex.history.versions import (
@@ -95,7 +96,8 @@ def undo(store: HistoryStore, turn: int | None, session: str | None, force: bool
     with FileLock(store.database.directory, "undo").held(), store.in_use():
         turn = _chosen(store, turn, session)
         changes = store.log.changes(turn)
-        if not force and (conflicts := [change.path for change in changes if _has_changed_since(store, change)]):
+        changed = [] if force else [change for change in changes if _has_changed_since(store, change)]
+        if conflicts := sorted({change.path for change in changed} - job_turns.written_meanwhile(store, changed)):
             raise RefusedError(render("history.changed_since", turn=turn, paths=abbreviate_list(conflicts)))
         done = _reverse(store, turn, changes, session or "", "Undo")
     return Undone(done.ok, done.turn, turn, done.paths, store.journal.turn(done.turn).text)
@@ -163,7 +165,7 @@ def _reverse(
     headline = render(
         "history.undone" if paths else "history.undone_nothing", undone=turn, paths=abbreviate_list(paths), turn=number
     )
-    text = "\n".join([headline, *remarks, *checkpoint.limits])
+    text = "\n".join([headline, *remarks, *checkpoint.limits, *job_turns.remarks(store, [turn])])
     store.journal.finish(number, TurnEnd("error" if failed else "ok", time.perf_counter() - started, text, paths))
     return _Reversal(number, paths, remarks, not failed)
 
@@ -171,7 +173,7 @@ def _reverse(
 def _chosen(store: HistoryStore, turn: int | None, session: str | None) -> int:
     """The turn to undo. Raises RefusedError if there is none, or it cannot be undone."""
     if turn is None:
-        if (turn := store.log.newest_to_undo(session)) is None:
+        if (turn := job_turns.default_turn(store, session)) is None:
             raise RefusedError(render("history.nothing_here" if session else "history.nothing"))
         return turn
     if store.journal.turn(turn).status == "running":

@@ -18,6 +18,7 @@ from cortex.util import log
 
 if TYPE_CHECKING:
     from cortex.reflexes.commands import CommandAnalysis, CommandJudge
+    from cortex.reflexes.shell.model import Access
 
 _LONGEST_MATCH = 300  # characters of the matched text that a verdict quotes
 
@@ -52,6 +53,10 @@ class BuiltinRules:
         # A project's own `ls` or `git` comes first on PATH, and may do anything.
         directories = project_bin_directories(self._root, op.cwd) if self._settings.shell.activate else []
         return not any(os.path.exists(f"{path}/{call.name}") for path in directories for call in analysis.script.calls)
+
+    def accesses(self, op: Operation) -> "list[Access]":
+        """The files that a command is seen to read or change. The programs that it runs may change others."""
+        return analysis.script.accesses if (analysis := self._analysis_of(op)) else []
 
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""

@@ -43,6 +43,11 @@ class Child:
         self._reaper, pid = REPORT.unpack(report)
         self.pid: int = pid
 
+    @property
+    def reaper(self) -> int:
+        """The id of the process above all of the command's."""
+        return int(self._reaper)
+
     def wait(self, timeout: float | None = None) -> int | None:
         """The exit code, or None if the command is still running after the timeout."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout

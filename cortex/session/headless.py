@@ -18,6 +18,7 @@ from cortex.session.handlers import commands
 from cortex.session.handlers.context import Turn
 from cortex.session.services import SessionServices, TurnRequest
 from cortex.session.turn import close_checkpoint, run_turn
+from cortex.store.jobs import JobLog
 from cortex.store.journal import TurnEnd
 from cortex.store.state import SavedState
 from cortex.types import CortexError
@@ -77,7 +78,7 @@ class Headless:
         self.refusals, self._changing_turns = [], []
 
     def end(self) -> None:
-        self._services.jobs.stop()
+        self._services.stop_jobs()
 
     def close(self) -> None:
         self._services.close()
@@ -92,6 +93,7 @@ class Headless:
         """Run one command as a turn, which needs no worker. `pieces` are commands that must pass the gate as well."""
         services = self._services
         services.refresh()
+        services.job_writes.record(if_due=True)
         request = TurnRequest("", None, False, {}, requester=self._requester)
         turn = services.begin_turn(request, f"sh({self.mask(source[:20_000])!r})")
         status: Status = "crashed"
@@ -110,11 +112,16 @@ class Headless:
     def savepoint(self) -> Callable[[], list[str]]:
         """A function that puts files and `state` back as they are now. It returns what it could not put back."""
         services, session, turns = self._services, self._requester.session, len(self._changing_turns)
+        first = max((turn.turn for turn in services.journal.turns(1)), default=0)
         state = SavedState(services.database, session)
         saved = {key: state.get(key) or b"" for key in state.sizes()}
 
         def restore() -> list[str]:
-            services.jobs.stop()
+            services.stop_jobs()
+            # What the step's jobs wrote is in turns of their own, which are taken back in their place.
+            of_jobs = JobLog(services.database).certain_turns(first, session)
+            later = [turn for turn, starter in of_jobs if starter > first]
+            self._changing_turns[turns:] = sorted([*self._changing_turns[turns:], *later])
             state.save(dict.fromkeys(state.sizes(), b"") | saved)
             failures = []
             while len(self._changing_turns) > turns:

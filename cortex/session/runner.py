@@ -42,6 +42,10 @@ class TurnQueue:
             self._entries.append(entry := QueueEntry())
         return entry
 
+    def join_if_empty(self) -> QueueEntry | None:
+        with self._changed:
+            return None if self._entries else self.join()
+
     @contextlib.contextmanager
     def served(self, entry: QueueEntry) -> Iterator[None]:
         """The block starts when the entry is first in line, or has been cancelled."""
@@ -136,6 +140,9 @@ class SessionRunner:
         """It has a connection of its own and does not queue, so that `approve` or a tool may call it during a turn."""
         self._require_open()
         patterns, engine = [PathPattern(path, self.root) for path in paths], self.services.engine
+        if self.services.job_writes.is_watching and (entry := self._queue.join_if_empty()):
+            with self._queue.served(entry):  # the session's own history knows best what its jobs have done
+                return self.services.history.review(engine.mask, [self.id], since, patterns).patch()
         with contextlib.closing(Database(self.root)) as database:
             store = HistoryStore(database, engine.zones, engine.settings, self.services.shell.run_helper)
             return History(store).review(engine.mask, [self.id], since, patterns).patch()

@@ -28,6 +28,7 @@ from cortex.gate.decision import Restriction
 from cortex.gate.gate import Gate
 from cortex.gate.recorder import TurnRecorder
 from cortex.history.history import History
+from cortex.history.job_writes import JobWrites
 from cortex.history.store import HistoryStore
 from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript
@@ -76,6 +77,7 @@ class SessionServices:
         self.supervisor = Supervisor()
         self.tools = ToolRegistry(tools, self.supervisor, root)
         self.jobs = Jobs()
+        self.job_writes = JobWrites()
         self.engine = PolicyEngine(root, self.supervisor, overrides)
         self.database = Database(root)
         self._apply_settings(self.engine.settings)
@@ -178,9 +180,14 @@ class SessionServices:
                 return [render("project.deleted_in_turn", turn=turn)]
         return []
 
+    def stop_jobs(self) -> None:
+        """Stop every job, and record what they wrote until then."""
+        self.jobs.stop()
+        self.job_writes.record()
+
     def close(self) -> None:
         self.pool.close()
-        self.jobs.stop()
+        self.stop_jobs()
         self.tools.close()
         self.parsers.close()
         self.language_servers.close()
@@ -230,6 +237,7 @@ class SessionServices:
         self.limits = msgspec.structs.asdict(settings.limits)
         self.shell = Shell(self.supervisor, settings, self.engine.zones, backend)
         store = HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper, open_without_links)
+        self.job_writes.store, store.job_writes = store, self.job_writes
         self.history = History(store)
         self.feedback = self._new_feedback()
         self.fabric = LazyFabric(root, settings)

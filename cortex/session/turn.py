@@ -59,6 +59,7 @@ def run_turn(
         may_start = not is_cancelled()
         if may_start:
             services.refresh()
+            services.job_writes.record(if_due=True)
         too_large = _too_large(request, services.limits)
         turn = services.begin_turn(request, request.code[:10_000] if too_large else request.code)
         worker_exit = WorkerExit("cancelled")
@@ -100,11 +101,16 @@ def _execute(
 
 def close_checkpoint(services: SessionServices, turn: Turn, roll_back: bool) -> TurnChanges:
     """Call it once the turn's commands have ended. Returns what stays changed."""
+    has_run = turn.deadline.is_over  # a turn that was cancelled in the queue gets here while another runs
     if roll_back:
         services.jobs.stop(turn.number)
+    if has_run:
+        services.job_writes.before_turn_ends(services.jobs.started_by(turn.number))
     changes = services.history.finish(turn.tracker, roll_back)
     if changes.notes and not services.database.workspace.is_in_place():
         changes = changes._replace(notes=[*changes.notes, *services.after_move(turn.number)])
+    if has_run:
+        services.job_writes.after_turn(services.session, turn.number, turn.tracker.has_baseline)
     services.engine.after_turn()
     return changes
 
@@ -121,7 +127,7 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     if status != "cancelled" and not roll_back:
         notes += _syntax_errors(services, turn, changes, request.code)
     if status != "cancelled":  # these are given only once, and nobody reads the result of a cancelled turn
-        notes += [*services.jobs.notes(), *services.new_notices()]
+        notes += [*services.job_writes.notes(), *services.jobs.notes(), *services.new_notices()]
     if not (printed.length or value_text or error):
         notes += _unseen_failure(turn)
 

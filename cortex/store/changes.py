@@ -137,10 +137,12 @@ class ChangeLog:
     def turns_since(self, first: int, sessions: Collection[str] = ()) -> list[int]:
         """The turns from `first` on that have a checkpoint, oldest first; of these sessions, if any are given.
 
-        The rollback of a transaction is left out, since its turn's changes already include it.
+        The rollback of a transaction is left out, since its turn's changes already include it. So is a turn with
+        files that either a job or somebody else wrote, unless it only removed files.
         """
         rows = self._database.execute(
-            "SELECT turn, session FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested ORDER BY 1",
+            "SELECT turn, session FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested AND NOT "
+            "(doubtful AND EXISTS (SELECT 1 FROM changes WHERE changes.turn = id AND new_mode)) ORDER BY 1",
             (first,),
         )
         wanted = set(map(storable, sessions))
@@ -165,10 +167,10 @@ class ChangeLog:
         return next((undo for (undo,) in reversed(undos) if self.undone_by(undo) is None), None)
 
     def newest_to_undo(self, session: str | None) -> int | None:
-        """The newest turn whose changes still stand, other than undos and rollbacks."""
+        """The newest turn whose changes still stand, other than undos, rollbacks and the writes of jobs."""
         rows = self._database.execute(
             "SELECT turn FROM checkpoints JOIN turns ON id = turn "
-            "WHERE listed AND reverses IS NULL AND (?1 IS NULL OR session = ?1) ORDER BY turn DESC",
+            "WHERE listed AND reverses IS NULL AND job_of IS NULL AND (?1 IS NULL OR session = ?1) ORDER BY turn DESC",
             (session and storable(session),),
         )
         return next((turn for (turn,) in rows if self.undone_by(turn) is None), None)

@@ -6,6 +6,7 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     calls                              native tool calls that hooks have reported (`cortex.hooks.dedup`)
     state, permits                     see the modules with these names
     checkpoints, changes, rewinds      what each turn did to files (`changes`)
+    jobs                               background jobs whose writes are still to be recorded (`jobs`)
     contents                           file contents and directory listings, by digest (`contents`)
     chunks                             where the parts of large contents are (`chunks`)
     workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
@@ -156,5 +157,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         # See `clock`.
         "ALTER TABLE turns ADD COLUMN boot TEXT DEFAULT ''",
         "ALTER TABLE turns ADD COLUMN booted REAL",
+        """CREATE TABLE jobs (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            snapshot BLOB NOT NULL,  -- the workspace when its writes were last recorded
+            job BLOB NOT NULL,  -- a `WatchedJob`
+            activity BLOB NOT NULL
+        )""",
+        # For a turn that holds a job's writes: the turn that started the job, and whether they may be somebody else's.
+        "ALTER TABLE checkpoints ADD COLUMN job_of INTEGER",
+        "ALTER TABLE checkpoints ADD COLUMN doubtful INTEGER NOT NULL DEFAULT 0",
     ),
 )

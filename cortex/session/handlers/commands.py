@@ -165,7 +165,8 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
     with turn.gate.command(asked) as running:
         launch = launch_of(turn, call.command, asked, running.op)
         command = " ".join(running.entry.target.split())
-        job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, running.detach())
+        writes = None if turn.shell.is_read_only else turn.gate.expected_writes(running)
+        job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, writes, running.detach())
     running.entry.outcome = started_job(job.name)
     turn.gate.recorder.update(running.entry)
     return job.name

@@ -1,0 +1,231 @@
+"""What a background job writes after its turn belongs to a turn, and what the user does meanwhile does not."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+
+import pytest
+
+from cortex import CortexError, Session
+from cortex.effects import job_activity
+from cortex.history.snapshots import Scanner
+from support import cortex, eventually, make_files, tree_of, value
+
+LOGGER = "while true; do echo line >> log; sleep 0.02; done"
+
+
+@pytest.fixture(autouse=True)
+def files(root):
+    make_files(root, {"a.txt": "one\n", "old.txt": "old\n", "mine.txt": "mine\n", "log": ""})
+
+
+class Script:
+    """A job that runs each step when the test tells it to. Its command shows nothing of what it writes."""
+
+    def __init__(self, directory, *steps, then="sleep 600"):
+        self._directory, self._done = directory, 0
+        self.steps = [f"{self.wait(number)}; {step}; {self.done(number)}" for number, step in enumerate(steps)]
+        self.text = "\n".join([*self.steps, then])
+        (directory / "job.sh").write_text(self.text)
+        self.command = f"bash {directory}/job.sh"
+
+    def wait(self, number):
+        return f"until [ -e {self._directory}/go{number} ]; do sleep 0.01; done"
+
+    def done(self, number):
+        return f": > {self._directory}/done{number}"
+
+    def step(self):
+        (self._directory / f"go{self._done}").touch()
+        eventually((self._directory / f"done{self._done}").exists)
+        self._done += 1
+
+    def step_in_a_command(self):
+        return f"sh('touch {self._directory}/go0; until [ -e {self._directory}/done0 ]; do sleep 0.01; done')"
+
+
+def start(session, command):
+    result = session.run(f"sh.start({command!r}, name='j')")
+    assert result.ok, result.text
+    return result.turn
+
+
+def listed(root):
+    """The turns that changed files, newest first."""
+    return [turn for turn in json.loads(cortex(root, "log", "--json", "-n", "99").stdout) if turn["changed"]]
+
+
+def undo_all(session):
+    for _ in range(20):
+        try:
+            assert session.undo().ok
+        except CortexError as error:
+            assert "nothing to undo" in str(error)
+            return
+    raise AssertionError("the undos do not end")
+
+
+def logs_again(root):
+    size = (root / "log").stat().st_size
+    eventually(lambda: (root / "log").stat().st_size > size)
+
+
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_later_writes_are_a_turn_that_is_told_listed_and_undone(session, root, tmp_path, is_opaque):
+    before = tree_of(root)
+    job = Script(tmp_path, "mkdir out; echo made > out/new; echo two >> a.txt")
+    start(session, job.command if is_opaque else job.text)
+    job.step()
+    assert "+made" in session.diff()
+    result = session.run("1")
+    assert result.changed == []
+    assert "The job j changed a.txt +1 -0, out/new +1 -0 (new) (recorded as turn 2)." in result.text
+    assert "The job j changed" not in session.run("1").text
+    shown = cortex(root, "show", "2").stdout
+    assert "Written by the job j of turn 1" in shown and "+made" in shown
+    undone = session.undo()
+    assert undone.undone == 2 and "The job j of turn 1 is still running" in undone.text
+    assert tree_of(root) == before
+
+
+def test_a_job_that_ends_counts_as_a_command(session, root, tmp_path):
+    before = tree_of(root)
+    job = Script(tmp_path, "rm old.txt; sed -i s/one/1/ a.txt; touch empty", then="")
+    start(session, job.command)
+    value(session, f"open('{tmp_path}/go0', 'w').close(); sh.job('j').wait().exit_code")
+    assert session.undo().changed == ["a.txt", "empty", "old.txt"]
+    assert tree_of(root) == before
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_what_it_writes_as_it_is_stopped_is_recorded(root, tmp_path, is_stopped):
+    (tmp_path / "job.sh").write_text("trap 'echo bye > last; exit' TERM; echo up; while true; do sleep 0.02; done")
+    with Session(root) as session:
+        value(session, f"sh.start('exec bash {tmp_path}/job.sh', name='j').wait(until='up').matched")
+        (root / "mine.txt").write_text("edited just before the stop\n")
+        if is_stopped:
+            assert "The job j changed last" in session.run("sh.job('j').stop()").text
+    assert [turn["changed"] for turn in listed(root)] == [["last"]]
+    assert cortex(root, "undo").returncode == 0
+    assert not (root / "last").exists()
+
+
+def test_all_turns_are_undone_newest_first(session, root, tmp_path):
+    before = tree_of(root)
+    job = Script(tmp_path, "echo 1 >> a.txt", "echo 2 >> a.txt; rm old.txt", "echo 3 >> a.txt", "echo 4 >> a.txt")
+    start(session, job.text)
+    job.step()
+    value(session, "fs.append('a.txt', 'sdk\\n')")
+    job.step()
+    value(session, "sh('echo command >> a.txt').ok")
+    # The job writes in a turn, which then changes the same file.
+    wait = f"import time\nwhile not os.path.exists('{tmp_path}/done2'): time.sleep(0.01)"
+    value(session, f"open('{tmp_path}/go2', 'w').close()\n{wait}\nfs.append('a.txt', 'after\\n')")
+    (tmp_path / "go3").touch()
+    eventually((tmp_path / "done3").exists)
+    undo_all(session)
+    assert tree_of(root) == before
+
+
+@pytest.mark.parametrize("command", [LOGGER, f"({LOGGER.replace(' >> log', '')}) >> log", "opaque"])
+def test_the_users_edits_are_not_the_jobs(session, root, tmp_path, command):
+    start(session, Script(tmp_path, then=LOGGER).command if command == "opaque" else command)
+    edit = session.run("write('a.txt', 'agent')").turn
+    logs_again(root)
+    make_files(root, {"mine.txt": "the user's new text\n" * 500, "notes.txt": "the user's notes\n" * 500})
+    logs_again(root)
+    assert not session.run("write('old.txt', 'x'); sh('touch new'); 1/0", atomic=True).ok
+    assert session.undo().undone == edit
+    value(session, "sh.job('j').stop()")
+    assert {path for turn in listed(root) if "job j" in turn["code"] for path in turn["changed"]} == {"log"}
+    undo_all(session)
+    assert (root / "mine.txt").read_text().startswith("the user's") and (root / "notes.txt").exists()
+
+
+def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root):
+    edit = session.run("write('a.txt', 'agent')").turn
+    start(session, "while true; do echo line >> log; done")
+    logs_again(root)
+    assert session.undo().changed == ["log"]
+    assert session.undo().undone == edit
+
+
+def test_what_cannot_be_told_apart_is_taken_back_only_by_number(session, root, tmp_path):
+    job = Script(tmp_path, f"echo 1 > new; head -c 5000 /dev/zero > {tmp_path}/elsewhere")
+    start(session, job.command)
+    job.step()
+    assert "The job j or somebody else changed new" in session.run("1").text
+    with pytest.raises(CortexError, match="nothing to undo"):
+        session.undo()
+    assert session.undo(2).changed == ["new"]
+
+
+def test_a_rollback_leaves_an_older_jobs_writes(session, root, tmp_path):
+    job = Script(tmp_path, "echo from the job > built")
+    start(session, job.command)
+    result = session.run(f"sh('echo x >> a.txt; rm old.txt'); {job.step_in_a_command()}; 1/0", atomic=True)
+    assert "as before the turn: a.txt, old.txt." in result.text and "The job j changed built" in result.text
+    assert session.undo().changed == ["built"]
+
+
+def test_without_proc_only_what_the_command_names_is_the_jobs(session, root, tmp_path, monkeypatch):
+    monkeypatch.setattr(job_activity, "_PROC", str(tmp_path / "missing"))
+    job = Script(tmp_path, "echo job > built", then="")
+    start(session, job.text)
+    (root / "mine.txt").write_text("edited\n")
+    job.step()
+    value(session, "sh.job('j').wait().exit_code")
+    undone = session.undo()
+    assert undone.changed == ["built"] and "either a job or somebody else changed them: mine.txt" in undone.text
+    undo_all(session)
+    assert (root / "mine.txt").read_text() == "edited\n"
+
+
+def test_another_process_records_and_undoes_them_once(session, root, tmp_path):
+    before = tree_of(root)
+    job = Script(tmp_path, "echo late > a.txt")
+    start(session, job.command)
+    job.step()
+    undone = cortex(root, "undo")
+    assert "Took back turn 2: a.txt" in undone.stdout and "still running" in undone.stdout
+    assert tree_of(root) == before
+    assert "changed" not in session.run("sh.job('j').stop()").text
+
+
+def test_they_are_recorded_after_the_host_was_killed(root, tmp_path):
+    before = tree_of(root)
+    job = Script(tmp_path, "echo late > a.txt; rm old.txt")
+    code = f"import cortex; s = cortex.Session('.'); s.run({f'sh.start({job.text!r})'!r}); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=root, stdin=-1, stdout=-1) as host:
+        host.stdout.readline()
+        job.step()
+        host.kill()
+    assert [turn["changed"] for turn in listed(root)] == [["a.txt", "old.txt"]]
+    assert cortex(root, "undo").returncode == 0
+    assert tree_of(root) == before
+
+
+def test_a_job_does_not_hold_up_pruning_nor_lose_its_baseline(session, root, tmp_path):
+    job = Script(tmp_path, "echo late > a.txt")
+    start(session, job.text)
+    job.step()
+    with Session(root) as other:  # its snapshot no longer refers to the old content
+        value(other, "sh('touch other').ok")
+    assert cortex(root, "gc").returncode == 0
+    assert session.undo().changed == ["a.txt"]
+    assert (root / "a.txt").read_text() == "one\n"
+
+
+def test_idle_jobs_cost_no_scan(session, root, monkeypatch):
+    sleeper = shlex.join([sys.executable, "-c", "import time; print('up'); time.sleep(600)"])
+    value(session, f"sh.start('tail -f log'); sh.start({sleeper!r}).wait(until='up').matched")
+    scans, scan = [], Scanner.scan
+    monkeypatch.setattr(Scanner, "scan", lambda self: scans.append(time.time()) or scan(self))
+    (root / "mine.txt").write_text("edited\n")
+    for _ in range(10):
+        assert "changed" not in session.run("1").text
+    assert scans == []
+    value(session, "sh('touch new').ok")
+    assert scans
