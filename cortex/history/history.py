@@ -123,7 +123,7 @@ class History:
         return review.review(self._store, mask, sessions, since, patterns, is_patch)
 
     def recover(self) -> None:
-        """Record the changes of killed turns, of background jobs, and of a harness's tools that have reported no result."""
+        """Record the changes of killed turns, of jobs, and of a harness's tools that have reported no result."""
         recovery.recover(self._store, include_hooks=True)
 
     def notices(self) -> list[str]:

@@ -16,21 +16,26 @@ from cortex.store.journal import is_alive
 from cortex_prompts import abbreviate_list, render
 
 
-def default_turn(store: HistoryStore, session: str | None) -> int | None:
-    """The turn that a plain undo takes back, or None if there is none."""
-    newest = store.log.newest_to_undo(session)
-    later = JobLog(store.database).certain_turns(newest or 0, session)
+def default_turns(store: HistoryStore, session: str | None) -> list[int]:
+    """The turns that a plain undo takes back together, oldest first. It is empty if there are none.
+
+    They are the newest turn whose changes stand, what its jobs wrote later, and what other jobs wrote to its files.
+    """
+    newest = store.log.newest_to_undo(session) or 0
+    later = JobLog(store.database).certain_turns(newest, session)
     undone = {turn: undo for turn, _ in later if (undo := store.log.undone_by(turn))}
     standing = [(turn, starter) for turn, starter in later if turn not in undone]
-    if newest is None or not standing:
-        return standing[-1][0] if standing else newest
-    paths = {change.path for change in store.log.changes(newest)}
-    for turn, starter in reversed(standing):
-        # What a job wrote after an undo of its writes is passed over, or one that keeps writing would take every undo.
-        is_again = any(undone.get(other, turn) < turn for other, its in later if its == starter)
-        if (starter > newest and not is_again) or any(_is_in(one.path, paths) for one in store.log.changes(turn)):
-            return turn
-    return newest
+    # A job whose writes were undone before is passed over, or one that keeps writing would take every undo.
+    again = {starter for turn, starter in later if turn in undone} if newest else set()
+    first = max([newest, *(starter for _, starter in standing if starter not in again)])
+    chosen = [newest] if newest and first == newest else []
+    paths = {change.path for change in store.log.changes(newest)} if chosen and standing else set()
+    for turn, starter in standing:
+        its = [change.path for change in store.log.changes(turn)]
+        if starter == first or any(_is_in(path, paths) for path in its):
+            chosen.append(turn)
+            paths.update(its)
+    return chosen
 
 
 def written_meanwhile(store: HistoryStore, changes: Iterable[Change]) -> set[str]:

@@ -173,7 +173,7 @@ def _reverse(
 def _chosen(store: HistoryStore, turn: int | None, session: str | None) -> int:
     """The turn to undo. Raises RefusedError if there is none, or it cannot be undone."""
     if turn is None:
-        if (turn := job_turns.default_turn(store, session)) is None:
+        if (turn := max(job_turns.default_turns(store, session), default=None)) is None:
             raise RefusedError(render("history.nothing_here" if session else "history.nothing"))
         return turn
     if store.journal.turn(turn).status == "running":

@@ -144,9 +144,11 @@ def test_the_users_edits_are_not_the_jobs(session, root, tmp_path, command):
     assert (root / "mine.txt").read_text().startswith("the user's") and (root / "notes.txt").exists()
 
 
-def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root):
+def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root, tmp_path):
     edit = session.run("write('a.txt', 'agent')").turn
-    start(session, "while true; do echo line >> log; done")
+    job = Script(tmp_path, "true", then="while true; do echo line >> log; done")
+    start(session, job.text)
+    job.step()
     logs_again(root)
     assert session.undo().changed == ["log"]
     assert session.undo().undone == edit
