@@ -20,6 +20,7 @@ from cortex.util import log
 from cortex.util.files import NewerFormatError, check_format
 
 IN_MEMORY = ":memory:"
+WAY_OUT = "Delete something there without Cortex, or set CORTEX_HOME to a directory on another disk"
 _TIMEOUT = 30  # seconds to wait for another writer
 _NEARLY_FULL = 128 << 10  # free bytes on the disk
 _PAGE = 4096
@@ -161,10 +162,7 @@ class Database(SqliteStore):
             self._make_room()
         except (OSError, sqlite3.Error) as error:
             if self.reserve.free() < _NEARLY_FULL:
-                raise DiskFullError(
-                    f"{self.path} cannot be opened, since its disk is full. Delete something there without Cortex, "
-                    "or set CORTEX_HOME to a directory on another disk"
-                ) from None
+                raise DiskFullError(f"{self.path} cannot be opened, since its disk is full. {WAY_OUT}") from None
             if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorname", "") != "SQLITE_CANTOPEN":
                 raise self._explained(error) from None
             raise StoreError(f"{self.path} cannot be opened: {error}. CORTEX_HOME moves Cortex's data") from None
@@ -231,7 +229,7 @@ class Database(SqliteStore):
         with self.lock:
             self._connection.close()
             if not self._is_reserved:
-                self.reserve.balance(_SMALL_FILES)
+                self.reserve.balance(0)  # or whatever is filling the disk would take it
 
     def _empty_log(self) -> bool:
         """Returns whether it did. Another process may be reading from the log."""

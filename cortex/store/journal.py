@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from cortex.store import clock
-from cortex.store.database import Database, as_list
+from cortex.store.database import WAY_OUT, Database, DiskFullError, as_list
 from cortex.types import CortexError
 from cortex.util.terminal import storable
 
@@ -95,10 +95,13 @@ class Journal:
         self.transaction = database.transaction
 
     def begin(self, session: str, code: str) -> int:
-        with self._database.transaction() as connection:
-            statement = "INSERT INTO turns (session, host, code, started, boot, booted) VALUES (?, ?, ?, ?, ?, ?)"
-            cursor = connection.execute(statement, (storable(session), this_host(), storable(code), *clock.now()))
-            return cursor.lastrowid or 0
+        statement = "INSERT INTO turns (session, host, code, started, boot, booted) VALUES (?, ?, ?, ?, ?, ?)"
+        try:
+            with self._database.transaction() as connection:
+                cursor = connection.execute(statement, (storable(session), this_host(), storable(code), *clock.now()))
+        except DiskFullError as error:  # the reserve is used up too
+            raise DiskFullError(f"the turn cannot be recorded, since {error}. {WAY_OUT}") from None
+        return cursor.lastrowid or 0
 
     def record(self, turn: int, entries: Sequence[Entry]) -> None:
         """Store new entries, and bring stored ones up to date."""

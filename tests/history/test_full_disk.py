@@ -139,6 +139,16 @@ def test_a_file_that_did_not_fit_is_saved_once_there_is_room(on_small_disk):
     on_small_disk(later_copy, "workspace data")
 
 
+def no_reserve(root, disk):
+    fill(disk / "filler")
+    done = cortex(root, "run", "-c", "1")
+    assert done.returncode == 2 and "is full" in done.stderr and "set CORTEX_HOME" in done.stderr, done
+
+
+def test_a_disk_that_was_full_from_the_start_is_named_with_a_way_out(on_small_disk):
+    on_small_disk(no_reserve, "data")
+
+
 def full_of_history(root, disk):
     with Session(root) as session:
         for _ in range(70):
