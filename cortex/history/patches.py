@@ -72,7 +72,7 @@ class FileDiff(Struct):
     def readable(self) -> str:
         if self.hunks:
             return self._header() + self.hunks
-        remark = self.left_out or ("binary" if self.is_binary else "encoding" if self.body else "")
+        remark = self.left_out or ("binary" if self.is_binary else "")
         return self._header() + (render(f"review.{remark}") + "\n" if remark else "")
 
     def exact(self) -> str:
@@ -83,6 +83,8 @@ class FileDiff(Struct):
     def _header(self) -> str:
         old, new = self.old.mode, self.new.mode
         header = f"diff --git {quoted('a/' + self.old_path)} {quoted('b/' + self.path)}\n"
+        if self.left_out in ("large_directory", "special"):  # git has no mode for these
+            return header
         if not (old and new):
             header += f"{'deleted' if old else 'new'} file mode {old or new:o}\n"
         elif old != new:
@@ -311,11 +313,12 @@ def _is_file(change: Change) -> bool:
 def _leave_out_dependents(files: list[FileDiff]) -> None:
     """Git cannot put a file where one that was left out still is, nor in the place of its directory, nor below it."""
     while True:
-        blocked = {path for file in files if file.left_out for path in (file.path, file.old_path)}
-        around = blocked | {parent for path in blocked for parent in _parents(path)}
+        reasons = {path: file.left_out for file in files if file.left_out for path in (file.path, file.old_path)}
+        blocked = {path for path, why in reasons.items() if why != "large_directory"}
+        around = {*reasons, *(parent for path in reasons for parent in _parents(path))}
         dependents = [
             file
-            for file in (files if blocked else ())
+            for file in (files if reasons else ())
             if not file.left_out
             and any(path in around or not blocked.isdisjoint(_parents(path)) for path in (file.path, file.old_path))
         ]

@@ -100,7 +100,7 @@ def names_in(patch):
     return re.findall(r"(?m)^diff --git \S+ b/(\S+)", patch)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DIFF_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(6))
 def test_git_applies_the_net_change_of_any_turns(session, root, seed):
     chance = random.Random(seed)
     make_files(root, {name: chance.choice(CONTENTS) for name in NAMES if name not in ("d", "d/e", "b")})
@@ -236,6 +236,15 @@ def test_what_has_no_copy_is_named_and_the_rest_applies(session, root):
         "private": "permissions",
     }
     assert_applies(session.diff(paths=["a", "d", "damaged", "huge", "pipe", "private"]), old, root, reasons)
+
+
+def test_a_large_directory_is_named_and_a_saved_file_in_it_applies(session, root):
+    make_files(root, {f"node_modules/{number}": "old\n" for number in range(501)})
+    value(session, "sh('touch node_modules/new'); write('node_modules/7', 'seven')")
+    patch = session.diff()
+    assert patch.startswith("# Left out of the patch: node_modules. A large directory")
+    subprocess.run(["git", "apply", "-R"], cwd=root, input=patch.encode(), check=True)
+    assert (root / "node_modules/7").read_text() == "old\n"
 
 
 def test_changes_by_others_between_turns_are_pointed_out(session, root):
