@@ -6,18 +6,20 @@ the undo brings them back. So a session's diff is right even if one undo has tak
 """
 
 import contextlib
+import math
 import os
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from cortex.history.net_changes import NetChanges, PathPattern, combine
 from cortex.history.patches import Differ, FileDiff, commented, quoted
 from cortex.history.secret_copies import SecretCopies, present_secrets
 from cortex.history.store import HistoryStore
-from cortex.store.changes import Change
+from cortex.store.changes import Change, Version
 from cortex.store.sessions import ChangingTurn, SessionIndex
 from cortex.util.secrets import is_secret
 from cortex.util.terminal import one_line, storable
@@ -36,6 +38,15 @@ class Review(NamedTuple):
     def patch(self) -> str:
         """For `git apply`."""
         return commented("\n".join(self.notes)) + "".join(file.exact() for file in self.files)
+
+
+class _Moment(NamedTuple):
+    """A path just before a turn changed it. The first `length` of `standing` were the sessions' changes to it."""
+
+    turn: int
+    version: Version
+    standing: list[tuple[int, Change]]
+    length: int
 
 
 def review(
@@ -77,31 +88,36 @@ def differ(store: HistoryStore, mask: Callable[[str], str], algorithm: str = "")
 
 def _own_steps(store: HistoryStore, turns: Sequence[ChangingTurn], sessions: Collection[str]) -> Steps:
     """The changes of these sessions that no undo has struck out."""
-    taken_back = {target for turn in turns for target in turn.targets}
+    first_undone = min((turn.reverses for turn in turns if turn.reverses), default=math.inf)
     concerned: set[int] = set()  # the sessions' turns, and the undos of those
-    standing = defaultdict[str, list[tuple[int, Change]]](list)  # by path
-    before: dict[tuple[int, str], tuple[Change, list[tuple[int, Change]]]] = {}  # what stood when a turn made a change
+    standing = defaultdict[str, list[tuple[int, Change]]](list)  # by path; a list is replaced or grows, never shrinks
+    past = defaultdict[str, list[_Moment]](list)
     for turn in turns:
-        is_own, strikes = turn.session in sessions, not concerned.isdisjoint(turn.targets)
+        if not (is_own := turn.session in sessions) and turn.turn < first_undone:
+            continue
+        changes = store.log.changes(turn.turn)
+        undone = {one.path: _undone_by(one, turn.reverses, past[one.path]) for one in changes if turn.reverses}
+        strikes = any(moment.turn in concerned for moments in undone.values() for moment in moments)
         if is_own or strikes:
             concerned.add(turn.turn)
-        elif turn.turn not in taken_back and not turn.targets:
-            continue
-        for change in store.log.changes(turn.turn):
-            path = change.path
-            if turn.turn in taken_back:
-                before[turn.turn, path] = change, list(standing[path])
-            earlier = (before[target, path] for target in turn.targets if (target, path) in before)
-            restored = next((stood for undone, stood in earlier if undone.old == change.new), None)
-            if restored is not None and (strikes or not is_own):
-                standing[path] = list(restored)
+        for change in changes:
+            entries = standing[change.path]
+            past[change.path].append(_Moment(turn.turn, change.old, entries, len(entries)))
+            if strikes and (moments := undone[change.path]):
+                standing[change.path] = moments[0].standing[: moments[0].length]
             elif is_own:
-                standing[path].append((turn.turn, change))
+                entries.append((turn.turn, change))
     steps = defaultdict[int, list[Change]](list)
     for entries in standing.values():
         for number, change in entries:
             steps[number].append(change)
     return sorted(steps.items())
+
+
+def _undone_by(change: Change, first: int, past: list[_Moment]) -> list[_Moment]:
+    """The changes to a path that an undo took back, if it goes back to turn `first`."""
+    later = past[bisect_left(past, first, key=lambda moment: moment.turn) :]
+    return list(dropwhile(lambda moment: moment.version != change.new, later))
 
 
 def _changes_by_others(index: SessionIndex, steps: Steps, net: NetChanges, files: Sequence[FileDiff]) -> Iterator[str]:

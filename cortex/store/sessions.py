@@ -1,7 +1,6 @@
 """Queries across turns, for reviewing them: which sessions changed files, and which belong to one conversation."""
 
 import os
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ class ChangingTurn(NamedTuple):
     turn: int
     session: str
     is_running: bool
-    targets: list[int]  # for an undo or a rollback, the turns that it took back, oldest first
+    reverses: int | None  # for an undo or a rollback, the first turn that it takes back
 
 
 class SessionIndex:
@@ -38,18 +37,12 @@ class SessionIndex:
 
     def changing_turns(self, first: int) -> list[ChangingTurn]:
         """The turns that `ChangeLog.turns_since` gives, with more about each."""
-        rewound = defaultdict[int, set[int]](set)
-        for turn, undo in self._execute("SELECT turn, undo FROM rewinds WHERE undo >= ?", (first,)):
-            rewound[undo].add(turn)
         rows = self._execute(
             "SELECT turn, session, ended IS NULL AND status = 'running', reverses "
             "FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested ORDER BY turn",
             (first,),
         )
-        return [
-            ChangingTurn(turn, session, bool(is_running), sorted({*rewound.get(turn, ()), reverses} - {None}))
-            for turn, session, is_running, reverses in rows
-        ]
+        return [ChangingTurn(turn, session, bool(running), reverses) for turn, session, running, reverses in rows]
 
     def all_changes(self) -> Iterator[Change]:
         """Those of every turn, oldest first."""
