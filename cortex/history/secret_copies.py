@@ -6,7 +6,6 @@ not recognised.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 import stat
@@ -18,7 +17,8 @@ from itertools import islice
 from cortex.effects import reading
 from cortex.history.versions import CACHES, is_restorable
 from cortex.store.changes import Change, Version
-from cortex.store.contents import DIGEST_SIZE, Contents
+from cortex.store.chunks import digest_of
+from cortex.store.contents import Contents
 from cortex.store.database import StoreError
 from cortex.util.secrets import is_secret, is_template
 
@@ -45,7 +45,7 @@ class SecretCopies:
         self._is_hidden, self._contents = cache(is_hidden), contents
         # Blank contents are left aside, or an empty `.env` would hide every empty file.
         texts = {data for data in present if data.strip()}
-        self._digests = {hashlib.sha256(data).digest()[:DIGEST_SIZE] for data in texts}
+        self._digests = set(map(digest_of, texts))
         for path, old, new, _ in history:
             if self._is_hidden(path):
                 texts.update(map(self._remember, (old, new)))
