@@ -23,7 +23,7 @@ from cortex.store.changes import Change, Version
 from cortex.store.sessions import ChangingTurn, SessionIndex
 from cortex.util.secrets import is_secret
 from cortex.util.terminal import one_line, storable
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 
 Steps = list[tuple[int, list[Change]]]
 
@@ -62,7 +62,8 @@ def review(
     with store.in_use():
         if since is not None and since != index.next_turn():
             store.journal.turn(since)
-        turns = index.changing_turns(since or 0)
+        every, covered = index.changing_turns(since or 0), set(store.log.turns_since(since or 0))
+        turns = [turn for turn in every if turn.turn in covered]
         own = [turn for turn in turns if not names or turn.session in names]
         steps = _own_steps(store, turns, names) if names else [(one.turn, store.log.changes(one.turn)) for one in turns]
         net = combine(steps)
@@ -72,6 +73,8 @@ def review(
         )
         notes = [mask(note) for note in _changes_by_others(index, steps, net, files)]
     notes += [render("review.running", turn=one.turn) for one in own if one.is_running]
+    if doubtful := [str(one.turn) for one in every if one.turn not in covered and (not names or one.session in names)]:
+        notes.append(render("review.doubtful", turns=abbreviate_list(doubtful)))
     if since is None and (oldest := index.oldest_turn()) and oldest[0] > 1 and oldest[1] in names:
         notes.append(render("review.pruned", turn=oldest[0]))
     return Review([one.turn for one in own if not one.is_running], files, notes)

@@ -36,7 +36,7 @@ class SessionIndex:
         return next(iter(self._execute("SELECT id, session FROM turns ORDER BY id LIMIT 1")), None)
 
     def changing_turns(self, first: int) -> list[ChangingTurn]:
-        """The turns that `ChangeLog.turns_since` gives, with more about each."""
+        """The turns from `first` on that have a checkpoint, oldest first, but for the rollbacks of transactions."""
         rows = self._execute(
             "SELECT turn, session, ended IS NULL AND status = 'running', reverses "
             "FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested ORDER BY turn",

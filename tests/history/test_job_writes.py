@@ -159,6 +159,8 @@ def test_what_cannot_be_told_apart_is_taken_back_only_by_number(session, root, t
     start(session, job.command)
     job.step()
     assert "The job j or somebody else changed new" in session.run("1").text
+    assert session.diff().startswith("# Not shown, because either a background job or somebody else")
+    assert "b/new" not in session.diff()
     with pytest.raises(CortexError, match="nothing to undo"):
         session.undo()
     assert session.undo(2).changed == ["new"]

@@ -38,6 +38,14 @@ def test_a_turn_shows_its_verdicts_and_diff_but_no_secret_file(ask, repo):
     assert "A secret file" in page and "hidden-value" not in page
 
 
+def test_a_turn_counts_pythons_own_reads_and_names_a_moved_file(ask, repo, session):
+    make_files(repo, {"old": "text"})
+    turn = session.run("import zipapp; fs.move('old', 'new name')").turn
+    page = ask(f"/turns/{turn}").text
+    assert "Reads not listed" in page and "zipapp.cpython" not in page
+    assert '">new name</code>' in page and "rename from old" in page
+
+
 def test_undo_spares_later_work_unless_forced(ask, repo, session):
     turn = session.run("write('a.txt', 'one')").turn
     (repo / "a.txt").write_text("mine")
