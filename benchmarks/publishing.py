@@ -12,7 +12,7 @@ from benchmarks.harness import CHECKOUT, Row
 
 NAMES = (
     *("peers", "everyday", "workflows", "runtime", "search", "outline", "syntax_check", "verdicts"),
-    *("project_reflexes", "hook", "checkpoints", "monitor", "facts", "fabric", "agents"),
+    *("project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric", "agents"),
 )
 _INTRODUCTION = """# Benchmarks
 

@@ -15,7 +15,6 @@ from cortex.feedback import traces
 from cortex.monitor.scoring import Advice, Judgement, advise
 from cortex.store.database import Database
 from cortex.types import CortexError
-from cortex.util.masking import Masker
 from cortex.util.terminal import one_line
 
 _COLOURS = {"nudge": "yellow", "stop": "red"}
@@ -32,6 +31,8 @@ def replay(file: str | None, session: str | None, with_context: bool, as_json: b
 
     FILE holds the events; - is standard input.
     """
+    from cortex.util.masking import Masker  # slow to import, and `cortex stats` has no use for it
+
     if (file is None) == (session is None):
         raise click.UsageError("give either a FILE or --session ID")
     root = project_root()

@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from cortex.config.settings import Monitor
 from cortex.effects import reading, writing
 from cortex.monitor.events import PROGRAM, USER, Event, Observation
-from cortex.monitor.observations import observe
 from cortex.monitor.scoring import SIGNALS, Judgement, Memory, judge
 from cortex.store.database import Database
 from cortex.store.observations import Observations, Row
@@ -77,8 +76,8 @@ def _trace_directory(database: Database, root: str, settings: Monitor) -> str:
 def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
     """Append the new records to the trace files, and return the metrics.
 
-    The totals are kept in the table `counters`, so they outlast pruning. Its rows `observation` and `operation` hold
-    the last ids that were counted. If another process is exporting for too long, nothing is written.
+    The totals are kept in the table `counters`, so they outlast pruning. Its rows `observation`, `operation` and
+    `listed` hold the last ids that were counted. If another process is exporting for too long, no file is written.
     """
     directory, deadline = _trace_directory(database, root, settings), time.monotonic() + 2
     with FileLock(database.directory, "records").held(lambda: time.monotonic() > deadline) as has_lock:
@@ -95,6 +94,7 @@ def export(database: Database, root: str, settings: Monitor) -> dict[str, Any]:
                 counts["observation"] = row.id
             with database.transaction() as connection:
                 connection.executemany("REPLACE INTO counters VALUES (?, ?)", counts.items())
+        _list_interventions(database, counts)
         if has_lock:
             _count_verdicts(database, counts)
         metrics = _metrics(counts)
@@ -163,6 +163,18 @@ def _count(counts: Counter[str], record: MonitorRecord, settings: Monitor) -> No
         counts[f"{found.action}s"] += 1
 
 
+def _list_interventions(database: Database, counts: Counter[str]) -> None:
+    """Add the new nudges and stops to the table `interventions`. Doing so twice does no harm."""
+    newest = database.execute("SELECT coalesce(max(id), 0) FROM observations")[0][0]
+    # Only a record that holds one of these words needs decoding.
+    query = "SELECT * FROM observations WHERE id > ? AND id <= ? AND (instr(data, ?) OR instr(data, ?))"
+    rows = map(Row._make, database.execute(query, (counts["listed"], newest, b"nudge", b"stop")))
+    if found := [(record.action, row.id) for row, record in decoded(rows) if record.action != "none"]:
+        with database.transaction() as connection:
+            connection.executemany("REPLACE INTO interventions SELECT id, ? FROM observations WHERE id = ?", found)
+    counts["listed"] = newest
+
+
 def _count_verdicts(database: Database, counts: Counter[str]) -> None:
     """Add the gate's verdicts since the last export, and store the totals."""
     newest = database.execute("SELECT coalesce(max(id), 0) FROM operations")[0][0]
@@ -216,23 +228,22 @@ class Stats(msgspec.Struct, frozen=True):
 def gather(database: Database, root: str, settings: Monitor) -> Stats:
     """Count what the database holds. It brings the trace files up to date too."""
 
-    def counted(column: str, table: str) -> dict[str, int]:
-        return dict(database.execute(f"SELECT {column}, count(*) FROM {table} GROUP BY 1 ORDER BY 2 DESC"))
+    def counted(column: str) -> dict[str, int]:
+        query = f"SELECT {column}, sum(count) FROM totals WHERE {column} != '' AND count GROUP BY 1 ORDER BY 2 DESC"
+        return dict(database.execute(query))
 
-    interventions = Counter(record.action for _, record in all_records(database) if record.action != "none")
-    shown, kept_out = database.execute(
-        "SELECT total(shown), total(max(max(handled, printed) - shown, 0)) "
-        "FROM (SELECT length(CAST(text AS BLOB)) AS shown, handled, printed FROM turns)"
-    )[0]
+    metrics = export(database, root, settings)
+    interventions = database.execute("SELECT action, count(*) FROM interventions GROUP BY 1 ORDER BY min(observation)")
+    shown, kept_out = database.execute("SELECT total(shown), total(kept_out) FROM totals")[0]
     return Stats(
-        turns=counted("status", "turns"),
-        operations=counted("kind", "operations"),
-        verdicts=counted("action", "operations"),
+        turns=counted("status"),
+        operations=counted("kind"),
+        verdicts=counted("action"),
         interventions=dict(interventions),
         bytes_shown=int(shown),
         bytes_kept_out=int(kept_out),
         folder=_trace_directory(database, root, settings),
-        metrics=export(database, root, settings),
+        metrics=metrics,
     )
 
 
@@ -266,6 +277,8 @@ def events_in(data: bytes, name: str) -> Iterator[Event]:
 
 def from_lines(data: bytes, name: str, mask: Callable[[str], str]) -> list[Step]:
     """The steps in a file of events."""
+    from cortex.monitor.observations import observe  # slow to import, and `cortex stats` has no use for it
+
     return [Step(observe(event, mask)) for event in events_in(data, name)]
 
 

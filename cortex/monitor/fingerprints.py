@@ -92,3 +92,8 @@ def of_error(text: str, errors: list[str]) -> str:
     details = [line[:300] for line in lines if _compiled(_DETAIL).match(line)]
     details += [line[:300] for line, below in pairwise(lines) if below.strip() and not below.strip(" ^~")][-1:]
     return digest(_normalized("\n".join([*errors, *details])))
+
+
+def words_of(text: str) -> set[str]:
+    """The distinct words of three letters or more, in lower case."""
+    return set(re.findall(r"[^\W_]{3,40}", text.lower()))

@@ -38,7 +38,9 @@ def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
     """The observation, before its texts are masked and shortened."""
     output = event.output or ""
     if event.tool == USER:
-        return Observation("user", "", "a message from the user", words=sorted(words_of(mask(output[:2000])))[:60])
+        return Observation(
+            "user", "", "a message from the user", words=sorted(fingerprints.words_of(mask(output[:2000])))[:60]
+        )
     if event.tool == "Bash":
         return _of_command(event.command or "", checks.plain(output), event.exit_code)
     paths = (event.paths or [])[:5]
@@ -71,11 +73,6 @@ def _gist(old: str, new: str) -> str:
     """A hash of the tokens that an edit removes and adds."""
     before, after = (Counter(re.findall(r"\w+|\S", text[:4000])) for text in (old, new))
     return digest(*sorted(before - after), "\n", *sorted(after - before))
-
-
-def words_of(text: str) -> set[str]:
-    """The distinct words of three letters or more, in lower case."""
-    return set(re.findall(r"[^\W_]{3,40}", text.lower()))
 
 
 def _of_command(command: str, output: str, exit_code: int | None) -> Observation:

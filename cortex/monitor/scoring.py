@@ -20,8 +20,8 @@ from msgspec import Struct, field
 from cortex.config.settings import Monitor
 from cortex.monitor.check_status import CheckStatus, Comparison
 from cortex.monitor.events import CHECKS, Observation
+from cortex.monitor.fingerprints import words_of
 from cortex.monitor.loops import Kind, Loops, Track
-from cortex.monitor.observations import words_of
 from cortex_prompts import render
 
 Action = Literal["none", "nudge", "stop"]

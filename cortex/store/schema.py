@@ -12,7 +12,30 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
     observations, monitors, claims     the monitor's records (`observations`)
     counters                           the totals in `metrics.json` (`cortex.feedback.traces`)
+    totals, interventions              the figures of `cortex stats` (`cortex.feedback.traces`)
 """
+
+# These are part of the second migration, and so never change either.
+_SHOWN = "length(CAST({row}.text AS BLOB))"
+_TURN_TOTALS = (
+    f"SELECT {{row}}.status, '', '', {{sign}}, {{sign}} * {_SHOWN}, "
+    f"{{sign}} * max(max({{row}}.handled, {{row}}.printed) - {_SHOWN}, 0)"
+)
+_OPERATION_TOTALS = "SELECT '', {row}.kind, {row}.action, {sign}, 0, 0"
+
+
+def _add_to_totals(select: str) -> str:
+    return (
+        f"INSERT INTO totals {select} ON CONFLICT (status, kind, action) DO UPDATE "
+        "SET count = count + excluded.count, shown = shown + excluded.shown, kept_out = kept_out + excluded.kept_out"
+    )
+
+
+def _counting(head: str, select: str, **signs: int) -> str:
+    """A trigger that adds each named row to the totals, or subtracts it."""
+    body = "".join(f"{_add_to_totals(select.format(row=row, sign=sign))}; " for row, sign in signs.items())
+    return f"CREATE TRIGGER {head} BEGIN {body}END"
+
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -166,5 +189,31 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         # For a turn that holds a job's writes: the turn that started the job, and whether they may be somebody else's.
         "ALTER TABLE checkpoints ADD COLUMN job_of INTEGER",
         "ALTER TABLE checkpoints ADD COLUMN doubtful INTEGER NOT NULL DEFAULT 0",
+        # Totals for `cortex stats`, which triggers keep up to date, so that it need not read every row.
+        """CREATE TABLE totals (
+            status TEXT NOT NULL,  -- of turns; empty in a row that counts operations
+            kind TEXT NOT NULL,  -- of operations; this and `action` are empty in a row that counts turns
+            action TEXT NOT NULL,
+            count INTEGER NOT NULL,
+            shown INTEGER NOT NULL,  -- bytes that the model read
+            kept_out INTEGER NOT NULL,  -- bytes that programs read or printed beyond that
+            PRIMARY KEY (status, kind, action)
+        ) WITHOUT ROWID""",
+        _add_to_totals(_TURN_TOTALS.format(row="turns", sign=1) + " FROM turns WHERE true"),
+        _add_to_totals("SELECT '', kind, action, count(*), 0, 0 FROM operations GROUP BY kind, action"),
+        _counting("count_turn AFTER INSERT ON turns", _TURN_TOTALS, new=1),
+        _counting("recount_turn AFTER UPDATE OF status, text, printed, handled ON turns", _TURN_TOTALS, old=-1, new=1),
+        _counting("uncount_turn AFTER DELETE ON turns", _TURN_TOTALS, old=-1),
+        _counting("count_operation AFTER INSERT ON operations", _OPERATION_TOTALS, new=1),
+        _counting("recount_operation AFTER UPDATE OF kind, action ON operations", _OPERATION_TOTALS, old=-1, new=1),
+        _counting("uncount_operation AFTER DELETE ON operations", _OPERATION_TOTALS, old=-1),
+        _counting(  # REPLACE deletes a row without firing the trigger above
+            "replace_operation BEFORE INSERT ON operations",
+            f"{_OPERATION_TOTALS} FROM operations WHERE id = new.id",
+            operations=-1,
+        ),
+        "CREATE TABLE interventions (observation INTEGER PRIMARY KEY, action TEXT NOT NULL)",
+        """CREATE TRIGGER forget_intervention AFTER DELETE ON observations
+        BEGIN DELETE FROM interventions WHERE observation = old.id; END""",
     ),
 )
