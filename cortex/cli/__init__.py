@@ -25,7 +25,7 @@ _MODULES = {
     "show": "turns",
     "diff": "diff",
     "undo": "history",
-    "gc": "history",
+    "gc": "gc",
     "check": "check",
     "reflex": "reflex",
     "trust": "trust",

@@ -1,4 +1,4 @@
-"""`cortex undo` and `gc`: take turns back, and prune them."""
+"""`cortex undo`: take turns back."""
 
 import contextlib
 import dataclasses
@@ -38,22 +38,6 @@ def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> i
     else:
         click.echo(printable(undone.text))
     return 0 if undone.ok else 1
-
-
-@click.command()
-@json_option
-@directory_option
-def gc(as_json: bool) -> None:
-    """Forget turns past the history's limits of age and size."""
-    with _history() as (history, _):
-        pruned = history.prune()
-    if as_json:
-        print_json(pruned._asdict())
-    else:
-        freed, size = (f"{count / (1 << 20):,.1f} MiB" for count in (pruned.freed, pruned.size))
-        click.echo(
-            f"Turns forgotten: {pruned.turns:,}. Freed: {freed}. With the copy of the tree, it all takes {size}."
-        )
 
 
 def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:

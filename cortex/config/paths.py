@@ -31,6 +31,15 @@ class Place(msgspec.Struct, frozen=True):
         return self.inode == status.st_ino and self.changed == status.st_ctime_ns
 
 
+class Wait(msgspec.Struct, frozen=True, array_like=True):
+    """How long data has waited to be collected, and the moment at which that was counted (`cortex.store.clock`)."""
+
+    seconds: float
+    time: float
+    boot: str
+    booted: float | None
+
+
 class ProjectRecord(msgspec.Struct):
     """The content of `project.json`, which says whose data a directory in `projects/` holds."""
 
@@ -40,7 +49,7 @@ class ProjectRecord(msgspec.Struct):
     places: list[Place]  # the newest first; there are more if containers mount the project elsewhere
     was_deleted_by_turn: bool = False
     keep_days: float | None = None  # the project's own setting, if it has one
-    missing_since: float | None = None  # by the clock of `collection`
+    missing: Wait | None = None  # since the project was first missed
 
 
 def data_directory() -> str:
@@ -114,16 +123,16 @@ class Workspace:
         self.root, self.directory, self._place = root, found.directory, found.place
 
     def is_in_place(self) -> bool:
-        """Whether `root` still leads to the project."""
+        """Whether `root` still leads to the project. One that was missing from the start has not moved."""
         try:
-            if self._place and self._place.is_unchanged(os.stat(self.root)):
+            if self._place is None or self._place.is_unchanged(os.stat(self.root)):
                 return True
         except OSError:
             return False
         from cortex.config.projects import places
 
         now = places.look(self.root, like=self._place)
-        if not (now and self._place and places.is_same(self._place, now)):
+        if not (now and places.is_same(self._place, now)):
             found = find_record(self.root)  # the project may have been given a new directory
             if found.directory != self.directory or not read_record(f"{self.directory}/{RECORD}"):
                 return False

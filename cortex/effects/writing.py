@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -65,6 +64,8 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
+    import shutil  # slow to import, and seldom needed
+
     with open(open_file(source), "rb") as original:
         found = os.fstat(original.fileno())
         if not stat.S_ISREG(found.st_mode):
@@ -85,6 +86,8 @@ def remove(real: str, *, files: bool, directories: bool, recursive: bool) -> Non
     with pinned(real) as (directory, name):
         is_directory = stat.S_ISDIR(os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode)
         if is_directory and directories and recursive:
+            import shutil
+
             shutil.rmtree(name, dir_fd=directory)
         elif directories and (is_directory or not files):
             os.rmdir(name, dir_fd=directory)

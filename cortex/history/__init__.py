@@ -25,6 +25,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
                record what background jobs write, tell that from others' work, and fit it into an undo
     pruning    forgets old turns, and drops large copies
     references the contents that stored snapshots refer to
+    collection  deletes the data of deleted projects and of anonymous sessions
     store      the objects that all of these share
 
 The tables are in `cortex.store.changes` and `cortex.store.contents`.

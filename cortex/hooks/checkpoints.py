@@ -42,6 +42,10 @@ class Checkpoints:
         from cortex.history import pruning
 
         pruning.prune_if_due(self._store, patience=0.5, by_age=by_age)
+        if by_age:
+            from cortex.history.collection import collect_if_due
+
+            collect_if_due(self._store.database, self._store.settings.keep_days)
 
     def drop(self, turn: int) -> None:
         """Close the checkpoint of a call that never ran, since any change to its files is the user's work."""

@@ -139,6 +139,7 @@ class SessionRunner:
     def diff(self, since: int | None, paths: list[str]) -> str:
         """It has a connection of its own and does not queue, so that `approve` or a tool may call it during a turn."""
         self._require_open()
+        self.services.database.workspace.require_in_place()
         patterns, engine = [PathPattern(path, self.root) for path in paths], self.services.engine
         if self.services.job_writes.is_watching and (entry := self._queue.join_if_empty()):
             with self._queue.served(entry):  # the session's own history knows best what its jobs have done

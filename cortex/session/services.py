@@ -27,6 +27,7 @@ from cortex.gate.approvals import Approve, Approver, Requester
 from cortex.gate.decision import Restriction
 from cortex.gate.gate import Gate
 from cortex.gate.recorder import TurnRecorder
+from cortex.history.collection import collect_if_due
 from cortex.history.history import History
 from cortex.history.job_writes import JobWrites
 from cortex.history.store import HistoryStore
@@ -38,6 +39,7 @@ from cortex.sandbox.supervisor import Supervisor
 from cortex.session.handlers.context import Turn
 from cortex.store.database import Database
 from cortex.store.journal import Journal
+from cortex.store.open_sessions import OpenSession, turn_lock
 from cortex.store.state import SavedState
 from cortex.types import CortexError
 from cortex.util import log
@@ -83,7 +85,8 @@ class SessionServices:
         self._apply_settings(self.engine.settings)
         self.journal = Journal(self.database)
         self.state = SavedState(self.database, session)
-        self.lock = FileLock(self.database.directory, f"session {session}")  # other processes may use the same id
+        self.lock = turn_lock(self.database, session)
+        self.mark = OpenSession(self.database, session, is_named)
         self.searcher = Searcher(root, lambda argv, cwd, max_bytes: self.shell.run_helper(argv, cwd, max_bytes))
         self.parsers = ParserPool(lambda module, connection: self.shell.start_module(module, connection))
         self.language_servers = ServerPool()
@@ -91,7 +94,6 @@ class SessionServices:
         self.running_turn: Turn | None = None
         self._approver = Approver(approve)
         self._edit_lock = FileLock(self.database.directory, "edit")
-        self._is_named = is_named
         self._given_notices: set[str] = set()
         self._is_first_turn = True
 
@@ -197,10 +199,9 @@ class SessionServices:
         self.feedback.export()
         self.fabric.close()
         self.history.tidy()
+        self.mark.close()
+        collect_if_due(self.database, self.settings.history.keep_days)
         self.database.close()
-        if not self._is_named:
-            with contextlib.suppress(OSError):
-                os.unlink(self.lock.path)
 
     def _restrictions(self, request: TurnRequest) -> list[Restriction]:
         found = [] if request.tools is None else [restrictions.tool_list(request.tools)]

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from inspect import iscoroutinefunction
 from typing import Any, Self
 
@@ -29,7 +30,6 @@ class Session:
 
     Attributes:
         root: The project's directory, absolute and with links resolved.
-        id: The session's id.
 
     Raises:
         CortexError: An argument is wrong, or the project's settings or stored data cannot be used.
@@ -53,7 +53,13 @@ class Session:
         if approve is not None and (not callable(approve) or iscoroutinefunction(approve)):
             raise CortexError("approve must be a plain function; it is called in a thread of its own, and may block")
         self._runner = SessionRunner(root, id, approve, tools)
-        self.root, self.id = self._runner.root, self._runner.id
+        self.root = self._runner.root
+
+    @cached_property
+    def id(self) -> str:
+        """The session's id. Pass a generated one as `id` within `history.keep_days` to go on with its `state`."""
+        self._runner.services.mark.note_id_seen()
+        return self._runner.id
 
     def run(
         self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
@@ -144,7 +150,7 @@ class Session:
         return self._runner.diff(since, list(map(os.fsdecode, given)))
 
     def close(self) -> None:
-        """Cancel all turns, and end the session's processes and background jobs. Its `state` stays stored."""
+        """Cancel all turns, and end the session's processes and background jobs. For its `state`, see `id`."""
         self._runner.close()
 
     def __enter__(self) -> Self:

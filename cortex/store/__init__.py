@@ -5,6 +5,7 @@ schema        the tables, as a list of migrations
 journal       turns and their operations
 permits       the user's approvals of single operations
 state         each session's `state`
+open_sessions which sessions are open, and collecting the anonymous ones
 changes       each turn's checkpoint and changed paths, for undo
 contents      the file contents that those refer to
 chunks        the parts of large contents, which their versions share

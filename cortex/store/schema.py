@@ -12,6 +12,7 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     workspace                          one row, with the newest snapshot and what pruning remembers (`cortex.history`)
     observations, monitors, claims     the monitor's records (`observations`)
     counters                           the totals in `metrics.json` (`cortex.feedback.traces`)
+    generated_ids                      the anonymous sessions that have left `state` (`open_sessions`)
     totals, interventions              the figures of `cortex stats` (`cortex.feedback.traces`)
 """
 
@@ -189,6 +190,11 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         # For a turn that holds a job's writes: the turn that started the job, and whether they may be somebody else's.
         "ALTER TABLE checkpoints ADD COLUMN job_of INTEGER",
         "ALTER TABLE checkpoints ADD COLUMN doubtful INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE generated_ids (
+            id TEXT PRIMARY KEY,  -- of a session
+            use TEXT NOT NULL,  -- unseen, seen or named
+            wait BLOB  -- how long its state has waited to be collected
+        ) WITHOUT ROWID""",
         # Totals for `cortex stats`, which triggers keep up to date, so that it need not read every row.
         """CREATE TABLE totals (
             status TEXT NOT NULL,  -- of turns; empty in a row that counts operations

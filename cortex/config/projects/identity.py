@@ -9,7 +9,7 @@ not the default one for the project's path, `paths/DEFAULT` is a link to it. A p
 4. The data of a project that `mv` has carried here from another file system.
 5. A new data directory.
 
-Nothing here deletes data. If a record cannot be written, as on a full disk, the answer is the same, only slower.
+No lookup deletes data. If a record cannot be written, as on a full disk, the answer is the same, only slower.
 """
 
 import contextlib
@@ -37,6 +37,7 @@ from cortex.util.files import NewerFormatError, read_versioned, replacing, write
 from cortex.util.locks import locking
 
 _MOST_PLACES = 8
+_DISCARDED = "~"  # no default name starts with it
 
 
 def resolve(root: str, create: bool) -> Found:
@@ -65,21 +66,13 @@ def directory_of(name: str) -> str:
 
 def names() -> list[str]:
     """The names of all projects' data directories."""
-    try:
-        with os.scandir(directory_of("")) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".drop-"))
-    except OSError:
-        return []
+    entries = _entries(directory_of(""))
+    return sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(_DISCARDED))
 
 
 def read(name: str) -> ProjectRecord | None:
     record = read_record(os.path.join(directory_of(name), RECORD))
     return record if record and record.name == name else None  # else it is in a copy that someone has made
-
-
-def write(record: ProjectRecord) -> None:
-    """The caller holds the lock. Raises OSError."""
-    write_atomic(os.path.join(directory_of(record.name), RECORD), msgspec.json.encode(record))
 
 
 @contextlib.contextmanager
@@ -107,7 +100,7 @@ def settle(name: str, here: Place) -> None:
     seen = [here, *others][:_MOST_PLACES]
     new = ProjectRecord(RECORD_FORMAT, name, birth_time(directory), seen, keep_days=old.keep_days if old else None)
     if new != old:
-        write(new)
+        _write(new)
     link = _link(default := default_name(os.fsdecode(here.path)))
     if name != _linked_name(default):
         if name == default:
@@ -122,14 +115,47 @@ def note_deletion_by_turn(directory: str) -> bool:
 
     That is how a turn that deleted the whole workspace can be undone. Returns whether it was noted. Raises OSError.
     """
-    name = os.path.basename(directory)
-    if (record := read(name)) and not places.search(record.places[:1]):
-        with locked():
-            if read(name) == record:
-                record.was_deleted_by_turn = True
-                write(record)
-                return True
-    return False
+    record = read(os.path.basename(directory))
+    return bool(record and not places.search(record.places[:1]) and update(record, was_deleted_by_turn=True))
+
+
+def update(record: ProjectRecord, **fields: object) -> bool:
+    """Change a record, unless another process has done so since it was read. Returns whether it did. Raises OSError."""
+    with locked():
+        if is_current := read(record.name) == record:
+            _write(msgspec.structs.replace(record, **fields))
+        return is_current
+
+
+def discard(record: ProjectRecord) -> bool:
+    """Move a project's data out of use in one step, unless the project has been opened since the record was read."""
+    with locked():
+        if is_current := read(record.name) == record:
+            os.rename(directory_of(record.name), directory_of(_DISCARDED + os.urandom(6).hex()))
+        return is_current
+
+
+def discarded() -> list[str]:
+    """The directories that wait to be deleted."""
+    return [entry.path for entry in _entries(directory_of("")) if entry.name.startswith(_DISCARDED)]
+
+
+def remove_dead_links() -> None:
+    with locked():
+        for entry in _entries(_link("")):
+            if entry.is_symlink() and not os.path.exists(entry.path):
+                os.unlink(entry.path)
+
+
+def _entries(directory: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(directory))
+    except OSError:
+        return []
+
+
+def _write(record: ProjectRecord) -> None:
+    write_atomic(os.path.join(directory_of(record.name), RECORD), msgspec.json.encode(record))
 
 
 def _match(here: Place) -> tuple[str, str]:

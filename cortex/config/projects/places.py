@@ -24,7 +24,7 @@ from cortex.util.files import is_fresh
 _STABLE_NUMBERS = {"apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "jfs", "nfs", "nfs4", "tmpfs"}
 _STABLE_NUMBERS |= {"xfs", "zfs"}
 _NOT_SEARCHED = {".git", "node_modules", ".venv", "venv", "__pycache__", "site-packages"}
-_MOST_SEARCHED = 30_000  # directories
+_MOST_SEARCHED = 10_000  # directories
 
 Presence = Literal["present", "missing", "out of reach"]
 
