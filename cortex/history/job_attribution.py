@@ -23,6 +23,7 @@ that is made or removed goes with what is in it.
 import math
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -77,18 +78,25 @@ def expected_writes(accesses: Iterable[Access], root: str) -> Writes:
 
 def attribute(
     job: WatchedJob,
-    changes: Iterable[Change],
+    changes: Sequence[Change],
     versions: VersionStore,
     is_ignored: Callable[[str], bool] | None = None,
     *,
     is_dated: bool = True,
+    others: Iterable[str] = (),
 ) -> Attribution:
     """Apply the table above, and leave out what is somebody else's.
 
     Without `is_ignored`, a turn's commands may have made the changes too, so the rows that only say what is unlike a
     person do not apply. Without `is_dated`, the paths have changed again since, so their times say nothing.
+    `others` are paths that turns have changed meanwhile.
     """
-    candidates = [found for change in changes if (found := _candidate(job, change, versions, is_dated))]
+    removals = Counter(map(os.path.dirname, [*others, *(change.path for change in changes if not change.new.mode)]))
+    candidates = []
+    for change in changes:
+        is_only_removal = not change.new.mode and removals[os.path.dirname(change.path)] == 1
+        if found := _candidate(job, change, versions, is_dated, is_only_removal):
+            candidates.append(found)
     named = [one for one in candidates if _is_named(job, one.change)]
     left = sum(period.written for period in job.activity.periods) - _size(named)
     certain, rest = list(named), []
@@ -114,15 +122,20 @@ def attribute(
     return _with_directories([one.change for one in certain], [one.change for one in doubtful])
 
 
-def _candidate(job: WatchedJob, change: Change, versions: VersionStore, is_dated: bool) -> _Candidate | None:
+def _candidate(
+    job: WatchedJob, change: Change, versions: VersionStore, is_dated: bool, is_only_removal: bool
+) -> _Candidate | None:
     """Applies the first two rows."""
     status = _nearest_status(versions, change.path) if is_dated else None
     earliest, latest = -math.inf, math.inf
     if status:
         # Some file systems keep only whole seconds, or every second one.
         latest = status.st_ctime + (0 if status.st_ctime_ns % 1_000_000_000 else 2)
-        # A directory's time is that of the last change in it, so a removal may have been at any time before.
-        earliest = -math.inf if stat.S_ISDIR(status.st_mode) else status.st_ctime
+        # A directory's time is that of the last change in it, so that one may have followed the change in question.
+        if not stat.S_ISDIR(status.st_mode) or (
+            is_only_removal and not _is_named(job, change) and _has_no_newer_entry(versions, change.path, status)
+        ):
+            earliest = status.st_ctime
     periods = [period for period in job.activity.periods if period.start <= latest and period.end >= earliest]
     if not periods:
         return None
@@ -135,10 +148,10 @@ def _candidate(job: WatchedJob, change: Change, versions: VersionStore, is_dated
     latest += likely / _SLOWEST_DISK
     periods = [one for one in job.activity.periods if one.start <= latest and one.end >= earliest]
     # A new file on a disk has new pages. Other writes may go to a page that is dirty already, or to a socket.
-    needs_pages = not change.old.mode and status is not None and os.major(status.st_dev) != 0
-    if any(one.is_uncounted or one.dirtied or (one.written and not needs_pages) for one in periods):
-        return _Candidate(change, periods, least, likely)
-    return None
+    is_new_on_disk = not change.old.mode and status is not None and os.major(status.st_dev) != 0
+    if is_new_on_disk and not any(one.dirtied or one.is_uncounted for one in job.activity.periods):
+        return None
+    return _Candidate(change, periods, least, likely) if any(one.may_have_written for one in periods) else None
 
 
 def _nearest_status(versions: VersionStore, path: str) -> os.stat_result | None:
@@ -150,6 +163,15 @@ def _nearest_status(versions: VersionStore, path: str) -> os.stat_result | None:
             if not path:
                 return None
             path = os.path.dirname(path.rstrip("/"))
+
+
+def _has_no_newer_entry(versions: VersionStore, removed: str, parent: os.stat_result) -> bool:
+    """Whether nothing that is still in the directory of a removed path can account for the directory's time."""
+    try:
+        with os.scandir(os.path.join(versions.root, os.path.dirname(removed))) as entries:
+            return all(one.stat(follow_symlinks=False).st_ctime < parent.st_ctime - _SAME_MOMENT for one in entries)
+    except OSError:
+        return False
 
 
 def _bytes_needed(change: Change, versions: VersionStore, status: os.stat_result | None) -> tuple[int, int]:

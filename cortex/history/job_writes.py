@@ -297,7 +297,10 @@ def _unrecorded(store: HistoryStore, job: WatchedJob, base: Directory, now: Dire
 
 def _record(store: HistoryStore, found: Sequence[tuple[WatchedJob, list[Change]]], now: Directory) -> list[str]:
     """Judge each job's changes, and store them as turns. Returns notes for the model."""
-    verdicts = [(job, attribute(job, changes, store.versions, partial(_is_ignored, now))) for job, changes in found]
+    verdicts = []
+    for job, changes in found:
+        others = [one.path for turn in JobLog(store.database).turns_after(job) for one in store.log.changes(turn)]
+        verdicts.append((job, attribute(job, changes, store.versions, partial(_is_ignored, now), others=others)))
     taken: set[str] = set()
     # A command that is still running elsewhere is the likelier cause, and its own turn will record the change.
     running = [snapshots.load(one.snapshot, store.contents) for one in store.log.unended() if one.snapshot]

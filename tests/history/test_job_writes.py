@@ -154,6 +154,23 @@ def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root, t
     assert session.undo().undone == edit
 
 
+def test_a_new_log_is_the_jobs_though_its_last_line_dirtied_no_page(session, root, tmp_path):
+    job = Script(tmp_path, "echo first > new.log", "sleep 0.3; echo second >> new.log")
+    start(session, job.command)
+    job.step()
+    job.step()
+    assert session.undo().changed == ["new.log"]
+
+
+def test_a_file_that_the_user_deletes_while_the_job_sleeps_is_in_no_turn(session, root, tmp_path):
+    job = Script(tmp_path, "true")
+    start(session, job.command)
+    job.step()
+    time.sleep(0.8)  # so that the job's last period is over
+    (root / "old.txt").unlink()
+    assert session.diff() == ""
+
+
 def test_what_cannot_be_told_apart_is_taken_back_only_by_number(session, root, tmp_path):
     job = Script(tmp_path, f"echo 1 > new; head -c 5000 /dev/zero > {tmp_path}/elsewhere")
     start(session, job.command)
