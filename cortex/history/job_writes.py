@@ -40,6 +40,8 @@ _HEARTBEAT = 2.0  # and while it is idle
 _LAG = 0.5  # seconds by which the stored activity of a living session may be behind
 _MIN_PAUSE = 5.0  # seconds between scans for a job that runs but writes nothing, and so can only move or delete
 _PAUSE_PER_SCAN = 100  # or this many times as long as a scan takes
+_SLOW_SCAN = 0.02  # seconds; if one takes longer, a job that only adds to its logs gets those pauses too
+_MAX_LOGS = 50
 _MAX_KNOWN = 2000
 
 
@@ -51,6 +53,7 @@ class _Watch:
     record: WatchedJob
     named: list[object]  # the state of the paths that its command names, at the last scan
     base: Directory | None = None  # `record.snapshot`, once it is loaded
+    known_size: int = 0  # the bytes in `record.known`, at the last scan
     stored_at: float = 0
     stored: list[Period] | None = None
 
@@ -68,6 +71,7 @@ class JobWrites:
         self._starting: list[tuple[Job, Activity]] = []
         self._notes: list[str] = []
         self._next_scan = 0.0
+        self._is_scan_slow = False
 
     @property
     def is_watching(self) -> bool:
@@ -148,10 +152,22 @@ class JobWrites:
                 JobLog(self.store.database).set_activity(watch.record.id, activity)
 
     def _is_due(self, marks: Sequence[Activity]) -> bool:
-        has_written = any(mark.ending or any(one.written or one.dirtied for one in mark.periods) for mark in marks)
-        if has_written or time.monotonic() > self._next_scan:
+        if time.monotonic() > self._next_scan or any(mark.ending for mark in marks):
             return True
-        return any(watch.named != self._named(watch.record) for watch in self._watches)
+        for watch, mark in zip(self._watches, marks, strict=True):
+            written = sum(period.written for period in mark.periods)
+            if written and self._is_scan_slow and written <= self._known_size(watch.record) - watch.known_size:
+                continue  # it has only added to its logs, and that can wait
+            if written or any(period.dirtied for period in mark.periods) or watch.named != self._named(watch.record):
+                return True
+        return False
+
+    def _known_size(self, record: WatchedJob) -> int:
+        size = 0
+        for path in record.known if len(record.known) <= _MAX_LOGS else ():
+            with contextlib.suppress(OSError):
+                size += os.lstat(os.path.join(os.fsencode(self.store.zones.root), path)).st_size
+        return size
 
     def _named(self, record: WatchedJob) -> list[object]:
         found: list[object] = []
@@ -177,7 +193,8 @@ class JobWrites:
         with _lock(store), store.in_use():
             named = [self._named(watch.record) for watch in self._watches]
             now = _scan(store)
-            self._next_scan = time.monotonic() + max(_MIN_PAUSE, _PAUSE_PER_SCAN * (time.monotonic() - started))
+            took = time.monotonic() - started
+            self._next_scan, self._is_scan_slow = started + max(_MIN_PAUSE, _PAUSE_PER_SCAN * took), took > _SLOW_SCAN
             found = [(watch, _unrecorded(store, watch.record, self._base(watch), now)) for watch in self._watches]
             self._notes += _record(store, [(self._measured(watch), changes) for watch, changes in found], now)
             for watch, mark, state in zip(self._watches.copy(), marks, named, strict=True):
@@ -188,6 +205,9 @@ class JobWrites:
                     continue
                 watch.job.meter.forget(mark)
                 watch.base, watch.named, watch.record.activity = now, state, watch.job.meter.activity()
+                # What it has written since the mark is counted again, so the size from before that is needed.
+                since = sum(period.written for period in watch.job.meter.mark().periods)
+                watch.known_size = self._known_size(watch.record) - since
                 _set_baseline(store, watch.record, now.digest)
                 job_log.update(watch.record)
 

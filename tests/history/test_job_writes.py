@@ -10,7 +10,9 @@ import pytest
 
 from cortex import CortexError, Session
 from cortex.effects import job_activity
+from cortex.history import job_writes
 from cortex.history.snapshots import Scanner
+from processes import descendants
 from support import cortex, eventually, make_files, tree_of, value
 
 LOGGER = "while true; do echo line >> log; sleep 0.02; done"
@@ -163,10 +165,12 @@ def test_a_new_log_is_the_jobs_though_its_last_line_dirtied_no_page(session, roo
 
 
 def test_a_file_that_the_user_deletes_while_the_job_sleeps_is_in_no_turn(session, root, tmp_path):
-    job = Script(tmp_path, "true")
+    job = Script(tmp_path, "true", then="exec sleep 611")
     start(session, job.command)
     job.step()
-    time.sleep(0.8)  # so that the job's last period is over
+    eventually(lambda: any(process.status() == "sleeping" for process in descendants("611")))
+    for _ in range(2):  # the job is measured at each turn, and files are dated by a coarse clock
+        value(session, "import time; time.sleep(0.02)")
     (root / "old.txt").unlink()
     assert session.diff() == ""
 
@@ -237,6 +241,16 @@ def test_a_job_does_not_hold_up_pruning_nor_lose_its_baseline(session, root, tmp
     assert cortex(root, "gc").returncode == 0
     assert session.undo().changed == ["a.txt"]
     assert (root / "a.txt").read_text() == "one\n"
+
+
+def test_a_large_tree_is_not_scanned_for_each_line_of_a_log(session, root, tmp_path, monkeypatch):
+    monkeypatch.setattr(job_writes, "_SLOW_SCAN", 0)
+    monkeypatch.setattr(job_writes, "_MIN_PAUSE", 600)
+    job = Script(tmp_path, "echo one >> log", "echo two >> log", "echo new > other")
+    start(session, job.text)
+    for is_told in (True, False, True):
+        job.step()
+        assert ("The job j changed log" in session.run("1").text) == is_told
 
 
 def test_idle_jobs_cost_no_scan(session, root, monkeypatch):
