@@ -67,8 +67,8 @@ class Undone:
 
     Attributes:
         ok: False if putting a file back failed.
-        turn: The undo's own number, by which it can be undone.
-        undone: The number of the turn that was taken back.
+        turn: The undo's own number, by which it can be undone; 0 for a dry run.
+        undone: The number of the turn that was taken back, or of the first of them.
         changed: The files that were put back, sorted and relative to the project.
         text: A summary, which also names all that could not be put back.
 

@@ -54,6 +54,15 @@ class Operation(Struct, frozen=True, gc=False):
     agent: str = "cortex"  # the harness whose own tool does this, or `cortex` for a program
 
 
+class Target(Struct, frozen=True, gc=False):
+    """A path that a command names as one that it will change."""
+
+    path: str  # absolute, with links resolved
+    is_removed: bool = False  # it is deleted or moved, with all that is below it
+    moved_to: str = ""
+    name: str = ""  # if given, a glob for the names below `path` that are meant, as with `find -name`
+
+
 class Verdict(Struct, frozen=True, gc=False):
     """What the rules say about an operation. Where several fire, the strictest action wins."""
 

@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cortex.cli.common import directory_option, json_option, print_json, project_root, warn
+from cortex.cli.common import directory_option, json_option, path_patterns, print_json, project_root
 from cortex.util.terminal import printable
 
 if TYPE_CHECKING:
@@ -16,23 +16,30 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("turn", type=int, required=False)
-@click.option("--force", is_flag=True, help="Overwrite files that have changed since.")
-@click.option("--session", metavar="ID", help="Without TURN, take this session's newest change.")
+@click.option("--to", type=int, metavar="TURN", help="Go back to before TURN in one step, all or nothing.")
+@click.option("--only", metavar="PATH", multiple=True, help="Restore only this file, directory or glob.")
+@click.option("--keep", metavar="PATH", multiple=True, help="Leave this as it is; .git stands for git's state.")
+@click.option("--commits", is_flag=True, help="Also take back the commits that were made.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+@click.option("--force", is_flag=True, help="Overwrite what has changed since.")
+@click.option("--session", metavar="ID", help="Without TURN, choose only from this session's turns.")
 @json_option
 @directory_option
-def undo(turn: int | None, force: bool, session: str | None, as_json: bool) -> int:
-    """Restore the files that a turn changed.
+def undo(only: tuple[str, ...], keep: tuple[str, ...], as_json: bool, **options: Any) -> int:
+    """Restore the files and git's state from before a turn.
 
-    Without TURN, it takes back the newest turn that changed files and is not undone yet.
+    Without TURN, it takes back the newest turn that changed something and is not undone yet.
     """
-    from cortex.history.undo import RefusedError
+    from cortex.history.undo import RefusedError, UndoRequest
 
-    with _history() as (history, _):
+    request = UndoRequest(only=path_patterns(only), keep=path_patterns(keep), **options)
+    with _history() as (history, mask):
         try:
-            undone = history.undo(turn, session=session, force=force)
+            undone = history.undo(request)
         except RefusedError as refusal:
-            warn(str(refusal))
+            click.echo(f"cortex: {printable(mask(str(refusal)))}", err=True)
             return 1
+        undone = dataclasses.replace(undone, text=mask(undone.text))
     if as_json:
         print_json(dataclasses.asdict(undone))
     else:

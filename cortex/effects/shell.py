@@ -121,6 +121,18 @@ class Shell:
         variables: Mapping[bytes, bytes] = self.environment.variables
         return self.supervisor.capture(self._read_only, argv, cwd, variables, max_bytes=max_bytes, running=self.helpers)
 
+    def run_git(self, arguments: Sequence[str], stdin: bytes, index: str) -> bytes | None:
+        """Run git for an undo, and return its output, or None if it fails. Only with an `index` file may it write."""
+        variables = {name: value for name, value in self.environment.variables.items() if not name.startswith(b"GIT_")}
+        variables |= {b"GIT_NO_LAZY_FETCH": b"1", **({b"GIT_INDEX_FILE": os.fsencode(index)} if index else {})}
+        argv = ["git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments]
+        profile = self.profile(unconfined=False) if index else self._read_only
+        try:
+            done = self.supervisor.capture(profile, argv, "/", variables, max_bytes=1 << 30, stdin=stdin)
+        except OSError:
+            return None
+        return None if done.exit_code else done.stdout
+
     def start_module(self, module: str, connection: socket.socket, profile: Profile | None = None) -> Child:
         """Start one of our own modules, by default with no right to write. The connection is its standard input."""
         env = inherited_variables()

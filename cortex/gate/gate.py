@@ -62,7 +62,7 @@ class RunningCommand:
         self.may_write = mark_running(engine, self.op)
         if self.may_write:
             self._unmark = engine.after_command
-            if save(tracker.before_command):
+            if save(partial(tracker.before_command, engine.builtin_rules.changed_paths(self.op))):
                 self._tracker = tracker
 
     def end(self) -> None:

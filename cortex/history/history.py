@@ -66,6 +66,10 @@ class History:
                     restored, notes = undo.roll_back(tracker, changes, is_whole=True)
                     gone = set(restored)
                     changes = [change for change in changes if change.path not in gone]
+                elif checkpoint := tracker.is_open and self._store.log.checkpoint(tracker.turn):
+                    notes += checkpoint.losses
+                if outside := tracker.changed_outside():
+                    notes.append(render("history.loss_outside", paths=abbreviate_list(outside)))
                 description = diffs.describe(changes, self._store.contents)
                 return TurnChanges(paths_of(changes), description, notes, listed_files(changes))
             except (CortexError, OSError) as error:
@@ -80,21 +84,20 @@ class History:
                 return data if len(data) <= largest else None
         return None
 
-    def undo(self, turn: int | None, *, session: str | None, force: bool) -> Undone:
-        """Take back a turn; by default the newest whose changes still stand, in `session` if that is given.
+    def undo(self, request: undo.UndoRequest) -> Undone:
+        """Take back turns; by default the newest whose changes still stand.
 
-        Raises RefusedError if there is nothing to undo, or if a file has changed since and `force` is not set.
+        Raises RefusedError if there is nothing to undo, or if later work is in the way and `force` is not set.
         """
         recovery.recover(self._store, include_hooks=True)
-        if turn is not None and self._store.journal.turn(turn).status != "running":
-            recovery.conclude(
-                self._store, turn, keep_open_if_unchanged=True
-            )  # in case its own process could not end it
+        if request.turn is not None and self._store.journal.turn(request.turn).status != "running":
+            # Its own process may have failed to end it.
+            recovery.conclude(self._store, request.turn, keep_open_if_unchanged=True)
         try:
-            with self._store.versions.sparing() if force else contextlib.nullcontext():
-                return undo.undo(self._store, turn, session, force)
+            with self._store.versions.sparing() if request.force else contextlib.nullcontext():
+                return undo.undo(self._store, request)
         except DiskFullError as error:
-            if force:
+            if request.force:
                 raise
             raise undo.RefusedError(render("history.undo_no_room", why=error)) from None
         finally:

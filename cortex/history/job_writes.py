@@ -25,7 +25,7 @@ from cortex.history.net_changes import combine
 from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Baseline, IdlePeriods, Span, paths_of
-from cortex.history.versions import UNKNOWN, is_cache
+from cortex.history.versions import UNKNOWN, is_cache, is_repository
 from cortex.store.changes import Change
 from cortex.store.jobs import Activity, JobLog, Period, WatchedJob
 from cortex.store.journal import TurnEnd, is_alive, this_host
@@ -226,7 +226,7 @@ class JobWrites:
             gaps = []
             for path, old, _, _ in changes:
                 before = recorded.get(path) or snapshots.look_up(self._base(watch), path)
-                if before and before != old:
+                if before and before != old and not is_repository(path):
                     gaps.append(Change(path, before, old))
             for gap in attribute(watch.record, gaps, store.versions, is_dated=False).certain:
                 JobLog(store.database).set_old_version(turn, gap.path, *gap.old)
@@ -311,8 +311,8 @@ def _unrecorded(store: HistoryStore, job: WatchedJob, base: Directory, now: Dire
     for checkpoint in store.log.unended():
         for path in store.log.announced(checkpoint.turn):
             found.pop(path, None)
-    # A path with a slash at its end is a repository, whose times do not show who changed it.
-    return [change for path, change in found.items() if change.old != change.new and not path.endswith("/")]
+    # The times of a git directory do not show who changed it.
+    return [change for path, change in found.items() if change.old != change.new and not is_repository(path)]
 
 
 def _record(store: HistoryStore, found: Sequence[tuple[WatchedJob, list[Change]]], now: Directory) -> list[str]:

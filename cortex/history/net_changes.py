@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cortex.config.zones import inside
 from cortex.effects.search.wildcards import translate
 from cortex.store.changes import Change
+from cortex.store.contents import is_dropped_mark
 from cortex.types import CortexError
 
 
@@ -26,7 +27,7 @@ def combine(steps: Iterable[tuple[int, Iterable[Change]]]) -> NetChanges:
     for turn, changes in steps:
         for change in changes:
             path, earlier = change.path, net.changes.get(change.path)
-            if earlier and earlier.new != change.old:
+            if earlier and earlier.new != change.old and not is_dropped_mark(change.old.content, earlier.new.content):
                 net.interrupted.setdefault(path, (turn, change))
             net.turns.setdefault(path, []).append(turn)
             if earlier is None:

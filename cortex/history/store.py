@@ -3,6 +3,7 @@
 It is apart from `history` so that a hook can take a checkpoint without importing undo, diffs and pruning.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,34 +21,46 @@ from cortex.util.locks import FileLock
 if TYPE_CHECKING:
     from cortex.effects.search.repository import Run
     from cortex.history.job_writes import JobWrites
-    from cortex.history.snapshots import Scanner
+    from cortex.history.scanner import Scanner
+
+# Runs git in the sandbox with arguments, input, and an index file unless that is empty. Returns None if it fails.
+Git = Callable[[Sequence[str], bytes, str], bytes | None]
 
 _MIN_COPY_BUDGET = 1024 * MIB
 
 
 class HistoryStore:
-    """`run` runs git for the scanner, which asks it which ignored directories hold tracked files."""
+    """`run` runs git for the scanner, which asks it which ignored directories hold tracked files.
+
+    `git` runs it for an undo. A store that only takes checkpoints needs none.
+    """
 
     def __init__(
-        self, database: Database, zones: Zones, settings: Settings, run: "Run", opener: QuickOpener | None = None
+        self,
+        database: Database,
+        zones: Zones,
+        settings: Settings,
+        run: "Run",
+        opener: QuickOpener | None = None,
+        git: Git = lambda *_: None,
     ) -> None:
         self.database, self.zones, self.settings = database, zones, settings.history
         self.journal = Journal(database)
         self.log = ChangeLog(database)
         self.contents = Contents(database)
-        self.versions = VersionStore(zones.root, self.contents, opener)
+        self.versions = VersionStore(zones.root, self.contents, lambda path: self.scanner.scan_repository(path), opener)
         self.copy_budget = max(int(self.settings.max_mb * MIB), _MIN_COPY_BUDGET)  # bytes for one checkpoint
         self.lock = FileLock(database.directory, "contents")  # pruning holds it alone; see `in_use`
         self.job_writes: JobWrites | None = None  # of the session that uses this store
-        self._run = run
+        self._run, self.git = run, git
 
     @cached_property
     def scanner(self) -> "Scanner":
         from cortex.effects.search.tree import Tree
-        from cortex.history.snapshots import Scanner
+        from cortex.history.scanner import Scanner
 
         return Scanner(
-            self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones.data, self.copy_budget
+            self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones, self.copy_budget
         )
 
     def has_jobs(self) -> bool:

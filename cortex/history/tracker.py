@@ -26,14 +26,16 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from cortex.config.zones import inside
-from cortex.history import snapshots
+from cortex.history import losses, snapshots
 from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
+from cortex.history.targets import unsaved_targets, within_limits
 from cortex.history.versions import (
     ALWAYS_COPIED,
     CLOCK_SLACK,
@@ -43,17 +45,26 @@ from cortex.history.versions import (
     VersionStore,
     is_cache,
     is_directory,
+    is_repository,
     is_restorable,
+    repository_of,
     stat_only,
+    stat_only_directory,
 )
 from cortex.store.changes import Announced, Change, OtherChange, Version
 from cortex.store.database import DiskFullError, StoreError
 from cortex.store.journal import is_alive, this_host
-from cortex.types import Operation
+from cortex.types import Operation, Target
 from cortex.util import log
+from cortex.util.files import stat_signature
+from cortex.util.rebuildable import MAX_SAVED_BYTES
 from cortex_prompts import abbreviate_list, render
 
+if TYPE_CHECKING:
+    from cortex.history.git_state import GitChange
+
 HEARTBEAT = 0.1  # seconds between heartbeats, which show how long a killed turn's commands ran
+_CLOCK_JUMP = 0.5  # seconds
 
 
 class NoRoomError(OSError):
@@ -74,6 +85,7 @@ class IdlePeriods:
         self._past: list[tuple[float, float]] = []
         self.is_idle = True
         self._since = math.inf  # the period before the first command covers no file
+        self._clock = time.time() - time.monotonic()
 
     def start(self, at: float) -> None:
         self.is_idle, self._since = True, at
@@ -84,10 +96,16 @@ class IdlePeriods:
         self.is_idle, self._since = False, math.inf
 
     def cover(self, status: os.stat_result | None) -> bool:
-        """Whether a file was last changed in one of them. A file system that keeps whole seconds cannot tell."""
-        if status is None or not status.st_ctime_ns % 1_000_000_000:
+        """Whether a file was last changed in one of them, as far as its time can be trusted.
+
+        It cannot be if the file system keeps whole seconds, if the clock has been set meanwhile, or if the file is
+        unreadable, since the scan has then changed its mode for a moment.
+        """
+        if status is None or not status.st_ctime_ns % 1_000_000_000 or not status.st_mode & stat.S_IRUSR:
             return False
-        times = (*self._past, (self._since, math.inf))
+        if abs((now := time.time()) - time.monotonic() - self._clock) > _CLOCK_JUMP:
+            return False
+        times = (*self._past, (self._since, now + 2 * CLOCK_SLACK))
         return any(start + CLOCK_SLACK < status.st_ctime < end - CLOCK_SLACK for start, end in times)
 
 
@@ -96,6 +114,7 @@ class ChangeSet(Struct, frozen=True):
 
     changes: list[Change]  # by the turn
     foreign: list[str]  # by somebody else
+    repositories: dict[str, "GitChange"] = {}  # for each git directory among `changes`
 
 
 class Span:
@@ -135,7 +154,7 @@ class Span:
                 theirs.add(path)
         found = ChangeSet([], [])
         for path, (old, at) in self.olds.items():
-            if old != (new := self._versions.observe(path).version) and UNKNOWN not in (old, new):
+            if (new := self._new_version(path, old, now)) != old and UNKNOWN not in (old, new):
                 is_shared = latest.get(path, 0) >= at and not is_directory(new)
                 found.changes.append(Change(path, old, new, is_shared))
         if self.base and now:
@@ -144,32 +163,37 @@ class Span:
         found.foreign.sort()
         return found
 
+    def _new_version(self, path: str, old: Version, now: Directory | None) -> Version:
+        """What an announced path holds. A command may have filled a new directory that the snapshot does not list."""
+        version, _, status = self._versions.observe(path)
+        if now and status and is_directory(version) and not old.mode and snapshots.look_up(now, f"{path}/-") is None:
+            return stat_only_directory(version.mode, status.st_ino, 0, can_rebuild=False)
+        return version
+
     def _add_commands(self, found: ChangeSet, before: Directory, now: Directory, theirs: set[str]) -> None:
         """Add the paths that differ between the snapshots and that no operation announced."""
+        explained = {os.path.dirname(change.path) for change in found.changes}
         for path, (old, scanned) in snapshots.compare(before, now).items():
-            if path in self.olds or (new := scanned or self._versions.observe(path).version) in (old, UNKNOWN):
+            if path in self.olds or (new := self._settled(path, old, scanned)) in (old, UNKNOWN):
                 continue
-            if not is_restorable(old) and not is_directory(old) and self._is_untouched(path, old):
-                continue  # there was no room for its copy, and now there is
-            if not is_restorable(new) and is_restorable(old) and scanned and not is_directory(new):
-                new = self._versions.observe(path).version  # an ignored file that grew too large for the scan
-            if path in theirs or (new.mode and not is_directory(new) and self._changed_while_idle(path)):
-                if not is_cache(path) and not is_directory(new):
+            if is_directory(old) and not is_restorable(old) and new.mode == old.mode and path in explained:
+                continue  # a directory that is not listed, and whose changed entries were announced
+            if path in theirs or (new.mode and not is_directory(new) and self.changed_while_idle(path)):
+                if is_repository(path) or not (is_cache(path) or is_directory(new)):
                     found.foreign.append(path)
             else:
                 found.changes.append(Change(path, old, new))
 
-    def _is_untouched(self, path: str, old: Version) -> bool:
-        try:
-            return stat_only(os.lstat(os.path.join(self._versions.root, path))) == old
-        except OSError:
-            return False
+    def _settled(self, path: str, old: Version, scanned: Version | None) -> Version:
+        """The new version in a form that can be compared with the old, where only one of the scans saved a copy."""
+        if scanned and (is_restorable(scanned) == is_restorable(old) or is_directory(scanned) or not old.mode):
+            return scanned
+        if is_restorable(old) or not scanned:
+            return self._versions.observe(path).version
+        return old if (status := self._versions.status(path)) and stat_only(status) == old else scanned
 
-    def _changed_while_idle(self, path: str) -> bool:
-        try:
-            return self._idle.cover(os.lstat(os.path.join(self._versions.root, path)))
-        except OSError:
-            return False
+    def changed_while_idle(self, path: str) -> bool:
+        return self._idle.cover(self._versions.status(path))
 
 
 class Tracker:
@@ -195,6 +219,13 @@ class Tracker:
         self._is_holding = False  # `watch` lets go of that lock, so that others can prune during a long command
         self._has_savepoints = False  # what they saved is known only here, so the lock must then be kept
         self._is_over = False
+        self._started = time.time()
+        self._outside: dict[str, object] = {}  # see `_note_outside`
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the turn has a checkpoint."""
+        return self._held is not None
 
     @property
     def has_baseline(self) -> bool:
@@ -203,8 +234,11 @@ class Tracker:
     def before_change(self, op: Operation) -> None:
         """Save what a file operation will overwrite. Raises OSError if that fails; the operation must then not run."""
         with self.lock, _saving():
+            moved_to = op.paths[-1] if op.kind == "move" else ""
+            self._note_outside([Target(op.paths[0], moved_to=moved_to)] if moved_to else map(Target, op.paths[-1:]))
             if paths := list(self._affected(op)):
-                statuses = [seen.status for seen in self.announce(paths).values() if seen.status]
+                largest = MAX_SAVED_BYTES if op.kind == "delete" else LARGEST
+                statuses = [seen.status for seen in self.announce(paths, largest).values() if seen.status]
                 # A change to a hard-linked file shows under its other names too, and only a snapshot finds those.
                 # No `after_command` follows, since an idle period would credit those changes to somebody else.
                 if op.kind == "link" or any(stat.S_ISREG(one.st_mode) and one.st_nlink > 1 for one in statuses):
@@ -228,10 +262,17 @@ class Tracker:
             self._events += fresh.items()
             return fresh
 
-    def before_command(self) -> None:
-        """Call before a command that may write, and `after_command` when it ends. Raises OSError."""
+    def before_command(self, targets: Sequence[Target] = ()) -> None:
+        """Call before a command that may write, and `after_command` when it ends. Raises OSError.
+
+        `targets` are the paths that it names. Those of which the snapshot has no copy are saved now.
+        """
         with self.lock, _saving():
             self._take_baseline()
+            if targets and (base := self._span.base):
+                self._note_outside(targets)
+                if paths := unsaved_targets(self.store.versions, self.store.zones, base.top, targets):
+                    self.announce(paths, MAX_SAVED_BYTES)
             self._idle.end(time.time())
             self._running += 1
 
@@ -334,6 +375,29 @@ class Tracker:
             self._events.append(base)
             self._needs_baseline = False
 
+    def _note_outside(self, targets: Iterable[Target]) -> None:
+        """Save what is about to be moved into the workspace, since an undo would otherwise delete its only copy.
+
+        Of other paths outside it, only `stat` is kept, so that the result can name those that change.
+        """
+        zones, versions = self.store.zones, self.store.versions
+        for target in targets:
+            if inside(target.path, zones.root) or (zone := zones.of(target.path)) in ("workspace", "cortex"):
+                continue
+            status = versions.status(target.path)
+            if status and target.moved_to and inside(target.moved_to, zones.root):
+                if status.st_ctime < self._started:  # else it is only a temporary file of this turn
+                    self.announce(within_limits(versions, [target.path, *versions.descendants(target.path)]))
+            elif zone != "temp" and not target.path.startswith("/dev/"):
+                self._outside.setdefault(target.path, status and stat_signature(status))
+
+    def changed_outside(self) -> list[str]:
+        """The paths outside the workspace and the temporary directories that the turn named, and that have changed."""
+        now = {path: self.store.versions.status(path) for path in self._outside}
+        return sorted(
+            path for path, status in now.items() if (status and stat_signature(status)) != self._outside[path]
+        )
+
     def _affected(self, op: Operation) -> Iterator[str]:
         """The workspace paths that an operation may change, with whole trees, and the parents that it will make."""
         root = self.store.zones.root
@@ -345,7 +409,12 @@ class Tracker:
         parent = os.path.dirname(op.paths[-1])
         while op.kind != "delete" and not os.path.lexists(parent):
             reals, parent = (*reals, parent), os.path.dirname(parent)
-        return (self.store.zones.short(real) for real in reals if inside(real, root) and real != root)
+        for real in reals:
+            if repository := repository_of(real, self.store.zones):
+                yield repository
+            # A named file in a git directory is announced too, so that the result lists it.
+            if inside(real, root) and real != root and (not repository or real in op.paths):
+                yield self.store.zones.short(real)
 
 
 def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
@@ -356,18 +425,44 @@ def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
     if span.base and found.changes and store.has_jobs():
         from cortex.history.job_writes import written_by_jobs
 
-        theirs = written_by_jobs(store, [change for change in found.changes if change.path not in span.olds])
+        theirs = written_by_jobs(store, [change for change in found.changes if change.path not in span.olds and not is_repository(change.path)])
         found.changes[:] = [change for change in found.changes if change.path not in theirs]
+    for change in [change for change in found.changes if is_repository(change.path)]:
+        at = found.changes.index(change)
+        if settled := _settled_repository(store, span, change, found):
+            found.changes[at] = settled
+        else:
+            del found.changes[at]
     return found
+
+
+def _settled_repository(store: HistoryStore, span: Span, change: Change, found: ChangeSet) -> Change | None:
+    """The change to a git directory as it is to be stored; None if its state is the same, or others changed it."""
+    if not (is_restorable(change.old) and is_restorable(change.new)):
+        return None if change.new.mode else change
+    from cortex.history import git_state  # most turns leave git alone
+
+    if (summary := git_state.summarize(store, change)).is_empty:
+        return None
+    # An editor refreshes the index at any time, so its time counts only if nothing else has changed.
+    items = [item for item in summary.items if not item.endswith("index")] or summary.items
+    by_others = [span.changed_while_idle(change.path + item) for item in items if change.path not in span.olds]
+    if by_others and all(by_others):
+        found.foreign.append(change.path)
+        return None
+    found.repositories[change.path] = summary
+    return change._replace(shared=change.shared or any(by_others))
 
 
 def end_checkpoint(store: HistoryStore, turn: int, span: Span, found: ChangeSet, ended: float) -> None:
     """Store a turn's final changes."""
-    worth_undoing = sum(not is_cache(change.path) for change in found.changes)
+    unimportant = {path for path, git in found.repositories.items() if not (git.items or git.is_damaged)}
+    worth_undoing = sum(not (is_cache(change.path) or change.path in unimportant) for change in found.changes)
+    lost = losses.notes(store.versions, found.changes, found.repositories, turn, span.since)
     limits = _limits(found, span.base) if span.base else []
     with store.database.transaction():
         store.contents.flush()
-        store.log.end(turn, found.changes, worth_undoing, limits, ended)
+        store.log.end(turn, found.changes, worth_undoing, limits, ended, lost)
     log.debug("ended the checkpoint of turn %s with %s changes", turn, len(found.changes))
 
 
@@ -381,11 +476,12 @@ def _limits(found: ChangeSet, base: Baseline) -> list[str]:
 
 
 def listed_files(changes: Iterable[Change]) -> list[Change]:
-    """The changes that a result shows: those to files and links outside caches."""
+    """The changes that a result shows: those to files and links in the workspace, but for caches."""
     return [
         change
         for change in changes
-        if any(side.mode and not is_directory(side) for side in (change.old, change.new)) and not is_cache(change.path)
+        if any(side.mode and not is_directory(side) for side in (change.old, change.new))
+        and not (is_cache(change.path) or change.path.startswith("/"))
     ]
 
 

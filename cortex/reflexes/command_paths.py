@@ -6,7 +6,7 @@ module works out which real paths it could mean, and asks about each.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 
@@ -14,13 +14,27 @@ from cortex.config.zones import inside
 from cortex.reflexes.paths import GUARDED, PathJudge, is_stream
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
-from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, NAME, OPAQUE, UNKNOWN, UNSET, Access, Touch, is_glob
+from cortex.reflexes.shell.model import (
+    AROUND_FILE,
+    FETCHED,
+    NAME,
+    OPAQUE,
+    UNKNOWN,
+    UNSET,
+    Access,
+    Touch,
+    is_glob,
+    is_known,
+)
+from cortex.types import Target
+from cortex.util.rebuildable import MAX_SAVED_ENTRIES
 from cortex.util.secrets import is_secret, is_secret_directory
 
 # Globs that match all of a directory, or all of its hidden files.
 _EVERYTHING = ("*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "..?*")
 _USUAL_SECRETS = (".env", ".env.local")
 _USUAL_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+_CHANGING = ("write", "replace", "delete", "wipe", "remove")
 _MAX_PATH = 4096
 _MAX_NAME = 255
 _MAX_LISTED = 2000
@@ -58,6 +72,39 @@ class TargetJudge:
                 yield rules.WRITE_ELSEWHERE
             else:
                 yield rules.WRITE_AS_ROOT if rule is rules.WRITE_OUTSIDE and scope.elevated else rule
+
+    def targets(self, accesses: Sequence[Access]) -> Iterator[tuple[Access, Target]]:
+        """The paths on this machine that these accesses change, as far as they can be known before the command runs."""
+        copies = {(id(one.call), one.path): one.copy for one in accesses if one.copy}
+        for access in accesses:
+            path, touch, call = access.path, access.touch, access.call
+            if touch not in _CHANGING or access.scope.machine != "local" or path[:1] != "/" or is_stream(path):
+                continue
+            is_removed, directory, name = touch in ("delete", "wipe", "remove"), *os.path.split(path.rstrip("/"))
+            if not is_known(path) or (call and "find" in (call.name, call.parent and call.parent.name)):
+                # Any file below the known part of the path may be meant.
+                while not is_known(directory) or is_glob(directory.removeprefix(self._root)):
+                    directory = os.path.dirname(directory)
+                if is_removed:
+                    pattern = name.translate(_AS_NAME).replace(NAME, "?*") or "*"
+                    yield access, Target(self._resolve(directory, follow=True), True, name=pattern)
+                continue
+            copy = copies.get((id(call), path), "") if touch == "remove" else ""
+            moved_to = copy and self._resolve(copy, follow=False)
+            for each in self._expanded(path):
+                yield (
+                    access,
+                    Target(self._resolve(each, follow=touch == "write" or each[-1] == "/"), is_removed, moved_to),
+                )
+
+    def _expanded(self, path: str) -> list[str]:
+        """The files that a glob matches, or else the path itself, as in the shell."""
+        below = path.removeprefix(self._root)
+        if not is_glob(below) or len(path) > _MAX_PATH or "\0" in path:
+            return [path]
+        import glob
+
+        return list(islice(glob.iglob(glob.escape(path[: -len(below)]) + below), MAX_SAVED_ENTRIES + 1)) or [path]
 
     def _guarded_below(self, pattern: str) -> Iterator[Rule]:
         """The rules of the protected paths that `find` would reach, since it matches a name at any depth."""

@@ -21,8 +21,9 @@ from cortex.reflexes.shell import readonly
 from cortex.reflexes.shell.analyzer import MAX_LENGTH, analyze
 from cortex.reflexes.shell.matching import RuleIndex
 from cortex.reflexes.shell.model import UNKNOWN, Access, Call, Scope, ScriptAnalysis, shown
-from cortex.types import Operation
+from cortex.types import Operation, Target
 from cortex.util.masking import MASK
+from cortex.util.rebuildable import is_too_much_to_save
 
 
 class CommandAnalysis(Struct):
@@ -31,6 +32,7 @@ class CommandAnalysis(Struct):
     op: Operation
     script: ScriptAnalysis
     findings: list[Finding] = []
+    targets: list[tuple[Access, Target]] = []  # the paths that it names as ones that it will change
     is_readable: bool = True
     leaves_confinement: bool = False  # once approved, it can work only outside the sandbox
 
@@ -81,7 +83,8 @@ class CommandJudge:
             reason = f"The command cannot be judged, because {error}."
             analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
             analysis.is_readable = False
-        for fired in self._fired(analysis.script, op):
+        analysis.targets = list(TargetJudge(self._paths).targets(analysis.script.accesses))
+        for fired in (*self._fired(analysis.script, op), *self._too_large(analysis.targets)):
             analysis.leaves_confinement |= fired.rule.needs_unconfined and fired.source.scope.machine != "remote"
             call = fired.source if isinstance(fired.source, Call) else fired.source.call
             if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
@@ -116,6 +119,15 @@ class CommandJudge:
                 yield _Fired(rule, access)
             if has_mask and access.touch == "write" and not is_stream(access.path):
                 yield _Fired(files.WRITE_MASK, access)
+
+    def _too_large(self, targets: list[tuple[Access, Target]]) -> Iterator[_Fired]:
+        deleted = [
+            (access, target.path)
+            for access, target in targets
+            if access.touch in ("delete", "wipe") and target.name in ("", "*") and self._paths.needs_copy(target.path)
+        ]
+        if deleted and is_too_much_to_save(dict.fromkeys(path for _, path in deleted)):
+            yield _Fired(files.DELETE_UNSAVED, deleted[0][0])
 
     def _is_allowed(self, call: Call | None) -> bool:
         """Whether a pattern in `reflexes.allow` covers a call.

@@ -15,6 +15,7 @@ from cortex.reflexes.rules import files as rules
 from cortex.types import Operation
 from cortex.util.files import peek
 from cortex.util.masking import has_mask
+from cortex.util.rebuildable import has_rebuildable_name, is_too_much_to_save
 from cortex.util.secrets import is_secret, is_secret_directory
 
 _STREAMS = (
@@ -126,6 +127,10 @@ class PathJudge:
                 yield rules.DELETE_OUTSIDE
         yield from self.writing(path, spelled, tree=True)
 
+    def needs_copy(self, path: str) -> bool:
+        """Whether undo is expected to bring a path back: it is in the workspace, and not in what can be rebuilt."""
+        return inside(path, self.zones.root) and not has_rebuildable_name(os.path.dirname(self.zones.short(path)))
+
     def changing_mode(self, path: str, spelled: str, *, recursive: bool) -> Iterator[Rule]:
         if recursive and self.zone(path, spelled) == "outside":
             yield rules.PERMISSIONS_OUTSIDE
@@ -199,6 +204,8 @@ def _rules_for_path(op: Operation, judge: PathJudge, path: str, spelled: str, *,
             yield from judge.reading(path, spelled, whole_directory=True)
         case "delete":
             yield from judge.deleting(path, spelled, recursive=op.recursive)
+            if judge.needs_copy(path) and (op.recursive or not os.path.isdir(path)) and is_too_much_to_save([path]):
+                yield rules.DELETE_UNSAVED
         case "chmod":
             yield from judge.changing_mode(path, spelled, recursive=op.recursive)
         case "move" | "copy" | "link" if is_source:

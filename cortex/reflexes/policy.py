@@ -13,7 +13,7 @@ from cortex.config.zones import Zones, project_bin_directories
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.paths import PathJudge, file_findings, is_stream
 from cortex.reflexes.rule import Finding
-from cortex.types import PASS, Operation, Verdict
+from cortex.types import PASS, Operation, Target, Verdict
 from cortex.util import log
 
 if TYPE_CHECKING:
@@ -57,6 +57,11 @@ class BuiltinRules:
     def accesses(self, op: Operation) -> "list[Access]":
         """The files that a command is seen to read or change. The programs that it runs may change others."""
         return analysis.script.accesses if (analysis := self._analysis_of(op)) else []
+
+    def changed_paths(self, op: Operation) -> list[Target]:
+        """The paths that a command names as ones that it will change. It may change others too."""
+        analysis = self._analysis_of(op)
+        return [target for _, target in analysis.targets] if analysis else []
 
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""

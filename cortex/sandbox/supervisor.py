@@ -121,13 +121,21 @@ class Supervisor:
         *,
         max_bytes: int,
         running: set[Child] | None = None,
+        stdin: bytes = b"",
     ) -> Captured:
         """Run a helper such as ripgrep to its end. Meanwhile it is in `running`, so that others can stop it.
 
         It writes to files in memory, since a pipe would wake the host for each of its thousands of small writes.
         """
         running = set() if running is None else running
-        with open(os.devnull, "rb") as given, _scratch_file() as out, _scratch_file() as err:
+        with (
+            _scratch_file() if stdin else open(os.devnull, "rb") as given,
+            _scratch_file() as out,
+            _scratch_file() as err,
+        ):
+            if stdin:
+                given.write(stdin)
+                given.seek(0)
             running.add(child := self.start(profile, argv, cwd, env, [file.fileno() for file in (given, out, err)]))
             try:
                 while (exit_code := child.wait(0.02)) is None:

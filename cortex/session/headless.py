@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cortex.history.undo import UndoRequest
 from cortex.config.settings import Appetite, Settings
 from cortex.gate.approvals import Requester
 from cortex.result import Result, Status
@@ -126,7 +127,7 @@ class Headless:
             failures = []
             while len(self._changing_turns) > turns:
                 try:
-                    undone = services.history.undo(self._changing_turns.pop(), session=session, force=False)
+                    undone = services.history.undo(UndoRequest(self._changing_turns.pop(), session))
                     if not undone.ok:
                         failures.append(undone.text)
                 except CortexError as error:

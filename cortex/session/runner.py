@@ -12,6 +12,7 @@ from cortex.gate.approvals import Approve
 from cortex.history.history import History
 from cortex.history.net_changes import PathPattern
 from cortex.history.store import HistoryStore
+from cortex.history.undo import UndoRequest
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.services import SessionServices, TurnRequest
@@ -130,11 +131,11 @@ class SessionRunner:
     def cancel(self) -> None:
         self._queue.cancel()
 
-    def undo(self, turn: int | None, force: bool) -> Undone:
+    def undo(self, request: UndoRequest) -> Undone:
         self._require_open()
         with self._queue.served(self._queue.join()):
             self.services.database.workspace.require_in_place()
-            return self.services.history.undo(turn, session=self.id, force=force)
+            return self.services.history.undo(request)
 
     def diff(self, since: int | None, paths: list[str]) -> str:
         """It has a connection of its own and does not queue, so that `approve` or a tool may call it during a turn."""

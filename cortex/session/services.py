@@ -237,7 +237,9 @@ class SessionServices:
         self.settings, self.backend = settings, backend
         self.limits = msgspec.structs.asdict(settings.limits)
         self.shell = Shell(self.supervisor, settings, self.engine.zones, backend)
-        store = HistoryStore(self.database, self.engine.zones, settings, self.shell.run_helper, open_without_links)
+        store = HistoryStore(
+            self.database, self.engine.zones, settings, self.shell.run_helper, open_without_links, self.shell.run_git
+        )
         self.job_writes.store, store.job_writes = store, self.job_writes
         self.history = History(store)
         self.feedback = self._new_feedback()

@@ -7,6 +7,8 @@ from functools import cached_property
 from inspect import iscoroutinefunction
 from typing import Any, Self
 
+from cortex.history.net_changes import PathPattern
+from cortex.history.undo import UndoRequest
 from cortex.result import Request, Result, Undone
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
@@ -98,16 +100,32 @@ class Session:
         """Stop the turn that is running, if any. Its result has the status `cancelled`."""
         self._runner.cancel()
 
-    def undo(self, turn: int | None = None, *, force: bool = False) -> Undone:
-        """Put back the files that a turn changed. The undo is a turn too, and can itself be undone.
+    def undo(
+        self,
+        turn: int | None = None,
+        *,
+        force: bool = False,
+        to: int | None = None,
+        only: _Path | Iterable[_Path] = (),
+        keep: _Path | Iterable[_Path] = (),
+        commits: bool = False,
+        dry_run: bool = False,
+    ) -> Undone:
+        """Put back the files and git's state as they were before a turn. The undo is a turn too, and can be undone.
 
         Args:
             turn: A `Result.turn` of any session in the project. The default is this session's newest turn that
-                changed files and is not undone yet.
-            force: Also overwrite files that have changed since that turn.
+                changed something and is not undone yet.
+            force: Also overwrite what has changed since that turn.
+            to: Instead of `turn`: take back that turn and this session's later ones in one step, all or nothing.
+            only: Restore only these files, directories or globs, relative to `root`. `.git` stands for git's state.
+            keep: Leave these as they are.
+            commits: Also take back the commits that the turns made. By default they stay.
+            dry_run: Change nothing, and return what would be done. `Undone.turn` is then 0.
 
         Raises:
-            CortexError: There is no such turn, or one of its files has changed since. Nothing was changed.
+            CortexError: There is no such turn, later work is in the way, or a saved copy is damaged. The message names
+                each path and who changed it. Nothing was changed.
 
         Example:
             >>> with Session(".") as session:
@@ -118,9 +136,12 @@ class Session:
             ['b.txt']
             False
         """
-        if turn is not None and type(turn) is not int:
-            raise CortexError(f"turn must be a turn's number, not {turn!r}")
-        return self._runner.undo(turn, force)
+        turn, to = _checked_turn("turn", turn), _checked_turn("to", to)
+        chosen, kept = (
+            [PathPattern(text, self.root) for text in _checked_paths(*given)]
+            for given in (("only", only), ("keep", keep))
+        )
+        return self._runner.undo(UndoRequest(turn, self.id, force, to, chosen, kept, commits, dry_run))
 
     def diff(self, since: int | None = None, paths: _Path | Iterable[_Path] = ()) -> str:
         """This session's net change, as a patch for `git apply`. What has been undone or rolled back is not in it.
@@ -142,12 +163,7 @@ class Session:
             True
             (True, False)
         """
-        if since is not None and type(since) is not int:
-            raise CortexError(f"since must be a turn's number, not {since!r}")
-        given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
-        if not all(isinstance(path, (str, os.PathLike)) for path in given):
-            raise CortexError(f"paths must be a path or a list of paths, not {paths!r}")
-        return self._runner.diff(since, list(map(os.fsdecode, given)))
+        return self._runner.diff(_checked_turn("since", since), _checked_paths("paths", paths))
 
     def close(self) -> None:
         """Cancel all turns, and end the session's processes and background jobs. For its `state`, see `id`."""
@@ -175,3 +191,16 @@ def _checked_request(code: object, timeout: object, atomic: object, inputs: obje
             raise CortexError(f"inputs must map names to strings; {name!r} has a {type(text).__name__}")
     exact = str.__str__  # a subclass of str cannot be sent to a worker
     return TurnRequest(exact(code), timeout, bool(atomic), {exact(name): exact(text) for name, text in inputs.items()})
+
+
+def _checked_turn(name: str, turn: int | None) -> int | None:
+    if turn is not None and type(turn) is not int:
+        raise CortexError(f"{name} must be a turn's number, not {turn!r}")
+    return turn
+
+
+def _checked_paths(name: str, paths: _Path | Iterable[_Path]) -> list[str]:
+    given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
+    if not all(isinstance(path, (str, os.PathLike)) for path in given):
+        raise CortexError(f"{name} must be a path or a list of paths, not {paths!r}")
+    return list(map(os.fsdecode, given))

@@ -7,8 +7,8 @@ A turn gets a checkpoint when it is first about to change something. While the c
 import json
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from cortex.store.database import Database, as_list
 from cortex.util.terminal import storable
@@ -40,7 +40,9 @@ class Checkpoint(NamedTuple):
     snapshot: bytes | None  # the digest of the workspace before its first command; kept only while it is open
     scanned: float | None  # when that snapshot was taken
     alive: float | None  # the last heartbeat of its process
-    limits: list[str]  # sentences that say what an undo cannot restore
+    limits: list[str]  # sentences that say what an undo will leave as it is
+    losses: list[str]  # sentences that name what the turn changed and an undo cannot restore
+    reverses: int | None  # for an undo or a rollback, the first turn that it takes back
 
 
 class Announced(NamedTuple):
@@ -59,7 +61,9 @@ class OtherChange(NamedTuple):
     host: str  # that turn's process
 
 
-_CHECKPOINT = "SELECT turn, host, started, ended, snapshot, scanned, alive, limits FROM checkpoints"
+_CHECKPOINT = "SELECT turn, host, started, ended, snapshot, scanned, alive, limits, losses, reverses FROM checkpoints"
+# While a checkpoint is open, its `sequence` is that of the newest one that had ended when it was opened.
+_NEWEST = "(SELECT coalesce(max(sequence), 0) FROM checkpoints)"
 
 
 class ChangeLog:
@@ -70,7 +74,8 @@ class ChangeLog:
 
     def open(self, turn: int, host: str, reverses: int | None) -> None:
         """Open a checkpoint, unless the turn has one. `reverses` is the turn that an undo or rollback takes back."""
-        statement = "INSERT OR IGNORE INTO checkpoints (turn, host, started, reverses) VALUES (?, ?, ?, ?)"
+        statement = "INSERT OR IGNORE INTO checkpoints (turn, host, started, reverses, sequence) "
+        statement += f"VALUES (?, ?, ?, ?, {_NEWEST})"
         self._database.execute(statement, (turn, host, time.time(), reverses))
 
     def announce(self, turn: int, olds: Mapping[str, Version]) -> None:
@@ -95,7 +100,15 @@ class ChangeLog:
         """Record a heartbeat."""
         self._database.execute("UPDATE checkpoints SET alive = ? WHERE turn = ?", (time.time(), turn))
 
-    def end(self, turn: int, changes: Iterable[Change], listed: int, limits: list[str], ended: float) -> None:
+    def end(
+        self,
+        turn: int,
+        changes: Iterable[Change],
+        listed: int,
+        limits: list[str],
+        ended: float,
+        losses: Sequence[str] = (),
+    ) -> None:
         """End a checkpoint with its final changes. `listed` is how many of them are worth undoing."""
         with self._database.transaction() as connection:
             times = dict(connection.execute("SELECT path, at FROM changes WHERE turn = ?", (turn,)))
@@ -106,14 +119,16 @@ class ChangeLog:
                 [(turn, path, times.get(path, ended), *old, *new, shared) for path, old, new, shared in rows],
             )
             connection.execute(
-                "UPDATE checkpoints SET ended = ?, snapshot = NULL, listed = ?, limits = ?, "
-                "sequence = (SELECT coalesce(max(sequence), 0) + 1 FROM checkpoints) WHERE turn = ?",
-                (ended, listed, json.dumps(limits), turn),
+                "UPDATE checkpoints SET ended = ?, snapshot = NULL, listed = ?, limits = ?, losses = ?, "
+                f"sequence = {_NEWEST} + 1 WHERE turn = ?",
+                (ended, listed, json.dumps(limits), json.dumps(list(losses)), turn),
             )
 
-    def mark_fully_reversed(self, turn: int) -> None:
-        """Record that this undo or rollback took back the whole of the turn that it reverses."""
-        self._database.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
+    def mark_fully_reversed(self, turn: int, also: Iterable[int] = ()) -> None:
+        """Record that this undo or rollback took back the whole of the turn that it reverses, and of these too."""
+        with self._database.transaction() as connection:
+            connection.execute("UPDATE checkpoints SET whole = 1 WHERE turn = ?", (turn,))
+            connection.executemany("INSERT INTO rewinds VALUES (?, ?)", [(other, turn) for other in also])
 
     def mark_nested(self, turn: int) -> None:
         """Record that this rollback took back a transaction of a turn that went on."""
@@ -132,7 +147,7 @@ class ChangeLog:
             "WHERE turn = ? AND new_mode IS NOT NULL",
             (turn,),
         )
-        return sorted(Change(os.fsdecode(row[0]), Version(*row[1:3]), Version(*row[3:5]), bool(row[5])) for row in rows)
+        return sorted(map(_change, rows))
 
     def turns_since(self, first: int, sessions: Collection[str] = ()) -> list[int]:
         """The turns from `first` on that have a checkpoint, oldest first; of these sessions, if any are given.
@@ -148,14 +163,35 @@ class ChangeLog:
         wanted = set(map(storable, sessions))
         return [turn for turn, session in rows if not wanted or session in wanted]
 
+    def repository_changes(self, first: int) -> list[tuple[int, Change]]:
+        """The changes to git directories from a turn on, each with its turn. Like `turns_since`, oldest first."""
+        rows = self._database.execute(
+            "SELECT turn, path, old_mode, old_content, new_mode, new_content, shared FROM checkpoints "
+            "JOIN changes USING (turn) WHERE turn >= ? AND NOT nested AND new_mode IS NOT NULL "
+            "AND substr(path, -1) = x'2f' ORDER BY turn",
+            (first,),
+        )
+        return [(row[0], _change(row[1:])) for row in rows]
+
+    def ended_since(self, turn: int) -> list[int]:
+        """The turns that came after this one or ran at the same time, in the order in which they ended."""
+        rows = self._database.execute(
+            "SELECT turn FROM checkpoints WHERE ended IS NOT NULL AND NOT nested "
+            "AND (turn > ?1 OR ended >= (SELECT started FROM checkpoints WHERE turn = ?1)) ORDER BY sequence",
+            (turn,),
+        )
+        return [turn for (turn,) in rows]
+
     def of_others(self, turn: int, since: float) -> list[OtherChange]:
         """The paths of the other turns that are open, or ended after `since`.
 
-        A turn and its own undo or rollback do not count as others to each other.
+        The clock may have been set back, so one that ended before this turn's checkpoint was opened is left out,
+        whatever its time. A turn and its own undo or rollback do not count as others to each other.
         """
         rows = self._database.execute(
             "SELECT path, at, ended, host FROM checkpoints CROSS JOIN changes USING (turn) "
             "WHERE (ended IS NULL OR ended >= ?2) AND turn != ?1 AND reverses IS NOT ?1 "
+            "AND (ended IS NULL OR sequence > (SELECT coalesce(sequence, 0) FROM checkpoints WHERE turn = ?1)) "
             "AND turn IS NOT (SELECT reverses FROM checkpoints WHERE turn = ?1)",
             (turn, since),
         )
@@ -163,8 +199,7 @@ class ChangeLog:
 
     def undone_by(self, turn: int) -> int | None:
         """The turn that has taken this one back, if any. An undo that has itself been undone does not count."""
-        undos = self._database.execute("SELECT turn FROM checkpoints WHERE reverses = ? AND whole", (turn,))
-        return next((undo for (undo,) in reversed(undos) if self.undone_by(undo) is None), None)
+        return self._undone_by(turn, {})
 
     def newest_to_undo(self, session: str | None) -> int | None:
         """The newest turn whose changes still stand, other than undos, rollbacks and the writes of jobs."""
@@ -173,8 +208,23 @@ class ChangeLog:
             "WHERE listed AND reverses IS NULL AND job_of IS NULL AND (?1 IS NULL OR session = ?1) ORDER BY turn DESC",
             (session and storable(session),),
         )
-        return next((turn for (turn,) in rows if self.undone_by(turn) is None), None)
+        known: dict[int, int | None] = {}
+        return next((turn for (turn,) in rows if self._undone_by(turn, known) is None), None)
+
+    def _undone_by(self, turn: int, known: dict[int, int | None]) -> int | None:
+        if turn not in known:
+            undos = self._database.execute(
+                "SELECT turn FROM checkpoints WHERE reverses = ?1 AND whole "
+                "UNION SELECT undo FROM rewinds WHERE turn = ?1 ORDER BY 1 DESC",
+                (turn,),
+            )
+            known[turn] = next((undo for (undo,) in undos if self._undone_by(undo, known) is None), None)
+        return known[turn]
 
     def _checkpoints(self, condition: str, *values: object) -> list[Checkpoint]:
         rows = self._database.execute(f"{_CHECKPOINT} WHERE {condition}", values)
-        return [Checkpoint._make((*row[:-1], as_list(row[-1]))) for row in rows]
+        return [Checkpoint._make((*row[:-3], as_list(row[-3]), as_list(row[-2]), row[-1])) for row in rows]
+
+
+def _change(row: Sequence[Any]) -> Change:
+    return Change(os.fsdecode(row[0]), Version(*row[1:3]), Version(*row[3:5]), bool(row[5]))

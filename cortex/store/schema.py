@@ -158,6 +158,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SELECT coalesce(parent.ended, checkpoints.ended) FROM checkpoints AS parent
             WHERE parent.turn = checkpoints.reverses
         )""",
+        # Sentences for the turn's result, which name what it changed that an undo cannot restore.
+        "ALTER TABLE checkpoints ADD COLUMN losses TEXT NOT NULL DEFAULT '[]'",
         """CREATE TABLE rewinds (
             turn INTEGER NOT NULL,
             undo INTEGER NOT NULL,  -- took back that turn together with others

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
-from cortex.history.undo import RefusedError
+from cortex.history.undo import RefusedError, UndoRequest
 from cortex.report.operations import fold
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
@@ -56,7 +56,7 @@ def undo(project: ChosenProject, number: int, force: bool = False) -> dict[str, 
         _turn(Journal(database), number)
     with open_history(project.root) as (history, _):
         try:
-            undone = history.undo(number, session=None, force=force)
+            undone = history.undo(UndoRequest(number, force=force))
         except RefusedError as refusal:
             raise HTTPException(409, str(refusal)) from None
     return dataclasses.asdict(undone) | {"location": f"/turns/{undone.turn}?project={project.key}"}

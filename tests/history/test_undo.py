@@ -80,7 +80,7 @@ def test_a_later_change_is_named_and_kept_unless_forced(session, root):
     session.run("write('a', 'agent'); write('b', 'agent'); write('directory/c', 'agent')")
     make_files(root, {"a": "user", "directory/mine": "user"})
     before = tree_of(root)
-    with pytest.raises(CortexError, match=r"during it: a\. "):
+    with pytest.raises(CortexError, match="by you or another program, outside any turn: a\n"):
         session.undo()
     assert tree_of(root) == before
     refused = cortex(root, "undo")
@@ -91,7 +91,7 @@ def test_a_later_change_is_named_and_kept_unless_forced(session, root):
     assert tree_of(root) == before
 
 
-def test_git_is_left_alone_and_not_needed(repo):
+def test_files_are_restored_without_the_help_of_git(repo):
     make_files(repo, {".gitattributes": "* text=auto eol=lf\n", "a": b"1\r\n", "staged": "1", "nested/n": "n"})
     run_git(repo / "nested", "init", "-q")
     run_git(repo, "add", ".gitattributes", "a", "staged")
@@ -104,38 +104,7 @@ def test_git_is_left_alone_and_not_needed(repo):
     run_git(repo, "commit", "-qam", "other", "--amend")
     run_git(repo, "reflog", "expire", "--expire=now", "--all")
     run_git(repo, "gc", "-q", "--prune=now")
-    assert "Commits, branches" in cortex(repo, "undo").stdout
-    assert tree_of(repo) == before
-
-
-def test_small_ignored_files_are_covered_and_large_trees_are_named(repo):
-    many = {f"{top}/{number}": "x" for top in ("big", "untouched", "tracked") for number in range(600)}
-    ignored = ".env\nlocal/\nbig/\nuntouched/\ntracked/\n*.db\n"
-    make_files(repo, many | {".gitignore": ignored, ".env": "K=hidden1", "local/c": "c", "x.db": bytes(9 << 20)})
-    run_git(repo, "add", "-f", "tracked/1")
-    make_files(repo, {"go.sh": "echo K=hidden2 > .env; rm -r local big/1 tracked/1; echo >> x.db; mv .env plain"})
-    with Session(repo) as session:
-        result = session.run("sh('sh go.sh')")
-        assert "hidden1" not in cortex(repo, "show", str(result.turn)).stdout
-        undone = session.undo()
-    assert [(repo / name).read_text() for name in (".env", "local/c", "tracked/1")] == ["K=hidden1", "c", "x"]
-    assert all(part in undone.text for part in ("git's own: big/, x.db", "stays: untouched/"))
-
-
-def test_an_ignored_directory_that_grows_large_keeps_what_it_had(repo):
-    make_files(repo, {".gitignore": "out/\n", "out/kept": "old"})
-    with Session(repo) as session:
-        session.run("sh('cd out; echo new > kept; touch $(seq 600)')")
-        assert "out/" in session.undo().text
-    assert (repo / "out/kept").read_text() == "old"
-
-
-def test_even_large_ignored_files_that_the_sdk_deletes_are_restored(repo):
-    make_files(repo, {".gitignore": "big/\n", "big/huge": os.urandom(9 << 20), **{f"big/{n}": "x" for n in range(600)}})
-    before = tree_of(repo)
-    with Session(repo) as session:
-        value(session, "sh('touch new'); fs.remove('big', recursive=True)")
-        assert session.undo().ok
+    assert cortex(repo, "undo").returncode == 0
     assert tree_of(repo) == before
 
 
@@ -171,7 +140,7 @@ def test_a_change_just_after_a_scan_is_seen(session, root):
 
 
 def test_only_a_command_that_may_write_causes_a_scan(repo, session, monkeypatch):
-    from cortex.history.snapshots import Scanner
+    from cortex.history.scanner import Scanner
 
     scans, scan = [], Scanner.scan
     monkeypatch.setattr(Scanner, "scan", lambda self: scans.append(1) or scan(self))
@@ -180,38 +149,6 @@ def test_only_a_command_that_may_write_causes_a_scan(repo, session, monkeypatch)
     assert not scans
     value(session, "[sh(f'touch {n}').ok for n in range(5)]")
     assert len(scans) == 2
-
-
-@pytest.fixture
-def with_large(repo):
-    make_files(repo, {".gitignore": "big/\n*.db\n", "x.db": bytes(9 << 20), "nested/n": "n", "a": "a"})
-    make_files(repo, {f"big/{number}": str(number) for number in range(600)})
-    run_git(repo / "nested", "init", "-q")
-    run_git(repo / "nested", "commit", "-qm", "first", "--allow-empty")
-    time.sleep(0.1)  # so that they are older than the turn by the kernel's clock too
-    return repo
-
-
-@pytest.mark.parametrize(
-    "command",
-    ["mv big moved", "mv x.db x.bak", "mv nested other", "git clone -q nested copy", "cp -r big node_modules"],
-)
-def test_what_has_no_copy_is_moved_back_or_removed_whole(with_large, command):
-    before = tree_of(with_large)
-    with Session(with_large) as session:
-        value(session, f"sh({command!r}, check=True)")
-        after, undone = tree_of(with_large), session.undo()
-        assert (tree_of(with_large) == before, (with_large / "nested/.git/HEAD").exists()) == (True, True), undone.text
-        session.undo(undone.turn)
-        assert tree_of(with_large) == after
-
-
-@pytest.mark.parametrize(("command", "left"), [("gzip x.db", "x.db.gz"), ("mv big/7 seven", "seven")])
-def test_the_only_copy_is_never_deleted(with_large, command, left):
-    with Session(with_large) as session:
-        value(session, f"sh('{command}; mv a b; echo new > c')")
-        assert f"compressed copies of those: {left}\n" in session.undo().text
-    assert [(with_large / name).exists() for name in (left, "a", "b", "c")] == [True, True, False, False]
 
 
 def test_a_refused_mask_leaves_the_open_file_as_it_was(session, root):

@@ -5,9 +5,10 @@ import pytest
 from cortex.reflexes import catalogue
 
 RULES = catalogue.rules()
+NO_EXAMPLES = ("destructive-tool", "delete-unsaved")  # what fires these is not in a command's text
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.id != "destructive-tool"], ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.id not in NO_EXAMPLES], ids=lambda rule: rule.id)
 def test_examples(rule, policy_with, check):
     policy = policy_with(enable=[rule.id], scope=["src/**"] if rule.reflex == "scope-check" else [])
     assert rule.stops and rule.passes

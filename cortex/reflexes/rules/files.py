@@ -37,6 +37,11 @@ DELETE_UNKNOWN = Rule(
     passes=('out=build; rm -rf "$out"', 'd=$(mktemp -d); rm -rf "$d"', "rm -rf .git/worktrees/$(cat name)"),
     weight="minor",
 )
+DELETE_UNSAVED = Rule(
+    "keep-work", "delete-unsaved", "ask",
+    "This deletes over 1 GiB or 100,000 files that no tool rebuilds. That is too much to save, so it cannot be undone.",
+    "Move it aside within the workspace, delete less at a time, or let the user confirm.",
+)
 READ_SECRET = Rule(
     "no-secrets", "read-secret", "deny",
     "This reads a file that holds secrets.",

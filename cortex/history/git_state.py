@@ -1,0 +1,213 @@
+"""Read git's state from the snapshot of a git directory, and compare two such states.
+
+Git can hold one state in many ways: `git gc` moves refs into `packed-refs`, and `git status` rewrites the index. So a
+state is compared by its items. An item has the path of a file in the git directory, and a value:
+
+    Kind       Paths                                         Its value               An undo
+    ref        refs/*                                        the id, loose or packed restores it
+    worktree   HEAD, index, MERGE_HEAD, rebase-merge/* ...   the content, or for the restores it
+                                                             index what is staged
+    setting    config, hooks/*, the stash's log, the rest    the content and mode    restores it
+    log        the other logs/*                              the content             puts back lost lines
+    object     objects/*, lfs/*                              the content             puts it back, and never deletes it
+    minor      directories, locks, ORIG_HEAD, packed-refs .. the content and mode    restores it if it is as it was left
+
+Only the first three kinds are significant: they make a turn worth undoing, and conflict with later changes.
+
+A git directory can hold more of them: `worktrees/NAME` for a linked worktree, and `modules/NAME` for a submodule. Here
+each is known by its prefix, such as `modules/lib/`; the outermost has the empty one.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from cortex.config.zones import inside
+from cortex.history import git_index, snapshots
+from cortex.history.snapshots import Directory
+from cortex.history.store import HistoryStore
+from cortex.history.versions import NOTHING, is_directory, is_restorable
+from cortex.store.changes import Change, Version
+from cortex.store.database import StoreError
+
+Kind = Literal["ref", "worktree", "setting", "log", "object", "minor"]
+
+_KINDS: tuple[tuple[Kind, str], ...] = (
+    ("minor", r".*\.lock|objects/(.*/)?\.?tmp[-_].*|packed-refs|(ORIG|FETCH)_HEAD|\w+_EDITMSG|gc\.(log|pid)|info/refs"),
+    ("minor", r"fsmonitor--daemon.*|rr-cache/.*|MERGE_RR|AUTO_MERGE|lfs/(?!objects/).*"),
+    ("setting", r"logs/refs/stash|objects/info/alternates"),
+    ("object", r"(objects|lfs|annex/objects)/.*|sharedindex\..*"),
+    ("log", r"logs/.*"),
+    ("ref", r"refs/.*"),
+    ("worktree", r"index|\w*HEAD|(MERGE|SQUASH|BISECT)_\w+|(rebase-merge|rebase-apply|sequencer)/.*"),
+)
+_SIGNIFICANT = ("ref", "worktree", "setting")
+
+
+class Item(NamedTuple):
+    """Where a path lies in a git directory, and what it is."""
+
+    prefix: str  # of the innermost git directory that holds it
+    name: str  # the rest of the path
+    kind: Kind
+
+    @property
+    def is_significant(self) -> bool:
+        return self.kind in _SIGNIFICANT
+
+
+class GitState:
+    """A git directory at one moment. `path` is as in a `Change`. Methods raise StoreError if a copy is damaged."""
+
+    def __init__(self, store: HistoryStore, path: str, version: Version) -> None:
+        self.path, self._store = path, store
+        self.top = store.scanner.load_repository(path, version)
+        self._packed: dict[str, dict[str, bytes]] = {}
+        self._indexes: dict[Version, git_index.IndexSummary] = {}
+
+    def file(self, path: str) -> Version:
+        return (self.top and snapshots.look_up(self.top, path or ".")) or NOTHING
+
+    def read(self, path: str) -> bytes:
+        """The content of a file; empty if there is none."""
+        version = self.file(path)
+        if not (version.content and is_restorable(version)):
+            return b""
+        if not self._store.contents.is_intact(version.content):
+            raise StoreError(f"the saved copy of {self.path}{path} is damaged")
+        return self._store.contents.read(version.content)
+
+    @cached_property
+    def prefixes(self) -> set[str]:
+        return set(_prefixes(self.top, "")) if self.top else set()
+
+    def packed_refs(self, prefix: str) -> dict[str, bytes]:
+        if prefix not in self._packed:
+            self._packed[prefix] = parse_packed_refs(self.read(f"{prefix}packed-refs"))
+        return self._packed[prefix]
+
+    def refs(self, prefix: str) -> dict[str, bytes]:
+        """Every ref of a repository, by its full name."""
+        loose = snapshots.compare(None, self.top and snapshots.subdirectory(self.top, f"{prefix}refs"))
+        names = [f"refs/{name}" for name, (_, version) in loose.items() if version and not is_directory(version)]
+        return self.packed_refs(prefix) | {name: self.read(prefix + name).strip() for name in names}
+
+    def ref(self, prefix: str, name: str) -> bytes:
+        """An id, or `ref: NAME`; empty if there is no such ref."""
+        return self.read(prefix + name).strip() or self.packed_refs(prefix).get(name, b"")
+
+    def branch(self, prefix: str) -> str:
+        """The path of the ref that a worktree has checked out; empty if its HEAD is detached."""
+        head = os.fsdecode(self.read(f"{prefix}HEAD").strip())
+        return common(prefix) + head.removeprefix("ref: ") if head.startswith("ref: ") else ""
+
+    def commit(self, prefix: str) -> bytes:
+        """The id of a worktree's commit; empty if it has none."""
+        if branch := self.branch(prefix):
+            return self.ref(common(prefix), branch.removeprefix(common(prefix)))
+        return self.read(f"{prefix}HEAD").strip()
+
+    def index(self, prefix: str, version: Version) -> git_index.IndexSummary:
+        """The summary of a saved index of a worktree."""
+        if version not in self._indexes:
+            is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", self.read(f"{common(prefix)}config"))
+            data = self._store.contents.read(version.content)
+            self._indexes[version] = git_index.summarize(data, 32 if is_sha256 else 20)
+        return self._indexes[version]
+
+    def value(self, item: Item) -> Version:
+        version = self.file(item.prefix + item.name)
+        if item.kind == "ref":
+            return Version(stat.S_IFREG, id_) if (id_ := self.ref(item.prefix, item.name)) else NOTHING
+        if item.name == "index" and version.content and is_restorable(version):
+            return Version(stat.S_IFREG, staged) if (staged := self.index(item.prefix, version).staged) else NOTHING
+        return NOTHING if is_directory(version) and item.is_significant else version
+
+    def is_elsewhere(self, prefix: str) -> bool:
+        """Whether the files of a worktree lie outside the workspace, so that an undo would not restore them."""
+        zones, real = self._store.zones, self._store.versions.real(self.path)
+        prefix = prefix[: found.start() + len(found[1])] if (found := re.search("(^|/)modules/", prefix)) else prefix
+        if zones.git and os.path.normpath(f"{real}/{prefix}") == zones.git[0]:
+            return False
+        mark = os.path.join(real, prefix, os.fsdecode(self.read(f"{prefix}gitdir").strip())) if prefix else real
+        return not inside(os.path.normpath(mark), zones.root)
+
+
+def parse_packed_refs(text: bytes) -> dict[str, bytes]:
+    return {os.fsdecode(name): id_ for id_, name in re.findall(rb"(?m)^([0-9a-f]{40,64}) (.+)$", text)}
+
+
+def common(prefix: str) -> str:
+    """The prefix of the repository that has the refs and objects of a worktree."""
+    return re.sub(r"(^|/)worktrees/[^/]+/$", r"\1", prefix)
+
+
+def locate(path: str, *states: GitState) -> Item:
+    """What a path in a git directory is, given the states in which it may exist."""
+    prefix = max((one for state in states for one in state.prefixes if path.startswith(one)), key=len, default="")
+    name = path.removeprefix(prefix)
+    versions = [version for state in states if (version := state.file(path)).mode]
+    if versions and all(map(is_directory, versions)) and not any(name in one.packed_refs(prefix) for one in states):
+        return Item(prefix, name, "minor")
+    return Item(prefix, name, next((kind for kind, pattern in _KINDS if re.fullmatch(pattern, name)), "setting"))
+
+
+def compare(old: GitState, new: GitState) -> dict[Change, Item]:
+    """The items whose values differ, except for the work in worktrees that lie elsewhere."""
+    paths = {"" if path == "." else path for path in snapshots.compare(old.top, new.top)}
+    for prefix in old.prefixes | new.prefixes:
+        if f"{prefix}packed-refs" in paths:
+            paths |= {prefix + name for name, _ in old.packed_refs(prefix).items() ^ new.packed_refs(prefix).items()}
+    elsewhere = {
+        prefix
+        for prefix in old.prefixes & new.prefixes
+        if old.read(f"{prefix}HEAD") and new.read(f"{prefix}HEAD") and old.is_elsewhere(prefix)
+    }
+    their_branches = {new.branch(prefix) for prefix in elsewhere} - {""}
+    found = {}
+    for path in paths:
+        item = locate(path, old, new)
+        was, now = old.value(item), new.value(item)
+        is_theirs = (item.kind == "worktree" and item.prefix in elsewhere) or (path in their_branches and now.mode)
+        if was != now and not is_theirs:
+            found[Change(path, was, now)] = item
+    return found
+
+
+class GitChange(NamedTuple):
+    """What a turn did to a git directory, in short."""
+
+    items: list[str]  # the paths of the significant items that changed
+    is_empty: bool  # nothing changed but how the same state is stored
+    is_damaged: bool  # a repository has lost its HEAD, or objects that it has not packed anew
+    unsaved: list[str]  # the paths of the changed files of which there is no copy
+
+
+def summarize(store: HistoryStore, change: Change) -> GitChange:
+    old, new = GitState(store, change.path, change.old), GitState(store, change.path, change.new)
+    found = compare(old, new)
+    objects = [one for one, item in found.items() if item.kind == "object"]
+    dropped = any(one.old.mode for one in objects if re.search("[0-9a-f]{38}", one.path))
+    is_repacked = any(one.new.mode and one.path.endswith(".pack") for one in objects)
+    lost_head = bool(old.read("HEAD")) and not new.read("HEAD")
+    return GitChange(
+        sorted(one.path for one, item in found.items() if item.is_significant),
+        not found,
+        lost_head or (dropped and not is_repacked),
+        sorted(one.path for one in found if not is_restorable(old.file(one.path))),
+    )
+
+
+def _prefixes(directory: Directory, prefix: str) -> Iterator[str]:
+    yield prefix
+    pending = [(f"{prefix}{name}/", directory.directories.get(name)) for name in ("modules", "worktrees")]
+    while pending:
+        path, parent = pending.pop()
+        for name, inner in parent.directories.items() if parent else ():
+            if inner.names:
+                yield from _prefixes(inner, f"{path}{name}/")
+            else:  # a part of a submodule's name that has a slash in it
+                pending.append((f"{path}{name}/", inner))

@@ -1,0 +1,59 @@
+"""Find what must be saved before a command runs, because it names a path of which the snapshot has no copy.
+
+So `rm -r assets` can be undone however large `assets` is, although a snapshot does not copy a large ignored directory.
+Past the limits in `cortex.util.rebuildable` nothing is saved; a deletion of that size needs the user's approval.
+"""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from cortex.config.zones import Zones, inside
+from cortex.history import snapshots
+from cortex.history.coverage import MAX_REBUILDABLE_ENTRIES, Coverage
+from cortex.history.snapshots import Directory
+from cortex.history.versions import LARGEST, VersionStore, is_repository, is_restorable
+from cortex.types import Target
+from cortex.util.rebuildable import MAX_SAVED_BYTES, MAX_SAVED_ENTRIES
+
+
+def unsaved_targets(versions: VersionStore, zones: Zones, top: Directory, targets: Iterable[Target]) -> list[str]:
+    """The paths to save. `top` is the snapshot from before the turn's first command."""
+    rebuildable = [path for path, kind in top.large_directories().items() if kind == Coverage.REBUILDABLE]
+    data: list[str] = []
+    in_rebuildable: list[str] = []
+    for target in targets:
+        path = zones.short(target.path)
+        if not inside(target.path, zones.root) or ".git" in path.split("/")[:-1] or path in rebuildable:
+            continue
+        if not target.is_removed and (status := versions.status(path)) and status.st_size > LARGEST:
+            continue
+        is_in_rebuildable = any(inside(path, directory) for directory in rebuildable)
+        found, most = (in_rebuildable, MAX_REBUILDABLE_ENTRIES) if is_in_rebuildable else (data, MAX_SAVED_ENTRIES)
+        paths = _without_copy(versions, top, path, target.is_removed)
+        if target.name:
+            paths = (one for one in paths if any(fnmatchcase(name, target.name) for name in one.split("/")))
+        found += islice(paths, max(most + 1 - len(found), 0))
+    return [*within_limits(versions, data), *(in_rebuildable if len(in_rebuildable) <= MAX_REBUILDABLE_ENTRIES else ())]
+
+
+def within_limits(versions: VersionStore, paths: list[str]) -> list[str]:
+    """All of the paths, or none if they are too much to save."""
+    statuses = filter(None, map(versions.status, paths))
+    fits = len(paths) <= MAX_SAVED_ENTRIES and sum(status.st_size for status in statuses) <= MAX_SAVED_BYTES
+    return paths if fits else []
+
+
+def _without_copy(versions: VersionStore, top: Directory, path: str, is_tree: bool) -> Iterator[str]:
+    version, directory = snapshots.look_up(top, path), top if path == "." else snapshots.subdirectory(top, path)
+    if directory and directory.listing.coverage in (Coverage.REBUILDABLE, Coverage.GIT):
+        return
+    if version is None or (directory and not directory.listing.is_listed):
+        yield path
+        yield from versions.descendants(path, skip_rebuildable=True) if is_tree else ()
+    elif not is_restorable(version):
+        yield path
+    elif directory and is_tree:
+        for name, (_, inner) in snapshots.compare(None, directory).items():
+            if inner and not is_restorable(inner) and not is_repository(name):
+                yield from _without_copy(versions, top, f"{path}/{name}".removeprefix("./"), is_tree)
