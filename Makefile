@@ -9,13 +9,17 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 # One process more than there are cores, because tests also spend time waiting.
 PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal
 
-.PHONY: demo test test-pythons test-real downloads stress lint bench clean
+.PHONY: demo test test-user test-pythons test-real downloads stress lint bench clean
 
 demo: .venv/core
 	@$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_FLAGS)
+
+# Root may read and write any file, so the history's tests run again as an ordinary user.
+test-user: .venv/ready
+	unshare --map-user=1000 --map-group=1000 $(BIN)/pytest -q $(PARALLEL) $(PYTEST_FLAGS) tests/history
 
 # conda-forge's builds lack functions that others have. The newest runs the core tests, and each runs a built wheel.
 test-pythons: $(CONDA_PYTHONS) build/venv-3.14/ready

@@ -24,7 +24,6 @@ from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 
 
-
 class Selection(NamedTuple):
     """What to take back."""
 
@@ -53,7 +52,9 @@ class Reversal:
         self._store, self._selection = store, selection
         self.damaged = self._damaged_files()  # the paths whose saved copies cannot be used
         changes = [
-            change._replace(old=Version(change.old.mode, dropped_mark(change.old.content))) if change.path in self.damaged else change
+            change._replace(old=Version(change.old.mode, dropped_mark(change.old.content)))
+            if change.path in self.damaged
+            else change
             for change in selection.files
         ]
         self.files = planning.plan(store, changes, selection.excluded, _period(store, selection.turns))

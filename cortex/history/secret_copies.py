@@ -15,11 +15,12 @@ from functools import cache
 from itertools import islice
 
 from cortex.effects import reading
-from cortex.history.versions import CACHES, is_restorable
+from cortex.history.versions import is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.chunks import digest_of
 from cortex.store.contents import Contents
 from cortex.store.database import StoreError
+from cortex.util.rebuildable import CACHES
 from cortex.util.secrets import is_secret, is_template
 
 _LARGEST = 1 << 20  # bytes of a secret file that are compared by line

@@ -425,7 +425,10 @@ def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
     if span.base and found.changes and store.has_jobs():
         from cortex.history.job_writes import written_by_jobs
 
-        theirs = written_by_jobs(store, [change for change in found.changes if change.path not in span.olds and not is_repository(change.path)])
+        theirs = written_by_jobs(
+            store,
+            [change for change in found.changes if change.path not in span.olds and not is_repository(change.path)],
+        )
         found.changes[:] = [change for change in found.changes if change.path not in theirs]
     for change in [change for change in found.changes if is_repository(change.path)]:
         at = found.changes.index(change)

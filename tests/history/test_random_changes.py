@@ -1,11 +1,15 @@
+import os
 import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cortex import Session
+from cortex.history import coverage
 from cortex.history.diffs import Matcher
-from support import make_files, tree_of
+from git_states import shell, state_of
+from support import make_files, run_git, tree_of
 
 NAMES = ["a", "b", "c d", "d", "d/a", "d/e", "d/e/f", "g", "g/é"]
 STEPS = [
@@ -63,6 +67,109 @@ def test_any_turns_can_be_undone_and_redone(session, root, seed):
     for undone, tree in zip(reversed(undos), trees[1:], strict=True):
         session.undo(undone.turn)
         assert tree_of(root) == tree
+
+
+GIT_STEPS = [
+    "git add -A",
+    "git add {p}",
+    "git commit -qm {n}",
+    "echo {n} > a; git commit -qam {n}",
+    "git commit -q --amend -m {n}",
+    "git switch -q {b}",
+    "git switch -qc {b}",
+    "git checkout -q --detach",
+    "git branch -D {b}",
+    "git branch -f {b} HEAD~",
+    "git tag -f t{b}",
+    "git stash -qu",
+    "git stash pop",
+    "git stash drop",
+    "git merge --no-edit {b}",
+    "git rebase {b}",
+    "git cherry-pick {b}",
+    "git revert --no-edit HEAD",
+    "git merge --abort; git rebase --abort",
+    "git reset -q --hard {b}",
+    "git rm -rq --cached {p}",
+    "git config some.key {n}",
+    "echo 'exit 0 # {n}' > .git/hooks/pre-commit; chmod {m} .git/hooks/pre-commit",
+    "git reflog expire --expire=now --all; git gc -q --prune=now",
+    "git status",
+    "rm -rf .git; git init -q",
+    "git init -q d; git -C d commit -q --allow-empty -m {n}",
+    "chmod -R {m} {p}",
+    "echo {n} > {p}",
+    "rm -rf {p}",
+]
+# These name their paths, so they can be undone although the snapshot has no copy of `big`.
+LARGE_TREE_STEPS = [
+    "mv big/{k}/{j} out{j}",
+    "mv a big/{k}/",
+    "echo {n} >> big/{k}/{j}",
+    "rm -r big/{k}",
+    "rm big/*/{j}",
+    "tar czf all{j}.tgz big/{k} && rm -r big/{k}",
+    "mv big/{k} big/{j}/inner",
+]
+
+
+def readable_state(root):
+    """The state of the files and of git. What a mode hides from its owner is opened up for the comparison."""
+    modes, pending = {}, [root]
+    while pending:
+        if not (path := pending.pop()).is_symlink():
+            modes[path] = path.stat().st_mode
+            if ~modes[path] & (0o500 if path.is_dir() else 0o400):
+                path.chmod(modes[path] | 0o500)
+            pending += path.iterdir() if path.is_dir() and path.name != ".git" else ()
+    state = state_of(root, *([root / "d"] if (root / "d/.git").exists() else []))
+    for path, mode in reversed(modes.items()):
+        if path.stat().st_mode != mode:
+            path.chmod(mode)
+    return state, modes
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 6))))
+def test_any_turn_can_be_gone_back_to_with_gits_state(repo, tmp_path, monkeypatch, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(coverage, "_MAX_COPIED_ENTRIES", 5)
+    monkeypatch.setattr(coverage, "_MAX_WATCHED_ENTRIES", 5 if seed % 2 else 1000)
+    make_files(repo, {f"big/{k}/{j}": f"{k} {j}" for k in range(4) for j in range(4)} | {"a": "1\n", "d/a": "2"})
+    make_files(tmp_path, {"ignore": "/big/\n"})
+    shell(repo, f"git config --global core.excludesFile {tmp_path}/ignore; git add .; git commit -qm first")
+    shell(repo, "git switch -qc x; echo x > a; git commit -qam x; git switch -q main")
+
+    def step():
+        values = {"p": chance.choice(["a", "b", "d", "d/a", "g"]), "b": chance.choice(["main", "x", "y"])}
+        values |= {"m": chance.choice(["600", "755", "500", "0"]), "n": chance.randrange(1000)}
+        values |= {"k": chance.randrange(4), "j": chance.randrange(4)}
+        if (kind := chance.random()) < 0.15:
+            return program(chance)
+        if kind < 0.35:
+            return f"sh({chance.choice(LARGE_TREE_STEPS).format(**values)!r})"
+        (script := tmp_path / f"{chance.random()}.sh").write_text(chance.choice(GIT_STEPS).format(**values))
+        return f"sh('sh {script}')"
+
+    with Session(repo) as session:
+        before, told = {}, []
+        for _ in range(10):
+            state = readable_state(repo)
+            if before and chance.random() < 0.3:
+                target = chance.choice(sorted(before))
+                done = session.undo(to=target, commits=True)
+                told.append(done.text)
+                assert readable_state(repo) == before[target], told
+                if chance.random() < 0.5:
+                    told.append(session.undo(done.turn).text)
+                    assert readable_state(repo) == state, told
+            else:
+                code = "\n".join(step() for _ in range(chance.randint(1, 4)))
+                done = session.run(code)
+                told += [code, done.text]
+            before[done.turn] = state
+        told.append(session.undo(to=min(before), commits=True).text)
+        assert readable_state(repo) == before[min(before)], told
+    run_git(repo, "fsck", "--no-dangling")
 
 
 LINES = st.lists(st.sampled_from([bytes([letter]) for letter in b"abcdefghijkl"]), max_size=30)
