@@ -29,7 +29,7 @@ from cortex.config.zones import inside
 from cortex.history import git_index, snapshots
 from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
-from cortex.history.versions import NOTHING, is_directory, is_restorable
+from cortex.history.versions import NOTHING, is_directory, is_hashed, is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
 
@@ -190,7 +190,7 @@ def summarize(store: HistoryStore, change: Change) -> GitChange:
     old, new = GitState(store, change.path, change.old), GitState(store, change.path, change.new)
     found = compare(old, new)
     objects = [one for one, item in found.items() if item.kind == "object"]
-    dropped = any(one.old.mode for one in objects if re.search("[0-9a-f]{38}", one.path))
+    dropped = any(one.old.mode for one in objects if is_hashed(one.path))
     is_repacked = any(one.new.mode and one.path.endswith(".pack") for one in objects)
     lost_head = bool(old.read("HEAD")) and not new.read("HEAD")
     return GitChange(

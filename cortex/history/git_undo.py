@@ -19,7 +19,7 @@ import re
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from cortex.history import git_state, snapshots
 from cortex.history.git_state import GitState, Item, common
 from cortex.history.net_changes import combine
 from cortex.history.store import HistoryStore
-from cortex.history.versions import NOTHING, is_directory, is_restorable
+from cortex.history.versions import NOTHING, is_hashed, is_restorable
 from cortex.store.changes import Change, Version
 from cortex_prompts import abbreviate_list, render
 
@@ -94,6 +94,7 @@ class _Planner:
         self._files: dict[str, Version] = {}
         self._times: dict[str, int] = {}
         self._remarks: list[str] = []
+        self._keeps_repository = False  # a new one, for the sake of its commits
 
     def plan(self) -> GitPlan:
         self._keep_commits()
@@ -103,14 +104,16 @@ class _Planner:
         if any(change.shared for change in self._recorded) and self._changes:
             conflicts += [GitConflict(self._described(self._items[path]), self._path, path) for path in self._changes]
         due = [path for path, change in self._changes.items() if self._now.value(self._items[path]) != change.old]
-        self._plan_others()
+        if not self._keeps_repository:
+            self._plan_logs_and_minor_items()
         self._plan_refs([path for path in due if self._items[path].kind == "ref"])
         for path in due:
             if self._items[path].kind != "ref":
                 self._files.setdefault(path, self._before(path).file(path))
         self._log_moves()
         removed = self._plan_removals()
-        restored = [self._named(prefix, render("history.git_removed")) for prefix in removed]
+        self._plan_objects(due, removed)
+        restored = [render("history.git_removed", path=self._path + prefix) for prefix in removed]
         if not self._now.read("HEAD") and "HEAD" in due:
             restored = [self._named("", render("history.git_whole"))]
         else:
@@ -162,7 +165,7 @@ class _Planner:
         if "" in created and "HEAD" in self._changes and self._remarks:
             # Commits cannot stay without their repository.
             self._changes = {path: one for path, one in self._changes.items() if path == "index"}
-            self._net.changes.clear()
+            self._keeps_repository = True
 
     def _keep_new(self, path: str, old: bytes | None, new: bytes) -> None:
         """Let a branch stay if it has only got new commits. `old` is None for a HEAD that has been detached."""
@@ -202,24 +205,26 @@ class _Planner:
     def _is_mid_rebase(self, prefix: str) -> bool:
         return any(self._left.file(prefix + name).mode for name in ("rebase-merge", "rebase-apply"))
 
-    def _final_commit(self, prefix: str, state: GitState) -> bytes:
-        """The commit that a worktree will have checked out if the plan is applied to `state`."""
+    def _commit_after(self, prefix: str, state: GitState, changes: Mapping[str, Change]) -> bytes:
+        """The commit that a worktree will have checked out if these changes are taken back from `state`."""
         head = f"{prefix}HEAD"
-        named_in = self._before(head) if head in self._changes else state
+        named_in = self._before(head) if head in changes else state
         if not (branch := named_in.branch(prefix)):
             return named_in.commit(prefix)
-        if branch in self._changes:
-            return self._changes[branch].old.content
+        if branch in changes:
+            return changes[branch].old.content
         return state.ref(common(prefix), branch.removeprefix(common(prefix)))
 
     def _plan_index(self, prefix: str) -> None:
         """The index gets what was staged before. If HEAD will be at another commit, what that changed is added."""
         path = f"{prefix}index"
         before, item = self._before(path), self._items[path]
+        earlier = self._commit_after(prefix, self._left, self._net.changes)
+        # Whether the index must change at all is judged without the user's later work, which may then be a conflict.
         for state in (self._left, self._now):
-            version, commit = before.file(path), self._final_commit(prefix, state)
-            if commit and commit != before.commit(prefix) and is_restorable(version):
-                version = self._carried(prefix, before, commit) or state.file(path)
+            version, commit = before.file(path), self._commit_after(prefix, state, self._changes)
+            if commit and commit != earlier and is_restorable(version):
+                version = self._carried(prefix, before, earlier, commit) or version
             summary = before.index(prefix, version) if version.content and is_restorable(version) else None
             staged = Version(stat.S_IFREG, summary.staged) if summary and summary.staged else NOTHING
             if state is self._left and staged == state.value(item):
@@ -230,9 +235,9 @@ class _Planner:
             self._files[path] = version
             self._times[path] = _index_time(summary.times if summary else ())
 
-    def _carried(self, prefix: str, before: GitState, commit: bytes) -> Version | None:
+    def _carried(self, prefix: str, before: GitState, earlier: bytes, commit: bytes) -> Version | None:
         """The earlier index, with the entries that differ between the earlier commit and this one replaced."""
-        old = before.commit(prefix) or (self._git(prefix, "hash-object", "-t", "tree", "--stdin") or b"").strip()
+        old = earlier or (self._git(prefix, "hash-object", "-t", "tree", "--stdin") or b"").strip()
         if (listed := self._git(prefix, "diff-tree", "-r", "-z", "--no-renames", old, commit)) is None:
             return None
         entries = re.findall(rb":\d+ (\d+) \w+ (\w+) \w+\0([^\0]+)\0", listed)
@@ -279,8 +284,7 @@ class _Planner:
                 if is_conflict:
                     yield GitConflict(self._described(item), self._path, path)
 
-    def _plan_others(self) -> None:
-        """Plan the items that are not significant."""
+    def _plan_logs_and_minor_items(self) -> None:
         for path, change in self._net.changes.items():
             item, now = self._items[path], self._now.file(path)
             # A ref is restored as a loose file, so `packed-refs` only comes back if it is gone. A lock never does.
@@ -289,13 +293,18 @@ class _Planner:
                 self._plan_log(path)
             elif item.kind == "minor" and now == change.new and not stays:
                 self._files[path] = change.old
-        # The old state needs the old objects, whoever has deleted them since.
-        for step in self._steps:
-            for path, (old, present) in snapshots.compare(step.old.top, self._now.top).items():
-                if old.content and not is_directory(old) and git_state.locate(path, step.old).kind == "object":
-                    is_hashed = re.search("[0-9a-f]{38}", path)
-                    if (is_hashed and old != present) or not self._now.read("HEAD"):
-                        self._files.setdefault(path, old)
+
+    def _plan_objects(self, due: list[str], removed: tuple[str, ...]) -> None:
+        """Put back the objects that the turns deleted, and those that the old state needs, whoever deleted them."""
+        deleted = [
+            path for path, one in self._net.changes.items() if self._items[path].kind == "object" and one.old.mode
+        ]
+        is_whole = not self._now.read("HEAD")
+        for state in dict.fromkeys(map(self._before, (*due, *deleted))):
+            for path, (old, now) in snapshots.compare(state.top, self._now.top).items():
+                is_needed = old != now and not path.startswith(removed) and (is_whole or is_hashed(path))
+                if is_needed and old.content and git_state.locate(path, state).kind == "object":
+                    self._files.setdefault(path, old)
 
     def _plan_log(self, path: str) -> None:
         old, now = self._before(path).read(path), self._now.read(path)
@@ -322,7 +331,7 @@ class _Planner:
     def _log_moves(self) -> None:
         """Add a line to the reflog of each HEAD and branch that moves, so that the commit it leaves can be found."""
         moves = [
-            (f"{prefix}logs/HEAD", self._now.commit(prefix), self._final_commit(prefix, self._now))
+            (f"{prefix}logs/HEAD", self._now.commit(prefix), self._commit_after(prefix, self._now, self._changes))
             for prefix in self._now.prefixes
         ]
         for path, change in self._changes.items():
@@ -376,7 +385,7 @@ class _Planner:
         return what if self._path + prefix == ".git/" or real in own else f"{what} in {(self._path + prefix)[:-1]}"
 
 
-def _index_time(cached: Sequence[int] | frozenset[int]) -> int:
+def _index_time(cached: Iterable[int]) -> int:
     """The modification time for a restored index.
 
     Git rereads a file whose cached time is not older than the index, since it may have changed again in that second.

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cortex.config.zones import inside
+from cortex.config.zones import inside, inside_any
 from cortex.effects.search.wildcards import translate
-from cortex.store.changes import Change
+from cortex.history.losses import is_unlisted
+from cortex.history.versions import NOTHING, is_directory
+from cortex.store.changes import Change, Version
 from cortex.store.contents import is_dropped_mark
 from cortex.types import CortexError
 
@@ -24,10 +26,19 @@ class NetChanges(NamedTuple):
 def combine(steps: Iterable[tuple[int, Iterable[Change]]]) -> NetChanges:
     """`steps` are turns with their changes, oldest first."""
     net = NetChanges({}, {}, {})
+    unlisted: dict[str, Version] = {}  # new directories whose entries were not recorded when they were made
     for turn, changes in steps:
         for change in changes:
             path, earlier = change.path, net.changes.get(change.path)
-            if earlier and earlier.new != change.old and not is_dropped_mark(change.old.content, earlier.new.content):
+            if is_unlisted(change) and not (earlier or change).old.mode:
+                unlisted[path] = change.new
+            elif path in unlisted and is_directory(change.new):
+                change = change._replace(new=unlisted[path]._replace(mode=change.new.mode))
+            elif not earlier and inside_any(path, unlisted) and path not in unlisted:
+                if not change.new.mode:
+                    continue
+                change = change._replace(old=NOTHING)
+            if earlier and path not in unlisted and not _follows(earlier, change):
                 net.interrupted.setdefault(path, (turn, change))
             net.turns.setdefault(path, []).append(turn)
             if earlier is None:
@@ -38,6 +49,10 @@ def combine(steps: Iterable[tuple[int, Iterable[Change]]]) -> NetChanges:
                 del net.changes[path], net.turns[path]
                 net.interrupted.pop(path, None)
     return net
+
+
+def _follows(earlier: Change, later: Change) -> bool:
+    return earlier.new == later.old or is_dropped_mark(later.old.content, earlier.new.content)
 
 
 class PathPattern:

@@ -20,12 +20,12 @@ from cortex.store.changes import Change, Version
 from cortex.store.chunks import digest_of
 from cortex.store.contents import Contents
 from cortex.store.database import StoreError
-from cortex.util.rebuildable import CACHES
+from cortex.util.rebuildable import INSTALLED
 from cortex.util.secrets import is_secret, is_template
 
 _LARGEST = 1 << 20  # bytes of a secret file that are compared by line
 _MAX_SEARCHED = 50_000  # entries of the workspace, the shallowest first
-_NOT_SEARCHED = CACHES | {".git", "node_modules", ".venv", "venv", ".tox", ".nox"}
+_NOT_SEARCHED = INSTALLED | {".git"}
 _LINE = re.compile(rb"[^\0\r\n]{6,}")  # a shorter one, such as a brace, says nothing about where it came from
 _TELLING = 24  # bytes of a secret file's lines that do not turn up in a long file by chance
 

@@ -150,7 +150,9 @@ def _chosen(store: HistoryStore, request: UndoRequest) -> list[int]:
     """The turns to undo, oldest first. Raises RefusedError if there is none, or one cannot be undone."""
     if request.to is not None:
         first = store.journal.turn(request.to)
-        turns = store.log.turns_since(first.turn, {request.session, first.session} if request.session else ())
+        turns = store.log.turns_since(first.turn)
+        if request.session:
+            turns = _with_their_undos(store, turns, store.log.turns_since(first.turn, {request.session, first.session}))
     elif request.turn is not None:
         turns = [request.turn]
     elif newest := job_turns.default_turns(store, request.session):
@@ -163,6 +165,22 @@ def _chosen(store: HistoryStore, request: UndoRequest) -> list[int]:
     if request.to is None and store.log.checkpoint(turns[0]) is None:
         raise RefusedError(render("history.unchanged", turn=turns[0]))
     return turns if request.to is None else turns or [request.to]
+
+
+def _with_their_undos(store: HistoryStore, every: list[int], own: list[int]) -> list[int]:
+    """Of every turn since some turn, a session's own with the undos of them, whoever made those.
+
+    An undo and the undo of it cancel out, so they are taken together or not at all.
+    """
+    reverses = {turn: one.reverses for turn in every if (one := store.log.checkpoint(turn)) and one.reverses}
+    chosen = set(own)
+    for turn in reversed(every):
+        if turn in chosen and reverses.get(turn) in reverses:
+            chosen.add(reverses[turn])
+    for turn in every:
+        if reverses.get(turn) in chosen:
+            chosen.add(turn)
+    return sorted(chosen)
 
 
 def _has_git_state(change: Change) -> bool:

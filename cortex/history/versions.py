@@ -100,6 +100,11 @@ def is_repository(path: str) -> bool:
     return path.endswith("/")
 
 
+def is_hashed(path: str) -> bool:
+    """Whether a file in a git directory is named after a hash of its content, and so never changes."""
+    return re.search("[0-9a-f]{38}[^/]*$", path) is not None
+
+
 def outer_repository(zones: Zones) -> str:
     """The path of the workspace's git directory if that lies outside it, and else empty. It has no final slash.
 
@@ -207,8 +212,8 @@ class VersionStore:
                 self.unsaved = set()
 
     def save_git_object(self, real: str, status: os.stat_result, largest: float) -> Version:
-        """Like `save`, but a large file that is named after its hash, and so never changes, is hard-linked."""
-        if status.st_size > _SMALL and stat.S_ISREG(status.st_mode) and re.search("[0-9a-f]{38}[^/]*$", real):
+        """Like `save`, but a large file that never changes is hard-linked."""
+        if status.st_size > _SMALL and stat.S_ISREG(status.st_mode) and is_hashed(real):
             with contextlib.suppress(OSError), open(open_file(real), "rb") as file:
                 return Version(status.st_mode, self.contents.add_link(real, file))
         return self.save(real, status, largest)

@@ -121,12 +121,21 @@ def readable_state(root):
             modes[path] = path.stat().st_mode
             if ~modes[path] & (0o500 if path.is_dir() else 0o400):
                 path.chmod(modes[path] | 0o500)
-            pending += path.iterdir() if path.is_dir() and path.name != ".git" else ()
-    state = state_of(root, *([root / "d"] if (root / "d/.git").exists() else []))
+            pending += path.iterdir() if path.is_dir() and path.name != "objects" else ()
+    files, repositories = state_of(root, *([root / "d"] if (root / "d/.git").exists() else []))
     for path, mode in reversed(modes.items()):
         if path.stat().st_mode != mode:
             path.chmod(mode)
-    return state, modes
+    state = {path: (modes.get(root / path), content) for path, (_, content) in files.items()}
+    return state | {(number, key): said for number, git in enumerate(repositories) for key, said in git.items()}
+
+
+def assert_state(root, expected, told):
+    state = readable_state(root)
+    wrong = {
+        key: (state.get(key), expected.get(key)) for key in state | expected if state.get(key) != expected.get(key)
+    }
+    assert not wrong, "\n".join([*told, repr(wrong)])
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 6))))
@@ -147,8 +156,8 @@ def test_any_turn_can_be_gone_back_to_with_gits_state(repo, tmp_path, monkeypatc
             return program(chance)
         if kind < 0.35:
             return f"sh({chance.choice(LARGE_TREE_STEPS).format(**values)!r})"
-        (script := tmp_path / f"{chance.random()}.sh").write_text(chance.choice(GIT_STEPS).format(**values))
-        return f"sh('sh {script}')"
+        (script := tmp_path / f"{chance.random()}.sh").write_text(text := chance.choice(GIT_STEPS).format(**values))
+        return f"sh('sh {script}')  # {text}"
 
     with Session(repo) as session:
         before, told = {}, []
@@ -158,17 +167,17 @@ def test_any_turn_can_be_gone_back_to_with_gits_state(repo, tmp_path, monkeypatc
                 target = chance.choice(sorted(before))
                 done = session.undo(to=target, commits=True)
                 told.append(done.text)
-                assert readable_state(repo) == before[target], told
+                assert_state(repo, before[target], told)
                 if chance.random() < 0.5:
                     told.append(session.undo(done.turn).text)
-                    assert readable_state(repo) == state, told
+                    assert_state(repo, state, told)
             else:
                 code = "\n".join(step() for _ in range(chance.randint(1, 4)))
                 done = session.run(code)
                 told += [code, done.text]
             before[done.turn] = state
         told.append(session.undo(to=min(before), commits=True).text)
-        assert readable_state(repo) == before[min(before)], told
+        assert_state(repo, before[min(before)], told)
     run_git(repo, "fsck", "--no-dangling")
 
 

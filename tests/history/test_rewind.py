@@ -43,6 +43,22 @@ def test_a_rewind_leaves_other_sessions_work_unless_the_user_asks_for_all(sessio
     assert json.loads(cortex(root, "undo", "--to", str(first), "--json").stdout)["changed"] == ["theirs"]
 
 
+def test_a_rewind_does_not_take_half_of_an_undo_and_its_undo(session, root):
+    with Session(root) as other:
+        value(other, "write('theirs', '1')")
+        first = session.run("write('a', '1')").turn
+        session.undo(other.undo().turn)
+    assert session.undo(to=first).changed == ["a"]
+
+
+def test_the_diff_follows_a_rewind(session):
+    turns = [session.run(f"write('{name}', '1')").turn for name in "abc"]
+    whole, undone = session.diff(), session.undo(to=turns[1])
+    assert [f"b/{name}" in session.diff() for name in "abc"] == [True, False, False]
+    session.undo(undone.turn)
+    assert session.diff() == whole
+
+
 def test_a_conflict_names_each_cause(session, root):
     first = session.run("for name in 'abc': write(name, '1')").turn
     own = session.run("write('a', '2')").turn
