@@ -40,6 +40,7 @@ from cortex.history.versions import (
     ALWAYS_COPIED,
     CLOCK_SLACK,
     LARGEST,
+    NOTHING,
     UNKNOWN,
     ObservedVersion,
     VersionStore,
@@ -133,6 +134,11 @@ class Span:
         if path in self.olds:
             return
         self.olds[path] = Announced(seen.version, seen.at)
+        parent = path
+        while self.base and (parent := parent.rstrip("/").rpartition("/")[0]):
+            if (above := self.olds.get(parent)) and above.version == NOTHING:  # so nothing was below it either
+                self.olds[path] = above
+                return
         if self.base and (earlier := snapshots.look_up(self.base.top, path)) not in (None, seen.version):
             is_untouched = seen.status is not None and earlier == stat_only(seen.status)
             if not is_untouched and (is_directory(seen.version) or not self._idle.cover(seen.status)):
