@@ -239,12 +239,12 @@ def test_what_has_no_copy_is_named_and_the_rest_applies(session, root):
 
 
 def test_a_large_directory_is_named_and_a_saved_file_in_it_applies(session, root):
-    make_files(root, {f"node_modules/{number}": "old\n" for number in range(501)})
-    value(session, "sh('touch node_modules/new'); write('node_modules/7', 'seven')")
+    make_files(root, {f"node_modules/x/{number}": "old\n" for number in range(501)})
+    value(session, "sh('mktemp -p node_modules'); write('node_modules/x/7', 'seven')")
     patch = session.diff()
     assert patch.startswith("# Left out of the patch: node_modules. A large directory")
     subprocess.run(["git", "apply", "-R"], cwd=root, input=patch.encode(), check=True)
-    assert (root / "node_modules/7").read_text() == "old\n"
+    assert (root / "node_modules/x/7").read_text() == "old\n"
 
 
 def test_changes_by_others_between_turns_are_pointed_out(session, root):

@@ -264,3 +264,12 @@ def test_idle_jobs_cost_no_scan(session, root, monkeypatch):
     assert scans == []
     value(session, "sh('touch new').ok")
     assert scans
+
+
+def test_a_rewind_covers_what_a_job_wrote_later(session, root, tmp_path):
+    first = session.run(f"sh.start('until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo late > out')").turn
+    value(session, "write('edited', '')")
+    (tmp_path / "go").touch()
+    eventually(lambda: (root / "out").exists() and (root / "out").read_text())
+    assert session.undo(to=first).changed == ["edited", "out"]
+    assert tree_of(root) == {}
