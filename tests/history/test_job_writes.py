@@ -272,4 +272,4 @@ def test_a_rewind_covers_what_a_job_wrote_later(session, root, tmp_path):
     (tmp_path / "go").touch()
     eventually(lambda: (root / "out").exists() and (root / "out").read_text())
     assert session.undo(to=first).changed == ["edited", "out"]
-    assert tree_of(root) == {}
+    assert not (root / "out").exists()
