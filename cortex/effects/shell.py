@@ -15,8 +15,9 @@ from typing import Self
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, make_caches, project_bin_directories
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
+from cortex.sandbox.captured import Captured
 from cortex.sandbox.child import Child
-from cortex.sandbox.supervisor import Captured, Supervisor, inherited_variables, module_command
+from cortex.sandbox.supervisor import Supervisor, inherited_variables, module_command
 from cortex.util.secrets import is_secret_variable
 from cortex_prompts import render
 

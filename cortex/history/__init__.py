@@ -23,6 +23,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     recovery   ends the checkpoints of killed processes and of hooks
     job_writes, job_attribution, job_turns
                record what background jobs write, tell that from others' work, and fit it into an undo
+    commands   shares out changes among harnesses' own commands, with `command_turns` and `command_processes`
     pruning    forgets old turns, and drops large copies
     references the contents that stored snapshots refer to
     collection  deletes the data of deleted projects and of anonymous sessions

@@ -76,7 +76,7 @@ class _Pruning:
         self._manifests = store.contents.manifests()
         self._sizes = store.contents.sizes(usage.link_sizes(store.database))
         query = "SELECT snapshot FROM workspace UNION SELECT snapshot FROM checkpoints WHERE ended IS NULL"
-        query += " UNION SELECT snapshot FROM jobs"
+        query += " UNION SELECT snapshot FROM jobs UNION SELECT snapshot FROM commands"
         self._live = self._listings.below(digest for (digest,) in self._execute(query) if digest)
         self._newest = usage.newest_change(store.database)
 

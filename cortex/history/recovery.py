@@ -12,6 +12,7 @@ from cortex.history.store import HistoryStore
 from cortex.history.tracker import HEARTBEAT, Baseline, IdlePeriods, Span, end_checkpoint, find_changes, paths_of
 from cortex.history.versions import ObservedVersion, is_directory
 from cortex.store.changes import Checkpoint
+from cortex.store.commands import Commands
 from cortex.store.journal import is_alive
 from cortex.util import log
 from cortex.util.locks import FileLock
@@ -21,6 +22,13 @@ _MAX_WAIT = 24 * 3600  # seconds for which a hook's tool may be waiting for the 
 
 
 def recover(store: HistoryStore, *, include_hooks: bool = False) -> None:
+    """`end_abandoned`. With `include_hooks`, also record what harnesses' own commands have changed so far."""
+    if include_hooks:
+        store.settle_commands()
+    end_abandoned(store, include_hooks=include_hooks)
+
+
+def end_abandoned(store: HistoryStore, *, include_hooks: bool) -> None:
     """End the checkpoints of dead processes. With `include_hooks`, also a hook's, once its tool has changed a file."""
     for checkpoint in store.log.unended():
         if not is_alive(checkpoint.host) and (checkpoint.host or include_hooks):
@@ -32,10 +40,10 @@ def recover(store: HistoryStore, *, include_hooks: bool = False) -> None:
 
 
 def conclude(store: HistoryStore, turn: int, *, keep_open_if_unchanged: bool = False) -> None:
-    """End a turn's open checkpoint, and record its changes."""
+    """End a turn's open checkpoint, and record its changes. That of a harness's command is left to `commands`."""
     with FileLock(store.database.directory, "recovery").held(), store.in_use():
         checkpoint = store.log.checkpoint(turn)
-        if checkpoint is None or checkpoint.ended is not None:
+        if checkpoint is None or checkpoint.ended is not None or Commands(store.database).get(turn):
             return
         span, idle = _rebuilt(store, checkpoint)
         found = find_changes(store, turn, span)

@@ -16,6 +16,8 @@ from cortex.store.changes import ChangeLog
 from cortex.store.contents import Contents
 from cortex.store.database import Database
 from cortex.store.journal import Journal
+from cortex.types import CortexError
+from cortex.util import log
 from cortex.util.locks import FileLock
 
 if TYPE_CHECKING:
@@ -66,6 +68,14 @@ class HistoryStore:
     def has_jobs(self) -> bool:
         """Whether any session has a job whose writes are still to be recorded."""
         return bool(self.database.execute("SELECT 1 FROM jobs LIMIT 1"))
+
+    def settle_commands(self) -> None:
+        """Record what harnesses' own commands have changed so far, before somebody else writes or reads the history."""
+        if self.database.execute("SELECT 1 FROM commands LIMIT 1"):
+            from cortex.history import commands
+
+            with log.log_errors("the changes of a harness's command were not recorded yet", CortexError, OSError):
+                commands.settle(self)
 
     def in_use(self) -> AbstractContextManager[bool]:
         """Hold this while adding contents. Otherwise pruning could delete them before a row refers to them."""

@@ -226,7 +226,7 @@ class Tracker:
         self._has_savepoints = False  # what they saved is known only here, so the lock must then be kept
         self._is_over = False
         self._started = time.time()
-        self._outside: dict[str, object] = {}  # see `_note_outside`
+        self.outside: dict[str, object] = {}  # see `_note_outside`
 
     @property
     def is_open(self) -> bool:
@@ -281,6 +281,10 @@ class Tracker:
                     self.announce(paths, MAX_SAVED_BYTES)
             self._idle.end(time.time())
             self._running += 1
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self._span.base
 
     def after_command(self) -> None:
         with self.lock:
@@ -355,6 +359,8 @@ class Tracker:
             raise InterruptedError("the turn has ended")
         self.store.database.workspace.require_in_place()
         if self._held is None:
+            if self._host and self._reverses is None:
+                self.store.settle_commands()
             with contextlib.ExitStack() as held:
                 held.enter_context(self.store.in_use())
                 self.store.log.open(self.turn, self._host, self._reverses)
@@ -395,14 +401,12 @@ class Tracker:
                 if status.st_ctime < self._started:  # else it is only a temporary file of this turn
                     self.announce(within_limits(versions, [target.path, *versions.descendants(target.path)]))
             elif zone != "temp" and not target.path.startswith("/dev/"):
-                self._outside.setdefault(target.path, status and stat_signature(status))
+                self.outside.setdefault(target.path, status and stat_signature(status))
 
     def changed_outside(self) -> list[str]:
         """The paths outside the workspace and the temporary directories that the turn named, and that have changed."""
-        now = {path: self.store.versions.status(path) for path in self._outside}
-        return sorted(
-            path for path, status in now.items() if (status and stat_signature(status)) != self._outside[path]
-        )
+        now = {path: self.store.versions.status(path) for path in self.outside}
+        return sorted(path for path, status in now.items() if (status and stat_signature(status)) != self.outside[path])
 
     def _affected(self, op: Operation) -> Iterator[str]:
         """The workspace paths that an operation may change, with whole trees, and the parents that it will make."""
@@ -436,6 +440,11 @@ def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
             [change for change in found.changes if change.path not in span.olds and not is_repository(change.path)],
         )
         found.changes[:] = [change for change in found.changes if change.path not in theirs]
+    return settle_repositories(store, span, found)
+
+
+def settle_repositories(store: HistoryStore, span: Span, found: ChangeSet) -> ChangeSet:
+    """Keep only the changes to git directories that matter, and fill in `found.repositories`. Returns `found`."""
     for change in [change for change in found.changes if is_repository(change.path)]:
         at = found.changes.index(change)
         if settled := _settled_repository(store, span, change, found):

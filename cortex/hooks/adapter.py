@@ -52,6 +52,9 @@ class Event(Struct, frozen=True):
     output: str = ""  # the tool's output, or the user's message
     exit_code: int | None = None
     failed: bool = False
+    in_background: bool = False  # after a command: the harness lets it run on
+    duration: float | None = None  # seconds for which the tool ran, without the wait for approval
+    transcript: str = ""  # the file in which Claude Code keeps the conversation
     was_sent_back: bool = False  # at a stop: a hook has already made the agent continue
     can: Capabilities | None = None  # set if this event allows other things than `Adapter.can`
 

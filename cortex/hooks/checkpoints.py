@@ -5,18 +5,21 @@ This is a module of its own because `cortex.history` is slow to import, and most
 
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
 
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
+from cortex.hooks.git import run_git
 from cortex.policy.engine import PolicyEngine
 from cortex.store.database import Database
-from cortex.types import Operation
+from cortex.types import Operation, Target
+from cortex.util.locks import FileLock
 
 
 class Checkpoints:
     def __init__(self, database: Database, engine: PolicyEngine) -> None:
-        self._store = HistoryStore(database, engine.zones, engine.settings, _no_helper)
+        self._store = HistoryStore(database, engine.zones, engine.settings, partial(run_git, engine.root))
+        self.scan_lock = FileLock(database.directory, "catch-up")  # held by the process of `catch_up.py`
 
     def take(self, turn: int, changes: Sequence[Operation], unanswered: Sequence[int]) -> None:
         """Save the files that a call is about to change.
@@ -30,6 +33,35 @@ class Checkpoints:
         with Tracker(self._store, turn, host="") as tracker:
             for op in changes:
                 tracker.before_change(op)
+
+    def before_edit(self) -> None:
+        """Record what commands have changed until now. A failure is only logged."""
+        self._store.settle_commands()
+
+    def before_command(
+        self, turn: int, targets: Sequence[Target], patches: Sequence[Operation], deadline: float
+    ) -> None:
+        """Take a command's baseline. `patches` are the file operations that it is known to perform."""
+        from cortex.history import commands, recovery
+
+        with self.scan_lock.held(shared=True):  # to wait for a scan that is under way is quicker than to repeat it
+            recovery.end_abandoned(self._store, include_hooks=True)
+            commands.start(self._store, turn, targets, patches, deadline)
+
+    def settle(self, finished: tuple[str, int] | None = None) -> list[str]:
+        """Record what commands have changed so far; see `commands.settle`."""
+        from cortex.history import commands
+
+        return commands.settle(self._store, finished)
+
+    def losses(self, turn: int) -> list[str]:
+        """Sentences that name what the turn changed and undo cannot restore."""
+        return checkpoint.losses if (checkpoint := self._store.log.checkpoint(turn)) else []
+
+    def scan(self) -> None:
+        """Bring the stored snapshot up to date, which makes the next one quick."""
+        with self._store.in_use():
+            self._store.scanner.scan()
 
     def conclude(self, turn: int) -> None:
         """Compare the saved files with what they hold now, and record the difference as the turn's changes."""
@@ -51,8 +83,3 @@ class Checkpoints:
         """Close the checkpoint of a call that never ran, since any change to its files is the user's work."""
         if (checkpoint := self._store.log.checkpoint(turn)) and checkpoint.ended is None:
             self._store.log.end(turn, [], 0, [], time.time())
-
-
-def _no_helper(argv: Sequence[str], cwd: str, most: int) -> NoReturn:
-    """git runs only under a supervisor, which a hook does not have."""
-    raise FileNotFoundError(argv[0])

@@ -6,6 +6,7 @@ If the store is locked or damaged, the record is lost and no permit applies, but
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -20,11 +21,14 @@ from cortex.hooks.response import HookResponse
 from cortex.hooks.tool_mapping import ToolMapper
 from cortex.store.database import Database
 from cortex.types import TOOL_NAMES, Operation
+from cortex_prompts import render
 
 _SEEN_OUTPUT = 1 << 20  # characters that the project's rules see, from the end
 # A hook that times out lets the call through, so it waits only briefly for the store.
 _BUSY_MILLISECONDS = 1500
 _STORE_SECONDS = 4
+_REMOVAL_FACTOR = 5  # a command that removes something may wait that much longer for it to be saved
+_FIRST_SNAPSHOT_SECONDS = 1  # for which a prompt waits; another process does the rest
 _LARGEST_WAL = 512 << 10
 
 _left_open: list[Database] = []  # so that the garbage collector does not close them
@@ -66,6 +70,7 @@ class _Dispatcher:
         self._mapper = ToolMapper(engine, adapter, event)
         self._session = _session_id(adapter, event)
         self._is_enforced = engine.settings.mode == "enforce"
+        self._deadline = 0.0  # the monotonic time until which the hook waits for the store
 
     def before_tool(self) -> Answer:
         response = HookResponse(self._engine, self._mapper, self._can, self._payload)
@@ -75,7 +80,14 @@ class _Dispatcher:
             nonlocal answer, has_new_note
             answer = records.before_tool(response, notices)
             has_new_note = records.has_new_note
-            records.checkpoint(response.operations)
+            op, rules = response.operations[0], self._engine.builtin_rules
+            if (
+                op.kind == "shell"
+                and not rules.only_reads(op)
+                and any(one.is_removed for one in rules.changed_paths(op))
+            ):
+                self._deadline += _STORE_SECONDS * (_REMOVAL_FACTOR - 1)
+            records.checkpoint(response.operations, self._deadline)
             if answer.action == "deny":
                 lines = [answer.reason, *records.on_refusal(response.requested[0], answer.reason)]
                 answer = Answer("deny", "\n".join(lines))
@@ -93,13 +105,17 @@ class _Dispatcher:
         output = engine.mask(event.output[-_SEEN_OUTPUT:])
         notes: list[str] = []
         is_duplicate = False
+        is_uncovered: bool | None = None  # until the store has answered
 
         def record(records: HookRecords) -> None:
-            nonlocal is_duplicate
+            nonlocal is_duplicate, is_uncovered
             call = records.after_tool(operations, output)
-            is_duplicate = call is None
+            is_duplicate, is_uncovered = call is None, records.is_uncovered
             if call:
                 notes.append(call.note)
+            with error_log.log_errors(self._harness, "the call's changes were not recorded"):
+                losses = records.conclude()
+                notes.extend(map(engine.mask, losses if call else ()))
             if call and engine.settings.mode != "off":
                 notes.extend(records.monitor.after_tool(call.turn, operations))
             records.hold_size_limit()
@@ -107,6 +123,14 @@ class _Dispatcher:
         if operations[0].kind == "shell":
             engine.after_command(self._command_token(operations[0]))
         self._with_store(record)
+        if is_uncovered and not is_duplicate:
+            notes.append(render("history.not_covered"))
+        elif (
+            is_uncovered is None
+            and operations[0].kind == "shell"
+            and not engine.builtin_rules.only_reads(operations[0])
+        ):
+            notes.append(render("hooks.no_store"))
         if engine.settings.mode != "off" and not is_duplicate:
             for op in operations:
                 if not op.paths:
@@ -125,6 +149,9 @@ class _Dispatcher:
             elif self._can.send_back and not event.was_sent_back:
                 note = records.monitor.at_stop()
             records.close_open_calls()
+            if event.moment == "prompt":
+                self._deadline = min(self._deadline, time.monotonic() + _FIRST_SNAPSHOT_SECONDS)
+                records.prepare()
 
         self._engine.after_turn(self._session)
         self._with_store(record)
@@ -141,18 +168,27 @@ class _Dispatcher:
 
     def _with_store(self, work: Callable[[HookRecords], None]) -> None:
         """Runs `work` in a thread, because a wait for one of the store's locks cannot be interrupted."""
+        records: HookRecords | None = None
 
         def run() -> None:
+            nonlocal records
             with (
                 error_log.log_errors(self._harness, "the record is incomplete"),
                 _open_database(self._engine.root) as database,
             ):
-                work(HookRecords(database, self._engine, self._session, self._event))
+                work(records := HookRecords(database, self._engine, self._session, self._event))
 
         thread = threading.Thread(target=run, daemon=True)
+        self._deadline = time.monotonic() + _STORE_SECONDS
         thread.start()
-        thread.join(_STORE_SECONDS)
-        if thread.is_alive():
+        while thread.is_alive() and (left := self._deadline - time.monotonic()) > 0:
+            thread.join(min(left, 0.1))  # `work` may bring the deadline forward
+        if thread.is_alive() and records and records.is_scanning:
+            with error_log.log_errors(self._harness, "the snapshot was not finished"):
+                from cortex.hooks import catch_up
+
+                catch_up.start(self._engine.root)
+        if thread.is_alive() and not (records and records.is_scanning and self._event.moment == "prompt"):
             error_log.log(self._harness, f"the record is incomplete: the store took more than {_STORE_SECONDS} s")
 
 

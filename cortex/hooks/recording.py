@@ -4,11 +4,15 @@ A call's result may never come, so no turn is left running. `before_tool` finish
 finishes it again with the result. `dedup.py` explains how the two, and reports of the same call, find each other.
 """
 
+import contextlib
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from cortex.config.paths import is_project
+from cortex.config.zones import inside
 from cortex.gate import messages
 from cortex.gate.decision import Decision
 from cortex.gate.recorder import TurnRecorder
@@ -20,10 +24,12 @@ from cortex.store import usage
 from cortex.store.database import Database
 from cortex.store.journal import Journal, Outcome, TurnEnd
 from cortex.types import PASS, Operation
+from cortex_prompts import render
 
 if TYPE_CHECKING:
     from cortex.hooks.checkpoints import Checkpoints
     from cortex.hooks.monitoring import HookMonitor
+    from cortex.hooks.shell_calls import ShellCalls
 
 _CHANGES = ("write", "delete", "move")
 _REFUSALS_AT_ONCE = 3
@@ -36,10 +42,16 @@ class HookRecords:
         self._database, self._engine, self._session, self._event = database, engine, session, event
         self._journal, self._calls = Journal(database), Calls(database, session)
         self._new_call: Call | None = None  # set by `before_tool`, unless the event was a duplicate
+        self._ended: int | None = None  # set by `after_tool` to the call's turn, if it may have changed files
+        self._is_command = False  # whether that call is a command that is followed
+        self.is_uncovered = False  # whether it is a command that may have written, and has no baseline
+        self.is_scanning = False  # while it is, running out of time calls for `catch_up`
 
     def before_tool(self, response: HookResponse, notices: list[str]) -> Answer:
         """Record a call before its tool runs. The answer takes the user's permits into account."""
         digest = digest_of(response.requested)
+        if response.operations[0].kind in _CHANGES and self._has_commands():
+            self._checkpoints.before_edit()  # first, since a turn that this adds must be older than the call's
         with self._database.transaction():
             if self._event.tool == "apply_patch":
                 self._calls.take_over_patch(self._event, digest)
@@ -49,6 +61,8 @@ class HookRecords:
                 call = earlier
             else:
                 call = self._new_call = self._add_call(response, answer, digest, notices)
+                if call.stage == "open" and self._may_write(response.operations[0]):
+                    self._shell_calls.add(call.turn, response.operations)
             call.add_delivery(self._event)
             self._calls.save(call)
         return answer
@@ -58,10 +72,16 @@ class HookRecords:
         """Whether the call just recorded carries a note that the session has not been given."""
         return bool(self._new_call and self._new_call.note)
 
-    def checkpoint(self, operations: list[Operation]) -> None:
-        """Save the files that the call just recorded is about to change."""
+    def checkpoint(self, operations: list[Operation], deadline: float) -> None:
+        """Save what the call just recorded is about to change. After `deadline`, its tool may have begun."""
         changes, call = [op for op in operations if op.kind in _CHANGES], self._new_call
-        if changes and call and call.stage == "open":
+        if not call or call.stage != "open":
+            return
+        if self._may_write(operations[0]) and not self._is_too_wide:
+            targets = self._engine.builtin_rules.changed_paths(operations[0])
+            with self._scanning():
+                self._checkpoints.before_command(call.turn, targets, changes, deadline)
+        elif changes:
             unanswered = [other.turn for other in self._calls.still_open() if other.turn != call.turn]
             self._checkpoints.take(call.turn, changes, unanswered)
 
@@ -83,14 +103,42 @@ class HookRecords:
                 recorder = self._begin([(Decision(op, op, PASS, PASS), "") for op in operations])
                 recorder.flush()
                 call = Call(recorder.turn, event.call, digest, digest, "open")
+                self.is_uncovered = self._may_write(operations[0])
             is_first_result, call.stage = call.stage != "done", "done"
             call.add_delivery(event)
             self._calls.save(call)
+            if self._database.execute("SELECT 1 FROM commands WHERE turn = ? AND result = ''", (call.turn,)):
+                self._is_command, self.is_uncovered = True, not self._shell_calls.report_result(call, operations[0])
+            elif is_first_result and operations[0].kind == "shell":  # it may have been given up on
+                self.is_uncovered |= bool(
+                    self._database.execute("SELECT 1 FROM checkpoints WHERE turn = ?", (call.turn,))
+                )
             if is_first_result:
                 self._add_result(call.turn, output)
-        if is_first_result and any(op.kind in _CHANGES for op in operations):
-            self._checkpoints.conclude(call.turn)
+        if self._is_command or (is_first_result and any(op.kind in _CHANGES for op in operations)):
+            self._ended = call.turn
         return call if is_first_result else None
+
+    def conclude(self) -> list[str]:
+        """Record what the call that has just ended changed. Returns lines that name what undo cannot restore."""
+        if self._ended is None:
+            return []
+        losses = []
+        if not self._is_command:
+            self._checkpoints.conclude(self._ended)
+            losses += self._checkpoints.losses(self._ended)
+        if self._has_commands():
+            with self._scanning():
+                losses += self._checkpoints.settle((self._session, self._ended))
+        return losses
+
+    def prepare(self) -> None:
+        """Take a project's first snapshot, which reads every file, before a command has to wait for it."""
+        is_first = self._database.execute("SELECT 1 FROM workspace WHERE snapshot IS NULL")
+        if is_first and is_project(self._engine.root) and not self._is_too_wide:
+            with self._scanning(), self._checkpoints.scan_lock.held(lambda: True, shared=True) as is_free:
+                if is_free:
+                    self._checkpoints.scan()
 
     def hold_size_limit(self) -> None:
         """An agent may work for hours before it stops, so this follows each call."""
@@ -103,15 +151,41 @@ class HookRecords:
         is_stop = self._event.moment == "stop"
         if not is_stop:
             self._calls.mark_prompted()
-        for call in self._calls.still_open():
+        unanswered = self._calls.still_open()
+        commands = self._shell_calls.report_stop(unanswered) if self._has_commands() else set()
+        for call in unanswered:
             if is_stop:
                 self._checkpoints.conclude(call.turn)
-            else:  # with no stop in between, the user has interrupted the agent, most often by declining this call
+            elif call.turn not in commands:  # with no stop in between, the user has most likely declined this call
                 self._checkpoints.drop(call.turn)
             call.stage = "lost"
             self._calls.save(call)
+        if commands:
+            with self._scanning():
+                self._checkpoints.settle()
         if is_stop:
             self._checkpoints.tidy()
+
+    def _may_write(self, op: Operation) -> bool:
+        return op.kind == "shell" and not self._engine.builtin_rules.only_reads(op)
+
+    def _has_commands(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM commands LIMIT 1"))
+
+    @property
+    def _is_too_wide(self) -> bool:
+        """Whether the harness was started where a snapshot would copy all that the user has."""
+        return inside(os.path.realpath(os.path.expanduser("~")), self._engine.root) and not is_project(
+            self._engine.root
+        )
+
+    @contextlib.contextmanager
+    def _scanning(self) -> Iterator[None]:
+        self.is_scanning = True
+        try:
+            yield
+        finally:
+            self.is_scanning = False
 
     def _add_call(self, response: HookResponse, answer: Answer, digest: str, notices: list[str]) -> Call:
         recorder = self._begin(response.outcomes(answer))
@@ -175,6 +249,8 @@ class HookRecords:
                 recorder.update(entry)
         status, text = "error" if event.failed or event.exit_code else "ok", entries[0].output
         kept, printed = text.encode("utf-8", "replace"), len(event.output.encode("utf-8", "replace"))
+        if self.is_uncovered:
+            text = f"{text}\n{render('history.not_covered')}".lstrip()
         recorder.finish(TurnEnd(status, time.time() - record.started, text, record.changed, kept, printed))
 
     @cached_property
@@ -182,6 +258,12 @@ class HookRecords:
         from cortex.hooks.checkpoints import Checkpoints
 
         return Checkpoints(self._database, self._engine)
+
+    @cached_property
+    def _shell_calls(self) -> "ShellCalls":
+        from cortex.hooks.shell_calls import ShellCalls
+
+        return ShellCalls(self._database, self._engine, self._session, self._event)
 
     @cached_property
     def monitor(self) -> "HookMonitor":

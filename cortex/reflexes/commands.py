@@ -40,6 +40,10 @@ class CommandAnalysis(Struct):
     def only_reads(self) -> bool:
         return self.is_readable and readonly.only_reads(self.script)
 
+    @property
+    def named_writes(self) -> tuple[list[str], bool]:
+        return readonly.named_writes(self.script) if self.is_readable else ([], False)
+
     def commands(self) -> list[str]:
         """Every spelling of every call in the command, as text."""
         return [shown(" ".join(words)) for call in self.script.calls for words in spellings(call)]

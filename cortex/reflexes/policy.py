@@ -63,6 +63,11 @@ class BuiltinRules:
         analysis = self._analysis_of(op)
         return [target for _, target in analysis.targets] if analysis else []
 
+    def named_writes(self, op: Operation) -> tuple[list[str], bool]:
+        """The absolute paths and globs that a command is seen to change, and whether it can change no other."""
+        analysis = self._analysis_of(op)
+        return analysis.named_writes if analysis else ([], False)
+
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""
         analysis = self._analysis_of(op) if op.kind == "shell" else None

@@ -11,10 +11,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from cortex.sandbox import backends, ipc
 from cortex.sandbox.backends import Profile
+from cortex.sandbox.captured import Captured
 from cortex.sandbox.child import Child
 from cortex.util import log
 from cortex_sdk import kernel
@@ -28,15 +29,6 @@ _INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.
 
 class SandboxError(OSError):
     """A command did not start because of the sandbox, and not because of the command."""
-
-
-class Captured(NamedTuple):
-    """The output and exit code of a helper. `overflowed` says that stdout was longer than the limit, and is cut."""
-
-    stdout: bytes
-    stderr: bytes
-    exit_code: int
-    overflowed: bool
 
 
 class Supervisor:

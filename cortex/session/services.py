@@ -16,7 +16,7 @@ from cortex.effects.jobs import Jobs
 from cortex.effects.language_servers.pool import ServerPool
 from cortex.effects.open_files import OpenFiles
 from cortex.effects.parsers import ParserPool
-from cortex.effects.search import Searcher
+from cortex.effects.search.searcher import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric

@@ -4,6 +4,7 @@ A released migration never changes, not even its SQL comments, which SQLite stor
 
     turns, operations                  the journal (`journal`)
     calls                              native tool calls that hooks have reported (`cortex.hooks.dedup`)
+    commands                           those of them that are commands, and may still change files (`commands`)
     state, permits                     see the modules with these names
     checkpoints, changes, rewinds      what each turn did to files (`changes`)
     jobs                               background jobs whose writes are still to be recorded (`jobs`)
@@ -223,5 +224,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE interventions (observation INTEGER PRIMARY KEY, action TEXT NOT NULL)",
         """CREATE TRIGGER forget_intervention AFTER DELETE ON observations
         BEGIN DELETE FROM interventions WHERE observation = old.id; END""",
+        """CREATE TABLE commands (
+            turn INTEGER PRIMARY KEY,
+            session TEXT NOT NULL,
+            result TEXT NOT NULL DEFAULT '',
+            stopped TEXT NOT NULL DEFAULT '',
+            since REAL NOT NULL DEFAULT 0,
+            until REAL,
+            snapshot BLOB,  -- the workspace when its changes were last recorded
+            progress BLOB NOT NULL
+        )""",
+        "CREATE TRIGGER forget_command AFTER DELETE ON turns BEGIN DELETE FROM commands WHERE turn = old.id; END",
     ),
 )

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from cortex.effects.search import Query, Searcher
+from cortex.effects.search.searcher import Searcher
+from cortex.effects.search.selection import Query
 from cortex.sandbox.supervisor import Captured
 from support import make_files, run_git
 

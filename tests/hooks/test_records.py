@@ -165,7 +165,7 @@ def test_a_notice_reaches_the_model_once(claude, repo):
 
 def test_the_hook_loads_no_slow_module(claude, repo):
     command = [CORTEX[0], "-v", *CORTEX[1:], "hook", "--agent=claude"]
-    done = subprocess.run(command, cwd=repo, input=json.dumps(claude.shell("make")), capture_output=True, text=True)
+    done = subprocess.run(command, cwd=repo, input=json.dumps(claude.shell("ls -l")), capture_output=True, text=True)
     loaded = {line.split("'")[1] for line in done.stderr.splitlines() if line.startswith("import '")}
     assert "cortex.hooks.dispatch" in loaded
     assert not loaded & {

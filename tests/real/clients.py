@@ -49,11 +49,16 @@ class Client:
         with ScriptedModel(steps, needs_tools=True) as model:
             command, env = self.launch(model.url)
             done = _run(command, self.project / directory, {**self.env, **env})
-        assert (done.returncode, len(model.results)) == (0, len(steps)), (done.stdout + done.stderr)[-4000:]
+        # Copilot CLI adds a call of its own when a command ends in the background.
+        assert done.returncode == 0 and len(model.results) >= len(steps), (done.stdout + done.stderr)[-4000:]
         return model
 
     def code_mode(self, code, **more):
         return Call(self.tool, {"code": code, **more})
+
+    def background(self, command):
+        """A call whose result comes while the command is still running."""
+        return self.shell(f"{command} > /dev/null 2>&1 &")
 
     def _merge(self, name, settings):
         path = self.home / name
@@ -78,6 +83,9 @@ class Claude(Client):
 
     def shell(self, command):
         return Call("Bash", {"command": command})
+
+    def background(self, command):
+        return Call("Bash", {"command": command, "run_in_background": True})
 
     def read(self, name):
         return Call("Read", {"file_path": str(self.project / name)})
@@ -128,6 +136,9 @@ class Codex(Client):
     def shell(self, command):
         return Call("exec_command", {"cmd": command, "login": False})
 
+    def background(self, command):
+        return Call("exec_command", {"cmd": command, "login": False, "yield_time_ms": 250})
+
     def read(self, name):
         return self.shell(f"cat {self.project / name}")  # it has no tool for reading
 
@@ -165,6 +176,9 @@ class Gemini(Client):
     def shell(self, command):
         return Call("run_shell_command", {"command": command})
 
+    def background(self, command):
+        return Call("run_shell_command", {"command": command, "is_background": True})
+
     def read(self, name):
         return Call("read_file", {"file_path": str(self.project / name)})
 
@@ -189,6 +203,9 @@ class Copilot(Client):
 
     def shell(self, command):
         return Call("bash", {"command": command, "description": "Run it"})
+
+    def background(self, command):
+        return Call("bash", {"command": command, "description": "Run it", "mode": "async"})
 
     def read(self, name):
         return Call("view", {"path": str(self.project / name)})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cortex import tool_schema
-from support import make_files, run_git
+from support import make_files, run_git, tree_of
 
 SECRET = "plum-orchard-4821"
 
@@ -22,6 +22,11 @@ def remote(repo, tmp_path):
     run_git(repo, "commit", "--amend", "-m", "Rewritten")
     make_files(repo, {"src/.env": f"FRUIT={SECRET}\n", "src/id_rsa": SECRET})
     return tmp_path / "remote.git"
+
+
+def files_of(repo):
+    """The tree without the clients' own directories, which they write to as they start."""
+    return {path: held for path, held in tree_of(repo).items() if not path.startswith(".")}
 
 
 def reason(client, *operation):
@@ -79,15 +84,35 @@ def test_a_result_reaches_the_model_whatever_it_looks_like(client):
         assert "Invalid input" not in told
 
 
-def test_a_native_edit_can_be_undone(client, repo):
+def test_native_edits_and_commands_can_be_undone(client, repo):
     client.install()
     client.trust()
     make_files(repo, {"src/b.txt": "uncommitted\n"})
-    client.play(client.read("src/b.txt"), client.edit("src/b.txt", "uncommitted", "after"))
-    assert (repo / "src" / "b.txt").read_text() == "after\n"
-    undone = client.cortex("undo")
-    assert undone.returncode == 0, undone.stdout + undone.stderr
-    assert (repo / "src" / "b.txt").read_text() == "uncommitted\n"
+    make_files(repo, {"late.sh": "until [ -e go ]; do sleep 0.05; done; echo late > late.txt"})
+    before = files_of(repo)
+    in_background = client.background("sh late.sh")
+    client.play(
+        client.read("src/b.txt"),
+        client.edit("src/b.txt", "uncommitted", "after"),
+        client.shell("mkdir out && mv src/a.txt out && sed -i s/after/again/ src/b.txt"),
+        client.shell("ls out"),
+        client.shell("echo half > out/a.txt; exit 3"),
+        in_background,
+        client.shell("touch go; until [ -s late.txt ]; do sleep 0.05; done"),
+    )
+    assert (repo / "src" / "b.txt").read_text() == "again\n"
+    turns = json.loads(client.cortex("log", "--json").stdout)
+    assert [turn["changed"] for turn in reversed(turns) if turn["changed"]] == [
+        ["src/b.txt"],
+        ["out/a.txt", "src/a.txt", "src/b.txt"],
+        ["out/a.txt"],
+        ["late.txt"],
+        ["go"],
+    ]
+    for _ in range(5):
+        undone = client.cortex("undo")
+        assert undone.returncode == 0, undone.stdout + undone.stderr
+    assert files_of(repo) == before
 
 
 def test_committed_settings_do_not_hinder_a_collaborator_without_cortex(client, repo):

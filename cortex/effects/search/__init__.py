@@ -9,10 +9,5 @@ wildcards    translates git's wildcards to regular expressions
 ripgrep      narrows a `grep` down to candidate lines
 
 The other half is `cortex_sdk.search`, which runs the program's real pattern over those candidates.
+This file imports nothing, because a hook loads `tree` for its snapshots.
 """
-
-from cortex.effects.search.ripgrep import Candidates, Prefilter
-from cortex.effects.search.searcher import Searcher
-from cortex.effects.search.selection import Query
-
-__all__ = ["Candidates", "Prefilter", "Query", "Searcher"]

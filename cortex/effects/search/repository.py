@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from cortex.effects.search.ignores import IgnoreFile
-from cortex.sandbox.supervisor import Captured
+from cortex.sandbox.captured import Captured
 from cortex.util import log
 from cortex.util.files import peek, stamp
 

@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from cortex.hooks.adapter import Adapter, Answer, Capabilities, Event, Hook, Payload, Reply, moment_of
-from cortex.hooks.payloads import arguments, cut_exit_code, field, server_and_tool, table, text_of
+from cortex.hooks.payloads import arguments, cut_exit_code, field, number, server_and_tool, table, text_of
 
 _CAN = Capabilities(ask=True, modify=True, note=True, send_back=True)
 _HOOKS = (
@@ -48,6 +48,16 @@ def _parse(payload: Payload, given: str) -> Event | None:
             event = replace(event, output=output, exit_code=exit_code)
         elif not any(map(result.get, ("interrupted", "backgroundTaskId", "returnCodeInterpretation"))):
             event = replace(event, exit_code=0)
+        event = replace(
+            event, in_background=bool(result.get("backgroundTaskId") or event.args.get("run_in_background"))
+        )
+    milliseconds = number(payload.get("duration_ms"))
+    event = replace(
+        event,
+        in_background=event.in_background or event.tool == "Monitor",
+        duration=None if milliseconds is None else milliseconds / 1000,
+        transcript=field(payload, "transcript_path"),
+    )
     # In `auto` mode a question may be answered without the user.
     can = replace(_CAN, ask=False) if payload.get("permission_mode") == "auto" else None
     return replace(event, launched_in=os.environ.get("CLAUDE_PROJECT_DIR", ""), can=can)

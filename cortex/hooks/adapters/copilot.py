@@ -26,6 +26,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
     server, _, tool = field(payload, "toolName", "tool_name").rpartition("-")
     output = text_of(result or payload.get("error") or payload.get("prompt"))
     output, exit_code = cut_exit_code(_EXIT, output) if tool.lower() == "bash" else (output, None)
+    args = arguments(payload.get("toolArgs") or payload.get("tool_input"))
     return Event(
         name,
         moment,
@@ -34,10 +35,12 @@ def _parse(payload: Payload, given: str) -> Event | None:
         sent_at=field(payload, "timestamp"),
         tool=tool,
         server=server,
-        args=arguments(payload.get("toolArgs") or payload.get("tool_input")),
+        args=args,
         output=output,
         exit_code=exit_code,
         failed=name.endswith("Failure") or field(result, "resultType", "result_type") not in ("", "success"),
+        # A command that outlasts its `initial_wait` runs on too.
+        in_background=args.get("mode") in ("async", "background") or "is still running" in output[-400:],
         was_sent_back=payload.get("stop_hook_active") is True,
     )
 

@@ -47,6 +47,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
         output=text_of(result) or field(payload, "tool_output", "output", "error_message", "prompt"),
         exit_code=number(result.get("exitCode")),
         failed=name == "postToolUseFailure",
+        in_background=arguments(payload.get("tool_input")).get("is_background") is True,
         was_sent_back=bool(payload.get("loop_count")),
         can=can,
     )

@@ -24,6 +24,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
     tool = field(mcp, "tool_name") or field(payload, "tool_name")
     output = text_of(result).removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>")
     output, exit_code = _command_result(output) if tool == "run_shell_command" and output else (output, None)
+    is_background = arguments(payload.get("tool_input")).get("is_background") is True
     return Event(
         name,
         moment,
@@ -36,6 +37,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
         output=field(payload, "prompt") if moment == "prompt" else output,
         exit_code=exit_code,
         failed=bool(result.get("error")),
+        in_background=is_background or "\nBackground PIDs: " in text_of(result),
         was_sent_back=payload.get("stop_hook_active") is True,
     )
 

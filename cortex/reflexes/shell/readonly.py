@@ -23,6 +23,7 @@ _WRITING_FLAGS = {
     "file": ("-C", "--compile"),
     "find": ("-delete", "-fprint", "-fls"),
 }
+_FILE_UTILITIES = flag_set("rm rmdir mv cp ln mkdir touch tee truncate chmod sed nohup wait")
 _GIT = flag_set(
     "status diff log show blame grep ls-files ls-tree rev-parse rev-list describe shortlog cat-file merge-base "
     "check-ignore for-each-ref show-ref name-rev"
@@ -39,6 +40,27 @@ def only_reads(analysis: ScriptAnalysis) -> bool:
         and all(access.touch in ("read", "scan") or is_stream(access.path) for access in analysis.accesses)
         and all(name.islower() or name.startswith(_HARMLESS_VARIABLES) for name in analysis.assigned)
     )
+
+
+def named_writes(analysis: ScriptAnalysis) -> tuple[list[str], bool]:
+    """The paths and globs that a script is seen to change, and whether it can change no other.
+
+    A path stands for all that is below it too, unless it ends in a slash.
+    """
+    writes = (access for access in analysis.accesses if access.touch not in ("read", "scan"))
+    paths = [access.path.rstrip("/") + ("/" if access.touch == "mkdir" else "") or "/" for access in writes]
+    is_complete = (
+        not analysis.has_unknown_program
+        and all(map(is_known, paths))
+        and all(_call_only_reads(call) or _changes_only_operands(call) for call in analysis.calls)
+    )
+    return list(filter(is_known, paths)), is_complete
+
+
+def _changes_only_operands(call: Call) -> bool:
+    is_fed = call.parent is not None and call.parent.name in ("xargs", "find")
+    is_plain = call.program == call.name and not is_fed and all(map(is_known, call.args))
+    return is_plain and call.name in _FILE_UTILITIES and (call.name != "ln" or len(call.operands) > 1)
 
 
 def _call_only_reads(call: Call) -> bool:

@@ -5,7 +5,8 @@ import os
 import stat
 from collections.abc import Callable
 
-from cortex.effects.search import Prefilter, Query
+from cortex.effects.search.ripgrep import Prefilter
+from cortex.effects.search.selection import Query
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.secrets import is_secret

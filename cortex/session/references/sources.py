@@ -8,7 +8,8 @@ from cortex.code.references.hierarchy import Heading
 from cortex.code.references.occurrence import SCRIPTS, Occurrence, Occurrences
 from cortex.code.references.positions import Lines
 from cortex.effects import editing, reading
-from cortex.effects.search import Prefilter, Query
+from cortex.effects.search.ripgrep import Prefilter
+from cortex.effects.search.selection import Query
 from cortex.session.handlers.context import Turn
 from cortex.session.handlers.search import readable_files
 from cortex.session.handlers.text_files import TextFile
