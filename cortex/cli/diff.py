@@ -14,8 +14,8 @@ from cortex.util.terminal import one_line, printable
 from cortex_prompts import abbreviate_list, render
 
 if TYPE_CHECKING:
-    from cortex.history.patches import FileDiff
-    from cortex.history.review import Review
+    from cortex.history.review.patches import FileDiff
+    from cortex.history.review.review import Review
 
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_WARNINGS = 20  # the patch and `--json` have all

@@ -224,7 +224,7 @@ class Gate:
 
     def expected_writes(self, running: RunningCommand) -> Writes | None:
         """What a command that is to be a job is seen to change. None if it only reads."""
-        from cortex.history.job_attribution import expected_writes
+        from cortex.history.jobs.job_attribution import expected_writes
 
         if not running.may_write:
             return None

@@ -1,4 +1,4 @@
-"""What each turn did to files, and how to take it back. None of it uses git's objects, index or refs.
+"""What each turn did to files and to git's state, and how to take it back. It keeps its own copies of both.
 
 How `sh("sed -i s/a/b/ x.py")` in turn 7 is checkpointed and undone:
 
@@ -11,23 +11,20 @@ How `sh("sed -i s/a/b/ x.py")` in turn 7 is checkpointed and undone:
 
 A file operation such as `write` names its paths, so it needs no snapshot: `Tracker.before_change` copies only those.
 
-    history    `History`, through which sessions and commands use the package
-    tracker    follows a running turn, and tells its changes from those of others
-    snapshots  the whole workspace at one moment, and the scanner that takes it
-    versions   what one path holds, and saving a copy of it
-    net_changes  the net change of several turns
-    undo       plans and performs an undo or a rollback
-    diffs      matches lines, and counts them
-    patches    writes diffs, with `binary_patches`, `renames` and `secret_copies`
-    review     a session's net change
-    recovery   ends the checkpoints of killed processes and of hooks
-    job_writes, job_attribution, job_turns
-               record what background jobs write, tell that from others' work, and fit it into an undo
-    commands   shares out changes among harnesses' own commands, with `command_turns` and `command_processes`
-    pruning    forgets old turns, and drops large copies
-    references the contents that stored snapshots refer to
-    collection  deletes the data of deleted projects and of anonymous sessions
-    store      the objects that all of these share
+    history               `History`, through which sessions and commands use the package
+    store                 the objects that all of these modules share
+    versions              what one path holds, and saving a copy of it
+    snapshots, scanner    the whole workspace at one moment, and taking that
+    coverage, targets     how much of an ignored directory is kept, and what is saved because a command names it
+    git_state, git_index  what a snapshot of a git directory means
+    tracker, spans        follow a running turn, and tell its changes from those of others
+    losses, diffs         what a turn's result says: what cannot be undone, and the counts of lines
+    recovery              ends the checkpoints of killed processes and of hooks
+    net_changes           the net change of several turns
+    undo/, review/        take turns back, and show them as diffs
+    jobs/, native/        the changes of background jobs, and of a harness's own commands
+    pruning, references   hold the limits of age and size, and find what snapshots still need
+    collection            deletes the data of deleted projects and of anonymous sessions
 
 The tables are in `cortex.store.changes` and `cortex.store.contents`.
 """

@@ -22,8 +22,7 @@ from collections import Counter
 from collections.abc import Sequence
 from difflib import Match, SequenceMatcher
 
-from cortex.history.tracker import listed_files
-from cortex.history.versions import NOTHING, is_directory, is_restorable
+from cortex.history.versions import NOTHING, is_directory, is_restorable, listed_files
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents
 from cortex.store.database import StoreError

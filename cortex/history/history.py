@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from cortex.history import diffs, pruning, recovery, review, undo
+from cortex.history import diffs, pruning, recovery
 from cortex.history.net_changes import PathPattern
-from cortex.history.review import Review
+from cortex.history.review import review
+from cortex.history.review.review import Review
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Tracker, listed_files, paths_of
-from cortex.history.versions import is_restorable
+from cortex.history.tracker import Tracker
+from cortex.history.undo import undo
+from cortex.history.versions import is_restorable, listed_files, paths_of
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
 from cortex.store.database import DiskFullError, StoreError

@@ -8,9 +8,10 @@ checkpoint has no host, and a later hook or an undo ends it. Hooks import this m
 import time
 
 from cortex.history import snapshots
+from cortex.history.spans import Baseline, IdlePeriods, Span, end_checkpoint, find_changes
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import HEARTBEAT, Baseline, IdlePeriods, Span, end_checkpoint, find_changes, paths_of
-from cortex.history.versions import ObservedVersion, is_directory
+from cortex.history.tracker import HEARTBEAT
+from cortex.history.versions import ObservedVersion, is_directory, paths_of
 from cortex.store.changes import Checkpoint
 from cortex.store.commands import Commands
 from cortex.store.journal import is_alive
@@ -34,7 +35,7 @@ def end_abandoned(store: HistoryStore, *, include_hooks: bool) -> None:
         if not is_alive(checkpoint.host) and (checkpoint.host or include_hooks):
             conclude(store, checkpoint.turn, keep_open_if_unchanged=not checkpoint.host)
     if store.has_jobs():
-        from cortex.history import job_writes
+        from cortex.history.jobs import job_writes
 
         job_writes.catch_up(store, include_living=include_hooks)
 

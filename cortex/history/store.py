@@ -22,7 +22,7 @@ from cortex.util.locks import FileLock
 
 if TYPE_CHECKING:
     from cortex.effects.search.repository import Run
-    from cortex.history.job_writes import JobWrites
+    from cortex.history.jobs.job_writes import JobWrites
     from cortex.history.scanner import Scanner
 
 # Runs git in the sandbox with arguments, input, and an index file unless that is empty. Returns None if it fails.
@@ -72,7 +72,7 @@ class HistoryStore:
     def settle_commands(self) -> None:
         """Record what harnesses' own commands have changed so far, before somebody else writes or reads the history."""
         if self.database.execute("SELECT 1 FROM commands LIMIT 1"):
-            from cortex.history import commands
+            from cortex.history.native import commands
 
             with log.log_errors("the changes of a harness's command were not recorded yet", CortexError, OSError):
                 commands.settle(self)

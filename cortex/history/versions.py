@@ -20,12 +20,12 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from cortex.config.zones import Zones, inside, inside_any
 from cortex.effects.reading import QuickOpener, open_file, read
-from cortex.store.changes import Version
+from cortex.store.changes import Change, Version
 from cortex.store.contents import DIGEST_SIZE, Contents
 from cortex.util.files import stat_signature
 from cortex.util.paths import pinned
@@ -93,6 +93,21 @@ def inode_of(version: Version) -> int:
 def is_cache(path: str) -> bool:
     """Whether the path is in a tool's cache. Caches are restored too, but are not listed and never block an undo."""
     return not CACHES.isdisjoint(path.split("/"))
+
+
+def listed_files(changes: Iterable[Change]) -> list[Change]:
+    """The changes that a result shows: those to files and links in the workspace, but for caches."""
+    return [
+        change
+        for change in changes
+        if any(side.mode and not is_directory(side) for side in (change.old, change.new))
+        and not (is_cache(change.path) or change.path.startswith("/"))
+    ]
+
+
+def paths_of(changes: Iterable[Change]) -> list[str]:
+    """The paths of `listed_files`."""
+    return [change.path for change in listed_files(changes)]
 
 
 def is_repository(path: str) -> bool:

@@ -42,7 +42,8 @@ class Checkpoints:
         self, turn: int, targets: Sequence[Target], patches: Sequence[Operation], deadline: float
     ) -> None:
         """Take a command's baseline. `patches` are the file operations that it is known to perform."""
-        from cortex.history import commands, recovery
+        from cortex.history import recovery
+        from cortex.history.native import commands
 
         with self.scan_lock.held(shared=True):  # to wait for a scan that is under way is quicker than to repeat it
             recovery.end_abandoned(self._store, include_hooks=True)
@@ -50,7 +51,7 @@ class Checkpoints:
 
     def settle(self, finished: tuple[str, int] | None = None) -> list[str]:
         """Record what commands have changed so far; see `commands.settle`."""
-        from cortex.history import commands
+        from cortex.history.native import commands
 
         return commands.settle(self._store, finished)
 

@@ -1,6 +1,6 @@
 """Follow a harness's own shell commands from hook to hook, so that each is a turn that can be undone.
 
-This notes what the harness reports; `cortex.history.commands` works out the changes. A hook imports it only if a
+This notes what the harness reports; `cortex.history.native.commands` works out the changes. A hook imports it only if a
 command that may write is about to run, or has not been forgotten yet.
 """
 

@@ -29,7 +29,7 @@ from cortex.gate.gate import Gate
 from cortex.gate.recorder import TurnRecorder
 from cortex.history.collection import collect_if_due
 from cortex.history.history import History
-from cortex.history.job_writes import JobWrites
+from cortex.history.jobs.job_writes import JobWrites
 from cortex.history.store import HistoryStore
 from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript

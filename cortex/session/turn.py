@@ -110,7 +110,7 @@ def close_checkpoint(services: SessionServices, turn: Turn, roll_back: bool) -> 
     if changes.notes and not services.database.workspace.is_in_place():
         changes = changes._replace(notes=[*changes.notes, *services.after_move(turn.number)])
     if has_run:
-        services.job_writes.after_turn(services.session, turn.number, turn.tracker.has_baseline)
+        services.job_writes.after_turn(services.session, turn.number, turn.tracker.baseline is not None)
     services.engine.after_turn()
     return changes
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
-from cortex.history.undo import RefusedError, UndoRequest
+from cortex.history.undo.undo import RefusedError, UndoRequest
 from cortex.report.operations import fold
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog

@@ -10,7 +10,7 @@ import pytest
 
 from cortex import CortexError, Session
 from cortex.effects import job_activity
-from cortex.history import job_writes
+from cortex.history.jobs import job_writes
 from cortex.history.scanner import Scanner
 from processes import descendants
 from support import cortex, eventually, make_files, tree_of, value

@@ -14,7 +14,7 @@ import pytest
 
 from cortex import Session
 from cortex.config.paths import settings_directory
-from cortex.history import commands
+from cortex.history.native import commands
 from cortex.history.scanner import Scanner
 from cortex.hooks import NAMES, adapter_for, dispatch, shell_calls
 from cortex.store.database import Database

@@ -3,10 +3,10 @@
 import os
 
 from cortex.config.settings import MIB
-from cortex.history import undo
-from cortex.history.patches import Differ, is_in_diff
-from cortex.history.secret_copies import SecretCopies
-from cortex.history.tracker import listed_files
+from cortex.history.review.patches import Differ, is_in_diff
+from cortex.history.review.secret_copies import SecretCopies
+from cortex.history.undo import undo
+from cortex.history.versions import listed_files
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import CortexError
 from cortex.util.secrets import is_secret

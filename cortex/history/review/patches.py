@@ -23,10 +23,10 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from cortex.history.binary_patches import SharedRange, binary_patch, shared_ends
 from cortex.history.diffs import Matcher, as_text
-from cortex.history.renames import find_renames
-from cortex.history.secret_copies import SecretCopies
+from cortex.history.review.binary_patches import SharedRange, binary_patch, shared_ends
+from cortex.history.review.renames import find_renames
+from cortex.history.review.secret_copies import SecretCopies
 from cortex.history.versions import NOTHING, UNKNOWN, is_cache, is_directory, is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents

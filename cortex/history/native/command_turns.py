@@ -11,9 +11,9 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 
+from cortex.history.spans import ChangeSet, Span, end_checkpoint, settle_repositories
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import ChangeSet, Span, end_checkpoint, paths_of, settle_repositories
-from cortex.history.versions import UNKNOWN, is_cache, is_directory
+from cortex.history.versions import UNKNOWN, is_cache, is_directory, paths_of
 from cortex.store.changes import Change
 from cortex.store.commands import Amendments, Command, Held
 from cortex.store.journal import is_alive

@@ -22,9 +22,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from cortex.history import snapshots
-from cortex.history.command_turns import CommandTurns
+from cortex.history.native.command_turns import CommandTurns
+from cortex.history.spans import Baseline, ChangeSet, IdlePeriods, Span
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Baseline, ChangeSet, IdlePeriods, Span, Tracker
+from cortex.history.tracker import Tracker
 from cortex.history.versions import CLOCK_SLACK, is_cache, is_directory, is_repository
 from cortex.store.changes import Announced, Change, Version
 from cortex.store.commands import Amendments, Command, Commands
@@ -123,7 +124,7 @@ class _Settlement:
                 span.olds.setdefault(os.fsdecode(name), Announced(Version(*old), span.base.at))
         found = span.changes(now.top, []).changes
         if found and self._store.has_jobs():
-            from cortex.history.job_writes import written_by_jobs
+            from cortex.history.jobs.job_writes import written_by_jobs
 
             unnamed = [change for change in found if not any(_names(one, change.path) for one in self._commands)]
             theirs = written_by_jobs(self._store, [change for change in unnamed if not is_repository(change.path)])
@@ -304,7 +305,7 @@ def _with_processes(root: str, commands: list[Command]) -> set[Command]:
     starts = {one: one.progress.started.time + one.progress.clock_jump for one in commands if one.result != "ended"}
     if not starts:
         return set()
-    from cortex.history.command_processes import start_times  # slow to import, and most commands just end
+    from cortex.history.native.command_processes import start_times  # slow to import, and most commands just end
 
     times = start_times(root, min(starts.values()))
     return {one for one, began in starts.items() if any(began <= at <= (one.until or at) + _AT_ONCE for at in times)}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from cortex.history import git_state
-from cortex.history.git_undo import GitConflict
 from cortex.history.net_changes import NetChanges
 from cortex.history.store import HistoryStore
+from cortex.history.undo.git_undo import GitConflict
 from cortex.history.versions import has_same_data, is_cache, is_directory, is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError

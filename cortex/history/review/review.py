@@ -16,8 +16,8 @@ from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from cortex.history.net_changes import NetChanges, PathPattern, combine
-from cortex.history.patches import Differ, FileDiff, commented, quoted
-from cortex.history.secret_copies import SecretCopies, present_secrets
+from cortex.history.review.patches import Differ, FileDiff, commented, quoted
+from cortex.history.review.secret_copies import SecretCopies, present_secrets
 from cortex.history.store import HistoryStore
 from cortex.store.changes import Change, Version
 from cortex.store.sessions import ChangingTurn, SessionIndex

@@ -7,9 +7,9 @@ never chosen.
 
 from collections.abc import Collection, Iterable
 
-from cortex.history.job_writes import written_by_jobs
+from cortex.history.jobs.job_writes import written_by_jobs
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import paths_of
+from cortex.history.versions import paths_of
 from cortex.store.changes import Change
 from cortex.store.jobs import JobLog
 from cortex.store.journal import is_alive

@@ -10,13 +10,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from cortex.history import git_undo, planning
-from cortex.history.git_undo import GitPlan
-from cortex.history.planning import Period
-from cortex.history.restoring import restore
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Tracker, listed_files, paths_of
-from cortex.history.versions import NOTHING, UNKNOWN, is_directory, is_restorable
+from cortex.history.tracker import Tracker
+from cortex.history.undo import git_undo, planning
+from cortex.history.undo.git_undo import GitPlan
+from cortex.history.undo.planning import Period
+from cortex.history.undo.restoring import restore
+from cortex.history.versions import NOTHING, UNKNOWN, is_directory, is_restorable, listed_files, paths_of
 from cortex.store.changes import Change, Version
 from cortex.store.contents import dropped_mark
 from cortex.store.database import StoreError

@@ -20,12 +20,12 @@ from msgspec.structs import replace
 
 from cortex.effects.jobs import Job
 from cortex.history import diffs, snapshots
-from cortex.history.job_attribution import attribute
+from cortex.history.jobs.job_attribution import attribute
 from cortex.history.net_changes import combine
 from cortex.history.snapshots import Directory
+from cortex.history.spans import Baseline, IdlePeriods, Span
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Baseline, IdlePeriods, Span, paths_of
-from cortex.history.versions import UNKNOWN, is_cache, is_repository
+from cortex.history.versions import UNKNOWN, is_cache, is_repository, paths_of
 from cortex.store.changes import Change
 from cortex.store.jobs import Activity, JobLog, Period, WatchedJob
 from cortex.store.journal import TurnEnd, is_alive, this_host

@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cortex.history import conflicts, job_turns
+from cortex.history.jobs import job_turns
 from cortex.history.net_changes import NetChanges, PathPattern, combine
-from cortex.history.reversal import Reversal, Reversed, Selection
 from cortex.history.store import HistoryStore
-from cortex.history.tracker import Tracker, paths_of
-from cortex.history.versions import is_directory, is_repository, is_restorable
+from cortex.history.tracker import Tracker
+from cortex.history.undo import conflicts
+from cortex.history.undo.reversal import Reversal, Reversed, Selection
+from cortex.history.versions import is_directory, is_repository, is_restorable, paths_of
 from cortex.result import Undone
 from cortex.store.changes import Change
 from cortex.store.journal import TurnEnd
