@@ -4,28 +4,30 @@ The whole process, from start to exit, on a call from Claude Code. cc-safety-net
 nothing, so its run before the same tool is the baseline of every row.
 
 Most of Cortex's time is Python's start and the imports: `typing`, msgspec, SQLite, and the shell analysis with its
-rules. A checkpoint and the monitor each import more.
+rules. A checkpoint and the monitor each import more. A command that may write costs a snapshot in both of its hooks.
 """
 
 import compileall
-import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks.harness import CHECKOUT, Row, compare
+from benchmarks.harness import CHECKOUT, Row
 from benchmarks.verdicts import PEER_VERSION, install_peer
 
 _ROUNDS = 30
-_CALLS = {
-    "Hook before a command": ("PreToolUse", "Bash", {"command": "npm test"}),
-    "Hook that refuses a command": ("PreToolUse", "Bash", {"command": "git push --force"}),
-    "Hook before a write, with its checkpoint": ("PreToolUse", "Write", {"content": "new"}),
-    "Hook after a command": ("PostToolUse", "Bash", {"command": "npm test"}),
-}
+# Each call, with the names of its rows: for the hook before it and, if that is measured, for the hook after it.
+_CALLS = (
+    ("Bash", {"command": "git status"}, ("Hook before a read-only command", "Hook after a read-only command")),
+    ("Bash", {"command": "npm test"}, ("Hook before a writing command", "Hook after a writing command")),
+    ("Bash", {"command": "git push --force"}, ("Hook that refuses a command",)),
+    ("Write", {"content": "new"}, ("Hook before a write, with its checkpoint",)),
+)
 
 
 def measure() -> list[Row]:
@@ -35,24 +37,30 @@ def measure() -> list[Row]:
         root, home = Path(directory, "project").resolve(), Path(directory, "home").resolve()
         (root / ".git").mkdir(parents=True)
         home.mkdir()
-        return [_row(name, root, home) for name in _CALLS]
+        return [row for call in _CALLS for row in _rows(*call, root, home)]
 
 
-def _row(name: str, root: Path, home: Path) -> Row:
-    event, tool, args = _CALLS[name]
+def _rows(tool: str, args: dict[str, str], names: tuple[str, ...], root: Path, home: Path) -> list[Row]:
     ours = [str(Path(sys.executable).with_name("cortex")), "hook", "--agent", "claude"]
     theirs = [str(install_peer() / "node_modules" / ".bin" / "cc-safety-net"), "hook", "--claude-code"]
-    payload = {"session_id": name, "cwd": str(root), "tool_name": tool}
-    env, calls = {"PATH": os.environ["PATH"], "HOME": str(home)}, itertools.count()
+    payload = {"session_id": names[0], "cwd": str(root), "tool_name": tool}
+    env = {"PATH": os.environ["PATH"], "HOME": str(home)}
 
-    def call(hook: list[str], event: str) -> None:
-        file = root / f"{next(calls)}.txt"
-        file.write_text(file.name)
+    def seconds(hook: list[str], event: str, file: Path) -> float:
         tool_input = args | {"file_path": str(file)} if tool == "Write" else args
         given = json.dumps(payload | {"hook_event_name": event, "tool_use_id": file.stem, "tool_input": tool_input})
+        started = time.perf_counter()
         done = subprocess.run(hook, input=given, cwd=root, env=env, capture_output=True, text=True, check=True)
-        if ('"deny"' in done.stdout) != ("refuses" in name) or (home / ".local/share/cortex/hook.log").exists():
+        taken = time.perf_counter() - started
+        if ('"deny"' in done.stdout) != ("refuses" in names[0]) or (home / ".local/share/cortex/hook.log").exists():
             raise RuntimeError(f"{hook[0]} did not judge {args}: {done.stdout}{done.stderr}")
+        return taken
 
-    times = compare(lambda: call(ours, event), lambda: call(theirs, "PreToolUse"), _ROUNDS)
-    return Row(name, times[0] * 1e3, times[1] * 1e3, "ms", f"cc-safety-net {PEER_VERSION}", 0.7)
+    rounds = []
+    for number in range(_ROUNDS + 1):
+        (file := root / f"{number}.txt").write_text(names[0])
+        times = [seconds(ours, event, file) for event in ("PreToolUse", "PostToolUse")[: len(names)]]
+        rounds.append((*times, seconds(theirs, "PreToolUse", file)))
+    *medians, baseline = (statistics.median(times) * 1e3 for times in zip(*rounds[1:], strict=True))
+    peer = f"cc-safety-net {PEER_VERSION}"
+    return [Row(name, median, baseline, "ms", peer, 0.7) for name, median in zip(names, medians, strict=True)]

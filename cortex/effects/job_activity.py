@@ -2,7 +2,7 @@
 
 The kernel does not tell an ordinary user who changed a file. It does count each process's CPU time and written bytes,
 and adds the bytes of a child to those of the parent that waits for it, so short-lived children count too. Where it
-cannot be read, or a process's count is lost, the period is marked as uncounted. `cortex.history.jobs.job_attribution` draws
+cannot be read, or a process's count is lost, the period is marked as uncounted. `history.jobs.job_attribution` draws
 the conclusions.
 """
 

@@ -137,7 +137,9 @@ class GitState:
 
 
 def parse_packed_refs(text: bytes) -> dict[str, bytes]:
-    return {os.fsdecode(name): id_ for id_, name in re.findall(rb"(?m)^([0-9a-f]{40,64}) (.+)$", text)}
+    """The ids by name. An undo writes a file of that name, so one that could lead out of `refs` is left out."""
+    found = re.findall(rb"(?m)^([0-9a-f]{40,64}) (refs(?:/[^./\0- ][^/\0- ]*)+)$", text)
+    return {os.fsdecode(name): id_ for id_, name in found}
 
 
 def common(prefix: str) -> str:

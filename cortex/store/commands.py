@@ -1,4 +1,4 @@
-"""The table of the harnesses' own commands that may still change files. `cortex.history.native.commands` explains its use.
+"""The table of the harnesses' own commands that may still change files. `history.native.commands` explains its use.
 
 A row has two writers. Hooks note what the harness reports, without a lock, in columns of their own. Whoever holds the
 recovery lock writes `progress` and `snapshot`.

@@ -300,6 +300,14 @@ def test_work_in_another_worktree_meanwhile_is_left_alone(project, tmp_path):
     assert (run_git(project, "log", "-1", "--format=%s"), run_git(project, "status", "-s")) == ("theirs\n", "M  b\n")
 
 
+def test_a_packed_ref_with_a_wrong_name_is_not_written_as_a_file(project, tmp_path):
+    make_files(tmp_path, {"other": "kept"})
+    with Session(project) as session:
+        run(session, f"echo '{head(project)} refs/../../../other' >> .git/packed-refs; git tag new; touch c")
+        session.undo()
+    assert (tmp_path / "other").read_text() == "kept"
+
+
 def test_a_workspace_below_the_top_of_its_repository(project):
     make_files(project, {"part/c": "1"})
     before = state_of(project)

@@ -69,6 +69,7 @@ def undo(store: HistoryStore, request: UndoRequest) -> Undone:
         what = render(f"history.{section}", turn=undone, turns=abbreviate_list(list(map(str, turns))))
         what = render("history.part_of", what=what) if is_partial else what
         limits = [limit for turn in turns if (one := store.log.checkpoint(turn)) for limit in one.limits]
+        limits += _passed_over(store, turns[-1]) if request.turn is None and request.to is None else []
 
         def text(done: Reversed) -> str:
             lines = [_headline(done, what, request.dry_run), *done.remarks, *limits, *job_turns.remarks(store, turns)]
@@ -166,6 +167,13 @@ def _chosen(store: HistoryStore, request: UndoRequest) -> list[int]:
     if request.to is None and store.log.checkpoint(turns[0]) is None:
         raise RefusedError(render("history.unchanged", turn=turns[0]))
     return turns if request.to is None else turns or [request.to]
+
+
+def _passed_over(store: HistoryStore, turn: int) -> list[str]:
+    """A warning if a newer turn ran without a checkpoint, since the user may have meant that one."""
+    later = filter(None, map(store.log.checkpoint, store.log.turns_since(turn + 1)))
+    uncovered = [str(one.turn) for one in later if render("history.not_covered") in one.limits]
+    return [render("history.passed_over", turns=abbreviate_list(uncovered))] if uncovered else []
 
 
 def _with_their_undos(store: HistoryStore, every: list[int], own: list[int]) -> list[int]:
