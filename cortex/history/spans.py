@@ -189,7 +189,7 @@ def find_changes(store: HistoryStore, turn: int, span: Span) -> ChangeSet:
     with store.versions.sparing():
         found = span.changes(store.scanner.scan() if span.base else None, store.log.of_others(turn, span.since))
     if span.base and found.changes and store.has_jobs():
-        from cortex.history.job_writes import written_by_jobs
+        from cortex.history.jobs.job_writes import written_by_jobs
 
         theirs = written_by_jobs(
             store,
