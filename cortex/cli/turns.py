@@ -5,7 +5,7 @@ import functools
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, get_args
 
@@ -13,6 +13,7 @@ import click
 
 from cortex.cli.common import coloured, directory_option, json_option, path_patterns, print_json, project_root
 from cortex.result import Status
+from cortex.store.changes import ChangeLog
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
 from cortex.types import CortexError
@@ -54,14 +55,16 @@ def log(
     patterns = path_patterns(paths) if paths else []
     is_wanted = functools.cache(lambda path: any(pattern.matches(path) for pattern in patterns))
     _record_jobs()
-    with _journal() as journal:
+    with _database() as database:
+        journal = Journal(database)
         _check_rules(rules, journal)
         turns = journal.search(limit, session, statuses, rules, is_wanted if patterns else None)
         has_turns = bool(turns or journal.turns(1))
+        in_git = {turn.turn: ChangeLog(database).git_changes(turn.turn) for turn in turns}
     if as_json:
-        print_json([_summary(turn) for turn in turns])
+        print_json([_summary(turn, in_git[turn.turn]) for turn in turns])
     elif turns:
-        _print_table(turns)
+        _print_table(turns, in_git)
     else:
         click.echo("No turn matches." if has_turns else "No turns yet.")
 
@@ -75,13 +78,15 @@ def show(number: int, show_all: bool, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
     from cortex.report.operations import Folded, fold, is_runtime_read
 
-    with _journal() as journal, _history() as (history, mask):
+    with _database() as database, _history() as (history, mask):
+        journal = Journal(database)
         diff = history.diff(journal.turn(number).turn, mask)
         turn, entries = journal.turn(number), journal.entries(number)
+        in_git = ChangeLog(database).git_changes(number)
     if as_json:
         operations = [_operation(entry) for entry in entries if show_all or not is_runtime_read(entry)]
         details = {"text": turn.text, "operations": operations, "folded": len(entries) - len(operations), "diff": diff}
-        print_json(_summary(turn) | details)
+        print_json(_summary(turn, in_git) | details)
         return
     status = coloured(turn.status)
     click.echo(f"Turn {turn.turn}: {status}, {turn.duration:.2f} s, {_time(turn)}, session {one_line(turn.session)}")
@@ -90,23 +95,22 @@ def show(number: int, show_all: bool, as_json: bool) -> None:
     rest = [f"{one_line(folded.summary)} --all lists them."] if folded.summary else []
     _print_section("Operations", "\n".join([*map(_operation_lines, folded.entries), *rest]))
     _print_section("Changed", "\n".join(map(one_line, turn.changed)))
+    _print_section("Changed in git", "\n".join(map(one_line, in_git)))
     _print_section("Diff", _highlighted(printable(diff), "diff"))
     _print_section("Result", printable(turn.text))
 
 
 def _record_jobs() -> None:
     """What a background job has written since its session's last turn is in no turn until somebody asks."""
-    with contextlib.closing(Database(project_root())) as database:
+    with _database() as database:
         has_jobs = database.execute("SELECT 1 FROM jobs LIMIT 1")
     if has_jobs:
         with contextlib.suppress(CortexError, OSError), _history() as (history, _):  # a full disk must not hide the log
             history.recover()
 
 
-@contextlib.contextmanager
-def _journal() -> Iterator[Journal]:
-    with contextlib.closing(Database(project_root())) as database:
-        yield Journal(database)
+def _database() -> "contextlib.closing[Database]":
+    return contextlib.closing(Database(project_root()))
 
 
 def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:
@@ -132,10 +136,10 @@ def _check_rules(names: tuple[str, ...], journal: Journal) -> None:
             raise CortexError(f"there is no rule or group {name!r}; the nearest is {nearest!r}")
 
 
-def _summary(turn: TurnRecord) -> dict[str, object]:
+def _summary(turn: TurnRecord, in_git: list[str]) -> dict[str, object]:
     """A turn in `--json` output."""
     fields = ("turn", "session", "started", "status", "duration", "changed", "code")
-    return {name: getattr(turn, name) for name in fields}
+    return {name: getattr(turn, name) for name in fields} | {"git": in_git}
 
 
 def _operation(entry: Entry) -> dict[str, object]:
@@ -145,7 +149,7 @@ def _operation(entry: Entry) -> dict[str, object]:
     return {name: getattr(entry, name) for name in fields} | {"rules": rules}
 
 
-def _print_table(turns: list[TurnRecord]) -> None:
+def _print_table(turns: list[TurnRecord], in_git: dict[int, list[str]]) -> None:
     sessions = [_shortened(one_line(turn.session), 24) for turn in turns]
     number_width = max(len("TURN"), len(str(turns[0].turn)))
     status_width = max(len("STATUS"), *(len(turn.status) for turn in turns))
@@ -158,9 +162,10 @@ def _print_table(turns: list[TurnRecord]) -> None:
     click.secho(heading + "PROGRAM", bold=True)
     for turn, session in zip(turns, sessions, strict=True):
         program = _shortened(one_line(" ".join(turn.code[:1000].split())), program_width)
+        files = f"{len(turn.changed)}{'+git' * bool(in_git[turn.turn])}"
         click.echo(
             f"{turn.turn:{number_width}}  {_time(turn)}  {coloured(turn.status, status_width)}  "
-            f"{turn.duration:7.2f}  {len(turn.changed):5}  {session:{session_width}}  {program}"
+            f"{turn.duration:7.2f}  {files:>5}  {session:{session_width}}  {program}"
         )
 
 

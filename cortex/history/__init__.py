@@ -16,7 +16,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     versions              what one path holds, and saving a copy of it
     snapshots, scanner    the whole workspace at one moment, and taking that
     coverage, targets     how much of an ignored directory is kept, and what is saved because a command names it
-    git_state, git_index  what a snapshot of a git directory means
+    git_state             what a snapshot of a git directory means, with `git_index` and `reftable`
     tracker, spans        follow a running turn, and tell its changes from those of others
     losses, diffs         what a turn's result says: what cannot be undone, and the counts of lines
     recovery              ends the checkpoints of killed processes and of hooks

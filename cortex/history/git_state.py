@@ -15,18 +15,19 @@ state is compared by its items. An item has the path of a file in the git direct
 Only the first three kinds are significant: they make a turn worth undoing, and conflict with later changes.
 
 A git directory can hold more of them: `worktrees/NAME` for a linked worktree, and `modules/NAME` for a submodule. Here
-each is known by its prefix, such as `modules/lib/`; the outermost has the empty one.
+each is known by its prefix, such as `modules/lib/`; the outermost has the empty one. Where one keeps its refs and
+reflogs in a reftable, those are shown as the files that the older format would have.
 """
 
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from cortex.config.zones import inside
-from cortex.history import git_index, snapshots
+from cortex.history import git_index, reftable, snapshots
 from cortex.history.snapshots import Directory
 from cortex.history.store import HistoryStore
 from cortex.history.versions import NOTHING, is_directory, is_hashed, is_restorable
@@ -45,6 +46,16 @@ _KINDS: tuple[tuple[Kind, str], ...] = (
     ("worktree", r"index|\w*HEAD|(MERGE|SQUASH|BISECT)_\w+|(rebase-merge|rebase-apply|sequencer)/.*"),
 )
 _SIGNIFICANT = ("ref", "worktree", "setting")
+# By the first word of their files' names. A cherry-pick or a rebase has `MERGE_MSG` too, so a merge comes last.
+_OPERATIONS = {
+    "rebase": "rebase",
+    "cherry": "cherry-pick",
+    "revert": "revert",
+    "sequencer": "cherry-pick or revert",
+    "bisect": "bisect",
+    "merge": "merge",
+    "squash": "merge",
+}
 
 
 class Item(NamedTuple):
@@ -67,12 +78,18 @@ class GitState:
         self.top = store.scanner.load_repository(path, version)
         self._packed: dict[str, dict[str, bytes]] = {}
         self._indexes: dict[Version, git_index.IndexSummary] = {}
+        self.stacks: dict[str, reftable.Stack] = {}  # by prefix; see `load`
+        self.in_reftables: dict[str, bytes] = {}  # what those hold, as files
 
     def file(self, path: str) -> Version:
+        if path in self.in_reftables:
+            return Version(stat.S_IFREG | 0o644, self._store.contents.add(self.in_reftables[path]))
         return (self.top and snapshots.look_up(self.top, path or ".")) or NOTHING
 
     def read(self, path: str) -> bytes:
         """The content of a file; empty if there is none."""
+        if path in self.in_reftables:
+            return self.in_reftables[path]
         version = self.file(path)
         if not (version.content and is_restorable(version)):
             return b""
@@ -93,6 +110,7 @@ class GitState:
         """Every ref of a repository, by its full name."""
         loose = snapshots.compare(None, self.top and snapshots.subdirectory(self.top, f"{prefix}refs"))
         names = [f"refs/{name}" for name, (_, version) in loose.items() if version and not is_directory(version)]
+        names += (path.removeprefix(prefix) for path in self.in_reftables if path.startswith(f"{prefix}refs/"))
         return self.packed_refs(prefix) | {name: self.read(prefix + name).strip() for name in names}
 
     def ref(self, prefix: str, name: str) -> bytes:
@@ -119,9 +137,9 @@ class GitState:
         return self._indexes[version]
 
     def value(self, item: Item) -> Version:
-        version = self.file(item.prefix + item.name)
         if item.kind == "ref":
             return Version(stat.S_IFREG, id_) if (id_ := self.ref(item.prefix, item.name)) else NOTHING
+        version = self.file(item.prefix + item.name)
         if item.name == "index" and version.content and is_restorable(version):
             return Version(stat.S_IFREG, staged) if (staged := self.index(item.prefix, version).staged) else NOTHING
         return NOTHING if is_directory(version) and item.is_significant else version
@@ -134,6 +152,61 @@ class GitState:
             return False
         mark = os.path.join(real, prefix, os.fsdecode(self.read(f"{prefix}gitdir").strip())) if prefix else real
         return not inside(os.path.normpath(mark), zones.root)
+
+    def describe(self, item: Item) -> str:
+        """An item in words, such as `branch main` or `the index`."""
+        name = item.name.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)
+        if operation := _operation(item):
+            name = f"the state of the {operation}"
+        elif name.startswith("reftable/"):
+            name = "the refs"
+        words = {"refs/stash": "the stash", "logs/refs/stash": "the stash", "index": "the index"}
+        return self.qualified(item.prefix, words.get(name, name))
+
+    def describe_all(self, values: Iterable[tuple[Item, Version]]) -> list[str]:
+        """Items in words, given their new values. Each worktree's operation in progress is named once."""
+        words: list[str] = []
+        operations: dict[str, list[Item]] = {}
+        for item, value in values:
+            if _operation(item):
+                operations.setdefault(item.prefix, []).append(item)
+            else:
+                is_deleted = not value.mode and item.name != "index" and not item.name.endswith("refs/stash")
+                words.append(self.describe(item) + " (deleted)" * is_deleted)
+        order = list(_OPERATIONS.values())
+        words += (
+            self.describe(min(items, key=lambda one: order.index(_operation(one)))) for items in operations.values()
+        )
+        return list(dict.fromkeys(words))
+
+    def qualified(self, prefix: str, what: str) -> str:
+        """Adds which git directory is meant, unless it is the workspace's own."""
+        is_own = self.path + prefix == ".git/" or self._store.versions.real(self.path + prefix) in self._store.zones.git
+        return what if is_own else f"{what} in {(self.path + prefix)[:-1]}"
+
+
+def load(store: HistoryStore, path: str, versions: Sequence[Version]) -> list[GitState]:
+    """States of one git directory that are to be compared.
+
+    A reftable is opened up only if all of them have it. Otherwise it was made or deleted, and counts as its own files.
+    """
+    states = {version: GitState(store, path, version) for version in versions}
+    for prefix in set.intersection(*(state.prefixes for state in states.values())):
+        stacks = {state: _stack(state, prefix) for state in states.values()}
+        for state, stack in stacks.items():
+            if stack and all(stacks.values()):
+                state.stacks[prefix] = stack
+                state.in_reftables |= {prefix + name: content for name, content in stack.files().items()}
+    return [states[version] for version in versions]
+
+
+def _stack(state: GitState, prefix: str) -> reftable.Stack | None:
+    names = os.fsdecode(state.read(prefix + reftable.LIST)).split()
+    return reftable.read(state.read(f"{prefix}reftable/{name}") for name in names)
+
+
+def _operation(item: Item) -> str:
+    return _OPERATIONS.get(re.split("[-_/]", item.name)[0].lower(), "") if item.kind == "worktree" else ""
 
 
 def parse_packed_refs(text: bytes) -> dict[str, bytes]:
@@ -163,12 +236,21 @@ def compare(old: GitState, new: GitState) -> dict[Change, Item]:
     for prefix in old.prefixes | new.prefixes:
         if f"{prefix}packed-refs" in paths:
             paths |= {prefix + name for name, _ in old.packed_refs(prefix).items() ^ new.packed_refs(prefix).items()}
+    tables = tuple(f"{prefix}reftable/" for prefix in old.stacks)
+    paths = {path for path in paths if not path.startswith(tables)}
+    paths |= {path for path, _ in old.in_reftables.items() ^ new.in_reftables.items()}
     elsewhere = {
         prefix
         for prefix in old.prefixes & new.prefixes
         if old.read(f"{prefix}HEAD") and new.read(f"{prefix}HEAD") and old.is_elsewhere(prefix)
     }
     their_branches = {new.branch(prefix) for prefix in elsewhere} - {""}
+    for prefix in {common(prefix) for prefix in elsewhere}:
+        # All worktrees share the stash, but each entry names the branch on which it was made.
+        before, after = (state.read(f"{prefix}logs/refs/stash") for state in (old, new))
+        named = re.findall(rb"\t(?:WIP on|On) (\S+): ", after.removeprefix(before)) if after.startswith(before) else []
+        if named and {f"{prefix}refs/heads/{os.fsdecode(name)}" for name in named} <= their_branches:
+            paths -= {f"{prefix}refs/stash", f"{prefix}logs/refs/stash"}
     found = {}
     for path in paths:
         item = locate(path, old, new)
@@ -183,20 +265,27 @@ class GitChange(NamedTuple):
     """What a turn did to a git directory, in short."""
 
     items: list[str]  # the paths of the significant items that changed
+    words: list[str]  # the same for people
     is_empty: bool  # nothing changed but how the same state is stored
     is_damaged: bool  # a repository has lost its HEAD, or objects that it has not packed anew
     unsaved: list[str]  # the paths of the changed files of which there is no copy
 
 
 def summarize(store: HistoryStore, change: Change) -> GitChange:
-    old, new = GitState(store, change.path, change.old), GitState(store, change.path, change.new)
+    old, new = load(store, change.path, [change.old, change.new])
     found = compare(old, new)
     objects = [one for one, item in found.items() if item.kind == "object"]
     dropped = any(one.old.mode for one in objects if is_hashed(one.path))
     is_repacked = any(one.new.mode and one.path.endswith(".pack") for one in objects)
     lost_head = bool(old.read("HEAD")) and not new.read("HEAD")
+    significant = sorted(one for one, item in found.items() if item.is_significant)
+    if lost_head or not old.top:
+        words = [new.qualified("", f"the whole repository ({'deleted' if lost_head else 'new'})")]
+    else:
+        words = new.describe_all((found[one], one.new) for one in significant)
     return GitChange(
-        sorted(one.path for one, item in found.items() if item.is_significant),
+        [one.path for one in significant],
+        words,
         not found,
         lost_head or (dropped and not is_repacked),
         sorted(one.path for one in found if not is_restorable(old.file(one.path))),

@@ -58,7 +58,8 @@ def _follows(earlier: Change, later: Change) -> bool:
 class PathPattern:
     """A path or a glob that a user gave, absolute or relative to `root`. A directory stands for all that is in it.
 
-    A glob without a slash, such as `*.md`, matches at any depth. Raises CortexError if it is outside the workspace.
+    A glob without a slash, such as `*.md`, matches at any depth. A file's own name, such as `[id].tsx`, is no glob.
+    Raises CortexError if it is outside the workspace.
     """
 
     def __init__(self, text: str, root: str) -> None:
@@ -69,7 +70,7 @@ class PathPattern:
         if not text or not inside(absolute, root):
             raise CortexError(f"{text!r} is not a path in the project")
         self.path = os.path.relpath(absolute, root)
-        self.is_glob = any(special in self.path for special in "*?[")
+        self.is_glob = any(special in self.path for special in "*?[") and not os.path.lexists(absolute)
         anywhere = "**/" if self.is_glob and "/" not in text else ""
         self._glob = re.compile(f"(?:{translate(anywhere + self.path, lenient=True)})(?:/.*)?", re.DOTALL)
 

@@ -237,6 +237,8 @@ def end_checkpoint(store: HistoryStore, turn: int, span: Span, found: ChangeSet,
     with store.database.transaction():
         store.contents.flush()
         store.log.end(turn, found.changes, worth_undoing, limits, ended, lost)
+        if in_git := [what for git in found.repositories.values() for what in git.words]:
+            store.log.set_git_changes(turn, in_git)
     log.debug("ended the checkpoint of turn %s with %s changes", turn, len(found.changes))
 
 

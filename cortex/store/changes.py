@@ -124,6 +124,14 @@ class ChangeLog:
                 (ended, listed, json.dumps(limits), json.dumps(list(losses)), turn),
             )
 
+    def set_git_changes(self, turn: int, words: list[str]) -> None:
+        self._database.execute("UPDATE checkpoints SET git = ? WHERE turn = ?", (json.dumps(words), turn))
+
+    def git_changes(self, turn: int) -> list[str]:
+        """What a turn changed of git's state, in words."""
+        rows = self._database.execute("SELECT git FROM checkpoints WHERE turn = ? AND git IS NOT NULL", (turn,))
+        return as_list(rows[0][0]) if rows else []
+
     def mark_fully_reversed(self, turn: int, also: Iterable[int] = ()) -> None:
         """Record that this undo or rollback took back the whole of the turn that it reverses, and of these too."""
         with self._database.transaction() as connection:

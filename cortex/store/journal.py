@@ -158,7 +158,7 @@ class Journal:
     ) -> list[TurnRecord]:
         """Like `turns`, but only those with one of the statuses, one of the rules, and a change to a wanted path.
 
-        A filter that is empty lets every turn through.
+        A filter that is empty lets every turn through. A change to git's state counts as one to the path `.git`.
         """
         conditions, values = ["id < ?"], list[str]()
         if session is not None:
@@ -172,14 +172,18 @@ class Journal:
             fired = " OR ".join(["instr(',' || rules || ',', ?)"] * len(rules))
             conditions.append(f"id IN (SELECT turn FROM operations WHERE rules != '' AND ({fired}))")
             values += (f",{storable(rule)}," for rule in rules)
+        changed_git = "0"
         if is_wanted:
-            conditions.append("changed != '[]'")
-        query = f"SELECT id, changed FROM turns WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT {_SEARCH_BATCH}"
+            if is_wanted(".git"):
+                changed_git = "id IN (SELECT turn FROM checkpoints WHERE git IS NOT NULL)"
+            conditions.append(f"(changed != '[]' OR {changed_git})")
+        query = f"SELECT id, changed, {changed_git} FROM turns WHERE {' AND '.join(conditions)} "
+        query += f"ORDER BY id DESC LIMIT {_SEARCH_BATCH}"
         found: list[TurnRecord] = []
         number = math.inf
         while rows := self._database.execute(query, (number, *values)):
-            for number, changed in rows:
-                if is_wanted is None or any(map(is_wanted, json.loads(changed))):
+            for number, changed, in_git in rows:
+                if is_wanted is None or in_git or any(map(is_wanted, json.loads(changed))):
                     turns = (_turn_record(*row) for row in self._database.execute(f"{_TURN} WHERE id = ?", (number,)))
                     found += (turn for turn in turns if not statuses or turn.status in statuses)
                     if len(found) == limit:

@@ -161,6 +161,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         # Sentences for the turn's result, which name what it changed that an undo cannot restore.
         "ALTER TABLE checkpoints ADD COLUMN losses TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE checkpoints ADD COLUMN git TEXT",  # what the turn changed of git's state, in words, if anything
         """CREATE TABLE rewinds (
             turn INTEGER NOT NULL,
             undo INTEGER NOT NULL,  -- took back that turn together with others

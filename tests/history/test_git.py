@@ -1,5 +1,6 @@
 """Undo and rollback of git's state."""
 
+import json
 import os
 
 import pytest
@@ -103,7 +104,7 @@ def test_new_commits_stay_until_they_are_asked_for(project, script):
         assert (head(project), tree_of(project)) == (made, before[0])
         assert f"New commits stay on branch main: {made[:7]}" in undone.text
         assert run_git(project, "diff", "--cached") == ""
-        session.undo(turn, commits=True)
+        assert f"Taken off branch main, and left in the reflog: {made[:7]}" in session.undo(turn, commits=True).text
         assert state_of(project) == before
         assert made in run_git(project, "reflog", "--format=%H")
         with pytest.raises(CortexError, match="taken back already"):
@@ -164,7 +165,9 @@ def test_a_pull_goes_back_but_a_push_stays(project, tmp_path):
         ("git switch ahead", "git merge --no-commit -s ours side", "the state of the merge"),
         ("git stash drop", "echo 2 > b; git stash", "the stash"),
         ("git config a.b c", "git config d.e f", "config"),
-        ("git switch topic", "touch .git/index.lock", "index.lock"),
+        ("git switch topic", "touch .git/index.lock", "a git command may be running"),
+        ("git branch new", "git switch new", "branch new, which is now checked out"),
+        ("git branch -D side", "git branch side/new", "clashes with refs/heads/side/new"),
         ("rm -rf .git", "git init; git commit --allow-empty -m mine", "branch main"),
     ],
 )
@@ -176,7 +179,9 @@ def test_the_users_later_work_in_git_is_a_conflict(project, turn, user, named):
         with pytest.raises(CortexError, match=f"by you or another program.*{named} \\(git\\)"):
             session.undo()
         assert state_of(project) == theirs
-        session.undo(session.undo(force=True).turn)
+        forced = session.undo(force=True)
+        assert forced.ok and head(project)
+        session.undo(forced.turn)
         assert state_of(project) == theirs
 
 
@@ -187,6 +192,25 @@ def test_work_in_git_that_is_not_in_the_way_stays(project):
         session.undo()
     assert run_git(project, "log", "--format=%s", "topic").split() == ["more", "topic", "first"]
     assert (run_git(project, "status", "--porcelain"), run_git(project, "tag").split()) == ("", ["mine", "v1"])
+
+
+def test_a_part_of_gits_state_can_be_kept(project):
+    with Session(project) as session:
+        run(session, "git config a.b c; git branch -D side loose")
+        shell(project, "git config d.e f")
+        session.undo(only=".git/refs/heads/side")
+        assert "branch loose" in session.undo(keep=".git/config").text
+    assert (run_git(project, "config", "d.e"), head(project, "side") != head(project, "loose")) == ("f\n", True)
+
+
+def test_log_and_show_tell_what_changed_in_git(project):
+    with Session(project) as session:
+        run(session, "git branch -D side; git merge topic")
+        value(session, "write('c', '')")
+    (turn,) = json.loads(cortex(project, "log", "--path", ".git", "--json").stdout)
+    assert turn["git"] == ["the index", "branch side (deleted)", "the state of the merge"]
+    assert "Changed in git\n  the index\n" in cortex(project, "show", "1").stdout
+    assert " 2+git " in cortex(project, "log").stdout
 
 
 def test_git_work_by_a_later_turn_is_named(project):
@@ -294,10 +318,15 @@ def test_a_linked_worktree(project, tmp_path, script):
 def test_work_in_another_worktree_meanwhile_is_left_alone(project, tmp_path):
     run_git(project, "worktree", "add", linked := tmp_path / "linked", "ahead")
     with Session(linked) as session:
-        run(session, "git switch side; cd ../project; echo 2 > a; git commit -am theirs; echo 2 > b; git add b")
+        run(
+            session,
+            "git switch side; cd ../project; echo 2 > a; git commit -am theirs; "
+            "echo 3 > b; git stash; echo 2 > b; git add b",
+        )
         session.undo(commits=True)
     assert run_git(linked, "branch", "--show-current") == "ahead\n"
     assert (run_git(project, "log", "-1", "--format=%s"), run_git(project, "status", "-s")) == ("theirs\n", "M  b\n")
+    assert len(run_git(project, "stash", "list").splitlines()) == 2
 
 
 def test_a_packed_ref_with_a_wrong_name_is_not_written_as_a_file(project, tmp_path):

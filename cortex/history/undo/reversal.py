@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cortex.history.store import HistoryStore
@@ -31,6 +31,7 @@ class Selection(NamedTuple):
     files: Sequence[Change]
     repositories: Mapping[str, Sequence[tuple[int, Change]]]  # by git directory, its changes with their turns
     excluded: Sequence[Change] = ()  # the other changes of these turns
+    is_chosen: Callable[[str], bool] = lambda path: True  # whether to restore a path in one of the git directories
     commits: bool = False  # also take back the commits that they made
     target: str = ""  # what names these turns to `cortex undo`; empty for a transaction
 
@@ -61,7 +62,7 @@ class Reversal:
         self.git: dict[str, GitPlan] = {}
         for path, steps in selection.repositories.items():
             try:
-                plan = git_undo.plan(store, steps, commits=selection.commits)
+                plan = git_undo.plan(store, steps, selection.is_chosen, commits=selection.commits)
                 if self._discard_damaged(plan.wanted.values()):
                     raise StoreError("a saved file of the git directory is damaged")
                 self.git[path] = plan
@@ -142,7 +143,7 @@ class Reversal:
         plan, gits = self.files, self.git.values()
         lost = [path for path in plan.lost if path not in self.damaged] + [path for git in gits for path in git.lost]
         named = {
-            git_section: [what for git in gits for what in git.restored],
+            git_section: [what for git in gits if failed.keys().isdisjoint(git.wanted) for what in git.restored],
             "history.damaged": self.damaged,
             "history.not_kept": lost,
             "history.left": plan.left,
@@ -150,8 +151,8 @@ class Reversal:
             "history.unreadable": unsaved,
         }
         remarks = [render(section, paths=abbreviate_list(paths)) for section, paths in named.items() if paths]
-        remarks += (about_commits := [remark for git in gits for remark in git.remarks])
-        if about_commits and (target := self._selection.target):
+        remarks += (remark for git in gits for remark in git.remarks)
+        if any(git.keeps_commits for git in gits) and (target := self._selection.target):
             remarks.append(render("history.git_advise_commits", target=target))
         return [_failures(failed), *remarks] if failed else remarks
 

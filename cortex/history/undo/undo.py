@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from cortex.config.zones import inside
 from cortex.history.jobs import job_turns
 from cortex.history.net_changes import NetChanges, PathPattern, combine
 from cortex.history.store import HistoryStore
@@ -64,7 +65,7 @@ def undo(store: HistoryStore, request: UndoRequest) -> Undone:
         if not request.force:
             _require_safe(store, reversal, selection, net)
 
-        is_partial = bool(selection.excluded)
+        is_partial = bool(selection.excluded) or any(git.is_partial for git in reversal.git.values())
         section = "turns_from" if request.to else "one_turn" if len(turns) == 1 else "several_turns"
         what = render(f"history.{section}", turn=undone, turns=abbreviate_list(list(map(str, turns))))
         what = render("history.part_of", what=what) if is_partial else what
@@ -213,12 +214,13 @@ def _selection(store: HistoryStore, request: UndoRequest, turns: list[int], net:
     # Undoing an undo means getting back exactly what was there.
     commits = request.commits or (request.to is None and bool(checkpoint and checkpoint.reverses))
     changes = [*net.changes.values(), *(steps[0][1] for steps in repositories.values())]
-    chosen = _matching(store, request, changes)
+    chosen = _matching(store, request, turns, changes)
     return Selection(
         turns,
         sorted(change for change in net.changes.values() if change.path in chosen),
         {path: steps for path, steps in repositories.items() if path in chosen},
         [change for change in changes if change.path not in chosen],
+        lambda path: _is_chosen(request, _name(path, repositories)),
         commits,
         f"--to {request.to}" if request.to else str(turns[0]),
     )
@@ -244,28 +246,38 @@ def _git_changes(store: HistoryStore, turns: list[int]) -> dict[str, list[tuple[
     return found
 
 
-def _matching(store: HistoryStore, request: UndoRequest, changes: Sequence[Change]) -> set[str]:
+def _name(path: str, repositories: Iterable[str]) -> str:
+    """A path as a pattern sees it. The workspace's git directory is `.git`, wherever it lies."""
+    outer = next((one for one in repositories if one.startswith(("/", "../")) and path.startswith(one)), None)
+    return (f".git/{path.removeprefix(outer)}" if outer else path).rstrip("/")
+
+
+def _is_chosen(request: UndoRequest, name: str) -> bool:
+    is_wanted = not request.only or any(pattern.matches(name) for pattern in request.only)
+    return is_wanted and not any(pattern.matches(name) for pattern in request.keep)
+
+
+def _matching(store: HistoryStore, request: UndoRequest, turns: list[int], changes: Sequence[Change]) -> set[str]:
     """The paths that `only` and `keep` leave to be restored. Raises CortexError for a mistyped path."""
-    only, keep = request.only, request.keep
-    if not (only or keep):
+    if not (request.only or request.keep):
         return {change.path for change in changes}
-    # To a pattern, the workspace's git directory is `.git` wherever it lies.
-    names = {
-        one.path: ".git" if is_repository(one.path) and one.path.startswith(("/", "../")) else one.path.rstrip("/")
-        for one in changes
-    }
+    repositories = [change.path for change in changes if is_repository(change.path)]
+    names = {change.path: _name(change.path, repositories) for change in changes}
 
-    def matched(patterns: Iterable[PathPattern]) -> set[str]:
-        return {path for pattern in patterns for path, name in names.items() if pattern.matches(name)}
+    def matched(pattern: PathPattern) -> set[str]:
+        reached = {path for path in repositories if inside(pattern.path, names[path]) and pattern in request.only}
+        return reached | {path for path, name in names.items() if pattern.matches(name)}
 
-    for pattern in (*only, *keep):
-        if not (pattern.is_glob or matched([pattern]) or store.versions.status(pattern.path)):
-            raise CortexError(render("history.no_such_path", path=pattern.text))
-    allowed = names.keys() - matched(keep)
-    if not only:
+    for pattern in (*request.only, *request.keep):
+        is_in_git = any(inside(pattern.path, names[path]) for path in repositories)
+        if not (pattern.is_glob or is_in_git or matched(pattern) or store.versions.status(pattern.path)):
+            raise CortexError(render("history.no_such_path", path=pattern.text, turn=turns[0]))
+    allowed = names.keys() - {path for pattern in request.keep for path in matched(pattern)}
+    if not request.only:
         return allowed
-    if not (chosen := matched(only) & allowed):
-        raise RefusedError(render("history.nothing_matches", paths=abbreviate_list([pattern.text for pattern in only])))
+    if not (chosen := {path for pattern in request.only for path in matched(pattern)} & allowed):
+        texts = abbreviate_list([pattern.text for pattern in request.only])
+        raise RefusedError(render("history.nothing_matches", paths=texts, turns=abbreviate_list(list(map(str, turns)))))
     # A file that was moved goes back to its old name, and the directories above it are made or removed as needed.
     arrived = {one.new.content for one in changes if one.path in chosen} - {b"", store.contents.add(b"")}
     chosen |= {one.path for one in changes if one.old.content in arrived and not one.new.mode} & allowed
