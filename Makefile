@@ -9,7 +9,7 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 # One process more than there are cores, because tests also spend time waiting.
 PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal
 
-.PHONY: demo test test-user test-pythons test-real downloads stress lint bench clean
+.PHONY: demo test test-user test-reftable test-pythons test-real downloads stress lint bench clean
 
 demo: .venv/core
 	@$(BIN)/python examples/demo.py
@@ -21,6 +21,11 @@ test: lint
 test-user: .venv/ready
 	unshare --map-user=1000 --map-group=1000 $(BIN)/pytest -q $(PARALLEL) $(PYTEST_FLAGS) tests/history
 
+# Git can keep refs in a reftable from 2.45 on, which is newer than Debian's.
+test-reftable: .venv/ready build/git/bin/git
+	PATH="$(abspath build/git/bin):$$PATH" GIT_DEFAULT_REF_FORMAT=reftable \
+		$(BIN)/pytest -q $(PARALLEL) $(PYTEST_FLAGS) tests/history/test_git.py tests/history/test_random_changes.py
+
 # conda-forge's builds lack functions that others have. The newest runs the core tests, and each runs a built wheel.
 test-pythons: $(CONDA_PYTHONS) build/venv-3.14/ready
 	TEST_PYTHONS="$(abspath $(CONDA_PYTHONS))" \
@@ -31,8 +36,8 @@ test-real: .venv/ready build/clients/ready
 	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
 		sh -c 'ip link set lo up && $(BIN)/pytest -q $(PARALLEL) tests/real $(PYTEST_FLAGS) -k "$(ONLY)"'
 
-# What test-pythons and test-real need, so that CI can fetch it while other tests run.
-downloads: $(CONDA_PYTHONS) build/venv-3.14/ready build/clients/ready
+# What test-reftable, test-pythons and test-real need, so that CI can fetch it while other tests run.
+downloads: build/git/bin/git $(CONDA_PYTHONS) build/venv-3.14/ready build/clients/ready
 
 stress: .venv/ready
 	$(BIN)/pytest -q -s tests/stress
@@ -61,6 +66,9 @@ clean:
 
 build/python-%/bin/python: | $(MICROMAMBA)
 	$(MICROMAMBA) create --yes --quiet --prefix $(abspath build/python-$*) --override-channels -c conda-forge python=$*
+
+build/git/bin/git: | $(MICROMAMBA)
+	$(MICROMAMBA) create --yes --quiet --prefix $(abspath build/git) --override-channels -c conda-forge "git>=2.48"
 
 build/venv-3.14/ready: build/python-3.14/bin/python pyproject.toml
 	$< -m venv $(@D)

@@ -46,32 +46,42 @@ class Losses(NamedTuple):
     """The changes without a copy, sorted by the table above."""
 
     moves: dict[str, str]  # from where something is now, to where it was
+    in_the_way: list[str]  # new paths where a directory is to be moved back to
     modes: dict[str, int]  # the modes to restore
     lost: list[Change]
     replaceable: list[Change]  # lost too, but rebuildable or without data
     grown: list[Change]  # directories whose new entries are not known
 
 
-def find(versions: VersionStore, changes: Sequence[Change], started: float) -> Losses:
-    """`started` is when the first of these changes may have been made."""
-    losses = Losses({}, {}, [], [], [])
+def find(versions: VersionStore, changes: Sequence[Change], started: float, ended: float = math.inf) -> Losses:
+    """The changes were made between `started` and `ended`."""
+    losses = Losses({}, [], {}, [], [], [])
     changes = [change for change in changes if not is_cache(change.path)]
     unsaved = [change for change in changes if not is_restorable(change.old)]
     present = (change.path for change in changes if change.new.mode and unsaved)
     statuses = {path: status for path in present if (status := versions.status(path))}
-    by_inode = {(status.st_ino, stat.S_IFMT(status.st_mode)): path for path, status in statuses.items()}
+    by_inode: dict[tuple[int, int], list[str]] = {}  # hard links share one
+    for path, status in statuses.items():
+        by_inode.setdefault((status.st_ino, stat.S_IFMT(status.st_mode)), []).append(path)
 
-    def is_moved(change: Change, path: str) -> bool:
-        if is_directory(change.old):  # the inode of a deleted directory is soon reused, but by a younger one
-            return _is_older(versions, path, started)
-        return has_same_data(change.old, statuses[path])
+    def moved_to(change: Change) -> str:
+        paths = by_inode.get((inode_of(change.old), stat.S_IFMT(change.old.mode)), [])
+        path = next((path for path in paths if path != change.path and path not in losses.moves), "")
+        if not is_directory(change.old):
+            return path if not change.new.mode and has_same_data(change.old, statuses.get(path)) else ""
+        if not (path and _is_older(versions, path, started)):  # a deleted directory's inode is soon reused
+            return ""
+        if change.new.mode:
+            if (entries := removable_entries(versions, change.path, ended)) is None:
+                return ""
+            losses.in_the_way.extend([change.path, *entries])
+        return path
 
     for change in unsaved:
-        moved_to = by_inode.get((inode_of(change.old), stat.S_IFMT(change.old.mode)))
         if has_same_data(change.old, statuses.get(change.path)):
             losses.modes[change.path] = change.old.mode
-        elif moved_to and not change.new.mode and is_moved(change, moved_to):
-            losses.moves[moved_to] = change.path
+        elif path := moved_to(change):
+            losses.moves[path] = change.path
         elif is_marked_rebuildable(change.old) or has_rebuildable_name(change.path):
             losses.replaceable.append(change)
         else:

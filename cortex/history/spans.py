@@ -45,6 +45,7 @@ from cortex.history.versions import (
 from cortex.store.changes import Announced, Change, OtherChange, Version
 from cortex.store.journal import is_alive
 from cortex.util import log
+from cortex.util.birth_time import birth_time
 from cortex_prompts import abbreviate_list, render
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class Span:
                 is_shared = latest.get(path, 0) >= at and not is_directory(new)
                 found.changes.append(Change(path, old, new, is_shared))
         if self.base and now:
-            self._add_commands(found, self.base.top, now, theirs)
+            self._add_commands(found, self.base, now, theirs)
         found.changes.sort()
         found.foreign.sort()
         return found
@@ -157,13 +158,14 @@ class Span:
             return stat_only_directory(version.mode, status.st_ino, 0, can_rebuild=False)
         return version
 
-    def _add_commands(self, found: ChangeSet, before: Directory, now: Directory, theirs: set[str]) -> None:
+    def _add_commands(self, found: ChangeSet, base: Baseline, now: Directory, theirs: set[str]) -> None:
         """Add the paths that differ between the snapshots and that no operation announced."""
         explained = {os.path.dirname(change.path) for change in found.changes}
-        for path, (old, scanned) in snapshots.compare(before, now).items():
+        for path, (old, scanned) in snapshots.compare(base.top, now).items():
             if path in self.olds or (new := self._settled(path, old, scanned)) in (old, UNKNOWN):
                 continue
-            if is_directory(old) and not is_restorable(old) and new.mode == old.mode and path in explained:
+            is_explained = path in explained and is_directory(old) and not is_restorable(old) and new.mode == old.mode
+            if is_explained and (birth_time(self._versions.real(path)) or 0) < base.at:
                 continue  # a directory that is not listed, and whose changed entries were announced
             if path in theirs or (new.mode and not is_directory(new) and self.changed_while_idle(path)):
                 if is_repository(path) or not (is_cache(path) or is_directory(new)):

@@ -24,8 +24,13 @@ def unsaved_targets(versions: VersionStore, zones: Zones, top: Directory, target
     in_rebuildable: list[str] = []
     for target in targets:
         path = zones.short(target.path)
-        if not inside(target.path, zones.root) or ".git" in path.split("/")[:-1] or path in rebuildable:
+        if not inside(target.path, zones.root) or ".git" in path.split("/")[:-1]:
             continue
+        if target.is_removed and not target.name:
+            # No tool rebuilds the commits of a repository, such as one that `pip install -e` has cloned.
+            for directory in rebuildable:
+                if inside(directory, path) or inside(path, directory):
+                    data += _repositories_in(versions, max(directory, path, key=len))
         if not target.is_removed and (status := versions.status(path)) and status.st_size > LARGEST:
             continue
         is_in_rebuildable = any(inside(path, directory) for directory in rebuildable)
@@ -42,6 +47,13 @@ def within_limits(versions: VersionStore, paths: list[str]) -> list[str]:
     statuses = filter(None, map(versions.status, paths))
     fits = len(paths) <= MAX_SAVED_ENTRIES and sum(status.st_size for status in statuses) <= MAX_SAVED_BYTES
     return paths if fits else []
+
+
+def _repositories_in(versions: VersionStore, directory: str) -> Iterator[str]:
+    """Every path of each repository at or below a directory."""
+    for git in filter(is_repository, versions.descendants(directory)):
+        yield (top := git.removesuffix("/.git/"))
+        yield from versions.descendants(top, skip_rebuildable=True)
 
 
 def _without_copy(versions: VersionStore, top: Directory, path: str, is_tree: bool) -> Iterator[str]:

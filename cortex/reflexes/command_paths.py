@@ -78,14 +78,22 @@ class TargetJudge:
         copies = {(id(one.call), one.path): one.copy for one in accesses if one.copy}
         for access in accesses:
             path, touch, call = access.path, access.touch, access.call
+            if (
+                access.copy
+                and access.scope.machine == "local"
+                and is_known(path)
+                and path[:1] == access.copy[:1] == "/"
+            ):
+                yield from ((access, Target(one)) for one in self._overwritten(path, access.copy))
             if touch not in _CHANGING or access.scope.machine != "local" or path[:1] != "/" or is_stream(path):
                 continue
             is_removed, directory, name = touch in ("delete", "wipe", "remove"), *os.path.split(path.rstrip("/"))
-            if not is_known(path) or (call and "find" in (call.name, call.parent and call.parent.name)):
+            is_found = call and not {"find", "xargs"}.isdisjoint((call.name, call.parent and call.parent.name))
+            if not is_known(path) or (is_found and is_glob(name)):
                 # Any file below the known part of the path may be meant.
                 while not is_known(directory) or is_glob(directory.removeprefix(self._root)):
                     directory = os.path.dirname(directory)
-                if is_removed:
+                if is_removed or is_known(name):
                     pattern = name.translate(_AS_NAME).replace(NAME, "?*") or "*"
                     yield access, Target(self._resolve(directory, follow=True), True, name=pattern)
                 continue
@@ -96,6 +104,19 @@ class TargetJudge:
                     access,
                     Target(self._resolve(each, follow=touch == "write" or each[-1] == "/"), is_removed, moved_to),
                 )
+
+    def _overwritten(self, source: str, copy: str) -> Iterator[str]:
+        """The existing files that a copy of a glob or a directory replaces."""
+        for each in self._expanded(source):
+            target = (
+                copy if is_known(copy) and not is_glob(source) else f"{os.path.dirname(copy)}/{os.path.basename(each)}"
+            )
+            if not is_known(target) or not os.path.lexists(target := self._resolve(target, follow=True)):
+                continue
+            yield target
+            below = (f"{parent[len(each) :]}/{name}" for parent, _, names in os.walk(each) for name in names)
+            paths = (os.path.normpath(f"{target}/{rest}") for rest in islice(below, _MAX_LISTED * 10))
+            yield from filter(os.path.lexists, paths) if os.path.isdir(target) else ()
 
     def _expanded(self, path: str) -> list[str]:
         """The files that a glob matches, or else the path itself, as in the shell."""

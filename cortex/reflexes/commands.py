@@ -44,6 +44,13 @@ class CommandAnalysis(Struct):
     def named_writes(self) -> tuple[list[str], bool]:
         return readonly.named_writes(self.script) if self.is_readable else ([], False)
 
+    @property
+    def removes_ignored_files(self) -> bool:
+        """Whether it runs `git clean -x` or `git stash --all`."""
+        flags = {"clean": ("-x", "-X"), "stash": ("-a", "--all")}
+        calls = (call for call in self.script.calls if call.name == "git" and call.operands)
+        return any(call.has(*flags.get(call.operands[0], ())) and not call.has("-n", "--dry-run") for call in calls)
+
     def commands(self) -> list[str]:
         """Every spelling of every call in the command, as text."""
         return [shown(" ".join(words)) for call in self.script.calls for words in spellings(call)]

@@ -60,8 +60,10 @@ class BuiltinRules:
 
     def changed_paths(self, op: Operation) -> list[Target]:
         """The paths that a command names as ones that it will change. It may change others too."""
-        analysis = self._analysis_of(op)
-        return [target for _, target in analysis.targets] if analysis else []
+        if not (analysis := self._analysis_of(op)):
+            return []
+        everything = [Target(self._root, is_removed=True, name="*")] if analysis.removes_ignored_files else []
+        return [*(target for _, target in analysis.targets), *everything]
 
     def named_writes(self, op: Operation) -> tuple[list[str], bool]:
         """The absolute paths and globs that a command is seen to change, and whether it can change no other."""

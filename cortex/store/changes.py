@@ -145,6 +145,10 @@ class ChangeLog:
     def checkpoint(self, turn: int) -> Checkpoint | None:
         return next(iter(self._checkpoints("turn = ?", turn)), None)
 
+    def with_losses(self, after: int) -> list[Checkpoint]:
+        """Those of later turns that changed something which an undo cannot restore."""
+        return self._checkpoints("turn > ? AND losses != '[]'", after)
+
     def unended(self) -> list[Checkpoint]:
         return self._checkpoints("ended IS NULL")
 

@@ -41,6 +41,7 @@ def by_script(root, script):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_what_a_command_names_is_saved_first(repo, make_assets, size):
+    make_files(repo, {"new/img/3.svg": "new", "new/notes": "new"})
     before = make_assets(size)
     with Session(repo) as session:
         for command in (
@@ -49,6 +50,8 @@ def test_what_a_command_names_is_saved_first(repo, make_assets, size):
             "rm assets/*/1*.svg; echo more >> assets/notes; cp a assets/img/2.svg; mv a assets",
             "find . -name '1*.svg' -delete",
             "mv assets moved",
+            "cp -r new/img assets; cp new/*s assets",
+            "find assets -name '1*.svg' | xargs rm; find assets -name '2*.svg' -exec sed -i s/image/x/ {} +",
             "mkdir d; mv d assets/img/d; sed -i s/code/patched/ node_modules/x/1.js",
         ):
             result = session.run(f"sh({command!r}, check=True)")
@@ -95,6 +98,7 @@ def test_a_loss_is_named_at_once_and_what_may_hold_the_data_stays(repo, make_ass
         ("watched", "mv assets moved"),
         ("directories", "mv assets moved"),
         ("copied", "mv node_modules old; mkdir d; cp -r old d/node_modules"),
+        ("copied", "mv node_modules old; mkdir node_modules; echo new > node_modules/x"),
     ],
 )
 def test_what_has_no_copy_but_was_only_moved_is_moved_back(repo, make_assets, size, script):
@@ -105,6 +109,85 @@ def test_what_has_no_copy_but_was_only_moved_is_moved_back(repo, make_assets, si
         assert tree_of(repo) == before, undone.text
         session.undo(undone.turn)
     assert tree_of(repo) == after
+
+
+def test_every_name_of_a_hard_linked_file_is_moved_back(repo, make_assets):
+    make_assets("watched")
+    os.link(repo / "assets/notes", repo / "assets/same")
+    before = tree_of(repo)
+    with Session(repo) as session:
+        value(session, by_script(repo, "mv assets moved"))
+        session.undo()
+    assert tree_of(repo) == before
+
+
+def test_a_backup_stays_once_a_later_turn_has_lost_the_original(repo, make_assets):
+    make_assets("watched")
+    with Session(repo) as session:
+        value(session, "sh('cp assets/notes backup'); write('unrelated.py', 'print(1 + 1)')")
+        value(session, by_script(repo, "echo new > assets/notes"))
+        session.undo()
+        assert session.undo().changed == ["unrelated.py"]
+    assert (repo / "backup").read_text() == "notes"
+
+
+@pytest.mark.parametrize(
+    ("packed", "options"), [("assets", {"keep": "assets"}), ("assets", {"only": "old.tgz"}), ("node_modules", {})]
+)
+def test_an_archive_stays_if_what_it_holds_does_not_come_back(repo, make_assets, packed, options):
+    make_assets("copied")
+    with Session(repo) as session:
+        value(session, f"sh('tar czf old.tgz {packed} && rm -r {packed}')")
+        assert "packed: old.tgz" in session.undo(**options).text
+    assert (repo / "old.tgz").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "place"),
+    [
+        ("git stash -a", "stash^3"),
+        ("git add -f assets; rm -r assets", ""),
+        (
+            "git add -f assets; git commit -m second; rm -r assets",
+            "$(git for-each-ref --format='%(refname)' refs/cortex)",
+        ),
+    ],
+)
+def test_git_keeps_what_may_be_the_only_copy(repo, make_assets, script, place):
+    make_assets("watched")
+    shell(repo, "git add a .gitignore; git commit -m first")
+    with Session(repo) as session:
+        value(session, by_script(repo, script))
+        assert "Kept in git" in session.undo(commits=True).text
+    assert (
+        shell(
+            repo, f"git reflog expire --expire-unreachable=now --all; git gc --prune=now; git show {place}:assets/notes"
+        )
+        == "notes"
+    )
+
+
+@pytest.mark.parametrize("command", ["git stash -a", "git clean -fdx"])
+def test_ignored_files_are_saved_before_git_removes_them(repo, make_assets, command):
+    before = {path: one for path, one in make_assets("watched").items() if path.startswith("assets")}
+    shell(repo, "git add a .gitignore; git commit -m first")
+    with Session(repo, approve=lambda request: True) as session:
+        value(session, f"sh({command!r})")
+        session.undo()
+    assert before.items() <= tree_of(repo).items()
+
+
+def test_a_repository_in_a_rebuildable_directory_is_saved(repo, make_assets):
+    make_assets("copied")
+    shell(
+        repo,
+        "git init node_modules/own; cd node_modules/own; echo 1 > a; git add a; git commit -m unpushed; echo 2 > a",
+    )
+    with Session(repo) as session:
+        result = session.run("sh('rm -rf node_modules; mkdir node_modules; cp a node_modules/new')")
+        assert "not covered by undo: node_modules/" in result.text
+        session.undo()
+    assert shell(repo / "node_modules/own", "git log --format=%s; git status --short") == "unpushed\n M a\n"
 
 
 def test_what_can_be_rebuilt_goes_without_a_question_or_a_copy(repo, make_assets):

@@ -3,7 +3,7 @@
 undo       chooses the turns and their changes, and words the result
 conflicts  finds the later work that is in the way, and who did it
 reversal   plans, checks the saved copies, saves what is there, and writes
-planning   decides what each file should hold, and spares what may be an only copy
+planning   decides what each file should hold; `only_copies` tells which must stay
 git_undo   decides which of git's state goes back, from `git_turns`; `git_files` turns that into files
 restoring  writes what the plans want
 """

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from cortex.history import git_state, reftable, snapshots
 from cortex.history.undo.git_turns import GitTurns
@@ -18,12 +18,17 @@ class GitFiles:
         self.wanted: dict[str, Version] = {}
         self._turns, self._now, self._items = turns, turns.now, turns.items
 
-    def restore_logs_and_minor_items(self) -> None:
+    def restore_logs_and_minor_items(self, left_deleted: Collection[str]) -> None:
+        """`left_deleted` are the paths of the refs that are not brought back, and so get no reflog either."""
         for path, change in self._turns.net.changes.items():
             item, now = self._items[path], self._now.file(path)
             # A ref is restored as a loose file, so `packed-refs` only comes back if it is gone. A lock never does.
             stays = now.mode if item.name == "packed-refs" else path.endswith(".lock") and change.old.mode
-            if item.kind == "log" and change.old.mode:
+            if (
+                item.kind == "log"
+                and change.old.mode
+                and item.prefix + item.name.removeprefix("logs/") not in left_deleted
+            ):
                 self._restore_log(path)
             elif item.kind == "minor" and now == change.new and not stays:
                 self.wanted[path] = change.old

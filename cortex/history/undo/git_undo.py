@@ -59,13 +59,19 @@ class GitPlan(NamedTuple):
 
 
 def plan(
-    store: HistoryStore, changes: Sequence[tuple[int, Change]], is_chosen: Callable[[str], bool], *, commits: bool
+    store: HistoryStore,
+    changes: Sequence[tuple[int, Change]],
+    is_chosen: Callable[[str], bool],
+    *,
+    commits: bool,
+    has_lost_data: bool,
 ) -> GitPlan:
     """`changes` are those of one git directory, each with its turn, oldest first. Raises StoreError.
 
     `is_chosen` tells whether to restore an item, given the git directory's path and the item's, joined.
+    `has_lost_data` says that the turns deleted files which cannot be restored, so that git may have their only copy.
     """
-    return _Planner(GitTurns(store, changes), is_chosen, commits).plan()
+    return _Planner(GitTurns(store, changes), is_chosen, commits).plan(has_lost_data)
 
 
 class _Planner:
@@ -81,9 +87,11 @@ class _Planner:
         self._remarks: list[str] = []
         self._keeps_commits = False
 
-    def plan(self) -> GitPlan:
+    def plan(self, has_lost_data: bool) -> GitPlan:
         turns, files = self._turns, self._files
         keeps_repository = self._keep_commits()
+        if has_lost_data and any(item.kind == "object" for item in self._items.values()):
+            self._keep_stored_files()
         for path in [path for path in self._changes if self._items[path].name == "index"]:
             self._plan_index(self._items[path].prefix)
         conflicts = [*self._conflicts(), *self._leave_what_is_in_use()]
@@ -93,7 +101,8 @@ class _Planner:
             if self._items[path].name.startswith("refs/heads/") and not path.startswith(removed):
                 self._name_dropped_commits(self._items[path], change.old.content, due)
         if not (keeps_repository or self._is_partial):
-            files.restore_logs_and_minor_items()
+            deleted = {path for path, one in turns.net.changes.items() if not one.new.mode}
+            files.restore_logs_and_minor_items(deleted - self._changes.keys())
         files.restore(due)
         for prefix in removed:
             files.remove(prefix)
@@ -161,10 +170,33 @@ class _Planner:
                 return  # the user has since taken them off
             self._remarks.append(render("history.git_commits_stay", **names))
         else:
-            kept = _KEPT + new[:12].decode()
-            self._files.wanted[common(item.prefix) + kept] = self._turns.saved(new + b"\n")
-            self._remarks.append(render("history.git_commits_kept", ref=kept, **names))
+            self._remarks.append(render("history.git_commits_kept", ref=self._keep_ref(item.prefix, new), **names))
         self._keeps_commits = True
+
+    def _keep_stored_files(self) -> None:
+        """Keep what the turns stashed, staged or committed within reach."""
+        for path, change in sorted(self._changes.items()):
+            item, place = self._items[path], ""
+            is_staged = item.name == "index" and self._stages_new_files(item.prefix)
+            if is_staged or (item.name in ("refs/stash", "logs/refs/stash") and change.new.mode):
+                place = self._now.describe(item)
+                del self._changes[path]
+            elif item.name.startswith("refs/heads/") and change.new.content.isalnum():
+                place = self._keep_ref(item.prefix, change.new.content)
+            if place and (remark := render("history.git_may_hold", place=place)) not in self._remarks:
+                self._remarks.append(remark)
+
+    def _stages_new_files(self, prefix: str) -> bool:
+        """Whether the index has files that HEAD has not, outside a merge or the like."""
+        arguments = ("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD")
+        items = (self._items[path] for path in self._changes)
+        is_plain = all(one.name == "index" for one in items if (one.prefix, one.kind) == (prefix, "worktree"))
+        return is_plain and bool(self._turns.git(prefix, *arguments))
+
+    def _keep_ref(self, prefix: str, id_: bytes) -> str:
+        name = _KEPT + id_[:12].decode()
+        self._files.wanted[common(prefix) + name] = self._turns.saved(id_ + b"\n")
+        return name
 
     def _made(self, prefix: str, tip: bytes, before: GitState) -> list[str]:
         """The commits up to `tip` that were neither there before, nor fetched."""

@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 
+from cortex.config.zones import inside_any
 from cortex.effects import writing
 from cortex.history.versions import NOTHING, VersionStore, is_directory
 from cortex.store.changes import Version
@@ -26,8 +27,9 @@ def restore(
 ) -> dict[str, str]:
     """Make the paths hold what is wanted. Returns those that failed, each with the reason; the rest still go ahead.
 
-    The order is: move back; delete, children first; write, parents first; set the modes of directories, children first,
-    since a mode may forbid writing. A new directory that others have put files into stays.
+    The order is: move back, after deleting what is in the way; delete, children first; write, parents first; set the
+    modes of directories, children first, since a mode may forbid writing. A new directory that others have put files
+    into stays.
     """
     failed: dict[str, str] = {}
 
@@ -41,6 +43,12 @@ def restore(
 
     parents_first, present = sorted(wanted, key=versions.real), dict(present)
     directory_modes = _make_parents_writable(versions, [*wanted, *moves, *moves.values(), *modes])
+    replaced = wanted.keys() & moves.values()
+    in_the_way = [path for path in wanted if inside_any(path, replaced) and not wanted[path].mode]
+    for path in sorted(in_the_way, reverse=True):
+        with attempt(path) as real:
+            _remove(real, may_stay=False)
+            present[path] = NOTHING
     for path, earlier in moves.items():
         with attempt(path) as real:
             writing.move(real, versions.real(earlier), parents=True)

@@ -58,11 +58,15 @@ class Reversal:
             else change
             for change in selection.files
         ]
-        self.files = planning.plan(store, changes, selection.excluded, _period(store, selection.turns))
+        restores_git = any(not change.new.mode for steps in selection.repositories.values() for _, change in steps)
+        period = _period(store, selection.turns)
+        self.files = planning.plan(store, changes, selection.excluded, period, restores_git=restores_git)
         self.git: dict[str, GitPlan] = {}
         for path, steps in selection.repositories.items():
             try:
-                plan = git_undo.plan(store, steps, selection.is_chosen, commits=selection.commits)
+                plan = git_undo.plan(
+                    store, steps, selection.is_chosen, commits=selection.commits, has_lost_data=self.files.has_lost_data
+                )
                 if self._discard_damaged(plan.wanted.values()):
                     raise StoreError("a saved file of the git directory is damaged")
                 self.git[path] = plan
@@ -182,7 +186,7 @@ def _period(store: HistoryStore, turns: Sequence[int]) -> Period:
     checkpoints = [checkpoint for turn in turns if (checkpoint := store.log.checkpoint(turn))]
     now = time.time()
     started = min((one.started for one in checkpoints), default=now)
-    return Period(started, max((one.ended or now for one in checkpoints), default=now))
+    return Period(started, max((one.ended or now for one in checkpoints), default=now), turns[-1])
 
 
 def _failures(failed: Mapping[str, str]) -> str:

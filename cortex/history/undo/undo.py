@@ -112,8 +112,8 @@ def roll_back(tracker: Tracker, changes: Sequence[Change], is_whole: bool) -> Ro
         store.log.mark_nested(done.turn)
     elif done.ok:
         store.log.mark_fully_reversed(done.turn)
-    if is_whole and done.paths:
-        notes.insert(0, render("history.rolled_back", paths=abbreviate_list(done.paths), turn=done.turn))
+    if is_whole and (paths := done.paths or (list(repositories) if done.has_changed else [])):
+        notes.insert(0, render("history.rolled_back", paths=abbreviate_list(paths), turn=done.turn))
     return RolledBack(done.paths, [*notes, *done.remarks, *limits])
 
 
