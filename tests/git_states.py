@@ -18,6 +18,7 @@ QUESTIONS = (
     "rev-parse --symbolic-full-name HEAD HEAD",
     "rev-parse HEAD",
     "for-each-ref",
+    "show-ref --dereference --tags",
     "ls-files --stage -v",
     "stash list --format=%H%gs",
     "config --local --list",

@@ -39,7 +39,7 @@ Kind = Literal["ref", "worktree", "setting", "log", "object", "minor"]
 _KINDS: tuple[tuple[Kind, str], ...] = (
     ("minor", r".*\.lock|objects/(.*/)?\.?tmp[-_].*|packed-refs|(ORIG|FETCH)_HEAD|\w+_EDITMSG|gc\.(log|pid)|info/refs"),
     ("minor", r"fsmonitor--daemon.*|rr-cache/.*|MERGE_RR|AUTO_MERGE|lfs/(?!objects/).*"),
-    ("setting", r"logs/refs/stash|objects/info/alternates"),
+    ("setting", r"logs/refs/stash|objects/info/alternates|refs/heads"),
     ("object", r"(objects|lfs|annex/objects)/.*|sharedindex\..*"),
     ("log", r"logs/.*"),
     ("ref", r"refs/.*"),
@@ -188,11 +188,13 @@ class GitState:
 def load(store: HistoryStore, path: str, versions: Sequence[Version]) -> list[GitState]:
     """States of one git directory that are to be compared.
 
-    A reftable is opened up only if all of them have it. Otherwise it was made or deleted, and counts as its own files.
+    They come oldest first. A reftable is opened up only if it is in all of them since its git directory was made.
+    Otherwise it cannot be changed by adding a table, and counts as its own files.
     """
     states = {version: GitState(store, path, version) for version in versions}
-    for prefix in set.intersection(*(state.prefixes for state in states.values())):
-        stacks = {state: _stack(state, prefix) for state in states.values()}
+    for prefix in states[versions[-1]].prefixes:
+        made = next(at for at, version in enumerate(versions) if prefix in states[version].prefixes)
+        stacks = {states[version]: _stack(states[version], prefix) for version in versions[made:]}
         for state, stack in stacks.items():
             if stack and all(stacks.values()):
                 state.stacks[prefix] = stack
@@ -236,7 +238,7 @@ def compare(old: GitState, new: GitState) -> dict[Change, Item]:
     for prefix in old.prefixes | new.prefixes:
         if f"{prefix}packed-refs" in paths:
             paths |= {prefix + name for name, _ in old.packed_refs(prefix).items() ^ new.packed_refs(prefix).items()}
-    tables = tuple(f"{prefix}reftable/" for prefix in old.stacks)
+    tables = tuple(f"{prefix}reftable/" for prefix in new.stacks)
     paths = {path for path in paths if not path.startswith(tables)}
     paths |= {path for path, _ in old.in_reftables.items() ^ new.in_reftables.items()}
     elsewhere = {

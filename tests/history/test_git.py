@@ -56,6 +56,7 @@ def head(directory, name="HEAD"):
         "git reset --hard v1",
         "git branch -D topic loose; git tag -d v1; git branch topic/sub; git branch -f side v1; git tag v2",
         "git branch -m main trunk; git pack-refs --all",
+        "git tag -d v1; git tag -a v1 -m moved topic; git symbolic-ref refs/heads/alias refs/heads/side",
         "git config user.name Other; echo x > .git/hooks/pre-commit; chmod +x .git/hooks/*; rm .git/info/exclude",
         "git rm --cached b; git update-index --skip-worktree a; echo n > n; git add -N n",
         "git worktree add inner side",
@@ -168,7 +169,7 @@ def test_a_pull_goes_back_but_a_push_stays(project, tmp_path):
         ("git switch topic", "touch .git/index.lock", "a git command may be running"),
         ("git branch new", "git switch new", "branch new, which is now checked out"),
         ("git branch -D side", "git branch side/new", "clashes with refs/heads/side/new"),
-        ("rm -rf .git", "git init; git commit --allow-empty -m mine", "branch main"),
+        ("rm -rf .git", "git init; git commit --allow-empty -m mine", "(branch main|the refs)"),
     ],
 )
 def test_the_users_later_work_in_git_is_a_conflict(project, turn, user, named):

@@ -48,6 +48,7 @@ class GitFiles:
     def remove(self, prefix: str) -> None:
         """Delete a whole git directory."""
         if top := self._now.top and snapshots.subdirectory(self._now.top, prefix):
+            self.wanted = {path: version for path, version in self.wanted.items() if not path.startswith(prefix)}
             self.wanted |= {prefix + path: NOTHING for path in snapshots.compare(None, top)}
             self.wanted[prefix.rstrip("/")] = NOTHING
 
@@ -62,21 +63,28 @@ class GitFiles:
                 if is_needed and old.content and git_state.locate(path, state).kind == "object":
                     self.wanted.setdefault(path, old)
 
-    def write_reftables(self) -> None:
+    def write_reftables(self, removed: tuple[str, ...]) -> None:
         """Where refs and reflogs are kept in a reftable, replace the files that are wanted for them with one table."""
         states = [state for step in self._turns.steps for state in (step.old, step.new)]
         for prefix, stack in self._now.stacks.items():
+            if prefix.startswith(removed):
+                continue
             files = {}
             for path in list(self.wanted):
                 item = git_state.locate(path, self._now, *states)
-                is_in_table = item.name.startswith(("refs/", "logs/")) or any(
+                is_in_table = item.kind in ("ref", "log") or any(
                     path in state.in_reftables for state in (self._now, *states)
                 )
                 if item.prefix == prefix and is_in_table:
                     files[item.name] = self._planned(path)
                     del self.wanted[path]
             if files:
-                peeled = {tag: commit for state in states for tag, commit in state.stacks[prefix].peeled.items()}
+                peeled = {
+                    tag: commit
+                    for state in states
+                    for one in state.stacks.values()
+                    for tag, commit in one.peeled.items()
+                }
                 name, table = reftable.table_for(stack, files, peeled)
                 self.wanted[f"{prefix}reftable/{name}"] = self._turns.saved(table)
                 listed = self._now.read(prefix + reftable.LIST) + f"{name}\n".encode()

@@ -107,7 +107,7 @@ class _Planner:
         for prefix in removed:
             files.remove(prefix)
         files.restore_objects(due, removed)
-        files.write_reftables()
+        files.write_reftables(removed)
 
         restored = [render("history.git_removed", path=turns.path + prefix) for prefix in removed]
         if not self._now.read("HEAD") and "HEAD" in due:
