@@ -72,11 +72,14 @@ class ChangeLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def open(self, turn: int, host: str, reverses: int | None) -> None:
-        """Open a checkpoint, unless the turn has one. `reverses` is the turn that an undo or rollback takes back."""
+    def open(self, turn: int, host: str, reverses: int | None, started: float | None = None) -> None:
+        """Open a checkpoint, unless the turn has one. `reverses` is the turn that an undo or rollback takes back.
+
+        `started` is for changes that are recorded afterwards: when the first of them may have been made.
+        """
         statement = "INSERT OR IGNORE INTO checkpoints (turn, host, started, reverses, sequence) "
         statement += f"VALUES (?, ?, ?, ?, {_NEWEST})"
-        self._database.execute(statement, (turn, host, time.time(), reverses))
+        self._database.execute(statement, (turn, host, started or time.time(), reverses))
 
     def announce(self, turn: int, olds: Mapping[str, Version]) -> None:
         """Record paths that are about to change. Announcing one again updates its time, but not its old version."""

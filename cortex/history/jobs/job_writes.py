@@ -351,7 +351,7 @@ def _add_turn(store: HistoryStore, job: WatchedJob, changes: list[Change], is_do
     store.contents.flush()
     with store.database.transaction():
         turn = store.journal.begin(job.session, title)
-        store.log.open(turn, this_host(), None)
+        store.log.open(turn, this_host(), None, job.scanned)
         store.log.end(turn, changes, worth_undoing, [], time.time())
         JobLog(store.database).mark_turn(turn, job.turn, is_doubtful)
         text = render(f"jobs.{kind}", name=job.name, paths=described, turn=turn)

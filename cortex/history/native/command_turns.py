@@ -49,7 +49,7 @@ class CommandTurns:
             title = render("history.continued", turn=command.turn, title=store.journal.turn(command.turn).code)
             progress.part, sequence = held or (self._rows.reserve_turn(), None)
             self._rows.add_turn(progress.part, command.session, title)
-            store.log.open(progress.part, "", None)
+            store.log.open(progress.part, "", None, progress.started.time)
         merged = {change.path: change for change in store.log.changes(progress.part)}
         for change in found.changes:
             known = merged.get(change.path, change)

@@ -85,10 +85,12 @@ class OnlyCopies:
         born = birth_time(self._store.versions.real(path))
         if born is None or born >= self._started:
             return False
-        # The move changed the file or a directory above it. If not, the file system's clock is not the turn's.
-        while path and not ((moved := self._store.versions.status(path)) and moved.st_ctime >= self._started):
+        # The move changed the file or a new directory above it. If not, the file system's clock is not the turn's.
+        while path in self._wanted:
+            if (moved := self._store.versions.status(path)) and moved.st_ctime >= self._started:
+                return True
             path = path.rpartition("/")[0]
-        return bool(path)
+        return False
 
     @cached_property
     def _paths_by_content(self) -> defaultdict[bytes, set[str]]:
