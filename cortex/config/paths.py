@@ -1,5 +1,6 @@
 """Where the project is, and where Cortex keeps its own files."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -12,6 +13,7 @@ from cortex.util.files import peek
 
 _PROJECT_MARKS = (".git", "cortex.toml", ".reflex")
 RECORD, RECORD_FORMAT = "project.json", 1
+OPEN_COMMAND = "open-command"  # an empty file beside the record; see `mark_open_command`
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -96,7 +98,8 @@ def find_record(root: str, *, create: bool = False) -> Found:
     try:
         status = os.stat(root)
     except OSError:
-        return Found(f"{data}/projects/{name}", None)
+        record = read_record(f"{data}/paths/{name}/{RECORD}")
+        return Found(f"{data}/projects/{record.name if record else name}", None)
     for path in (f"{data}/projects/{name}/{RECORD}", f"{data}/paths/{name}/{RECORD}"):
         record = read_record(path)
         if record and (place := record.places[0]).path == os.fsencode(root) and place.is_unchanged(status):
@@ -113,6 +116,20 @@ def read_record(path: str) -> ProjectRecord | None:
     except msgspec.DecodeError:
         return None
     return record if record.format == RECORD_FORMAT and record.places else None
+
+
+def mark_open_command(directory: str, is_open: bool) -> None:
+    """Note in a project's data whether a harness's command may be running, since no hook may follow its deletion."""
+    path = os.path.join(directory, OPEN_COMMAND)
+    with contextlib.suppress(OSError):
+        if is_open:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        else:
+            os.unlink(path)
+
+
+def has_open_command(directory: str) -> bool:
+    return os.path.exists(os.path.join(directory, OPEN_COMMAND))
 
 
 class Workspace:

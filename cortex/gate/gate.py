@@ -12,6 +12,7 @@ for the checkpoint, the user is asked whether to go on without, since the operat
 """
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -127,6 +128,7 @@ class Gate:
         self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
         self._current = _CurrentCall()
         self._done_with_approval: dict[str, None] = {}
+        self._unsaved: dict[str, NoRoomError] = {}  # the files that the turn's snapshot lacks without anyone's approval
 
     def begin_call(self, earlier: CallDecisions | None) -> CallDecisions:
         """This thread starts on an SDK call. If the call is being run again, pass what this returned the first time."""
@@ -239,13 +241,15 @@ class Gate:
     def _save(self, authorized: Authorized, checkpoint: Callable[[], None]) -> bool:
         """Run `checkpoint`. On a full disk, ask, and then save only what fits. Returns False if that was nothing."""
         try:
-            checkpoint()
+            self._save_all_at_risk(authorized.operation, checkpoint)
             return True
         except NoRoomError as error:
             if not self._current.decisions.may_go_unsaved:
                 self._ask_to_go_unsaved(*authorized, str(error))
                 self._current.decisions.may_go_unsaved = True
         zones, versions = self._engine.zones, self._tracker.store.versions
+        if authorized.operation.kind == "shell":
+            self._unsaved = {}
         try:
             with self._tracker.lock, versions.sparing():
                 checkpoint()
@@ -257,6 +261,24 @@ class Gate:
         if unsaved:
             self.notes[render("gate.ran_unsaved", paths=abbreviate_list(unsaved))] = None
         return True
+
+    def _save_all_at_risk(self, op: Operation, checkpoint: Callable[[], None]) -> None:
+        """Raises NoRoomError. A command that only deletes what it names needs no copy of the other files."""
+        tracker, rules = self._tracker, self._engine.builtin_rules
+        if self._unsaved and op.kind == "shell" and not rules.only_removes(op):
+            for path, earlier in self._unsaved.items():
+                if os.path.lexists(path):
+                    raise earlier
+        try:
+            checkpoint()
+        except NoRoomError as error:
+            if op.kind != "shell" or not rules.only_removes(op):
+                raise
+            with tracker.lock, tracker.store.versions.sparing():
+                tracker.before_command()
+                tracker.after_command()
+                self._unsaved = self._unsaved | dict.fromkeys(tracker.store.versions.unsaved, error)
+            checkpoint()
 
     def _ask_to_go_unsaved(self, op: Operation, entry: Entry, why: str) -> None:
         """Raises Denied. The `detail` sets this question's permit apart from one for a rule."""

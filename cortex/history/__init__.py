@@ -24,6 +24,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     undo/, review/        take turns back, and show them as diffs
     jobs/, native/        the changes of background jobs, and of a harness's own commands
     pruning, references   hold the limits of age and size, and find what snapshots still need
+    oversize              warns of a turn whose copies the limit has no room for
     collection            deletes the data of deleted projects and of anonymous sessions
 
 The tables are in `cortex.store.changes` and `cortex.store.contents`.

@@ -115,7 +115,7 @@ def _expire(record: ProjectRecord, keep_days: float) -> Iterator[Finding]:
     directory = identity.directory_of(record.name)
     if any(open_sessions.marks(directory).values()):
         yield from _spare(record, "in_use")
-    elif record.was_deleted_by_turn and (wait := _go_on(keep_days, record.missing)):
+    elif identity.was_deleted_by_turn(record) and (wait := _go_on(keep_days, record.missing)):
         yield from _spare(record, "waiting", wait)
     else:
         size = _size(directory)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from cortex.history import diffs, pruning, recovery
+from cortex.history import diffs, oversize, pruning, recovery
 from cortex.history.net_changes import PathPattern
 from cortex.history.review import review
 from cortex.history.review.review import Review
@@ -69,7 +69,7 @@ class History:
                     gone = set(restored)
                     changes = [change for change in changes if change.path not in gone]
                 elif checkpoint := tracker.is_open and self._store.log.checkpoint(tracker.turn):
-                    notes += checkpoint.losses
+                    notes += [*checkpoint.losses, *oversize.notes(self._store, changes)]
                 if outside := tracker.changed_outside():
                     notes.append(render("history.loss_outside", paths=abbreviate_list(outside)))
                 description = diffs.describe(changes, self._store.contents)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from cortex.history import oversize
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
 from cortex.hooks.git import run_git
@@ -57,7 +58,9 @@ class Checkpoints:
 
     def losses(self, turn: int) -> list[str]:
         """Sentences that name what the turn changed and undo cannot restore."""
-        return checkpoint.losses if (checkpoint := self._store.log.checkpoint(turn)) else []
+        if (checkpoint := self._store.log.checkpoint(turn)) is None:
+            return []
+        return [*checkpoint.losses, *oversize.notes(self._store, self._store.log.changes(turn))]
 
     def scan(self) -> None:
         """Bring the stored snapshot up to date, which makes the next one quick."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cortex.config import loading
-from cortex.config.paths import find_project, is_project
+from cortex.config.paths import find_project, has_open_command, is_project, project_directory
 from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import Zones, inside
@@ -22,6 +22,8 @@ from cortex_prompts import render
 
 def project_of(event: Event) -> str:
     """The project's root. A command in another directory still belongs to the project where the harness started."""
+    if event.moment != "before" and (gone := _vanished_project(event.launched_in) or _vanished_project(event.cwd)):
+        return gone
     if not os.path.isdir(event.cwd):
         return find_project(event.launched_in if os.path.isdir(event.launched_in) else ".")
     here = find_project(event.cwd)
@@ -32,6 +34,18 @@ def project_of(event: Event) -> str:
         return launched
     # The harness was started above several projects, or its start directory is only a guess (".").
     return here if is_project(here) or event.launched_in == "." else launched
+
+
+def _vanished_project(directory: str) -> str:
+    """The project at or above a missing directory, if it has gone too while one of its commands was open."""
+    if not os.path.isabs(directory) or os.path.isdir(directory):
+        return ""
+    directory = os.path.realpath(directory)
+    while not os.path.lexists(directory):
+        if has_open_command(project_directory(directory)):
+            return directory
+        directory = os.path.dirname(directory)
+    return ""
 
 
 class HookPolicyEngine(PolicyEngine):

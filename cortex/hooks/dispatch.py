@@ -112,7 +112,7 @@ class _Dispatcher:
             call = records.after_tool(operations, output)
             is_duplicate, is_uncovered = call is None, records.is_uncovered
             if call:
-                notes.append(call.note)
+                notes.extend([call.note, records.why_uncovered(call.turn) if is_uncovered else ""])
             with error_log.log_errors(self._harness, "the call's changes were not recorded"):
                 losses = records.conclude()
                 notes.extend(map(engine.mask, losses if call else ()))
@@ -123,9 +123,7 @@ class _Dispatcher:
         if operations[0].kind == "shell":
             engine.after_command(self._command_token(operations[0]))
         self._with_store(record)
-        if is_uncovered and not is_duplicate:
-            notes.append(render("history.not_covered"))
-        elif (
+        if (
             is_uncovered is None
             and operations[0].kind == "shell"
             and not engine.builtin_rules.only_reads(operations[0])

@@ -123,6 +123,8 @@ class HookRecords:
         """Record what the call that has just ended changed. Returns lines that name what undo cannot restore."""
         if self._ended is None:
             return []
+        if not os.path.isdir(self._engine.root):  # the changes are recorded once a directory is there again
+            return [render("project.deleted_in_turn", turn=self._ended)]
         losses = []
         if not self._is_command:
             self._checkpoints.conclude(self._ended)
@@ -131,6 +133,15 @@ class HookRecords:
             with self._scanning():
                 losses += self._checkpoints.settle((self._session, self._ended))
         return losses
+
+    def why_uncovered(self, turn: int) -> str:
+        """For a command that has no baseline here. If it replaced the project, the earlier one has that."""
+        from cortex.config.projects import identity
+
+        is_new = not self._database.execute("SELECT 1 FROM checkpoints LIMIT 1")
+        if is_new and identity.was_replaced_by_turn(self._engine.root, self._database.directory):
+            return render("project.replaced_in_turn")
+        return render("history.not_covered", turn=turn)
 
     def prepare(self) -> None:
         """Take a project's first snapshot, which reads every file, before a command has to wait for it."""
@@ -160,6 +171,8 @@ class HookRecords:
                 self._checkpoints.drop(call.turn)
             call.stage = "lost"
             self._calls.save(call)
+        if not os.path.isdir(self._engine.root):
+            return
         if commands:
             with self._scanning():
                 self._checkpoints.settle()
@@ -250,7 +263,7 @@ class HookRecords:
         status, text = "error" if event.failed or event.exit_code else "ok", entries[0].output
         kept, printed = text.encode("utf-8", "replace"), len(event.output.encode("utf-8", "replace"))
         if self.is_uncovered:
-            text = f"{text}\n{render('history.not_covered')}".lstrip()
+            text = f"{text}\n{self.why_uncovered(turn)}".lstrip()
         recorder.finish(TurnEnd(status, time.time() - record.started, text, record.changed, kept, printed))
 
     @cached_property

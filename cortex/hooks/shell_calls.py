@@ -36,7 +36,8 @@ class ShellCalls:
         named += [path for op in operations[1:] for path in op.paths]
         reals = {real for path in named for real in _with_links_resolved(path)}
         names = {"." if inside(root, real) else real[len(root) + 1 :] for real in reals if _overlap(real, root)} - {""}
-        self._commands.add(turn, self._session, sorted(map(os.fsencode, names)), is_complete)
+        only_removes = len(operations) == 1 and self._engine.builtin_rules.only_removes(operations[0])
+        self._commands.add(turn, self._session, sorted(map(os.fsencode, names)), is_complete, only_removes)
 
     def report_result(self, call: Call, op: Operation) -> bool:
         """Returns whether the command has a baseline."""

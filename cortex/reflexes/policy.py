@@ -70,6 +70,11 @@ class BuiltinRules:
         analysis = self._analysis_of(op)
         return analysis.named_writes if analysis else ([], False)
 
+    def only_removes(self, op: Operation) -> bool:
+        """Whether a command can change nothing but by deleting the paths that it names."""
+        touches = {access.touch for access in self.accesses(op)} - {"read", "scan"}
+        return bool(touches) and touches <= {"delete", "wipe", "remove"} and self.named_writes(op)[1]
+
     def leaves_confinement(self, op: Operation) -> bool:
         """Whether a command, once approved, can only work outside the kernel's confinement."""
         analysis = self._analysis_of(op) if op.kind == "shell" else None

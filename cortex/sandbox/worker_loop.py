@@ -99,9 +99,9 @@ class Wakeup:
         with contextlib.suppress(BlockingIOError):
             os.write(self._write_end, b".")
 
-    def __del__(self) -> None:
-        os.close(self.descriptor)
-        os.close(self._write_end)
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # at exit, `os` may have been cleared
+        close(self.descriptor)
+        close(self._write_end)
 
 
 class WorkerLoop:

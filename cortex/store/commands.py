@@ -43,6 +43,8 @@ class Progress(msgspec.Struct):
     olds: dict[bytes, tuple[int, bytes]] = {}  # versions that belong to the baseline, but are not in its snapshot
     outside: dict[bytes, str] = {}  # the `stat` of each path outside the workspace that it names
     held: list[Held] = []
+    only_removes: bool = False  # it can neither make nor edit a file
+    stopped_at: float = 0  # when `Command.stopped` was first seen
 
     @property
     def clock_jump(self) -> float:
@@ -66,8 +68,8 @@ class Commands:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, turn: int, session: str, names: list[bytes], is_bounded: bool) -> None:
-        progress = msgspec.msgpack.encode(Progress(names, is_bounded, clock.now(), turn))
+    def add(self, turn: int, session: str, names: list[bytes], is_bounded: bool, only_removes: bool) -> None:
+        progress = msgspec.msgpack.encode(Progress(names, is_bounded, clock.now(), turn, only_removes=only_removes))
         statement = "INSERT INTO commands (turn, session, progress) VALUES (?, ?, ?)"
         self._database.execute(statement, (turn, storable(session), progress))
 

@@ -135,6 +135,17 @@ class Contents:
         sizes = {digest: links.get(digest.hex(), 0) if packing == _LINKED else size for digest, size, packing in rows}
         return sizes | self._chunks.sizes()
 
+    def pieces(self, digest: bytes) -> dict[bytes, int]:
+        """Like `sizes`, for one content: its chunks, or else itself."""
+        execute = self._database.execute
+        query = "SELECT size, CASE packing WHEN ? THEN data END FROM contents WHERE digest = ?"
+        for size, manifest in execute(query, (_CHUNKED, digest)):
+            if manifest is None:
+                return {digest: size}
+            query = "SELECT digest, size FROM chunks WHERE digest = ?"
+            return dict(row for chunk in chunks.digests_in(manifest) for row in execute(query, (chunk,)))
+        return {}
+
     def manifests(self) -> dict[bytes, list[bytes]]:
         """The chunks of each content that has some."""
         rows = self._database.execute("SELECT digest, data FROM contents WHERE packing = ?", (_CHUNKED,))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from cortex import CortexError, Session
+from hook_payloads import Harness
 from support import CHECKOUT, cortex, make_files, value
 
 MIB = 1 << 20
@@ -106,6 +107,26 @@ def saved_removal(root, disk):
 @pytest.mark.parametrize("holds", ["workspace data", "workspace"])
 def test_what_is_saved_already_goes_without_a_question(on_small_disk, holds):
     on_small_disk(saved_removal, holds)
+
+
+def removal_beside_an_unsaved_file(root, disk):
+    make_files(root, {"one": "1", "two": "2"})
+    hooks = Harness("claude", root)
+    with Session(root) as session:
+        value(session, "sh('touch first')")
+        fill(root / "filler")
+        hooks.send(call := hooks.shell("rm one"))
+        (root / "one").unlink()
+        assert hooks.send(hooks.ended(call)).note == ""
+        result = session.run("sh('rm two'); sh('make')")
+        assert result.changed == ["two"] and "`make` needs approval (disk-full" in result.text, result.text
+        assert session.run("sh('rm fill*')").status == "denied"
+        (root / "filler").unlink()
+        assert session.undo(to=2).changed == ["one", "two"]
+
+
+def test_a_file_without_a_copy_does_not_keep_others_from_being_deleted(on_small_disk):
+    on_small_disk(removal_beside_an_unsaved_file, "workspace data")
 
 
 def runaway_command(root, disk):

@@ -112,6 +112,15 @@ def test_a_newest_change_beyond_the_limit_is_kept_and_costs_no_other_turn(root, 
         assert session.undo(1).changed == ["early"]
 
 
+def test_a_first_turn_beyond_the_limit_says_so_and_then_loses_only_its_copy(root, monkeypatch):
+    monkeypatch.setenv("CORTEX_HISTORY_MAX_MB", "2")
+    make_files(root, {"big": NOISE[: 3 * MIB]})
+    with Session(root) as session:
+        assert "take 3.0 MiB, more than history.max_mb (2) has room for: big." in session.run("sh('rm big')").text
+        assert "max_mb" not in session.run("write('later', '')").text
+        assert "no copy was kept: big" in session.undo(1).text
+
+
 def test_small_turns_and_outputs_stay_within_the_limit(root, home, monkeypatch):
     monkeypatch.setenv("CORTEX_HISTORY_MAX_MB", "2")
     with Session(root) as session:

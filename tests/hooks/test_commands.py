@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import threading
@@ -14,6 +15,7 @@ import pytest
 
 from cortex import Session
 from cortex.config.paths import settings_directory
+from cortex.history.collection import collect
 from cortex.history.native import commands
 from cortex.history.scanner import Scanner
 from cortex.hooks import NAMES, adapter_for, dispatch, shell_calls
@@ -292,6 +294,75 @@ def test_a_declined_command_is_not_given_what_it_cannot_have_changed(claude, rep
     assert changed(repo) == [[]]
 
 
+def test_a_declined_removal_is_not_given_edits_to_what_it_names(claude, repo):
+    make_files(repo, {"docs/old": "old", "docs/gone": ""})
+    claude.begin("rm -r docs")
+    bash(repo, "echo edited > docs/old; touch docs/new; rm docs/gone")
+    claude.event("UserPromptSubmit")
+    assert changed(repo) == [["docs/gone"]]
+
+
+def test_a_process_that_starts_with_the_stop_is_not_a_declined_commands(claude, repo, monkeypatch):
+    monkeypatch.setattr(commands, "_AT_ONCE", 60)
+    claude.begin("sed -i s/a/A/ a")
+    with running(repo, "read line"):
+        claude.event("Stop")
+        make_files(repo, {"a": "edited"})
+        claude.event("UserPromptSubmit")
+    assert changed(repo) == [[]]
+
+
+def test_what_a_command_seems_to_write_after_a_stop_needs_force(claude, repo, monkeypatch):
+    monkeypatch.setattr(commands, "_AT_ONCE", -1)
+    claude.begin("sed -i s/a/A/ a")
+    with running(repo, "read line"):
+        claude.event("Stop")
+        time.sleep(0.05)  # more than a tick of the files' clock
+        make_files(repo, {"a": "edited"})
+    assert "--force" in cortex(repo, "undo").stderr
+    assert (repo / "a").read_text() == "edited"
+
+
+@pytest.mark.parametrize("then", ["result", "stop", "nothing", "mkdir", "another project"])
+def test_a_command_that_deletes_the_workspace_can_be_undone(claude, repo, tmp_path, then):
+    before, call = tree_of(repo), claude.begin("make clean")
+    shutil.rmtree(repo)
+    if then == "result":
+        assert "make an empty one at the same path and run `cortex undo 1`" in claude.end(call)
+    elif then == "mkdir":
+        repo.mkdir()
+        assert "does not cover" not in claude.end(call)
+    elif then == "another project":
+        make_files(repo, {"other": ""})
+        assert "move the new directory aside" in claude.end(call)
+        repo.rename(tmp_path / "aside")
+    if then in ("result", "stop"):
+        claude.event("Stop")
+    assert "removed" not in {finding.outcome for finding in collect(is_explicit=True)}
+    repo.mkdir(exist_ok=True)
+    assert cortex(repo, "undo").returncode == 0
+    assert tree_of(repo) == before
+
+
+@pytest.mark.parametrize("how", ["deleted after a result", "deleted after a stop", "renamed"])
+def test_an_empty_directory_gets_no_history_unless_a_command_deleted_the_project(claude, repo, tmp_path, how):
+    claude.run("rm a")
+    if how != "deleted after a result":
+        claude.begin("make")
+    if how == "deleted after a stop":
+        claude.event("Stop")
+    repo.rename(tmp_path / "renamed") if how == "renamed" else shutil.rmtree(repo)
+    repo.mkdir()
+    assert changed(repo) == []
+
+
+def test_a_command_says_that_its_copies_exceed_the_limit(claude, repo, monkeypatch):
+    monkeypatch.setenv("CORTEX_HISTORY_MAX_MB", "2")
+    make_files(repo, {"data": os.urandom(3 << 20)})
+    assert claude.run("mv data data.bin") == ""
+    assert "history.max_mb (2) has room for: data.bin." in claude.run("rm data.bin")
+
+
 def test_a_declined_edit_does_not_take_a_commands_change(claude, repo):
     claude.send(claude.write(repo / "a", "declined"))
     claude.run("sed -i s/a/A/ a")
@@ -389,8 +460,8 @@ def test_a_snapshot_that_is_too_slow_is_no_baseline_and_is_finished_elsewhere(cl
             thread.join()
     eventually(lambda: is_gone(helper))
     bash(repo, "rm b")
-    assert "does not cover this command" in claude.end(call)
-    assert "does not cover this command" in cortex(repo, "show", "2").stdout
+    assert "does not cover the command of turn 2" in claude.end(call)
+    assert "does not cover the command of turn 2" in cortex(repo, "show", "2").stdout
     assert claude.run("rm notes") == ""
     assert changed(repo) == [[], [], ["notes"]]
 

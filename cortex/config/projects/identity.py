@@ -27,6 +27,7 @@ from cortex.config.paths import (
     ProjectRecord,
     data_directory,
     default_name,
+    has_open_command,
     read_record,
 )
 from cortex.config.projects import places
@@ -119,6 +120,19 @@ def note_deletion_by_turn(directory: str) -> bool:
     return bool(record and not places.search(record.places[:1]) and update(record, was_deleted_by_turn=True))
 
 
+def was_deleted_by_turn(record: ProjectRecord) -> bool:
+    """For a project that has left its path: whether that was noted, or happened during a harness's own command."""
+    if record.was_deleted_by_turn:
+        return True
+    return has_open_command(directory_of(record.name)) and not places.search(record.places[:1])
+
+
+def was_replaced_by_turn(root: str, directory: str) -> bool:
+    """Whether a turn deleted the project that was at `root` before the one whose data is in `directory`."""
+    others = filter(None, map(read, set(names()) - {os.path.basename(directory)}))
+    return any(one.places[0].path == os.fsencode(root) and was_deleted_by_turn(one) for one in others)
+
+
 def update(record: ProjectRecord, **fields: object) -> bool:
     """Change a record, unless another process has done so since it was read. Returns whether it did. Raises OSError."""
     with locked():
@@ -171,7 +185,7 @@ def _match(here: Place) -> tuple[str, str]:
     at_path = [(record, place) for record in records for place in record.places if place.path == here.path]
     at_path.sort(key=lambda pair: pair[0].name != last)
     for record, place in at_path:
-        if places.is_same(place, here) or (record.was_deleted_by_turn and _is_empty(here.path)):
+        if places.is_same(place, here) or (_is_empty(here.path) and was_deleted_by_turn(record)):
             return record.name, ""
         # In restored or copied data no inode number holds, so only the path is left to go by.
         if record.name == last and record.born != birth_time(directory_of(last)):

@@ -61,9 +61,9 @@ class CommandTurns:
         if sequence is not None:
             self._rows.set_sequence(progress.part, sequence)
         if not command.result:
-            self._rows.add_limit(progress.part, render("history.no_result"))
+            self._rows.add_limit(progress.part, render("history.no_result", turn=command.turn))
         elif progress.is_background or command.result == "background":
-            self._rows.add_limit(progress.part, render("history.in_background"))
+            self._rows.add_limit(progress.part, render("history.in_background", turn=command.turn))
         store.journal.set_changed(progress.part, paths_of(changes))
 
     def hold(self, changes: list[Change]) -> Held:

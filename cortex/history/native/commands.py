@@ -16,12 +16,14 @@ So a command that was declined, or whose harness was killed, does not go on coll
 only slow to start, nothing is lost.
 """
 
+import math
 import os
 import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from cortex.history import snapshots
+from cortex.config.paths import mark_open_command
+from cortex.history import oversize, snapshots
 from cortex.history.native.command_turns import CommandTurns
 from cortex.history.spans import Baseline, ChangeSet, IdlePeriods, Span
 from cortex.history.store import HistoryStore
@@ -47,9 +49,10 @@ def start(
     """Take a command's baseline, unless that lasts beyond `deadline`, the monotonic time at which it may begin."""
     table = Commands(store.database)
     with FileLock(store.database.directory, "recovery").held(), Tracker(store, turn, host="") as tracker:
-        for op in patches:
-            tracker.before_change(op)
-        tracker.before_command(targets)
+        with store.versions.sparing():  # a hook cannot ask, and the result names what is lost for lack of room
+            for op in patches:
+                tracker.before_change(op)
+            tracker.before_command(targets)
         assert tracker.baseline
         _Settlement(store).run(tracker.baseline)
         if time.monotonic() < deadline and (command := table.get(turn)) and not (command.result or command.stopped):
@@ -58,6 +61,7 @@ def start(
             command.progress.outside = {os.fsencode(path): repr(seen) for path, seen in tracker.outside.items()}
             _move_baseline(store, command, tracker.baseline)
             table.save(command)
+            mark_open_command(store.database.directory, True)
 
 
 def settle(store: HistoryStore, finished: tuple[str, int] | None = None) -> list[str]:
@@ -76,6 +80,9 @@ class _Settlement:
         self._table, self._rows = Commands(store.database), Amendments(store.database)
         self._all = self._table.all()
         self._commands = [command for command in self._all if command.snapshot]
+        for command in self._commands:
+            if command.stopped and not command.progress.stopped_at:
+                command.progress.stopped_at = time.time()
         self._running = _with_processes(store.zones.root, self._commands)
         self._span = Span(store.versions, IdlePeriods())
         self._turns = CommandTurns(store, self._span)
@@ -86,7 +93,7 @@ class _Settlement:
             if not command.snapshot and (command.result or command.stopped or _has_expired(command)):
                 with store.database.transaction():
                     store.log.open(command.turn, "", None)
-                    store.log.end(command.turn, [], 0, [render("history.not_covered")], time.time())
+                    store.log.end(command.turn, [], 0, [render("history.not_covered", turn=command.turn)], time.time())
                     self._table.remove(command.turn)
         if self._commands:
             store.database.workspace.require_in_place()
@@ -97,6 +104,8 @@ class _Settlement:
                 store.contents.flush()
                 with store.database.transaction():
                     self._share_out(found, now)
+            if not any(command.snapshot and not command.stopped for command in self._table.all()):
+                mark_open_command(store.database.directory, False)
 
     def losses(self) -> list[str]:
         found: list[str] = []
@@ -106,6 +115,7 @@ class _Settlement:
                     None, map(self._store.log.checkpoint, sorted({command.turn, command.progress.part}))
                 )
                 found += [loss for checkpoint in checkpoints for loss in checkpoint.losses]
+                found += oversize.notes(self._store, self._store.log.changes(command.progress.part))
                 before = {os.fsdecode(name): seen for name, seen in command.progress.outside.items()}
                 now = {path: self._store.versions.status(path) for path in before}
                 if paths := [
@@ -173,7 +183,7 @@ class _Settlement:
         owners: dict[str, Command] = {}
         for change in reversed(found.changes):  # a directory comes after its entries
             other = announced.get(change.path)
-            if not (owner := self._owner(change.path, has_rival, is_wanted=bool(other))):
+            if not (owner := self._owner(change, has_rival, is_wanted=bool(other))):
                 continue
             if is_directory(change.new) and not change.old.mode:  # it must be there until all its entries are undone
                 owner = min(owner, owners.get(change.path, owner), key=self._order)
@@ -188,6 +198,8 @@ class _Settlement:
                     shares[owner].foreign.append(change.path)
                     continue
                 change = change._replace(shared=True)  # the user may have edited what the command wrote
+            elif is_dated and not owner.result and all(self._is_after_stop(owner, change.path + one) for one in items):
+                change = change._replace(shared=True)  # the process that passes for the command's may be another
             if other:  # an earlier edit that has not happened, most often because it was declined
                 self._rows.set_old(other.turn, change.path, change.new)
             shares[owner].changes.append(change)
@@ -199,12 +211,14 @@ class _Settlement:
             share.foreign.sort()
         return shares
 
-    def _owner(self, path: str, has_rival: bool, is_wanted: bool = False) -> Command | None:
+    def _owner(self, change: Change, has_rival: bool, is_wanted: bool = False) -> Command | None:
         """The command that most likely changed a path. `is_wanted` says that another turn has announced it."""
 
         def likelihood(command: Command) -> tuple[bool, ...]:
-            is_named, has_ended = _names(command, path), _has_just_ended(command)
+            is_named, has_ended = _names(command, change.path), _has_just_ended(command)
             is_possible = is_named or not (_is_bounded(command) or (has_rival and not has_ended))
+            if command.progress.only_removes and not command.result and change.new.mode:
+                is_possible &= is_repository(change.path)
             is_certain = is_named and (has_ended or command in self._running)
             return (
                 is_possible,
@@ -241,6 +255,10 @@ class _Settlement:
         if abs(progress.clock_jump) > _AT_ONCE:
             return False
         return progress.scanned < changed < command.since or (is_over and until + CLOCK_SLACK < changed <= now)
+
+    def _is_after_stop(self, command: Command, path: str) -> bool:
+        status = self._store.versions.status(path) if command.progress.stopped_at else None
+        return status is not None and status.st_ctime > command.progress.stopped_at
 
     def _advance(self, command: Command, foreign: list[str]) -> bool:
         """Apply the last column of the table above. Returns whether the command is still followed."""
@@ -308,4 +326,12 @@ def _with_processes(root: str, commands: list[Command]) -> set[Command]:
     from cortex.history.native.command_processes import start_times  # slow to import, and most commands just end
 
     times = start_times(root, min(starts.values()))
-    return {one for one, began in starts.items() if any(began <= at <= (one.until or at) + _AT_ONCE for at in times)}
+    return {one for one, began in starts.items() if any(began <= at <= _last_start(one) for at in times)}
+
+
+def _last_start(command: Command) -> float:
+    """The latest time at which a process of the command can have begun."""
+    latest = command.until + _AT_ONCE if command.until else math.inf
+    if command.progress.stopped_at and not command.result:  # a harness starts its other hooks just before ours
+        return min(latest, command.progress.stopped_at - _AT_ONCE)
+    return latest

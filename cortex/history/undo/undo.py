@@ -173,7 +173,7 @@ def _chosen(store: HistoryStore, request: UndoRequest) -> list[int]:
 def _passed_over(store: HistoryStore, turn: int) -> list[str]:
     """A warning if a newer turn ran without a checkpoint, since the user may have meant that one."""
     later = filter(None, map(store.log.checkpoint, store.log.turns_since(turn + 1)))
-    uncovered = [str(one.turn) for one in later if render("history.not_covered") in one.limits]
+    uncovered = [str(one.turn) for one in later if render("history.not_covered", turn=one.turn) in one.limits]
     return [render("history.passed_over", turns=abbreviate_list(uncovered))] if uncovered else []
 
 
