@@ -156,12 +156,17 @@ class _Pruning:
 
     def _mark(self, dropped: set[bytes]) -> None:
         """Give up these copies. A new version keeps its digest, since undo only compares that."""
-        rows = self._execute("SELECT turn, path, old_content FROM changes")
+        rows = self._execute("SELECT turn, path, old_content, new_content FROM changes")
         self._database.execute_each(
             "UPDATE changes SET old_content = ? WHERE turn = ? AND path = ?",
-            [(dropped_mark(old), turn, path) for turn, path, old in rows if old in dropped],
+            [(dropped_mark(old), turn, path) for turn, path, old, _ in rows if old in dropped],
         )
         self._store.contents.discard(dropped)
+        # A turn goes too if all it made are versions that were replaced and are now dropped. Only the oldest do:
+        # after a gap, a rewind would miss their files.
+        emptied = {turn for turn, *_ in rows} - {turn for turn, _, _, new in rows if new not in dropped}
+        older = self._expendable()
+        self.forget(older[: next((at for at, turn in enumerate(older) if turn not in emptied), len(older))])
 
     def _sweep(self) -> int:
         """Step 1. Returns the size that is left."""

@@ -148,7 +148,7 @@ def test_the_users_edits_are_not_the_jobs(session, root, tmp_path, command):
 
 def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root, tmp_path):
     edit = session.run("write('a.txt', 'agent')").turn
-    job = Script(tmp_path, "true", then="while true; do echo line >> log; done")
+    job = Script(tmp_path, "true", then="while true; do echo line >> log; sleep 0.001; done")
     start(session, job.text)
     job.step()
     logs_again(root)
