@@ -55,6 +55,7 @@ class WatchedJob(Struct):
     scanned: float = 0
     newest_turn: int = 0  # when the snapshot was taken
     known: set[bytes] = set()  # files that were recorded as its work before
+    in_own_turn: set[bytes] = set()  # what the turn that started it changed, which may include its log
     activity: Activity = msgspec.field(default_factory=Activity)
 
 

@@ -9,6 +9,7 @@ by this table, in which the first row that fits applies:
     is one that the job's command writes or removes, or the job had open for writing  the job's
     grew by more bytes than the job wrote, apart from those to its own files          somebody else's
     was the job's before, or is in an ignored directory, such as build output         the job's
+    was appended to, and had also changed in the turn that started the job            the job's
     has just the bytes that the job wrote and that nothing else explains              the job's
     changed while the job wrote, and the job then ended, as a command does (1)        the job's
     anything else                                                                     doubtful
@@ -105,6 +106,7 @@ def attribute(
         if _is_named(job, one.change) or not _fits(job, one, one.least, left):
             continue
         is_usual = os.fsencode(path) in job.known or bool(is_ignored and (is_cache(path) or is_ignored(path)))
+        is_usual |= one.least == one.likely > 0 and os.fsencode(path) in job.in_own_turn
         if is_usual and any(period.may_have_written for period in one.periods) and _fits(job, one, one.likely, left):
             certain.append(one)
             left -= one.likely
@@ -127,6 +129,9 @@ def _candidate(
 ) -> _Candidate | None:
     """Applies the first two rows."""
     status = _nearest_status(versions, change.path) if is_dated else None
+    is_recent = status and stat.S_ISREG(status.st_mode) and status.st_ctime > job.activity.until - _SAME_MOMENT
+    if is_recent and versions.observe(change.path).version != change.new:
+        status = None  # it has been written again since the scan, so its time is that of a later change
     earliest, latest = -math.inf, math.inf
     if status:
         # Some file systems keep only whole seconds, or every second one.

@@ -122,6 +122,7 @@ class JobWrites:
     def _watch(self, job: Job, mark: Activity, session: str) -> None:
         assert job.meter
         record = WatchedJob(0, session, job.turn, this_host(), job.name, job.command, *job.globs)
+        record.in_own_turn = {os.fsencode(change.path) for change in self.store.log.changes(job.turn)[:_MAX_KNOWN]}
         _set_baseline(self.store, record, self._newest_snapshot())
         job.meter.forget(mark)
         record.activity = job.meter.activity()
