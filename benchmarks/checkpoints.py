@@ -1,7 +1,8 @@
 """Checkpoints
 
 The time of a turn whose command writes, less that of a turn whose command only reads. The project is a committed tree
-with ten files in each directory. A project's first checkpoint copies the tree, so its row is a single whole turn.
+with ten files in each directory, and an unpacked git object for each file. A project's first checkpoint copies the tree
+and those objects, so its row is a single whole turn.
 """
 
 import subprocess
