@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from cortex.config.zones import Zones, inside
+from cortex.config.zones import Zones, inside, inside_any
 from cortex.history import snapshots
 from cortex.history.coverage import MAX_REBUILDABLE_ENTRIES, Coverage
 from cortex.history.snapshots import Directory
@@ -20,7 +20,9 @@ from cortex.util.rebuildable import MAX_SAVED_BYTES, MAX_SAVED_ENTRIES
 def unsaved_targets(versions: VersionStore, zones: Zones, top: Directory, targets: Iterable[Target]) -> list[str]:
     """The paths to save. `top` is the snapshot from before the turn's first command."""
     rebuildable = [path for path, kind in top.large_directories().items() if kind == Coverage.REBUILDABLE]
+    # Each group is saved whole or not at all, so a wide guess does not cost the paths that are named exactly.
     data: list[str] = []
+    guessed: list[str] = []
     in_rebuildable: list[str] = []
     for target in targets:
         path = zones.short(target.path)
@@ -33,13 +35,15 @@ def unsaved_targets(versions: VersionStore, zones: Zones, top: Directory, target
                     data += _repositories_in(versions, max(directory, path, key=len))
         if not target.is_removed and (status := versions.status(path)) and status.st_size > LARGEST:
             continue
-        is_in_rebuildable = any(inside(path, directory) for directory in rebuildable)
-        found, most = (in_rebuildable, MAX_REBUILDABLE_ENTRIES) if is_in_rebuildable else (data, MAX_SAVED_ENTRIES)
+        found, most = guessed if target.name else data, MAX_SAVED_ENTRIES
+        if inside_any(path, rebuildable):
+            found, most = in_rebuildable, MAX_REBUILDABLE_ENTRIES
         paths = _without_copy(versions, top, path, target.is_removed)
         if target.name:
             paths = (one for one in paths if any(fnmatchcase(name, target.name) for name in one.split("/")))
         found += islice(paths, max(most + 1 - len(found), 0))
-    return [*within_limits(versions, data), *(in_rebuildable if len(in_rebuildable) <= MAX_REBUILDABLE_ENTRIES else ())]
+    few = in_rebuildable if len(in_rebuildable) <= MAX_REBUILDABLE_ENTRIES else []
+    return [path for group in (data, guessed, few) for path in within_limits(versions, group)]
 
 
 def within_limits(versions: VersionStore, paths: list[str]) -> list[str]:

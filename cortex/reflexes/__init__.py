@@ -6,6 +6,7 @@ Judging by the built-in rules may read the disk, but runs and changes nothing.
 - `rule` defines a rule, `rules/` has the built-in ones, and `catalogue` says which are on.
 - `paths` judges file operations. `commands` judges shell commands, with the analysis in `shell/`;
   `command_paths` judges the files that they touch, and `patterns` matches them against the settings.
+  `command_targets` finds the files that undo must save first.
 - `output_filter` masks the lines of secret files in a command's output.
 - `abide` applies the working agreement in `.reflex/abide.yaml`.
 - `listing` gives the status of each rule, for the command line and the web pages.

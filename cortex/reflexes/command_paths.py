@@ -6,7 +6,7 @@ module works out which real paths it could mean, and asks about each.
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 
@@ -14,27 +14,13 @@ from cortex.config.zones import inside
 from cortex.reflexes.paths import GUARDED, PathJudge, is_stream
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import files as rules
-from cortex.reflexes.shell.model import (
-    AROUND_FILE,
-    FETCHED,
-    NAME,
-    OPAQUE,
-    UNKNOWN,
-    UNSET,
-    Access,
-    Touch,
-    is_glob,
-    is_known,
-)
-from cortex.types import Target
-from cortex.util.rebuildable import MAX_SAVED_ENTRIES
+from cortex.reflexes.shell.model import AROUND_FILE, FETCHED, NAME, OPAQUE, UNKNOWN, UNSET, Access, Touch, is_glob
 from cortex.util.secrets import is_secret, is_secret_directory
 
 # Globs that match all of a directory, or all of its hidden files.
 _EVERYTHING = ("*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "..?*")
 _USUAL_SECRETS = (".env", ".env.local")
 _USUAL_TEMPLATES = (".env.example", ".env.sample", ".env.template")
-_CHANGING = ("write", "replace", "delete", "wipe", "remove")
 _MAX_PATH = 4096
 _MAX_NAME = 255
 _MAX_LISTED = 2000
@@ -72,60 +58,6 @@ class TargetJudge:
                 yield rules.WRITE_ELSEWHERE
             else:
                 yield rules.WRITE_AS_ROOT if rule is rules.WRITE_OUTSIDE and scope.elevated else rule
-
-    def targets(self, accesses: Sequence[Access]) -> Iterator[tuple[Access, Target]]:
-        """The paths on this machine that these accesses change, as far as they can be known before the command runs."""
-        copies = {(id(one.call), one.path): one.copy for one in accesses if one.copy}
-        for access in accesses:
-            path, touch, call = access.path, access.touch, access.call
-            if (
-                access.copy
-                and access.scope.machine == "local"
-                and is_known(path)
-                and path[:1] == access.copy[:1] == "/"
-            ):
-                yield from ((access, Target(one)) for one in self._overwritten(path, access.copy))
-            if touch not in _CHANGING or access.scope.machine != "local" or path[:1] != "/" or is_stream(path):
-                continue
-            is_removed, directory, name = touch in ("delete", "wipe", "remove"), *os.path.split(path.rstrip("/"))
-            is_found = call and not {"find", "xargs"}.isdisjoint((call.name, call.parent and call.parent.name))
-            if not is_known(path) or (is_found and is_glob(name)):
-                # Any file below the known part of the path may be meant.
-                while not is_known(directory) or is_glob(directory.removeprefix(self._root)):
-                    directory = os.path.dirname(directory)
-                if is_removed or is_known(name):
-                    pattern = name.translate(_AS_NAME).replace(NAME, "?*") or "*"
-                    yield access, Target(self._resolve(directory, follow=True), True, name=pattern)
-                continue
-            copy = copies.get((id(call), path), "") if touch == "remove" else ""
-            moved_to = copy and self._resolve(copy, follow=False)
-            for each in self._expanded(path):
-                yield (
-                    access,
-                    Target(self._resolve(each, follow=touch == "write" or each[-1] == "/"), is_removed, moved_to),
-                )
-
-    def _overwritten(self, source: str, copy: str) -> Iterator[str]:
-        """The existing files that a copy of a glob or a directory replaces."""
-        for each in self._expanded(source):
-            target = (
-                copy if is_known(copy) and not is_glob(source) else f"{os.path.dirname(copy)}/{os.path.basename(each)}"
-            )
-            if not is_known(target) or not os.path.lexists(target := self._resolve(target, follow=True)):
-                continue
-            yield target
-            below = (f"{parent[len(each) :]}/{name}" for parent, _, names in os.walk(each) for name in names)
-            paths = (os.path.normpath(f"{target}/{rest}") for rest in islice(below, _MAX_LISTED * 10))
-            yield from filter(os.path.lexists, paths) if os.path.isdir(target) else ()
-
-    def _expanded(self, path: str) -> list[str]:
-        """The files that a glob matches, or else the path itself, as in the shell."""
-        below = path.removeprefix(self._root)
-        if not is_glob(below) or len(path) > _MAX_PATH or "\0" in path:
-            return [path]
-        import glob
-
-        return list(islice(glob.iglob(glob.escape(path[: -len(below)]) + below), MAX_SAVED_ENTRIES + 1)) or [path]
 
     def _guarded_below(self, pattern: str) -> Iterator[Rule]:
         """The rules of the protected paths that `find` would reach, since it matches a name at any depth."""

@@ -13,6 +13,7 @@ from cortex.bash.nodes import UnreadableError
 from cortex.config.settings import Reflexes
 from cortex.reflexes import catalogue
 from cortex.reflexes.command_paths import TargetJudge
+from cortex.reflexes.command_targets import DELETING, targets
 from cortex.reflexes.paths import PathJudge, is_stream
 from cortex.reflexes.patterns import Pattern, spellings
 from cortex.reflexes.rule import Finding, Rule
@@ -21,7 +22,7 @@ from cortex.reflexes.shell import readonly
 from cortex.reflexes.shell.analyzer import MAX_LENGTH, analyze
 from cortex.reflexes.shell.matching import RuleIndex
 from cortex.reflexes.shell.model import UNKNOWN, Access, Call, Scope, ScriptAnalysis, shown
-from cortex.types import Operation, Target
+from cortex.types import Operation
 from cortex.util.masking import MASK
 from cortex.util.rebuildable import is_too_much_to_save
 
@@ -32,7 +33,6 @@ class CommandAnalysis(Struct):
     op: Operation
     script: ScriptAnalysis
     findings: list[Finding] = []
-    targets: list[tuple[Access, Target]] = []  # the paths that it names as ones that it will change
     is_readable: bool = True
     leaves_confinement: bool = False  # once approved, it can work only outside the sandbox
 
@@ -94,8 +94,7 @@ class CommandJudge:
             reason = f"The command cannot be judged, because {error}."
             analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
             analysis.is_readable = False
-        analysis.targets = list(TargetJudge(self._paths).targets(analysis.script.accesses))
-        for fired in (*self._fired(analysis.script, op), *self._too_large(analysis.targets)):
+        for fired in (*self._fired(analysis.script, op), *self._too_large(analysis.script)):
             analysis.leaves_confinement |= fired.rule.needs_unconfined and fired.source.scope.machine != "remote"
             call = fired.source if isinstance(fired.source, Call) else fired.source.call
             if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
@@ -123,22 +122,20 @@ class CommandJudge:
                     yield _Fired(rule, call)
         if not script.accesses:
             return
-        targets = TargetJudge(self._paths)
+        judge = TargetJudge(self._paths)
         has_mask = MASK in op.command or (op.stdin is not None and MASK.encode() in op.stdin)
         for access in script.accesses:
-            for rule in targets.judge(access):
+            for rule in judge.judge(access):
                 yield _Fired(rule, access)
             if has_mask and access.touch == "write" and not is_stream(access.path):
                 yield _Fired(files.WRITE_MASK, access)
 
-    def _too_large(self, targets: list[tuple[Access, Target]]) -> Iterator[_Fired]:
-        deleted = [
-            (access, target.path)
-            for access, target in targets
-            if access.touch in ("delete", "wipe") and target.name in ("", "*") and self._paths.needs_copy(target.path)
-        ]
-        if deleted and is_too_much_to_save(dict.fromkeys(path for _, path in deleted)):
-            yield _Fired(files.DELETE_UNSAVED, deleted[0][0])
+    def _too_large(self, script: ScriptAnalysis) -> Iterator[_Fired]:
+        """The rule for a command that deletes more than undo can save."""
+        if deletions := [access for access in script.accesses if access.touch in DELETING]:
+            paths = (one.path for one in targets(deletions, self._paths.zones.root) if one.name in ("", "*"))
+            if is_too_much_to_save(dict.fromkeys(filter(self._paths.needs_copy, paths))):
+                yield _Fired(files.DELETE_UNSAVED, deletions[0])
 
     def _is_allowed(self, call: Call | None) -> bool:
         """Whether a pattern in `reflexes.allow` covers a call.

@@ -62,8 +62,10 @@ class BuiltinRules:
         """The paths that a command names as ones that it will change. It may change others too."""
         if not (analysis := self._analysis_of(op)):
             return []
+        from cortex.reflexes.command_targets import targets  # loaded with the analysis
+
         everything = [Target(self._root, is_removed=True, name="*")] if analysis.removes_ignored_files else []
-        return [*(target for _, target in analysis.targets), *everything]
+        return [*targets(analysis.script.accesses, self._root), *everything]
 
     def named_writes(self, op: Operation) -> tuple[list[str], bool]:
         """The absolute paths and globs that a command is seen to change, and whether it can change no other."""

@@ -3,9 +3,9 @@
 A turn may have moved, copied or packed data that the undo does not bring back. So a file stays as it is if
 
 - it existed before the turn, and nothing that stays has its content: it was moved here from a place without a copy;
-- it has the content of a deleted file that is not being restored;
-- it is an archive, and something deleted is not being restored; or
-- data was lost that no tool can rebuild, and the file is not text, or is a new text of a size that could hold it.
+- it has the content of a file that does not come back, or its size where the content is not known;
+- it is an archive, and anything does not come back; or
+- these turns lost data that no tool can rebuild, and the file is not text, or is a new text that could hold it.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from functools import cached_property
 from cortex.effects.reading import read_start
 from cortex.history import snapshots
 from cortex.history.store import HistoryStore
-from cortex.history.versions import CLOCK_SLACK, NOTHING, is_directory, size_of
+from cortex.history.versions import CLOCK_SLACK, NOTHING, is_directory, is_restorable, size_of
 from cortex.store.changes import Change, Version
 from cortex.store.contents import dropped_mark
 from cortex.util.birth_time import birth_time
@@ -32,7 +32,7 @@ _LARGE = 8 << 20  # bytes; a text of a thousandth of such a file's size may be a
 
 
 class OnlyCopies:
-    """`lost` is the data that is gone for good. `unrestored` are other changes that the undo leaves as they are."""
+    """`lost` is the data that the turns destroyed for good. `unrestored` is whatever else does not come back."""
 
     def __init__(
         self,
@@ -45,11 +45,10 @@ class OnlyCopies:
         self._store, self._wanted, self._started = store, wanted, started - CLOCK_SLACK
         self._restored = {version.content for version in wanted.values()}
         self._lost = lost
-        deleted = (one for one in unrestored if one.old.content and not one.new.mode)
-        self._not_restored = {one.old.content for one in (*lost, *deleted)}
+        self._not_restored = {one.old.content for one in (*lost, *unrestored)}
         # A copy of a changed file has its old size. A deleted file may also be a part of a larger one.
         sizes = [(0 if is_directory(one.old) else size_of(one.old) or _LARGE, bool(one.new.mode)) for one in lost]
-        self._exact_sizes = {size for size, _ in sizes}
+        self._exact_sizes = {size_of(one.old) for one in (*lost, *unrestored) if not is_restorable(one.old)}
         bounds = (
             size // 1000 if size >= _LARGE else size for size, exists in sizes if not exists or not 0 < size < _LARGE
         )

@@ -49,12 +49,9 @@ def plan(
     wanted |= dict.fromkeys(found.in_the_way, NOTHING)
     lost = losses.names([*found.lost, *found.replaceable])
     result = Plan(wanted, found.moves, found.modes, lost, losses.names(found.grown), [], bool(found.lost))
-    gone = [
-        *found.lost,
-        *_lost_later(store, period),
-        *(one for one in excluded if not (is_restorable(one.old) or one.new.mode)),
-    ]
-    only_copies = OnlyCopies(store, wanted, gone, [*found.replaceable, *excluded], period.started)
+    gone = [*found.lost, *(one for one in excluded if not (is_restorable(one.old) or one.new.mode))]
+    stay_deleted = [one for one in (*found.replaceable, *excluded) if one.old.content and not one.new.mode]
+    only_copies = OnlyCopies(store, wanted, gone, [*stay_deleted, *_lost_later(store, period)], period.started)
     budget = store.copy_budget
     heads = (path.removesuffix("/HEAD") for path in wanted if restores_git and path.endswith("/HEAD"))
     renamed_git = [directory for directory in heads if f"{directory}/objects" in wanted]
