@@ -184,7 +184,10 @@ def keep(source, target, forbidden):
         if path.name == "project.json":  # it names a real directory; data without it is adopted at its path
             continue
         if path.is_file() and not path.is_symlink() and path.stat().st_size and ".git" not in name.parts:
+            # A command's result in `state` names its directory. A name of the same length keeps the pickle valid.
+            home = os.fsencode(os.environ["HOME"])
             content = path.read_bytes()
+            content = content.replace(home, b"/scratch".ljust(len(home), b"_")) if path.suffix == ".db" else content
             assert not (found := [text for text in forbidden if text.encode() in content]), f"{name} holds {found}"
             is_large = len(content) > LARGEST_PLAIN
             make_files(target, {f"{name}.gz": gzip.compress(content, mtime=0)} if is_large else {name: content})

@@ -484,3 +484,15 @@ def test_the_home_directory_is_not_copied(home):
     agent.event("UserPromptSubmit")
     assert "does not cover" in agent.run("touch new")
     assert query(home, "SELECT snapshot FROM workspace") == [(None,)]
+
+
+def test_a_plain_undo_names_the_uncovered_command_that_it_passes_over(claude, repo, monkeypatch):
+    from cortex.history.native import commands
+
+    claude.run("rm a")
+    start = commands.start
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, "start", lambda *args: start(*args[:-1], deadline=0))  # the snapshot comes too late
+        claude.run("rm b")
+    assert "have no checkpoint, so what they changed stays: 2" in cortex(repo, "undo").stdout
+    assert [(repo / name).exists() for name in "ab"] == [True, False]

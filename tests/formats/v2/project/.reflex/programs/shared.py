@@ -1,0 +1,2 @@
+# Say it twice
+print(inputs["word"] * 2)  # noqa: F821
