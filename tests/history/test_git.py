@@ -112,6 +112,15 @@ def test_new_commits_stay_until_they_are_asked_for(project, script):
             session.undo(turn, commits=True)
 
 
+def test_commits_that_were_taken_back_return_even_after_they_were_pruned(project):
+    with Session(project) as session:
+        run(session, "echo 2 > a; git commit -m made a")
+        after, undone = state_of(project), session.undo(commits=True)
+        shell(project, "git reflog expire --expire-unreachable=now --all; git gc --prune=now")
+        assert "Taken off" not in session.undo(undone.turn).text
+    assert state_of(project) == after
+
+
 def test_what_was_staged_comes_back_on_top_of_a_commit_that_stays(project):
     shell(project, "echo staged > b; git add b; echo unstaged > b")
     with Session(project) as session:

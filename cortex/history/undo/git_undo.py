@@ -212,6 +212,8 @@ class _Planner:
         prefix, tip = branch.prefix, self._now.value(branch).content
         if not tip.isalnum() or prefix + _KEPT + tip[:12].decode() in self._files.wanted:
             return
+        if old and (not old.isalnum() or self._turns.git(prefix, "cat-file", "-e", old) is None):
+            return  # git cannot compare with a commit that is only now being put back
         staying = [(name, id_) for name, id_ in self._now.refs(prefix).items() if prefix + name not in due]
         local, remote = (
             [id_ for name, id_ in staying if name.startswith(f"refs/{kind}/")] for kind in ("heads", "remotes")
