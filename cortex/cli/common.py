@@ -4,7 +4,7 @@ import contextlib
 import gc
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +14,7 @@ from cortex.types import CortexError
 from cortex.util.terminal import one_line
 
 if TYPE_CHECKING:
+    from cortex.history.history import History
     from cortex.history.net_changes import PathPattern
 
 _COLOURS = {"ok": "green", "pass": "green", "running": "cyan", "ask": "yellow", "modify": "yellow"}
@@ -44,6 +45,13 @@ def start_directory() -> str:
 def project_root() -> str:
     """The root of the project that holds the start directory."""
     return find_project(start_directory())
+
+
+def project_history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:
+    """The project's history, and a function that masks secrets. Most commands do without this slow import."""
+    from cortex.session.services import open_history
+
+    return open_history(project_root())
 
 
 def path_patterns(texts: Iterable[str]) -> list["PathPattern"]:

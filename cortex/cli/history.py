@@ -1,17 +1,12 @@
 """`cortex undo`: take turns back."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from cortex.cli.common import directory_option, json_option, path_patterns, print_json, project_root
+from cortex.cli.common import directory_option, json_option, path_patterns, print_json, project_history
 from cortex.util.terminal import printable
-
-if TYPE_CHECKING:
-    from cortex.history.history import History
 
 
 @click.command()
@@ -33,7 +28,7 @@ def undo(only: tuple[str, ...], keep: tuple[str, ...], as_json: bool, **options:
     from cortex.history.undo.undo import RefusedError, UndoRequest
 
     request = UndoRequest(only=path_patterns(only), keep=path_patterns(keep), **options)
-    with _history() as (history, mask):
+    with project_history() as (history, mask):
         try:
             undone = history.undo(request)
         except RefusedError as refusal:
@@ -45,10 +40,3 @@ def undo(only: tuple[str, ...], keep: tuple[str, ...], as_json: bool, **options:
     else:
         click.echo(printable(undone.text))
     return 0 if undone.ok else 1
-
-
-def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:
-    """The project's history, and a function that masks secrets. `cortex --help` does without this slow import."""
-    from cortex.session.services import open_history
-
-    return open_history(project_root())

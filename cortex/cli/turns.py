@@ -5,22 +5,26 @@ import functools
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 
-from cortex.cli.common import coloured, directory_option, json_option, path_patterns, print_json, project_root
+from cortex.cli.common import (
+    coloured,
+    directory_option,
+    json_option,
+    path_patterns,
+    print_json,
+    project_history,
+    project_root,
+)
 from cortex.result import Status
 from cortex.store.changes import ChangeLog
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
 from cortex.types import CortexError
 from cortex.util.terminal import one_line, printable
-
-if TYPE_CHECKING:
-    from cortex.history.history import History
 
 _STATUSES = (*get_args(Status), "running", "interrupted")
 # The names in verdicts that come from Cortex's own limits, and not from a rule in the catalogue.
@@ -78,7 +82,7 @@ def show(number: int, show_all: bool, as_json: bool) -> None:
     """Print a turn's program, operations, verdicts, diff and result."""
     from cortex.report.operations import Folded, fold, is_runtime_read
 
-    with _database() as database, _history() as (history, mask):
+    with _database() as database, project_history() as (history, mask):
         journal = Journal(database)
         diff = history.diff(journal.turn(number).turn, mask)
         turn, entries = journal.turn(number), journal.entries(number)
@@ -105,19 +109,13 @@ def _record_jobs() -> None:
     with _database() as database:
         has_jobs = database.execute("SELECT 1 FROM jobs LIMIT 1")
     if has_jobs:
-        with contextlib.suppress(CortexError, OSError), _history() as (history, _):  # a full disk must not hide the log
+        # A full disk must not hide the log.
+        with contextlib.suppress(CortexError, OSError), project_history() as (history, _):
             history.recover()
 
 
 def _database() -> "contextlib.closing[Database]":
     return contextlib.closing(Database(project_root()))
-
-
-def _history() -> contextlib.AbstractContextManager[tuple["History", Callable[[str], str]]]:
-    """The project's history, and a function that masks secrets. `cortex log` does without this slow import."""
-    from cortex.session.services import open_history
-
-    return open_history(project_root())
 
 
 def _check_rules(names: tuple[str, ...], journal: Journal) -> None:

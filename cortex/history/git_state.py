@@ -272,6 +272,11 @@ class GitChange(NamedTuple):
     is_damaged: bool  # a repository has lost its HEAD, or objects that it has not packed anew
     unsaved: list[str]  # the paths of the changed files of which there is no copy
 
+    @property
+    def dated_items(self) -> list[str]:
+        """Those whose times tell who made the change. An editor refreshes the index, so it counts only if alone."""
+        return [item for item in self.items if not item.endswith("index")] or self.items
+
 
 def summarize(store: HistoryStore, change: Change) -> GitChange:
     old, new = load(store, change.path, [change.old, change.new])

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from cortex.history import diffs, oversize, pruning, recovery
+from cortex.history import diffs, losses, oversize, pruning, recovery
 from cortex.history.net_changes import PathPattern
 from cortex.history.review import review
 from cortex.history.review.review import Review
@@ -70,8 +70,7 @@ class History:
                     changes = [change for change in changes if change.path not in gone]
                 elif checkpoint := tracker.is_open and self._store.log.checkpoint(tracker.turn):
                     notes += [*checkpoint.losses, *oversize.notes(self._store, changes)]
-                if outside := tracker.changed_outside():
-                    notes.append(render("history.loss_outside", paths=abbreviate_list(outside)))
+                notes += losses.outside_notes(self._store.versions, tracker.outside)
                 description = diffs.describe(changes, self._store.contents)
                 return TurnChanges(paths_of(changes), description, notes, listed_files(changes))
             except (CortexError, OSError) as error:

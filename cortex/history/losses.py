@@ -31,6 +31,7 @@ from cortex.history.versions import (
     is_restorable,
 )
 from cortex.store.changes import Change
+from cortex.util.files import stat_signature
 from cortex.util.rebuildable import has_rebuildable_name
 from cortex_prompts import abbreviate_list, render
 
@@ -122,6 +123,17 @@ def notes(
         "history.loss_replaceable": names([*found.replaceable, *found.grown, *left]),
     }
     return [render(section, paths=abbreviate_list(paths), turn=turn) for section, paths in named.items() if paths]
+
+
+def signature(status: os.stat_result | None) -> str:
+    """Text that differs once a path has changed. A hook stores it for the hook after the command."""
+    return repr(status and stat_signature(status))
+
+
+def outside_notes(versions: VersionStore, before: Mapping[str, str]) -> list[str]:
+    """A sentence that names the paths outside the workspace which no longer have these signatures; or none."""
+    paths = sorted(path for path, seen in before.items() if signature(versions.status(path)) != seen)
+    return [render("history.loss_outside", paths=abbreviate_list(paths))] if paths else []
 
 
 def is_unlisted(change: Change) -> bool:

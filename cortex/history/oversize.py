@@ -16,7 +16,7 @@ def notes(store: HistoryStore, changes: Sequence[Change]) -> list[str]:
     least_room = usage.allowed(store.settings, 0) / 2
     if not any(change.old.content for change in changes) or usage.size(store.database) <= least_room:
         return []
-    from cortex.history.references import References, listing
+    from cortex.history.references import References, tree_size
 
     references, contents = References(store.contents), store.contents
 
@@ -33,8 +33,7 @@ def notes(store: HistoryStore, changes: Sequence[Change]) -> list[str]:
         own = pieces(change.old)
         sizes[change.path] = sum(own[piece] for piece in own.keys() - counted)
         counted.update(own)
-    snapshot = store.database.execute("SELECT snapshot FROM workspace")[0][0]
-    floor = usage.unrelated(store.database) + (top.size if snapshot and (top := listing(snapshot, contents)) else 0)
+    floor = usage.unrelated(store.database) + tree_size(store)
     if sizes.total() <= usage.allowed(store.settings, floor) - floor:
         return []
     paths = abbreviate_list([path for path, size in sizes.most_common() if size])

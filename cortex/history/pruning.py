@@ -19,7 +19,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cortex.config.settings import MIB
-from cortex.history.references import References, listing
+from cortex.history.references import References, tree_size
 from cortex.history.store import HistoryStore
 from cortex.history.versions import ALWAYS_COPIED, is_directory
 from cortex.store import usage
@@ -45,7 +45,7 @@ def prune_if_due(store: HistoryStore, patience: float = 0, *, by_age: bool = Tru
     Without `is_changed`, the workspace is taken to be as it was at the last check.
     """
     database, settings = store.database, store.settings
-    if usage.is_too_large(database, settings, partial(_tree_size, store) if is_changed else None):
+    if usage.is_too_large(database, settings, partial(tree_size, store) if is_changed else None):
         return prune(store, patience) is not None
     if by_age and usage.may_be_too_old(database, settings) and _older_than(store, usage.longest_age(settings)):
         prune(store, patience=0)
@@ -100,7 +100,7 @@ class _Pruning:
         is_over = size > most - settings.max_mb * MIB / 20
         self._execute(
             "UPDATE workspace SET floor = ?, tree = ?, spared_turn = ?, spared = ?",
-            (int(floor), _tree_size(self._store), self._newest, size if is_over else 0),
+            (int(floor), tree_size(self._store), self._newest, size if is_over else 0),
         )
         self._database.shrink()
 
@@ -224,12 +224,6 @@ def _finished(store: HistoryStore) -> list[int]:
         "AND id NOT IN (SELECT turn FROM checkpoints WHERE ended IS NULL) ORDER BY id"
     )
     return [turn for (turn,) in rows]
-
-
-def _tree_size(store: HistoryStore) -> int:
-    """The bytes in the saved files of the newest snapshot."""
-    digest = store.database.execute("SELECT snapshot FROM workspace")[0][0]
-    return top.size if digest and (top := listing(digest, store.contents)) else 0
 
 
 def _older_than(store: HistoryStore, seconds: float) -> list[int]:

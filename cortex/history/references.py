@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from cortex.history.snapshots import Listing
+from cortex.history.store import HistoryStore
 from cortex.store.contents import Contents
 from cortex.util import log
 
@@ -31,6 +32,12 @@ class References:
             files = [version.content for version in found.versions] if found else []
             self._read[digest] = files, list(found.directories.values()) if found else []
         return self._read[digest]
+
+
+def tree_size(store: HistoryStore) -> int:
+    """The bytes in the saved files of the newest snapshot."""
+    digest = store.database.execute("SELECT snapshot FROM workspace")[0][0]
+    return top.size if digest and (top := listing(digest, store.contents)) else 0
 
 
 def listing(digest: bytes, contents: Contents) -> Listing | None:

@@ -220,9 +220,9 @@ def _settled_repository(store: HistoryStore, span: Span, change: Change, found: 
 
     if (summary := git_state.summarize(store, change)).is_empty:
         return None
-    # An editor refreshes the index at any time, so its time counts only if nothing else has changed.
-    items = [item for item in summary.items if not item.endswith("index")] or summary.items
-    by_others = [span.changed_while_idle(change.path + item) for item in items if change.path not in span.olds]
+    by_others = [
+        span.changed_while_idle(change.path + item) for item in summary.dated_items if change.path not in span.olds
+    ]
     if by_others and all(by_others):
         found.foreign.append(change.path)
         return None

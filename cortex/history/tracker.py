@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from cortex.config.zones import inside
+from cortex.history.losses import signature
 from cortex.history.spans import Baseline, ChangeSet, IdlePeriods, Span, end_checkpoint, find_changes
 from cortex.history.store import HistoryStore
 from cortex.history.targets import unsaved_targets, within_limits
@@ -26,7 +27,6 @@ from cortex.store.database import DiskFullError, StoreError
 from cortex.store.journal import this_host
 from cortex.types import Operation, Target
 from cortex.util import log
-from cortex.util.files import stat_signature
 from cortex.util.rebuildable import MAX_SAVED_BYTES
 from cortex_prompts import render
 
@@ -61,7 +61,7 @@ class Tracker:
         self._has_savepoints = False  # what they saved is known only here, so the lock must then be kept
         self._is_over = False
         self._started = time.time()
-        self.outside: dict[str, object] = {}  # see `_note_outside`
+        self.outside: dict[str, str] = {}  # see `_note_outside`
 
     @property
     def is_open(self) -> bool:
@@ -232,12 +232,7 @@ class Tracker:
                 if status.st_ctime < self._started:  # else it is only a temporary file of this turn
                     self.announce(within_limits(versions, [target.path, *versions.descendants(target.path)]))
             elif zone != "temp" and not target.path.startswith("/dev/"):
-                self.outside.setdefault(target.path, status and stat_signature(status))
-
-    def changed_outside(self) -> list[str]:
-        """The paths outside the workspace and the temporary directories that the turn named, and that have changed."""
-        now = {path: self.store.versions.status(path) for path in self.outside}
-        return sorted(path for path, status in now.items() if (status and stat_signature(status)) != self.outside[path])
+                self.outside.setdefault(target.path, signature(status))
 
     def _affected(self, op: Operation) -> Iterator[str]:
         """The workspace paths that an operation may change, with whole trees, and the parents that it will make."""

@@ -110,6 +110,14 @@ def paths_of(changes: Iterable[Change]) -> list[str]:
     return [change.path for change in listed_files(changes)]
 
 
+def with_parents(*paths: str) -> Iterator[str]:
+    """Each path, and the directories above it. With a set, that tells quickly whether a path is below any of many."""
+    for path in paths:
+        while path not in ("", "/"):
+            yield path
+            path = os.path.dirname(path)
+
+
 def is_repository(path: str) -> bool:
     """Whether the path stands for a whole git directory."""
     return path.endswith("/")

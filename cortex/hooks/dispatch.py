@@ -81,13 +81,10 @@ class _Dispatcher:
             answer = records.before_tool(response, notices)
             has_new_note = records.has_new_note
             op, rules = response.operations[0], self._engine.builtin_rules
-            if (
-                op.kind == "shell"
-                and not rules.only_reads(op)
-                and any(one.is_removed for one in rules.changed_paths(op))
-            ):
+            targets = rules.changed_paths(op) if op.kind == "shell" and not rules.only_reads(op) else []
+            if any(target.is_removed for target in targets):
                 self._deadline += _STORE_SECONDS * (_REMOVAL_FACTOR - 1)
-            records.checkpoint(response.operations, self._deadline)
+            records.checkpoint(response.operations, targets, self._deadline)
             if answer.action == "deny":
                 lines = [answer.reason, *records.on_refusal(response.requested[0], answer.reason)]
                 answer = Answer("deny", "\n".join(lines))

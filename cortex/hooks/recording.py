@@ -23,7 +23,7 @@ from cortex.policy.engine import PolicyEngine
 from cortex.store import usage
 from cortex.store.database import Database
 from cortex.store.journal import Journal, Outcome, TurnEnd
-from cortex.types import PASS, Operation
+from cortex.types import PASS, Operation, Target
 from cortex_prompts import render
 
 if TYPE_CHECKING:
@@ -72,13 +72,12 @@ class HookRecords:
         """Whether the call just recorded carries a note that the session has not been given."""
         return bool(self._new_call and self._new_call.note)
 
-    def checkpoint(self, operations: list[Operation], deadline: float) -> None:
+    def checkpoint(self, operations: list[Operation], targets: Sequence[Target], deadline: float) -> None:
         """Save what the call just recorded is about to change. After `deadline`, its tool may have begun."""
         changes, call = [op for op in operations if op.kind in _CHANGES], self._new_call
         if not call or call.stage != "open":
             return
         if self._may_write(operations[0]) and not self._is_too_wide:
-            targets = self._engine.builtin_rules.changed_paths(operations[0])
             with self._scanning():
                 self._checkpoints.before_command(call.turn, targets, changes, deadline)
         elif changes:

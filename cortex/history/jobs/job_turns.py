@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 from cortex.history.jobs.job_writes import written_by_jobs
 from cortex.history.store import HistoryStore
-from cortex.history.versions import paths_of
+from cortex.history.versions import paths_of, with_parents
 from cortex.store.changes import Change
 from cortex.store.jobs import JobLog
 from cortex.store.journal import is_alive
@@ -32,7 +32,7 @@ def default_turns(store: HistoryStore, session: str | None) -> list[int]:
     paths = {change.path for change in store.log.changes(newest)} if chosen and standing else set()
     for turn, starter in standing:
         its = [change.path for change in store.log.changes(turn)]
-        if starter == first or any(_is_in(path, paths) for path in its):
+        if starter == first or not paths.isdisjoint(with_parents(*its)):
             chosen.append(turn)
             paths.update(its)
     return chosen
@@ -62,10 +62,3 @@ def remarks(store: HistoryStore, turns: Collection[int]) -> list[str]:
             paths = sorted({path for turn in numbers for path in paths_of(store.log.changes(turn))})
             said.append(render(section, paths=abbreviate_list(paths), turns=abbreviate_list(list(map(str, numbers)))))
     return said
-
-
-def _is_in(path: str, paths: Collection[str]) -> bool:
-    """Whether it is one of the paths, or below one."""
-    while path and path not in paths:
-        path = path.rpartition("/")[0]
-    return bool(path)

@@ -7,13 +7,11 @@ A portion that may be the user's work is *held*: it gets a turn's number and row
 checkpoint, so that nothing shows or undoes it. A result for the command releases it, in its right place.
 """
 
-import os
 import time
-from collections.abc import Iterable, Iterator
 
 from cortex.history.spans import ChangeSet, Span, end_checkpoint, settle_repositories
 from cortex.history.store import HistoryStore
-from cortex.history.versions import UNKNOWN, is_cache, is_directory, paths_of
+from cortex.history.versions import UNKNOWN, is_cache, is_directory, paths_of, with_parents
 from cortex.store.changes import Change
 from cortex.store.commands import Amendments, Command, Held
 from cortex.store.journal import is_alive
@@ -96,11 +94,4 @@ class CommandTurns:
                 return False  # a running program would not notice that a turn from before its start has grown
         theirs = self._rows.paths_after(turn, sequence, held)
         ours = {change.path for change in changes if not is_cache(change.path)}
-        return theirs.isdisjoint(_with_parents(ours)) and ours.isdisjoint(_with_parents(theirs))
-
-
-def _with_parents(paths: Iterable[str]) -> Iterator[str]:
-    for path in paths:
-        while path not in ("", "/"):
-            yield path
-            path = os.path.dirname(path)
+        return theirs.isdisjoint(with_parents(*ours)) and ours.isdisjoint(with_parents(*theirs))

@@ -24,6 +24,7 @@ from fnmatch import fnmatchcase
 
 from cortex.config.paths import mark_open_command
 from cortex.history import oversize, snapshots
+from cortex.history.losses import outside_notes
 from cortex.history.native.command_turns import CommandTurns
 from cortex.history.spans import Baseline, ChangeSet, IdlePeriods, Span
 from cortex.history.store import HistoryStore
@@ -33,10 +34,9 @@ from cortex.store.changes import Announced, Change, Version
 from cortex.store.commands import Amendments, Command, Commands
 from cortex.store.journal import is_alive
 from cortex.types import Operation, Target
-from cortex.util.files import stat_signature
 from cortex.util.locks import FileLock
 from cortex.util.terminal import storable
-from cortex_prompts import abbreviate_list, render
+from cortex_prompts import render
 
 _PRESUMED_RUNNING = 15 * 60  # seconds after its last sign of life in which a command without a result may have written
 _KEPT = 4 * 3600  # seconds for which a result is waited for, since the user may be slow to approve
@@ -58,7 +58,7 @@ def start(
         if time.monotonic() < deadline and (command := table.get(turn)) and not (command.result or command.stopped):
             olds = store.log.announced(turn).items()
             command.progress.olds = {os.fsencode(path): old.version for path, old in olds}
-            command.progress.outside = {os.fsencode(path): repr(seen) for path, seen in tracker.outside.items()}
+            command.progress.outside = {os.fsencode(path): seen for path, seen in tracker.outside.items()}
             _move_baseline(store, command, tracker.baseline)
             table.save(command)
             mark_open_command(store.database.directory, True)
@@ -117,11 +117,7 @@ class _Settlement:
                 found += [loss for checkpoint in checkpoints for loss in checkpoint.losses]
                 found += oversize.notes(self._store, self._store.log.changes(command.progress.part))
                 before = {os.fsdecode(name): seen for name, seen in command.progress.outside.items()}
-                now = {path: self._store.versions.status(path) for path in before}
-                if paths := [
-                    path for path, status in now.items() if repr(status and stat_signature(status)) != before[path]
-                ]:
-                    found.append(render("history.loss_outside", paths=abbreviate_list(sorted(paths))))
+                found += outside_notes(self._store.versions, before)
         return found
 
     def _changes_until(self, now: Baseline) -> list[Change]:
@@ -190,8 +186,7 @@ class _Settlement:
             if other and (other.host or other.turn > owner.turn or not self._is_recorded(owner)):
                 continue
             git = found.repositories.get(change.path)
-            # An editor refreshes git's index at any time, so that counts only if nothing else has changed.
-            items = ([item for item in git.items if not item.endswith("index")] or git.items) if git else [""]
+            items = git.dated_items if git else [""]
             is_dated = bool(git and items) or not (is_directory(change.new) or is_cache(change.path))
             if is_dated and all(self._is_outside_run(owner, change.path + item) for item in items):
                 if owner.result or not _names(owner, change.path):

@@ -11,7 +11,7 @@ from cortex.config.zones import inside_any
 from cortex.history import losses
 from cortex.history.store import HistoryStore
 from cortex.history.undo.only_copies import OnlyCopies
-from cortex.history.versions import NOTHING, is_cache, is_directory, is_restorable
+from cortex.history.versions import NOTHING, is_cache, is_directory, is_restorable, with_parents
 from cortex.store.changes import Change, Version
 
 
@@ -60,7 +60,7 @@ def plan(
         path = change.path
         if path not in wanted or not change.new.mode or is_cache(path):
             continue
-        if inside_any(path, found.moves):
+        if not found.moves.keys().isdisjoint(with_parents(path)):
             if not change.old.mode:
                 del wanted[path]
         elif losses.is_unlisted(change) and not change.old.mode:
