@@ -34,6 +34,7 @@ _NEAR_LIMIT = 128 << 20  # within this many bytes of the limit, memory is checke
 # Beyond either of these, the loop reads no further calls until the worker's earlier ones are done with.
 _MAX_BACKLOG = 64 << 20  # bytes of replies that the worker has not read
 _MAX_PENDING = 2048  # calls in threads
+_DUMP_WAIT = 1  # seconds that a stopped or crashed worker has to write its stack
 # These find the facts in the stack dump that Python's `faulthandler` writes.
 _PROGRAM_LINE = re.compile(rf'File "{wire.PROGRAM}", line (\d+)'.encode())
 _FATAL = re.compile(rb"Fatal Python error: (.{1,300})")
@@ -163,8 +164,8 @@ class WorkerLoop:
                 if (used := self._memory()) > max_memory:
                     return self._stop("memory")
                 self._host.watch()
-                # A worker that fills its memory with small objects has none left for a traceback. Checking more often
-                # near the limit lets the host stop it first, and learn the line.
+                # A worker that fills its memory with small objects has none left for a traceback, and knows only its
+                # top-level line. Checking more often near the limit lets the host stop it first, at the innermost one.
                 tick = _TICK / 5 if used > max_memory - _NEAR_LIMIT else _TICK
                 next_watch = time.monotonic() + tick
         return self._stop("cancelled")
@@ -238,11 +239,15 @@ class WorkerLoop:
         )
 
     def _read_crash_dump(self) -> bytes:
-        """The end of what a dying worker writes to its socket. It waits only briefly."""
-        deadline = time.monotonic() + 0.3
+        """The end of what a dying worker writes to its socket."""
+        deadline = time.monotonic() + _DUMP_WAIT
         while (left := deadline - time.monotonic()) > 0 and readable([self._worker.channel.fileno()], left):
             del self._inbox.unread[: -1 << 18]
             if not self._inbox.receive():
+                break
+            # A worker that is busy in C code writes its stack but does not exit, so the line is enough.
+            start = self._inbox.unread.rfind(b"Current thread")
+            if start >= 0 and _PROGRAM_LINE.search(self._inbox.unread, start):
                 break
         return bytes(self._inbox.unread[-1 << 18 :])
 

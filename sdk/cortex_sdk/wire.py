@@ -41,7 +41,7 @@ States of a turn
     finishing  saves `state`, closes files    the worker sends `Finish`            the status that `Finish` names
     either of the last two                    a limit is passed, or a cancel       stopping
     any                                       the socket ends, or a frame is bad   crashed
-    stopping   dumps its stack, on SIGUSR1    it dies, or 0.3 s pass               timeout, memory or cancelled
+    stopping   dumps its stack, on SIGUSR1    it names a line or dies, or 1 s ends timeout, memory or cancelled
 
     However the turn ends, the host then kills the worker. No worker runs a second program.
 """

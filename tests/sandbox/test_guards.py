@@ -73,6 +73,38 @@ def test_memory(root, monkeypatch):
         assert not ok and "limits.command_memory_mb" in stderr
 
 
+@pytest.mark.parametrize("before", ["", '"A docstring."; from __future__ import annotations; '])
+@pytest.mark.parametrize("after", ["", "return 1", "await asyncio.sleep(0)"])
+def test_a_program_with_no_memory_left_for_a_traceback_names_its_line(root, monkeypatch, before, after):
+    monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "20")
+    monkeypatch.setattr("cortex.session.turn._MEMORY_SLACK", 1 << 30)  # as when a busy host checks too late
+    with Session(root) as session:
+        result = session.run(f"{before}import asyncio; a = []\nwhile True: a = [a, 1.5 * len(a)]\n{after}")
+    assert result.status == "memory" and "line 2" in result.error, result.text
+    assert "another exception" not in result.error
+
+
+def test_a_program_that_is_stopped_while_it_reports_a_memory_error_names_its_line(root, monkeypatch):
+    monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "100")
+    at_exit = "atexit.register(threading.Event().wait); atexit.register(a.extend, bytes(15 * 10**6))"
+    with Session(root) as session:
+        result = session.run(f"import atexit, threading; a = []; {at_exit}\n'x' * 10**10\npass")
+    assert result.status == "memory" and "at line 2: 'x' * 10**10" in result.error, result.text
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "spin()",
+        "import asyncio; await asyncio.sleep(0); spin()",
+        "import threading as t; t.Thread(target=spin).start()",
+    ],
+)
+def test_a_timeout_names_the_innermost_line(session, rest):
+    result = session.run(f"def spin():\n    while True: len('')\n{rest}", timeout=1.5)
+    assert result.status == "timeout" and "at line 2" in result.error, result.text
+
+
 def test_a_crash_leaves_the_session_and_its_state(session):
     session.run("state.n = 1")
     for code in ["os._exit(0)", "os.kill(os.getpid(), 9)", "os.abort()", "import ctypes; ctypes.string_at(0)"]:

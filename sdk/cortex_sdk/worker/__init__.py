@@ -5,6 +5,7 @@
     confinement     how a worker confines itself with Landlock and seccomp
     unconfined      what it does instead on a system without them
     program         runs the program, and reports how it ended
+    running_line    the line that a program had reached when it was stopped, or ran out of memory
     compiler        source to code: forgives common slips, and refuses introspection
     javascript      advice for a program that was written in JavaScript
     results         the program's value and traceback, as the model reads them

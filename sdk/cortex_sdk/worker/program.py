@@ -6,7 +6,6 @@ import linecache
 import mmap
 import os
 import resource
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from typing import Any
 from cortex_prompts import render
 from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
-from cortex_sdk.worker import compiler, open_files, results
+from cortex_sdk.worker import compiler, open_files, results, running_line
 
 _THREAD_STACK = 8 << 20
 _RESERVE = 64 << 20  # memory that is freed after an error, to describe a MemoryError and save `state`
@@ -45,14 +44,17 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int)
         tree = compiler.parse(source)
         if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
             assigned = last.targets[0].id
+        running_line.keep_top_frame(tree, namespace)
         value = results.value(_evaluate(compiler.build(tree, source), namespace, _run_coroutine))
         channel.catch_up()
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
         if isinstance(raised, MemoryError):
-            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # or the host's memory check could cut our report off
+            raised = running_line.with_line(raised)
         if not is_clean_exit(raised):
             status, error = _status(raised), results.error(raised, names, source)
+    if status != "memory":
+        running_line.forget_top_frame()
     if status == "ok" and threading.active_count() > 1:
         threading._shutdown()  # type: ignore[attr-defined]
     _grow_memory(memory)  # a pickle is a second copy; the host still watches what is really used
@@ -76,7 +78,10 @@ def warm_up() -> None:
     """
     for _ in range(20):
         source = compiler.unfenced("x = [1]; len(x) + 1")
-        results.value(_evaluate(compiler.build(compiler.parse(source), source), {}, _run_coroutine))
+        tree, namespace = compiler.parse(source), dict[str, Any]()
+        running_line.keep_top_frame(tree, namespace)
+        results.value(_evaluate(compiler.build(tree, source), namespace, _run_coroutine))
+    running_line.forget_top_frame()
 
 
 def evaluate_within(code: Any, namespace: dict[str, Any]) -> Any:
@@ -106,32 +111,9 @@ def _evaluate(code: Any, namespace: dict[str, Any], run_coroutine: Callable[[Any
 
 
 def _run_coroutine(coroutine: Any) -> Any:
-    """Run the program's top-level coroutine, such that a timeout can still name its line."""
     import asyncio
 
-    def report_line(*_: object) -> None:
-        """A waiting coroutine is on no stack, so add its line to the dump that the host asked for."""
-        if channel.connection and coroutine.cr_frame:
-            channel.connection.sendall(
-                f'Thread\n  File "{wire.PROGRAM}", line {coroutine.cr_frame.f_lineno} in\n'.encode()
-            )
-        os._exit(1)
-
-    assert channel.connection
-    dump_on_signal(channel.connection.fileno(), report_line)
     return asyncio.run(coroutine)
-
-
-def dump_on_signal(descriptor: int, then: Any = signal.SIG_DFL) -> None:
-    """On SIGUSR1 from the host, write each thread's stack to the descriptor, even from inside C code.
-
-    The handler `then` runs afterwards. The default one kills the process.
-    """
-    import faulthandler
-
-    faulthandler.unregister(signal.SIGUSR1)
-    signal.signal(signal.SIGUSR1, then)
-    faulthandler.register(signal.SIGUSR1, descriptor, chain=True)
 
 
 async def _awaited(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

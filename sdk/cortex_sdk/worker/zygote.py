@@ -21,7 +21,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from cortex_sdk import channel, kernel, wire
-from cortex_sdk.worker import bootstrap, program
+from cortex_sdk.worker import bootstrap, program, running_line
 
 _ARENA_MAX = -8  # M_ARENA_MAX of mallopt(3)
 
@@ -33,7 +33,7 @@ def main() -> None:
         channel.ROOT, environ, setup = marshal.load(given)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
     faulthandler.enable(null)  # each worker puts its socket in this descriptor's place, so dumps reach the host
-    program.dump_on_signal(null)
+    running_line.dump_on_signal(null)
     os.environb.clear()
     os.environb.update(environ)
     kernel.prctl(kernel.SET_NAME, b"cortex-worker")
