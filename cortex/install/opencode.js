@@ -17,7 +17,8 @@ function start(args, cwd, options) {
 // Anything that a hook throws refuses the call, so a failure here is a pass.
 function hook(payload) {
   return new Promise((resolve) => {
-    const options = { stdio: ["pipe", "pipe", "ignore"], timeout: PATIENCE_MS };
+    // The `timeout` option's timer would outlast a command that fails to start, and keep the process from exiting.
+    const options = { stdio: ["pipe", "pipe", "ignore"], signal: AbortSignal.timeout(PATIENCE_MS) };
     const child = start(["hook", "--agent", "opencode"], payload.cwd, options);
     let text = "";
     child.on("error", () => resolve("{}")).on("close", () => resolve(text));

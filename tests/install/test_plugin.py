@@ -139,3 +139,4 @@ def test_a_prompt_carries_what_the_user_typed(drive, repo, tmp_path, off_path):
 def test_without_cortex_it_does_nothing(drive, off_path):
     off_path()
     assert drive("return [hooks.tool, await before('bash', { command: 'git push --force' })]") == [{}, "passed"]
+    assert "Timeout" not in drive("await before('bash', { command: 'ls' }); return process.getActiveResourcesInfo()")
