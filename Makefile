@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Many container images set this. The tests start thousands of interpreters, and each would compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 MICROMAMBA ?= $(or $(shell command -v micromamba),build/micromamba/bin/micromamba)
 CONDA_PYTHONS := $(foreach version,3.11 3.12 3.13 3.14,build/python-$(version)/bin/python)
 CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py history/test_transactions.py \
