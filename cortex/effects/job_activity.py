@@ -48,6 +48,7 @@ class ActivityMeter:
         self._since = _file_time()
         self._counts: _Counts | None = None
         self._is_sealed = False  # whether the newest period must stay as it is, since `mark` has counted on it
+        self._is_stopping = False
 
     def measure(self, ending: Ending = "") -> None:
         """Note what the job has done since the last call. `ending` makes it the last."""
@@ -56,7 +57,7 @@ class ActivityMeter:
                 return
             started, counts = _file_time(), None if ending else self._count()
             period = _between(self._counts, counts, self._since, time.time())
-            self._is_sealed |= bool(ending)
+            self._is_sealed |= bool(ending) and not self._is_stopping
             self._activity.is_counted |= bool(counts and len(counts.unreadable) < len(counts.cpu))
             if period:
                 self._add(period)
@@ -70,6 +71,8 @@ class ActivityMeter:
         """Close the period, so that a file that was saved just before the stop is not in the job's last one."""
         time.sleep(_TICK)
         self.measure()
+        with self._lock:
+            self._is_sealed = self._is_stopping = True
 
     def activity(self) -> Activity:
         with self._lock:
@@ -95,6 +98,9 @@ class ActivityMeter:
         last = periods[-1] if periods and not self._is_sealed else None
         is_same_kind = last and not (last.written or period.written or last.dirtied or period.dirtied)
         if last and is_same_kind and last.is_uncounted == period.is_uncounted and period.start <= last.end:
+            periods[-1] = _joined(last, period)
+        elif last and self._is_stopping and last.is_uncounted and period.is_uncounted:
+            # Counts are lost as a job exits. That is one last period, however many measurements fall into it.
             periods[-1] = _joined(last, period)
         else:
             periods.append(period)

@@ -12,6 +12,7 @@ from cortex import CortexError, Session
 from cortex.effects import job_activity
 from cortex.history.jobs import job_writes
 from cortex.history.scanner import Scanner
+from cortex.sandbox.child import Child
 from processes import descendants
 from support import cortex, eventually, make_files, tree_of, value
 
@@ -112,6 +113,16 @@ def test_what_it_writes_as_it_is_stopped_is_recorded(root, tmp_path, is_stopped)
     assert [turn["changed"] for turn in listed(root)] == [["last"]]
     assert cortex(root, "undo").returncode == 0
     assert not (root / "last").exists()
+
+
+def test_its_last_write_is_its_own_though_its_end_is_noted_late(session, root, tmp_path, monkeypatch):
+    helper = "(trap '' TERM; exec sleep 612) &"  # it keeps the job running until it is killed
+    (tmp_path / "job.sh").write_text(f"trap 'echo bye > last; exit' TERM; {helper} wait")
+    start(session, f"exec bash {tmp_path}/job.sh")
+    eventually(lambda: any(process.status() == "sleeping" for process in descendants("612")))
+    kill = Child.stop
+    monkeypatch.setattr(Child, "stop", lambda *given: time.sleep(0.4) or kill(*given))
+    assert "The job j changed last" in session.run("sh.job('j').stop()").text
 
 
 def test_all_turns_are_undone_newest_first(session, root, tmp_path):
