@@ -64,7 +64,8 @@ class ActivityMeter:
                 if counts and period.may_have_written:
                     self._note_open_files(counts)
             # If this count failed, the next one still adds the bytes to the total.
-            self._activity.until, self._since, self._counts = time.time(), started, counts or self._counts
+            self._counts = counts or self._counts
+            self._activity.until = self._since = started
             self._activity.ending = ending
 
     def measure_before_stop(self) -> None:

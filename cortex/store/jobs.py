@@ -36,7 +36,7 @@ class Activity(Struct):
     periods: list[Period] = []
     opened: set[bytes] = set()  # files that it had open for writing
     is_counted: bool = False  # whether the system has ever told what its processes wrote
-    until: float = 0  # the time of the newest measurement
+    until: float = 0  # when the newest measurement began; what the job did after that may be missing
     ending: Ending = ""
 
 

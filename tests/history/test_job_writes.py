@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -159,12 +160,35 @@ def test_the_users_edits_are_not_the_jobs(session, root, tmp_path, command):
 
 def test_an_undo_catches_up_with_a_job_that_never_stops_writing(session, root, tmp_path):
     edit = session.run("write('a.txt', 'agent')").turn
-    job = Script(tmp_path, "true", then="while true; do echo line >> log; sleep 0.001; done")
+    # The lines differ, or the job could write during the undo just what the undo removed.
+    job = Script(tmp_path, "true", then="while true; do echo $((n += 1)) >> log; sleep 0.001; done")
     start(session, job.text)
     job.step()
     logs_again(root)
     assert session.undo().changed == ["log"]
     assert session.undo().undone == edit
+
+
+def test_a_write_during_a_slow_measurement_does_not_disown_the_one_before(session, root, tmp_path, monkeypatch):
+    before = tree_of(root)
+    job = Script(tmp_path, "echo 1 >> log", "echo 2 >> log")
+    start(session, job.text)
+    job.step()
+    scanned_in, scan, count = [], Scanner.scan, job_activity.ActivityMeter._count
+
+    def count_slowly(meter):
+        counts = count(meter)
+        if scanned_in == [threading.current_thread()] and not (tmp_path / "done1").exists():
+            job.step()
+            time.sleep(0.1)
+        return counts
+
+    monkeypatch.setattr(Scanner, "scan", lambda self: scanned_in.append(threading.current_thread()) or scan(self))
+    monkeypatch.setattr(job_activity.ActivityMeter, "_count", count_slowly)
+    session.diff()
+    assert (root / "log").read_text() == "1\n2\n"
+    undo_all(session)
+    assert tree_of(root) == before
 
 
 def test_a_new_log_is_the_jobs_though_its_last_line_dirtied_no_page(session, root, tmp_path):
