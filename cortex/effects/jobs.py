@@ -123,6 +123,8 @@ class Job:
         return self._size + int.from_bytes(unread, sys.byteorder)
 
     def _watch(self, limit: int) -> None:
+        if self._is_stopped and self.exit_code is not None:
+            return  # what it left running is being killed, and measuring that would split its last period
         if (now := time.monotonic()) >= self._next_measurement:
             self._next_measurement = now + _MEASURE_INTERVAL / 2
             self._measure()
