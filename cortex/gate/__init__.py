@@ -7,6 +7,7 @@
 | `approvals` | An `ask` becomes a yes or a no: from the user, or from a permit that `cortex allow` granted |
 | `recorder` | `TurnRecorder`: a turn and its operations in the journal |
 | `messages` | The wording of operations, questions and refusals |
+| `saving` | `Saver`: the checkpoint before a change, and what to do if the disk has no room for it |
 | `gate` | `Gate`: takes one turn's operations through all of these, and checkpoints what they will change |
 
 Programs and saved agents use `Gate`. A hook performs nothing itself, so it uses the other modules directly.

@@ -12,7 +12,6 @@ for the checkpoint, the user is asked whether to go on without, since the operat
 """
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -27,7 +26,8 @@ from cortex.gate import messages
 from cortex.gate.approvals import Approver, PendingApproval, Requester
 from cortex.gate.decision import Decision, Restriction, decide
 from cortex.gate.recorder import TurnRecorder, mark_running
-from cortex.history.tracker import NoRoomError, Tracker
+from cortex.gate.saving import Saver
+from cortex.history.tracker import Tracker
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Request
 from cortex.sandbox.worker_loop import retry_in_thread
@@ -128,7 +128,7 @@ class Gate:
         self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
         self._current = _CurrentCall()
         self._done_with_approval: dict[str, None] = {}
-        self._unsaved: dict[str, NoRoomError] = {}  # the files that the turn's snapshot lacks without anyone's approval
+        self._saver = Saver(engine, tracker, self.notes)
 
     def begin_call(self, earlier: CallDecisions | None) -> CallDecisions:
         """This thread starts on an SDK call. If the call is being run again, pass what this returned the first time."""
@@ -239,49 +239,13 @@ class Gate:
         self._notify_project_rules(op, entry.output, exit_code)
 
     def _save(self, authorized: Authorized, checkpoint: Callable[[], None]) -> bool:
-        """Run `checkpoint`. On a full disk, ask, and then save only what fits. Returns False if that was nothing."""
-        try:
-            self._save_all_at_risk(authorized.operation, checkpoint)
-            return True
-        except NoRoomError as error:
-            if not self._current.decisions.may_go_unsaved:
-                self._ask_to_go_unsaved(*authorized, str(error))
-                self._current.decisions.may_go_unsaved = True
-        zones, versions = self._engine.zones, self._tracker.store.versions
-        if authorized.operation.kind == "shell":
-            self._unsaved = {}
-        try:
-            with self._tracker.lock, versions.sparing():
-                checkpoint()
-                unsaved = sorted(map(zones.short, versions.unsaved))
-        except NoRoomError:
-            what = self._engine.mask(messages.brief(authorized.operation, PASS, zones))
-            self.notes[render("gate.ran_without_checkpoint", what=what)] = None
-            return False
-        if unsaved:
-            self.notes[render("gate.ran_unsaved", paths=abbreviate_list(unsaved))] = None
-        return True
-
-    def _save_all_at_risk(self, op: Operation, checkpoint: Callable[[], None]) -> None:
-        """Raises NoRoomError. A command that only deletes what it names needs no copy of the other files."""
-        tracker, rules = self._tracker, self._engine.builtin_rules
-        if self._unsaved and op.kind == "shell" and not rules.only_removes(op):
-            for path, earlier in self._unsaved.items():
-                if os.path.lexists(path):
-                    raise earlier
-        try:
-            checkpoint()
-        except NoRoomError as error:
-            if op.kind != "shell" or not rules.only_removes(op):
-                raise
-            with tracker.lock, tracker.store.versions.sparing():
-                tracker.before_command()
-                tracker.after_command()
-                self._unsaved = self._unsaved | dict.fromkeys(tracker.store.versions.unsaved, error)
-            checkpoint()
+        """See `Saver.save`."""
+        return self._saver.save(authorized.operation, checkpoint, partial(self._ask_to_go_unsaved, *authorized))
 
     def _ask_to_go_unsaved(self, op: Operation, entry: Entry, why: str) -> None:
         """Raises Denied. The `detail` sets this question's permit apart from one for a rule."""
+        if self._current.decisions.may_go_unsaved:
+            return
         retry_in_thread()
         verdict = Verdict("ask", (_NO_ROOM,), render("gate.no_room", why=why), render("gate.no_room_safer"))
         entry.action, entry.rules = "ask", ",".join(filter(None, (entry.rules, _NO_ROOM)))
@@ -291,6 +255,7 @@ class Gate:
             entry.outcome = "approved"
         finally:
             self.recorder.update(entry)
+        self._current.decisions.may_go_unsaved = True
 
     def _notify_project_rules(self, op: Operation, output: str, exit_code: int | None) -> None:
         mode = self._engine.settings.mode
