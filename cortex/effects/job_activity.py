@@ -97,11 +97,11 @@ class ActivityMeter:
     def _add(self, period: Period) -> None:
         periods = self._activity.periods
         last = periods[-1] if periods and not self._is_sealed else None
-        is_same_kind = last and not (last.written or period.written or last.dirtied or period.dirtied)
-        if last and is_same_kind and last.is_uncounted == period.is_uncounted and period.start <= last.end:
-            periods[-1] = _joined(last, period)
-        elif last and self._is_stopping and last.is_uncounted and period.is_uncounted:
-            # Counts are lost as a job exits. That is one last period, however many measurements fall into it.
+        is_quiet = last and not (last.written or period.written or last.dirtied or period.dirtied)
+        is_continued = last and is_quiet and period.start <= last.end
+        # Counts are lost as a job exits. That is one last period, however many measurements fall into it.
+        is_exit = self._is_stopping and period.is_uncounted
+        if last and last.is_uncounted == period.is_uncounted and (is_continued or is_exit):
             periods[-1] = _joined(last, period)
         else:
             periods.append(period)

@@ -79,7 +79,7 @@ def mark_running(engine: PolicyEngine, op: Operation, token: str = "") -> bool:
 
     Returns whether `op` is such a command. If so, `engine.after_command(token)` must follow its exit.
     """
-    may_write = op.kind == "shell" and not engine.builtin_rules.only_reads(op)
+    may_write = engine.builtin_rules.is_writing_command(op)
     if may_write:
         engine.before_command(token)
     return may_write

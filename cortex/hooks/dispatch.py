@@ -81,7 +81,7 @@ class _Dispatcher:
             answer = records.before_tool(response, notices)
             has_new_note = records.has_new_note
             op, rules = response.operations[0], self._engine.builtin_rules
-            targets = rules.changed_paths(op) if op.kind == "shell" and not rules.only_reads(op) else []
+            targets = rules.changed_paths(op) if rules.is_writing_command(op) else []
             if any(target.is_removed for target in targets):
                 self._deadline += _STORE_SECONDS * (_REMOVAL_FACTOR - 1)
             records.checkpoint(response.operations, targets, self._deadline)
@@ -120,11 +120,7 @@ class _Dispatcher:
         if operations[0].kind == "shell":
             engine.after_command(self._command_token(operations[0]))
         self._with_store(record)
-        if (
-            is_uncovered is None
-            and operations[0].kind == "shell"
-            and not engine.builtin_rules.only_reads(operations[0])
-        ):
+        if is_uncovered is None and engine.builtin_rules.is_writing_command(operations[0]):
             notes.append(render("hooks.no_store"))
         if engine.settings.mode != "off" and not is_duplicate:
             for op in operations:

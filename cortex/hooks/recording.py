@@ -61,7 +61,7 @@ class HookRecords:
                 call = earlier
             else:
                 call = self._new_call = self._add_call(response, answer, digest, notices)
-                if call.stage == "open" and self._may_write(response.operations[0]):
+                if call.stage == "open" and self._engine.builtin_rules.is_writing_command(response.operations[0]):
                     self._shell_calls.add(call.turn, response.operations)
             call.add_delivery(self._event)
             self._calls.save(call)
@@ -77,7 +77,7 @@ class HookRecords:
         changes, call = [op for op in operations if op.kind in _CHANGES], self._new_call
         if not call or call.stage != "open":
             return
-        if self._may_write(operations[0]) and not self._is_too_wide:
+        if self._engine.builtin_rules.is_writing_command(operations[0]) and not self._is_too_wide:
             with self._scanning():
                 self._checkpoints.before_command(call.turn, targets, changes, deadline)
         elif changes:
@@ -102,7 +102,7 @@ class HookRecords:
                 recorder = self._begin([(Decision(op, op, PASS, PASS), "") for op in operations])
                 recorder.flush()
                 call = Call(recorder.turn, event.call, digest, digest, "open")
-                self.is_uncovered = self._may_write(operations[0])
+                self.is_uncovered = self._engine.builtin_rules.is_writing_command(operations[0])
             is_first_result, call.stage = call.stage != "done", "done"
             call.add_delivery(event)
             self._calls.save(call)
@@ -177,9 +177,6 @@ class HookRecords:
                 self._checkpoints.settle()
         if is_stop:
             self._checkpoints.tidy()
-
-    def _may_write(self, op: Operation) -> bool:
-        return op.kind == "shell" and not self._engine.builtin_rules.only_reads(op)
 
     def _has_commands(self) -> bool:
         return bool(self._database.execute("SELECT 1 FROM commands LIMIT 1"))

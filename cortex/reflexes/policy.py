@@ -43,6 +43,10 @@ class BuiltinRules:
             reason = f"The operation cannot be judged, because of a fault in Cortex: {error!r:.200}."
             return Verdict("ask", ("readable-commands", "fault"), reason, "Write it more simply, and report the fault.")
 
+    def is_writing_command(self, op: Operation) -> bool:
+        """Whether the operation is a command that may change a file."""
+        return op.kind == "shell" and not self.only_reads(op)
+
     def only_reads(self, op: Operation) -> bool:
         """Whether the operation is known to change no file."""
         if op.kind != "shell":

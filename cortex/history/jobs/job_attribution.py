@@ -30,7 +30,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from cortex.effects.jobs import Writes
-from cortex.history.versions import VersionStore, is_cache, is_directory, is_restorable
+from cortex.history.versions import VersionStore, is_cache, is_directory, is_restorable, with_parents
 from cortex.reflexes.shell.model import NAME, OPAQUE, Access
 from cortex.store.changes import Change
 from cortex.store.database import StoreError
@@ -244,11 +244,7 @@ def _is_like_a_command(job: WatchedJob, one: _Candidate, names_its_files: bool) 
 
 def _with_directories(certain: list[Change], doubtful: list[Change]) -> Attribution:
     """Moves the directories that hold the job's files to the certain ones."""
-    parents = set()
-    for change in certain:
-        path = change.path
-        while (path := os.path.dirname(path)) and path not in parents:
-            parents.add(path)
+    parents = set(with_parents(*{os.path.dirname(change.path) for change in certain}))
     found = Attribution(certain, [])
     for change in doubtful:
         is_listed = is_restorable(change.old) and is_restorable(change.new)

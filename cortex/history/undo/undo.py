@@ -16,7 +16,7 @@ from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
 from cortex.history.undo import conflicts
 from cortex.history.undo.reversal import Reversal, Reversed, Selection
-from cortex.history.versions import is_directory, is_repository, is_restorable, paths_of
+from cortex.history.versions import is_directory, is_repository, is_restorable, paths_of, with_parents
 from cortex.result import Undone
 from cortex.store.changes import Change
 from cortex.store.journal import TurnEnd
@@ -281,8 +281,7 @@ def _matching(store: HistoryStore, request: UndoRequest, turns: list[int], chang
     # A file that was moved goes back to its old name, and the directories above it are made or removed as needed.
     arrived = {one.new.content for one in changes if one.path in chosen} - {b"", store.contents.add(b"")}
     chosen |= {one.path for one in changes if one.old.content in arrived and not one.new.mode} & allowed
-    parents = {path[:end] for path in chosen for end, character in enumerate(path) if character == "/"}
-    return chosen | (parents & allowed)
+    return allowed.intersection(with_parents(*chosen))
 
 
 def _require_safe(store: HistoryStore, reversal: Reversal, selection: Selection, net: NetChanges) -> None:
