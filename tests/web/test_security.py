@@ -14,8 +14,10 @@ from cortex_sdk.kernel import landlock_version
 from support import CORTEX, cortex
 from web_server import SECRET, TOKEN, serving, shell
 
+# No agent, run or turn has this id, so the answers do not depend on what other tests left on the shared server.
+ABSENT = "999999"
 ROUTES = [
-    (method, re.sub(r"\{\w+\}", "1", route.path))
+    (method, re.sub(r"\{\w+\}", ABSENT, route.path))
     for module in (agents, api, reflexes, turns)
     for route in module.router.routes
     for method in route.methods
