@@ -54,11 +54,12 @@ def show_turn(project: ChosenProject, number: int) -> Response:
 def undo(project: ChosenProject, number: int, force: bool = False) -> dict[str, object]:
     with project.database() as database:
         _turn(Journal(database), number)
-    with open_history(project.root) as (history, _):
+    with open_history(project.root) as (history, mask):
         try:
             undone = history.undo(UndoRequest(number, force=force))
         except RefusedError as refusal:
-            raise HTTPException(409, str(refusal)) from None
+            raise HTTPException(409, mask(str(refusal))) from None
+        undone = dataclasses.replace(undone, text=mask(undone.text))
     return dataclasses.asdict(undone) | {"location": f"/turns/{undone.turn}?project={project.key}"}
 
 

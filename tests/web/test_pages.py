@@ -8,6 +8,7 @@ from cortex import Session
 from cortex.agents import repository
 from cortex.agents.engine import records
 from cortex.fabric import project_fabric
+from cortex.util.masking import MASK
 from cortex.web.state import key_of
 from scripted_model import Call, ScriptedModel
 from support import make_files
@@ -54,6 +55,17 @@ def test_undo_spares_later_work_unless_forced(ask, repo, session):
     assert (repo / "a.txt").read_text() == "mine"
     assert ask(f"/ui/turns/{turn}/undo", "POST", force=True).json()["changed"] == ["a.txt"]
     assert not (repo / "a.txt").exists() and "Undone by turn" in ask(f"/turns/{turn}").text
+
+
+def test_an_undo_and_its_refusal_mask_secrets(ask, repo, session):
+    token = "ghp_" + "a1B2" * 9
+    make_files(repo, {"save.sh": f"echo one > {token}.txt"})
+    turn = session.run("sh('sh save.sh')").turn
+    (repo / f"{token}.txt").write_text("mine")
+    refusal = ask(f"/ui/turns/{turn}/undo", "POST").json()["error"]
+    summary = ask(f"/ui/turns/{turn}/undo", "POST", force=True).json()["text"]
+    for text in (refusal, summary):
+        assert MASK in text and token not in text
 
 
 def test_an_approval_lets_one_retry_pass_unless_it_is_withdrawn(ask, session):
