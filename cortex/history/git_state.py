@@ -271,6 +271,7 @@ class GitChange(NamedTuple):
     is_empty: bool  # nothing changed but how the same state is stored
     is_damaged: bool  # a repository has lost its HEAD, or objects that it has not packed anew
     unsaved: list[str]  # the paths of the changed files of which there is no copy
+    objects: frozenset[str]  # the paths of the changed objects and packs: all, if the repository is new or deleted
 
     @property
     def dated_items(self) -> list[str]:
@@ -296,6 +297,7 @@ def summarize(store: HistoryStore, change: Change) -> GitChange:
         not found,
         lost_head or (dropped and not is_repacked),
         sorted(one.path for one in found if not is_restorable(old.file(one.path))),
+        frozenset(one.path for one in objects),
     )
 
 

@@ -111,11 +111,8 @@ def notes(
         and not (change.old.mode or is_cache(change.path) or inside_any(change.path, found.moves))
         and (found.lost or removable_entries(versions, change.path, math.inf) is None)
     ]
-    gone = {change.path.rstrip("/") for change in changes if not change.new.mode}
     named = {
-        "history.git_damaged": [
-            path for path, git in repositories.items() if git.is_damaged and os.path.dirname(path[:-1]) not in gone
-        ],
+        "history.git_damaged": _damaged_repositories(changes, repositories),
         "history.loss": [
             *names(found.lost),
             *(path + name for path, git in repositories.items() for name in git.unsaved),
@@ -123,6 +120,18 @@ def notes(
         "history.loss_replaceable": names([*found.replaceable, *found.grown, *left]),
     }
     return [render(section, paths=abbreviate_list(paths), turn=turn) for section, paths in named.items() if paths]
+
+
+def _damaged_repositories(changes: Sequence[Change], repositories: Mapping[str, "GitChange"]) -> list[str]:
+    """The repositories that lost history. One whose objects are all in a new repository was only moved."""
+    gone = {change.path.rstrip("/") for change in changes if not change.new.mode}
+    new = [repositories[change.path] for change in changes if change.path in repositories and not change.old.mode]
+    return [
+        path
+        for path, git in repositories.items()
+        if git.is_damaged
+        and not (os.path.dirname(path[:-1]) in gone and any(git.objects <= other.objects for other in new))
+    ]
 
 
 def signature(status: os.stat_result | None) -> str:

@@ -243,6 +243,27 @@ def test_a_deleted_repository_is_reported_and_is_what_undo_takes(project, home):
     assert len(list(home.glob("cortex/projects/*/objects/*"))) == 1  # the pack was linked, not copied
 
 
+@pytest.mark.parametrize("files", ["true", "echo 1 > f; git add f"], ids=["only commits", "with files"])
+@pytest.mark.parametrize("program", ["sh('rm -rf libs')", "import shutil; shutil.rmtree('libs')", "sh('sh clean.sh')"])
+def test_a_deleted_nested_repository_is_reported(repo, files, program):
+    make_files(repo, {"clean.sh": "rm -rf libs"})
+    shell(repo, f"git init -q libs/x; cd libs/x; {files}; git commit -q --allow-empty -m unpushed")
+    commit = head(repo / "libs/x")
+    with Session(repo) as session:
+        assert "deleted git's history, or a part of it, in libs/x/.git/" in session.run(program).text
+        session.undo()
+    assert head(repo / "libs/x") == commit
+
+
+def test_a_moved_nested_repository_is_told_from_a_deleted_one(repo):
+    shell(repo, "git init -q old; git -C old commit -q --allow-empty -m unpushed")
+    with Session(repo) as session:
+        assert "git's history" not in session.run("sh('mv old new')").text
+        assert "git's history" not in session.run("fs.move('new', 'newer')").text
+        assert "git's history" not in run(session, "mv newer last; git -C last commit --allow-empty -m more").text
+        assert "deleted git's history" in run(session, "rm -rf last; git init other").text
+
+
 def test_upkeep_of_the_repository_is_not_what_undo_takes(project):
     with Session(project) as session:
         edit = session.run("write('a', 'edited')")
