@@ -99,6 +99,15 @@ class Fabric(Struct, frozen=True):
     hints: bool = True
 
 
+class OAuth(Struct, frozen=True, omit_defaults=True):
+    """How to log in to a server that does not register clients by itself."""
+
+    clientId: str = ""
+    clientSecret: str = ""
+    scopes: tuple[str, ...] = ()
+    callbackPort: Annotated[int, Meta(ge=0, le=65535)] = 0  # 0 for any free port
+
+
 class Server(Struct, frozen=True, omit_defaults=True):
     """An entry of `mcpServers`. Keys that only other clients know are ignored."""
 
@@ -110,6 +119,10 @@ class Server(Struct, frozen=True, omit_defaults=True):
     headers: dict[str, str] = {}
     timeout: Amount = 50  # less than a turn, so that a program gets to see the error
     disabled: bool = False
+    transport: Literal["", "http", "sse"] = ""  # of a `url`; if it is empty, streamable HTTP is tried first
+    includeTools: tuple[str, ...] | None = None  # None for all
+    excludeTools: tuple[str, ...] = ()
+    oauth: OAuth = OAuth()
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
