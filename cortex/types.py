@@ -56,7 +56,7 @@ class Operation(Struct, frozen=True, gc=False):
     destructive: bool = False  # ... and whether it declares that it destroys things
     agent: str = "cortex"  # the harness whose own tool does this, or `cortex` for a program
     revealed: tuple[str, ...] = ()  # the hidden files that the command is to see
-    address: str = ""  # a connection's `host:port`; `arguments` has the two apart
+    address: str = ""  # a connection's `host:port`, which `arguments` has apart; for `fetch`'s command, the URL
 
 
 class Target(Struct, frozen=True, gc=False):

@@ -37,6 +37,8 @@ def home(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("CORTEX_", "REFLEXKIT_", "XDG_", "GIT_CONFIG", "VIRTUAL_ENV", "CONDA_PREFIX")):
             monkeypatch.delenv(name)
+        elif name.startswith(("CLAUDE", "CODEX_", "GEMINI_CLI", "COPILOT_", "OPENCODE")):  # an agent runs the tests
+            monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(directory))
     monkeypatch.setenv("CORTEX_HOME", str(directory / "cortex"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

@@ -77,3 +77,14 @@ def tree_of(directory):
             content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
             found[str(path.relative_to(directory))] = (oct(path.lstat().st_mode), content)
     return found
+
+
+def harness_verdict(harness, op):
+    """The verdict of a harness's own rules on an operation, in a project that is the harness's directory."""
+    from cortex.config.settings import Settings
+    from cortex.config.zones import compute_zones
+    from cortex.permissions import service
+    from cortex.reflexes.policy import BuiltinRules
+
+    rules = BuiltinRules(compute_zones(harness.directory, Settings(), harness.environ), Settings())
+    return service.judge(service.HarnessRules().current(harness), rules, op)

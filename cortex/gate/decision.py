@@ -17,7 +17,7 @@ Judge = Callable[[Operation], Verdict]
 """The verdict of the built-in and project rules, whatever the mode. Usually `PolicyEngine.judge`."""
 
 Restriction = Callable[[Operation], Verdict]
-"""A limit that holds in every mode. It returns `PASS` or a denial."""
+"""A limit that holds in every mode. It returns `PASS`, a denial or a question."""
 
 # The outcome of an operation that the rules objected to. Only the mode `observe` then enforces a pass.
 _OUTCOMES: dict[Action, Outcome] = {"pass": "observed", "modify": "modified", "ask": "approved", "deny": "refused"}
@@ -48,7 +48,7 @@ def decide(op: Operation, judge: Judge, mode: Mode, restrictions: Sequence[Restr
 
     1. The rules give their verdict. The mode `enforce` acts on it, `observe` only records it, and `off` skips it.
     2. Unless the rules deny the operation, the restrictions see it as modified. The first denial wins, in any mode,
-       so nobody is asked about something that could not be done anyway.
+       so nobody is asked about something that could not be done anyway. Their questions join those of the rules.
     3. A command that wants to leave the sandbox, or to see hidden files, needs approval, in any mode.
     """
     observed = PASS if mode == "off" else judge(op)
@@ -57,15 +57,26 @@ def decide(op: Operation, judge: Judge, mode: Mode, restrictions: Sequence[Restr
     enforced = observed if mode == "enforce" else PASS
     final = enforced.operation or op
     if enforced.action != "deny":
-        for restriction in restrictions:
-            if (denial := restriction(final)) is not PASS:
-                return Decision(op, op, denial, denial)
+        questions = []
         if op.unconfined and enforced.action != "ask":
-            reason, safer = render("gate.unconfined"), render("gate.unconfined_safer")
-            enforced = observed = Verdict("ask", ("unconfined",), reason, safer, operation=enforced.operation)
+            questions.append(
+                Verdict("ask", ("unconfined",), render("gate.unconfined"), render("gate.unconfined_safer"))
+            )
         elif op.revealed:
-            asked = enforced if enforced.action == "ask" else PASS
-            reason = f"{asked.reason} {render('gate.reveal')}".strip()
-            safer = asked.safer or render("gate.reveal_safer")
-            enforced = observed = Verdict("ask", (*asked.rules, "reveal"), reason, safer, operation=enforced.operation)
+            questions.append(Verdict("ask", ("reveal",), render("gate.reveal"), render("gate.reveal_safer")))
+        for restriction in restrictions:
+            if (verdict := restriction(final)).action == "deny":
+                return Decision(op, op, verdict, verdict)
+            if verdict.action == "ask":
+                questions.append(verdict)
+        for question in questions:
+            enforced = observed = _with_question(enforced, question)
     return Decision(op, final, enforced, observed)
+
+
+def _with_question(verdict: Verdict, question: Verdict) -> Verdict:
+    """One question that covers both. A modification in `verdict` stays."""
+    if verdict.action != "ask":
+        return replace(question, operation=verdict.operation)
+    reason, safer = f"{verdict.reason} {question.reason}", verdict.safer or question.safer
+    return replace(verdict, rules=(*verdict.rules, *question.rules), reason=reason, safer=safer)

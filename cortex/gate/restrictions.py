@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Collection
+from functools import partial
 
 from cortex.config.zones import Zones, inside, inside_any
 from cortex.effects.hidden_files import HiddenFiles
 from cortex.gate.decision import Restriction
+from cortex.permissions import service
+from cortex.permissions.model import Permissions
 from cortex.reflexes.policy import BuiltinRules
 from cortex.sandbox.backends import Guarantees
 from cortex.types import PASS, Kind, Operation, Verdict
@@ -96,6 +99,11 @@ def read_only(rules: BuiltinRules, guarantees: Guarantees) -> Restriction:
         return Verdict("deny", ("read-only",), render(f"server.{section}"), render("server.read_only_safer"))
 
     return check
+
+
+def harness_rules(permissions: Permissions, rules: BuiltinRules) -> Restriction:
+    """Deny, or ask about, what the harness's own permission rules do."""
+    return partial(service.judge, permissions, rules)
 
 
 def tool_list(tools: Collection[str]) -> Restriction:

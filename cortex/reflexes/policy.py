@@ -18,7 +18,7 @@ from cortex.util import log
 
 if TYPE_CHECKING:
     from cortex.reflexes.commands import CommandAnalysis, CommandJudge
-    from cortex.reflexes.shell.model import Access
+    from cortex.reflexes.shell.model import Access, ScriptAnalysis
 
 _LONGEST_MATCH = 300  # characters of the matched text that a verdict quotes
 
@@ -61,6 +61,11 @@ class BuiltinRules:
     def accesses(self, op: Operation) -> "list[Access]":
         """The files that a command is seen to read or change. The programs that it runs may change others."""
         return analysis.script.accesses if (analysis := self._analysis_of(op)) else []
+
+    def script(self, op: Operation) -> "ScriptAnalysis | None":
+        """All that a command is seen to do. None for any other operation, or for a command that cannot be read."""
+        analysis = self._analysis_of(op) if op.kind == "shell" else None
+        return analysis.script if analysis and analysis.is_readable else None
 
     def changed_paths(self, op: Operation) -> list[Target]:
         """The paths that a command names as ones that it will change. It may change others too."""

@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
+from msgspec.structs import replace
 
+from cortex.permissions.harness import find
+from cortex.permissions.model import Harness
 from cortex.result import Request
 from cortex.server.turns import Answer, Question
 from cortex.util import log, terminal
@@ -15,12 +19,22 @@ from cortex_prompts import render
 
 _ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
 _ROOTS_TIMEOUT = 5.0
+_STARTED_IN = os.getcwd()  # every harness starts its servers in its own directory
+_CODEX_KEYS = ("sandbox_mode",)
 
 
-def is_read_only(context: ServerRequestContext) -> bool:
-    """Codex starts servers outside its sandbox, and names the sandbox's mode in each call."""
+def harness(context: ServerRequestContext) -> Harness | None:
+    """The harness that makes this call. Codex starts servers outside its sandbox, and names the mode in each call."""
     metadata = dict(context.meta or {}).get("x-codex-turn-metadata")
-    return isinstance(metadata, dict) and metadata.get("sandbox_mode") == "read-only"
+    if isinstance(metadata, dict) and (codex := _find_harness("codex")):
+        return replace(codex, call={key: metadata[key] for key in _CODEX_KEYS if key in metadata})
+    client = context.session.client_params
+    return _find_harness(client.client_info.name if client else "")
+
+
+@cache
+def _find_harness(client: str) -> Harness | None:
+    return find(_STARTED_IN, client)
 
 
 def fit_result(context: ServerRequestContext, text: str) -> str:

@@ -55,7 +55,7 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
         if call.request_state is None:
             await turns.choose_project(partial(clients.open_directory, context))
-            turn = turns.start(parse_arguments(call.arguments or {}), clients.is_read_only(context))
+            turn = turns.start(parse_arguments(call.arguments or {}), clients.harness(context))
         else:
             turn = turns.resume(call.request_state, clients.answer_in(call))
         return await _follow(turns, turn, context)

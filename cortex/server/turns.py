@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from cortex.config.paths import find_project
+from cortex.permissions.model import Harness
 from cortex.report.schema import Arguments
 from cortex.result import Request, Result
 from cortex.session.runner import SessionRunner
@@ -102,9 +103,9 @@ class Turns:
                 self._root = find_project(directory)
             self._needs_project = False
 
-    def start(self, arguments: Arguments, read_only: bool) -> Turn:
+    def start(self, arguments: Arguments, harness: Harness | None) -> Turn:
         turn = Turn()
-        turn.task = asyncio.create_task(self._run(turn, arguments, read_only))
+        turn.task = asyncio.create_task(self._run(turn, arguments, harness))
         self._tasks.add(turn.task)
         turn.task.add_done_callback(self._tasks.discard)
         return turn
@@ -162,11 +163,11 @@ class Turns:
                 raise CortexError(render("server.cannot-start", cause=error)) from None
         return self._session
 
-    async def _run(self, turn: Turn, given: Arguments, read_only: bool) -> Result:
+    async def _run(self, turn: Turn, given: Arguments, harness: Harness | None) -> Result:
         async with self._order:
             self._running = turn
             try:
-                request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, read_only)
+                request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, harness=harness)
                 return await self._opened().arun(request)
             finally:
                 self._running = None

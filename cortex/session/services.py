@@ -31,6 +31,8 @@ from cortex.history.collection import collect_if_due
 from cortex.history.history import History
 from cortex.history.jobs.job_writes import JobWrites
 from cortex.history.store import HistoryStore
+from cortex.permissions.model import Harness, Permissions
+from cortex.permissions.service import HarnessRules
 from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript
 from cortex.sandbox import backends
@@ -64,6 +66,7 @@ class TurnRequest(NamedTuple):
     read_only: bool = False  # the client allows no change
     tools: Collection[str] | None = None  # all that a saved agent's step may use; None for no limit
     requester: Requester | None = None  # a saved agent's run, whose state, monitor and permits the turn uses
+    harness: Harness | None = None  # the one that sends it, whose own permission rules then apply
 
 
 class SessionServices:
@@ -84,6 +87,7 @@ class SessionServices:
         self.jobs = Jobs()
         self.job_writes = JobWrites()
         self.engine = PolicyEngine(root, self.supervisor, overrides)
+        self.harness_rules = HarnessRules()
         self.database = Database(root)
         self.network: SessionNetwork | None = None
         self._apply_settings(self.engine.settings)
@@ -125,10 +129,11 @@ class SessionServices:
         recorder = TurnRecorder.begin(self.journal, engine, self.session, title)
         deadline = Deadline(request.timeout or self.limits["timeout"])
         tracker = self.history.track(recorder.turn)
-        shell = self.shell.read_only() if request.read_only else self.shell
+        permissions = self.harness_rules.current(request.harness)
+        shell = self.shell.read_only() if request.read_only or permissions.read_only else self.shell
         gate = Gate(
             engine,
-            self._restrictions(request),
+            self._restrictions(request, permissions),
             recorder=recorder,
             tracker=tracker,
             deadline=deadline,
@@ -215,12 +220,14 @@ class SessionServices:
         collect_if_due(self.database, self.settings.history.keep_days)
         self.database.close()
 
-    def _restrictions(self, request: TurnRequest) -> list[Restriction]:
+    def _restrictions(self, request: TurnRequest, permissions: Permissions) -> list[Restriction]:
         found = [] if request.tools is None else [restrictions.tool_list(request.tools)]
         found.append(restrictions.boundary(self.engine.zones))
         found.append(restrictions.hidden(self.shell.hidden_files))
-        if request.read_only:
+        if request.read_only or permissions.read_only:
             found.append(restrictions.read_only(self.engine.builtin_rules, self.backend.guarantees))
+        if permissions.rules:
+            found.append(restrictions.harness_rules(permissions, self.engine.builtin_rules))
         found.append(self.shell.git_guard.restriction)
         return found
 

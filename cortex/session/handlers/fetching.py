@@ -9,6 +9,8 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from cortex.effects import hints
 from cortex.session.handlers.commands import operation_of
 from cortex.session.handlers.context import Turn, handles
@@ -51,7 +53,7 @@ def _send(turn: Turn, call: wire.Fetch, request: "Request", spent: float) -> tup
 
     command, stdin = http_requests.as_curl(request)
     asked = operation_of(turn, wire.Command([os.fsencode(command)], True, call.cwd, call.env), stdin or b"", False)
-    decision = turn.gate.decide(asked)
+    decision = turn.gate.decide(replace(asked, address=request.url))
     # Not `gate.command`: the process writes no file, so the workspace needs no checkpoint.
     with turn.gate.operation(decision) as (op, entry):
         if op.command != asked.command:

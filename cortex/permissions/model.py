@@ -1,0 +1,74 @@
+"""What a harness says about itself, and its permission rules in a form that all harnesses share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+SubjectKind = Literal["read", "search", "edit", "command", "fetch", "tool"]
+
+
+class Harness(Struct, frozen=True):
+    """The harness that sends a turn."""
+
+    name: str  # as for `--agent`
+    directory: str  # where it was started, which decides the project settings that it reads
+    environ: Mapping[str, str]
+    arguments: tuple[str, ...] = ()  # its command line, if that can be read
+    call: Mapping[str, Any] = {}  # what it says about this call, such as its mode; nothing that differs in each call
+
+
+class Subject(Struct, frozen=True, gc=False):
+    """One thing that an operation does, and that a rule may name.
+
+    | Kind | `text` |
+    |---|---|
+    | `read`, `edit` | An absolute path. A link is two subjects: as it was written, and resolved |
+    | `search` | The directory or file that `glob` or `grep` searches. What `grep` finds in it is a `read` too |
+    | `command` | One program of a command line, with its arguments. Each way to spell it is a subject |
+    | `fetch` | A URL |
+    | `tool` | An outside tool, as `server.tool` |
+    """
+
+    kind: SubjectKind
+    text: str
+    words: tuple[str, ...] = ()  # a command's
+    arguments: Mapping[str, object] | None = None  # a tool's
+    by_command: bool = False  # a command is seen to use this path or URL, rather than the program itself
+    is_variant: bool = False  # another spelling of a command, such as `rm` for `/bin/rm`, or what `sudo` runs
+
+
+class Rule(Struct, frozen=True):
+    action: Literal["allow", "ask", "deny"]  # `allow` only keeps later rules from applying
+    text: str  # as the user wrote it
+    source: str  # the path of its file, or words such as `the command line`
+    kinds: tuple[SubjectKind, ...]
+    matches: Callable[[Subject], object]  # called only with subjects of those kinds
+    below: str = "/"  # no path outside this directory can match, which spares a walk of other trees
+
+
+class Setting(Struct, frozen=True):
+    """One of a harness's settings, for a message."""
+
+    text: str
+    source: str
+
+
+class Unsupported(Struct, frozen=True):
+    """A restriction that Cortex cannot honour, or a file that it cannot read."""
+
+    text: str  # empty for a whole file
+    source: str
+    why: str  # a clause, in lower case
+
+
+class Permissions(Struct, frozen=True):
+    """All that one harness forbids."""
+
+    rules: tuple[Rule, ...] = ()  # for each subject, the first that matches decides
+    unsupported: tuple[Unsupported, ...] = ()
+    read_only: Setting | None = None  # why nothing may be changed
+    offline: Setting | None = None  # why commands may not use the network
+
+
+NONE = Permissions()
