@@ -34,10 +34,9 @@ def ordinary_inheritance():
 def home(tmp_path_factory, monkeypatch):
     """Every test gets a home directory and a Cortex home of its own."""
     directory = tmp_path_factory.mktemp("home")
+    harnesses = ("CLAUDE", "CODEX_", "GEMINI_CLI", "COPILOT_", "OPENCODE")  # one of them may be running the tests
     for name in list(os.environ):
-        if name.startswith(("CORTEX_", "REFLEXKIT_", "XDG_", "GIT_CONFIG", "VIRTUAL_ENV", "CONDA_PREFIX")):
-            monkeypatch.delenv(name)
-        elif name.startswith(("CLAUDE", "CODEX_", "GEMINI_CLI", "COPILOT_", "OPENCODE")):  # an agent runs the tests
+        if name.startswith((*harnesses, "CORTEX_", "REFLEXKIT_", "XDG_", "GIT_CONFIG", "VIRTUAL_ENV", "CONDA_PREFIX")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(directory))
     monkeypatch.setenv("CORTEX_HOME", str(directory / "cortex"))
