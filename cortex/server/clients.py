@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cortex.permissions.harness import find
 from cortex.permissions.model import Harness
 from cortex.result import Request
-from cortex.server.turns import Answer, Question
+from cortex.server.questions import Answer, Question
 from cortex.util import log, terminal
 from cortex_prompts import render
 

@@ -6,47 +6,24 @@ needs approval ends with the question. The turn is then parked under a token, an
 
 import asyncio
 import os
-import queue
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from typing import Literal
 
 from cortex.config.paths import find_project
 from cortex.permissions.model import Harness
 from cortex.report.schema import Arguments
 from cortex.result import Request, Result
+from cortex.server.questions import Answer, Question
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util import log
 from cortex_prompts import render
 
-Answer = Literal["once", "session", "no", "nobody"]
-
 # A client may never come back with its answer, and nothing tells the server so. Meanwhile other calls wait this long.
 PATIENCE = 15.0
 _MOST_PARKED = 32
-
-
-class Question:
-    """A request for approval, on its way from the session's thread to the client and back."""
-
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
-
-    def answer(self, answer: Answer) -> None:
-        """Only the first answer counts."""
-        self._answers.put(answer)
-
-    def wait(self) -> bool:
-        answer = self._answers.get()
-        if answer == "nobody":
-            raise NobodyToAsk
-        if answer == "session":
-            self.request.remember()
-        return answer != "no"
 
 
 class Turn:
