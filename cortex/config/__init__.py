@@ -6,6 +6,7 @@
 - `paths` finds the project's root and Cortex's own directories.
 - `projects` tells which stored data belongs to a project that was renamed, replaced or deleted.
 - `zones` sorts paths into workspace, temporary, granted, Cortex's own and outside.
+- `file_limits` narrows those to what a harness's own sandbox allows.
 - `tool_directories` lists the caches, locks and logs of everyday tools, which are granted without a setting.
 - `hosts` reads the entries of `shell.allow_hosts`, and has the presets.
 - `advice` gives the line of settings that would allow a refused write, socket or host.

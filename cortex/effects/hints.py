@@ -60,11 +60,24 @@ def sandbox_hints(op: Operation, output: str, failed: bool, settings: Settings, 
         yield render("hints.signal")
     if backend.renames_may_fail and failed and _CROSS_DEVICE.search(output):
         yield render("effects.hint_rename")
-    if backend.guarantees.network and not settings.shell.network:
+    if backend.guarantees.network and (shell.why_offline or not settings.shell.network):
         if error_output.is_unreachable(output) or (failed and _NETWORK.search(output + op.command)):
-            yield render("hints.network_off")
+            if shell.why_offline:
+                yield _with_way_out(render("harness_sandbox.offline_hint", setting=shell.why_offline), shell)
+            if not settings.shell.network:
+                yield render("hints.network_off")
     elif settings.sandbox == "strict":
         yield from refusals.host_hints()
+
+
+def read_only_hint(shell: Shell) -> str:
+    source = shell.why_read_only and render("harness_sandbox.read_only_hint", setting=shell.why_read_only)
+    return f"{render('server.read_only_hint')} {source}".rstrip()
+
+
+def _with_way_out(hint: str, shell: Shell) -> str:
+    """No command leaves the sandbox while the harness hides files."""
+    return hint if shell.harness_hidden else f"{hint} {render('harness_sandbox.leave_hint')}"
 
 
 def variable_hints(text: str, withheld: list[str]) -> Iterator[str]:
@@ -79,7 +92,8 @@ class _Refusals:
         self._op, self._output, self._failed = op, output, failed
         self._settings, self._shell, self._zones = settings, shell, shell.zones
         self._is_strict = settings.sandbox == "strict"
-        self._may_hide = shell.hidden_files.is_active
+        self._hidden_files = shell.harness_hidden or shell.hidden_files
+        self._may_hide = self._hidden_files.is_active
         self._complaints = error_output.complaints(output, with_missing=self._may_hide)
 
     def file_hints(self) -> Iterator[str]:
@@ -87,8 +101,11 @@ class _Refusals:
         if sockets := self._sockets() if self._is_strict else []:
             line = advice("shell.allow_sockets", (from_home(path, zones) for path in sockets), zones)
             yield render("hints.socket", advice=line)
-        if hidden := self._hidden() if self._may_hide else []:
-            names = [from_home(zones.short(path), zones) for path in hidden]
+        hidden, limits = self._hidden() if self._may_hide else [], self._shell.file_limits
+        names = [from_home(zones.short(path), zones) for path in hidden]
+        if hidden and limits and limits.hidden:
+            yield render("harness_sandbox.hidden_hint", files=", ".join(names), setting=limits.setting)
+        elif hidden:
             cwd = self._op.cwd or zones.root
             given = (os.path.relpath(p, cwd) if inside(p, zones.root) else from_home(p, zones) for p in hidden)
             listed = ", ".join('"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", name)) for name in given)
@@ -96,7 +113,10 @@ class _Refusals:
         writes = {path: complaint for path, complaint in self._writes() if not inside_any(path, hidden)}
         if own := [path for path in writes if zones.of(path) == "cortex"]:
             yield render("hints.own", paths=abbreviate_list([from_home(path, zones) for path in own], 3))
-        if outside := [path for path in writes if path not in own]:
+        if limits and (theirs := [path for path in writes if path not in own and self._harness_refuses(path)]):
+            paths = abbreviate_list([from_home(zones.short(path), zones) for path in theirs], 3)
+            yield _with_way_out(render("harness_sandbox.write_hint", paths=paths, setting=limits.setting), self._shell)
+        if outside := [path for path in writes if zones.of(path) == "outside"]:
             # Granting one file does not help a tool that needs others beside it.
             helped = {
                 path: writes[path].is_directory
@@ -139,7 +159,8 @@ class _Refusals:
 
     def _refuses_write(self, path: str, complaint: Complaint) -> bool:
         """Whether the sandbox forbids writing the path, and its permissions do not."""
-        if self._zones.of(path) not in ("outside", "cortex") or inside_any(path, ("/proc", "/sys")) or _is_socket(path):
+        is_closed = self._zones.of(path) in ("outside", "cortex") or self._harness_refuses(path)
+        if not is_closed or inside_any(path, ("/proc", "/sys")) or _is_socket(path):
             return False
         if not os.path.lexists(path):
             while not os.path.lexists(path):
@@ -151,12 +172,17 @@ class _Refusals:
         was_run = _SHELL_ERROR.search(complaint.line) and path in self._named and ">" not in self._op.command
         return os.access(path, os.W_OK) and not was_run
 
+    def _harness_refuses(self, path: str) -> bool:
+        if not (limits := self._shell.file_limits) or limits.allows_write(path):
+            return False
+        return inside_any(path, limits.frozen(self._zones)) or not inside_any(path, limits.narrowed(self._zones))
+
     def _hidden(self) -> list[str]:
         printed = [path for complaint in self._complaints for path in self._paths(complaint)]
         # A hidden directory looks empty, and a program may treat a hidden file as a missing one, without a word.
         named = [path for path in self._named if self._failed or os.path.isdir(path)]
         paths = [path for path in (*printed, *named) if os.path.lexists(path) and not _is_socket(path)]
-        files = self._shell.hidden_files
+        files = self._hidden_files
         # A directory cannot be moved or removed while something in it is hidden.
         is_busy = self._failed and _BUSY.search(self._output)
         hidden = files.within(path for path in paths if path != self._zones.root) if is_busy else files.among(paths)

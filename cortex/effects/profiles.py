@@ -4,6 +4,7 @@ import contextlib
 import os
 from functools import lru_cache
 
+from cortex.config.file_limits import FileLimits
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones, inside_any
 from cortex.effects.git_guard import Frozen
@@ -12,12 +13,20 @@ from cortex.sandbox.backends import Backend, Profile
 
 
 class Profiles:
-    """`revealed` are the hidden paths that the user has let the command see."""
+    """`revealed` are the hidden paths that the user has let the command see. `limits` are a harness's."""
 
-    def __init__(self, settings: Settings, zones: Zones, backend: Backend, hidden_files: HiddenFiles) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        zones: Zones,
+        backend: Backend,
+        hidden_files: HiddenFiles,
+        limits: FileLimits | None = None,
+    ) -> None:
         self._backend, self._hidden_files = backend, hidden_files
         self._is_strict = settings.sandbox == "strict"
-        self._writable = zones.writable
+        self._zones, self._limits = zones, limits
+        self._writable = limits.narrowed(zones) if limits else zones.writable
         protected, processes = (*zones.data, *zones.install), settings.limits.processes
         self._base = Profile(backend.name, (), protected, settings.shell.network, processes, self._is_strict)
         listed = settings.shell.allow_sockets if self._is_strict else ()
@@ -35,8 +44,9 @@ class Profiles:
         for path in self._sockets:
             with contextlib.suppress(OSError, ValueError):
                 inode = os.stat(path).st_ino  # first, since it fails on a loop of links
-                sockets.append((_real_path(path, writable), inode))
-        frozen = Frozen((*hooks.read_only, *programs), hooks.pinned) if self._is_strict else Frozen(programs)
+                sockets.append((_real_path(path, self._zones.writable), inode))
+        always = (*programs, *self._limits.frozen(self._zones)) if self._limits else programs
+        frozen = Frozen((*hooks.read_only, *always), hooks.pinned) if self._is_strict else Frozen(always)
         return self._mounted(self._base._replace(writable=writable, sockets=tuple(sockets), revealed=revealed), frozen)
 
     def _mounted(self, profile: Profile, frozen: Frozen) -> Profile:

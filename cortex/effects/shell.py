@@ -10,6 +10,9 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
+from msgspec.structs import replace
+
+from cortex.config.file_limits import FileLimits
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones, path_directories, project_bin_directories, which
 from cortex.effects.git_guard import GitGuard
@@ -80,20 +83,51 @@ class Shell:
         self._read_only = Profile(backend.name)
         self._profiles = Profiles(settings, zones, backend, self.hidden_files)
         self._is_confined = any(backend.guarantees)
-        self.is_read_only = self._has_commands = False
+        self.is_read_only = False
+        self.why_read_only = self.why_offline = ""  # a harness's setting, and where it is
+        self.file_limits: FileLimits | None = None
+        self.harness_hidden: HiddenFiles | None = None  # all that is hidden, if the harness adds to it
+        self._session = self  # a turn's copy keeps here what outlasts the turn
+        self._hiding_for: tuple[FileLimits, HiddenFiles] | None = None
+        self._has_commands = False
 
-    def read_only(self) -> Self:
+    def read_only(self, why: str = "") -> Self:
         """The same shell for a turn that may change nothing: its commands can write nowhere, and have no network."""
         shell = copy.copy(self)
-        shell.is_read_only = True
+        shell.is_read_only, shell.why_read_only = True, why
         return shell
+
+    def within(self, why_offline: str, limits: FileLimits | None) -> Self:
+        """The same shell for a turn whose harness has a sandbox of its own: commands get only what both allow."""
+        if not (why_offline or limits):
+            return self
+        shell = copy.copy(self)
+        shell.why_offline, shell.file_limits = why_offline, limits
+        if why_offline:
+            shell._settings = replace(self._settings, shell=replace(self._settings.shell, network=False))
+        shell.harness_hidden = self._also_hiding(limits) if limits and limits.hidden else None
+        hidden = shell.harness_hidden or self.hidden_files
+        shell._profiles = Profiles(shell._settings, self.zones, self.backend, hidden, limits)
+        return shell
+
+    def _also_hiding(self, limits: FileLimits) -> HiddenFiles:
+        """It is kept for the next turn, since it has to search the workspace first."""
+        if self._hiding_for and self._hiding_for[0] == limits:
+            return self._hiding_for[1]
+        if self._hiding_for:
+            self._hiding_for[1].close()
+        own = self._settings.shell
+        settings = replace(self._settings, shell=replace(own, hide=(*own.hide, *limits.hidden)))
+        zones = replace(self.zones, granted=tuple(filter(limits.allows_write, self.zones.granted)))
+        self._hiding_for = limits, HiddenFiles(zones, settings, lambda arguments: self.run_git(arguments, b"", ""))
+        return self._hiding_for[1]
 
     def prepare(
         self, argv: Sequence[bytes], cwd: str, env: Mapping[bytes, bytes], unconfined: bool, revealed: tuple[str, ...]
     ) -> tuple[Profile, Mapping[bytes, bytes]]:
         """The profile and the variables with which to start a command."""
         if self._is_confined and not (unconfined or self.is_read_only):
-            self._has_commands |= not revealed
+            self._session._has_commands |= not revealed
             env = self.tools.prepare(argv, cwd, env)  # first, since it may create directories that the profile grants
             if self._settings.sandbox == "strict" and self._settings.shell.network:
                 env = {**env, **self.proxy_variables(env)}
@@ -118,6 +152,8 @@ class Shell:
             notices.append(render("sandbox.cannot_hide", why=why))
         elif tracked := [self.zones.short(path) for path in self.hidden_files.tracked]:
             notices.append(render("sandbox.hidden_but_tracked", files=abbreviate_list(tracked, 5)))
+        if self._hiding_for and (why := self.backend.why_no_hiding):
+            notices.append(render("harness_sandbox.cannot_hide", setting=self._hiding_for[0].setting, why=why))
         # A program that loads `.env` usually goes on without it, and says nothing.
         if secret := [self.zones.short(path) for path in self.hidden_files.secret if self._has_commands]:
             notices.append(render("sandbox.hidden", files=abbreviate_list(secret, 5), example=json.dumps(secret[0])))
@@ -125,6 +161,8 @@ class Shell:
 
     def close(self) -> None:
         self.hidden_files.close()
+        if self._hiding_for:
+            self._hiding_for[1].close()
 
     def _activated(self, env: Mapping[bytes, bytes], cwd: str, unconfined: bool) -> Mapping[bytes, bytes]:
         """A command's variables, with the project's own tools ahead of the user's on PATH.

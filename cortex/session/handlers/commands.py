@@ -161,7 +161,7 @@ def _record_exit(turn: Turn, running: RunningCommand, outcome: CommandExit, is_r
 def _sandbox_hints(turn: Turn, running: RunningCommand, output: str, failed: bool) -> Iterator[str]:
     if turn.shell.is_read_only:  # no setting would help
         if failed and running.may_write:
-            yield render("server.read_only_hint")
+            yield hints.read_only_hint(turn.shell)
     elif running.op.unconfined:
         return
     elif frozen := turn.shell.git_guard.hint(output):  # no directory that the other hints could name would help

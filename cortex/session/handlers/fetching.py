@@ -89,5 +89,5 @@ def _send(turn: Turn, call: wire.Fetch, request: "Request", spent: float) -> tup
 
 def _network_hint(turn: Turn, op: Operation) -> str:
     if turn.shell.is_read_only:
-        return render("server.read_only_hint")
+        return hints.read_only_hint(turn.shell)
     return " ".join(hints.sandbox_hints(op, "", True, turn.settings, turn.shell))
