@@ -17,17 +17,20 @@ from cortex.server.questions import Answer, Question
 from cortex.util import log, terminal
 from cortex_prompts import render
 
+CODEX_SANDBOX = "codex/sandbox-state-meta"  # a server with this capability is told Codex's exact sandbox in each call
+
 _ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
 _ROOTS_TIMEOUT = 5.0
 _STARTED_IN = os.getcwd()  # every harness starts its servers in its own directory
-_CODEX_KEYS = ("sandbox_mode",)
+_CODEX_KEYS = ("sandbox_mode", "permissionProfile", "sandboxCwd")
 
 
 def harness(context: ServerRequestContext) -> Harness | None:
     """The harness that makes this call. Codex starts servers outside its sandbox, and names the mode in each call."""
-    metadata = dict(context.meta or {}).get("x-codex-turn-metadata")
-    if isinstance(metadata, dict) and (codex := _find_harness("codex")):
-        return replace(codex, call={key: metadata[key] for key in _CODEX_KEYS if key in metadata})
+    meta = dict(context.meta or {})
+    parts = [part for key in ("x-codex-turn-metadata", CODEX_SANDBOX) if isinstance(part := meta.get(key), dict)]
+    if parts and (codex := _find_harness("codex")):
+        return replace(codex, call={key: part[key] for part in parts for key in _CODEX_KEYS if key in part})
     client = context.session.client_params
     return _find_harness(client.client_info.name if client else "")
 

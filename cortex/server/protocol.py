@@ -27,8 +27,15 @@ Reply = types.CallToolResult | types.InputRequiredResult
 _PROGRESS_EVERY = 1.0
 
 
+class _Server(Server[Any]):
+    def get_capabilities(self, *arguments: Any, **options: Any) -> types.ServerCapabilities:
+        """Both `initialize` and `server/discover` answer with these, and only the first has an option to add one."""
+        capabilities = super().get_capabilities(*arguments, **options)
+        return capabilities.model_copy(update={"experimental": {clients.CODEX_SANDBOX: {}}})
+
+
 async def serve_stdio(turns: Turns) -> None:
-    server = Server(
+    server = _Server(
         "cortex",
         version=__version__,
         instructions=render("server.instructions"),
