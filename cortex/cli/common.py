@@ -42,6 +42,11 @@ def start_directory() -> str:
         raise CortexError("the current directory no longer exists") from None
 
 
+def is_directory_named() -> bool:
+    """Whether the user gave `-C`."""
+    return "directory" in click.get_current_context().meta
+
+
 def project_root() -> str:
     """The root of the project that holds the start directory."""
     return find_project(start_directory())

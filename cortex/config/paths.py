@@ -13,6 +13,11 @@ from cortex.util.files import peek
 from cortex.util.paths import as_stored
 
 _PROJECT_MARKS = (".git", "cortex.toml", ".reflex")
+_HOMES = ("/home", "/Users")
+_SYSTEM_DIRECTORIES = (
+    *("/", "/tmp", "/var/tmp", "/root", "/mnt", "/media", "/Volumes", "/opt", "/srv", "/var", "/etc", "/private"),
+    *("/usr", "/usr/local", "/usr/bin", "/usr/local/bin", "/bin", "/Applications", "/Library", "/System", *_HOMES),
+)
 RECORD, RECORD_FORMAT = "project.json", 1
 OPEN_COMMAND = "open-command"  # an empty file beside the record; see `mark_open_command`
 
@@ -178,6 +183,17 @@ def real_directory(path: str | os.PathLike[str]) -> str:
 
 def is_project(directory: str) -> bool:
     return any(os.path.lexists(os.path.join(directory, mark)) for mark in _PROJECT_MARKS)
+
+
+def is_no_project(root: str) -> bool:
+    """Whether a real path is plainly no project: the home directory, even in git, one above it, or the system's."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    if root in ("/", home):
+        return True
+    if is_project(root) and root not in map(os.path.realpath, ("/tmp", "/var/tmp")):
+        return False
+    is_above_home = home.startswith(f"{root}/")
+    return is_above_home or os.path.dirname(root) in _HOMES or root in map(os.path.realpath, _SYSTEM_DIRECTORIES)
 
 
 def find_project(start: str) -> str:

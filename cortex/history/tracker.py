@@ -54,6 +54,7 @@ class Tracker:
         self._seen: set[str] = set()  # the paths announced since the newest savepoint
         self.open_savepoints: list[int] = []  # of the transactions that have not ended
         self._needs_baseline = True
+        self.takes_snapshots = True  # false in a turn whose commands can write nowhere
         self._running = 0  # commands
         self._next_heartbeat = 0.0
         self._held: contextlib.ExitStack | None = None  # the store's lock, once the checkpoint is open
@@ -208,7 +209,7 @@ class Tracker:
 
     def _take_baseline(self) -> None:
         self._open()
-        if self._needs_baseline:
+        if self._needs_baseline and self.takes_snapshots:
             started = time.time()
             base = Baseline(self.store.scanner.scan(), started)
             log.debug("took a snapshot for turn %s in %.3f s", self.turn, time.time() - started)

@@ -55,6 +55,8 @@ class Event(Struct, frozen=True):
     in_background: bool = False  # after a command: the harness lets it run on
     duration: float | None = None  # seconds for which the tool ran, without the wait for approval
     transcript: str = ""  # the file in which Claude Code keeps the conversation
+    # What the MCP server cannot learn from the harness itself, such as its mode. None if it gets no call's id.
+    facts: dict[str, str] | None = None
     was_sent_back: bool = False  # at a stop: a hook has already made the agent continue
     can: Capabilities | None = None  # set if this event allows other things than `Adapter.can`
 

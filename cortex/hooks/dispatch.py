@@ -37,7 +37,8 @@ _left_open: list[Database] = []  # so that the garbage collector does not close 
 def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -> Answer:
     """`root` is the project, if the command line named one."""
     if event.tool in TOOL_NAMES and (not event.server or "cortex" in event.server.lower()):
-        _claim_program(adapter, event, root)
+        if event.moment == "before":
+            _announce_program(adapter, event, root)
         return Answer()  # the gate judges and records what the program does
     engine = HookPolicyEngine(root or project_of(event), adapter, event)
     try:
@@ -50,12 +51,19 @@ def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -
             engine.close()
 
 
-def _claim_program(adapter: Adapter, event: Event, root: str) -> None:
-    """Tell the monitor which conversation a `code_mode` program belongs to. Only the hook knows that."""
-    if event.moment == "before" and isinstance(code := event.args.get("code"), str):
+def _announce_program(adapter: Adapter, event: Event, root: str) -> None:
+    """Tell the server where a `code_mode` program is to run, and the monitor which conversation it belongs to."""
+    from cortex.config.checkouts import counterpart
+    from cortex.hooks import call_notes
+
+    if event.call and event.facts is not None:
+        with error_log.log_errors(adapter.name, "the server was not told of the call"):
+            call_notes.leave(event.call, event.cwd, event.facts)
+    if isinstance(code := event.args.get("code"), str):
         from cortex.store.observations import Observations
 
-        with _open_database(root or project_of(event)) as database:
+        project = project_of(event)
+        with _open_database(root or counterpart(project, event.cwd) or project) as database:
             Observations(database).claim(_session_id(adapter, event), code)
 
 

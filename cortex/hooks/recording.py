@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cortex.config.paths import is_project
-from cortex.config.zones import inside
+from cortex.config.paths import is_no_project, is_project
 from cortex.gate import messages
 from cortex.gate.decision import Decision
 from cortex.gate.recorder import TurnRecorder
@@ -184,9 +183,7 @@ class HookRecords:
     @property
     def _is_too_wide(self) -> bool:
         """Whether the harness was started where a snapshot would copy all that the user has."""
-        return inside(os.path.realpath(os.path.expanduser("~")), self._engine.root) and not is_project(
-            self._engine.root
-        )
+        return is_no_project(self._engine.root)
 
     @contextlib.contextmanager
     def _scanning(self) -> Iterator[None]:

@@ -57,6 +57,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
         in_background=event.in_background or event.tool == "Monitor",
         duration=None if milliseconds is None else milliseconds / 1000,
         transcript=field(payload, "transcript_path"),
+        facts={key: value for key in ("permission_mode", "agent_type") if (value := field(payload, key))},
     )
     # In `auto` mode a question may be answered without the user.
     can = replace(_CAN, ask=False) if payload.get("permission_mode") == "auto" else None
