@@ -50,7 +50,8 @@ def run(
     The program comes from FILE, from -c, or from standard input. It has view, read, write, edit, glob, grep, sh, git
     and state, and `help(sh)` in a program explains one of them. Example: cortex run -c 'grep("TODO")'
     """
-    from cortex.session.runner import SessionRunner  # late, to keep `cortex --help` fast
+    from cortex.permissions import harness  # late, to keep `cortex --help` fast
+    from cortex.session.runner import SessionRunner
     from cortex.session.services import TurnRequest
 
     if timeout is not None and not 0 < timeout < math.inf:
@@ -63,7 +64,7 @@ def run(
         contextlib.closing(SessionRunner(project_root(), session_id, terminal.approve)) as session,
         on_signals(session.cancel) as signals,
     ):
-        result = session.run(TurnRequest(program, timeout, atomic, inputs))
+        result = session.run(TurnRequest(program, timeout, atomic, inputs, harness=harness.find(session.root)))
         jobs = session.running_jobs
         value = session.services.engine.secrets.mask_data(result.value) if as_json else None
     if as_json:

@@ -28,7 +28,17 @@ from cortex.util.terminal import one_line, printable
 
 _STATUSES = (*get_args(Status), "running", "interrupted")
 # The names in verdicts that come from Cortex's own limits, and not from a rule in the catalogue.
-_OTHER_RULES = ("confinement", "unconfined", "reveal", "sandbox", "allow-hosts", "read-only", "agent-tools", "fault")
+_OTHER_RULES = (
+    "confinement",
+    "unconfined",
+    "reveal",
+    "sandbox",
+    "allow-hosts",
+    "read-only",
+    "agent-tools",
+    "fault",
+    "harness-permissions",
+)
 
 
 @click.command()

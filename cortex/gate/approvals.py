@@ -25,6 +25,14 @@ Approve = Callable[[Request], bool]
 Answer = Literal["yes", "no", "nobody"]
 
 
+class GateRequest(Request):
+    """A request with what the OpenCode bridge needs to put it in OpenCode's terms. Slots keep it out of `vars()`."""
+
+    __slots__ = ("operations", "rules")
+    operations: Sequence[Operation]
+    rules: tuple[str, ...]  # all that ask
+
+
 class Requester(NamedTuple):
     """Who asks for approval. A permit works only for the requester that it was offered to."""
 
@@ -109,3 +117,10 @@ class Approver:
             if approved and request.remembered:
                 self._remembered.add(rules)
             return "yes" if approved else "no"
+
+    def relay(self, request: Request, is_over: Callable[[], bool]) -> bool:
+        """Put an outside server's question, which no permit or remembered answer settles. Raises NobodyToAsk."""
+        with self._one_at_a_time:
+            if self._approve is None or is_over():
+                raise NobodyToAsk
+            return bool(unless_over(in_thread(partial(self._approve, request)), is_over))

@@ -25,12 +25,13 @@ from cortex.config.zones import inside
 from cortex.effects.jobs import Writes
 from cortex.feedback.turn_events import TurnEvents
 from cortex.gate import messages
-from cortex.gate.approvals import Approver, PendingApproval, Requester
+from cortex.gate.approvals import Approver, GateRequest, PendingApproval, Requester
 from cortex.gate.decision import Decision, Restriction, decide
 from cortex.gate.recorder import TurnRecorder, mark_running
 from cortex.gate.restrictions import BOUNDARY_RULE
 from cortex.gate.saving import Saver
 from cortex.history.tracker import Tracker
+from cortex.permissions.service import RULE as HARNESS_RULE
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.rules.files import WRITE_OUTSIDE
 from cortex.result import Request
@@ -121,7 +122,9 @@ class Gate:
         approver: Approver,
         requester: Requester,
         base_env: Mapping[str, str],
+        harness_rules: Restriction | None = None,
     ) -> None:
+        self.harness_rules = harness_rules
         self.recorder = recorder
         self.file_operation = engine.file_operation
         # Dicts serve as ordered sets.
@@ -129,10 +132,12 @@ class Gate:
         self.refusals: dict[str, None] = {}  # the program may have caught some, and the model must still hear of them
         self.activity = ""  # what the turn is doing, for progress reports
         self.events = TurnEvents()  # for the monitor
-        self._engine, self._restrictions, self._tracker, self._deadline = engine, restrictions, tracker, deadline
+        self._engine, self._tracker, self._deadline = engine, tracker, deadline
+        self._restrictions = [*restrictions, *filter(None, [harness_rules])]
         self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
         self._current = _CurrentCall()
         self._done_with_approval: dict[str, None] = {}
+        self._approved_searches: list[tuple[str, set[str]]] = []  # each directory, with the rules that asked
         self._saver = Saver(engine, tracker, self.notes)
 
     def begin_call(self, earlier: CallDecisions | None) -> CallDecisions:
@@ -143,7 +148,10 @@ class Gate:
 
     def preview(self, op: Operation) -> Decision:
         """The decision on an operation that is not about to be performed."""
-        return decide(op, self._engine.judge, self._engine.settings.mode, self._restrictions)
+        decision = decide(op, self._engine.judge, self._engine.settings.mode, self._restrictions)
+        if self._approved_searches and self._is_part_of_search(op, decision.enforced):
+            return replace(decision, enforced=PASS, observed=PASS)
+        return decision
 
     def decide(self, op: Operation) -> Decision:
         """For a handler that looks at the decision first. It then passes that to `authorize` or `operation`."""
@@ -240,6 +248,10 @@ class Gate:
             self.refusals.pop(str(refusal), None)
             raise
 
+    def relay_question(self, request: Request) -> bool:
+        """See `Approver.relay`."""
+        return self._approver.relay(request, lambda: self._deadline.is_over)
+
     def expected_writes(self, running: RunningCommand) -> Writes | None:
         """What a command that is to be a job is seen to change. None if it only reads."""
         from cortex.history.jobs.job_attribution import expected_writes
@@ -279,6 +291,13 @@ class Gate:
             notes = self._engine.after_operation(op, output, exit_code)
             if mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
+
+    def _is_part_of_search(self, op: Operation, verdict: Verdict) -> bool:
+        """A harness's rule that has asked about a search does not ask again for each file that the search reads."""
+        if not (op.kind == "read" and verdict.action == "ask" and verdict.rules[0] == HARNESS_RULE):
+            return False
+        covering = (directory for directory, rules in self._approved_searches if rules.issuperset(verdict.rules))
+        return any(all(inside(path, directory) for path in op.paths) for directory in covering)
 
     def _is_authorized(self, decision: Decision) -> bool:
         return id(decision) in self._current.decisions.authorized
@@ -339,8 +358,9 @@ class Gate:
         self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
         engine = self._engine
         pending = PendingApproval(self._database, engine, self._requester, operations, self._base_env)
-        unconfined = op.unconfined or (op.kind == "shell" and engine.builtin_rules.leaves_confinement(op))
-        request = Request(
+        only_harness_asks = verdict.rules[0] == HARNESS_RULE  # so none of Cortex's own rules asks
+        unconfined = op.unconfined or (not only_harness_asks and engine.builtin_rules.leaves_confinement(op))
+        request = GateRequest(
             kind=op.kind,
             description=pending.description,
             rule=verdict.rules[0],
@@ -351,6 +371,7 @@ class Gate:
             unconfined=unconfined,
             turn=self.recorder.turn,
         )
+        request.operations, request.rules = operations, verdict.rules
         self.activity = f"waiting for approval to {request.description[:100]}"
         with self._deadline.paused():
             try:
@@ -364,6 +385,8 @@ class Gate:
             permit = pending.offer_permit(unconfined=unconfined)
             self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
         self.activity = f"{op.kind} {engine.mask(messages.journal_target(op, engine.zones))[:100]}"
+        if op.kind == "search":
+            self._approved_searches.append((op.paths[0], set(verdict.rules)))
         self._done_with_approval[messages.brief(op, PASS, engine.zones)] = None
         return unconfined
 

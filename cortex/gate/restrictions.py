@@ -1,4 +1,4 @@
-"""Limits that no mode, setting or approval lifts. Each function here makes a `Restriction` for `decide()`."""
+"""Limits that no mode or setting lifts. Each function here makes a `Restriction` for `decide()`."""
 
 import os
 import re
@@ -101,9 +101,9 @@ def read_only(rules: BuiltinRules, guarantees: Guarantees) -> Restriction:
     return check
 
 
-def harness_rules(permissions: Permissions, rules: BuiltinRules) -> Restriction:
-    """Deny, or ask about, what the harness's own permission rules do."""
-    return partial(service.judge, permissions, rules)
+def harness_rules(permissions: Permissions, rules: BuiltinRules) -> Restriction | None:
+    """Deny, or ask about, what the harness's own permission rules do. None if it has none."""
+    return partial(service.judge, permissions, rules) if permissions.rules or permissions.earlier else None
 
 
 def tool_list(tools: Collection[str]) -> Restriction:

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from cortex.config import installation, loading, sources
+from cortex.config import installation, loading, logins, sources
 from cortex.config.paths import data_directory
 from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy
@@ -29,6 +29,9 @@ from cortex.install.diagnostics import HarnessSettings
 from cortex.install.findings import Finding, problem, warning
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, display_path, is_detected, is_home
 from cortex.install.plan import Plan
+from cortex.permissions import service
+from cortex.permissions.model import Harness
+from cortex.permissions.sources import Sources
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
@@ -39,6 +42,7 @@ from cortex.util.masking import Masker
 
 _ROOT_ONLY = ("claude", "gemini")  # these read a project's hooks only when started in its root
 _SEE_MACHINES = 'See "What a machine needs" in docs/SANDBOX.md.'
+_SEE_PERMISSIONS = "See docs/PERMISSIONS.md for what is kept, and how to say the same in cortex.toml."
 _RECENT_SECONDS = 24 * 3600  # for how long an error in a hook is reported
 
 
@@ -215,6 +219,8 @@ def _check_protection(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
         yield problem(f"the strict sandbox cannot be enforced here, so no program runs: {why}", fix)
     elif settings.shell.hide and (why := backend.why_no_hiding):
         yield warning(f"commands can read the files in shell.hide: {why}", _SEE_MACHINES)
+    if logins.any_in(logins.directory()) and (why := backend.why_no_hiding):
+        yield warning(f"commands can read your logins to MCP servers: {why}", _SEE_MACHINES)
     for key in ("allow_hosts", "allow_sockets") if settings.sandbox == "standard" else ():
         if getattr(settings.shell, key):
             yield warning(f"shell.{key} limits nothing in the standard sandbox", 'Set sandbox = "strict".')
@@ -245,6 +251,18 @@ def _check_data_directory() -> Iterator[Finding]:
             last = file.read().strip().rpartition("\n")[2]
         if last:
             yield warning(f"a hook recently failed: {last[:300]}", f"See {path}; delete it once that is fixed.")
+
+
+def _check_permissions(name: str, root: str, start: str) -> Iterator[Finding]:
+    """A finding for each restriction in a harness's settings that does not hold in `code_mode`."""
+    for item in service.read(Harness(name, start, os.environ, workspace=root), Sources()).unsupported:
+        file = display_path(item.source, root)
+        if item.text:
+            yield warning(
+                f"code_mode does not honour `{item.text}` in {file}: {item.why}", item.fix or _SEE_PERMISSIONS
+            )
+        else:
+            yield warning(f"code_mode honours no rule in {file}: {item.why}", "Fix that file.")
 
 
 class _ServerProbes:
@@ -294,6 +312,8 @@ class _HarnessCheck:
                     "Cortex is not installed for it, so its calls are not checked", self._reinstall(_scopes_at(root)[0])
                 )
             )
+        if agent.detected or agent.wired:
+            agent.findings += _check_permissions(name, root, start)
         if agent.scopes == ["project"] and name in _ROOT_ONLY and os.path.realpath(start) != root:
             fix = f"Start it in {root}. Or: {self._reinstall('user')}"
             agent.findings.append(warning("started in this subdirectory, it skips the project's hooks", fix))

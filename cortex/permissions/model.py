@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-SubjectKind = Literal["read", "search", "edit", "command", "fetch", "tool"]
+SubjectKind = Literal["read", "search", "edit", "line", "command", "fetch", "tool"]
 
 
 class Harness(Struct, frozen=True):
@@ -16,6 +16,7 @@ class Harness(Struct, frozen=True):
     environ: Mapping[str, str]
     arguments: tuple[str, ...] = ()  # its command line, if that can be read
     call: Mapping[str, Any] = {}  # what it says about this call, such as its mode; nothing that differs in each call
+    workspace: str = ""  # the session's root, which is another directory once the agent has entered a worktree
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -25,6 +26,7 @@ class Subject(Struct, frozen=True, gc=False):
     |---|---|
     | `read`, `edit` | An absolute path. A link is two subjects: as it was written, and resolved |
     | `search` | The directory or file that `glob` or `grep` searches. What `grep` finds in it is a `read` too |
+    | `line` | A whole command line. `arguments` says whether it is `unconfined` |
     | `command` | One program of a command line, with its arguments. Each way to spell it is a subject |
     | `fetch` | A URL |
     | `tool` | An outside tool, as `server.tool` |
@@ -32,10 +34,11 @@ class Subject(Struct, frozen=True, gc=False):
 
     kind: SubjectKind
     text: str
-    words: tuple[str, ...] = ()  # a command's
+    words: tuple[str, ...] = ()  # a command's; for a search, `glob` and its patterns, or `grep`
     arguments: Mapping[str, object] | None = None  # a tool's
     by_command: bool = False  # a command is seen to use this path or URL, rather than the program itself
-    is_variant: bool = False  # another spelling of a command, such as `rm` for `/bin/rm`, or what `sudo` runs
+    is_variant: bool = False  # not as written: `rm` for `/bin/rm`, what `sudo` runs, or a file in a named directory
+    written: str = ""  # the source of a command that is no variant, with its quotes and variables
 
 
 class Rule(Struct, frozen=True):
@@ -60,6 +63,7 @@ class Unsupported(Struct, frozen=True):
     text: str  # empty for a whole file
     source: str
     why: str  # a clause, in lower case
+    fix: str = ""  # a sentence for the user
 
 
 class Permissions(Struct, frozen=True):
@@ -69,6 +73,7 @@ class Permissions(Struct, frozen=True):
     unsupported: tuple[Unsupported, ...] = ()
     read_only: Setting | None = None  # why nothing may be changed
     offline: Setting | None = None  # why commands may not use the network
+    earlier: tuple["Permissions", ...] = ()  # versions whose rules hold too; `service` says when
 
 
 NONE = Permissions()

@@ -1,5 +1,6 @@
 """Read a harness's settings files, and remember which were read, so that a change to any of them is noticed."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,22 +13,36 @@ from cortex_sdk.text import decode
 
 
 class Sources:
-    """No method raises. A file that is missing reads as empty, and so does a broken one, which `broken` then lists."""
+    """One version of the settings: a file is read once, and then served from memory.
+
+    No method raises. A file that is missing reads as empty, and so does a broken one, which `broken` then lists.
+    """
 
     def __init__(self) -> None:
         self.broken: list[Unsupported] = []
         self._stamps: dict[str, object] = {}
+        self._texts: dict[str, str] = {}
+        self._listings: dict[str, list[str]] = {}
 
-    def is_current(self) -> bool:
-        return all(stamp(path) == taken for path, taken in self._stamps.items())
+    def has_changed(self) -> bool:
+        for path, taken in self._stamps.items():
+            if (now := stamp(path)) != taken:
+                fresh = Sources()
+                if path in self._texts and fresh.text(path) != self._texts[path]:
+                    return True
+                if path in self._listings and fresh._listing(path) != self._listings[path]:
+                    return True
+                self._stamps[path] = now
+        return False
 
     def text(self, path: str) -> str:
-        self._stamps[path] = stamp(path)
-        try:
-            return decode(read_small(path) or b"", path)
-        except (CortexError, ValueError) as error:
-            self.reject(path, str(error).removeprefix(f"{path}: "))
-            return ""
+        if path not in self._texts:
+            self._stamps[path], self._texts[path] = stamp(path), ""
+            try:
+                self._texts[path] = decode(read_small(path) or b"", path)
+            except (CortexError, ValueError) as error:
+                self.reject(path, str(error).removeprefix(f"{path}: "))
+        return self._texts[path]
 
     def json(self, path: str) -> dict[str, Any]:
         """The file's object. Comments and trailing commas are accepted."""
@@ -46,15 +61,19 @@ class Sources:
 
     def files(self, directory: str, suffix: str) -> list[str]:
         """The paths in a directory that have this suffix, sorted."""
-        self._stamps[directory] = stamp(directory)
-        try:
-            return sorted(os.path.join(directory, name) for name in os.listdir(directory) if name.endswith(suffix))
-        except OSError:
-            return []
+        return [os.path.join(directory, name) for name in self._listing(directory) if name.endswith(suffix)]
 
     def reject(self, source: str, why: str) -> None:
         """Record that a file cannot be used."""
-        self.broken.append(Unsupported("", source, why))
+        if (item := Unsupported("", source, why)) not in self.broken:
+            self.broken.append(item)
+
+    def _listing(self, directory: str) -> list[str]:
+        if directory not in self._listings:
+            self._stamps[directory], self._listings[directory] = stamp(directory), []
+            with contextlib.suppress(OSError):
+                self._listings[directory] = sorted(os.listdir(directory))
+        return self._listings[directory]
 
     def _parsed(self, text: str, source: str, parse: Callable[[str], object]) -> dict[str, Any]:
         try:

@@ -28,7 +28,7 @@ class BuiltinRules:
 
     def __init__(self, zones: Zones, settings: Settings, policy_root: str = "") -> None:
         """`policy_root` is the directory with the accepted `.reflex/`, if that is not the workspace itself."""
-        self._settings, self._root = settings, zones.root
+        self.zones, self._settings, self._root = zones, settings, zones.root
         self._paths = PathJudge(zones, settings.reflexes.scope)
         self._agreement_file = os.path.join(policy_root or zones.root, abide.FILE)
         self._agreement = abide.NONE

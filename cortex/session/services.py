@@ -87,7 +87,7 @@ class SessionServices:
         self.jobs = Jobs()
         self.job_writes = JobWrites()
         self.engine = PolicyEngine(root, self.supervisor, overrides)
-        self.harness_rules = HarnessRules()
+        self.harness_rules = HarnessRules(root)
         self.database = Database(root)
         self.network: SessionNetwork | None = None
         self._apply_settings(self.engine.settings)
@@ -141,6 +141,7 @@ class SessionServices:
             approver=self._approver,
             requester=requester,
             base_env=self._base_env,
+            harness_rules=restrictions.harness_rules(permissions, engine.builtin_rules),
         )
         if self.network and not self.running_turn:  # else this turn was cancelled in the queue
             self.network.begin_turn(gate, deadline)
@@ -173,7 +174,7 @@ class SessionServices:
 
     def new_notices(self) -> list[str]:
         """What the model should know about the session, and has not been told yet."""
-        notices = [*self.engine.notices(), *self.shell.notices()]
+        notices = [*self.engine.notices(), *self.shell.notices(), *self.harness_rules.notices(self.engine.zones)]
         if self._is_first_turn:
             self._is_first_turn = False
             notices += [*self.history.notices(), *self._saved_programs()]
@@ -226,8 +227,6 @@ class SessionServices:
         found.append(restrictions.hidden(self.shell.hidden_files))
         if request.read_only or permissions.read_only:
             found.append(restrictions.read_only(self.engine.builtin_rules, self.backend.guarantees))
-        if permissions.rules:
-            found.append(restrictions.harness_rules(permissions, self.engine.builtin_rules))
         found.append(self.shell.git_guard.restriction)
         return found
 

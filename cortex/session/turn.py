@@ -125,6 +125,7 @@ def close_checkpoint(services: SessionServices, turn: Turn, roll_back: bool, is_
         changes = changes._replace(notes=[*changes.notes, *services.after_move(turn.number)])
     if has_run:
         changes = changes._replace(notes=[*git_watch.end_turn(turn, is_read), *changes.notes])
+        services.harness_rules.after_turn(has_jobs=bool(services.jobs.running()))
         services.job_writes.after_turn(services.session, turn.number, turn.tracker.baseline is not None)
     services.engine.after_turn()
     return changes

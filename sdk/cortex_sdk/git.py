@@ -20,7 +20,7 @@ Paths = Path | Iterable[Path]
 
 _IDENTITIES = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
 # These overrule whatever in the user's configuration would change the shape of the output.
-_PLAIN = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotepath=false")
+PLAIN_WORDS = ("git", "--no-pager", "--no-optional-locks", "-c", "core.quotepath=false")
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--relative")
 _PLAIN_LOG = ("--no-color", "--no-show-signature", "--encoding=UTF-8")
 # By the kind of record in `git status --porcelain=v2`: changed, renamed, unmerged, untracked.
@@ -225,7 +225,7 @@ git = Git()
 
 
 def _git(*words: str) -> bytes:
-    return sh([*_PLAIN, *words], cwd=channel.ROOT, check=True).stdout_bytes
+    return sh([*PLAIN_WORDS, *words], cwd=channel.ROOT, check=True).stdout_bytes
 
 
 def _text(output: bytes) -> str:
@@ -278,7 +278,7 @@ def _is_path(word: str) -> bool:
         return True
     if word.startswith(("-", "HEAD")):
         return False
-    listings = ([*_PLAIN, "ls-files", *tree, "--", _pathspec(word)] for tree in (["--with-tree=HEAD"], []))
+    listings = ([*PLAIN_WORDS, "ls-files", *tree, "--", _pathspec(word)] for tree in (["--with-tree=HEAD"], []))
     return any(sh(argv, cwd=channel.ROOT).stdout_bytes for argv in listings)
 
 

@@ -16,11 +16,16 @@ from cortex_sdk import wire
 
 @handles(wire.Glob, slow=True)
 def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
-    path, is_directory = _authorize(turn, call.scope)
+    path, is_directory = _authorize(turn, call.scope, "glob")
     if not is_directory:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
     most = turn.settings.limits.listed
-    found = turn.searcher.glob(_query(path, call.scope), turn.raise_if_over)
+    found = turn.searcher.glob(query := _query(path, call.scope), turn.raise_if_over)
+    if judge := turn.gate.harness_rules:  # like the harnesses' own tools, it does not list what may not be read
+        denied = set(_matching(turn, [query.directory + name for name in found], lambda op: judge(op).action == "deny"))
+        if denied:
+            turn.note(render("search.guarded"))
+            found = [name for name in found if query.directory + name not in denied]
     return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
 
 
@@ -68,17 +73,23 @@ def readable_files(turn: Turn, scope: wire.Scope, wanted: Callable[[str], object
 
 
 def _guarded(turn: Turn, paths: list[str]) -> list[str]:
-    """The files that the program may not simply read. Usually one verdict passes them all; else this bisects."""
+    """The files that the program may not simply read."""
+    return _matching(turn, paths, lambda op: turn.gate.preview(op).enforced.action != "pass")
+
+
+def _matching(turn: Turn, paths: list[str], is_stopped: Callable[[Operation], bool]) -> list[str]:
+    """The files whose read would be stopped. Usually one verdict passes them all; else this bisects."""
     turn.raise_if_over()
-    if not paths or turn.gate.preview(Operation("read", tuple(paths))).enforced.action == "pass":
+    if not paths or not is_stopped(Operation("read", tuple(paths))):
         return []
     half = len(paths) // 2
-    return _guarded(turn, paths[:half]) + _guarded(turn, paths[half:]) if half else paths
+    return _matching(turn, paths[:half], is_stopped) + _matching(turn, paths[half:], is_stopped) if half else paths
 
 
-def _authorize(turn: Turn, scope: wire.Scope) -> tuple[str, bool]:
-    """The real path to search, and whether it is a directory."""
-    path = turn.gate.authorize(turn.gate.file_operation("search", scope.path)).paths[0]
+def _authorize(turn: Turn, scope: wire.Scope, tool: str = "grep") -> tuple[str, bool]:
+    """The real path to search, and whether it is a directory. A harness's rules tell the two tools apart."""
+    how = {"tool": tool, "pattern": os.fsdecode(b" ".join(scope.include))} if tool == "glob" else {"tool": tool}
+    path = turn.gate.authorize(turn.gate.file_operation("search", scope.path, arguments=how)).paths[0]
     try:
         return path, stat.S_ISDIR(os.stat(path).st_mode)
     except OSError as error:
