@@ -9,6 +9,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -50,6 +51,16 @@ def paths(place: str) -> list[str]:
         return sorted(os.path.join(place, name) for name in os.listdir(place) if name.endswith(".json"))
     except OSError:
         return []
+
+
+def any_in(place: str) -> bool:
+    """Whether a `directory()` holds a login. Each operation asks, so this usually costs only a system call."""
+    return (version := stamp(place)) is not None and _any_in(place, version)
+
+
+@lru_cache(4)
+def _any_in(place: str, version: object) -> bool:
+    return bool(paths(place))
 
 
 class LoginFile:

@@ -1,4 +1,4 @@
-"""Decide which files commands cannot read: those in `shell.hide`, and in the strict sandbox the secret ones too.
+"""Decide which files commands cannot read: logins, those in `shell.hide`, and in the strict sandbox the secret ones.
 
 Git must go on working. So a secret file that git tracks stays visible, since git could print it anyway, and commands
 see the hidden ones as ignored.
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from cortex.config import logins
 from cortex.config.paths import project_directory
 from cortex.config.settings import Settings
 from cortex.config.zones import Zones, inside, inside_any
@@ -52,6 +53,9 @@ class Hiding(NamedTuple):
         return Hiding(hidden, shown, tuple(item for item in self.replaced if not inside_any(item[0], revealed)))
 
 
+_NOTHING = Hiding()
+
+
 class _Record(msgspec.Struct):
     """The secret files that have been hidden. They stay so, whatever a command does to git's index or to a link."""
 
@@ -65,7 +69,8 @@ class HiddenFiles:
     def __init__(self, zones: Zones, settings: Settings, run_git: RunGit) -> None:
         self._zones, self._run_git = zones, run_git
         self._is_strict = settings.sandbox == "strict"
-        self.is_active = self._is_strict or bool(settings.shell.hide)
+        self._is_configured = self._is_strict or bool(settings.shell.hide)
+        self._logins = logins.directory()
         self._lock = threading.Lock()
         self._secret_files = SecretFiles(zones.root) if self._is_strict else None
         self._home = HomeCredentials(zones.home, os.environ) if self._is_strict else None
@@ -74,22 +79,28 @@ class HiddenFiles:
         self._sources: tuple[object, ...] = ()
         self._stamps: dict[str, object] = {}  # of the files of git's that the answer depends on
         self._remembered: set[str] | None = None
-        self._hiding = Hiding()
+        self._hiding = _NOTHING
         self.secret: list[str] = []  # the workspace's hidden secret files, the shallowest first
         self.tracked: list[str] = []  # the files in `shell.hide` that git tracks
+
+    @property
+    def is_active(self) -> bool:
+        """Whether anything may be hidden. The user can log in to an MCP server at any time."""
+        return self._is_configured or logins.any_in(self._logins)
 
     def current(self) -> Hiding:
         """As of now. It is the same object for as long as nothing changes."""
         if not self.is_active:
-            return self._hiding
+            return _NOTHING
         with self._lock:
             secrets = self._secret_files.current() if self._secret_files else frozenset[str]()
             credentials = self._home.current() if self._home else _NO_CREDENTIALS
             configured = self.configured()
-            sources = (secrets, credentials, configured)
+            has_logins = logins.any_in(self._logins)
+            sources = (secrets, credentials, configured, has_logins)
             if sources != self._sources or any(stamp(path) != before for path, before in self._stamps.items()):
                 self._sources, self._stamps = (), {}
-                hiding = self._work_out(secrets, credentials, configured)
+                hiding = self._work_out(secrets, credentials, configured, has_logins)
                 self._hiding, self._sources = self._hiding if hiding == self._hiding else hiding, sources
             return self._hiding
 
@@ -124,7 +135,9 @@ class HiddenFiles:
         for watched in filter(None, (self._secret_files, self._matching)):
             watched.close()
 
-    def _work_out(self, secrets: frozenset[str], credentials: Credentials, configured: set[str]) -> Hiding:
+    def _work_out(
+        self, secrets: frozenset[str], credentials: Credentials, configured: set[str], has_logins: bool
+    ) -> Hiding:
         zones, remembered = self._zones, self._read_record()
         files: set[str] = set()
         for path in secrets:
@@ -156,6 +169,8 @@ class HiddenFiles:
         hidden = {*untracked, *named, *credentials.hidden}
         if hidden or self._is_strict:  # the history has copies of the workspace's files
             hidden.update(filter(os.path.isdir, zones.data))
+        if has_logins:
+            hidden.add(os.path.realpath(self._logins))
         hidden -= {"/", zones.root}
         needed = (zones.root, *zones.git, *zones.install, *zones.granted)
         public = [path for path in credentials.shown if not inside_any(path, named)]

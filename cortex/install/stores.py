@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from cortex.config import logins
 from cortex.config.installation import install_command
 from cortex.config.paths import data_directory, project_directory
 from cortex.config.trust import policy
@@ -37,6 +38,10 @@ class Checked(NamedTuple):
 
     sound: dict[str, bool]  # whether each store that exists is intact, by its path
     findings: list[Finding]
+
+
+class _ExposedError(ValueError):
+    """A file with secrets is not private."""
 
 
 class _Store(NamedTuple):
@@ -92,11 +97,15 @@ def _stores(root: str) -> Iterator[_Store]:
     )
     for path in sorted(glob.glob(f"{glob.escape(agents)}/*/agent.json")):
         yield _Store(path, _check_agent, "Fix that file, or delete it.")
+    for path in logins.paths(logins.directory()):
+        yield _Store(path, _check_login, "Delete it, and run `cortex tools login` for its server again.")
 
 
 def _finding(store: _Store, error: Exception) -> Finding:
     if isinstance(error, NewerFormatError):
         return problem(str(error), f"Update your clone of Cortex, and run `{install_command()}`.")
+    if isinstance(error, _ExposedError):
+        return problem(str(error), "Run `chmod 600` on it.")
     path, code = store.path, getattr(error, "sqlite_errorname", "")
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return problem(f"{path} is locked by another process", "End that process, or try again when it is done.")
@@ -171,6 +180,16 @@ def _json_check(kind: type, supported: int) -> Callable[[str], None]:
             raise ValueError(f"it is not a JSON object of the expected shape: {error}") from None
 
     return check
+
+
+def _check_login(path: str) -> None:
+    from cortex.effects.tools.oauth import check_record
+
+    _json_check(logins.Login, logins.FORMAT)(path)
+    if login := read_versioned(path, logins.Login, logins.FORMAT):
+        check_record(login)
+    if (mode := os.stat(path).st_mode & 0o777) & 0o077:
+        raise _ExposedError(f"{path} holds tokens, and other users may read it (mode {mode:o})")
 
 
 def _check_agent(path: str) -> None:

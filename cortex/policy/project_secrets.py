@@ -1,4 +1,4 @@
-"""The values of a project's secret files, kept up to date for masking. They are only ever held in memory.
+"""The values of a project's secret files and of the user's logins, kept up to date in memory for masking.
 
 Masking must not cost a walk of a large tree. So the search for files starts near the top, and goes further only once
 commands run. What that finds is noted in the project's data, for hooks and other short processes.
@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from cortex.config import loading
+from cortex.config import loading, logins
 from cortex.config.paths import project_directory
 from cortex.config.settings import Settings
 from cortex.types import CortexError
@@ -62,6 +62,7 @@ class ProjectSecrets:
         self._encodings_left = self._budget // 32
         self._searches: dict[bool, ValueSearch] = {}  # by whether the values' files are hidden from commands
         self._is_strict = False
+        self._logins = logins.directory()
         self._matches_pattern: Callable[[str], bool] = lambda _: False
         register_project(self)
 
@@ -69,6 +70,7 @@ class ProjectSecrets:
         """Where the values stand in a text. It first reads the files that have changed."""
         with self._lock:
             self._update()
+        logins.SECRETS.update(self._logins)
         return self._known_spans(text)
 
     def mask_data(self, data: object) -> object:
@@ -78,7 +80,7 @@ class ProjectSecrets:
         """
         strings: list[str] = []
         pending = [data]
-        while self._searches and pending:
+        while pending and (self._searches or not logins.SECRETS.is_empty):
             if isinstance(item := pending.pop(), str):
                 strings.append(item)
             elif isinstance(item, (list, dict)):
@@ -128,7 +130,8 @@ class ProjectSecrets:
         self._files.close()
 
     def _known_spans(self, text: str) -> list[Span]:
-        return [span for search in self._searches.copy().values() for span in search.spans(text)]
+        found = [span for search in self._searches.copy().values() for span in search.spans(text)]
+        return found + logins.SECRETS.spans(text)
 
     def _update(self) -> None:
         found = self._files.current()

@@ -6,9 +6,11 @@ Nothing here opens a browser or waits for a person: that is the job of `login`.
 """
 
 import contextlib
+import logging
 import re
 import shlex
 from collections.abc import AsyncGenerator, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import anyio.to_thread
@@ -41,11 +43,22 @@ class LoginError(OAuthError):
 
 def auth_for(name: str, url: str, headers: Mapping[str, str]) -> httpx2.Auth | None:
     """The auth for a server's requests, or None if the user gives credentials. Variables must be expanded already."""
-    return None if has_own_credentials(url, headers) else _StoredLogin(name, url)
+    return None if has_own_credentials(url, headers) else _StoredLogin(name, url, headers)
 
 
 def has_own_credentials(url: str, headers: Mapping[str, str]) -> bool:
     return bool(httpx2.URL(url).userinfo) or "authorization" in map(str.lower, headers)
+
+
+def client_for(url: str, headers: Mapping[str, str]) -> httpx2.AsyncClient:
+    """A client for OAuth's own requests. A gateway may want the server's headers on them, but no other origin may."""
+    own = httpx2.URL(url)
+
+    async def add_headers(request: httpx2.Request) -> None:
+        if (request.url.scheme, request.url.netloc) == (own.scheme, own.netloc):
+            request.headers.update({name: text for name, text in headers.items() if name not in request.headers})
+
+    return httpx2.AsyncClient(event_hooks={"request": [add_headers]})
 
 
 def login_state(url: str) -> str:
@@ -62,10 +75,18 @@ def read_login(file: LoginFile) -> Login | None:
     """Like `file.read()`, but it also checks the SDK's part."""
     if login := file.read():
         try:
-            StoredTokens.model_validate_json(login.record)
+            check_record(login)
         except ValueError:
             raise DamagedLoginError(f"{file.path} is damaged") from None
     return login
+
+
+def check_record(login: Login) -> None:
+    """Raise ValueError if the SDK cannot read its part of a login. Pydantic's own error would quote the tokens."""
+    try:
+        StoredTokens.model_validate_json(login.record)
+    except ValueError:
+        raise ValueError("its tokens cannot be decoded") from None
 
 
 def explain(error: OAuthError) -> str:
@@ -132,9 +153,10 @@ def _as_oauth_error() -> Iterator[None]:
 class _StoredLogin(httpx2.Auth):
     """The SDK's auth, with errors that say what to do."""
 
-    def __init__(self, name: str, url: str) -> None:
+    def __init__(self, name: str, url: str, headers: Mapping[str, str]) -> None:
         self._name, self._store = name, Store(url)
-        self._auth = OAuthApp(CLIENT_NAME, store=self._store).auth(url, user_id=USER)
+        app = OAuthApp(CLIENT_NAME, store=self._store, http_client_factory=partial(client_for, url, headers))
+        self._auth = app.auth(url, user_id=USER)
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         response = None
@@ -202,3 +224,14 @@ def _masked(item: SessionMessage | Exception) -> SessionMessage | Exception:
         return item
     message = mcp_types.jsonrpc_message_adapter.validate_python(map_strings(data, SECRETS.mask), by_name=False)
     return SessionMessage(message, item.metadata)
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    if not SECRETS.is_empty:
+        record.msg, record.args = SECRETS.mask(record.getMessage()), None
+    return True
+
+
+# The transports log each message before it reaches `WithoutTokens`, where an application has turned their log on.
+for _transport in ("streamable_http", "sse"):
+    logging.getLogger(f"mcp.client.{_transport}").addFilter(_mask_record)
