@@ -38,6 +38,7 @@ _OTHER_RULES = (
     "agent-tools",
     "fault",
     "harness-permissions",
+    "harness-sandbox",
 )
 
 

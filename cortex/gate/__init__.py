@@ -3,7 +3,8 @@
 | Module | Job |
 |---|---|
 | `decision` | `decide()`: the rules' verdict, the mode and the restrictions become one `Decision` |
-| `restrictions` | Limits that no mode, setting or approval lifts |
+| `restrictions` | Limits that no mode or setting lifts |
+| `harness_sandbox` | The part of a harness's own sandbox that the kernel does not enforce |
 | `approvals` | An `ask` becomes a yes or a no: from the user, or from a permit that `cortex allow` granted |
 | `recorder` | `TurnRecorder`: a turn and its operations in the journal |
 | `messages` | The wording of operations, questions and refusals |

@@ -7,11 +7,11 @@ from functools import partial
 
 from cortex.config.zones import Zones, inside, inside_any
 from cortex.effects.hidden_files import HiddenFiles
+from cortex.effects.shell import Shell
 from cortex.gate.decision import Restriction
 from cortex.permissions import service
 from cortex.permissions.model import Permissions
 from cortex.reflexes.policy import BuiltinRules
-from cortex.sandbox.backends import Guarantees
 from cortex.types import PASS, Kind, Operation, Verdict
 from cortex_prompts import render
 
@@ -76,13 +76,14 @@ def hidden(files: HiddenFiles) -> Restriction:
     return check
 
 
-def read_only(rules: BuiltinRules, guarantees: Guarantees) -> Restriction:
-    """Allow no change, for a client in read-only mode.
+def read_only(rules: BuiltinRules, shell: Shell, reason: str = "") -> Restriction:
+    """Allow no change, for a client in read-only mode, or for another `reason`.
 
     A command that might write may still run, where the sandbox is certain to stop the write.
     """
 
     def sandbox_stops(command: str) -> bool:
+        guarantees = shell.backend.guarantees
         return guarantees.writes and (guarantees.metadata or not re.search(_CHANGES_METADATA, command))
 
     def check(op: Operation) -> Verdict:
@@ -96,7 +97,12 @@ def read_only(rules: BuiltinRules, guarantees: Guarantees) -> Restriction:
             return PASS
         else:
             section = "read_only_command"
-        return Verdict("deny", ("read-only",), render(f"server.{section}"), render("server.read_only_safer"))
+        if reason:
+            return Verdict("deny", ("read-only",), reason)
+        cause = (
+            f" {render('harness_sandbox.read_only_hint', setting=shell.why_read_only)}" if shell.why_read_only else ""
+        )
+        return Verdict("deny", ("read-only",), render(f"server.{section}") + cause, render("server.read_only_safer"))
 
     return check
 

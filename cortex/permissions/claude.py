@@ -7,8 +7,10 @@ not read. `claude_rules` has the syntax of a rule.
 import os
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
+from cortex.config.checkouts import checkouts_above
 from cortex.permissions.claude_rules import (
     Action,
     Anchors,
@@ -22,7 +24,6 @@ from cortex.permissions.claude_rules import (
 from cortex.permissions.harness import home, option_values
 from cortex.permissions.model import Harness, Permissions, Rule, Setting, Unsupported
 from cortex.permissions.sources import Sources, strings, table
-from cortex.util.files import peek
 
 MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 _COMMAND_LINE = "Claude Code's command line"
@@ -165,15 +166,14 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
             path = os.path.abspath(os.path.join(started, value))
             yield _Level(path, sources.json(path), in_project._replace(source=[os.path.dirname(path)]))
 
-    for directory in dict.fromkeys((*projects, *filter(None, map(_main_checkout, projects)))):
+    for directory in dict.fromkeys((*projects, *(top for one in projects for top in _checkouts(one)))):
         for name in ("settings.local.json", "settings.json"):
             if (path := os.path.join(directory, ".claude", name)) != f"{config}/settings.json":
                 yield _Level(path, sources.json(path), in_project._replace(source=[*projects, directory]))
     yield _Level(path := f"{config}/settings.json", sources.json(path), in_project._replace(source=[config]))
 
 
-def _main_checkout(directory: str) -> str:
-    """For a linked worktree, the checkout that it belongs to, where Claude Code keeps `settings.local.json`."""
-    git_directory = os.fsdecode(peek(f"{directory}/.git", 4096)).removeprefix("gitdir:").strip()
-    checkout, found, _ = os.path.normpath(os.path.join(directory, git_directory)).rpartition("/.git/worktrees/")
-    return checkout if found else ""
+def _checkouts(directory: str) -> Iterator[str]:
+    """The top of a directory's checkout, and that of the main one, where Claude Code keeps `settings.local.json`."""
+    for top, repository in islice(checkouts_above(directory), 1):
+        yield from (top, repository.removesuffix("/.git"))

@@ -1,5 +1,6 @@
 """Find out which harness has started this process, and with which arguments."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,7 +21,6 @@ _SIGNS = {
     "copilot": _Signs("copilot", "COPILOT_CLI", ("copilot",)),
     "opencode": _Signs("opencode", "OPENCODE", ("opencode", ".opencode", "opencode.exe")),
 }
-NAMES = tuple(_SIGNS)
 
 
 def find(directory: str, client: str = "") -> Harness | None:
@@ -41,7 +41,10 @@ def find(directory: str, client: str = "") -> Harness | None:
                 if at and not _is_interpreter_part(argv[at - 1]):
                     break
                 if os.path.basename(word) in _SIGNS[name].programs:
-                    return Harness(name, directory, dict(os.environ), tuple(argv[at + 1 :]))
+                    environ: dict[str, str] = {}
+                    with contextlib.suppress(psutil.Error):
+                        environ = process.environ()  # a harness may pass on only a few variables
+                    return Harness(name, directory, {**environ, **os.environ}, tuple(argv[at + 1 :]))
     return Harness(names[0], directory, dict(os.environ))
 
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from cortex.config.file_limits import FileLimits
+
 SubjectKind = Literal["read", "search", "edit", "line", "command", "fetch", "tool"]
 
 
@@ -35,7 +37,7 @@ class Subject(Struct, frozen=True, gc=False):
     kind: SubjectKind
     text: str
     words: tuple[str, ...] = ()  # a command's; for a search, `glob` and its patterns, or `grep`
-    arguments: Mapping[str, object] | None = None  # a tool's
+    arguments: Mapping[str, object] | None = None  # a tool's; a write's `content` and `replaced`; a line's `cwd`
     by_command: bool = False  # a command is seen to use this path or URL, rather than the program itself
     is_variant: bool = False  # not as written: `rm` for `/bin/rm`, what `sudo` runs, or a file in a named directory
     written: str = ""  # the source of a command that is no variant, with its quotes and variables
@@ -56,6 +58,9 @@ class Setting(Struct, frozen=True):
     text: str
     source: str
 
+    def __str__(self) -> str:
+        return f"`{self.text}` in {self.source}"
+
 
 class Unsupported(Struct, frozen=True):
     """A restriction that Cortex cannot honour, or a file that it cannot read."""
@@ -73,6 +78,7 @@ class Permissions(Struct, frozen=True):
     unsupported: tuple[Unsupported, ...] = ()
     read_only: Setting | None = None  # why nothing may be changed
     offline: Setting | None = None  # why commands may not use the network
+    files: FileLimits | None = None  # what its own sandbox lets commands write and read
     earlier: tuple["Permissions", ...] = ()  # versions whose rules hold too; `service` says when
 
 

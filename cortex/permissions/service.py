@@ -7,11 +7,11 @@ change came while a program or a job ran, and for as long as a file cannot be re
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 
 from msgspec.structs import asdict, replace
 
 from cortex.config.zones import Zones, inside
-from cortex.permissions.harness import NAMES
 from cortex.permissions.model import NONE, Harness, Permissions, Rule, Subject, SubjectKind, Unsupported
 from cortex.permissions.sources import Sources
 from cortex.reflexes.policy import BuiltinRules
@@ -71,9 +71,9 @@ class HarnessRules:
 
 
 def read(harness: Harness, sources: Sources) -> Permissions:
-    if harness.name not in NAMES:
+    if not find_spec(module := f"cortex.permissions.{harness.name}"):
         return NONE
-    found: Permissions = import_module(f"cortex.permissions.{harness.name}").read(harness, sources)
+    found: Permissions = import_module(module).read(harness, sources)
     return replace(found, unsupported=tuple(dict.fromkeys((*sources.broken, *found.unsupported))))
 
 

@@ -40,7 +40,8 @@ def subjects(op: Operation, script: ScriptAnalysis | None, may_match: MayMatchBe
     elif op.kind != "shell":
         yield from _of_file_operation(op, may_match)
     else:
-        yield Subject("line", op.command.strip(), arguments={"unconfined": op.unconfined})
+        line = op.command.strip().replace(shlex.join(PLAIN_WORDS), "git", 1)
+        yield Subject("line", line, arguments={"unconfined": op.unconfined, "cwd": op.cwd})
         if op.address:
             yield Subject("fetch", op.address)
         if script is None:
@@ -67,7 +68,8 @@ def _of_file_operation(op: Operation, may_match: MayMatchBelow) -> Iterator[Subj
         elif op.recursive:
             yield from _tree("edit", paths[0], may_match)
         else:
-            yield from (Subject("edit", path) for path in paths)
+            change = {"content": op.content, "replaced": op.replaced} if op.kind == "write" else None
+            yield from (Subject("edit", path, arguments=change) for path in paths)
 
 
 def _of_call(call: Call) -> Iterator[Subject]:

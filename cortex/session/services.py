@@ -22,7 +22,7 @@ from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
 from cortex.fabric.saved_programs import SavedPrograms
 from cortex.feedback.service import FeedbackService
-from cortex.gate import restrictions
+from cortex.gate import harness_sandbox, restrictions
 from cortex.gate.approvals import Approve, Approver, Requester
 from cortex.gate.decision import Restriction
 from cortex.gate.gate import Gate
@@ -31,7 +31,7 @@ from cortex.history.collection import collect_if_due
 from cortex.history.history import History
 from cortex.history.jobs.job_writes import JobWrites
 from cortex.history.store import HistoryStore
-from cortex.permissions.model import Harness, Permissions
+from cortex.permissions.model import Harness
 from cortex.permissions.service import HarnessRules
 from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript
@@ -67,6 +67,7 @@ class TurnRequest(NamedTuple):
     tools: Collection[str] | None = None  # all that a saved agent's step may use; None for no limit
     requester: Requester | None = None  # a saved agent's run, whose state, monitor and permits the turn uses
     harness: Harness | None = None  # the one that sends it, whose own permission rules then apply
+    read_only_reason: str = ""  # the words of the refusal, if the client is not the cause
 
 
 class SessionServices:
@@ -80,13 +81,14 @@ class SessionServices:
         tools: object,
         is_named: bool,
         overrides: SessionOverrides | None = None,
+        open_engine: Callable[[str, Supervisor, SessionOverrides | None], PolicyEngine] = PolicyEngine,
     ) -> None:
         self.session = session
         self.supervisor = Supervisor()
         self.tools = ToolRegistry(tools, self.supervisor, root)
         self.jobs = Jobs()
         self.job_writes = JobWrites()
-        self.engine = PolicyEngine(root, self.supervisor, overrides)
+        self.engine = open_engine(root, self.supervisor, overrides)
         self.harness_rules = HarnessRules(root)
         self.database = Database(root)
         self.network: SessionNetwork | None = None
@@ -130,10 +132,12 @@ class SessionServices:
         deadline = Deadline(request.timeout or self.limits["timeout"])
         tracker = self.history.track(recorder.turn)
         permissions = self.harness_rules.current(request.harness)
-        shell = self.shell.read_only() if request.read_only or permissions.read_only else self.shell
+        shell = self.shell.within(str(permissions.offline or ""), permissions.files)
+        if request.read_only or permissions.read_only:
+            shell, tracker.takes_snapshots = shell.read_only(str(permissions.read_only or "")), False
         gate = Gate(
             engine,
-            self._restrictions(request, permissions),
+            self._restrictions(request, shell),
             recorder=recorder,
             tracker=tracker,
             deadline=deadline,
@@ -221,12 +225,14 @@ class SessionServices:
         collect_if_due(self.database, self.settings.history.keep_days)
         self.database.close()
 
-    def _restrictions(self, request: TurnRequest, permissions: Permissions) -> list[Restriction]:
+    def _restrictions(self, request: TurnRequest, shell: Shell) -> list[Restriction]:
         found = [] if request.tools is None else [restrictions.tool_list(request.tools)]
         found.append(restrictions.boundary(self.engine.zones))
         found.append(restrictions.hidden(self.shell.hidden_files))
-        if request.read_only or permissions.read_only:
-            found.append(restrictions.read_only(self.engine.builtin_rules, self.backend.guarantees))
+        if shell.is_read_only:
+            found.append(restrictions.read_only(self.engine.builtin_rules, shell, request.read_only_reason))
+        if shell.why_offline or shell.file_limits:
+            found.append(harness_sandbox.restriction(shell, self.engine.builtin_rules))
         found.append(self.shell.git_guard.restriction)
         return found
 

@@ -6,7 +6,7 @@ from real.clients import Claude
 from scripted_model import Call
 from support import make_files
 
-FILES = ("vault/a", "sub/vault/a", "sub/a/b/c", "a/b/c", "k.key", "ok.key", "upper", "gen/x", "mine", "flagged", "free")
+FILES = ("vault/a", "sub/vault/a", "sub/a/b/c", "a/b/c", "k.dat", "ok.dat", "upper", "gen/x", "mine", "flagged", "free")
 COMMANDS = (
     *("cat vault/a", "ls vault", "echo x > gen/y", "sed -i s/a/b/ gen/x", "A=1 uname -a", "env uname", "true && uname"),
     *("/usr/bin/uname", "git tag", "git tags-of", "echo ls | sh", "cat free", "echo uname", "date", "whoami"),
@@ -21,7 +21,7 @@ class WithFlags(Claude):
 
 def test_code_mode_refuses_what_claude_code_refuses(repo, tmp_path):
     (home := tmp_path / "home").mkdir()
-    deny = ["Read(./vault/**)", "Read(a/b/**)", "Read(*.key)", "Read(!ok.key)", "Read(/UPPER)", "Edit(/gen/**)"]
+    deny = ["Read(./vault/**)", "Read(a/b/**)", "Read(*.dat)", "Read(!ok.dat)", "Read(/UPPER)", "Edit(/gen/**)"]
     local = {"deny": ["Bash(uname:*)", "Bash(git tag *)", "Bash(* | sh)"], "ask": ["Bash(date)"]}
     make_files(repo, dict.fromkeys(FILES, "text\n"))
     make_files(repo, {".claude/settings.json": json.dumps({"permissions": {"deny": deny}})})
