@@ -28,6 +28,7 @@ _MODULES = {
     "gc": "gc",
     "check": "check",
     "reflex": "reflex",
+    "tools": "tools",
     "trust": "trust",
     "allow": "trust",
     "hook": "hook",

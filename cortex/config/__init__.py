@@ -2,6 +2,8 @@
 
 - `settings` defines every setting and its default.
 - `sources` parses and checks one file or the environment, and `loading` merges them all.
+- `recovery` reads the restrictions out of settings that have an error.
+- `servers` reads the entries of `mcpServers`, in the dialects of other MCP clients too.
 - `trust` keeps what the user has agreed to, which decides whether a project's own files count.
 - `paths` finds the project's root and Cortex's own directories.
 - `projects` tells which stored data belongs to a project that was renamed, replaced or deleted.

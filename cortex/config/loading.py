@@ -6,18 +6,21 @@ has trusted that value.
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from cortex.config import sources
+from cortex.config import servers, sources
 from cortex.config.paths import settings_directory
+from cortex.config.servers import WHOLE_FILE, Entry
 from cortex.config.settings import MIB, ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values
 from cortex.config.trust.files import SETTINGS, Files
 from cortex.config.trust.policy import AcceptedPolicy, TrustedSettings
 from cortex.types import CortexError
 from cortex.util.files import peek
+from cortex_prompts import render
 
 _PATH_LISTS = ("shell.writable", "shell.hide", "shell.allow_sockets")  # these may name variables, such as $HOME
 
@@ -36,6 +39,85 @@ class Loaded(msgspec.Struct, frozen=True):
     settings: Settings
     origins: dict[str, str]  # for each key that was set, the last source that set it
     withheld: list[Withheld]
+    servers: dict[str, Entry] = {}  # the entries in force, also those that are unusable or only turn a server off
+    untrusted_servers: dict[str, Entry] = {}
+    server_files: list[Entry] = []  # one for each file of servers, with its problem if it cannot be read
+
+    def server_problems(self) -> list[str]:
+        """A sentence for each file of servers, and each entry, that cannot be used."""
+        files = [one for one in self.server_files if one.problem]
+        found = [render("servers.unusable_file", file=one.source, why=one.problem) for one in files]
+        return found + [why for name, why in self.unavailable().items() if self.servers.get(name, Entry("")).problem]
+
+    def unavailable(self) -> dict[str, str]:
+        """For each server that is configured but cannot be called, a sentence that says why."""
+        found = {}
+        for name, entry in (self.untrusted_servers | self.servers).items():
+            if name not in self.servers:
+                found[name] = render("servers.untrusted", name=name, file=entry.source)
+            elif entry.problem:
+                found[name] = render("servers.unusable", name=name, file=entry.source, why=entry.problem)
+            elif not entry.server or entry.server.disabled:
+                found[name] = render("servers.disabled", name=name, file=entry.source)
+        return found
+
+
+class Merger:
+    """Lays sources over the defaults, or over `earlier` settings, one after the other."""
+
+    def __init__(self, record: TrustedSettings, earlier: Loaded | None = None) -> None:
+        self._record = record
+        self._values = {key: value_of(earlier.settings, key) if earlier else _default(key) for key in sources.TYPES}
+        earlier = earlier or Loaded(Settings(), {}, [])
+        self._origins, self._withheld = dict(earlier.origins), list(earlier.withheld)
+        self._servers, self._untrusted = dict(earlier.servers), dict(earlier.untrusted_servers)
+        self._server_files = list(earlier.server_files)
+
+    def apply(self, source: str, given: Values, *, trusted: bool) -> None:
+        """Apply a sound source. Unless it is `trusted`, what loosens the policy needs the user's trust."""
+        for key, value in given.items():
+            if key == servers.KEY:
+                for name, entry in value.items():
+                    self._apply_server(source, name, entry, trusted)
+            elif trusted or not _loosens(key, self._values[key], value) or self._record.covers(key, value):
+                self._values[key], self._origins[key] = _merged(self._values[key], value), source
+            else:
+                self._withheld.append(Withheld(source, key, value))
+
+    def tighten(self, source: str, given: Values) -> None:
+        """Apply only what does not loosen the policy."""
+        for key, value in given.items():
+            if key == servers.KEY:
+                known = {name: entry for name, entry in value.items() if name in self._servers}
+                self._servers |= {name: entry for name, entry in known.items() if self._only_restricts(name, entry)}
+            elif not _loosens(key, self._values[key], value):
+                self._values[key], self._origins[key] = _merged(self._values[key], value), source
+
+    def result(self, environ: Mapping[str, str]) -> Loaded:
+        values = self._values | {servers.KEY: {name: one.server for name, one in self._servers.items() if one.server}}
+        for key in _PATH_LISTS:
+            if any("$" in path for path in values[key]):
+                from string import Template
+
+                values[key] = tuple(Template(path).safe_substitute(environ) for path in values[key])
+        return Loaded(_build(values), self._origins, self._withheld, self._servers, self._untrusted, self._server_files)
+
+    def _apply_server(self, source: str, name: str, entry: Entry, trusted: bool) -> None:
+        """Each server is trusted separately. An unusable entry still replaces an earlier one, which it may restrict."""
+        if name == WHOLE_FILE:
+            self._server_files.append(entry)
+            return
+        if not (trusted or self._only_restricts(name, entry) or self._record.covers(servers.KEY, {name: entry.server})):
+            self._withheld.append(Withheld(source, servers.KEY, {name: entry.server}))
+            self._untrusted[name] = entry
+            if not (entry.literal and self._record.covers(servers.KEY, {name: entry.literal})):
+                return
+            entry = Entry(entry.source, entry.literal)  # it goes on as it was trusted, and only the rest waits
+        self._servers[name], self._origins[servers.KEY] = entry, source
+
+    def _only_restricts(self, name: str, entry: Entry) -> bool:
+        earlier = self._servers[name].server if name in self._servers else None
+        return not entry.server or entry.server.disabled or bool(earlier and servers.is_within(entry.server, earlier))
 
 
 class SettingsFile(msgspec.Struct, frozen=True):
@@ -68,42 +150,35 @@ def load(root: str, environ: Mapping[str, str], project: Files | None = None) ->
 
     `project` gives the content of the project's settings files. By default the accepted versions are read.
     """
-    values: Values = {key: _default(key) for key in sources.TYPES}
-    origins: dict[str, str] = {}
-    withheld: list[Withheld] = []
-    record = TrustedSettings() if project == {} else TrustedSettings.read(root)  # only a project's files need trust
-
-    def apply(source: str, given: Values, *, trusted: bool) -> None:
-        for key, value in _trust_units(given):
-            if trusted or not _loosens(key, values[key], value) or record.covers(key, value):
-                values[key], origins[key] = _merged(values[key], value), source
-            else:
-                withheld.append(Withheld(source, key, value))
-
+    merger = Merger(TrustedSettings() if project == {} else TrustedSettings.read(root))  # only a project needs trust
     for file, given in _parsed(root, project):
-        apply(file.path, given, trusted=file.is_users)
-    for name, given in sources.from_environment(environ):
-        apply(name, given, trusted=True)
-    for key in _PATH_LISTS:
-        if any("$" in path for path in values[key]):
-            from string import Template
-
-            values[key] = tuple(Template(path).safe_substitute(environ) for path in values[key])
-    return Loaded(_build(values), origins, withheld)
+        merger.apply(file.path, given, trusted=file.is_users)
+    for name, given in sources.from_environment(environ, root):
+        merger.apply(name, given, trusted=True)
+    return merger.result(environ)
 
 
 def accept(root: str, agreed: Iterable[Withheld]) -> None:
     """Trust exactly the values that the user was shown. Trust in values that have since left the files ends."""
     record = TrustedSettings.read(root)
-    kept = [
+    given = [values for file, values in _parsed(root, None) if not file.is_users]
+    units = [unit for values in given for unit in _trust_units(values)]
+    kept = [(key, value) for key, value in units if value != () and record.covers(key, value)]
+    # A server that is broken or disabled for now keeps its trust, for when it is as it was.
+    entries = [item for values in given for item in values.get(servers.KEY, {}).items()]
+    idle = {name for name, entry in entries if entry.problem or (entry.server and entry.server.disabled)}
+    kept += [
         (key, value)
-        for file, given in _parsed(root, None)
-        if not file.is_users
-        for key, value in _trust_units(given)
-        if value != () and record.covers(key, value)
+        for key, value in record.settings
+        if key == servers.KEY and isinstance(value, dict) and (WHOLE_FILE in idle or value.keys() <= idle)
     ]
     record.settings = kept + [(item.key, item.value) for item in agreed]
     record.write(root)
+
+
+def parse(path: str, content: bytes, root: str) -> Values:
+    """The values in a settings file. Raises CortexError."""
+    return sources.from_file(path, _check_size(path, content), root)
 
 
 def read_small(path: str) -> bytes | None:
@@ -133,7 +208,7 @@ def _parsed(root: str, project: Files | None) -> Iterator[tuple[SettingsFile, Va
         if content is None:
             continue
         try:
-            values = sources.from_file(file.path, _check_size(file.path, content))
+            values = parse(file.path, content, root)
         except CortexError as error:
             if file.is_users or peek(file.path) == content:
                 raise
@@ -143,23 +218,25 @@ def _parsed(root: str, project: Files | None) -> Iterator[tuple[SettingsFile, Va
 
 
 def _trust_units(given: Values) -> Iterator[tuple[str, Any]]:
-    """Split settings into the values that are trusted separately. In a table, such as `mcpServers`, each entry is."""
+    """Split settings into the values that are trusted separately. In `mcpServers`, each server is."""
     for key, value in given.items():
-        for piece in [{name: entry} for name, entry in value.items()] if isinstance(value, dict) else [value]:
-            yield key, piece
+        if key != servers.KEY:
+            yield key, value
+            continue
+        yield from ((key, {name: one.server}) for name, one in value.items() if one.server and not one.server.disabled)
 
 
-def _default(key: str) -> object:
-    value: object = Settings()
-    for part in key.split("."):
-        value = getattr(value, part)
-    return value
+def value_of(settings: Settings, key: str) -> Any:
+    """The value of a dotted key."""
+    return attrgetter(key)(settings)
+
+
+def _default(key: str) -> Any:
+    return value_of(Settings(), key)
 
 
 def _merged(current: Any, value: Any) -> Any:
-    """Tables and lists add up. Any other value replaces the earlier one."""
-    if isinstance(value, dict):
-        return current | value
+    """Lists add up. Any other value replaces the earlier one."""
     return tuple(dict.fromkeys((*current, *value))) if isinstance(value, tuple) else value
 
 

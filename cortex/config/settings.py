@@ -109,7 +109,7 @@ class OAuth(Struct, frozen=True, omit_defaults=True):
 
 
 class Server(Struct, frozen=True, omit_defaults=True):
-    """An entry of `mcpServers`. Keys that only other clients know are ignored."""
+    """An entry of `mcpServers`. `servers.dialects` translates other clients' keys into these."""
 
     command: str = ""
     args: tuple[str, ...] = ()
@@ -123,6 +123,8 @@ class Server(Struct, frozen=True, omit_defaults=True):
     includeTools: tuple[str, ...] | None = None  # None for all
     excludeTools: tuple[str, ...] = ()
     oauth: OAuth = OAuth()
+    envFile: str = ""  # more variables for a `command`; those in `env` win
+    headersHelper: str = ""  # a shell command that prints more headers, as a JSON object
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):

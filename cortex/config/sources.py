@@ -1,6 +1,7 @@
 """Parse one source of settings into checked values: a `cortex.toml`, a `reflexkit.json` or the environment.
 
-Every error is a CortexError that names the source and the key. `loading` merges the results.
+Every error is a CortexError that names the source and the key. `loading` merges the results. A server that cannot
+be used is no error: its entry carries the problem.
 """
 
 import json
@@ -11,10 +12,11 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from cortex.config.settings import MIB, Server, Settings
+from cortex.config import servers
+from cortex.config.settings import SCALES, Settings
 from cortex.types import CortexError
 
-_SERVERS_KEY = "mcpServers"
+SERVER_KEYS = (servers.KEY, "mcp_servers")  # the second is how Codex spells it
 Values = dict[str, Any]  # by dotted key, such as `limits.timeout`
 
 
@@ -27,6 +29,8 @@ def _fields(struct: type[msgspec.Struct], prefix: str = "") -> Iterator[tuple[st
 
 
 TYPES = dict(_fields(Settings))  # the type of every setting, by dotted key
+# The setting that each variable gives. Later ones win.
+VARIABLES = {"REFLEXKIT_MODE": "mode"} | {"CORTEX_" + key.upper().replace(".", "_"): key for key in TYPES}
 
 _PATTERN_KEYS = ("reflexes.allow", "reflexes.ask", "reflexes.deny")
 # The keys of `reflexkit.json` that are simply another name for a setting.
@@ -49,26 +53,55 @@ _REFLEXKIT_KEYS = (
 )
 
 
-def from_file(path: str, content: bytes) -> Values:
-    """The settings in a file's content. `path` decides the format, and is named in errors."""
+def from_file(path: str, content: bytes, root: str = "") -> Values:
+    """The settings in a file's content, for the project at `root`. `path` decides the format, and is in errors."""
     try:
         text = decoded(content)
         is_json = path.endswith(".json")
         document = json.loads(text if text.strip() else "{}") if is_json else _from_toml(text)
+        if not isinstance(document, dict):
+            raise ValueError("expected an object of settings")
+        given = _from_reflexkit(path, document) if is_json else dict(flatten(document))
+        values = {key: checked(path, key, value) for key, value in given.items() if key not in SERVER_KEYS}
     except (ValueError, RecursionError) as error:
         raise CortexError(f"{path}: {error}") from None
-    if not isinstance(document, dict):
-        raise CortexError(f"{path}: expected an object of settings")
-    values = _from_reflexkit(path, document) if is_json else dict(_flatten(document))
-    return {key: _checked(path, key, value) for key, value in values.items()}
+    for name, key, _ in misplaced(document):
+        raise CortexError(f"{path}: {key} is inside the table of the server {name!r}; move it above the first table")
+    return values | ({servers.KEY: found} if (found := servers_of(path, document, root)) else {})
 
 
-def from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Values]]:
+def from_environment(environ: Mapping[str, str], root: str = "") -> Iterator[tuple[str, Values]]:
     """The name of each variable that is set, with the setting that it gives. Later ones win."""
-    names = {"REFLEXKIT_MODE": "mode"} | {"CORTEX_" + key.upper().replace(".", "_"): key for key in TYPES}
-    for name, key in names.items():
+    for name in VARIABLES:
         if text := environ.get(name, "").strip():
-            yield name, {key: _checked(name, key, _from_variable(name, key, text), strict=False)}
+            yield name, from_variable(name, text, root)
+
+
+def from_variable(name: str, text: str, root: str) -> Values:
+    if (key := VARIABLES[name]) == servers.KEY:
+        return {key: servers_of(name, {key: text}, root)}
+    return {key: checked(name, key, _from_text(name, key, text), strict=False)}
+
+
+def servers_of(source: str, document: Mapping[str, Any], root: str) -> dict[str, servers.Entry]:
+    """The servers that a source lists, or that are in the file which it names."""
+    found: dict[str, servers.Entry] = {}
+    for key in SERVER_KEYS:
+        if key in document:
+            from cortex.config.servers import files  # a hook in a project without servers need not import it
+
+            found |= files.from_setting(source, document[key], root)
+    return found
+
+
+def misplaced(document: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """The restrictions that were added to a file below a server's table, and so belong to it: server, key and value."""
+    for table in (document.get(key) for key in SERVER_KEYS):
+        for name, entry in table.items() if isinstance(table, dict) else ():
+            for key, value in entry.items() if isinstance(entry, dict) else ():
+                is_table = key in ("reflexes", "shell", "limits") and isinstance(value, dict)
+                if is_table or value in SCALES.get(key, ()):
+                    yield name, key, value
 
 
 def _from_toml(text: str) -> Values:
@@ -91,9 +124,9 @@ def decoded(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _from_variable(name: str, key: str, text: str) -> object:
-    """Turn a variable's text into something that `_checked` can convert to the setting's type."""
-    if key == _SERVERS_KEY or TYPES[key] is str:
+def _from_text(name: str, key: str, text: str) -> object:
+    """Turn a variable's text into something that `checked` can convert to the setting's type."""
+    if TYPES[key] is str:
         return text
     if TYPES[key] is bool:
         return {"yes": True, "on": True, "no": False, "off": False}.get(text.lower(), text)
@@ -103,37 +136,35 @@ def _from_variable(name: str, key: str, text: str) -> object:
         return [item.strip() for item in text.split(os.pathsep if key == "shell.writable" else ",") if item.strip()]
     try:
         return json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CortexError(f"{name}: {error}") from None
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested tables as dotted keys. A setting whose value is a table stays whole."""
     for key, value in table.items():
-        if isinstance(value, dict) and prefix + key not in TYPES:
-            yield from _flatten(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and prefix + key not in TYPES and prefix + key not in SERVER_KEYS:
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
 
-def _checked(source: str, key: str, value: object, *, strict: bool = True) -> object:
+def checked(source: str, key: str, value: object, *, strict: bool = True) -> object:
     """The value as its setting's type. Without `strict`, text may stand for a number or a boolean."""
     if key not in TYPES:
         raise _unknown_key_error(source, key, list(TYPES))
-    if key == _SERVERS_KEY:
-        return _servers(source, value)
     try:
-        checked: object = msgspec.convert(value, TYPES[key], strict=strict)
+        result: object = msgspec.convert(value, TYPES[key], strict=strict)
     except msgspec.ValidationError as error:
         choices = [choice for choice in get_args(TYPES[key]) if isinstance(choice, str)]
         problem = f"it must be one of {', '.join(choices)}" if choices else str(error).replace("`", "")
         raise CortexError(f"{source}: {key} = {value!r}: {problem}") from None
-    if checked == "":  # an empty string is a valid value, but not a valid item of a list
-        return checked
-    for item in checked if isinstance(checked, tuple) else [checked]:
+    if result == "":  # an empty string is a valid value, but not a valid item of a list
+        return result
+    for item in result if isinstance(result, tuple) else [result]:
         if isinstance(item, str) and (problem := _problem_with_text(key, item)):
             raise CortexError(f"{source}: {key}: {item!r} {problem}")
-    return checked
+    return result
 
 
 def _unknown_key_error(source: str, key: str, known: list[str]) -> CortexError:
@@ -169,7 +200,7 @@ def _problem_with_text(key: str, item: str) -> str:
 
 def _from_reflexkit(path: str, document: Mapping[str, Any]) -> Values:
     """Translate ReflexKit's settings into Cortex's."""
-    given = dict(_flatten(document))
+    given = dict(flatten(document))
     for key, value in given.items():
         if key not in _REFLEXKIT_KEYS:
             raise _unknown_key_error(path, key, list(_REFLEXKIT_KEYS))
@@ -187,42 +218,3 @@ def _from_reflexkit(path: str, document: Mapping[str, Any]) -> Values:
     if given.get("reflexes.toolRisk.enabled") is False:
         values["reflexes.allow"] = ["*"]
     return values
-
-
-def _servers(source: str, given: object) -> dict[str, Server]:
-    """Check `mcpServers`. Errors name a server but never quote it, since its `env` and `headers` hold tokens."""
-    if isinstance(given, str):
-        source, given = _servers_from_json(source, given)
-    if not isinstance(given, dict):
-        raise CortexError(f"{source}: {_SERVERS_KEY} must be a table of servers, or the path of a JSON file of them")
-    found = {}
-    for name, entry in given.items():
-        try:
-            server = msgspec.convert(entry, Server)
-        except msgspec.ValidationError as error:
-            raise CortexError(f"{source}: {_SERVERS_KEY}.{name}: {str(error).replace('`', '')}") from None
-        if name != "cortex":  # a file that is shared with a coding agent lists Cortex itself
-            found[name] = server
-    return found
-
-
-def _servers_from_json(source: str, text: str) -> tuple[str, object]:
-    """Read servers from JSON text, or from the file that the text names. The source for errors comes first."""
-    content = text.encode("utf-8", "replace")
-    if not text.lstrip().startswith("{"):
-        path = os.path.join(os.path.dirname(source), os.path.expanduser(text))
-        if not os.path.isfile(path):
-            raise CortexError(f"{source}: {_SERVERS_KEY} names {path}, which is not a file")
-        source = path
-        try:
-            with open(path, "rb") as file:
-                content = file.read(16 * MIB)
-        except OSError as error:
-            raise CortexError(f"{path}: {error.strerror}") from None
-    try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise CortexError(f"{source}: {error}") from None
-    if isinstance(document, dict):
-        document = document.get(_SERVERS_KEY, document.get("servers", document))
-    return source, document

@@ -89,13 +89,15 @@ class PolicyEngine:
         self._reflex_files = self._accepted_reflex_files()
         self._user_files = [file.path for file in loading.files(root) if file.is_users] + [TrustedSettings.path(root)]
         self._settings_version = self._current_settings_version()
+        self._server_stamps: dict[str, object] = {}
         self._apply_settings()
 
     def refresh(self) -> None:
-        """Take in changed settings and rules before a turn. Broken settings leave the earlier ones in force."""
+        """Take in changed settings and rules before a turn. Broken settings can only tighten the earlier ones."""
         with self._lock:
             self._reload_if_changed()
-            if (version := self._current_settings_version()) != self._settings_version:
+            version = self._current_settings_version()
+            if version != self._settings_version or self._have_server_files_changed():
                 self._settings_version, self._settings_problem = version, ""
                 try:
                     self._apply_settings()
@@ -103,6 +105,7 @@ class PolicyEngine:
                 except CortexError as error:
                     log.exception("the earlier settings stay in force")
                     self._settings_problem = render("gate.stale_settings", why=error)
+                    self._add_readable_restrictions()
             self.secrets.refresh()
             self._refreshes += 1
             # Watching starts with the second turn, since a session of one turn would gain nothing from it.
@@ -110,6 +113,10 @@ class PolicyEngine:
                 from cortex.policy.reflex_processes import Watcher
 
                 self._watcher = Watcher(os.path.join(self.root, DIRECTORY), self._on_save)
+
+    def forget_settings(self) -> None:
+        """Have the next `refresh` apply the settings again, since the overrides have changed."""
+        self._settings_version = []
 
     def file_operation(self, kind: Kind, *given: str | bytes, follow: bool = True, **details: Any) -> Operation:
         """Build an operation from paths that are absolute or relative to the workspace, with their links resolved."""
@@ -193,6 +200,7 @@ class PolicyEngine:
                 found.append(render("gate.withheld", settings=", ".join(names)))
             for item in self._withheld:
                 found += [f"{self.zones.short(item.file)}: {typo}" for typo in misspelled(item.key, item.value)]
+            found += map(self.mask, self._loaded.server_problems())
             found.append(self.waiting())
             if left_out := self._accepted.scan.left_out:
                 limits = {"files": f"{MAX_FILES:,}", "megabytes": MAX_BYTES >> 20}
@@ -233,7 +241,22 @@ class PolicyEngine:
         return compute_zones(self.root, self.settings, self._environ)
 
     def _apply_settings(self) -> None:
-        loaded = self._load_settings()
+        self._use(self._load_settings())
+
+    def _add_readable_restrictions(self) -> None:
+        from cortex.config import recovery
+
+        self._use(recovery.tightened(self._loaded, recovery.load(self.root, self._environ, self._accepted)))
+
+    def _have_server_files_changed(self) -> bool:
+        """The files of servers that the settings name are known only after loading, so they have their own stamps."""
+        before = self._server_stamps
+        self._server_stamps = {file.source: stamp(file.source) for file in self._loaded.server_files}
+        return self._server_stamps != before
+
+    def _use(self, loaded: loading.Loaded) -> None:
+        self._loaded = loaded
+        self.unavailable_servers = loaded.unavailable()  # why each cannot be called, by name
         self.settings: Settings = self._overrides.applied(loaded.settings) if self._overrides else loaded.settings
         self._withheld = loaded.withheld
         self.secrets.refresh(self.settings)

@@ -36,9 +36,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cortex.config import sources
+from cortex.config import servers, sources
 from cortex.config.paths import Workspace, project_directory
-from cortex.config.settings import ONLY_TIGHTEN, SCALES
+from cortex.config.settings import ONLY_TIGHTEN, SCALES, Server
 from cortex.config.trust.files import SETTINGS, File, Files, Scan, write_files
 from cortex.types import CortexError
 from cortex.util import log
@@ -84,11 +84,21 @@ class TrustedSettings(msgspec.Struct):
 
     def covers(self, key: str, value: object) -> bool:
         """Whether a value is trusted. A list is checked item by item, so that it may be shortened or reordered."""
-        plain = msgspec.json.decode(msgspec.json.encode(value))
         trusted = [known for name, known in self.settings if name == key]
+        if key == servers.KEY and isinstance(value, dict):
+            return all(any(_covers_server(known, *item) for known in trusted) for item in value.items())
+        plain = msgspec.json.decode(msgspec.json.encode(value))
         if isinstance(plain, list):
             return all(any(item in known for known in trusted if isinstance(known, list)) for item in plain)
         return plain in trusted
+
+
+def _covers_server(known: Any, name: str, server: Server) -> bool:
+    """A trusted server stays so with fewer tools, another time limit or another transport to the same URL."""
+    try:
+        return servers.is_within(server, msgspec.convert(known[name], Server))
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 class _HeldMarker(msgspec.Struct, frozen=True):
@@ -103,11 +113,11 @@ class AcceptedPolicy:
     """
 
     def __init__(self, root: str, *, update: bool = True) -> None:
-        """Without `update`, the stored record is not read yet, and no file is in force."""
+        """Without `update`, the stored record is not read yet: the files on disk are in force, with no rule trusted."""
         self.root = root
         self._workspace = Workspace(root)
         self.scan = Scan(root)
-        self.record = Ledger()
+        self.record = Ledger(accepted=self.scan.files)
         self._directory = os.path.join(self._workspace.directory, "policy")
         self._path = os.path.join(self._directory, "ledger.json")
         self._own_marker: _HeldMarker | None = None
@@ -348,7 +358,7 @@ def _only_tightens(root: str, name: str, old: File | None, new: File | None) -> 
     if name not in SETTINGS or new is None or len(new.content) > _MAX_TIGHTENING_BYTES:
         return False
     try:
-        before, after = (sources.from_file(f"{root}/{name}", file.content) if file else {} for file in (old, new))
+        before, after = (sources.from_file(f"{root}/{name}", one.content, root) if one else {} for one in (old, new))
     except CortexError:
         log.exception("a change to %s waits, since one of its versions cannot be parsed", name)
         return False
