@@ -87,6 +87,7 @@ def with_texts(server: Server, change: Callable[[str, str], str]) -> Server:
             oauth,
             clientId=change("clientId", oauth.clientId),
             clientSecret=change("clientSecret", oauth.clientSecret),
+            scopes=tuple(change("scopes", scope) for scope in oauth.scopes),
         ),
     )
 
