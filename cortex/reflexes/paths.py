@@ -33,6 +33,7 @@ _HARNESS = (
     *(".opencode/plugin", ".opencode/plugins"),
     *(".opencode/tool", ".opencode/tools"),  # these run inside OpenCode, and can replace its own tools
     *(".codex/.env", ".gemini/.env"),  # these set the variables that hooks get
+    *(".gemini/policies", ".gemini/extensions", ".geminiignore"),  # programs obey the rules in these
 )
 _HARNESS_IN_HOME = (
     *(".claude.json", ".copilot/hooks", ".copilot/config.json", ".copilot/settings.json", ".copilot/mcp-config.json"),
@@ -84,8 +85,11 @@ class PathJudge:
             # A virtual environment is often called `.env`.
             if not os.path.isdir(path) or is_secret_directory(path):
                 yield rules.READ_SECRET
-        elif whole_directory and is_secret_directory(path):
+        elif whole_directory and (is_secret_directory(path) or self._holds_logins(path)):
             yield rules.READ_SECRET
+
+    def _holds_logins(self, directory: str) -> bool:
+        return directory in self.zones.data and os.path.isdir(f"{directory}/.secrets")
 
     def may_be_copied(self, path: str) -> bool:
         """Whether a secret may be copied to another secret name. The user's and the system's credentials may not."""

@@ -28,19 +28,23 @@ def _switches_hooks_off(call: Call) -> bool:
 RULES = (
     Rule(
         "protect-cortex", "cortex-command", "deny",
-        "Only the user may grant trust or approval, change the rules, enable a saved agent or uninstall Cortex.",
+        "Only the user may grant trust, approval or a login, change the rules, enable a saved agent or uninstall Cortex.",
         "Tell the user what you need, and why.",
         when=(
             "cortex trust|allow|uninstall", "cortex reflex add|remove", "cortex agent enable|approve",
-            "cortex agent run --anyway", "cortex fabric import",
+            "cortex agent run --anyway", "cortex fabric import", "cortex tools login|logout|import",
         ),
         stops=(
             "cortex trust", "python -m cortex -C . allow 7f3a", "uv run cortex reflex remove no-secrets",
             "uvx cortex-mode==1.0 agent enable nightly", "pipx run cortex-mode fabric import a.json",
-            "cortex agent run nightly --input x --anyway",
+            "cortex agent run nightly --input x --anyway", "cortex tools login github",
+            "cortex tools import claude --yes",
             "python -c \"from cortex.cli import main; main(['trust'])\"",
         ),
-        passes=("cortex reflex list", "cortex check 'cortex trust'", "cortex agent list", "cortex agent new a a.json"),
+        passes=(
+            "cortex reflex list", "cortex check 'cortex trust'", "cortex agent list", "cortex agent new a a.json",
+            "cortex tools list",
+        ),
     ),
     Rule(
         "protect-cortex", "cortex-loosened", "ask",
