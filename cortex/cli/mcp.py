@@ -2,7 +2,7 @@
 
 import click
 
-from cortex.cli.common import directory_option, gc_paused, project_root
+from cortex.cli.common import directory_option, gc_paused, is_directory_named, project_root
 
 
 @click.command()
@@ -13,4 +13,4 @@ def mcp(session_id: str | None) -> None:
     with gc_paused():
         from cortex.server.launch import serve
 
-    serve(project_root(), session_id)
+    serve(project_root(), session_id, is_directory_named())

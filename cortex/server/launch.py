@@ -8,8 +8,8 @@ import signal
 from cortex.server.turns import Turns
 
 
-def serve(root: str, session_id: str | None) -> None:
-    with contextlib.closing(Turns(root, session_id)) as turns:
+def serve(root: str, session_id: str | None, is_named: bool) -> None:
+    with contextlib.closing(Turns(root, session_id, is_named)) as turns:
         turns.warm_up()  # the workers start while the SDK is imported
         asyncio.run(_serve(turns))
 

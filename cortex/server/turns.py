@@ -5,16 +5,14 @@ needs approval ends with the question. The turn is then parked under a token, an
 """
 
 import asyncio
-import os
 import secrets
 import time
-from collections.abc import Awaitable, Callable
 
-from cortex.config.paths import find_project
 from cortex.permissions.model import Harness
 from cortex.report.schema import Arguments
 from cortex.result import Request, Result
 from cortex.server.questions import Answer, Question
+from cortex.server.workspaces import Workspaces
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError, NobodyToAsk
@@ -52,44 +50,40 @@ class Turn:
 
 
 class Turns:
-    """Runs the calls in order on one session, which is opened on first use."""
+    """Runs the calls in order, each in the session of its workspace, which is opened on first use."""
 
-    def __init__(self, root: str, session_id: str | None) -> None:
-        self._root = root
-        # Editors start their servers in one of these two, whichever project is open.
-        self._needs_project = root in (os.sep, os.path.realpath(os.path.expanduser("~")))
-        self._choosing_project = asyncio.Lock()
-        self._session_id = session_id
-        self._session: SessionRunner | None = None
+    def __init__(self, root: str, session_id: str | None, is_named: bool = False) -> None:
+        self.root, self.is_named = root, is_named
+        self._workspaces = Workspaces(root, is_named, session_id, self._approve)
         self._order = asyncio.Lock()  # the session keeps order too, but does not say whose turn is asking
         self._running: Turn | None = None
         self._tasks: set[asyncio.Task[Result]] = set()
         self._parked: dict[str, Turn] = {}
 
     def warm_up(self) -> None:
-        if not self._needs_project:
+        if not self._workspaces.is_read_only(self.root):
             with log.log_errors(
                 "the session cannot start yet", CortexError
             ):  # each call tries again, and reports the cause
                 self._opened().warm_up()
 
-    async def choose_project(self, open_directory: Callable[[], Awaitable[str | None]]) -> None:
-        """Before the first turn, a server that was started in no project takes the client's."""
-        async with self._choosing_project:
-            if self._needs_project and (directory := await open_directory()):
-                self._root = find_project(directory)
-            self._needs_project = False
+    async def choose_project(self, open_directory: object) -> None:
+        pass
 
-    def start(self, arguments: Arguments, harness: Harness | None) -> Turn:
+    def start(self, arguments: Arguments, harness: Harness | None, root: str = "", notice: str = "") -> Turn:
+        """See `Workspaces.run`."""
         turn = Turn()
-        turn.task = asyncio.create_task(self._run(turn, arguments, harness))
+        request = TurnRequest(
+            arguments.code, arguments.timeout, arguments.atomic, arguments.inputs or {}, harness=harness
+        )
+        turn.task = asyncio.create_task(self._run(turn, request, root, notice))
         self._tasks.add(turn.task)
         turn.task.add_done_callback(self._tasks.discard)
         return turn
 
     def activity(self, turn: Turn) -> str:
-        if self._session and self._running is turn:
-            return self._session.activity
+        if (session := self._workspaces.current) and self._running is turn:
+            return session.activity
         return render("server.queued")
 
     def park(self, turn: Turn) -> str:
@@ -112,11 +106,11 @@ class Turns:
     def cancel_stalled(self, waiting: Turn) -> None:
         """Cancel a parked turn that has held up another for too long. Its result is kept for a late answer."""
         blocking = self._running
-        if blocking is None or blocking.parked is None or self._session is None:
+        if blocking is None or blocking.parked is None or (session := self._workspaces.current) is None:
             return
         if time.monotonic() - max(blocking.parked, waiting.arrived) >= PATIENCE:
             blocking.abandoned = True
-            self._session.cancel()
+            session.cancel()
 
     async def cancel_all(self) -> None:
         for task in self._tasks:
@@ -125,27 +119,16 @@ class Turns:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def close(self) -> None:
-        if self._session:
-            self._session.close()
+        self._workspaces.close()
 
     def _opened(self) -> SessionRunner:
-        if self._session and self._session.was_replaced:
-            self._session.close()
-            self._session = None
-            raise CortexError(render("project.replaced", root=self._root))
-        if self._session is None:
-            try:
-                self._session = SessionRunner(self._root, id=self._session_id, approve=self._approve)
-            except CortexError as error:
-                raise CortexError(render("server.cannot-start", cause=error)) from None
-        return self._session
+        return self._workspaces.open(self.root)
 
-    async def _run(self, turn: Turn, given: Arguments, harness: Harness | None) -> Result:
+    async def _run(self, turn: Turn, request: TurnRequest, root: str, notice: str) -> Result:
         async with self._order:
             self._running = turn
             try:
-                request = TurnRequest(given.code, given.timeout, given.atomic, given.inputs or {}, harness=harness)
-                return await self._opened().arun(request)
+                return await self._workspaces.run(request, root, notice)
             finally:
                 self._running = None
                 if turn.question:

@@ -13,6 +13,7 @@ from cortex.history.history import History
 from cortex.history.net_changes import PathPattern
 from cortex.history.store import HistoryStore
 from cortex.history.undo.undo import UndoRequest
+from cortex.policy.engine import PolicyEngine
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.services import SessionServices, TurnRequest
@@ -84,13 +85,16 @@ class SessionRunner:
         id: str | None = None,
         approve: Approve | None = None,
         tools: Mapping[str, Callable[..., Any]] | None = None,
+        open_engine: Callable[..., PolicyEngine] = PolicyEngine,
     ) -> None:
         if id is not None and not (isinstance(id, str) and id):
             raise CortexError(f"a session's id must be a string that is not empty, not {id!r}")
         self.root = real_directory(root)
         self.id = id or f"s-{os.urandom(6).hex()}"
         self._queue = TurnQueue()
-        self.services = SessionServices(self.root, self.id, approve, {} if tools is None else tools, is_named=bool(id))
+        self.services = SessionServices(
+            self.root, self.id, approve, {} if tools is None else tools, is_named=bool(id), open_engine=open_engine
+        )
         self._finalizer = weakref.finalize(self, _close, self._queue, self.services, os.getpid())
 
     @property
