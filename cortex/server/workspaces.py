@@ -22,16 +22,28 @@ from cortex_prompts import abbreviate_list, render
 _MOST_IDLE = 2  # besides the first session
 
 
+def engine_for(root: str, is_named: bool) -> Callable[..., PolicyEngine]:
+    """The kind of policy for a server's workspace. `is_named` says that the user chose it, with `-C`."""
+    return NoProjectEngine if not is_named and is_no_project(root) else PolicyEngine
+
+
+def as_allowed(request: TurnRequest, root: str, is_named: bool) -> TurnRequest:
+    """The request, made read-only if the server has only happened to start in a directory that is no project."""
+    if is_named or not is_no_project(root):
+        return request
+    return request._replace(read_only=True, read_only_reason=render("workspaces.no_project", root=root))
+
+
 class Workspaces:
     """Not safe for two turns at a time."""
 
     def __init__(self, root: str, is_named: bool, session_id: str | None, approve: Approve | None = None) -> None:
-        """`root` is where the server started, and `is_named` says that the user chose it, with `-C`."""
+        """`root` is where the server started."""
         self.root, self.is_named = root, is_named
         self._session_id, self._approve = session_id, approve
         self._sessions: dict[str, SessionRunner] = {}  # the least recently used first
         self._first: SessionRunner | None = None  # it holds `state`
-        self._origins = [origin_of(root)]  # of each repository, the checkout whose policy holds
+        self._origins = [root if is_named else origin_of(root)]  # of each repository, the checkout whose policy holds
         self._borrowed: dict[str, str] = {}  # the origin of each open session that is not at one
         self._last_root = ""
         self.current: SessionRunner | None = None
@@ -47,12 +59,10 @@ class Workspaces:
         """Run a turn in `root`, or else where the server started. `notice` is a line to add to the result."""
         root = root or self.root
         session = self.open(root)
-        if is_read_only := self.is_read_only(root):
-            refusal = render("workspaces.no_project", root=root)
-            request = request._replace(read_only=True, read_only_reason=refusal)
+        request = as_allowed(request, root, self.is_named)
         result = await session.arun(request)
         notices = [self._move_notice(root), notice]
-        if is_read_only and refusal not in result.text:
+        if (refusal := request.read_only_reason) and refusal not in result.text:
             is_news = root != self._last_root or render("server.read_only_hint") in result.text
             notices.append(refusal if is_news else "")
         self._last_root = root
@@ -80,11 +90,7 @@ class Workspaces:
 
     def _start(self, root: str) -> SessionRunner:
         origin = self._origin(root)
-        open_engine: Callable[..., PolicyEngine] = PolicyEngine
-        if self.is_read_only(root):
-            open_engine = NoProjectEngine
-        elif origin != root:
-            open_engine = partial(WorktreeEngine, origin)
+        open_engine = engine_for(root, self.is_named) if origin == root else partial(WorktreeEngine, origin)
         session_id = self._first.id if self._first else self._session_id
         try:
             session = SessionRunner(root, session_id, self._approve, open_engine=open_engine)

@@ -28,7 +28,7 @@ def _switches_hooks_off(call: Call) -> bool:
 RULES = (
     Rule(
         "protect-cortex", "cortex-command", "deny",
-        "Only the user may grant trust, approval or a login, change the rules, enable a saved agent or uninstall Cortex.",
+        "Only the user may grant trust or approval, change the rules, enable a saved agent or uninstall Cortex.",
         "Tell the user what you need, and why.",
         when=(
             "cortex trust|allow|uninstall", "cortex reflex add|remove", "cortex agent enable|approve",
