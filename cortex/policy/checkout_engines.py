@@ -82,10 +82,8 @@ class WorktreeEngine(PolicyEngine):
     def _apply_settings(self) -> None:
         super()._apply_settings()
         # Where the origin can be written to, as in /tmp, its policy files need the protection that they have there.
-        is_writable = self.zones.of(self._origin) != "outside"
-        self._origin_rules = (
-            BuiltinRules(replace(self.zones, root=self._origin), self.settings) if is_writable else None
-        )
+        is_safe = self.zones.of(self._origin) == "outside"
+        self._origin_rules = None if is_safe else BuiltinRules(replace(self.zones, root=self._origin), self.settings)
 
     def _current_settings_version(self) -> list[object]:
         return [*super()._current_settings_version(), stamp(TrustedSettings.path(self._origin)), self._own.settings]
