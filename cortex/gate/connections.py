@@ -120,7 +120,8 @@ class ConnectionGate:
         def allow_list(op: Operation) -> Verdict:
             return PASS if self.allowed.covers(destination) else self._unlisted(destination)
 
-        return decide(_operation(destination), self._engine.judge, self._engine.settings.mode, [allow_list])
+        restrictions = [*filter(None, [self._gate and self._gate.harness_rules]), allow_list]
+        return decide(_operation(destination), self._engine.judge, self._engine.settings.mode, restrictions)
 
     def _unlisted(self, destination: Destination) -> Verdict:
         if not self._has_network:

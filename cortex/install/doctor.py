@@ -24,14 +24,11 @@ from cortex.config.zones import inside, own_install
 from cortex.effects.search import ripgrep
 from cortex.hooks import NAMES, adapter_for, error_log
 from cortex.hooks.adapter import Capabilities
-from cortex.install import commands, diagnostics, entries, installer, probes, stores, trial
+from cortex.install import commands, diagnostics, entries, installer, probes, restrictions, stores, trial
 from cortex.install.diagnostics import HarnessSettings
 from cortex.install.findings import Finding, problem, warning
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, all_hooks_files, display_path, is_detected, is_home
 from cortex.install.plan import Plan
-from cortex.permissions import service
-from cortex.permissions.model import Harness
-from cortex.permissions.sources import Sources
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes.project import launch
 from cortex.reflexes.project.discovery import Found
@@ -42,7 +39,6 @@ from cortex.util.masking import Masker
 
 _ROOT_ONLY = ("claude", "gemini")  # these read a project's hooks only when started in its root
 _SEE_MACHINES = 'See "What a machine needs" in docs/SANDBOX.md.'
-_SEE_PERMISSIONS = "See docs/PERMISSIONS.md for what is kept, and how to say the same in cortex.toml."
 _RECENT_SECONDS = 24 * 3600  # for how long an error in a hook is reported
 
 
@@ -253,18 +249,6 @@ def _check_data_directory() -> Iterator[Finding]:
             yield warning(f"a hook recently failed: {last[:300]}", f"See {path}; delete it once that is fixed.")
 
 
-def _check_permissions(name: str, root: str, start: str) -> Iterator[Finding]:
-    """A finding for each restriction in a harness's settings that does not hold in `code_mode`."""
-    for item in service.read(Harness(name, start, os.environ, workspace=root), Sources()).unsupported:
-        file = display_path(item.source, root)
-        if item.text:
-            yield warning(
-                f"code_mode does not honour `{item.text}` in {file}: {item.why}", item.fix or _SEE_PERMISSIONS
-            )
-        else:
-            yield warning(f"code_mode honours no rule in {file}: {item.why}", "Fix that file.")
-
-
 class _ServerProbes:
     """Probes each server command only once. A server takes seconds to start, and harnesses share their commands."""
 
@@ -313,7 +297,7 @@ class _HarnessCheck:
                 )
             )
         if agent.detected or agent.wired:
-            agent.findings += _check_permissions(name, root, start)
+            agent.findings += restrictions.not_honoured(name, root, start)
         if agent.scopes == ["project"] and name in _ROOT_ONLY and os.path.realpath(start) != root:
             fix = f"Start it in {root}. Or: {self._reinstall('user')}"
             agent.findings.append(warning("started in this subdirectory, it skips the project's hooks", fix))

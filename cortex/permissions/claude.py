@@ -1,29 +1,33 @@
 """Claude Code's restrictions: its `deny` and `ask` rules at every settings level, its plan mode and its sandbox.
 
-The lists of all levels add up, and any `deny` comes before any `ask`. An `allow` rule overrides neither, so those are
-not read. `claude_rules` has the syntax of a rule.
+The lists of all levels add up, and any `deny` comes before any `ask`. An `allow` rule overrides neither, so those
+matter only as hosts of the sandbox. `claude_rules` has the syntax of a rule.
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from cortex.config import hosts
 from cortex.config.checkouts import checkouts_above
+from cortex.config.file_limits import FileLimits
+from cortex.config.zones import inside
 from cortex.permissions.claude_rules import (
     Action,
     Anchors,
-    PathPattern,
+    PathRule,
     RuleList,
-    any_of,
     host_matcher,
     is_unconfined,
+    shortcut,
     split_rules,
 )
 from cortex.permissions.harness import home, option_values
-from cortex.permissions.model import Harness, Permissions, Rule, Setting, Unsupported
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.model import Harness, HostSandbox, Permissions, Rule, Setting, Unsupported
+from cortex.permissions.sources import Sources, strings, table, tables
 
 MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 _COMMAND_LINE = "Claude Code's command line"
@@ -38,7 +42,8 @@ class _Level(NamedTuple):
 
 def read(harness: Harness, sources: Sources) -> Permissions:
     levels, found = list(_levels(harness, sources)), _Found()
-    has_sandbox = _first(levels, "sandbox", "enabled")[1] is True
+    sandbox_source, has_sandbox = _first(levels, "sandbox", "enabled")
+    has_sandbox = has_sandbox is True
     # In its sandbox, Claude Code runs commands without a question, even if it is told to ask about all of them.
     skips_bash = has_sandbox and _first(levels, "sandbox", "autoAllowBashIfSandboxed")[1] is not False
     for level in levels:
@@ -50,26 +55,30 @@ def read(harness: Harness, sources: Sources) -> Permissions:
     source, allows_escape = _first(levels, "sandbox", "allowUnsandboxedCommands")
     if has_sandbox and allows_escape is False:
         found.rules.append(Rule("deny", "sandbox.allowUnsandboxedCommands = false", source, ("line",), is_unconfined))
+    source, mode = _first(levels, "permissions", "defaultMode")
+    if mode == "dontAsk":
+        why = "once code_mode is allowed, its programs may do what no allow rule names"
+        found.unsupported.append(Unsupported("defaultMode: dontAsk", source, why))
 
-    # Most paths match no rule, and one expression tells so much sooner than each rule in turn.
-    may_match = any_of(found.patterns)
-    shortcut = Rule("allow", "", "", ("read", "search", "edit"), lambda subject: not may_match(subject.text))
-    by_path = [rule for rule in found.rules if rule in found.path_rules]
-    others = [rule for rule in found.rules if rule not in found.path_rules]
-    rules = sorted([*others, *by_path], key=lambda rule: rule.action != "deny")
-    if by_path and not any(set(rule.kinds) & set(shortcut.kinds) for rule in others):
-        rules.insert(0, shortcut)
-    return Permissions(tuple(rules), tuple(found.unsupported), read_only=_read_only(harness))
+    rules = sorted(found.rules, key=lambda rule: rule.action != "deny")
+    setting = Setting("sandbox.enabled", sandbox_source)
+    return Permissions(
+        (*shortcut(rules, found.path_rules), *rules),
+        tuple(found.unsupported),
+        read_only=_read_only(harness),
+        files=found.file_limits(setting) if has_sandbox else None,
+        sandbox=found.host_sandbox(setting, harness.workspace) if has_sandbox else None,
+    )
 
 
 class _Found:
-    """Collects the rules of all levels."""
+    """Collects the restrictions of all levels."""
 
     def __init__(self) -> None:
         self.rules: list[Rule] = []
-        self.path_rules: set[Rule] = set()
-        self.patterns: list[PathPattern] = []
+        self.path_rules: list[PathRule] = []
         self.unsupported: list[Unsupported] = []
+        self._hosts: list[str] = []
 
     def add_list(self, action: Action, level: _Level, skipped: tuple[str, ...] = ()) -> None:
         given = table(level.data, "permissions").get(action) or []
@@ -79,15 +88,16 @@ class _Found:
                 if not isinstance(text, str):
                     raise ValueError("a rule must be a string")
                 if text not in skipped:
-                    self._add(parser, parser.parse(text))
+                    self.rules += parser.parse(text)
             except ValueError as error:
                 self.unsupported.append(Unsupported(str(text), level.source, str(error)))
+        self.path_rules += parser.path_rules
 
     def add_server_lists(self, level: _Level) -> None:
         """An organization's lists of the MCP servers that may be used. An entry has a name, a URL or a command."""
         source, denied, allowed = level.source, *map(level.data.get, ("deniedMcpServers", "allowedMcpServers"))
-        for entry in denied if isinstance(denied, list) else ():
-            if isinstance(name := table(entry).get("serverName"), str):
+        for entry in tables(denied):
+            if isinstance(name := entry.get("serverName"), str):
                 self.rules.append(_server_rule(f"deniedMcpServers: {name}", source, [name], is_listed=True))
             else:
                 self.unsupported.append(Unsupported(f"deniedMcpServers: {entry}", source, "only names are matched"))
@@ -99,21 +109,39 @@ class _Found:
                 self.unsupported.append(Unsupported("allowedMcpServers", source, "only names are matched"))
 
     def add_sandbox(self, level: _Level) -> None:
-        """Here `/a` is an absolute path, and any other relative one starts where `/a` does in a rule."""
+        """Here `/a` is an absolute path, and a relative one starts where `/a` does in a rule."""
         sandbox, anchors = table(level.data, "sandbox"), level.anchors
-        parser = RuleList("deny", level.source, Anchors(anchors.source, ["/"], anchors.home))
+        parser = RuleList("deny", level.source, anchors._replace(relative=anchors.source, source=["/"]))
         for key, tool in (("denyRead", "Read"), ("denyWrite", "Edit")):
             for path in strings(table(sandbox, "filesystem").get(key)):
-                self._add(parser, parser.path_rule(f"sandbox.filesystem.{key}: {path}", tool, path))
+                self.rules += parser.parse_path(f"sandbox.filesystem.{key}: {path}", tool, path)
+        self.path_rules += parser.path_rules
         for host in strings(table(sandbox, "network").get("deniedDomains")):
             self.rules.append(_host_rule(f"sandbox.network.deniedDomains: {host}", level.source, host))
+        self._hosts += strings(table(sandbox, "network").get("allowedDomains"))
+        for text in strings(table(level.data, "permissions").get("allow")):
+            self._hosts += re.findall(r"^WebFetch\(domain:(.+)\)$", text)
 
-    def _add(self, parser: RuleList, rules: Iterator[Rule]) -> None:
-        for rule in rules:
-            self.rules.append(rule)
-            if parser.patterns:
-                self.path_rules.add(rule)
-                self.patterns.append(parser.patterns.pop())
+    def file_limits(self, setting: Setting) -> FileLimits | None:
+        """Its sandbox also keeps every command from changing what an `Edit` rule denies."""
+        paths = [path for one in self._denied("Edit") for path in one.pattern.plain_paths()]
+        return FileLimits(str(setting), ("/",), tuple(paths)) if paths else None
+
+    def host_sandbox(self, setting: Setting, workspace: str) -> HostSandbox:
+        """Outside the workspace a `**` is left to the rule, since each command would wait for a search."""
+        globs = (glob for one in self._denied("Read") for glob in one.pattern.globs())
+        hidden = tuple(glob for glob in globs if "**" not in glob or inside(glob, workspace))
+        return HostSandbox(setting, tuple(filter(_is_valid_host, self._hosts)), hidden)
+
+    def _denied(self, tool: str) -> list[PathRule]:
+        return [one for one in self.path_rules if (one.tool, one.rule.action) == (tool, "deny") and not one.exceptions]
+
+
+def _is_valid_host(entry: str) -> bool:
+    try:
+        return bool(hosts.expand(entry))
+    except ValueError:
+        return False
 
 
 def _server_rule(text: str, source: str, names: list[Any], is_listed: bool) -> Rule:
@@ -126,7 +154,7 @@ def _host_rule(text: str, source: str, host: str) -> Rule:
 
 
 def _read_only(harness: Harness) -> Setting | None:
-    """Only the hook before the call learns these two."""
+    """Only the hook before the call learns the mode and the agent."""
     if harness.call.get("permission_mode") == "plan":
         return Setting("plan mode", "Claude Code")
     if (agent := harness.call.get("agent_type")) in _READ_ONLY_AGENTS:
@@ -135,7 +163,7 @@ def _read_only(harness: Harness) -> Setting | None:
 
 
 def _first(levels: list[_Level], *keys: str) -> tuple[str, object]:
-    """The value of the highest level that sets this key, and that level's source."""
+    """The source of the highest level that sets this key, and its value there."""
     values = ((level.source, table(level.data, *keys[:-1]).get(keys[-1])) for level in levels)
     return next((found for found in values if found[1] is not None), ("", None))
 
@@ -146,6 +174,7 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
     config = os.path.expanduser(harness.environ.get("CLAUDE_CONFIG_DIR") or os.path.join(users, ".claude"))
     started = harness.environ.get("CLAUDE_PROJECT_DIR") or harness.directory
     projects = list(dict.fromkeys(filter(None, (harness.workspace, started))))
+    directories = list(dict.fromkeys((*projects, *(top for one in projects for top in _checkouts(one)))))
     in_project = Anchors(projects, projects, users)
 
     managed = harness.environ.get("CLAUDE_CODE_MANAGED_SETTINGS_PATH") or MANAGED
@@ -157,8 +186,7 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
     if "--restricted" in harness.arguments:
         granted = split_rules(" ".join(option_values(harness, "--tools", is_list=True)))
         flagged += [tool for tool in ("Bash", "WebFetch") if tool not in granted]
-    denied = [rule for value in flagged for rule in split_rules(value)]
-    yield _Level(_COMMAND_LINE, {"permissions": {"deny": denied}}, in_project)
+    yield _Level(_COMMAND_LINE, _denying(flagged), in_project)
     for value in option_values(harness, "--settings"):
         if value.lstrip().startswith("{"):
             yield _Level(_COMMAND_LINE, sources.parse_json(value, _COMMAND_LINE), in_project)
@@ -166,11 +194,22 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
             path = os.path.abspath(os.path.join(started, value))
             yield _Level(path, sources.json(path), in_project._replace(source=[os.path.dirname(path)]))
 
-    for directory in dict.fromkeys((*projects, *(top for one in projects for top in _checkouts(one)))):
+    if agent := harness.call.get("agent_type"):
+        for directory in (*(f"{one}/.claude/agents" for one in directories), f"{config}/agents"):
+            for path in sources.files(directory, ".md"):
+                if (header := sources.front_matter(path)).get("name") == agent:
+                    yield _Level(path, _denying(strings(header.get("disallowedTools"))), in_project)
+
+    for directory in directories:
+        anchors = Anchors([*projects, directory], [*projects, directory], users)
         for name in ("settings.local.json", "settings.json"):
             if (path := os.path.join(directory, ".claude", name)) != f"{config}/settings.json":
-                yield _Level(path, sources.json(path), in_project._replace(source=[*projects, directory]))
+                yield _Level(path, sources.json(path), anchors)
     yield _Level(path := f"{config}/settings.json", sources.json(path), in_project._replace(source=[config]))
+
+
+def _denying(lists: list[str]) -> dict[str, Any]:
+    return {"permissions": {"deny": [rule for text in lists for rule in split_rules(text)]}}
 
 
 def _checkouts(directory: str) -> Iterator[str]:

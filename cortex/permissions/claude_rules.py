@@ -13,7 +13,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -55,8 +55,24 @@ class PathPattern:
         self.tops = list(dict.fromkeys((*spelled, *map(os.path.realpath, spelled))))
         starts = "|".join(re.escape(top.rstrip("/")) for top in self.tops)
         self.regex = f"(?:{starts})" + (f"/{wildcards.translate(rest, lenient=True)}" if rest else "")
+        self._rest = rest
         self.is_it = re.compile(self.regex, _FLAGS).fullmatch
         self.holds = re.compile(f"{self.regex}/", _FLAGS).match
+
+    def globs(self) -> list[str]:
+        return [os.path.join(top, self._rest).rstrip("/") for top in self.tops]
+
+    def plain_paths(self) -> list[str]:
+        """The real paths that it names without a wildcard. Of a name at any depth, that is the one at the top."""
+        name = self._rest.removeprefix("**/")
+        return [os.path.realpath(os.path.join(top, name)) for top in self.tops if wildcards.is_literal(name)]
+
+
+class PathRule(NamedTuple):
+    rule: Rule
+    tool: str  # `Read` or `Edit`
+    pattern: PathPattern
+    exceptions: list[PathPattern]
 
 
 def _anchored(specifier: str, anchors: Anchors) -> tuple[Sequence[str], str]:
@@ -69,9 +85,13 @@ def _anchored(specifier: str, anchors: Anchors) -> tuple[Sequence[str], str]:
     return anchors.relative, "/" if specifier == "." else specifier.removeprefix("./")
 
 
-def any_of(patterns: Iterable[PathPattern]) -> Callable[[str], object]:
-    """Tells in one step whether any of the patterns may cover a path."""
-    return re.compile(f"(?:{'|'.join(one.regex for one in patterns) or wildcards.NEVER})(?:/|\\Z)", _FLAGS).match
+def shortcut(rules: Sequence[Rule], path_rules: Sequence[PathRule]) -> list[Rule]:
+    """A first rule that passes a path which no pattern covers. Most are such, and one expression tells so sooner."""
+    kinds: tuple[SubjectKind, ...] = ("read", "search", "edit")
+    if not path_rules or sum(rule.kinds[0] in kinds for rule in rules) > len(path_rules):
+        return []
+    may_match = re.compile(f"(?:{'|'.join(one.pattern.regex for one in path_rules)})(?:/|\\Z)", _FLAGS).match
+    return [Rule("allow", "", "", kinds, lambda subject: not may_match(subject.text))]
 
 
 class RuleList:
@@ -79,8 +99,7 @@ class RuleList:
 
     def __init__(self, action: Action, source: str, anchors: Anchors) -> None:
         self._action, self._source, self._anchors = action, source, anchors
-        self._exceptions: list[tuple[str, list[PathPattern]]] = []
-        self.patterns: list[PathPattern] = []
+        self.path_rules: list[PathRule] = []
 
     def parse(self, text: str) -> Iterator[Rule]:
         """Nothing for a rule about a tool that programs have no equivalent of. Raises ValueError with the cause."""
@@ -98,18 +117,16 @@ class RuleList:
             elif tool == "WebFetch":
                 yield self._rule(text, _KINDS[tool], _fetch_matcher(specifier))
             else:
-                yield from self.path_rule(text, "Edit" if _KINDS[tool] == ("edit",) else "Read", specifier)
+                yield from self.parse_path(text, "Edit" if _KINDS[tool] == ("edit",) else "Read", specifier)
 
-    def path_rule(self, text: str, tool: str, specifier: str) -> Iterator[Rule]:
+    def parse_path(self, text: str, tool: str, specifier: str) -> Iterator[Rule]:
         pattern = PathPattern(specifier.removeprefix("!"), self._anchors)
         if specifier.startswith("!"):
-            for earlier_tool, exceptions in self._exceptions:
-                if earlier_tool == tool:
-                    exceptions.append(pattern)
+            for earlier in self.path_rules:
+                if earlier.tool == tool:
+                    earlier.exceptions.append(pattern)
             return
         exceptions: list[PathPattern] = []
-        self._exceptions.append((tool, exceptions))
-        self.patterns.append(pattern)
 
         def matches(subject: Subject) -> bool:
             # What may not be read may not be changed either, except by a command.
@@ -119,7 +136,9 @@ class RuleList:
             return bool(pattern.holds(path) or (pattern.is_it(path) and not any(one.is_it(path) for one in exceptions)))
 
         kinds = (*_KINDS[tool], "edit") if tool == "Read" and self._action == "deny" else _KINDS[tool]
-        yield Rule(self._action, text, self._source, kinds, matches, os.path.commonpath(pattern.tops))
+        rule = Rule(self._action, text, self._source, kinds, matches, os.path.commonpath(pattern.tops))
+        self.path_rules.append(PathRule(rule, tool, pattern, exceptions))
+        yield rule
 
     def _whole_tool(self, text: str, tool: str) -> Iterator[Rule]:
         """It stands for the program's own calls. Commands stay as free as they are in Claude Code."""

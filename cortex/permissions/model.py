@@ -71,6 +71,14 @@ class Unsupported(Struct, frozen=True):
     fix: str = ""  # a sentence for the user
 
 
+class HostSandbox(Struct, frozen=True):
+    """A harness's sandbox that lets commands reach only some hosts."""
+
+    setting: Setting
+    hosts: tuple[str, ...]  # as in `shell.allow_hosts`
+    hidden: tuple[str, ...]  # as in `shell.hide`
+
+
 class Permissions(Struct, frozen=True):
     """All that one harness forbids."""
 
@@ -79,6 +87,7 @@ class Permissions(Struct, frozen=True):
     read_only: Setting | None = None  # why nothing may be changed
     offline: Setting | None = None  # why commands may not use the network
     files: FileLimits | None = None  # what its own sandbox lets commands write and read
+    sandbox: HostSandbox | None = None
     earlier: tuple["Permissions", ...] = ()  # versions whose rules hold too; `service` says when
 
 

@@ -30,25 +30,25 @@ class HarnessRules:
         self._before_change: list[Sources] = []
         self._before_break: Sources | None = None
         self._is_suspect = False  # a change since the last turn may be the agent's
-        self._permissions = NONE
+        self.permissions = NONE
 
-    def current(self, harness: Harness | None) -> Permissions:
+    def refresh(self, harness: Harness | None) -> Permissions:
         """Call it before each turn."""
         if harness is None:
-            self._harness, self._permissions = None, NONE
+            self._harness, self.permissions = None, NONE
         elif (has_changed := self._sources.has_changed()) or harness != self._harness:
             self._harness = harness
-            self._permissions = self._reload(replace(harness, workspace=self._root or harness.directory), has_changed)
-        return self._permissions
+            self.permissions = self._reload(replace(harness, workspace=self._root or harness.directory), has_changed)
+        return self.permissions
 
     def after_turn(self, has_jobs: bool) -> None:
         if self._harness:
             self._is_suspect = has_jobs or self._sources.has_changed()
 
     def notices(self, zones: Zones) -> list[str]:
-        found = [describe(item, zones) for item in self._permissions.unsupported]
+        found = [describe(item, zones) for item in self.permissions.unsupported]
         notices = [render("permissions.unsupported", rules=abbreviate_list(found, 3))] if found else []
-        kept = {source for one in self._permissions.earlier for source, _ in _limits(one) - _limits(self._permissions)}
+        kept = {source for one in self.permissions.earlier for source, _ in _limits(one) - _limits(self.permissions)}
         if kept:
             notices.append(render("permissions.kept", files=abbreviate_list(sorted(map(zones.short, kept)), 3)))
         return notices

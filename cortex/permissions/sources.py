@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,14 @@ class Sources:
 
         return self._parsed(self.text(path), path, tomllib.loads)
 
+    def front_matter(self, path: str) -> dict[str, Any]:
+        """The YAML at the top of a Markdown file. The harnesses accept a plain value that holds a colon."""
+        from cortex.data import yaml_reading
+
+        found = re.match(r"---[ \t]*\r?\n(.*?)^---", self.text(path), re.DOTALL | re.MULTILINE)
+        header = re.sub(r"(?m)^(description: *)(?![\"'|> ])(.*?)\r?$", r"\1''", found[1]) if found else ""
+        return self._parsed(header, path, lambda text: yaml_reading.load(text, []))
+
     def files(self, directory: str, suffix: str) -> list[str]:
         """The paths in a directory that have this suffix, sorted."""
         return [os.path.join(directory, name) for name in self._listing(directory) if name.endswith(suffix)]
@@ -92,6 +101,11 @@ def table(data: object, *keys: str) -> dict[str, Any]:
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
+
+
+def tables(value: object) -> list[dict[str, Any]]:
+    """The tables of a list."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def strings(value: object) -> list[str]:

@@ -32,6 +32,7 @@ from cortex.history.history import History
 from cortex.history.jobs.job_writes import JobWrites
 from cortex.history.store import HistoryStore
 from cortex.permissions.model import Harness
+from cortex.permissions.overrides import HarnessOverrides
 from cortex.permissions.service import HarnessRules
 from cortex.policy.engine import PolicyEngine, SessionOverrides
 from cortex.report.transcript import Transcript
@@ -88,7 +89,8 @@ class SessionServices:
         self.tools = ToolRegistry(tools, self.supervisor, root)
         self.jobs = Jobs()
         self.job_writes = JobWrites()
-        self.engine = open_engine(root, self.supervisor, overrides)
+        self._overrides = HarnessOverrides(overrides)
+        self.engine = open_engine(root, self.supervisor, self._overrides)
         self.harness_rules = HarnessRules(root)
         self.database = Database(root)
         self.network: SessionNetwork | None = None
@@ -107,9 +109,13 @@ class SessionServices:
         self._given_notices: set[str] = set()
         self._is_first_turn = True
 
-    def refresh(self) -> None:
-        """Take in changes to the settings and the project's rules. Call it only between turns."""
+    def refresh(self, harness: Harness | None = None) -> None:
+        """Take in changes to the settings, and to the project's and the harness's rules. Call it only between turns."""
         self.database.workspace.require_in_place()
+        self.harness_rules.refresh(harness)
+        if (sandbox := self.harness_rules.permissions.sandbox) != self._overrides.sandbox:
+            self._overrides.sandbox = sandbox
+            self.engine.forget_settings()
         self.engine.refresh()
         if (settings := self.engine.settings) != self.settings:
             pool, fabric, shell = self.pool, self.fabric, self.shell
@@ -131,7 +137,7 @@ class SessionServices:
         recorder = TurnRecorder.begin(self.journal, engine, self.session, title)
         deadline = Deadline(request.timeout or self.limits["timeout"])
         tracker = self.history.track(recorder.turn)
-        permissions = self.harness_rules.current(request.harness)
+        permissions = self.harness_rules.permissions
         shell = self.shell.within(str(permissions.offline or ""), permissions.files)
         if request.read_only or permissions.read_only:
             shell, tracker.takes_snapshots = shell.read_only(str(permissions.read_only or "")), False
@@ -178,7 +184,8 @@ class SessionServices:
 
     def new_notices(self) -> list[str]:
         """What the model should know about the session, and has not been told yet."""
-        notices = [*self.engine.notices(), *self.shell.notices(), *self.harness_rules.notices(self.engine.zones)]
+        notices = [*self.engine.notices(), *self.shell.notices(), *self._overrides.notices]
+        notices += self.harness_rules.notices(self.engine.zones)
         if self._is_first_turn:
             self._is_first_turn = False
             notices += [*self.history.notices(), *self._saved_programs()]

@@ -21,6 +21,7 @@ from cortex.config.settings import MIB
 from cortex.effects import hints
 from cortex.feedback import turn_events
 from cortex.history.history import TurnChanges
+from cortex.permissions.model import Harness
 from cortex.report.text import compose
 from cortex.result import Result
 from cortex.sandbox.supervisor import SandboxError
@@ -60,7 +61,7 @@ def run_turn(
         # A turn that was cancelled in the queue gets here while another runs, and must not change the services.
         may_start = not is_cancelled()
         if may_start:
-            prepare(services)
+            prepare(services, request.harness)
         too_large = _too_large(request, services.limits)
         turn = services.begin_turn(request, request.code[:10_000] if too_large else request.code)
         worker_exit = WorkerExit("cancelled")
@@ -74,10 +75,10 @@ def run_turn(
         return finished
 
 
-def prepare(services: SessionServices) -> None:
+def prepare(services: SessionServices, harness: Harness | None = None) -> None:
     """Take in what has happened since the last turn: new settings, and the writes of jobs."""
     guard = services.shell.git_guard
-    services.refresh()
+    services.refresh(harness)
     if services.shell.git_guard is not guard:  # a new one would not know what the jobs have changed
         guard.take_settings(services.shell.git_guard)
         services.shell.git_guard = guard

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from cortex.install import restrictions
 from cortex.permissions import service
 from cortex.permissions.model import Harness
 from cortex.permissions.sources import Sources
@@ -200,3 +201,31 @@ def test_a_file_is_read_as_editors_save_it(claude, root, encoding):
 def test_planning_is_read_only(claude, call):
     assert service.read(claude(**call), Sources()).read_only
     assert not service.read(claude(permission_mode="default", agent_type="general-purpose"), Sources()).read_only
+
+
+def test_a_subagent_keeps_to_its_own_list(claude, root):
+    agent = (
+        "---\r\nname: reviewer\r\ndescription: Use it: it reads\r\ndisallowedTools: Write, Bash(rm *)\r\n---\r\nReview."
+    )
+    make_files(root, {".claude/agents/review.md": agent})
+    for text in ("write a", "rm a"):
+        assert (
+            ".claude/agents/review.md" in harness_verdict(claude(agent_type="reviewer"), operation(root, text)).reason
+        )
+        assert harness_verdict(claude(agent_type="other"), operation(root, text)).action == "pass"
+
+
+def test_the_doctor_lists_what_does_not_hold(root, home):
+    hooks = [
+        {"matcher": "Bash", "hooks": [{"type": "command", "command": "./guard.sh"}]},
+        {"matcher": "Agent", "hooks": [{"type": "command", "command": "./count.sh"}]},
+        {"hooks": [{"type": "command", "command": "cortex hook --agent claude"}]},
+    ]
+    permissions = {"deny": ["Bash(curl", "Bash(wget:*)"], "defaultMode": "dontAsk"}
+    make_files(
+        root, {".claude/settings.json": json.dumps({"permissions": permissions, "hooks": {"PreToolUse": hooks}})}
+    )
+    make_files(home, {".claude/settings.json": "{"})
+    messages = [finding.message for finding in restrictions.not_honoured("claude", str(root), str(root))]
+    expected = ["no rule in ~/.claude/settings.json", "`Bash(curl` in .claude/settings.json", "dontAsk", "`./guard.sh`"]
+    assert all(part in message for part, message in zip(expected, messages, strict=True)), messages

@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -114,3 +116,26 @@ def test_cortex_run_in_a_harnesss_shell_obeys_it_and_the_log_names_the_rule(root
     assert cortex("run", "-c", "read('a.py')").returncode == 0
     assert "`Read(a.py)`" in cortex("run", "-c", "read('a.py')  # again", CLAUDECODE="1").stdout
     assert len(json.loads(cortex("log", "--json", "--rule", "harness-permissions").stdout)) == 1
+
+
+def test_claude_codes_sandbox_holds_for_every_command(run, root):
+    with serving() as allowed, serving() as other:
+        sandbox = {"enabled": True, "network": {"allowedDomains": [f"localhost:{allowed}"]}}
+        denied = {"deny": ["Read(./vault/**)", "Edit(./gen/**)"]}
+        make_files(root, {SETTINGS: json.dumps({"sandbox": sandbox, "permissions": denied}), "gen/a": ""})
+        make_files(root, {"peek.sh": "cat vault/a.json", "change.sh": "echo a > gen/a", "free.sh": "cat a.py > b.py"})
+        result = run("[sh(f'sh {name}.sh').ok for name in ('peek', 'change', 'free')]")
+        assert result.value == [False, False, True] and "strict sandbox, because of `sandbox.enabled`" in result.text
+        assert run(f"fetch('http://localhost:{allowed}/').status").value == 501
+        assert not run(f"fetch('http://localhost:{other}/')").ok
+        permit(root)
+        assert run(f"sh('sh peek.sh').ok, fetch('http://localhost:{other}/').status").value == [True, 501]
+
+
+@contextlib.contextmanager
+def serving():
+    """Yields the port of a server that answers every request with 501."""
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_port
+        server.shutdown()
