@@ -87,4 +87,4 @@ def harness_verdict(harness, op):
     from cortex.reflexes.policy import BuiltinRules
 
     rules = BuiltinRules(compute_zones(harness.directory, Settings(), harness.environ), Settings())
-    return service.judge(service.HarnessRules().refresh(harness), rules, op)
+    return service.judge(service.HarnessRules().current(harness), rules, op)

@@ -18,6 +18,7 @@ import msgspec
 
 from cortex.config import installation, loading, logins, sources
 from cortex.config.paths import data_directory
+from cortex.config.servers import variables
 from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import inside, own_install
@@ -157,7 +158,7 @@ def examine_project(root: str) -> ProjectReport:
         broken = problem(f"the settings cannot be read: {error}", "Fix them; `code_mode` runs nothing until then.")
         return _project_report(Settings(), {}, [broken, *_check_data_directory()])
     settings = {key: Setting(_value(loaded.settings, key), loaded.origins.get(key, "default")) for key in sources.TYPES}
-    findings = [*_check_protection(root, loaded), *notices, *_check_data_directory()]
+    findings = [*_check_protection(root, loaded), *notices, *_check_servers(root, loaded), *_check_data_directory()]
     return _project_report(loaded.settings, settings, findings)
 
 
@@ -231,6 +232,13 @@ def _check_protection(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
     if any(inside(directory, root) for directory in own_install()):
         fix = f"Install it elsewhere, as `uv tool install {shlex.quote(installation.source())}` does."
         yield warning("Cortex is installed inside the workspace, where commands can change it", fix)
+
+
+def _check_servers(root: str, loaded: loading.Loaded) -> Iterator[Finding]:
+    for name, server in loaded.settings.mcpServers.items():
+        if not server.disabled and (why := variables.problem(server, root)):
+            message = f"the MCP server {name} in {loaded.servers[name].source} cannot be started: {why}"
+            yield warning(message, "See `cortex tools list`.")
 
 
 def _check_data_directory() -> Iterator[Finding]:

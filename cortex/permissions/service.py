@@ -32,7 +32,7 @@ class HarnessRules:
         self._is_suspect = False  # a change since the last turn may be the agent's
         self.permissions = NONE
 
-    def refresh(self, harness: Harness | None) -> Permissions:
+    def current(self, harness: Harness | None) -> Permissions:
         """Call it before each turn."""
         if harness is None:
             self._harness, self.permissions = None, NONE

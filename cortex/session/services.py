@@ -112,8 +112,7 @@ class SessionServices:
     def refresh(self, harness: Harness | None = None) -> None:
         """Take in changes to the settings, and to the project's and the harness's rules. Call it only between turns."""
         self.database.workspace.require_in_place()
-        self.harness_rules.refresh(harness)
-        if (sandbox := self.harness_rules.permissions.sandbox) != self._overrides.sandbox:
+        if (sandbox := self.harness_rules.current(harness).sandbox) != self._overrides.sandbox:
             self._overrides.sandbox = sandbox
             self.engine.forget_settings()
         self.engine.refresh()
