@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cortex.cli.common import directory_option, gc_paused, project_root
 from cortex.config import loading
-from cortex.config.settings import Server
+from cortex.config.settings import OAuth, Server
 from cortex.types import CortexError
 from cortex.util.terminal import one_line, printable
 from cortex_prompts import abbreviate_list
@@ -37,7 +37,7 @@ def login(name: str, no_browser: bool) -> None:
 @directory_option
 def logout(name: str) -> None:
     """Delete the login to an MCP server, and revoke its tokens."""
-    server = _server(name)
+    server = _server(name, to_log_out=True)
     with gc_paused():
         from cortex.effects.tools.login import log_out
 
@@ -48,31 +48,19 @@ def logout(name: str) -> None:
         click.echo(one_line(f"Logged out of {name}.{rest}"))
 
 
-def _server(name: str) -> Server:
-    """The entry of a server that has a URL, with its variables expanded."""
-    loaded = loading.load(project_root(), os.environ)
-    servers = loaded.settings.mcpServers
-    if any(item.key == "mcpServers" and name in item.value for item in loaded.withheld):
-        raise CortexError(f"the project's entry for {name} waits for `cortex trust`; run that first")
-    if name not in servers:
-        raise CortexError(f"there is no MCP server named {name}; configured: {abbreviate_list([*servers]) or 'none'}")
-    if not (server := servers[name]).url:
-        raise CortexError(f"{name} is started by a command, and only a server with a url has a login")
-    from cortex.effects.tools.transport import _expand as expand
+def _server(name: str, *, to_log_out: bool = False) -> Server:
+    """The entry of a server that has a URL, with its variables filled in. One that is disabled can be logged out of."""
+    from cortex.config.servers.variables import resolved
 
-    given = server.oauth
+    loaded = loading.load(root := project_root(), os.environ)
+    entry, why = loaded.servers.get(name), loaded.unavailable().get(name)
+    if not (entry and entry.server) or (why and not to_log_out):
+        known = abbreviate_list([*loaded.servers]) or "none"
+        raise CortexError(why or f"there is no MCP server named {name}; configured: {known}")
+    if not entry.server.url:
+        raise CortexError(f"{name} is started by a command, and only a server with a url has a login")
     try:
-        return replace(
-            server,
-            url=expand(server.url),
-            headers={key: expand(text) for key, text in server.headers.items()},
-            oauth=replace(
-                given,
-                clientId=expand(given.clientId),
-                clientSecret=expand(given.clientSecret),
-                scopes=tuple(map(expand, given.scopes)),
-            ),
-        )
+        return resolved(name, replace(entry.server, oauth=OAuth()) if to_log_out else entry.server, root)
     except ValueError as error:
         raise CortexError(f"the entry for {name} cannot be used: {error}") from None
 

@@ -1,7 +1,8 @@
 """The files that hold the user's logins to MCP servers, and the secrets in them, which are masked everywhere.
 
 A login belongs to a server's exact URL and not to its name, so a project that reuses a name gets no token. Each has a
-file of its own, so a damaged file costs one login. Hooks import this module, and so it does without the `mcp` package.
+file of its own, so a damaged file costs one login. The tokens that `cortex tools import` takes out of entries are kept
+in the same way. Hooks import this module, and so it does without the `mcp` package.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ class Login(msgspec.Struct, frozen=True):
     """The content of a login's file."""
 
     format: int
-    record: str  # the tokens, their expiry and their endpoints, in the SDK's own versioned format
+    record: str  # tokens, expiry and endpoints in the SDK's own versioned format, or a JSON object of imported tokens
     secrets: tuple[str, ...]  # the values in `record` that must be masked
     missing_scopes: tuple[str, ...] = ()  # what the server has demanded since, which the next login asks for
 

@@ -98,7 +98,7 @@ def _stores(root: str) -> Iterator[_Store]:
     for path in sorted(glob.glob(f"{glob.escape(agents)}/*/agent.json")):
         yield _Store(path, _check_agent, "Fix that file, or delete it.")
     for path in logins.paths(logins.directory()):
-        yield _Store(path, _check_login, "Delete it, and run `cortex tools login` for its server again.")
+        yield _Store(path, _check_login, "Delete it, and repeat the `cortex tools login` or `import` that made it.")
 
 
 def _finding(store: _Store, error: Exception) -> Finding:
@@ -183,11 +183,14 @@ def _json_check(kind: type, supported: int) -> Callable[[str], None]:
 
 
 def _check_login(path: str) -> None:
-    from cortex.effects.tools.oauth import check_record
-
     _json_check(logins.Login, logins.FORMAT)(path)
     if login := read_versioned(path, logins.Login, logins.FORMAT):
-        check_record(login)
+        try:
+            msgspec.json.decode(login.record, type=dict[str, str])  # the tokens that `cortex tools import` has stored
+        except msgspec.DecodeError:
+            from cortex.effects.tools.oauth import check_record
+
+            check_record(login)
     if (mode := os.stat(path).st_mode & 0o777) & 0o077:
         raise _ExposedError(f"{path} holds tokens, and other users may read it (mode {mode:o})")
 

@@ -239,11 +239,13 @@ def _masker(secrets: ProjectSecrets, environment_key: object) -> Masker:
 
 
 @lru_cache(16)
-def _settings(root: str, stamps: object) -> Settings | None:
+def _settings(root: str, stamps: object) -> Settings:
     try:
         return loading.load(root, os.environ).settings
     except CortexError:  # whoever needs the settings reports that
-        return None
+        from cortex.config import recovery
+
+        return recovery.load(root, os.environ).settings
 
 
 @lru_cache(1)

@@ -100,7 +100,7 @@ class _Steps(OAuthSteps):
         return list(dict.fromkeys([*await super().select_scopes(ctx, discovery), *self._missing_scopes]))
 
     async def get_client(self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /) -> RegisteredClient:
-        """A given client is stored with the tokens, since a harness may start Cortex without the user's variables."""
+        """A given client is stored with the tokens, so that refreshing and revoking them needs no settings."""
         if not self._settings.clientId:
             return await super().get_client(ctx, discovery, scopes)
         return RegisteredClient(
