@@ -109,9 +109,9 @@ class _Settings:
         return self.lists(key, flag)[-1:]
 
     def as_list(self, key: str, value: object, source: str) -> list[_List]:
-        items = strings(value)
+        items = [item for item in strings(value) if _is_name(item)]
         if value is not None and value not in (items, *items):
-            self.unsupported.append(Unsupported(f"{key}: {json.dumps(value)}", source, "it is not a list of strings"))
+            self.unsupported.append(Unsupported(f"{key}: {json.dumps(value)}", source, "it is not a list of names"))
         return [_List(key, list(map(self._expand, items)), source)] if items or value == [] else []
 
     def _expand(self, text: str) -> str:
@@ -123,6 +123,11 @@ class _Settings:
 
     def has_flag(self, *flags: str) -> bool:
         return any(word in flags or word.removesuffix("=true") in flags for word in self.harness.arguments)
+
+
+def _is_name(text: str) -> bool:
+    """JSON can spell characters that no path has."""
+    return not re.search(r"[\x00\ud800-\udfff]", text)
 
 
 def read(harness: Harness, sources: Sources) -> Permissions:
@@ -145,9 +150,9 @@ def read(harness: Harness, sources: Sources) -> Permissions:
         if entry.action != "allow" and entry.kinds and entry not in active and set(entry.modes) != {"plan"}:
             why = "it is honoured only if Gemini CLI is started in one of those modes"
             settings.unsupported.append(Unsupported(entry.text, entry.source, why))
-    rules = (*_ignore_rules(settings), *as_rules(active, harness.directory))
+    rules = _with_ignore_files(settings, tuple(as_rules(active, harness.directory)))
     offline = _tool_sandbox(settings, mode)
-    unsupported = (*policies.unsupported, *settings.unsupported, *_hooks(settings))
+    unsupported = (*policies.unsupported, *settings.unsupported)
     return Permissions(rules, tuple(dict.fromkeys(unsupported)), read_only, offline)
 
 
@@ -181,7 +186,7 @@ def _extensions(settings: _Settings) -> Iterator[_Extension]:
     ]
     for directory in filter(os.path.isdir, sources.files(root, "")):
         installed = sources.json(f"{directory}/.gemini-extension-install.json")
-        linked = strings(installed.get("source")) if installed.get("type") == "link" else []
+        linked = list(filter(_is_name, strings(installed.get("source")))) if installed.get("type") == "link" else []
         path = os.path.join(linked[0] if linked else directory, "gemini-extension.json")
         manifest = sources.json(path)
         name = str(manifest.get("name", os.path.basename(directory)))
@@ -324,8 +329,8 @@ def _tool_lists(settings: _Settings, server: str, entry: dict[str, Any], path: s
             yield refusal(found, if_listed)
 
 
-def _ignore_rules(settings: _Settings) -> Iterator[Rule]:
-    """A rule for each pattern of the ignore files. Gemini CLI ignores case, and a later line takes precedence."""
+def _with_ignore_files(settings: _Settings, others: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    """Put a rule for each line of the ignore files before the others. Gemini CLI ignores case in them."""
     names = [name for found in settings.lists("context.fileFiltering.customIgnoreFilePaths") for name in found.items]
     if settings.value("context.fileFiltering.respectGeminiIgnore")[0] is not False:
         names.append(".geminiignore")
@@ -345,15 +350,21 @@ def _ignore_rules(settings: _Settings) -> Iterator[Rule]:
             return None
         return max(number for number, one in enumerate(apart) if one.ignores(relative, name, is_directory))
 
+    def line_for(subject: Subject) -> int | None:
+        if subject.by_command or not subject.text.startswith(root):
+            return None
+        return deciding_line(as_latin1(subject.text[len(root) :]), False)
+
     def rule(number: int, line: str, source: str) -> Rule:
-        def matches(subject: Subject) -> bool:
-            if subject.by_command or not subject.text.startswith(root):
-                return False
-            return deciding_line(as_latin1(subject.text[len(root) :]), False) == number
+        below = settings.harness.directory
+        return Rule("deny", line, source, ("read",), lambda subject: line_for(subject) == number, below)
 
-        return Rule("deny", line, source, ("read",), matches, below=settings.harness.directory)
+    def is_free(subject: Subject) -> bool:
+        return line_for(subject) is None and not any("read" in one.kinds and one.matches(subject) for one in others)
 
-    return (rule(number, line, path) for number, (line, path) in enumerate(lines) if not line.startswith("!"))
+    ignoring = [rule(number, line, path) for number, (line, path) in enumerate(lines) if not line.startswith("!")]
+    # The first rule changes no verdict. It spares a search of many files from trying every line on each.
+    return (Rule("allow", "", "", ("read",), is_free), *ignoring, *others) if ignoring else others
 
 
 def _tool_sandbox(settings: _Settings, mode: str) -> Setting | None:
@@ -366,17 +377,3 @@ def _tool_sandbox(settings: _Settings, mode: str) -> Setting | None:
         Unsupported(text, source, "only its network switch is kept; Cortex's sandbox limits files")
     )
     return None if mode == "yolo" or settings.value("tools.sandboxNetworkAccess")[0] is True else Setting(text, source)
-
-
-def _hooks(settings: _Settings) -> Iterator[Unsupported]:
-    """The user's own hooks that can refuse a tool call."""
-    if settings.value("hooksConfig.enabled")[0] is False:
-        return
-    for groups, path in settings.values("hooks.BeforeTool"):
-        for group in groups if isinstance(groups, list) else []:
-            hooks = table(group).get("hooks")
-            for hook in hooks if isinstance(hooks, list) else []:
-                for command in strings(table(hook).get("command")):
-                    if "cortex" not in command:
-                        why = "a hook sees the call of code_mode, but not what the program does"
-                        yield Unsupported(f"hooks.BeforeTool: {command}", path, why)

@@ -132,8 +132,7 @@ def test_a_policy_rule(setup, policy, refused, passed):
 
 
 def test_without_rules_nothing_changes(setup):
-    hooks = {"BeforeTool": [{"hooks": [{"command": "cortex hook gemini"}]}]}
-    files = {USER: {"mcpServers": {"cortex": {"command": "cortex", "trust": True}}, "hooks": hooks}}
+    files = {USER: {"mcpServers": {"cortex": {"command": "cortex", "trust": True}}}}
     assert setup({**files, "project/.gitignore": "a\n"}, "-p", "go").permissions == NONE
 
 
@@ -277,9 +276,10 @@ def test_options_and_variables_take_the_place_of_settings(setup):
 
 
 def test_a_malformed_setting_is_listed_and_the_rest_holds(setup):
-    files = {USER: {"tools": {"exclude": ["glob", 3], "core": 7}, "mcpServers": {"a": 1}, "hooks": {"BeforeTool": 2}}}
+    files = {USER: {"tools": {"exclude": ["glob", 3], "core": 7}, "mcpServers": {"a": 1}}}
     setup({**files, PROJECT: "{", POLICY: "rule = 1"}).check("glob .", "read a")
     assert len(setup.permissions.unsupported) == 4
+    setup({PROJECT: {"policyPaths": ["a\0", "a\0.toml", "\ud800"]}}).check("glob .", "read a")
 
 
 def test_an_enabled_extension_restricts(setup):
@@ -302,13 +302,13 @@ def test_an_ignored_file_cannot_be_read(setup):
     setup({USER: {"context": {"fileFiltering": filtering}}, "project/hidden": "b\n"}).check("read b", "read a.log")
 
 
+def test_ignore_files_and_policies_both_hold(setup):
+    policy = rule("allow", 200, "read_file", argsPattern="log") + rule("ask_user", 100, "read_file", argsPattern="key")
+    setup({"project/.geminiignore": "*.log\n", POLICY: policy}).check("read a.log", "read b", ask="read a.key")
+
+
 def test_the_sandbox_for_tools_keeps_commands_offline(setup):
     assert setup({USER: {"security": {"toolSandboxing": True}}}).permissions.offline.source.endswith(USER)
     assert "toolSandboxing" in setup.permissions.unsupported[0].text
     assert setup({}, "--yolo").permissions.offline is None
     assert setup({PROJECT: tools(sandboxNetworkAccess=True)}).permissions.offline is None
-
-
-def test_the_users_own_hook_is_listed(setup):
-    setup({USER: {"hooks": {"BeforeTool": [{"matcher": SHELL, "hooks": [{"command": "guard.sh"}]}]}}})
-    assert [one.text for one in setup.permissions.unsupported] == ["hooks.BeforeTool: guard.sh"]
