@@ -32,6 +32,7 @@ function hook(payload) {
 // One process serves every chat. It ends when its input closes, and is started again if it dies.
 function connect(cwd) {
   const waiting = new Map();
+  const asking = new Map();
   let child;
   let count = 0;
 
@@ -48,7 +49,7 @@ function connect(cwd) {
     createInterface({ input: opened.stdout }).on("line", (line) => {
       try {
         const reply = JSON.parse(line);
-        waiting.get(reply.id)?.(reply);
+        (reply.question ? asking : waiting).get(reply.id)?.(reply);
       } catch {
         complaint = line;
       }
@@ -59,16 +60,22 @@ function connect(cwd) {
   const send = (message) => child?.stdin.write(JSON.stringify(message) + "\n");
   const hold = (verb) => [child, child?.stdin, child?.stdout, child?.stderr].forEach((part) => part?.[verb]?.());
 
-  async function request(message, signal) {
+  async function request(message, signal, ask) {
     signal?.throwIfAborted();
     child ??= open();
     const id = ++count;
     const abort = () => send({ id, method: "abort" });
     signal?.addEventListener("abort", abort);
+    asking.set(id, async ({ question, prompts }) => {
+      const asker = child; // one that is started later counts its questions anew
+      const approved = await ask(prompts);
+      if (child === asker) send({ id, method: "answer", question, approved });
+    });
     hold("ref");
     const reply = await new Promise((answer) => (waiting.set(id, answer), send({ id, ...message })));
     signal?.removeEventListener("abort", abort);
     waiting.delete(id);
+    asking.delete(id);
     if (!waiting.size) hold("unref");
     if (reply.error) throw new Error(reply.error);
     return reply;
@@ -78,6 +85,39 @@ function connect(cwd) {
 }
 
 const attachment = ({ media_type: mime, data }) => ({ type: "file", mime, url: `data:${mime};base64,${data}` });
+
+// The permissions that OpenCode holds for this call. Without them, Cortex reads them from OpenCode's files.
+async function permissionsOf(client, { agent, sessionID }) {
+  const [agents, session] = await Promise.all([client.app.agents(), client.session.get({ path: { id: sessionID } })]);
+  return [...agents.data.find(({ name }) => name === agent).permission, ...(session.data.permission ?? [])];
+}
+
+// OpenCode's terminal takes the command or path that a prompt shows from the arguments of the call that asks.
+// So they are added to that call while it waits. Returns the function that takes them away again.
+async function showInPrompt(client, { sessionID, messageID, callID }, input) {
+  const { data } = await client.session.message({ path: { id: sessionID, messageID } });
+  const part = data.parts.find((one) => one.callID === callID);
+  const url = `/session/${sessionID}/message/${messageID}/part/${part.id}`;
+  const store = (body) => client._client.patch({ url, body, headers: { "Content-Type": "application/json" } });
+  await store({ ...part, state: { ...part.state, input: { ...part.state.input, ...input } } });
+  return () => store(part);
+}
+
+// Cortex sends only what OpenCode's own permissions ask about: anything else would pass here without a prompt.
+async function askUser(client, context, prompts, feedback) {
+  for (const { ask, input } of prompts) {
+    const restore = await showInPrompt(client, context, input).catch(() => undefined);
+    try {
+      await context.ask(ask);
+    } catch (error) {
+      if (error?.feedback) feedback.push(error.message); // it quotes what the user typed with the refusal
+      return false;
+    } finally {
+      if (!context.abort?.aborted) await restore?.().catch(() => {});
+    }
+  }
+  return true;
+}
 
 export const Cortex = async (input) => {
   // The user's copy and the project's are both loaded, with the same input.
@@ -96,9 +136,14 @@ export const Cortex = async (input) => {
   for (const [name, description] of Object.entries(about?.tools ?? {})) {
     const execute = async (args, context) => {
       await context.ask?.({ permission: "code_mode", patterns: ["*"], always: ["*"], metadata: {} });
-      const message = { method: "run", session: context.sessionID, agent: context.agent, args };
-      const { text, images } = await bridge.request(message, context.abort);
-      return images?.length ? { output: text, attachments: images.map(attachment) } : text;
+      const rules = await permissionsOf(input.client, context).catch(() => undefined);
+      const { sessionID: session, agent } = context;
+      const message = { method: "run", session, agent, args, rules, can_ask: Boolean(context.ask) };
+      const feedback = [];
+      const ask = (prompts) => askUser(input.client, context, prompts, feedback);
+      const { text, images } = await bridge.request(message, context.abort, ask);
+      const output = [text, ...feedback].join("\n\n");
+      return images?.length ? { output, attachments: images.map(attachment) } : output;
     };
     tool[name] = { description, args: about.schema.properties, execute };
   }
