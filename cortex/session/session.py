@@ -9,12 +9,14 @@ from typing import Any, Self
 
 from cortex.history.net_changes import PathPattern
 from cortex.history.undo.undo import UndoRequest
+from cortex.report.schema import inputs_by_name
 from cortex.result import Request, Result, Undone
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError
 
 _Path = str | os.PathLike[str]
+_Inputs = Mapping[str, str] | list[dict[str, str]]
 
 
 class Session:
@@ -64,7 +66,7 @@ class Session:
         return self._runner.id
 
     def run(
-        self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
+        self, code: str, *, timeout: float | None = None, atomic: bool | None = False, inputs: _Inputs | None = None
     ) -> Result:
         """Run one program as a turn, and wait for its result.
 
@@ -74,7 +76,8 @@ class Session:
             timeout: Seconds until the program is stopped; by default the setting `limits.timeout`. Time spent
                 waiting for approval, or in a command that has a timeout of its own, does not count.
             atomic: If the turn does not end with the status `ok`, take back its changes to files and to `state`.
-            inputs: Strings that the program reads as `inputs[name]`, so that they need no quoting in `code`.
+            inputs: Strings that the program reads as `inputs[name]`, so that they need no quoting in `code`. A list
+                of `{"name": ..., "value": ...}`, as a model sends under the strict tool, means the same.
 
         Returns:
             The result. An exception, a refusal or a timeout in the program is a `Result.status`, and is not raised.
@@ -91,7 +94,7 @@ class Session:
         return self._runner.run(_checked_request(code, timeout, atomic, inputs))
 
     async def arun(
-        self, code: str, *, timeout: float | None = None, atomic: bool = False, inputs: Mapping[str, str] | None = None
+        self, code: str, *, timeout: float | None = None, atomic: bool | None = False, inputs: _Inputs | None = None
     ) -> Result:
         """Like `run`, for asyncio. Cancelling the task cancels the turn."""
         return await self._runner.arun(_checked_request(code, timeout, atomic, inputs))
@@ -183,7 +186,7 @@ def _checked_request(code: object, timeout: object, atomic: object, inputs: obje
         raise CortexError(f"timeout must be a number of seconds, not {timeout!r}")
     if timeout is not None and not 0 < timeout < math.inf:
         raise CortexError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    inputs = {} if inputs is None else inputs
+    inputs = {} if inputs is None else inputs_by_name(inputs)
     if not isinstance(inputs, Mapping):
         raise CortexError(f"inputs must map names to strings, not be a {type(inputs).__name__}")
     for name, text in inputs.items():

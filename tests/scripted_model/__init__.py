@@ -10,7 +10,7 @@ It speaks Anthropic's messages, OpenAI's chat completions and responses, and Gem
 pattern for its URL; `tools` and `results`, which read a request; and `whole` and `stream`, which build a reply.
 """
 
-from scripted_model.script import Call, Request, Rubbish, Status
+from scripted_model.script import Call, Dropped, Request, Rubbish, Status
 from scripted_model.server import ScriptedModel
 
-__all__ = ["Call", "Request", "Rubbish", "ScriptedModel", "Status"]
+__all__ = ["Call", "Dropped", "Request", "Rubbish", "ScriptedModel", "Status"]

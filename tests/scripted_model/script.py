@@ -23,6 +23,12 @@ class Status:
 
     code: int
     headers: dict = field(default_factory=lambda: {"retry-after": "0", "retry-after-ms": "1"})
+    error: dict | None = None  # the body's `error`, in place of a general one
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """The server closes the connection without an answer."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from scripted_model import anthropic_api, chat_api, gemini_api, responses_api
-from scripted_model.script import Request, Rubbish, Status
+from scripted_model.script import Dropped, Request, Rubbish, Status
 
 _APIS = (anthropic_api, chat_api, responses_api, gemini_api)
 
@@ -15,7 +15,7 @@ _APIS = (anthropic_api, chat_api, responses_api, gemini_api)
 class ScriptedModel:
     """Answers each request with the next step, and with `then` once the steps have run out.
 
-    A step is a string, a `Call`, a `Status`, `Rubbish`, or a function from the `Request` to one of these.
+    A step is a string, a `Call`, a `Status`, `Rubbish`, `Dropped`, or a function from the `Request` to one of these.
     With `needs_tools`, a request that offers no tools, such as a client's for a title, gets `then` and uses no step.
     """
 
@@ -71,6 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
         model = body.get("model", "scripted")
         if isinstance(step, Status):
             return self._fail(step)
+        if isinstance(step, Dropped):
+            self.close_connection = True
+            return None
         if isinstance(step, Rubbish):
             return self._send(200, step.content_type, step.body)
         if body.get("stream") or ":stream" in path:
@@ -92,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _fail(self, status):
         error = {"type": "api_error", "code": status.code, "message": f"scripted status {status.code}"}
-        body = json.dumps({"type": "error", "error": error}).encode()
+        body = json.dumps({"type": "error", "error": status.error or error}).encode()
         self._send(status.code, "application/json", body, status.headers)
 
     def _send(self, code, content_type, body, headers=None):
