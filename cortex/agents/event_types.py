@@ -107,7 +107,18 @@ class ToolCall(_InStep):
 class Usage(_InStep):
     type: Literal["usage"]
     turns: int  # requests to the model
-    tokens: int
+    tokens: int  # sent and received, including the cached ones
+    cacheReadTokens: NotRequired[int]  # older logs lack these two
+    cacheWriteTokens: NotRequired[int]
+
+
+class Retry(_InStep):
+    """A request to a model or to TypeSafe failed, and the step waits before it sends the request again."""
+
+    type: Literal["retry"]
+    attempt: int  # the one that failed, from 1
+    seconds: float
+    text: str
 
 
 class Verified(_InStep):
@@ -131,5 +142,5 @@ class ReplayFailed(_InStep):
     notRolledBack: NotRequired[list[str]]
 
 
-StepEvent = Text | TurnResult | Decided | Prompt | ToolCall | Usage | Verified | Replay | ReplayFailed
+StepEvent = Text | TurnResult | Decided | Prompt | ToolCall | Usage | Retry | Verified | Replay | ReplayFailed
 Event = RunStarted | StepStarted | StepFinished | RunLinked | RunFinished | LogFull | StepEvent

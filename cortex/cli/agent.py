@@ -305,6 +305,8 @@ def _progress(run_id: str, event: "Event") -> list[str]:
         return [f"run {run_id} started"]
     if event["type"] == "step_started":
         return [f"{event['step']} ({event['kind']}) ..."]
+    if event["type"] == "retry":
+        return [f"{event.get('step')} is {' '.join(event['text'].split())[:300]}"]
     if event["type"] == "step_finished":
         outcome = "ok" if event["ok"] else "failed"
         cause = "" if event["ok"] else ": " + " ".join(event["error"].split())[:300]

@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 import sys
+import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,6 +25,10 @@ from cortex.types import CortexError
 from cortex.util.terminal import one_line
 from cortex_sdk.text import decode
 
+if TYPE_CHECKING:
+    from cortex.agents.event_types import StepEvent
+
+_SECONDS = 30 * 60  # as for a saved agent's run
 _NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
 
 
@@ -74,13 +78,17 @@ def decide(
         questions[name or next(free)] = question
     if not (model or deciding.has_typesafe()):
         raise CortexError("nothing can decide: set TYPESAFE_API_KEY or TYPESAFE_BASE_URL, or give --model")
-    context = Context("", math.inf, lambda: False, lambda _: None)
+    given, mask = _read_state(state), project_mask(project_root())
+
+    def report(event: "StepEvent") -> None:
+        if event["type"] == "retry":
+            warn(one_line(mask(event["text"])))
+
+    context = Context("", time.time() + _SECONDS, lambda: False, report)
     try:
-        found = deciding.decide(
-            project_root(), _read_state(state), questions, model, base_url, project_mask(project_root()), context
-        )
+        found = deciding.decide(project_root(), given, questions, model, base_url, mask, context)
     except StepError as error:
-        warn(str(error))
+        warn(mask(str(error)))
         return 1
     if as_json:
         print_json(found._asdict())

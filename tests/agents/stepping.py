@@ -26,9 +26,10 @@ def shell(run, id="one", **keys):
     return {"id": id, "type": "shell", "run": run, **keys}
 
 
-def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: False):
+def walk(agent, input="", *, run="run-1", seconds=120, is_cancelled=lambda: False, events=None):
     """Perform an agent's steps. Returns the last one's result, with the `path` taken and the `events`."""
-    variables, events, path = {"input": input, "now": "today", "agent": agent.id, "run": run}, [], []
+    variables, path = {"input": input, "now": "today", "agent": agent.id, "run": run}, []
+    events = [] if events is None else events
     context, step = steps.Context(run, time.time() + seconds, is_cancelled, events.append), routing.first(agent)
     while step:
         path.append(step.id)

@@ -7,6 +7,7 @@ import pytest
 
 from agents.services import code, noul, typesafe
 from agents.stepping import isolated, load, walk  # noqa: F401
+from cortex.agents.steps import retries
 from scripted_model import Call, Rubbish, ScriptedModel, Status
 from support import free_port
 
@@ -57,11 +58,11 @@ def test_a_loop_goes_on_after_429_and_5xx(provider, serve):
     assert key == ("none" if provider == "local" else f"key-of-{provider}")
 
 
-@pytest.mark.parametrize(("status", "requests"), [(429, 4), (500, 4), (401, 1)])
-def test_a_lasting_error_is_named(serve, status, requests):
-    with serve(LLM, [], Status(status)) as (agent, model):
+@pytest.mark.parametrize("status", [429, 500, 401])
+def test_a_lasting_error_is_named(serve, status):
+    with serve(LLM, [], Status(status, {"retry-after": "3600"})) as (agent, model):
         result = walk(agent)
-    assert (result.ok, f"HTTP {status}" in result.error, len(model.requests)) == (False, True, requests)
+    assert (result.ok, f"HTTP {status}" in result.error, len(model.requests)) == (False, True, 1)
 
 
 @pytest.mark.parametrize("step", [LLM, DECIDE], ids=["llm", "decide"])
@@ -87,9 +88,10 @@ def test_cancelling_does_not_wait_for_the_model(serve):
     assert result.error == "cancelled"
 
 
-def test_a_server_that_is_down(root):
+def test_a_server_that_is_down(root, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
     result = walk(load(LLM, cwd=root, model="local", baseUrl=f"http://127.0.0.1:{free_port()}/v1"))
-    assert "Connection error" in result.error
+    assert result.error.startswith("the model local failed: Connection error")
 
 
 def test_typesafe_goes_on_after_429_and_5xx(root, monkeypatch):
@@ -99,7 +101,14 @@ def test_typesafe_goes_on_after_429_and_5xx(root, monkeypatch):
 
 @pytest.mark.parametrize(
     "answer",
-    [*map(Status, (401, 429, 500)), *RUBBISH, {}, {"bad": noul(1.5)}, {"bad": noul("yes")}, {"bad": {"type": "new"}}],
+    [
+        *(Status(status, {"retry-after": "3600"}) for status in (401, 429, 500)),
+        *RUBBISH,
+        {},
+        {"bad": noul(1.5)},
+        {"bad": noul("yes")},
+        {"bad": {"type": "new"}},
+    ],
 )
 def test_typesafes_failures_are_never_answers(root, monkeypatch, answer):
     with typesafe(monkeypatch, answer):

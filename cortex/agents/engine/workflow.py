@@ -209,8 +209,9 @@ class WorkflowRunner:
             )
         )
         is_late = self._seconds_spent + seconds >= self._seconds_allowed
+        cause = result.error.removeprefix("timed out") if result.error.startswith(steps.TIMED_OUT_RETRYING) else ""
         timed_out = _StepOutcome(
-            result, seconds, None, "timeout", f"{step.id}: timed out after {self._seconds_allowed:.6g} s"
+            result, seconds, None, "timeout", f"{step.id}: timed out after {self._seconds_allowed:.6g} s{cause}"
         )
         if is_late and not result.ok:
             return timed_out

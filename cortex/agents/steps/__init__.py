@@ -4,7 +4,11 @@
     decide              the `decide` step
     decision_backends   the services that answer its questions
     llm                 the `llm` step, and the replay of programs that worked before
+    model_errors        which of a model's errors may pass
     models              from a model's name to a client
+    openai_models       the choice between OpenAI's two APIs
+    prompt_cache        each provider's settings for prompt caching
+    retries             waiting out a rate limit or an overload
     session_pool        the sessions that run commands and programs, and the masking of secrets
 
 Nothing here knows about DBOS, so a step can be tested without the engine.
@@ -18,12 +22,12 @@ from typing import Any
 from cortex.agents.event_types import StepEvent
 from cortex.agents.schema import Agent, Variables, WorkStep
 from cortex.agents.steps import basic, decide, llm
-from cortex.agents.steps.basic import Context, StepResult
+from cortex.agents.steps.basic import TIMED_OUT_RETRYING, Context, Delay, StepResult
 from cortex.agents.steps.session_pool import close, mask_for, overrides_of, workspace
 from cortex.types import CortexError
 from cortex.util.masking import map_strings
 
-__all__ = ["Context", "StepResult", "close", "mask_for", "overrides_of", "perform", "workspace"]
+__all__ = ["TIMED_OUT_RETRYING", "Context", "StepResult", "close", "mask_for", "overrides_of", "perform", "workspace"]
 
 _PERFORMERS: dict[str, Callable[[Agent, Any, Variables, Context], StepResult]] = {
     "shell": basic.perform_shell,
@@ -52,7 +56,7 @@ def perform(agent: Agent, step: WorkStep, variables: Variables, context: Context
     def emit(event: StepEvent) -> None:
         context.emit(map_strings(event, mask) | {"step": step.id})
 
-    step_context = replace(context, deadline=deadline, emit=emit)
+    step_context = replace(context, deadline=deadline, emit=emit, delay=Delay())
     result = StepResult(dict(_EMPTY_VALUES[step.type]), ok=False)
     if not step_context.is_over():
         try:

@@ -24,8 +24,16 @@ from cortex.types import CortexError
 T = TypeVar("T")
 
 MAX_OUTPUT = 32 << 20  # characters; the engine stores every step's value
+TIMED_OUT_RETRYING = "timed out while retrying: "
 _ERROR_TAIL = 1000  # characters of a failed command's output that go into the step's error
 _GRACE_SECONDS = 5  # added to a program's timeout, so that the step's own deadline comes first
+
+
+@dataclass
+class Delay:
+    """Why a step is retrying a request, for its error if the time runs out. Empty while it is not."""
+
+    cause: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,14 +44,19 @@ class Context:
     deadline: float  # as `time.time()`
     is_cancelled: Callable[[], bool]  # called about ten times a second, from any thread
     emit: Callable[[StepEvent], None]  # adds an event to the run's log
+    delay: Delay = field(default_factory=Delay)
 
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.time()
 
     def why_over(self) -> str:
-        """Returns "cancelled" or "timed out" if the step must stop, and otherwise an empty string."""
-        return "cancelled" if self.is_cancelled() else "timed out" if self.seconds_left <= 0 else ""
+        """Returns "cancelled", or "timed out" with any delay's cause, if the step must stop. Otherwise it is empty."""
+        if self.is_cancelled():
+            return "cancelled"
+        if self.seconds_left > 0:
+            return ""
+        return TIMED_OUT_RETRYING + self.delay.cause if self.delay.cause else "timed out"
 
     def is_over(self) -> bool:
         return bool(self.why_over())

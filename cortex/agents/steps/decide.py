@@ -60,8 +60,8 @@ def decide(
 
     def ask() -> Answers:
         if model and source == "model":
-            return context.wait(decision_backends.ask_model(model, base_url, state, asked, questions))
-        return context.wait(decision_backends.ask_typesafe(state, asked, questions))
+            return context.wait(decision_backends.ask_model(model, base_url, state, asked, questions, context))
+        return context.wait(decision_backends.ask_typesafe(state, asked, questions, context))
 
     features = {"decide": digest(state, asked), "by": model if source == "model" else source}
     try:

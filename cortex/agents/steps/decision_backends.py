@@ -12,8 +12,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from cortex.agents.schema import Question
-from cortex.agents.steps.basic import StepError
+from cortex.agents.steps.basic import Context, StepError, digest
 from cortex.agents.steps.models import connected
+from cortex.agents.steps.retries import Failure, Retrier, is_transient
 from cortex_prompts import render
 
 Answers = dict[str, dict[str, Any]]
@@ -23,31 +24,47 @@ _Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
 _ROUNDING = 1e-6
 
 
-async def ask_typesafe(state: Any, asked: dict[str, Any], questions: Questions) -> Answers:
-    from typesafe_sdk import AsyncTypeSafeClient, TypeSafeError
+async def ask_typesafe(state: Any, asked: dict[str, Any], questions: Questions, context: Context) -> Answers:
+    from typesafe_sdk import AsyncTypeSafeClient, RetryPolicy, TypeSafeError
 
     key = os.environ.get("TYPESAFE_API_KEY", "").strip() or "none"  # the SDK wants one even for a server that does not
     try:
-        async with AsyncTypeSafeClient(api_key=key) as client:
-            response = await client.system_one(state, asked)
+        async with AsyncTypeSafeClient(api_key=key, retry=RetryPolicy(max_retries=0)) as client:
+            response = await Retrier(context, _typesafe_failure).send(lambda: client.system_one(state, asked))
     except TypeSafeError as error:
         raise StepError(f"TypeSafe failed: {str(error)[:500]}") from error
     return checked({name: one.model_dump(mode="json") for name, one in response.answers.items()}, questions, "TypeSafe")
 
 
+def _typesafe_failure(error: BaseException) -> Failure | None:
+    from typesafe_sdk import TypeSafeAPIConnectionError, TypeSafeAPIError, TypeSafeRateLimitError
+
+    cause = f"TypeSafe failed: {str(error)[:500]}"
+    if isinstance(error, TypeSafeAPIError) and is_transient(error.status):
+        # The SDK reads the headers only for this class, though a 503 may have them too.
+        asked = TypeSafeRateLimitError(error.status, error.body, error.headers).retry_after_ms
+        return Failure(cause, None if asked is None else asked / 1000)
+    return Failure(cause) if isinstance(error, TypeSafeAPIConnectionError) else None
+
+
 async def ask_model(
-    name: str, base_url: str | None, state: Any, asked: dict[str, Any], questions: Questions
+    name: str, base_url: str | None, state: Any, asked: dict[str, Any], questions: Questions, context: Context
 ) -> Answers:
     """Ask a model for probabilities, and derive the choices and scores from them."""
     import pydantic_ai
 
-    texts = {key: json.dumps(data, ensure_ascii=False) for key, data in (("state", state), ("questions", asked))}
+    from cortex.agents.steps.prompt_cache import takes_breakpoints
+
+    # The questions come first, since they are what repeats from run to run.
+    first = render("agents.decide_questions", questions=json.dumps(asked, ensure_ascii=False))
+    second = render("agents.decide_state", state=json.dumps(state, ensure_ascii=False))
     output_type = _output_model(
         "Answers", _OutputModel, {key: _answer_type(question) for key, question in questions.items()}
     )
-    async with connected(name, base_url) as model:
+    async with connected(name, base_url, context, cache_key=digest(asked), continues=False) as model:
+        prompt: Any = [first, pydantic_ai.CachePoint(), second] if takes_breakpoints(model) else f"{first}\n\n{second}"
         model_agent = pydantic_ai.Agent(model, instructions=render("agents.decide"), output_type=output_type, retries=2)
-        given = (await model_agent.run(render("agents.decide_request", **texts))).output.model_dump(by_alias=True)
+        given = (await model_agent.run(prompt)).output.model_dump(by_alias=True)
     return {key: _answer(question, given[key]) for key, question in questions.items()}
 
 

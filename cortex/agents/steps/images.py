@@ -3,6 +3,7 @@
 This module imports pydantic-ai, which is slow, so import it late.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,8 @@ from cortex_prompts import render
 # 32 MB in base64.
 MAX_IMAGES = 20
 MAX_BYTES = 18_000_000
-_REFUSALS = (400, 404, 413, 415, 422, 500)  # what servers answer for a model that takes only text
+_REFUSALS = (400, 404, 413, 415, 422)  # what servers answer for a model that takes only text
+_SERVER_ERRORS = 4  # some local servers answer 500 instead, so after this many in a row the images are suspected
 
 
 def tool_return(result: Result) -> ToolReturn:
@@ -33,18 +35,31 @@ class ImageLimiter(WrapperModel):
     """Leaves the oldest images out of a request that has too many, and all of them once the API has refused one."""
 
     _was_refused = False
+    _server_errors = 0
 
     async def request(self, messages: list[ModelMessage], *arguments: Any, **options: Any) -> ModelResponse:
         if not self._was_refused:
             try:
                 limited = _with_newest(messages, MAX_IMAGES, "view.image-dropped")
-                return await self.wrapped.request(limited, *arguments, **options)
+                response = await self.wrapped.request(limited, *arguments, **options)
+                self._server_errors = 0
+                return response
             except ModelHTTPError as error:
-                if error.status_code not in _REFUSALS or not _images_in(messages):
+                if not (_images_in(messages) and self._may_be_refusal(error)):
                     raise
                 log.exception("the model refused a request with images")
-                self._was_refused = True
-        return await self.wrapped.request(_with_newest(messages, 0, "view.image-refused"), *arguments, **options)
+        response = await self.wrapped.request(_with_newest(messages, 0, "view.image-refused"), *arguments, **options)
+        self._was_refused = True  # only now is it clear that the images were the cause, and not an outage
+        return response
+
+    def _may_be_refusal(self, error: ModelHTTPError) -> bool:
+        if error.status_code != 500:
+            return error.status_code in _REFUSALS
+        if re.search(r"image|vision|multimodal", str(error.body), re.I):
+            return True
+        self._server_errors += 1
+        is_hosted = self.system != "openai" or re.match(r"gpt-[0-9]|o[0-9]", self.model_name)
+        return not is_hosted and self._server_errors % _SERVER_ERRORS == 0
 
 
 def _images_in(messages: Sequence[ModelMessage]) -> list[BinaryContent]:
@@ -57,8 +72,11 @@ def _with_newest(messages: list[ModelMessage], most: int, explanation: str) -> l
     """The messages with a line of text in the place of each image but the newest."""
     images = _images_in(messages)
     dropped: set[int] = set()
+    batch = max(most // 4, 1)  # dropping an image invalidates the prompt cache from there on, so it should be rare
     while len(images) > most or sum(len(image.data) for image in images) > MAX_BYTES:
-        dropped.add(id(images.pop(0)))
+        count = batch if len(images) > most else 1
+        dropped.update(map(id, images[:count]))
+        del images[:count]
 
     def reduced(part: Any) -> Any:
         if not isinstance(part, UserPromptPart) or isinstance(part.content, str):

@@ -11,6 +11,7 @@ every recorded replay.
 """
 
 import asyncio
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -19,7 +20,7 @@ from cortex.agents.schema import Agent, LlmStep, Variables
 from cortex.agents.steps.basic import Context, StepError, StepResult, digest, output_of, run_command
 from cortex.agents.steps.models import NO_MODEL, connected
 from cortex.agents.steps.session_pool import borrowed, workspace
-from cortex.agents.templates import render_text
+from cortex.agents.templates import PLACEHOLDER, render_text
 from cortex.fabric import FabricError, project_fabric
 from cortex.report.schema import NAME, Arguments, parse_arguments, tool_schema
 from cortex.result import Result
@@ -101,7 +102,7 @@ class _LlmJob:
         """Replay or ask the model, verify, and return the answer. Raises StepError."""
         if not self._verify_command:
             return self._ask(self._prompt)
-        task = (self._prompt, self._instructions(), self._tools)
+        task = (self._prompt, self._instructions(self._variables), self._tools)
         cache = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task)
         prompt = self._prompt
         if programs := cache.lookup():
@@ -149,14 +150,25 @@ class _LlmJob:
         self._context.emit({"type": "verify", "ok": result.ok, "error": result.error})
         return "" if result.ok else f"verify failed: {result.error}"
 
-    def _instructions(self) -> str:
-        parts = [render("agents.role", name=self._agent.name)]
+    def _instructions(self, variables: Variables, *, verify_last: bool = False) -> str:
+        general = [render("agents.role", name=self._agent.name)]
         if self._tools is not None:
-            parts.append(render("agents.tools", tools=", ".join(self._tools) or "plain Python"))
-        if self._verify_command:
-            parts.append(render("agents.verify", command=render_text(self._verify_command, self._variables)))
-        parts += (render_text(text, self._variables) for text in (self._agent.instructions, self._step.instructions))
+            general.append(render("agents.tools", tools=", ".join(self._tools) or "plain Python"))
+        command = self._verify_command
+        verify = [render("agents.verify", command=render_text(command, variables))] if command else []
+        own = [render_text(text, variables) for text in (self._agent.instructions, self._step.instructions)]
+        parts = general + own + verify if verify_last else general + verify + own
         return self._session.mask("\n\n".join(filter(None, parts)))
+
+    def _instructions_to_send(self) -> tuple[str, str]:
+        """The instructions in two parts: the paragraphs that every run starts with, for the cache, and the rest."""
+        verify_last = bool(PLACEHOLDER.search(self._verify_command or ""))
+        whole, unfilled = (
+            self._instructions(variables, verify_last=verify_last).split("\n\n")
+            for variables in (self._variables, {"agent": self._agent.id})
+        )
+        shared = len(list(takewhile(bool, map(str.__eq__, whole, unfilled))))
+        return "\n\n".join(whole[:shared]), "\n\n".join(whole[shared:])
 
     def _ask(self, prompt: str) -> str:
         if not (model := self._step.model or self._agent.model):
@@ -171,15 +183,19 @@ class _LlmJob:
         """Let the model call its tool until it answers, within the limits on turns and tokens."""
         import pydantic_ai
 
-        from cortex.agents.steps.images import ImageLimiter
+        from cortex.agents.steps.prompt_cache import takes_breakpoints
 
         turns, tokens = self._step.max_turns or self._agent.max_turns, self._step.max_tokens or self._agent.max_tokens
         schema = tool_schema("anthropic")
         tool = pydantic_ai.Tool.from_schema(
             self._code_mode, NAME, schema["description"], schema["input_schema"], sequential=True
         )
-        async with connected(name, self._agent.base_url) as model:
-            loop = pydantic_ai.Agent(ImageLimiter(model), instructions=self._instructions(), tools=[tool], retries=2)
+        (shared, rest), key = self._instructions_to_send(), digest(self._agent.id, self._step.id)
+        async with connected(name, self._agent.base_url, self._context, cache_key=key, continues=True) as model:
+            instructions: Any = "\n\n".join(filter(None, (shared, rest)))
+            if rest and takes_breakpoints(model):
+                instructions = [shared, lambda: rest]  # pydantic-ai puts the breakpoint before what a function returns
+            loop = pydantic_ai.Agent(model, instructions=instructions, tools=[tool], retries=2)
             limits = pydantic_ai.UsageLimits(request_limit=turns, total_tokens_limit=tokens)
             usage = pydantic_ai.RunUsage()
             try:
@@ -191,7 +207,15 @@ class _LlmJob:
                 limit = f"{tokens:,} tokens (maxTokens)" if usage.total_tokens > tokens else f"{turns} turns (maxTurns)"
                 raise StepError(f"the model did not finish within {limit}") from None
             finally:
-                self._context.emit({"type": "usage", "turns": usage.requests, "tokens": usage.total_tokens})
+                self._context.emit(
+                    {
+                        "type": "usage",
+                        "turns": usage.requests,
+                        "tokens": usage.total_tokens,
+                        "cacheReadTokens": usage.cache_read_tokens,
+                        "cacheWriteTokens": usage.cache_write_tokens,
+                    }
+                )
             assert run.result
             if run.result.response.finish_reason == "length":
                 raise StepError(f"the answer of the model {name} was cut off at its own limit")

@@ -5,19 +5,18 @@ the functions that use them.
 """
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
-from cortex.agents.steps.basic import StepError
+from cortex.agents.steps.basic import Context, StepError
 from cortex.types import CortexError
 from cortex.util import log
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
-    from pydantic_ai.models.openrouter import OpenRouterModel
 
 URLS = {
     "anthropic": "https://api.anthropic.com",
@@ -26,8 +25,7 @@ URLS = {
 }
 NO_MODEL = 'an llm step needs a model: set "model" in the agent, such as anthropic/MODEL'
 LOCAL_KEY = "CORTEX_MODEL_KEY"  # the variable that holds the key for a `baseUrl`
-_RETRIES = 3  # the SDKs back off on 429, 5xx and lost connections, and heed Retry-After
-_TIMEOUT_SECONDS = 600.0
+_TIMEOUT_SECONDS = 600.0  # for one attempt
 
 
 class UnknownProviderError(CortexError):
@@ -40,6 +38,11 @@ class _Endpoint(NamedTuple):
     url: str
     key: str
 
+    @property
+    def is_official(self) -> bool:
+        """Whether the address is the provider's own, or a regional one such as `eu.api.openai.com`."""
+        return f".{urlsplit(self.url).netloc}".endswith(f".{urlsplit(URLS[self.provider]).netloc}")
+
 
 def split(name: str) -> tuple[str, str]:
     """Split `provider/model` or `provider:model` in two. Raises UnknownProviderError."""
@@ -51,21 +54,31 @@ def split(name: str) -> tuple[str, str]:
 
 
 @contextlib.asynccontextmanager
-async def connected(name: str, base_url: str | None) -> AsyncIterator["Model"]:
-    """Yields a client. Any error in the block becomes a StepError that names the model."""
+async def connected(
+    name: str, base_url: str | None, context: Context, *, cache_key: str, continues: bool
+) -> AsyncIterator["Model"]:
+    """Yields a client that retries and caches. Any error in the block becomes a StepError that names the model.
+
+    `cache_key` is the same for requests that start alike, and `continues` says that each request extends the last.
+    """
     import pydantic_ai
-    from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, UserError
+    from pydantic_ai.exceptions import ModelAPIError, UserError
+
+    from cortex.agents.steps.images import ImageLimiter
+    from cortex.agents.steps.model_errors import RetryingModel, describe
+    from cortex.agents.steps.prompt_cache import CachingModel
 
     pydantic_ai.BANNER_ENABLED = False
     endpoint = _endpoint(name, base_url)
     try:
-        async with _client(endpoint) as client:
-            yield client
+        async with _client(endpoint, context.seconds_left) as client:
+            caching = CachingModel(client, endpoint.provider, endpoint.is_official, cache_key, continues)
+            yield RetryingModel(ImageLimiter(caching), name, context)
     except StepError:
         raise
-    except ModelHTTPError as error:
-        raise StepError(f"the model {name} answered HTTP {error.status_code}: {str(error.body)[:500]}") from error
-    except (ModelAPIError, UserError) as error:
+    except ModelAPIError as error:
+        raise StepError(describe(name, error)) from error
+    except UserError as error:
         raise StepError(f"the model {name} failed: {error.message[:500]}") from error
     except Exception as error:  # the SDKs check little of what they are sent, and fail in many ways
         log.exception("the model %s gave no usable answer", name)
@@ -88,9 +101,9 @@ def _endpoint(name: str, base_url: str | None) -> _Endpoint:
 
 
 @contextlib.asynccontextmanager
-async def _client(endpoint: _Endpoint) -> AsyncIterator["Model"]:
+async def _client(endpoint: _Endpoint, seconds_left: float) -> AsyncIterator["Model"]:
     provider, model, url, key = endpoint
-    options: dict[str, Any] = {"base_url": url, "api_key": key, "max_retries": _RETRIES, "timeout": _TIMEOUT_SECONDS}
+    options: dict[str, Any] = {"base_url": url, "api_key": key, "max_retries": 0, "timeout": _TIMEOUT_SECONDS}
     if provider == "anthropic":
         from anthropic import AsyncAnthropic
         from pydantic_ai.models.anthropic import AnthropicModel
@@ -100,32 +113,11 @@ async def _client(endpoint: _Endpoint) -> AsyncIterator["Model"]:
             yield AnthropicModel(model, provider=AnthropicProvider(anthropic_client=anthropic))
         return
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-    from pydantic_ai.providers.openrouter import OpenRouterProvider
+
+    from cortex.agents.steps.openai_models import openai_model, openrouter_model
 
     async with AsyncOpenAI(**options) as openai:
         if provider == "openrouter":
-            yield _gateway_model_class()(model, provider=OpenRouterProvider(openai_client=openai))
-            return
-        # Every compatible server has chat completions, but OpenAI's newest models take no tools there.
-        chat = OpenAIChatModel(model, provider=(service := OpenAIProvider(openai_client=openai)))
-        needs_responses = chat.profile.get("openai_chat_function_tools_require_reasoning_off")
-        yield OpenAIResponsesModel(model, provider=service) if needs_responses else chat
-
-
-@functools.cache
-def _gateway_model_class() -> "type[OpenRouterModel]":
-    """The model class for OpenRouter, or for a gateway in front of it."""
-    from openai.types.chat import ChatCompletion
-    from pydantic_ai.models.openrouter import OpenRouterModel
-
-    class GatewayModel(OpenRouterModel):
-        """pydantic-ai insists on the name of the upstream `provider`, which a gateway may leave out."""
-
-        def validate_completion(self, response: ChatCompletion) -> Any:
-            if response.choices and getattr(response, "provider", None) is None:
-                response = response.model_copy(update={"provider": ""})
-            return super().validate_completion(response)
-
-    return GatewayModel
+            yield openrouter_model(model, openai)
+        else:
+            yield openai_model(model, openai, endpoint.is_official, seconds_left)
