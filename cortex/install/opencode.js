@@ -95,12 +95,16 @@ async function permissionsOf(client, { agent, sessionID }) {
 // OpenCode's terminal takes the command or path that a prompt shows from the arguments of the call that asks.
 // So they are added to that call while it waits. Returns the function that takes them away again.
 async function showInPrompt(client, { sessionID, messageID, callID }, input) {
-  const { data } = await client.session.message({ path: { id: sessionID, messageID } });
-  const part = data.parts.find((one) => one.callID === callID);
-  const url = `/session/${sessionID}/message/${messageID}/part/${part.id}`;
-  const store = (body) => client._client.patch({ url, body, headers: { "Content-Type": "application/json" } });
-  await store({ ...part, state: { ...part.state, input: { ...part.state.input, ...input } } });
-  return () => store(part);
+  async function change(update) {
+    const { data } = await client.session.message({ path: { id: sessionID, messageID } });
+    const part = data.parts.find((one) => one.callID === callID);
+    const body = { ...part, state: { ...part.state, input: update(part.state.input) } };
+    const url = `/session/${sessionID}/message/${messageID}/part/${part.id}`;
+    await client._client.patch({ url, body, headers: { "Content-Type": "application/json" } });
+    return part.state.input;
+  }
+  const original = await change((given) => ({ ...given, ...input }));
+  return () => change(() => original); // the call may have ended by then
 }
 
 // Cortex sends only what OpenCode's own permissions ask about: anything else would pass here without a prompt.
@@ -113,7 +117,7 @@ async function askUser(client, context, prompts, feedback) {
       if (error?.feedback) feedback.push(error.message); // it quotes what the user typed with the refusal
       return false;
     } finally {
-      if (!context.abort?.aborted) await restore?.().catch(() => {});
+      await restore?.().catch(() => {});
     }
   }
   return true;
