@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _KINDS: dict[str, Kind] = {
     "Bash": "shell",
+    "PowerShell": "shell",
     "Read": "read",
     "Write": "write",
     "Edit": "write",
@@ -57,7 +58,7 @@ def check(words: tuple[str, ...], tool: str | None, paths: tuple[str, ...], batc
         kind = _kind(tool or "Bash")
         if kind == "shell":
             command = shlex.join(words) if len(words) > 1 else next(iter(words), None)
-            verdict = _judge(engine, _operation(engine, kind, command, paths))
+            verdict = _judge(engine, _in_dialect(_operation(engine, kind, command, paths), tool))
         else:
             verdict = _judge(engine, _operation(engine, kind, None, paths + words), tool)
         _print_notices(engine)
@@ -82,9 +83,14 @@ def _judge(engine: "PolicyEngine", op: Operation, tool: str | None = None) -> Ve
 
 
 def _kind(tool: str) -> Kind:
-    if tool.capitalize() not in _KINDS:
-        raise CortexError(f"unknown tool {tool!r}; it must be one of {', '.join(_KINDS)}")
-    return _KINDS[tool.capitalize()]
+    for name, kind in _KINDS.items():
+        if name.lower() == tool.lower():
+            return kind
+    raise CortexError(f"unknown tool {tool!r}; it must be one of {', '.join(_KINDS)}")
+
+
+def _in_dialect(op: Operation, tool: str | None) -> Operation:
+    return replace(op, dialect="powershell") if (tool or "").lower() == "powershell" else op
 
 
 def _operation(engine: "PolicyEngine", kind: Kind, command: str | None, paths: Sequence[str]) -> Operation:
@@ -115,6 +121,8 @@ def _judge_line(engine: "PolicyEngine", number: int, line: str) -> Verdict:
                 if not all(isinstance(path, str) for path in paths):
                     raise CortexError('"paths" must be a list of strings')
                 return _judge(engine, _operation(engine, _kind(tool), None, paths), tool)
+            case {"command": str(command), "tool": str(tool)}:
+                return _judge(engine, _in_dialect(_operation(engine, "shell", command, ()), tool))
             case {"command": str(command)}:
                 return _judge(engine, _operation(engine, "shell", command, ()))
             case _:

@@ -15,8 +15,8 @@ from cortex.types import Action
 Payload = dict[str, Any]
 # When an event is sent: before or after a tool call, when the user sends a message, or when the agent stops.
 Moment = Literal["before", "after", "prompt", "stop"]
-# What one of a harness's own tools does.
-Use = Literal["shell", "read", "search", "write", "edit", "patch", "delete"]
+# What one of a harness's own tools does. `keys` types into a shell that is running.
+Use = Literal["shell", "powershell", "keys", "powershell-keys", "read", "search", "write", "edit", "patch", "delete"]
 
 
 class Hook(Struct, frozen=True):

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from cortex.config import loading
 from cortex.config.paths import find_project, has_open_command, is_project, project_directory
-from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.config.zones import Zones, inside
 from cortex.hooks import error_log
@@ -17,7 +16,6 @@ from cortex.hooks.payloads import table
 from cortex.policy.engine import PolicyEngine
 from cortex.policy.project_secrets import ProjectSecrets
 from cortex.types import CortexError, Operation, Verdict
-from cortex.util import log
 from cortex_prompts import render
 
 _kept_secrets: list[ProjectSecrets] = []  # for the logs, which outlast the engine
@@ -55,7 +53,7 @@ class HookPolicyEngine(PolicyEngine):
     """A `PolicyEngine` for one hook call.
 
     It lets the harness write to its own plan and memory directories. It also works with broken settings or a broken
-    record of trust, since a hook that fails lets the call through: it then leaves out what it cannot read.
+    record of trust, since a hook that fails lets the call through: it then keeps every restriction that it can read.
     """
 
     def __init__(self, root: str, adapter: Adapter, event: Event) -> None:
@@ -90,21 +88,21 @@ class HookPolicyEngine(PolicyEngine):
             return AcceptedPolicy(self.root, update=False)
 
     def _load_settings(self) -> loading.Loaded:
-        """All the settings if they can be read, else the user's own, else the defaults."""
+        """The settings, or if one is broken all that can still be read of them."""
         try:
             return super()._load_settings()
         except CortexError as error:
             self._report_unreadable(error)
-        with log.log_errors("the user's own settings were left out too", CortexError):
-            return loading.load(self.root, self._environ, project={})
-        return loading.Loaded(Settings(), origins={}, withheld=[])
+        from cortex.config import recovery
+
+        return recovery.load(self.root, self._environ, self._accepted)
 
     def _compute_zones(self) -> Zones:
         zones = super()._compute_zones()
         return replace(zones, granted=zones.granted + self._own_directories)
 
     def _report_unreadable(self, error: CortexError) -> None:
-        error_log.log(self._agent, "the settings were left out", error)
+        error_log.log(self._agent, "the settings are broken", error)
         self._settings_problem = render("hooks.broken_settings", why=error)
 
 

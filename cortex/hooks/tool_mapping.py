@@ -1,8 +1,11 @@
 """A call of a harness's own tool as the gate's operations, and a modified operation as that tool's arguments."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from cortex.hooks.adapter import Adapter, Event, Payload
 from cortex.hooks.payloads import table
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
 # The names that harnesses give to the same argument.
 _COMMAND = ("command", "command_line")
+_KEYS = ("input",)
 _DIRECTORY = ("workdir", "dir_path", "working_directory", "directory")
 _PATH = ("file_path", "filePath", "path", "notebook_path", "absolute_path", "target_file", "dir_path")
 _PATHS = ("paths", "include")
@@ -43,9 +47,12 @@ class ToolMapper:
                 name = f"{event.server}.{event.tool}" if event.server else event.tool
                 return [Operation("tool", tool=name, arguments=args, agent=self._agent)]
             case "shell":
-                cwd = resolve(self._absolute(_text(args, _DIRECTORY) or "."))
-                op = Operation("shell", command=self._command(), cwd=cwd, agent=self._agent)
+                op = self._command_operation(self._command())
                 return [op, *self._patched_by(op)]
+            case "powershell":
+                return [self._command_operation(self._command())]
+            case "keys" | "powershell-keys":
+                return [self._typed(_text(args, _KEYS))]
             case "read":
                 return [self._file_operation("read", *(self._paths() or [self._required(_PATH)]))]
             case "search":
@@ -64,6 +71,8 @@ class ToolMapper:
         """The call's arguments with the change made, or None if they have no place for it."""
         if new.kind == "tool":
             return dict(new.arguments or {})
+        if old.dialect != "bash" and new.command != old.command:
+            return None  # rules write their commands for bash
         args = dict(self._event.args)
         changes = (
             (_COMMAND, old.command, new.command),
@@ -77,6 +86,19 @@ class ToolMapper:
                     return None
                 args[key] = os.fsdecode(after[0] if isinstance(after, tuple) else after)
         return args if old.paths[1:] == new.paths[1:] else None
+
+    def _command_operation(self, command: str) -> Operation:
+        cwd = resolve(self._absolute(_text(self._event.args, _DIRECTORY) or "."))
+        op = Operation("shell", command=command, cwd=cwd, agent=self._agent)
+        return replace(op, dialect="powershell") if self._use in ("powershell", "powershell-keys") else op
+
+    def _typed(self, keys: str) -> Operation:
+        """Any program may be reading these keys, so a line that is no command is left out, and not asked about."""
+        text = re.sub(r"\{(?:up|down|left|right|backspace)\}", "", keys.replace("{enter}", "\n"))
+        if self._engine.builtin_rules.script(whole := self._command_operation(text)):
+            return whole
+        lines = (line for line in text.splitlines() if self._engine.builtin_rules.script(self._command_operation(line)))
+        return self._command_operation("\n".join(lines))
 
     def _command(self) -> str:
         words = self._event.args.get("command")

@@ -89,7 +89,7 @@ class CommandJudge:
         scope = Scope(os.path.join(self._paths.zones.root, op.cwd).rstrip("/") or "/", environ)
         stdin = UNKNOWN if op.stdin is None else op.stdin[: MAX_LENGTH + 1].decode(errors="replace")
         try:
-            analyze(op.command, scope, stdin, analysis.script)
+            analyze(op.command, scope, stdin, analysis.script, op.dialect)
         except UnreadableError as error:
             reason = f"The command cannot be judged, because {error}."
             analysis.findings.append(Finding(structs.replace(system.UNREADABLE, reason=reason), op.command))
@@ -106,6 +106,8 @@ class CommandJudge:
     def rewritten(self, analysis: CommandAnalysis) -> Operation | None:
         """What `prefer-rg` runs instead, if the command is one plain search."""
         op, calls = analysis.op, analysis.script.calls
+        if op.dialect != "bash":
+            return None
         if len(calls) != 1 or calls[0].text != op.command.strip() or any(not a.call for a in analysis.script.accesses):
             return None
         command = conventions.as_ripgrep(calls[0], (op.env or {}).get("PATH"))

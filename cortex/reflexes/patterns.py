@@ -36,14 +36,25 @@ class Pattern:
             raise ValueError("it is empty")
 
     def matches(self, call: "Call") -> bool:
+        from cortex.reflexes.shell.model import CMDLET
+
+        if call.name == CMDLET:  # PowerShell ignores case
+            words = [word.lower() for word in spellings(call)[0]]
+            if self._regex:
+                return bool(re.search(self._regex.pattern, " ".join(words), re.IGNORECASE))
+            return _starts_with(words, [word.lower() for word in self._words])
         if self._regex:
             return any(self._regex.search(" ".join(words)) for words in spellings(call))
-        needed = self._words[:-1] if self._words[-1] == "*" else self._words
-        return any(len(words) >= len(needed) and all(map(fnmatchcase, words, needed)) for words in spellings(call))
+        return any(_starts_with(words, self._words) for words in spellings(call))
 
     def matches_source(self, source: str) -> bool:
         """Whether a regex matches the whole source, where it can span several commands of a pipeline."""
         return bool(self._regex and self._regex.search(plain(source)))
+
+
+def _starts_with(words: list[str], globs: list[str]) -> bool:
+    needed = globs[:-1] if globs[-1] == "*" else globs
+    return len(words) >= len(needed) and all(map(fnmatchcase, words, needed))
 
 
 def spellings(call: "Call") -> list[list[str]]:

@@ -41,7 +41,7 @@ def read_envelope(payload: Payload, given: str) -> Event | None:
 def _parse(payload: Payload, given: str) -> Event | None:
     if not (event := read_envelope(payload, given)):
         return None
-    if event.moment == "after" and event.tool == "Bash":
+    if event.moment == "after" and event.tool in ("Bash", "PowerShell"):
         result = table(payload.get("tool_response"))
         if event.failed:
             output, exit_code = cut_exit_code(r"\AExit code (\d{1,9})\n?", event.output)
@@ -94,6 +94,7 @@ ADAPTER = Adapter(
     _HOOKS,
     {
         "Bash": "shell",
+        "PowerShell": "powershell",
         "Monitor": "shell",
         "Read": "read",
         "Grep": "search",

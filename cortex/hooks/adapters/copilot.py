@@ -25,7 +25,7 @@ def _parse(payload: Payload, given: str) -> Event | None:
     result = table(payload.get("toolResult") or payload.get("tool_result"))
     server, _, tool = field(payload, "toolName", "tool_name").rpartition("-")
     output = text_of(result or payload.get("error") or payload.get("prompt"))
-    output, exit_code = cut_exit_code(_EXIT, output) if tool.lower() == "bash" else (output, None)
+    output, exit_code = cut_exit_code(_EXIT, output) if tool.lower() in ("bash", "powershell") else (output, None)
     args = arguments(payload.get("toolArgs") or payload.get("tool_input"))
     return Event(
         name,
@@ -72,6 +72,9 @@ ADAPTER = Adapter(
     {
         **claude.ADAPTER.tools,
         "bash": "shell",
+        "powershell": "powershell",
+        "write_bash": "keys",
+        "write_powershell": "powershell-keys",
         "view": "read",
         "grep": "search",
         "rg": "search",

@@ -47,13 +47,18 @@ MAX_LENGTH = 1 << 20
 _MAX_APPENDED = 1 << 14  # what is appended to a file of this many characters is not tracked
 
 
-def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis) -> None:
+def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis, dialect: str = "bash") -> None:
     """Fill `analysis` from a script. If that raises UnreadableError, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
         raise UnreadableError("it is longer than 1 MiB")
     analyzer = Analyzer(analysis, budget_for(source))
     try:
-        analyzer.run(parse(source), scope, stdin)
+        if dialect == "powershell":
+            from cortex.reflexes.powershell.reader import Reader
+
+            Reader(analyzer, source, scope, None).run()
+        else:
+            analyzer.run(parse(source), scope, stdin)
         analyzer.finish(scope)
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
@@ -169,6 +174,10 @@ class Analyzer(Expander):
             return outputs.unknown(call) if output == UNKNOWN else output
         finally:
             self._depth -= 1
+
+    def record(self, call: Call) -> None:
+        self.spend(20 + len(call.args))
+        self.analysis.calls.append(call)
 
     def run_file(self, path: str, call: Call) -> str:
         code = self.content(path, call)

@@ -22,6 +22,9 @@ BREAK = "\ufdd4"  # separates the items of an array, which stay separate words e
 FILE = f"./{NAME}"  # the name of some file, which therefore is not the name of a git branch
 AROUND_FILE = UNKNOWN * 3  # text that holds such a name; only `names_file` tells it from `UNKNOWN`
 
+# The name of a call of a PowerShell cmdlet, which only patterns match. What it does is recorded as further calls.
+CMDLET = "<cmdlet>"
+
 OPAQUE = (UNSET, UNKNOWN, FETCHED)  # the placeholders that may stand for any path at all
 
 
@@ -207,6 +210,9 @@ class Walker(Protocol):
 
     def script(self, source: str, parent: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
         """Parse and walk shell code that `parent` runs."""
+
+    def record(self, call: Call) -> None:
+        """Record a call, and leave what it does to the caller."""
 
     def run_file(self, path: str, call: Call) -> str:
         """Walk a script that this same command wrote. Files on disk are never opened."""

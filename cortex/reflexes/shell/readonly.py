@@ -5,7 +5,7 @@ a change.
 """
 
 from cortex.reflexes.paths import is_stream
-from cortex.reflexes.shell.model import Call, ScriptAnalysis, is_known
+from cortex.reflexes.shell.model import CMDLET, Call, ScriptAnalysis, is_known
 from cortex.reflexes.shell.options import flag_set
 
 _ALWAYS_READ_ONLY = flag_set(
@@ -58,13 +58,15 @@ def named_writes(analysis: ScriptAnalysis) -> tuple[list[str], bool]:
 
 
 def _changes_only_operands(call: Call) -> bool:
-    is_fed = call.parent is not None and call.parent.name in ("xargs", "find")
+    is_fed = call.parent is not None and call.parent.name in ("xargs", "find", CMDLET)
     is_plain = call.program == call.name and not is_fed and all(map(is_known, call.args))
     return is_plain and call.name in _FILE_UTILITIES and (call.name != "ln" or len(call.operands) > 1)
 
 
 def _call_only_reads(call: Call) -> bool:
     name = call.name
+    if name == CMDLET:
+        return True
     if call.program not in (name, f"/bin/{name}", f"/usr/bin/{name}"):
         return False
     if name in _ALWAYS_READ_ONLY:

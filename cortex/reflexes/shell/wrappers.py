@@ -7,7 +7,7 @@ of `finders`, `remote` and `interpreters`.
 import re
 
 from cortex.reflexes.shell import finders, outputs, remote
-from cortex.reflexes.shell.model import FETCHED, UNKNOWN, Call, Handler, Scope, Walker
+from cortex.reflexes.shell.model import UNKNOWN, Call, Handler, Scope, Walker
 from cortex.reflexes.shell.options import flag_set, split
 
 SHELLS = ("bash", "sh", "zsh", "dash", "ksh", "ash", "fish", "pwsh")
@@ -144,8 +144,6 @@ def _shell(walker: Walker, call: Call) -> str:
         return UNKNOWN
     scope = call.scope.child()
     if options.has("-c"):
-        if call.name == "pwsh" and rest and re.match(r"(?i)(?=.*\b(?:iex|invoke-expression)\b).*https?://", rest[0]):
-            return walker.script(FETCHED, call, scope)
         scope.set_arguments(rest[2:])
         scope.assigned["0"] = rest[1] if len(rest) > 1 else call.name
         return walker.script(rest[0], call, scope, call.stdin) if rest else ""
@@ -222,12 +220,19 @@ def _interpreter(walker: Walker, call: Call) -> str:
     return interpret(walker, call)
 
 
+def _powershell(walker: Walker, call: Call) -> str:
+    from cortex.reflexes.powershell import commands  # most commands do not pay for this import
+
+    return commands.cmd(walker, call) if call.name == "cmd" else commands.powershell(walker, call)
+
+
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_PREFIXES, _prefix),
     **dict.fromkeys((runner.partition(" ")[0] for runner in _RUNNERS), _runner),
     **dict.fromkeys(SHELLS, _shell),
     **dict.fromkeys(("su", "script", "nix-shell"), _with_command_option),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
+    **dict.fromkeys(("pwsh", "pwsh-preview", "powershell", "cmd"), _powershell),
     "watch": _watch,
     "gio": _gio,
     "expect": _expect,
