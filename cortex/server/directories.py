@@ -9,9 +9,9 @@
 """
 
 import asyncio
+import contextlib
 import glob
 import os
-import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -34,6 +34,7 @@ ASKED_FOR_ROOTS = "roots"  # the key of that request, and the `request_state` of
 
 _ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
 _ROOTS_TIMEOUT = 5.0
+_PARALLEL_TIMEOUT = 1.0
 
 
 class Place(NamedTuple):
@@ -48,8 +49,8 @@ class Directories:
     def __init__(self, root: str, is_named: bool) -> None:
         self._root, self._is_named = root, is_named
         self._listed: list[str] = []  # the client's last roots
-        self._first_asked: float | None = None
-        self._has_answered = False
+        self._was_asked = self._was_awaited = False
+        self._has_answered = asyncio.Event()
         call_notes.remove_old()
 
     async def locate(
@@ -65,7 +66,7 @@ class Directories:
             listed = _codex_directories(meta, harness)
             if call.request_state == ASKED_FOR_ROOTS:
                 listed = self._directories_in((call.input_responses or {}).get(ASKED_FOR_ROOTS))
-            elif not listed and self._will_ask(context):
+            elif not listed and await self._will_ask(context):
                 if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     requests: types.InputRequests = {ASKED_FOR_ROOTS: types.ListRootsRequest()}
                     return types.InputRequiredResult(input_requests=requests, request_state=ASKED_FOR_ROOTS)
@@ -78,15 +79,22 @@ class Directories:
         root = self._root if self._is_named else counterpart(self._root, note.cwd) or self._root
         return Place(root, harness and replace(harness, call={**harness.call, **note.facts}))
 
-    def _will_ask(self, context: ServerRequestContext) -> bool:
+    async def _will_ask(self, context: ServerRequestContext) -> bool:
         """A client that offers roots and never lists them must not hold up or fail every call."""
         if not context.session.check_client_capability(_ROOTS):
             return False
-        self._first_asked = self._first_asked or time.monotonic()
-        return self._has_answered or time.monotonic() - self._first_asked < _ROOTS_TIMEOUT
+        if not self._was_asked:
+            self._was_asked = True
+            return True
+        if not self._was_awaited:  # the answer to a parallel call may be on its way
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_answered.wait(), _PARALLEL_TIMEOUT)
+            self._was_awaited = True
+        return self._has_answered.is_set()
 
     def _directories_in(self, answer: object) -> list[str]:
-        self._has_answered |= answer is not None
+        if answer is not None:
+            self._has_answered.set()
         return _local_paths(root.uri for root in answer.roots) if isinstance(answer, types.ListRootsResult) else []
 
     def _follow(self, directories: list[str]) -> None:

@@ -5,9 +5,10 @@ import subprocess
 
 import mcp_types as types
 import pytest
+from mcp.shared.exceptions import MCPError
 
 from cortex.config.checkouts import counterpart, origin_of
-from cortex.config.paths import is_no_project, project_directory
+from cortex.config.paths import is_no_project
 from cortex.store.database import Database
 from support import CORTEX, cortex, make_files, run_git
 
@@ -34,7 +35,7 @@ async def said(client, code, **meta):
 async def test_a_worktree_gets_the_state_and_the_policy_of_the_first_checkout(connect, repo, tmp_path):
     tree = add_worktree(repo, tmp_path / "my trée")
     settings = '[reflexes]\ndeny = ["echo main"]\n[shell]\nhide = ["private.txt"]\n[limits]\ntext_chars = 30000\n'
-    rule = 'deny:\n  - command: "echo %s"\n'
+    rule = 'rules:\n  - {action: deny, command: "echo %s"}\n'
     make_files(repo, {"cortex.toml": settings, "private.txt": "for nobody", ".env": "API_TOKEN=zq81Kd93mfA0pX7w\n"})
     make_files(repo, {".reflex/abide.yaml": rule % "first"})
     make_files(tree, {"cortex.toml": 'mode = "off"\n[reflexes]\ndeny = ["echo tree"]\n', "src/a.py": ""})
@@ -68,12 +69,22 @@ async def test_changed_roots_lead_to_another_project_and_a_removed_one_is_left(c
     async with connect(mode="legacy", list_roots_callback=listing(roots)) as client:
         steps = [([tree], tree), ([tree, other], tree), ([other], other), ([home], other), ([], other), ([tree], tree)]
         for number, (roots[:], expected) in enumerate(steps):
-            await said(client, f"write('{number}', '')")
-            assert (expected / str(number)).exists(), number
+            text = await said(client, f"write('{number}', '')")
+            assert (expected / str(number)).exists(), text
         run_git(repo, "worktree", "remove", "--force", str(tree))
         roots[:] = [repo]
         await said(client, "write('back', '')")
     assert (repo / "back").exists()
+
+
+async def test_a_client_that_cannot_list_its_roots_is_not_asked_again(connect):
+    async def refuse(_):
+        return types.ErrorData(code=-32603, message="no window is open")
+
+    async with connect(list_roots_callback=refuse) as client:
+        with pytest.raises(MCPError, match="no window"):
+            await said(client, "6 * 7")
+        assert await said(client, "6 * 7") == "42"
 
 
 async def test_the_hook_leads_only_to_checkouts_of_the_same_repository(connect, repo, tmp_path):
@@ -113,7 +124,7 @@ async def test_the_home_directory_is_only_read_unless_it_is_named(connect, home,
             assert "cortex mcp -C DIR" in await said(client, code), code
     assert (home / "notes.txt").read_text() == "old"
     database = Database(str(home))
-    assert database.execute("SELECT snapshot FROM workspace") == [(None,)], project_directory(str(home))
+    assert database.execute("SELECT snapshot FROM workspace") == [(None,)]
     database.close()
 
     async with connect("-C", str(home), list_roots_callback=listing([repo])) as client:
