@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cortex.config.paths import is_no_project
 from cortex.util.files import peek
 
 CLAUDE_WORKTREES = "/.claude/worktrees/"
@@ -15,9 +16,9 @@ class Checkout(NamedTuple):
 
 
 def checkouts_above(directory: str) -> Iterator[Checkout]:
-    """The checkouts that hold a real path, the nearest first."""
+    """The checkouts that hold a real path, the nearest first. Dotfiles in git do not make the home directory one."""
     while directory != "/":
-        if repository := _repository(directory):
+        if (repository := _repository(directory)) and not is_no_project(directory):
             yield Checkout(directory, repository)
         directory = os.path.dirname(directory)
 

@@ -22,7 +22,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
-from cortex.config.checkouts import checkouts_above, counterpart
+from cortex.config.checkouts import Checkout, checkouts_above, counterpart
 from cortex.config.paths import find_project, is_no_project, is_project
 from cortex.config.zones import inside
 from cortex.hooks import call_notes
@@ -117,8 +117,10 @@ class Directories:
             return project
         if inside(project, self._root) and not is_project(project):
             return self._root
-        is_top = next(checkouts_above(project), ("",))[0] == project
-        return (is_top and counterpart(self._root, project)) or project
+        ours, theirs = (next(checkouts_above(path), None) for path in (self._root, project))
+        if ours and theirs == Checkout(project, ours.repository):
+            return counterpart(self._root, project) or project
+        return project
 
 
 async def _list_roots(context: ServerRequestContext) -> object:

@@ -99,9 +99,7 @@ async def test_metadata_of_another_shape_is_ignored(connect, root):
 
 
 @pytest.mark.filterwarnings("ignore:.*roots.*deprecated")
-@pytest.mark.parametrize(
-    ("start", "lists", "expected"), [("home", 1, "open"), ("root", 1, "root"), ("home", 0, "home")]
-)
+@pytest.mark.parametrize(("start", "lists", "expected"), [("home", 1, "open"), ("root", 1, "root"), ("home", 0, None)])
 async def test_a_server_started_in_no_project_takes_the_clients(connect, root, home, tmp_path, start, lists, expected):
     directories = {"home": home, "root": root, "open": tmp_path / "my prøject"}
     make_files(directories["open"], {"cortex.toml": "", "src/a.py": ""})
@@ -113,7 +111,7 @@ async def test_a_server_started_in_no_project_takes_the_clients(connect, root, h
 
     async with connect(directory=directories[start], mode="legacy", list_roots_callback=list_roots) as client:
         await client.call_tool("code_mode", {"code": "write('here', '')"})
-    assert [name for name, directory in directories.items() if (directory / "here").exists()] == [expected]
+    assert [name for name, directory in directories.items() if (directory / "here").exists()] == [expected] * lists
 
 
 @pytest.mark.parametrize(

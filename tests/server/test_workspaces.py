@@ -62,8 +62,9 @@ async def test_a_worktree_gets_the_state_and_the_policy_of_the_first_checkout(co
     assert not (tree / "made").exists()
 
 
-async def test_changed_roots_lead_to_another_project_and_a_removed_one_is_left(connect, repo, tmp_path, home):
-    other, tree = tmp_path / "other", add_worktree(repo, repo / ".claude/worktrees/a")
+async def test_changed_roots_lead_to_another_project_and_a_removed_one_is_left(connect, repo, home):
+    other, tree = home / "other", add_worktree(repo, repo / ".claude/worktrees/a")
+    run_git(home, "init", "-q")
     make_files(other, {"cortex.toml": ""})
     roots = []
     async with connect(mode="legacy", list_roots_callback=listing(roots)) as client:
@@ -130,6 +131,15 @@ async def test_the_home_directory_is_only_read_unless_it_is_named(connect, home,
     async with connect("-C", str(home), list_roots_callback=listing([repo])) as client:
         await said(client, "write('notes.txt', 'new')")
     assert (home / "notes.txt").read_text() == "new"
+
+
+def test_opencodes_bridge_does_not_write_in_the_home_directory(home):
+    request = {"id": 1, "method": "run", "session": "s", "args": {"code": "write('a', '')"}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*CORTEX, "bridge"], cwd=home, text=True, **pipes) as bridge:
+        print(json.dumps(request), file=bridge.stdin, flush=True)
+        assert "is not a project" in json.loads(bridge.stdout.readline())["text"]
+    assert not (home / "a").exists()
 
 
 def test_which_directories_are_no_project(home, repo, tmp_path):
