@@ -11,7 +11,7 @@ from cortex.cli import terminal
 from cortex.cli.common import directory_option, project_root
 from cortex.cli.trust import agrees, yes_option
 from cortex.hooks import NAMES, adapter_for
-from cortex.install import commands, installer
+from cortex.install import commands, harness_servers, installer
 from cortex.install.diagnostics import HarnessSettings
 from cortex.install.doctor import awaits_trust
 from cortex.install.harnesses import LAYOUTS, SCOPES, Scope, display_path, is_detected, is_home
@@ -138,6 +138,8 @@ def _confirm_and_apply(
         return 1
     for finding in (finding for name in names for finding in HarnessSettings(name, scope, root).unreadable()):
         click.echo(one_line(f"Warning: {finding.message}. {finding.fix}"), err=True)
+    if any(found.entry.server for name in names for found in harness_servers.find(name, root)):
+        click.echo("Your agents have other MCP servers. `cortex tools import` lets programs call them.")
     if awaits_trust(root):
         click.echo("Part of this project's policy waits for your approval: run `cortex trust`.")
     return 0

@@ -92,6 +92,11 @@ def with_texts(server: Server, change: Callable[[str, str], str]) -> Server:
     )
 
 
+def name_of(found: re.Match[str]) -> str:
+    """The variable that a match of `REFERENCE` stands for, if any."""
+    return "MCP_INPUT_" + re.sub(r"\W", "_", found["input"]).upper() if found["input"] else found["name"] or ""
+
+
 def stored(root: str) -> dict[str, str]:
     """The tokens that were stored for a project, or with an empty `root` for the user. Raises ValueError."""
     try:
@@ -128,8 +133,7 @@ def _value(found: re.Match[str], values: Mapping[str, str], root: str) -> str:
         return _read_text(found["file"], root).strip()
     if found["editor"]:
         raise ValueError(f"only VS Code can fill in {found[0]}")
-    name = found["name"] or "MCP_INPUT_" + re.sub(r"\W", "_", found["input"]).upper()
-    if (value := values.get(name) or found["default"]) is not None:
+    if (value := values.get(name := name_of(found)) or found["default"]) is not None:
         return value
     if found["input"]:
         raise ValueError(f"Cortex cannot ask for {found[0]}, as VS Code does; set the variable {name} instead")
