@@ -94,7 +94,9 @@ def _restrictions(path: str, content: bytes, root: str) -> Iterator[Values]:
         yield _UNKNOWN_RULES
         return
     for key, value in _reflexkit_pairs(text) if path.endswith(".json") else _toml_pairs(text):
-        yield _repaired(path, key, value)
+        tables = [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+        for pair in [(key, value), *(pair for table in tables for pair in table.items())]:  # as after `[[reflexes]]`
+            yield _repaired(path, *pair)
     with contextlib.suppress(ValueError, RecursionError):
         yield {servers.KEY: sources.servers_of(path, tomllib.loads(text), root)}
 

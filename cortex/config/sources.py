@@ -100,7 +100,7 @@ def misplaced(document: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
         for name, entry in table.items() if isinstance(table, dict) else ():
             for key, value in entry.items() if isinstance(entry, dict) else ():
                 is_table = key in ("reflexes", "shell", "limits") and isinstance(value, dict)
-                if is_table or value in SCALES.get(key, ()):
+                if is_table or (key in ("deny", "ask") and isinstance(value, list)) or value in SCALES.get(key, ()):
                     yield name, key, value
 
 

@@ -81,8 +81,12 @@ def test_an_imported_server_works_with_its_token_and_nothing_else_is_trusted(rep
     report = json.loads(printed := run(repo, "list", "--json"))
     found = {server["name"]: server for server in report["servers"]}
     assert {name: server["state"] for name, server in found.items()} == {
-        **{"notes": "ready", "leaky": "unreachable", "unset": "unusable"},
-        **{"off": "disabled", "theirs": "needs trust", "bad": "unusable"},
+        "notes": "ready",
+        "leaky": "unreachable",
+        "unset": "unusable",
+        "off": "disabled",
+        "theirs": "needs trust",
+        "bad": "unusable",
     }
     assert [(tool["name"], tool["action"]) for tool in found["notes"]["tools"]] == [
         ("reversed_key", "pass"),
@@ -129,7 +133,10 @@ def test_each_harness_keeps_its_scope_and_what_it_turned_off(repo, home):
     assert "mcp_config.json\n        Expecting" in run(repo, "import", "--yes")
     here, elsewhere = servers_of(repo), servers_of(home)
     enabled = [{name for name, server in found.items() if not server.disabled} for found in (here, elsewhere)]
-    assert enabled == [{"mine", "c", "g3", "o1", "local", "shared", "cursor"}, {"mine", "not_here", "c", "g2", "g3", "o1"}]
+    assert enabled == [
+        {"mine", "c", "g3", "o1", "local", "shared", "cursor"},
+        {"mine", "not_here", "c", "g2", "g3", "o1"},
+    ]
     assert [here[name].excludeTools for name in ("shared", "c", "o1")] == [("drop",), ("w",), ("rm",)]
     assert (here["c"].includeTools, elsewhere["c"].excludeTools) == (("r", "w"), ())
 
@@ -183,6 +190,11 @@ def test_every_token_is_taken_out_and_comes_back(root):
         expected = variables.filled(server, str(root))
         variables.store(str(root), tokens)
         assert variables.filled(safe, str(root)) == expected
-    ordinary = ("-y", "@scope/server-github@2025.4.8", "/home/me/a1b2c3d4e5f6a7b8", "git+https://a.b/c@0a1b2c3d4e5f6a7b8c")
+    ordinary = (
+        "-y",
+        "@scope/server-github@2025.4.8",
+        "/home/me/a1b2c3d4e5f6a7b8",
+        "git+https://a.b/c@0a1b2c3d4e5f6a7b8c",
+    )
     plain = Server("npx", ordinary, {"PORT": "8080", "TOKEN": "${T}", "USE_AUTH": "true", "CREDENTIALS": "~/a/b.json"})
     assert without_tokens("MCP_A", plain) == (plain, {})

@@ -88,7 +88,11 @@ def test_a_running_session_keeps_its_rules_and_takes_in_new_ones(root, home):
         commands = ("make deploy", "make test", "npm test")
         verdicts = [engine.judge(Operation("shell", command=text, cwd=str(root))).action for text in commands]
         assert verdicts == ["deny", "deny", "ask"] and "cortex.toml" in engine.notices()[0]
-        assert (engine.settings.mode, engine.settings.limits.timeout, engine.settings.mcpServers) == ("enforce", 300, {})
+        assert (engine.settings.mode, engine.settings.limits.timeout, engine.settings.mcpServers) == (
+            "enforce",
+            300,
+            {},
+        )
     with pytest.raises(CortexError):
         PolicyEngine(str(root))
 

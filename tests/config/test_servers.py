@@ -78,7 +78,9 @@ FILES = {
                 "includeTools": ["r(x, y)", "s,t"]},
           "b": {"url": "URL"}, "c": {"command": "x", "env": {"P": "pa$word"}}}}""",
         {
-            "a": Server(url=URL, transport="http", timeout=5, headers={"A": "Bearer ${T}"}, includeTools=("r", "s", "t")),
+            "a": Server(
+                url=URL, transport="http", timeout=5, headers={"A": "Bearer ${T}"}, includeTools=("r", "s", "t")
+            ),
             "b": Server(url=URL, disabled=True),
             "c": Server("x", env={"P": "pa${word:-$word}"}, disabled=True),
         },
@@ -123,7 +125,9 @@ def test_each_clients_file_is_understood(root):
 def test_entries_can_be_pasted_into_the_settings_or_the_variable(root, home):
     pasted = f'[mcpServers.a]\nhttpUrl = "{URL}"\ntimeout = 9000\n[mcp_servers.b]\ncommand = "x"\nenv = {{A = "$A"}}'
     make_files(home, {"cortex/cortex.toml": pasted})
-    servers = loading.load(str(root), {"CORTEX_MCPSERVERS": '{"c": {"command": ["x", 1],}, /* c */}'}).settings.mcpServers
+    servers = loading.load(
+        str(root), {"CORTEX_MCPSERVERS": '{"c": {"command": ["x", 1],}, /* c */}'}
+    ).settings.mcpServers
     assert servers == {
         "a": Server(url=URL, transport="http", timeout=9),
         "b": Server("x", env={"A": "$A"}),
@@ -162,7 +166,9 @@ def test_a_bad_file_costs_only_its_servers(root):
 
 
 def test_a_session_runs_beside_a_bad_entry_and_takes_in_its_repair(root):
-    make_files(root, {"cortex.toml": 'mcpServers = "s.json"\nreflexes.deny = ["make"]', "s.json": '{"a-b": {"url": 1}}'})
+    make_files(
+        root, {"cortex.toml": 'mcpServers = "s.json"\nreflexes.deny = ["make"]', "s.json": '{"a-b": {"url": 1}}'}
+    )
     with Session(root) as session:
         result = session.run("sh('make')")
         assert result.status == "denied" and f"a-b in {root / 's.json'} cannot be used" in result.text
@@ -205,8 +211,9 @@ def test_what_was_trusted_before_the_dialects_stays_trusted(root):
 def test_variables_are_filled_in_at_the_start(root, home, monkeypatch):
     monkeypatch.setenv("T", "${U}")
     monkeypatch.setenv("MCP_INPUT_API_KEY", "typed")
-    make_files(root, {"key": "k\n", ".env": '\ufeffexport A="x\\ny" # c\r\nB=\'#\'\n# C=1\nD = d # c\nE=old\n'})
-    args = "${workspaceFolder}${/}${workspaceFolderBasename} ${userHome} ${env:T} ${U:-u} ${input:api-key} ${file:key} ${E}"
+    make_files(root, {"key": "k\n", ".env": "\ufeffexport A=\"x\\ny\" # c\r\nB='#'\n# C=1\nD = d # c\nE=old\n"})
+    args = "${workspaceFolder}${/}${workspaceFolderBasename} ${userHome} "
+    args += "${env:T} ${U:-u} ${input:api-key} ${file:key} ${E}"
     server = Server("x", tuple(args.split()), {"E": "new", "U": "${U:-}"}, envFile="${workspaceFolder}/.env")
     done = variables.resolved("a", server, str(root))
     assert done.args == (f"{root}/project", str(home), "${U}", "u", "typed", "k", "new")
