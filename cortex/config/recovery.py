@@ -8,7 +8,7 @@ running session should not. For those, every sound source applies as usual, and 
     a misspelled or misplaced key              its value, as that of the nearest setting
     a bad value for a setting with an order    the strictest value
     one bad item, or text in place of a list   the other items, or the text as one item
-    a bad regular expression                   its longest start that is a valid one
+    a bad regular expression                   it with its bracket closed, or else its longest valid start
     a file that cannot be read at all          every command needs approval
 """
 
@@ -32,7 +32,10 @@ _RESTRICTING = (*SCALES, *_LISTS, *(key for key in sources.TYPES if key.startswi
 _UNKNOWN_RULES: Values = {"reflexes.ask": ("*",)}
 _STRING = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|“[^”\n]*+”?"""
 # The start of a table's header or of an assignment, with room for the usual slips.
-_STATEMENT = r"""(?m)^[ \t]*(?:\[+[ \t]*(?P<table>[\w.-][^]\n]*)\]*|(?P<key>[\w.-]+|"[\w.-]+")[ \t]*(?:[=:]|(?=\[)))"""
+_STATEMENT = (
+    r"(?m)^[ \t]*(?:(?P<list>[^\s#=]{1,60})[^\w\n#]{0,3}=[ \t{]*(?=\[)"
+    r"""|\[+[ \t]*(?P<table>[\w.-][^]\n]*)\]*|(?P<key>[\w.-]+|"[\w.-]+")[ \t]*[=:]|(?P<bare>[\w.-]+)[ \t]*(?=\[))"""
+)
 _LONGEST_PATTERN = 500  # of those that are shortened until they compile
 
 
@@ -112,7 +115,8 @@ def _toml_pairs(text: str) -> Iterator[tuple[str, Any]]:
         if start["table"]:
             table = start["table"].partition("#")[0].strip() + "."
             continue
-        key, rest = table + start["key"].strip('"'), text[start.end() : end]
+        key = table + re.sub(r"[^\w.-]", "", start["list"] or start["key"] or start["bare"])
+        rest = text[start.end() : end]
         try:
             yield from list(sources.flatten({key: tomllib.loads(f"value = {rest.lstrip()}")["value"]}))
         except (ValueError, RecursionError):
@@ -121,8 +125,7 @@ def _toml_pairs(text: str) -> Iterator[tuple[str, Any]]:
                 for name, part in zip(parts[1::2], parts[2::2], strict=True):
                     yield f"{key}.{name}", _strings(part)
             else:
-                bare = re.sub("#.*", "", rest).strip(" \t\n[]")
-                yield key, _strings(rest) or [item.strip() for item in re.split("[,\n]", bare)]
+                yield key, _strings(rest) + _badly_quoted(rest)
 
 
 def _without_servers(document: Mapping[str, Any]) -> Values:
@@ -153,6 +156,13 @@ def _strings(text: str) -> list[str]:
     return list(filter(None, found))
 
 
+def _badly_quoted(text: str) -> list[str]:
+    """The items on lines whose quotes do not pair up, or that have none. A regular expression may hold commas."""
+    lines = [line for line in re.sub("#.*", "", text).splitlines() if "re:" not in line]
+    unpaired = [line for line in lines if line.count('"') % 2 or not _strings(line)]
+    return [item for line in unpaired for part in line.split(",") if (item := part.strip(" \t[]\"'"))]
+
+
 def _repaired(source: str, key: str, value: Any) -> Values:
     """The restriction that a key and a value were meant to be, if any."""
     if (key := _meant_key(key)) in _LISTS:
@@ -176,10 +186,15 @@ def _meant_key(key: str) -> str:
 
 
 def _usable_item(source: str, key: str, item: str) -> str:
-    """The item, or the longest start of a regular expression that is valid: it matches at least as much."""
-    ends = range(min(len(item), _LONGEST_PATTERN), len("re:"), -1) if item.startswith("re:") else ()
-    for candidate in (item, *(item[:end].rstrip("|") for end in ends), f"re:{re.escape(item.removeprefix('re:'))}"):
+    """The item or the nearest valid one, or an empty string if there is none."""
+    candidates = [item]
+    if key == "reflexes.scope":  # without any glob, there would be no scope
+        candidates.append(re.sub(r"[^\w./*-]", "_", item))
+    elif item.startswith("re:"):
+        starts = (item[:end].rstrip("|") for end in range(min(len(item), _LONGEST_PATTERN), len("re:"), -1))
+        candidates += [f"{item})", f"{item}]", *starts, f"re:{re.escape(item.removeprefix('re:'))}"]
+    for candidate in candidates:
         with contextlib.suppress(CortexError):
             sources.checked(source, key, [candidate])
-            return candidate if item.startswith("re:") or candidate == item else ""
+            return candidate
     return ""

@@ -188,6 +188,14 @@ def _problem_with_text(key: str, item: str) -> str:
             re.compile(item.removeprefix("re:"))
         except (re.error, RecursionError, OverflowError) as error:
             return f"is not a regular expression: {error}"
+    if key == "reflexes.scope" and re.search(r"[\[\\!{]", item):  # other globs cannot be wrong
+        import bracex
+        from pathspec import GitIgnoreSpec
+
+        try:
+            GitIgnoreSpec.from_lines(bracex.expand(item, keep_escapes=True, limit=10_000))
+        except (ValueError, re.error, bracex.ExpansionLimitException) as error:
+            return f"is not a glob: {error}"
     if key == "shell.allow_hosts":
         from cortex.config import hosts  # a hook in a project without the setting need not import it
 

@@ -32,6 +32,8 @@ def test_a_deny_rule_outlasts_each_kind_of_error(root):
         '[reflexes]\ndeny = ["make deploy]',
         "[reflexes]\ndeny = [“make deploy”]",
         "[reflexes]\ndeny = [make deploy]",
+        '[reflexes]\ndeny = [make deploy", "x"]',
+        '[reflexes]\nask = ["a"]\n"deny = ["make deploy"]',
         '[reflexes]\ndeny: ["make deploy"]',
         '[reflexes]\ndeny = "make deploy"',
         '[reflexes]\ndeny = ["make deploy", 3, ""]',
@@ -44,19 +46,19 @@ def test_a_deny_rule_outlasts_each_kind_of_error(root):
         '[mcpServers.a]\ncommand = "x"\ndeny = ["make deploy"]',
     ):
         make_files(root, {"cortex.toml": text})
-        assert settings(root).reflexes.deny == ("make deploy",), text
+        assert "make deploy" in settings(root).reflexes.deny, text
 
 
 def test_a_bad_value_counts_as_the_strictest_and_a_broken_source_loosens_nothing(root, home):
     user = 'mode = "off"\nreflexes.allow = ["*"]\nsandbox = "stric"\nshell.network = "no"\nlimits.timeout = 5'
     make_files(home, {"cortex/cortex.toml": user})
-    make_files(root, {"cortex.toml": "reflexes.deny = ['re:make (deploy']"})
+    make_files(root, {"cortex.toml": "reflexes.deny = ['re:make (deploy', 're:rm **']\nreflexes.scope = ['[z-a]']"})
     make_files(root, {"reflexkit.json": '{"reflexes": {"toolRisk": {"extraAsk": ["^npm [a-z]+", "b\\\\d"],}}'})
     found = settings(root, CORTEX_APPETITE="carefull", CORTEX_SHELL_HIDE='["vault"', CORTEX_REFLEXES_ENABLE="x")
     assert (found.mode, found.sandbox, found.appetite, found.limits.timeout) == ("enforce", "strict", "cautious", 5)
     assert (found.shell.network, found.shell.hide, found.reflexes.allow) == (False, ("vault",), ())
-    assert (found.reflexes.deny, found.reflexes.ask) == (("re:make ",), ("re:^npm [a-z]+", "re:b\\d"))
-    assert found.reflexes.enable == ("x",)
+    assert (found.reflexes.deny, found.reflexes.ask) == (("re:make (deploy)", "re:rm *"), ("re:^npm [a-z]+", "re:b\\d"))
+    assert (found.reflexes.enable, found.reflexes.scope) == (("x",), ("_z-a_",))
 
 
 def test_a_file_that_cannot_be_read_makes_every_command_ask(root):
