@@ -37,7 +37,7 @@ class Result:
         changed: The files that the turn and its commands changed, sorted and relative to the project.
         turn: The turn's number, which is unique in the project. `Session.undo` and `cortex show` take it.
         duration: In seconds.
-        images: What `view` showed as images, each with `media_type` and `data`. Send them along with `text`.
+        images: Those of `view` and of outside tools, each with `media_type` and `data`. Send them along with `text`.
 
     Example:
         >>> with Session(".") as session:
@@ -106,6 +106,9 @@ class Request:
         unconfined: Approving lets the command out of the sandbox.
         turn: The number of the turn that waits.
         remembered: Whether `remember` has taken effect.
+        form: If an outside server asks for values, their JSON Schema. The `rule` is then `server-question`.
+        url: If an outside server asks the user to open a page, its address, which is not masked.
+        values: Set it to the user's entries before you approve a `form`.
 
     Example:
         >>> def approve(request):
@@ -127,6 +130,9 @@ class Request:
     unconfined: bool = False
     turn: int = 0
     remembered: bool = field(default=False, init=False)
+    form: dict[str, Any] | None = None
+    url: str = ""
+    values: dict[str, Any] | None = field(default=None, init=False, repr=False)
 
     def remember(self) -> None:
         """If this request is approved, approve its rule for the rest of the session. Ignored if it is `unconfined`."""

@@ -30,6 +30,10 @@ class NobodyToAsk(Exception):
     """Raised by an `approve` function when no person is there to answer."""
 
 
+class Dismissed(NobodyToAsk):
+    """The user closed a question without answering it."""
+
+
 class Operation(Struct, frozen=True, gc=False):
     """One thing that an agent is about to do.
 
@@ -53,7 +57,7 @@ class Operation(Struct, frozen=True, gc=False):
     unconfined: bool = False  # the command is to run outside the sandbox
     tool: str = ""  # the name of an outside tool
     arguments: Mapping[str, object] | None = None  # ... and what it is called with
-    destructive: bool = False  # ... and whether it declares that it destroys things
+    destructive: bool = False  # ... and whether it is taken to destroy things
     agent: str = "cortex"  # the harness whose own tool does this, or `cortex` for a program
     revealed: tuple[str, ...] = ()  # the hidden files that the command is to see
     address: str = ""  # a connection's `host:port`, which `arguments` has apart; for `fetch`'s command, the URL

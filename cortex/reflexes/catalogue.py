@@ -23,7 +23,7 @@ SUMMARIES = {
     "sudo": "Another user's rights need approval.",
     "protect-cortex": "The agent cannot weaken Cortex's checks.",
     "readable-commands": "A command that cannot be parsed needs approval.",
-    "outside-tools": "An outside tool that declares itself destructive needs approval.",
+    "outside-tools": "An outside tool that may be destructive needs approval.",
     "prefer-rg": "Recursive searches use ripgrep.",
     "conventional-commits": "Commit subjects follow Conventional Commits.",
     "scope-check": "Only files that match `reflexes.scope` are changed.",

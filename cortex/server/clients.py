@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
@@ -63,28 +64,33 @@ async def open_directory(context: ServerRequestContext) -> str | None:
 
 
 _FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
+_PAGES = types.ClientCapabilities(elicitation=types.ElicitationCapability(url=types.UrlElicitationCapability()))
 _KEY = "approval"
 
 
-def can_ask(context: ServerRequestContext) -> bool:
-    return context.session.check_client_capability(_FORMS)
+def can_ask(context: ServerRequestContext, question: Question) -> bool:
+    offers = context.session.check_client_capability
+    return offers(_FORMS) or (bool(question.request.url) and offers(_PAGES))
 
 
 async def ask_now(context: ServerRequestContext, question: Question) -> None:
     """Before protocol 2026-07-28, the server asks in the middle of the call."""
-    form = _form(question.request)
+    asked, session = _elicitation(context, question.request), context.session
     try:
-        reply = await context.session.elicit_form(form.message, form.requested_schema, context.request_id)
+        if isinstance(asked, types.ElicitRequestURLParams):
+            reply = await session.elicit_url(asked.message, asked.url, secrets.token_hex(16), context.request_id)
+        else:
+            reply = await session.elicit_form(asked.message, asked.requested_schema, context.request_id)
+        question.answer(_answer(reply))
     except (MCPError, ValueError):
         log.exception("the client could not ask its user")
+    finally:
         question.answer("nobody")
-    else:
-        question.answer(_answer(reply))
 
 
-def input_required(question: Question, token: str) -> types.InputRequiredResult:
+def input_required(context: ServerRequestContext, question: Question, token: str) -> types.InputRequiredResult:
     """Since 2026-07-28, the call ends with the question, and the client calls again with the answer."""
-    requests: types.InputRequests = {_KEY: types.ElicitRequest(params=_form(question.request))}
+    requests: types.InputRequests = {_KEY: types.ElicitRequest(params=_elicitation(context, question.request))}
     return types.InputRequiredResult(input_requests=requests, request_state=token)
 
 
@@ -92,17 +98,23 @@ def answer_in(call: types.CallToolRequestParams) -> Answer:
     return _answer((call.input_responses or {}).get(_KEY))
 
 
-def _form(request: Request) -> types.ElicitRequestFormParams:
-    """Accepting the form unchanged approves the operation once."""
+def _elicitation(context: ServerRequestContext, request: Request) -> types.ElicitRequestParams:
+    """An outside server's own form or page, or a form that approves an operation once if it is accepted unchanged.
+
+    A client that cannot offer a page shows its address in a form without fields.
+    """
+    if request.url and context.session.check_client_capability(_PAGES):
+        return types.ElicitRequestURLParams(message=terminal.printable(request.description), url=request.url)
     title = "Allow what this rule asks about for the rest of this session"
-    fields = {} if request.unconfined else {"remember": {"type": "boolean", "title": title, "default": False}}
-    schema = {"type": "object", "properties": fields}
+    can_remember = not (request.unconfined or request.url)
+    fields = {"remember": {"type": "boolean", "title": title, "default": False}} if can_remember else {}
+    schema = {"type": "object", "properties": fields} if request.form is None else request.form
     return types.ElicitRequestFormParams(message=terminal.question(request), requested_schema=schema)
 
 
 def _answer(reply: object) -> Answer:
-    if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
+    if not isinstance(reply, types.ElicitResult):
         return "nobody"
-    if reply.action == "decline":
-        return "no"
-    return "session" if (reply.content or {}).get("remember") is True else "once"
+    if reply.action == "accept":
+        return dict(reply.content or {})
+    return "no" if reply.action == "decline" else "dismissed"

@@ -24,6 +24,8 @@ from cortex_prompts import render
 
 Reply = types.CallToolResult | types.InputRequiredResult
 
+# In seconds. Progress is reported when the activity has changed, and otherwise now and then as a sign of life.
+_LOOK_EVERY = 0.25
 _PROGRESS_EVERY = 1.0
 
 
@@ -74,22 +76,25 @@ async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.Ca
 async def _follow(turns: Turns, turn: Turn, context: ServerRequestContext) -> Reply:
     """Stay with a turn until it ends or is parked. If this call is cancelled, so is the turn."""
     asking: list[asyncio.Task[None]] = []
+    reported, reported_at = "", 0.0
     try:
         while not turn.task.done():
             events: list[asyncio.Future[Any]] = [turn.task, turn.asked]
-            await asyncio.wait(events, timeout=_PROGRESS_EVERY, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(events, timeout=_LOOK_EVERY, return_when=asyncio.FIRST_COMPLETED)
             if turn.asked.done():
                 question = turn.take_question()
-                if not clients.can_ask(context):
+                if not clients.can_ask(context, question):
                     question.answer("nobody")
                 elif context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                    return clients.input_required(question, turns.park(turn))
+                    return clients.input_required(context, question, turns.park(turn))
                 else:
                     asking.append(asyncio.create_task(clients.ask_now(context, question)))
             elif not turn.task.done():
                 turns.cancel_stalled(turn)
-                seconds = round(time.monotonic() - turn.arrived, 1)
-                await context.session.report_progress(seconds, message=one_line(turns.activity(turn)))
+                activity, seconds = turns.activity(turn), round(time.monotonic() - turn.arrived, 1)
+                if activity != reported or seconds - reported_at >= _PROGRESS_EVERY:
+                    reported, reported_at = activity, seconds
+                    await context.session.report_progress(seconds, message=one_line(activity))
     except BaseException:
         turn.task.cancel()
         raise

@@ -1,16 +1,17 @@
-"""What a turn asks the client's user."""
+"""A question for the user, on its way from the session's thread to the MCP client and back."""
 
 import queue
-from typing import Literal
+from typing import Any, Literal
 
 from cortex.result import Request
-from cortex.types import NobodyToAsk
+from cortex.types import Dismissed, NobodyToAsk
 
-Answer = Literal["once", "session", "no", "nobody"]
+# A dict is a yes, with the values that the user entered in the form.
+Answer = Literal["no", "dismissed", "nobody"] | dict[str, Any]
 
 
 class Question:
-    """A request for approval, on its way from the session's thread to the client and back."""
+    """A request for approval, or what an outside server asks."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -22,8 +23,12 @@ class Question:
 
     def wait(self) -> bool:
         answer = self._answers.get()
-        if answer == "nobody":
-            raise NobodyToAsk
-        if answer == "session":
+        if answer == "no":
+            return False
+        if isinstance(answer, str):
+            raise Dismissed if answer == "dismissed" else NobodyToAsk
+        if self.request.form is not None:
+            self.request.values = answer
+        elif answer.get("remember") is True:
             self.request.remember()
-        return answer != "no"
+        return True

@@ -26,6 +26,8 @@ def one_line(text: str) -> str:
 
 def question(request: "Request") -> str:
     """All that someone needs to approve a request, the whole command included."""
+    if request.form is not None or request.url:  # an outside server's question, which names the server
+        return printable(f"{request.description}\n{request.reason}")
     lines = [f"A program asks for approval: {printable(str(request))}"]
     if request.command not in request.description:
         lines += ["The whole command:", *(f"  | {line}" for line in printable(request.command).split("\n"))]

@@ -1,6 +1,6 @@
 """`tools`: the application's Python callables and the user's MCP servers, as functions. The host makes each call.
 
-Saved `state` can hold a `Tool`, so the module path, class names and attributes must not change.
+Saved `state` can hold objects of these classes, so the module path, class names and attributes must not change.
 """
 
 import os
@@ -37,7 +37,7 @@ class Tool:
         if self.__path == ("describe",):
             return describe(*arguments, **options)
         given = msgspec.msgpack.encode((arguments, options), enc_hook=_as_data)
-        return channel.request(wire.CallTool(".".join(self.__path)), channel.check_size(given, "The call"))
+        return _result(*channel.request(wire.CallTool(".".join(self.__path)), channel.check_size(given, "The call")))
 
     def __repr__(self) -> str:
         return ".".join(("tools", *self.__path))
@@ -48,16 +48,62 @@ class Tools(Tool):
 
     Calls:
         tools.search(words, limit=10)   The best matches, each with `name` and one line of `description`.
-        tools.describe(name)            Its `name`, `description`, `parameters` (JSON Schema) and `destructive`.
+        tools.describe(name)            Its `name`, `description`, `parameters`, any `outputSchema`, and `destructive`.
         tools.name(...)                 Call a function. Arguments and results are plain data.
         tools.server.name(...)          Call an MCP tool; also tools["a-server"]["a-tool"](...).
 
     A call raises AttributeError for an unknown tool, TypeError for arguments that are not data, and Denied if it is
     refused. An MCP tool's own error is a RuntimeError.
 
+    An image in a result is shown to you. Its bytes, like those of audio, are base64.b64decode(block["data"]). Blocks
+    that come beside a structured result are in its `.content`.
+
     Example:
         [tools.describe(tool["name"]) for tool in tools.search("issue")]
     """
+
+
+class Base64(str):
+    """The data of an image, audio or blob block. It is short when printed as part of a result."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} characters of base64>"
+
+
+class DictResult(dict[str, Any]):
+    """Structured content that came with other blocks."""
+
+    content: list[Any]
+
+
+class ListResult(list[Any]):
+    """Structured content that came with other blocks."""
+
+    content: list[Any]
+
+
+class TextResult(str):
+    """Structured content that came with other blocks."""
+
+    content: list[Any]
+
+
+_WITH_CONTENT: dict[type, type] = {dict: DictResult, list: ListResult, str: TextResult}
+
+
+def _result(both: list[Any], encoded: list[tuple[Any, ...]]) -> Any:
+    for *path, last in encoded:
+        holder = both
+        for key in path:
+            holder = holder[key]
+        holder[last] = Base64(holder[last])
+    value, beside = both
+    if beside and type(value) in _WITH_CONTENT:
+        value = _WITH_CONTENT[type(value)](value)
+        value.content = beside
+    return value
 
 
 def search(words: str = "", *, limit: int = 10) -> list[dict[str, str]]:
@@ -67,13 +113,15 @@ def search(words: str = "", *, limit: int = 10) -> list[dict[str, str]]:
 
 
 def describe(name: str | Tool) -> dict[str, Any]:
-    """A tool's `name`, `description`, `parameters` as JSON Schema, and whether it is `destructive`."""
+    """A tool's `name`, `description`, `destructive`, and the JSON Schemas `parameters` and, if any, `outputSchema`."""
     described: dict[str, Any] = channel.request(wire.DescribeTool(str(name).removeprefix("tools.")))
     return described
 
 
 def _as_data(value: Any) -> Any:
     """Convert an argument that MessagePack does not know: a path, or one of the SDK's results."""
+    if isinstance(value, (Base64, TextResult)):
+        return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "_asdict"):

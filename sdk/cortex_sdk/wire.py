@@ -573,7 +573,10 @@ class StopJob(Call):
 
 
 class CallTool(Call):
-    """The blob is the positional and the named arguments, as MessagePack. Replies with the tool's result."""
+    """The blob is the positional and the named arguments, as MessagePack.
+
+    Replies with `[result, blocks beside it]`, and the keys and indexes that lead to each base64 text in that list.
+    """
 
     name: str
 

@@ -6,94 +6,76 @@ is not, so each connection runs an event loop in its own thread, and hands out `
 
 import asyncio
 import contextlib
-import json
-import os
-import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import mcp_types
 from mcp import Client
-from mcp.shared.exceptions import MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, UrlElicitationRequiredError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from cortex.config.settings import Server
-from cortex.effects.tools import transport
-from cortex.effects.tools.registry import Arguments, Tool
+from cortex.effects.tools import content, http, listing
+from cortex.effects.tools.oauth import LoginError
+from cortex.effects.tools.server_session import ServerSession
+from cortex.effects.tools.tool import Arguments, Caller, Elicitation, Reply, Tool
 from cortex.sandbox.supervisor import Supervisor
 from cortex.util import log
+from cortex.util.deadline import Deadline
+from cortex.util.threads import in_thread
 from cortex_prompts import render
 
 Value = TypeVar("Value")
+Action = Callable[[ServerSession, Deadline], Awaitable[Value]]
 
-_MAX_PAGES = 1000
 _MIN_STARTUP_SECONDS = 30  # `npx` and `uvx` may have to download the server first
-_STDERR_TAIL_BYTES = 600
+_PING_SECONDS = 5
 
 
-class _ServerSession:
-    """One run of the server, from connecting until it is closed or dies.
+class _RequestError(Exception):
+    """A request failed, and the connection is as good as before."""
 
-    A dedicated task keeps the client open, because its context manager must be entered and exited in the same task.
-    """
 
-    def __init__(self, open_transport: Callable[[BinaryIO], Any]) -> None:
-        self.client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self.tools: list[Tool] | None = None
-        self.stderr_tail = ""
-        self._closing = asyncio.Event()
-        self.task = asyncio.create_task(self._keep_open(open_transport))
+class _SessionExpiredError(ConnectionError):
+    """An HTTP server turned a request away unread, because it no longer knows our session."""
 
-    async def close(self) -> None:
-        """Disconnect. The task is cancelled if it is still connecting, or has not finished after two seconds."""
-        self._closing.set()
-        if not self.client.done() or not (await asyncio.wait([self.task], timeout=2))[0]:
-            self.task.cancel()
-        await asyncio.wait([self.task], timeout=5)
+    status = 0
 
-    async def _keep_open(self, open_transport: Callable[[BinaryIO], Any]) -> None:
-        with tempfile.TemporaryFile() as stderr:
-            failure: BaseException = ConnectionError("it was stopped")
-            try:
-                async with Client(open_transport(stderr), cache=None, validate_tool_results=False) as client:
-                    self.client.set_result(client)
-                    await self._closing.wait()
-            except Exception as error:
-                log.exception("the connection to an MCP server failed")
-                failure = error
-            finally:
-                size = os.fstat(stderr.fileno()).st_size
-                tail = os.pread(stderr.fileno(), _STDERR_TAIL_BYTES, max(0, size - _STDERR_TAIL_BYTES))
-                self.stderr_tail = tail.decode("utf-8", "replace").strip()
-                if not self.client.done():
-                    self.client.set_exception(failure)
-                    self.client.exception()  # marks it as retrieved, or asyncio would warn if nobody waits for it
+
+class _Pending(NamedTuple):
+    deadline: Deadline
+    caller: Caller | None
 
 
 class Connection:
-    """A configured MCP server. It outlives each `_ServerSession`, and starts a new one when needed."""
+    """A configured MCP server. It outlives each `ServerSession`, and starts a new one when needed."""
 
     def __init__(self, name: str, server: Server, supervisor: Supervisor, root: str) -> None:
-        self._name, self._timeout = name, server.timeout
-        self._open_transport: Callable[[BinaryIO], Any] = partial(transport.over_stdio, server, supervisor, root)
-        if server.url:
-            self._open_transport = lambda _: transport.over_http(server)
-        self._session: _ServerSession | None = None
+        self._name, self._server, self._supervisor, self._root = name, server, supervisor, root
+        self._session: ServerSession | None = None
+        self._listed: list[mcp_types.Tool] | None = None
+        self._wrapped: list[Tool] = []
+        self._pending: list[_Pending] = []
+        self._lost_state = ""  # a note for the next caller
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
     def tools(self, refresh: bool) -> Future[list[Tool]]:
-        """The server's tools. The list is cached until the server restarts or `refresh` is true."""
+        """The server's tools. The list is cached for a while, until it changes, or until `refresh` is true."""
 
-        async def list_tools(session: _ServerSession, client: Client) -> list[Tool]:
-            if session.tools is None or refresh:
-                session.tools = [self._wrap(given) for given in await _all_pages(client)]
-            return session.tools
+        async def list_tools() -> list[Tool]:
+            try:
+                listed = await self._request(lambda session, _: session.tools(refresh))
+            except _RequestError as error:
+                raise ConnectionError(render("tools.not_listed", name=self._name, why=error)) from None
+            if listed is not self._listed:
+                self._listed, self._wrapped = listed, [self._wrap(given) for given in listed]
+            return self._wrapped
 
-        return self._submit(self._request(list_tools))
+        return self._submit(list_tools())
 
     def close(self) -> None:
         if self._session:
@@ -106,8 +88,7 @@ class Connection:
 
     def _wrap(self, given: mcp_types.Tool) -> Tool:
         """Present an MCP tool as a `Tool`. Positional arguments follow the order of its schema's properties."""
-        name, hints = f"{self._name}.{given.name}", given.annotations
-        destructive = bool(hints and hints.destructive_hint and not hints.read_only_hint)
+        name, marked = f"{self._name}.{given.name}", listing.marked_destructive(given.annotations)
         parameters = list(given.input_schema.get("properties") or ())
 
         def bind(positional: Sequence[Any], named: Arguments) -> Arguments:
@@ -118,54 +99,145 @@ class Connection:
                 raise TypeError(render("tools.by_keyword", name=name, parameters=", ".join(parameters) or "none"))
             return {**dict(zip(parameters, positional, strict=False)), **named}
 
-        async def call(arguments: Arguments) -> Any:
+        return Tool(
+            name,
+            given.description or given.title or "",
+            given.input_schema,
+            listing.sounds_destructive(given.name) if marked is None else marked,
+            bind,
+            lambda arguments, caller: self._submit(self._call(given.name, arguments, caller)),
+            given.output_schema,
+            is_unmarked=marked is None,
+        )
+
+    async def _call(self, tool: str, arguments: Arguments, caller: Caller) -> Reply:
+        async def call(session: ServerSession, deadline: Deadline) -> Reply:
+            async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+                deadline.start()  # it is not stuck, and the turn's own limit still holds
+                amount = f"{progress:.10g}/{total:.10g}" if total else f"{progress:.10g}"
+                caller.on_progress(f"{amount} {message or ''}".strip())
+
+            client = session.client.result()
             try:
-                result = await self._request(lambda _, client: client.call_tool(given.name, dict(arguments)))
+                return content.as_reply(await client.call_tool(tool, dict(arguments), progress_callback=on_progress))
             except MCPError as error:
-                raise RuntimeError(render("tools.failed", name=name, why=error)) from None
-            if result.is_error:
-                why = "\n".join(getattr(block, "text", "") for block in result.content)
-                raise RuntimeError(render("tools.failed", name=name, why=why))
-            return _as_data(result)
+                if error.code != mcp_types.URL_ELICITATION_REQUIRED:
+                    raise
+                return Reply(None, error=await self._offer_urls(error))
 
-        description = given.description or given.title or ""
-        return Tool(name, description, given.input_schema, destructive, bind, lambda named: self._submit(call(named)))
-
-    async def _request(self, action: Callable[[_ServerSession, Client], Awaitable[Value]]) -> Value:
-        """Run `action` with a connected client, starting the server if necessary.
-
-        Raises `TimeoutError` or `ConnectionError` after closing the session, or the server's own `MCPError`. A
-        request is never retried, because one that was cut off may already have had its effect.
-        """
-        if self._session is None or self._session.task.done():
-            log.debug("connecting to the MCP server %s", self._name)
-            self._session = _ServerSession(self._open_transport)
-        session, connected, seconds = self._session, False, max(self._timeout, _MIN_STARTUP_SECONDS)
         try:
-            client = await asyncio.wait_for(asyncio.shield(session.client), seconds)
-            connected, seconds = True, self._timeout
-            return await asyncio.wait_for(action(session, client), seconds)
-        except asyncio.CancelledError:
-            if connected:  # the turn ended before the answer came, so the server may be stuck
+            return await self._request(call, caller)
+        except _RequestError as error:
+            return Reply(None, error=str(error))
+        finally:
+            if self._lost_state:
+                caller.note(self._lost_state)
+                self._lost_state = ""
+
+    async def _offer_urls(self, error: MCPError) -> str:
+        """A server may refuse a call until the user has been to a page. Returns the error for the program."""
+        try:
+            pages = UrlElicitationRequiredError.from_error(error.error).elicitations
+        except (ValueError, TypeError, AttributeError):
+            return error.message
+        for page in pages:
+            if (await self._elicit(None, page)).action != "accept":
+                return render("tools.page_not_opened", why=error.message)
+        return render("tools.page_opened", why=error.message)
+
+    async def _elicit(self, context: object, asked: mcp_types.ElicitRequestParams) -> mcp_types.ElicitResult:
+        """Put the server's question to the user, while the clocks stand still.
+
+        The older protocol does not say which call asks, but all that are pending belong to the same turn.
+        """
+        caller = next((pending.caller for pending in reversed(self._pending) if pending.caller), None)
+        if caller is None:
+            return mcp_types.ElicitResult(action="decline")
+        if isinstance(asked, mcp_types.ElicitRequestURLParams):
+            question = Elicitation(self._name, asked.message, None, asked.url)
+        else:
+            question = Elicitation(self._name, asked.message, asked.requested_schema)
+        with contextlib.ExitStack() as pauses:
+            pauses.enter_context(caller.pause())
+            for pending in self._pending:
+                pauses.enter_context(pending.deadline.paused())
+            action, values = await asyncio.wrap_future(in_thread(lambda: caller.ask(question)))
+        return mcp_types.ElicitResult(action=action, content=values)
+
+    async def _request(self, action: Action[Value], caller: Caller | None = None) -> Value:
+        """Run `action` with a connected session, starting the server if necessary.
+
+        Raises `TimeoutError` or `ConnectionError` after closing the session, or `_RequestError`. A request that was cut
+        off may already have had its effect, so one is sent again only if it was turned away with an expired session.
+        """
+        try:
+            return await self._attempt(await self._connect(), action, caller)
+        except _SessionExpiredError as error:
+            session = await self._connect()
+            self._lost_state = render("tools.new_session", name=self._name, why=f"HTTP {error.status}")
+            return await self._attempt(session, action, caller)
+
+    async def _connect(self) -> ServerSession:
+        if (ended := self._session) and ended.is_over:
+            if self._server.url:
+                self._lost_state = render("tools.new_session", name=self._name, why="the connection was closed")
+            await self._discard(ended)
+        if self._session is None:
+            log.debug("connecting to the MCP server %s", self._name)
+            self._session = ServerSession(self._name, self._server, self._supervisor, self._root, self._elicit)
+        session, seconds = self._session, max(self._server.timeout, _MIN_STARTUP_SECONDS)
+        await asyncio.wait([session.client], timeout=seconds)
+        if session.client.done() and not session.client.exception():
+            return session
+        why = _describe(session.client.exception()) if session.client.done() else ""
+        if why or session.http_failure:
+            section = "tools.not_connected" if self._server.url else "tools.not_started"
+            raise ConnectionError(await self._give_up(session, render(section, why=session.http_failure or why)))
+        raise TimeoutError(await self._give_up(session, render("tools.slow", seconds=f"{seconds:g}")))
+
+    async def _attempt(self, session: ServerSession, action: Action[Value], caller: Caller | None) -> Value:
+        exchange, deadline = http.Exchange(), Deadline(self._server.timeout)
+        exchange.watch()
+        self._pending.append(pending := _Pending(deadline, caller))
+        try:
+            return await _within(deadline, action(session, deadline))
+        except asyncio.CancelledError:  # the turn ended before the answer came, so the server may be stuck
+            self._submit(self._discard(session))
+            if self._session is session:
                 self._session = None
-                self._submit(session.close())
             raise
         except TimeoutError:
-            raise TimeoutError(await self._give_up(session, render("tools.slow", seconds=f"{seconds:g}"))) from None
+            what = render("tools.slow", seconds=f"{deadline.seconds:g}")
+            raise TimeoutError(await self._give_up(session, what)) from None
         except Exception as error:
-            if connected and isinstance(error, MCPError) and not _is_disconnect(error):
-                raise
-            log.exception("a request to the MCP server %s failed", self._name)
-            what = render("tools.died" if connected else "tools.not_started", why=_describe(error))
-            raise ConnectionError(await self._give_up(session, what)) from None
+            log.debug("a request to the MCP server %s failed with a %s", self._name, type(error).__name__)
+            raise await self._as_error(session, error, exchange.failure) from None
+        finally:
+            self._pending.remove(pending)
 
-    async def _give_up(self, session: _ServerSession, what: str) -> str:
+    async def _as_error(self, session: ServerSession, error: Exception, failure: http.Failure | None) -> Exception:
+        """What to raise for a failed request. The session is closed only if it is of no more use."""
+        why = failure.text if failure else _describe(error)
+        if isinstance(error, ConnectionClosedError) or (failure and not failure.status):
+            return ConnectionError(await self._give_up(session, render("tools.died", why=why)))
+        if isinstance(error, LoginError):
+            return ConnectionError(render("tools.failed", name=self._name, why=why))
+        if self._server.url and await _has_expired(session.client.result(), why, failure):
+            message = await self._give_up(session, render("tools.expired", why=why))
+            if not failure:  # it was not turned away unread
+                return ConnectionError(message)
+            expired = _SessionExpiredError(message)
+            expired.status = failure.status
+            return expired
+        return _RequestError(why)
+
+    async def _give_up(self, session: ServerSession, what: str) -> str:
         """Close a failed session, and return the error message, which ends with the server's last error output."""
         await self._discard(session)
         stderr = render("tools.stderr", text=session.stderr_tail) if session.stderr_tail else ""
         return render("tools.unreachable", name=self._name, what=what, stderr=stderr)
 
-    async def _discard(self, session: _ServerSession) -> None:
+    async def _discard(self, session: ServerSession) -> None:
         if self._session is session:
             self._session = None
         await session.close()
@@ -174,44 +246,45 @@ class Connection:
         return asyncio.run_coroutine_threadsafe(job, self._loop)
 
 
-async def _all_pages(client: Client) -> list[mcp_types.Tool]:
-    """Every page of the tool list. Paging stops at the last page, or if the server repeats a cursor."""
-    tools: dict[str, mcp_types.Tool] = {}
-    cursors: list[str | None] = [None]
-    while len(cursors) <= _MAX_PAGES:
-        page = await client.list_tools(cursor=cursors[-1])
-        tools.update((tool.name, tool) for tool in page.tools)
-        if page.next_cursor in cursors:
-            break
-        cursors.append(page.next_cursor)
-    return list(tools.values())
+async def _within(deadline: Deadline, job: Awaitable[Value]) -> Value:
+    """Like `asyncio.wait_for`, for a deadline that may be paused or put off meanwhile."""
+    task = asyncio.ensure_future(job)
+    try:
+        while not task.done():
+            if (left := deadline.left()) <= 0:
+                raise TimeoutError
+            await asyncio.wait([task], timeout=max(left, 0.05))
+        return task.result()
+    finally:
+        task.cancel()
 
 
-def _is_disconnect(error: MCPError) -> bool:
-    """Whether the connection closed, or an HTTP server no longer knows our session, as after a restart."""
-    return error.code == mcp_types.CONNECTION_CLOSED or "session" in error.message.lower()
+async def _has_expired(client: Client, why: str, failure: http.Failure | None) -> bool:
+    """Whether an HTTP server no longer knows our session, as after a restart.
+
+    The protocol's answer for that is 404. Many servers give 400, or a JSON-RPC error that speaks of the session, but so
+    do failing tools. A ping that fails as well tells the two apart.
+    """
+    if client.protocol_version in MODERN_PROTOCOL_VERSIONS:  # it has no sessions
+        return False
+    if not (failure.status in (400, 404, 410) if failure else "session" in why.lower()):
+        return False
+    if failure and failure.status == 404 and failure.had_session:
+        return True
+    (exchange := http.Exchange()).watch()
+    try:
+        await asyncio.wait_for(client.session.send_ping(), _PING_SECONDS)
+    except MCPError as error:
+        if exchange.failure:
+            return exchange.failure.status in (400, 404, 410)
+        return "session" in error.message.lower()
+    except (TimeoutError, LoginError):
+        log.exception("an MCP server did not answer a ping")
+    return False
 
 
-def _describe(error: BaseException) -> str:
+def _describe(error: BaseException | None) -> str:
     """An error's message. For an exception group, it is that of the first error inside."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__
-
-
-def _as_data(result: mcp_types.CallToolResult) -> Any:
-    """A tool's result as plain data. Servers wrap a value that is not an object in `{"result": ...}`; undo that."""
-    if (data := result.structured_content) is not None:
-        return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
-    blocks = [_block_as_data(block) for block in result.content]
-    return blocks[0] if len(blocks) == 1 else blocks or None
-
-
-def _block_as_data(block: Any) -> Any:
-    """A content block as a dict, or as its text, which is parsed if it is a JSON object or array."""
-    if not isinstance(block, mcp_types.TextContent):
-        return block.model_dump(mode="json", by_alias=True, exclude_none=True)
-    if block.text.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(block.text)
-    return block.text

@@ -10,11 +10,12 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from cortex.config.settings import Server
+from cortex.effects.tools.tool import Arguments, Reply, Tool, as_identifier
 from cortex.sandbox.supervisor import Supervisor
 from cortex.types import CortexError
 from cortex.util import log
@@ -24,21 +25,9 @@ from cortex_prompts import render
 if TYPE_CHECKING:
     from cortex.effects.tools.client import Connection
 
-Arguments = Mapping[str, Any]
 IsOver = Callable[[], bool]  # whether the turn has ended, so that waiting should stop
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-class Tool(NamedTuple):
-    """One outside tool. A call has two steps, `bind` and `start`, so that the gate can judge it in between."""
-
-    name: str  # `name` for a callable, and `server.name` for an MCP tool
-    description: str
-    parameters: Mapping[str, Any]  # JSON Schema
-    destructive: bool
-    bind: Callable[[Sequence[Any], Arguments], Arguments]  # names every argument, so that rules can inspect them
-    start: Callable[[Arguments], Future[Any]]  # begins a call with the arguments that `bind` returned
 
 
 class ToolRegistry:
@@ -117,11 +106,6 @@ class ToolRegistry:
             return self._connections[server].tools(refresh)
 
 
-def as_identifier(name: str) -> str:
-    """The name with `_` for each character, other than a dot, that a Python identifier cannot hold."""
-    return re.sub(r"[^\w.]", "_", name)
-
-
 def _attribute_path(name: str) -> str:
     """What a program writes after `tools.`: `my-server.a.b` becomes `my_server.a_b`."""
     server, dot, tool = as_identifier(name).partition(".")
@@ -172,17 +156,18 @@ def _from_callable(name: str, function: Callable[..., Any]) -> Tool:
         except TypeError as error:
             raise TypeError(f"tools.{name}{signature}: {error}") from None
 
-    def call(arguments: Arguments) -> Any:
+    def call(arguments: Arguments) -> Reply:
         bound = inspect.BoundArguments(signature, dict(arguments))
         value = function(*bound.args, **bound.kwargs)
         if inspect.isawaitable(value):
             import asyncio
 
             value = asyncio.run(_await(value))
-        return _as_data(value)
+        return Reply(_as_data(value))
 
     description, destructive = inspect.getdoc(function) or "", getattr(function, "destructive", False) is True
-    return Tool(name, description, _schema(signature), destructive, bind, lambda given: in_thread(lambda: call(given)))
+    schema = _schema(signature)
+    return Tool(name, description, schema, destructive, bind, lambda given, _: in_thread(lambda: call(given)))
 
 
 async def _await(value: Awaitable[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The transports to an MCP server: streamable HTTP and stdio. Each yields the client's pair of message streams.
+"""The stdio transport to an MCP server, which yields the client's pair of message streams.
 
 The official stdio transport is not used, because the server must run under Cortex's supervisor, which ends it even
 if the host process is killed.
@@ -13,42 +13,30 @@ from collections.abc import AsyncIterator
 from typing import Any, BinaryIO
 
 import anyio
-import httpx2
 import mcp_types
 from mcp.client.stdio import get_default_environment
-from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from cortex.config.settings import Server
 from cortex.sandbox.backends import UNCONFINED
 from cortex.sandbox.supervisor import Supervisor
 
-_MAX_MESSAGE_BYTES = 256 << 20
-
-
-@contextlib.asynccontextmanager
-async def over_http(server: Server) -> AsyncIterator[Any]:
-    headers = {name: _expand(text) for name, text in server.headers.items()}
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as client,
-        streamable_http_client(_expand(server.url), http_client=client) as streams,
-    ):
-        yield streams
+MAX_MESSAGE_BYTES = 256 << 20
 
 
 @contextlib.asynccontextmanager
 async def over_stdio(server: Server, supervisor: Supervisor, root: str, stderr: BinaryIO) -> AsyncIterator[Any]:
     """Start the server, unconfined, with one socket as its standard input and output. It is stopped on exit."""
-    variables = get_default_environment() | {name: _expand(text) for name, text in server.env.items()}
+    variables = get_default_environment() | {name: expand(text) for name, text in server.env.items()}
     env = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
-    argv = [os.path.expanduser(_expand(server.command)), *map(_expand, server.args)]
-    cwd = os.path.join(root, os.path.expanduser(_expand(server.cwd)))
+    argv = [os.path.expanduser(expand(server.command)), *map(expand, server.args)]
+    cwd = os.path.join(root, os.path.expanduser(expand(server.cwd)))
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             child = supervisor.start(UNCONFINED, argv, cwd, env, [theirs.fileno(), theirs.fileno(), stderr.fileno()])
         try:
-            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_MAX_MESSAGE_BYTES)
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=MAX_MESSAGE_BYTES)
             arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
             outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
             with contextlib.closing(writer), arrived, incoming, outgoing, to_send:
@@ -79,7 +67,7 @@ async def _write_messages(writer: asyncio.StreamWriter, to_send: Any) -> None:
             await writer.drain()
 
 
-def _expand(text: str) -> str:
+def expand(text: str) -> str:
     """Fill in `${NAME}` and `${NAME:-default}` from the environment, so that tokens can stay out of settings files."""
 
     def value(found: re.Match[str]) -> str:

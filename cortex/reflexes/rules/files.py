@@ -126,7 +126,7 @@ WRITE_GIT_CONTROL = Rule(
 )
 DESTRUCTIVE_TOOL = Rule(
     "outside-tools", "destructive-tool", "ask",
-    "This tool is marked as destructive.",
+    "This tool is marked as destructive, or may be and is not marked as safe.",
     "Use a tool that only reads, or let the user confirm.",
 )
 WRITE_OUT_OF_SCOPE = Rule(

@@ -80,6 +80,7 @@ class Turn:
     running_programs: dict[int, Program] = field(default_factory=dict)
     guessed: set[str] = field(default_factory=set)  # the files whose guessed encoding has a note
     images: list[Image] = field(default_factory=list)  # for the result
+    tool_notes: set[str] = field(default_factory=set)  # the notes about the results of outside tools
     output_pipe: int = -1  # where the worker prints
     umask: int | None = None  # once the program has set one
     state_changes: dict[str, bytes] = field(default_factory=dict)  # pickles; an empty one deletes its key

@@ -1,11 +1,13 @@
 """`tools`: find, describe and call outside tools."""
 
 import marshal
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from cortex.effects.tools.registry import as_identifier
+from cortex.effects.tools.tool import Caller, as_identifier
+from cortex.session.handlers import tool_questions, tool_results
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.threads import unless_over
@@ -14,19 +16,33 @@ from cortex_sdk import wire
 
 _decode = msgspec.msgpack.Decoder(tuple[list[Any], dict[str, Any]]).decode
 _KEPT_OUTPUT = 1 << 16
+_PROGRESS_CHARS = 200
 
 
 @handles(wire.CallTool, slow=True)
 def call_tool(turn: Turn, call: wire.CallTool, blob: bytes) -> Any:
     tool = turn.tools.find(call.name, lambda: turn.over)
-    asked = Operation("tool", tool=tool.name, arguments=tool.bind(*_decode(blob)), destructive=tool.destructive)
+    destructive = tool.is_destructive(turn.settings.appetite)
+    asked = Operation("tool", tool=tool.name, arguments=tool.bind(*_decode(blob)), destructive=destructive)
     with turn.gate.operation(asked) as (op, entry):
-        value = unless_over(tool.start(op.arguments or {}), lambda: turn.over)
-    turn.handled += (size := len(marshal.dumps(value)))
+        reply = unless_over(tool.start(op.arguments or {}, _caller(turn, tool.name)), lambda: turn.over)
+        if reply.error is not None:
+            tool_results.show(turn, tool.name, reply)
+            raise RuntimeError(render("tools.failed", name=tool.name, why=reply.error))
+    answer = tool_results.for_program(reply)
+    turn.handled += (size := len(marshal.dumps(answer[0])))
     if size > turn.max_file:
         raise ValueError(render("tools.too_large", name=tool.name, limit=f"{turn.settings.limits.file_mb:g}"))
-    turn.gate.record_exit(op, entry, str(value)[-_KEPT_OUTPUT:], None)
-    return value
+    turn.gate.record_exit(op, entry, tool_results.for_journal(reply)[-_KEPT_OUTPUT:], None)
+    tool_results.show(turn, tool.name, reply)
+    return answer
+
+
+def _caller(turn: Turn, name: str) -> Caller:
+    def on_progress(text: str) -> None:
+        turn.gate.activity = f"tool {name}: {turn.mask(text)[:_PROGRESS_CHARS]}"
+
+    return Caller(on_progress, partial(tool_questions.ask, turn), turn.note, turn.deadline.paused)
 
 
 @handles(wire.SearchTools, slow=True)
@@ -52,5 +68,10 @@ def _why_nothing(names: list[str], words: str) -> str:
 @handles(wire.DescribeTool, slow=True)
 def describe(turn: Turn, call: wire.DescribeTool, blob: bytes) -> dict[str, Any]:
     tool = turn.tools.find(call.name, lambda: turn.over)
-    details = {"description": tool.description, "parameters": dict(tool.parameters), "destructive": tool.destructive}
-    return {"name": as_identifier(tool.name), **details}
+    return {
+        "name": as_identifier(tool.name),
+        "description": tool.description,
+        "parameters": dict(tool.parameters),
+        **({} if tool.output_schema is None else {"outputSchema": dict(tool.output_schema)}),
+        "destructive": tool.is_destructive(turn.settings.appetite),
+    }

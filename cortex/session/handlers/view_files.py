@@ -14,18 +14,13 @@ from cortex.report.views.budget import Meter, Piece
 from cortex.report.views.directory import DirectoryMap
 from cortex.report.views.notebook import Notebook
 from cortex.report.views.source import Source, top_level_names
-from cortex.result import Image
+from cortex.session.handlers import images
 from cortex.session.handlers.context import Turn
 from cortex.session.handlers.search import readable_files
 from cortex.session.handlers.text_files import guess_and_note
 from cortex.util import log
 from cortex_prompts import render
 from cortex_sdk import text, wire
-
-# The lowest limits among the model APIs: 5 MB for an image in base64, and 20 large images in a request.
-MAX_IMAGE_BYTES = 3_750_000
-MAX_IMAGES = 20
-MAX_TURN_BYTES = 15_000_000
 
 _START = 64 << 10  # bytes that tell what a file is
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -107,24 +102,10 @@ def _directory(turn: Turn, path: str, name: str, meter: Meter) -> Piece:
 
 def _image(turn: Turn, real: str, name: str, kind: str) -> str:
     """Add the image to the result, and return its line of text."""
-    too_large = partial(render, "view.image-too-large", name=name, most=binary.size_text(MAX_IMAGE_BYTES))
     try:
-        content = reading.read(real, MAX_IMAGE_BYTES)
+        content = reading.read(real, images.MAX_IMAGE_BYTES)
     except OSError as error:
         if error.errno != errno.EFBIG:
             raise
-        raise ValueError(too_large(shape=binary.size_text(os.lstat(real).st_size))) from None
-    measured = turn.parsers.call("cortex.report.views.binary:measure", [kind, content], turn.raise_if_over)
-    if measured is None:
-        raise ValueError(render("view.image-damaged", name=name, kind=kind))
-    width, height, first_frame = measured
-    if max(width, height) > binary.MAX_SIDE:
-        raise ValueError(too_large(shape=f"{width}x{height}"))
-    if (image := Image(binary.MEDIA_TYPES[kind], first_frame or content)) not in turn.images:
-        if len(turn.images) >= MAX_IMAGES or sum(len(one.data) for one in (*turn.images, image)) > MAX_TURN_BYTES:
-            limits = {"count": MAX_IMAGES, "size": binary.size_text(MAX_TURN_BYTES)}
-            raise ValueError(render("view.too-many-images", name=name, **limits))
-        turn.images.append(image)
-    if first_frame:
-        turn.note(render("view.image-animated", name=name))
-    return render("view.image", name=name, kind=kind, width=width, height=height, size=binary.size_text(len(content)))
+        raise images.too_large(name, binary.size_text(os.lstat(real).st_size)) from None
+    return images.attach(turn, name, kind, content)
