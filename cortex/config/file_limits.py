@@ -34,8 +34,5 @@ class FileLimits(Struct, frozen=True):
     def frozen(self, zones: Zones) -> tuple[str, ...]:
         """What exists now inside those directories, and has to be mounted read-only."""
         writable = self.narrowed(zones)
-        return tuple(
-            path
-            for path in self.read_only
-            if path not in writable and inside_any(path, writable) and os.path.exists(path)
-        )
+        kept = (*writable, f"{zones.root}/.git")  # a command may have made the repository since the zones were found
+        return tuple(p for p in self.read_only if p not in kept and inside_any(p, writable) and os.path.exists(p))

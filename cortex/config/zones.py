@@ -98,7 +98,7 @@ def compute_zones(root: str, settings: Settings, environ: Mapping[str, str]) -> 
         root=root,
         home=home,
         temp=_narrower_than(home, _real_paths(temp)),
-        git=_git_directories(root),
+        git=git_directories(root),
         granted=(*named, *(path for path in dict.fromkeys(implied) if not inside_any(path, install))),
         data=_real_paths([data_directory(), settings_directory()]),
         install=install,
@@ -162,7 +162,7 @@ def which(program: str, environ: Mapping[str, str]) -> str:
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), "")
 
 
-def _git_directories(root: str) -> tuple[str, ...]:
+def git_directories(root: str) -> tuple[str, ...]:
     """The git directories of the repository that holds `root`, also for a linked worktree or a submodule."""
     directory = root
     while not os.path.lexists(mark := os.path.join(directory, ".git")):

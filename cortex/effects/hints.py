@@ -63,7 +63,7 @@ def sandbox_hints(op: Operation, output: str, failed: bool, settings: Settings, 
     if backend.guarantees.network and (shell.why_offline or not settings.shell.network):
         if error_output.is_unreachable(output) or (failed and _NETWORK.search(output + op.command)):
             if shell.why_offline:
-                yield _with_way_out(render("harness_sandbox.offline_hint", setting=shell.why_offline), shell)
+                yield _offline_hint(shell)
             if not settings.shell.network:
                 yield render("hints.network_off")
     elif settings.sandbox == "strict":
@@ -73,6 +73,16 @@ def sandbox_hints(op: Operation, output: str, failed: bool, settings: Settings, 
 def read_only_hint(shell: Shell) -> str:
     source = shell.why_read_only and render("harness_sandbox.read_only_hint", setting=shell.why_read_only)
     return f"{render('server.read_only_hint')} {source}".rstrip()
+
+
+def job_hints(output: str, shell: Shell) -> Iterator[str]:
+    """For a job that has failed."""
+    if shell.why_offline and not shell.unenforced and error_output.is_unreachable(output):
+        yield _offline_hint(shell)
+
+
+def _offline_hint(shell: Shell) -> str:
+    return _with_way_out(render("harness_sandbox.offline_hint", setting=shell.why_offline), shell)
 
 
 def _with_way_out(hint: str, shell: Shell) -> str:

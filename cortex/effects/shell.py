@@ -85,6 +85,8 @@ class Shell:
         self._is_confined = any(backend.guarantees)
         self.is_read_only = False
         self.why_read_only = self.why_offline = ""  # a harness's setting, and where it is
+        self.unenforced = ""  # such a setting that the back end cannot enforce
+        self.wants_sandbox = settings.confinement == "on"
         self.file_limits: FileLimits | None = None
         self.harness_hidden: HiddenFiles | None = None  # all that is hidden, if the harness adds to it
         self._session = self  # a turn's copy keeps here what outlasts the turn
@@ -99,6 +101,8 @@ class Shell:
 
     def within(self, why_offline: str, limits: FileLimits | None) -> Self:
         """The same shell for a turn whose harness has a sandbox of its own: commands get only what both allow."""
+        can = self.backend.guarantees
+        self.unenforced = ("" if can.network else why_offline) or (limits.setting if limits and not can.writes else "")
         if not (why_offline or limits):
             return self
         shell = copy.copy(self)
@@ -152,7 +156,9 @@ class Shell:
             notices.append(render("sandbox.cannot_hide", why=why))
         elif tracked := [self.zones.short(path) for path in self.hidden_files.tracked]:
             notices.append(render("sandbox.hidden_but_tracked", files=abbreviate_list(tracked, 5)))
-        if self._hiding_for and (why := self.backend.why_no_hiding):
+        if self.unenforced:
+            notices.append(render("harness_sandbox.not_in_force", setting=self.unenforced))
+        elif self._hiding_for and (why := self.backend.why_no_hiding):
             notices.append(render("harness_sandbox.cannot_hide", setting=self._hiding_for[0].setting, why=why))
         # A program that loads `.env` usually goes on without it, and says nothing.
         if secret := [self.zones.short(path) for path in self.hidden_files.secret if self._has_commands]:

@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 
@@ -26,6 +27,7 @@ def test_read_only_mode_holds_for_files_and_commands(codex, repo):
     written, commanded, read = codex.play(*map(codex.code_mode, programs)).results
     assert tree_of(repo) == before
     assert "read-only mode" in written
+    assert 'sandbox_mode = "read-only"' in written
     assert "read-only mode" in commanded
     assert "old\n 4 a.txt" in read
 
@@ -41,3 +43,14 @@ def test_cortex_works_from_inside_codexs_own_code_mode(codex, repo):
     assert "answer 42" in edited
     assert (repo / "a.txt").read_text() == "new\n"
     assert "no-force-push" in pushed
+
+
+def test_the_network_switch_decides_and_nobody_is_there_to_lift_it(codex):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        connect = "echo > /dev/tcp/{}/{} && expr 1000000 + 234567".format(*listener.getsockname())
+        confined, unconfined = (codex.code_mode(f"sh({connect!r}, unconfined={flag})") for flag in (False, True))
+        offline, unapproved = codex.play(confined, unconfined).results
+        codex._append("[sandbox_workspace_write]\nnetwork_access = true\n")
+        (online,) = codex.play(confined).results
+    assert ["1234567" in result for result in (offline, unapproved, online)] == [False, False, True]
+    assert "sandbox_workspace_write.network_access" in offline and str(codex.home / ".codex/config.toml") in offline

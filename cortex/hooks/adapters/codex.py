@@ -1,4 +1,7 @@
-"""The adapter for Codex. It runs a call even if a hook asks about it, and it does not report a command's exit code."""
+"""The adapter for Codex. It runs a call even if a hook asks about it, and it does not report a command's exit code.
+
+No hook runs before `write_stdin`, so what the model types into a running command cannot be judged.
+"""
 
 from msgspec.structs import replace
 

@@ -204,7 +204,10 @@ def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, i
     job.seen = end
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True
-        turn.gate.events.ran("", job.command, decode_output(job.output(0, 0)[0]), exit_code)
+        printed = decode_output(job.output(0, 0)[0])
+        turn.gate.events.ran("", job.command, printed, exit_code)
+        for note in hints.job_hints(printed[-_SEARCHED_FOR_HINTS:], turn.shell) if exit_code else ():
+            turn.note(note)
     return data, end, exit_code, job.duration
 
 
