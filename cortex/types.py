@@ -61,6 +61,7 @@ class Operation(Struct, frozen=True, gc=False):
     agent: str = "cortex"  # the harness whose own tool does this, or `cortex` for a program
     revealed: tuple[str, ...] = ()  # the hidden files that the command is to see
     address: str = ""  # a connection's `host:port`, which `arguments` has apart; for `fetch`'s command, the URL
+    dialect: Literal["bash", "powershell"] = "bash"  # the language of `command`
 
 
 class Target(Struct, frozen=True, gc=False):
