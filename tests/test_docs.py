@@ -164,6 +164,14 @@ def test_the_library(project, readme, library, tools):
     assert [script(block) for block in (readme, library, tools)] == ["2\n", "ok 2\n", ""]
 
 
+@tries(block=("PERMISSIONS.md", "vault"))
+def test_claude_codes_rules(project, monkeypatch, block):
+    make_files(project, {".claude/settings.json": block, "vault/key": ""})
+    monkeypatch.setenv("CLAUDECODE", "1")
+    for code, rule in (("read('vault/key')", "Read(./vault/**)"), ("sh('curl --version')", "Bash(curl:*)")):
+        assert f"`{rule}` in .claude/settings.json" in bash(f"! cortex run -c {shlex.quote(code)}")
+
+
 @tries(block=("FABRIC.md", "import Fabric"))
 def test_the_fabric_as_a_library(project, block):
     """The example leaves its two model functions to the reader, so stand-ins are defined first."""
