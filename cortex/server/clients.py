@@ -1,10 +1,8 @@
 """What depends on the MCP client: what it says about itself, and how its user is asked for approval."""
 
-import asyncio
 import os
 import secrets
 from functools import cache
-from urllib.parse import unquote, urlsplit
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -20,8 +18,9 @@ from cortex_prompts import render
 
 CODEX_SANDBOX = "codex/sandbox-state-meta"  # a server with this capability is told Codex's exact sandbox in each call
 
-_ROOTS = types.ClientCapabilities(roots=types.RootsCapability())
-_ROOTS_TIMEOUT = 5.0
+_FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
+_PAGES = types.ClientCapabilities(elicitation=types.ElicitationCapability(url=types.UrlElicitationCapability()))
+_KEY = "approval"
 _STARTED_IN = os.getcwd()  # every harness starts its servers in its own directory
 _CODEX_KEYS = ("sandbox_mode", "permissionProfile", "sandboxCwd")
 
@@ -46,26 +45,6 @@ def fit_result(context: ServerRequestContext, text: str) -> str:
     client = context.session.client_params
     parses = client is not None and client.client_info.name.startswith(("gemini-cli", "copilot-cli"))
     return render("server.labelled", result=text) if parses else text
-
-
-async def open_directory(context: ServerRequestContext) -> str | None:
-    """The first directory that the client has open, if it says. Since protocol 2026-07-28 it cannot be asked."""
-    if not context.session.check_client_capability(_ROOTS):
-        return None
-    try:
-        async with asyncio.timeout(_ROOTS_TIMEOUT):
-            listed = await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
-    except (MCPError, TimeoutError, ValueError):
-        log.exception("the client did not list its roots")
-        return None
-    urls = [urlsplit(str(root.uri)) for root in listed.roots]
-    directories = (unquote(url.path) for url in urls if url.scheme == "file" and url.netloc in ("", "localhost"))
-    return next(filter(os.path.isdir, directories), None)
-
-
-_FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
-_PAGES = types.ClientCapabilities(elicitation=types.ElicitationCapability(url=types.UrlElicitationCapability()))
-_KEY = "approval"
 
 
 def can_ask(context: ServerRequestContext, question: Question) -> bool:

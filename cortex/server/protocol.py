@@ -16,6 +16,7 @@ from cortex import __version__
 from cortex.report.schema import parse_arguments, tool_schema
 from cortex.result import Image
 from cortex.server import clients
+from cortex.server.directories import ASKED_FOR_ROOTS, Directories, Place
 from cortex.server.turns import Turn, Turns
 from cortex.types import TOOL_NAMES, CortexError
 from cortex.util import log
@@ -42,7 +43,7 @@ async def serve_stdio(turns: Turns) -> None:
         version=__version__,
         instructions=render("server.instructions"),
         on_list_tools=_list_tools,
-        on_call_tool=partial(_call_tool, turns),
+        on_call_tool=partial(_call_tool, turns, Directories(turns.root, turns.is_named)),
     )
     log.debug("serving MCP on standard input and output")
     try:
@@ -58,15 +59,20 @@ async def _list_tools(context: ServerRequestContext, _: object) -> types.ListToo
     return types.ListToolsResult(tools=[tool])
 
 
-async def _call_tool(turns: Turns, context: ServerRequestContext, call: types.CallToolRequestParams) -> Reply:
+async def _call_tool(
+    turns: Turns, directories: Directories, context: ServerRequestContext, call: types.CallToolRequestParams
+) -> Reply:
     try:
         if call.name not in TOOL_NAMES:
             raise CortexError(render("server.unknown-tool", name=repr(call.name[:80])))
-        if call.request_state is None:
-            await turns.choose_project(partial(clients.open_directory, context))
-            turn = turns.start(parse_arguments(call.arguments or {}), clients.harness(context))
+        if call.request_state in (None, ASKED_FOR_ROOTS):
+            arguments = parse_arguments(call.arguments or {})
+            place = await directories.locate(context, call, clients.harness(context))
+            if not isinstance(place, Place):
+                return place
+            turn = turns.start(arguments, place.harness, place.root, place.notice)
         else:
-            turn = turns.resume(call.request_state, clients.answer_in(call))
+            turn = turns.resume(str(call.request_state), clients.answer_in(call))
         return await _follow(turns, turn, context)
     except CortexError as error:
         log.debug("the call of %s was not run: %s", call.name, error)

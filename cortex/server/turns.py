@@ -62,13 +62,9 @@ class Turns:
 
     def warm_up(self) -> None:
         if not self._workspaces.is_read_only(self.root):
-            with log.log_errors(
-                "the session cannot start yet", CortexError
-            ):  # each call tries again, and reports the cause
+            # Each call tries again, and reports the cause.
+            with log.log_errors("the session cannot start yet", CortexError):
                 self._opened().warm_up()
-
-    async def choose_project(self, open_directory: object) -> None:
-        pass
 
     def start(self, arguments: Arguments, harness: Harness | None, root: str = "", notice: str = "") -> Turn:
         """See `Workspaces.run`."""
