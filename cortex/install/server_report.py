@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -60,8 +61,9 @@ def examine(root: str, names: Collection[str]) -> Report:
         ThreadPoolExecutor(_AT_ONCE) as threads,
     ):
         try:
-            wanted = [pair for pair in loaded.servers.items() if not names or pair[0] in names]
-            found = list(threads.map(lambda pair: _examine_one(*pair, engine, supervisor, stopped.is_set), wanted))
+            wanted = {name: entry for name, entry in loaded.servers.items() if not names or name in names}
+            examine_one = partial(_examine_one, engine=engine, supervisor=supervisor, is_over=stopped.is_set)
+            found = list(threads.map(examine_one, wanted, wanted.values()))
         finally:
             stopped.set()  # after Ctrl-C, the threads stop waiting for their servers
         for name, entry in loaded.untrusted_servers.items():

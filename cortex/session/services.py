@@ -116,6 +116,7 @@ class SessionServices:
             self._overrides.sandbox = sandbox
             self.engine.forget_settings()
         self.engine.refresh()
+        self.tools.unavailable = self.engine.unavailable_servers
         if (settings := self.engine.settings) != self.settings:
             pool, fabric, shell = self.pool, self.fabric, self.shell
             self._apply_settings(settings)

@@ -31,7 +31,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         kind = self.path.split("/")[1]
         if kind != "sse":
-            return self.fail(kind if kind.isdigit() else "405")
+            self.fail(kind if kind.isdigit() else "405")
+            return
         self.answer(200, EVENTS, "event: endpoint\ndata: /messages/x\n\n")
         self.server.events = events = queue.SimpleQueue()
         self.server.calls = 0
@@ -57,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
         if kind == "messages":
             server.events.put(reply)
             return self.answer(202, {}, "")
-        self.answer(200, EVENTS | {"Mcp-Session-Id": server.session}, f"data: {json.dumps(reply)}\n\n")
+        return self.answer(200, EVENTS | {"Mcp-Session-Id": server.session}, f"data: {json.dumps(reply)}\n\n")
 
     def outcome(self, method, params):
         if method == "initialize":
@@ -156,3 +157,26 @@ def test_an_expired_session_is_replaced_and_the_model_is_told(session, server):
     assert value(session, "tools.old.count(), tools.old.count()") == ["1", "2"]
     server.events.put(None)
     assert "1" in [session.run("tools.old.count()").value for _ in range(2)]  # the first may be under way as it ends
+
+
+def test_variables_are_filled_in_at_each_start_and_a_bad_entry_says_why(root, server, monkeypatch):
+    url = f"http://127.0.0.1:{server.server_port}/http"
+    helper = """echo run >> runs; echo '{"Authorization": "Bearer header-secret"}'"""
+    shown = {"command": "sh", "args": ["-c", 'echo "$0 $PORT $SAVED" >&2', "${workspaceFolder}"], "env": {"PORT": 80}}
+    servers = {
+        "web": {"httpUrl": url, "headersHelper": helper},
+        "shown": shown | {"envFile": "${workspaceFolder}/vars"},
+        "unset": {"serverUrl": url + "/${NOT_SET}"},
+        "my-broken": {"url": 5},
+        "off": {"url": url, "disabled": True},
+    }
+    (root / "vars").write_text("export SAVED='a b'\r\n")
+    monkeypatch.setenv("CORTEX_MCPSERVERS", json.dumps(servers))
+    with Session(root) as session:
+        assert f"{root} 80 a b" in error_of(session, "shown.count()")
+        assert "the variable NOT_SET is not set" in error_of(session, "unset.count()")
+        assert "my-broken in CORTEX_MCPSERVERS cannot be used" in error_of(session, "my_broken.count()")
+        assert "off is disabled" in error_of(session, "off.count()")
+        assert value(session, "tools.web.count()") == "1"
+        assert "HTTP 401" in error_of(session, "web.fail(status='401')")
+        assert value(session, "tools.web.count()") == "1" and (root / "runs").read_text() == "run\nrun\n"

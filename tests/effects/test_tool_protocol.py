@@ -1,4 +1,4 @@
-"""What an MCP server announces, asks and returns, under protocol 2026-07-28. tests/real has servers of the older one."""
+"""What an MCP server announces, asks and returns, under protocol 2026-07-28. tests/real covers the older one."""
 
 import asyncio
 import base64
@@ -38,7 +38,7 @@ class Outside:
     """`give` returns its arguments as the result, and `ask` asks what its arguments say."""
 
     def __init__(self):
-        self.hints = {name: None for name in ("give", "ask", "slow", "change", "save", "deleteAll", "hidden-one")}
+        self.hints = dict.fromkeys(("give", "ask", "slow", "change", "save", "deleteAll", "hidden-one"))
         self.bus = InMemorySubscriptionBus()
 
     async def list_tools(self, context, params):

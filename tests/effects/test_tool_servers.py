@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cortex import CortexError, Session, tool_schema
+from cortex import Session, tool_schema
 from support import cortex, eventually, free_port, is_listening, make_files, run_git, value
 
 SAMPLE = str(Path(__file__).parent / "servers" / "sample.py")
@@ -123,14 +123,15 @@ def test_a_real_third_party_server_from_a_projects_json_file_once_trusted(repo):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ('[mcpServers.x]\nenv = {TOKEN = "hunter2"}', "mcpServers.x: a server needs either a command or a url"),
-        ('[mcpServers.x]\ncommand = "x"\nargs = "hunter2"', "mcpServers.x: Expected array"),
-        ('mcpServers = "missing.json"', "missing.json, which is not a file"),
+        ('[mcpServers.x]\nenv = {TOKEN = "hunter2"}', "a server needs either a command or a url"),
+        ('[mcpServers.x]\ncommand = "x"\nargs = "hunter2"', "args must be a list"),
+        ('mcpServers = "missing.json"', "missing.json cannot be used: there is no such file"),
         ("mcpServers = 3", "must be a table of servers"),
     ],
 )
-def test_a_bad_entry_is_named_without_showing_its_values(root, setting, message):
-    (root / "cortex.toml").write_text(setting)
-    with pytest.raises(CortexError, match=message) as raised:
-        Session(root)
-    assert "hunter2" not in str(raised.value)
+def test_a_bad_entry_is_named_without_its_values_and_the_projects_rules_hold(root, setting, message):
+    (root / "cortex.toml").write_text(f'{setting}\n[reflexes]\ndeny = ["make deploy"]\n')
+    with Session(root) as session:
+        result = session.run("6 * 7")
+        assert result.value == 42 and message in result.text and "hunter2" not in result.text
+        assert session.run("sh('make deploy')").status == "denied"

@@ -39,7 +39,7 @@ def from_setting(source: str, given: object, root: str) -> dict[str, Entry]:
         else:
             source = os.path.join(os.path.dirname(source), os.path.expanduser(given))
             document = read(source)
-        dialect = next((dialect for ending, dialect in _DIALECTS.items() if source.endswith(ending)), "common")
+        dialect: Dialect = next((kind for ending, kind in _DIALECTS.items() if source.endswith(ending)), "common")
         found = entries(source, listed(document, root), dialect_of(document, dialect), root, document)
     except ValueError as error:
         return {WHOLE_FILE: Entry(source, problem=str(error))}

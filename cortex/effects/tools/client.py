@@ -220,6 +220,8 @@ class Connection:
         why = failure.text if failure else _describe(error)
         if isinstance(error, ConnectionClosedError) or (failure and not failure.status):
             return ConnectionError(await self._give_up(session, render("tools.died", why=why)))
+        if failure and failure.status == 401 and self._server.headersHelper:  # the next connection runs it again
+            return ConnectionError(await self._give_up(session, render("tools.rejected", why=why)))
         if isinstance(error, LoginError):
             return ConnectionError(render("tools.failed", name=self._name, why=why))
         if self._server.url and await _has_expired(session.client.result(), why, failure):

@@ -25,7 +25,7 @@ from mcp.shared.message import SessionMessage
 from cortex.config.logins import SECRETS
 from cortex.config.settings import Server
 from cortex.effects.tools import oauth
-from cortex.effects.tools.transport import MAX_MESSAGE_BYTES, expand
+from cortex.effects.tools.transport import MAX_MESSAGE_BYTES
 from cortex.util.terminal import one_line
 from cortex_prompts import render
 
@@ -96,8 +96,7 @@ class _Client(httpx2.AsyncClient):
     """An HTTP client with a server's credentials, which notes the failures of JSON-RPC requests."""
 
     def __init__(self, name: str, server: Server) -> None:
-        self.url = expand(server.url)
-        headers = {key: expand(text) for key, text in server.headers.items()}
+        self.url, headers = server.url, server.headers
         try:
             url = httpx2.URL(self.url)
         except httpx2.InvalidURL:  # its message quotes a part of the URL

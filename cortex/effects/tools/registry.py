@@ -40,6 +40,7 @@ class ToolRegistry:
         self._callables = _from_callables(callables)
         self._supervisor, self._root = supervisor, root
         self._servers: dict[str, Server] = {}
+        self.unavailable: Mapping[str, str] = {}  # for each other configured server, why it cannot be called
         self._connections: dict[str, Connection] = {}
         self._lock = threading.Lock()
 
@@ -69,6 +70,9 @@ class ToolRegistry:
                     known += unless_over(self._list_tools(server, refresh=True), is_over)
         if tool := _lookup(name, known):
             return tool
+        for server, why in self.unavailable.items():
+            if f"{as_identifier(name)}.".startswith(as_identifier(server) + ".") and server not in self._servers:
+                raise AttributeError(why)
         from difflib import get_close_matches
 
         near = get_close_matches(name, [*(tool.name for tool in known), *self._servers], n=1, cutoff=0.5)

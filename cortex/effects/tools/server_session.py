@@ -16,10 +16,12 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from cortex import __version__
+from cortex.config.servers.variables import resolved
 from cortex.config.settings import Server
 from cortex.effects.tools import http, listing, transport
 from cortex.sandbox.supervisor import Supervisor
 from cortex.util import log
+from cortex.util.threads import in_thread
 
 Elicit = Callable[[Any, mcp_types.ElicitRequestParams], Awaitable[mcp_types.ElicitResult]]
 
@@ -93,7 +95,7 @@ class ServerSession:
 
     async def _connect_and_serve(self, stderr: BinaryIO) -> None:
         """A URL whose transport is not given is tried as SSE if it refuses `initialize`, as the protocol advises."""
-        server = self._server
+        server = await asyncio.wrap_future(in_thread(lambda: resolved(self._name, self._server, self._root)))
         if not server.url:
             return await self._serve(transport.over_stdio(server, self._supervisor, self._root, stderr), "auto")
         if server.transport != "sse":

@@ -7,7 +7,6 @@ if the host process is killed.
 import asyncio
 import contextlib
 import os
-import re
 import socket
 from collections.abc import AsyncIterator
 from typing import Any, BinaryIO
@@ -27,10 +26,10 @@ MAX_MESSAGE_BYTES = 256 << 20
 @contextlib.asynccontextmanager
 async def over_stdio(server: Server, supervisor: Supervisor, root: str, stderr: BinaryIO) -> AsyncIterator[Any]:
     """Start the server, unconfined, with one socket as its standard input and output. It is stopped on exit."""
-    variables = get_default_environment() | {name: expand(text) for name, text in server.env.items()}
+    variables = get_default_environment() | server.env
     env = {os.fsencode(name): os.fsencode(text) for name, text in variables.items()}
-    argv = [os.path.expanduser(expand(server.command)), *map(expand, server.args)]
-    cwd = os.path.join(root, os.path.expanduser(expand(server.cwd)))
+    argv = [os.path.expanduser(server.command), *server.args]
+    cwd = os.path.join(root, os.path.expanduser(server.cwd))
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -65,14 +64,3 @@ async def _write_messages(writer: asyncio.StreamWriter, to_send: Any) -> None:
         async for sent in to_send:
             writer.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
             await writer.drain()
-
-
-def expand(text: str) -> str:
-    """Fill in `${NAME}` and `${NAME:-default}` from the environment, so that tokens can stay out of settings files."""
-
-    def value(found: re.Match[str]) -> str:
-        if (given := os.environ.get(found[1]) or found[2]) is None:
-            raise ValueError(f"the variable {found[1]} is not set")
-        return given
-
-    return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)

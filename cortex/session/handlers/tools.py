@@ -49,7 +49,10 @@ def _caller(turn: Turn, name: str) -> Caller:
 def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, str]]:
     found = turn.tools.search(call.words, lambda: turn.over, turn.note)
     if not found:
-        turn.note(_why_nothing(turn.tools.names(), call.words))
+        for why in turn.tools.unavailable.values():
+            turn.note(why)
+        if turn.tools.names() or not turn.tools.unavailable:
+            turn.note(_why_nothing(turn.tools.names(), call.words))
     if len(found) > call.limit:
         turn.note(render("tools.more", count=len(found), limit=call.limit))
     return [
