@@ -10,6 +10,7 @@ One that was released is never made again.
 | `second/`                         | Another project and its records: rarer values in `state`, trusted servers   |
 | `installed/SCOPE/`                | A home directory after `cortex install` for every harness                   |
 | `wiring.json`                     | The manifest of an install over a settings file that was there before       |
+| `login.json`                      | A login to tests/oauth_server.py at `$ORIGIN`; not made by this script      |
 
 No fixture names a real path. `$HOME` stands for the home directory, and `$CORTEX` for the `cortex` command.
 """
