@@ -15,7 +15,7 @@ from cortex.config.hosts import AllowList, Destination, entry_for
 from cortex.config.settings import Settings
 from cortex.effects.network.dialing import LocalAddressError, cause
 from cortex.gate import messages
-from cortex.gate.decision import Decision, decide
+from cortex.gate.decision import Decision, Restriction, decide
 from cortex.gate.gate import Gate
 from cortex.gate.recorder import TurnRecorder
 from cortex.policy.engine import PolicyEngine
@@ -120,7 +120,8 @@ class ConnectionGate:
         def allow_list(op: Operation) -> Verdict:
             return PASS if self.allowed.covers(destination) else self._unlisted(destination)
 
-        restrictions = [*filter(None, [self._gate and self._gate.harness_rules]), allow_list]
+        harness_rules = self._gate.harness_rules if self._gate else None
+        restrictions: list[Restriction] = [harness_rules, allow_list] if harness_rules else [allow_list]
         return decide(_operation(destination), self._engine.judge, self._engine.settings.mode, restrictions)
 
     def _unlisted(self, destination: Destination) -> Verdict:
