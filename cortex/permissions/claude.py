@@ -27,11 +27,18 @@ from cortex.permissions.claude_rules import (
 )
 from cortex.permissions.harness import home, option_values
 from cortex.permissions.model import Harness, HostSandbox, Permissions, Rule, Setting, Unsupported
-from cortex.permissions.sources import Sources, strings, table, tables
+from cortex.permissions.sources import STRINGS, Sources, mistyped, strings, table, tables
 
 MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 _COMMAND_LINE = "Claude Code's command line"
 _READ_ONLY_AGENTS = ("Explore", "Plan")
+_TYPES = {
+    "permissions": dict,
+    **dict.fromkeys(("deniedMcpServers", "allowedMcpServers"), list[dict[str, Any]]),
+    **dict.fromkeys(("sandbox.enabled", "sandbox.allowUnsandboxedCommands", "sandbox.autoAllowBashIfSandboxed"), bool),
+    **dict.fromkeys(("sandbox.filesystem.denyRead", "sandbox.filesystem.denyWrite"), STRINGS),
+    "sandbox.network.deniedDomains": STRINGS,
+}
 
 
 class _Level(NamedTuple):
@@ -47,6 +54,7 @@ def read(harness: Harness, sources: Sources) -> Permissions:
     # In its sandbox, Claude Code runs commands without a question, even if it is told to ask about all of them.
     skips_bash = has_sandbox and _first(levels, "sandbox", "autoAllowBashIfSandboxed")[1] is not False
     for level in levels:
+        found.unsupported += mistyped(level.source, level.data, _TYPES)
         found.add_list("deny", level)
         found.add_list("ask", level, skipped=("Bash", "Bash(*)") if skips_bash else ())
         found.add_server_lists(level)
@@ -114,7 +122,11 @@ class _Found:
         parser = RuleList("deny", level.source, anchors._replace(relative=anchors.source, source=["/"]))
         for key, tool in (("denyRead", "Read"), ("denyWrite", "Edit")):
             for path in strings(table(sandbox, "filesystem").get(key)):
-                self.rules += parser.parse_path(f"sandbox.filesystem.{key}: {path}", tool, path)
+                text = f"sandbox.filesystem.{key}: {path}"
+                try:
+                    self.rules += parser.parse_path(text, tool, path)
+                except ValueError as error:
+                    self.unsupported.append(Unsupported(text, level.source, str(error)))
         self.path_rules += parser.path_rules
         for host in strings(table(sandbox, "network").get("deniedDomains")):
             self.rules.append(_host_rule(f"sandbox.network.deniedDomains: {host}", level.source, host))
@@ -198,7 +210,7 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
         for directory in (*(f"{one}/.claude/agents" for one in directories), f"{config}/agents"):
             for path in sources.files(directory, ".md"):
                 if (header := sources.front_matter(path)).get("name") == agent:
-                    yield _Level(path, _denying(strings(header.get("disallowedTools"))), in_project)
+                    yield _Level(path, _denying(header.get("disallowedTools") or []), in_project)
 
     for directory in directories:
         anchors = Anchors([*projects, directory], [*projects, directory], users)
@@ -208,8 +220,11 @@ def _levels(harness: Harness, sources: Sources) -> Iterator[_Level]:
     yield _Level(path := f"{config}/settings.json", sources.json(path), in_project._replace(source=[config]))
 
 
-def _denying(lists: list[str]) -> dict[str, Any]:
-    return {"permissions": {"deny": [rule for text in lists for rule in split_rules(text)]}}
+def _denying(given: object) -> dict[str, Any]:
+    """Each string may hold several rules. Anything else stays, to be reported."""
+    items = given if isinstance(given, list) else [given]
+    rules = [rule for item in items for rule in (split_rules(item) if isinstance(item, str) else [item])]
+    return {"permissions": {"deny": rules}}
 
 
 def _checkouts(directory: str) -> Iterator[str]:

@@ -32,7 +32,7 @@ def read(harness: Harness, sources: Sources) -> Permissions:
     config = Config(harness, sources, _working_directory(harness))
     sandbox, commands = Sandbox(config), CommandRules(config, sources)
     found = sandbox.permissions()
-    unsupported = [*commands.unsupported, *found.unsupported]
+    unsupported = [*config.unsupported, *commands.unsupported, *found.unsupported]
     rules = [*_without_shell(config), *commands.rules, *found.rules, *_tool_rules(config, unsupported)]
     if not (found.offline or found.read_only) and (proxy := _proxy(config, sandbox)):
         rules += _host_rules(config, sandbox, commands.hosts, proxy)

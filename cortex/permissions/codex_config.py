@@ -5,17 +5,26 @@ command line, and the administrator's `managed_config.toml`. `requirements.toml`
 """
 
 import os
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cortex.config.zones import git_directories
 from cortex.permissions.harness import home, option_values
-from cortex.permissions.model import Harness
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.model import Harness, Unsupported
+from cortex.permissions.sources import STRINGS, Sources, mistyped, strings, table
 
 SYSTEM = "/etc/codex"
 COMMAND_LINE = "Codex's command line"
 _NO_SANDBOX = {"--dangerously-bypass-approvals-and-sandbox", "--yolo"}
 _WORKSPACE_WRITE = {"--full-auto", "--approve-for-me"}
+_APPROVAL_MODES = Literal["auto", "prompt", "writes", "approve"]
+_TYPES = {
+    "rules": dict,
+    "mcp_servers.*.tools.*.approval_mode": _APPROVAL_MODES,
+    "mcp_servers.*.default_tools_approval_mode": _APPROVAL_MODES,
+    "features.shell_tool": bool,
+    "permissions.*.filesystem": dict,
+    "permissions.filesystem.deny_read": STRINGS,
+}
 
 
 class Layer(NamedTuple):
@@ -32,6 +41,7 @@ class Found(NamedTuple):
 class Config:
     def __init__(self, harness: Harness, sources: Sources, cwd: str) -> None:
         self.harness, self.cwd = harness, cwd
+        self.unsupported: list[Unsupported] = []
         self._sources = sources
         codex_home = harness.environ.get("CODEX_HOME") or os.path.join(home(harness.environ), ".codex")
         self.user_file = os.path.join(codex_home, "config.toml")
@@ -62,7 +72,9 @@ class Config:
         return {name: self.get(*keys, name) for layer in self._layers for name in table(layer.data, *keys)}
 
     def _layer(self, path: str) -> Layer:
-        return Layer(self._sources.toml(path), path)
+        data = self._sources.toml(path)
+        self.unsupported += mistyped(path, data, _TYPES)
+        return Layer(data, path)
 
     def _project_directories(self) -> list[str]:
         """Each `.codex` that Codex trusts, from the project's root down to the working directory."""

@@ -21,12 +21,11 @@ from typing import Any
 from cortex.config.file_limits import FileLimits
 from cortex.config.zones import inside, inside_any
 from cortex.permissions import copilot_rules
-from cortex.permissions.agent_files import front_matter, up_to_repository
 from cortex.permissions.claude_rules import Action, Anchors, host_matcher, is_unconfined, split_rules
 from cortex.permissions.copilot_mode import config_directory, session_mode
-from cortex.permissions.harness import home, option_values
+from cortex.permissions.harness import home, option_values, up_to_repository
 from cortex.permissions.model import Harness, Permissions, Rule, Setting, Subject, SubjectKind, Unsupported
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.sources import Sources, mistyped, strings, table
 
 MANAGED = "/Library/Application Support/GitHubCopilot" if sys.platform == "darwin" else "/etc/github-copilot"
 _COMMAND_LINE = "Copilot CLI's command line"
@@ -38,6 +37,11 @@ _GROUPS = {
     **dict.fromkeys(("edit", "write", "multiedit", "notebookedit"), ("edit", "create")),
     **dict.fromkeys(("search", "grep", "glob"), ("grep", "glob")),
     **dict.fromkeys(("web", "webfetch", "websearch"), ("web_fetch",)),
+}
+_TYPES = {
+    **dict.fromkeys(("permissions", "sandbox.userPolicy.filesystem"), dict),
+    **dict.fromkeys(("deniedMcpServers", "allowedMcpServers"), list),
+    **dict.fromkeys(("sandbox.enabled", "sandbox.allowBypass", "sandbox.userPolicy.network.allowOutbound"), bool),
 }
 
 _Level = tuple[str, dict[str, Any]]  # a settings file and its content
@@ -82,7 +86,9 @@ class _Found:
         self.root = self._parents[-1]
 
     def levels(self, directory: str, *names: str) -> list[_Level]:
-        return [(path := os.path.join(directory, name), self._sources.json(path)) for name in names]
+        levels = [(path := os.path.join(directory, name), self._sources.json(path)) for name in names]
+        self.unsupported += (item for level in levels for item in mistyped(*level, _TYPES))
+        return levels
 
     def listed(self, source: str, data: dict[str, Any], setting: str) -> list[str]:
         """The strings of the list at these dotted keys."""
@@ -125,7 +131,7 @@ class _Found:
     def add_agent(self) -> None:
         for agent in option_values(self._harness, "--agent")[-1:]:
             for path in self._agent_files():
-                data = front_matter(path, self._sources)
+                data = self._sources.front_matter(path)
                 if agent in (data.get("name"), os.path.basename(path).removesuffix(".md").removesuffix(".agent")):
                     given = [name.strip() for text in strings(data.get("tools")) for name in text.split(",")]
                     if data.get("tools") is not None and "*" not in given:

@@ -8,7 +8,7 @@ import os
 
 from cortex.permissions.harness import home
 from cortex.permissions.model import Harness, Permissions, Unsupported
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.sources import STRINGS, Sources, mistyped, strings, table
 from cortex_prompts import abbreviate_list
 
 _WHY = "Cortex does not take over Cursor's rules"
@@ -27,6 +27,7 @@ def read(harness: Harness, sources: Sources) -> Permissions:
         for path in paths
         for rule in strings(table(sources.json(path), "permissions").get("deny"))
     ]
+    found += (item for path in paths for item in mistyped(path, sources.json(path), {"permissions.deny": STRINGS}))
     for path in (os.path.join(directory, ".cursorignore") for directory in projects):
         lines = map(str.strip, sources.text(path).splitlines())
         if patterns := [line for line in lines if line[:1] not in ("", "#", "!")]:

@@ -40,7 +40,7 @@ from cortex.permissions.gemini_policy import (
 )
 from cortex.permissions.harness import home, option_values
 from cortex.permissions.model import Harness, Permissions, Rule, Setting, Subject, Unsupported
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.sources import Sources, mistyped, strings, table
 
 SYSTEM_DIRECTORY = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 
@@ -56,6 +56,10 @@ _CLASS_NAMES = {
     "GrepTool": "grep_search",
     "RipGrepTool": "grep_search",
     "WebFetchTool": "web_fetch",
+}
+_TYPES = {
+    **dict.fromkeys(("tools", "mcp", "mcpServers.*", "context.fileFiltering"), dict),
+    "security.toolSandboxing": bool,
 }
 _WAYS_IN = (Call("code_mode", {}, "cortex"), Call(SHELL, {"command": "cortex run"}))
 
@@ -76,13 +80,13 @@ class _Settings:
 
     def __init__(self, harness: Harness, sources: Sources) -> None:
         self.harness, self.sources = harness, sources
-        self.unsupported: list[Unsupported] = []
         self.home = harness.environ.get("GEMINI_CLI_HOME") or home(harness.environ)
         system = harness.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{SYSTEM_DIRECTORY}/settings.json"
         defaults = harness.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
         defaults = defaults or os.path.join(os.path.dirname(system), "system-defaults.json")
         paths = defaults, f"{self.home}/.gemini/settings.json", ".gemini/settings.json", system
         self.files = {path: sources.json(path) for path in dict.fromkeys(map(self.path, paths))}
+        self.unsupported = [item for path, data in self.files.items() for item in mistyped(path, data, _TYPES)]
 
     def path(self, written: str) -> str:
         return os.path.normpath(
@@ -109,7 +113,7 @@ class _Settings:
         return self.lists(key, flag)[-1:]
 
     def as_list(self, key: str, value: object, source: str) -> list[_List]:
-        items = [item for item in strings(value) if _is_name(item)]
+        items = strings(value)
         if value is not None and value not in (items, *items):
             self.unsupported.append(Unsupported(f"{key}: {json.dumps(value)}", source, "it is not a list of names"))
         return [_List(key, list(map(self._expand, items)), source)] if items or value == [] else []
@@ -123,11 +127,6 @@ class _Settings:
 
     def has_flag(self, *flags: str) -> bool:
         return any(word in flags or word.removesuffix("=true") in flags for word in self.harness.arguments)
-
-
-def _is_name(text: str) -> bool:
-    """JSON can spell characters that no path has."""
-    return not re.search(r"[\x00\ud800-\udfff]", text)
 
 
 def read(harness: Harness, sources: Sources) -> Permissions:
@@ -186,7 +185,7 @@ def _extensions(settings: _Settings) -> Iterator[_Extension]:
     ]
     for directory in filter(os.path.isdir, sources.files(root, "")):
         installed = sources.json(f"{directory}/.gemini-extension-install.json")
-        linked = list(filter(_is_name, strings(installed.get("source")))) if installed.get("type") == "link" else []
+        linked = strings(installed.get("source")) if installed.get("type") == "link" else []
         path = os.path.join(linked[0] if linked else directory, "gemini-extension.json")
         manifest = sources.json(path)
         name = str(manifest.get("name", os.path.basename(directory)))

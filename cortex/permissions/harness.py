@@ -72,3 +72,11 @@ def option_values(harness: Harness, *flags: str, is_list: bool = False) -> list[
 
 def home(environ: Mapping[str, str]) -> str:
     return environ.get("HOME") or os.path.expanduser("~")
+
+
+def up_to_repository(directory: str) -> list[str]:
+    """The directory and its parents, as far as the root of its repository or else `/`."""
+    found = [os.path.abspath(directory)]
+    while found[-1] != "/" and not os.path.exists(os.path.join(found[-1], ".git")):
+        found.append(os.path.dirname(found[-1]))
+    return found

@@ -9,10 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cortex.permissions.agent_files import front_matter, up_to_repository
-from cortex.permissions.harness import home, option_values
+from cortex.permissions.harness import home, option_values, up_to_repository
 from cortex.permissions.model import Harness, Unsupported
-from cortex.permissions.sources import Sources, strings, table
+from cortex.permissions.sources import Sources, mistyped, strings, table
 
 DEFAULT = "OpenCode's defaults"  # the source of an entry that no user has chosen
 ACTIONS = ("allow", "ask", "deny")
@@ -132,6 +131,7 @@ class Configuration:
             self._add(self._sources.parse_json(text, source), source)
 
     def _add(self, data: dict[str, Any], source: str) -> None:
+        self.unsupported += mistyped(source, data, {"agent.*": dict, "mode.*": dict})
         self._permission = _merged(self._permission, self._permission_of(data, source))
         self._tools = _merged(self._tools, self._tools_of(data, source))
         for name, agent in table(data, "agent").items():
@@ -154,7 +154,7 @@ class Configuration:
             if os.path.isdir(path):
                 if name.count("/") < _MAX_DEPTH:
                     self._add_markdown(path, f"{name}/")
-            elif name.endswith(".md") and (data := front_matter(path, self._sources)):
+            elif name.endswith(".md") and (data := self._sources.front_matter(path)):
                 self._add_agent(self._agents, str(data.get("name") or name.removesuffix(".md")), data, path)
 
     def _permission_of(self, data: dict[str, Any], source: str) -> _Table:

@@ -278,8 +278,9 @@ def test_options_and_variables_take_the_place_of_settings(setup):
 def test_a_malformed_setting_is_listed_and_the_rest_holds(setup):
     files = {USER: {"tools": {"exclude": ["glob", 3], "core": 7}, "mcpServers": {"a": 1}}}
     setup({**files, PROJECT: "{", POLICY: "rule = 1"}).check("glob .", "read a")
-    assert len(setup.permissions.unsupported) == 4
+    assert len(setup.permissions.unsupported) == 5
     setup({PROJECT: {"policyPaths": ["a\0", "a\0.toml", "\ud800"]}}).check("glob .", "read a")
+    assert sum(item.why == "no file can have this name" for item in setup.permissions.unsupported) == 3
 
 
 def test_an_enabled_extension_restricts(setup):

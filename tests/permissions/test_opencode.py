@@ -170,7 +170,7 @@ def test_what_cannot_be_kept_is_listed_and_costs_nothing_else(opencode, root):
     make_files(root, {"opencode.json": config(permission, tools={"read": "no"}, **more), **files})
     listed = [item.text or os.path.basename(item.source) for item in service.read(opencode(), Sources()).unsupported]
     assert listed == [
-        *("opencode.jsonc", "a.md", "edit", "bash.a", "tools.read"),
+        *("opencode.jsonc", "a.md", "agent.odd", "edit", "bash.a", "tools.read"),
         *("the permissions of the agent docs", '"grep": {"key*": "deny"}'),
     ]
     assert [verdict(opencode(), root, text).action for text in ("rm a", "a" * 200)] == ["deny", "pass"]
