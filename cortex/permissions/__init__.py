@@ -5,6 +5,8 @@ sources     reads settings files, and remembers which, so that a change is notic
 harness     finds out which harness has started this process, and with which arguments
 subjects    splits an operation into the files, commands, URLs and tools that rules name
 service     keeps a session's rules current, and gives the verdict on an operation
+overrides   tightens Cortex's sandbox to match a harness's
 
-`claude`, `codex`, `copilot`, `gemini` and `opencode` each read one harness's settings, with a function `read`.
+`claude`, `codex`, `copilot`, `cursor`, `gemini` and `opencode` each read one harness's settings, with a function
+`read`, helped by the modules whose names start with theirs. `unknown` does so for any other MCP client.
 """

@@ -25,19 +25,20 @@ _STARTED_IN = os.getcwd()  # every harness starts its servers in its own directo
 _CODEX_KEYS = ("sandbox_mode", "permissionProfile", "sandboxCwd")
 
 
-def harness(context: ServerRequestContext) -> Harness | None:
+def harness(context: ServerRequestContext) -> Harness:
     """The harness that makes this call. Codex starts servers outside its sandbox, and names the mode in each call."""
     meta = dict(context.meta or {})
     parts = [part for key in ("x-codex-turn-metadata", CODEX_SANDBOX) if isinstance(part := meta.get(key), dict)]
-    if parts and (codex := _find_harness("codex")):
-        return replace(codex, call={key: part[key] for part in parts for key in _CODEX_KEYS if key in part})
+    if parts:
+        told = {key: part[key] for part in parts for key in _CODEX_KEYS if key in part}
+        return replace(_find_harness("codex"), call=told)
     client = context.session.client_params
     return _find_harness(client.client_info.name if client else "")
 
 
 @cache
-def _find_harness(client: str) -> Harness | None:
-    return find(_STARTED_IN, client)
+def _find_harness(client: str) -> Harness:
+    return find(_STARTED_IN, client) or Harness("unknown", _STARTED_IN, {})
 
 
 def fit_result(context: ServerRequestContext, text: str) -> str:

@@ -41,7 +41,7 @@ class Place(NamedTuple):
     """Where a call runs, and who sends it."""
 
     root: str
-    harness: Harness | None
+    harness: Harness
     notice: str = ""  # for the model
 
 
@@ -54,13 +54,13 @@ class Directories:
         call_notes.remove_old()
 
     async def locate(
-        self, context: ServerRequestContext, call: types.CallToolRequestParams, harness: Harness | None
+        self, context: ServerRequestContext, call: types.CallToolRequestParams, harness: Harness
     ) -> Place | types.InputRequiredResult:
         """Since protocol 2026-07-28, a request for roots ends the call, and the client calls again with the answer."""
         meta = dict(context.meta or {})
         call_id = meta.get("claudecode/toolUseId")
         note = call_notes.read(call_id) if isinstance(call_id, str) else None
-        is_claude = harness is not None and harness.name == "claude"
+        is_claude = harness.name == "claude"
         # Roots are asked for in each call, since Claude Code sends no notification when they change.
         if not self._is_named:
             listed = _codex_directories(meta, harness)
@@ -77,7 +77,7 @@ class Directories:
             return Place(self._root, harness, render("workspaces.caller_unknown", root=self._root) if is_unsure else "")
         call_notes.remove(str(call_id))
         root = self._root if self._is_named else counterpart(self._root, note.cwd) or self._root
-        return Place(root, harness and replace(harness, call={**harness.call, **note.facts}))
+        return Place(root, replace(harness, call={**harness.call, **note.facts}))
 
     async def _will_ask(self, context: ServerRequestContext) -> bool:
         """A client that offers roots and never lists them must not hold up or fail every call."""
@@ -138,9 +138,9 @@ def _local_paths(uris: Iterable[object]) -> list[str]:
     return [unquote(url.path, errors="surrogateescape") for url in urls]
 
 
-def _codex_directories(meta: Mapping[str, object], harness: Harness | None) -> list[str]:
+def _codex_directories(meta: Mapping[str, object], harness: Harness) -> list[str]:
     """The directory of Codex's thread or, from an older version, the tops of the repositories in which it works."""
-    if harness and (named := _local_paths([harness.call.get("sandboxCwd")])):
+    if named := _local_paths([harness.call.get("sandboxCwd")]):
         return named
     metadata = meta.get("x-codex-turn-metadata")
     workspaces = metadata.get("workspaces") if isinstance(metadata, dict) else None

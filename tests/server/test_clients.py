@@ -1,3 +1,4 @@
+import json
 import socket
 import sys
 
@@ -122,3 +123,27 @@ async def test_a_server_started_in_no_project_takes_the_clients(connect, root, h
 async def test_a_client_that_parses_results_gets_none_that_reads_as_json(connect, name, expected, mode):
     async with connect(mode=mode, client_info=types.Implementation(name=name, version="1")) as client:
         assert (await client.call_tool("code_mode", {"code": "6 * 7"})).content[0].text == expected
+
+
+async def test_an_unknown_client_obeys_the_projects_rules_for_every_harness(connect, root, home):
+    allowing = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 900\n'
+    files = {
+        ".claude/settings.json": json.dumps({"permissions": {"deny": ["Read(./vault/**)", "Read(~/notes)"]}}),
+        "opencode.json": json.dumps({"permission": {"bash": {"touch *": "deny", "touch free": "allow"}}}),
+        ".gemini/settings.json": json.dumps({"tools": {"exclude": ["run_shell_command(mkdir)"]}}),
+        ".gemini/policies/all.toml": allowing,
+    }
+    make_files(root, {**files, "vault/key": "", "a": ""})
+    make_files(home, {".claude/settings.json": json.dumps({"permissions": {"deny": ["Read(a)"]}}), "notes": ""})
+    make_files(home, {".config/opencode/opencode.json": json.dumps({"permission": {"bash": "deny"}})})
+    refused = {
+        "read('vault/key')": ".claude/settings.json",
+        f"read('{home}/notes')": ".claude/settings.json",
+        "sh('touch b')": "opencode.json",
+        "sh('mkdir c')": ".gemini/settings.json",
+    }
+    async with connect() as client:
+        for code, source in refused.items():
+            result = await client.call_tool("code_mode", {"code": code})
+            assert result.is_error and source in result.content[0].text, result.content
+        assert not (await client.call_tool("code_mode", {"code": "read('a'); sh('touch free')"})).is_error
