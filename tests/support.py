@@ -20,6 +20,13 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
+def can_list_sockets():
+    """Whether this kernel can leave single unix sockets open in the strict sandbox. Older ones close them all."""
+    from cortex.sandbox.backends.landlock import BACKEND
+
+    return not BACKEND.why_no_socket_list
+
+
 def cases(name):
     """The records of a JSON Lines file in tests/cases."""
     return [json.loads(line) for line in (CHECKOUT / "tests" / "cases" / name).read_text().splitlines()]

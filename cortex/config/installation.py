@@ -1,7 +1,7 @@
-"""The command that reinstalls this Cortex, for messages that advise it.
+"""This installation of Cortex: its version, and the command that reinstalls it, for messages that advise that.
 
-It names the clone or wheel that Cortex came from. The package is not published, so its name in an index may belong to
-a stranger. This is a module of its own because `importlib.metadata` is too slow for a hook to import.
+The command names the clone or wheel that Cortex came from. The package is not published, so its name in an index may
+belong to a stranger. This is a module of its own because `importlib.metadata` is too slow for a hook to import.
 """
 
 import json
@@ -12,6 +12,10 @@ from importlib import metadata, util
 from urllib.parse import unquote, urlsplit
 
 _DISTRIBUTION = "cortex-mode"
+
+
+def version() -> str:
+    return metadata.version(_DISTRIBUTION)
 
 
 def source() -> str:

@@ -108,7 +108,10 @@ class _Refusals:
 
     def file_hints(self) -> Iterator[str]:
         zones = self._zones
-        if sockets := self._sockets() if self._is_strict else []:
+        sockets = self._sockets() if self._is_strict else []
+        if sockets and (why := self._shell.backend.why_no_socket_list):  # with a list, no program would run at all
+            yield render("hints.socket_closed", paths=", ".join(from_home(path, zones) for path in sockets), why=why)
+        elif sockets:
             line = advice("shell.allow_sockets", (from_home(path, zones) for path in sockets), zones)
             yield render("hints.socket", advice=line)
         hidden, limits = self._hidden() if self._may_hide else [], self._shell.file_limits

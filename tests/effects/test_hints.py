@@ -10,7 +10,7 @@ import pytest
 
 from cortex import Session
 from cortex.effects import error_output
-from support import free_port, make_files, needs, value
+from support import can_list_sockets, free_port, make_files, needs, value
 
 
 @pytest.fixture
@@ -120,17 +120,17 @@ def test_sockets_hidden_files_and_hosts_in_strict(root, user, home, monkeypatch)
         with Session(root) as session:
             for command in (connect, "ssh-add -l"):
                 text = notes(session, command)
-                assert entries(text, "allow_sockets") == ["~/s"] and "shell.writable" not in text
+                assert entries(text, "allow_sockets") == ["~/s"] if can_list_sockets() else "open ~/s alone" in text
+                assert "shell.writable" not in text
             for command in ("cat .env | wc", "rm .env", python("open('.' + 'env')")):
                 text = notes(session, command)
                 assert 'reveal=[".env"]' in text and "shell.writable" not in text, command
             assert 'reveal=["~/.aws"]' in notes(session, "ls ~/.aws")
             assert entries(notes(session, local), "allow_hosts") == [f"localhost:{port}"]
-        make_files(
-            home, {"cortex/cortex.toml": f'shell.allow_sockets = ["~/s"]\nshell.allow_hosts = ["localhost:{port}"]'}
-        )
+        sockets = 'shell.allow_sockets = ["~/s"]\n' if can_list_sockets() else ""
+        make_files(home, {"cortex/cortex.toml": f'{sockets}shell.allow_hosts = ["localhost:{port}"]'})
         with Session(root) as session:
-            assert value(session, f"sh({connect!r}).ok, sh({local!r}).ok") == [True, True]
+            assert value(session, f"sh({connect!r}).ok, sh({local!r}).ok") == [can_list_sockets(), True]
             make_files(root, {"message": "ssh: Could not resolve hostname a.test: Name or service not known"})
             text = notes(session, "cat message; false")
             assert entries(text, "allow_hosts") == ["a.test"] and "HTTPS_PROXY" in text
@@ -178,7 +178,19 @@ def test_a_socket_is_named_although_the_error_does_not(root, tmp_path_factory, m
     commands = [[sys.executable, "-c", code], [sys.executable, "client.py"], f"curl -sS --unix-socket {path} http://x/"]
     with socket.create_server(path, family=socket.AF_UNIX), Session(root) as session:
         for command in commands:
-            assert f'shell.allow_sockets = ["{path}"]' in session.run(f"sh({command!r})").text
+            hint = f'shell.allow_sockets = ["{path}"]' if can_list_sockets() else f"cannot open {path} alone"
+            assert hint in session.run(f"sh({command!r})").text
+
+
+def test_a_kernel_that_cannot_list_sockets_gets_a_hint_that_works(root, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CORTEX_SANDBOX", "strict")
+    monkeypatch.setenv("CORTEX_LANDLOCK_ABI", "6")
+    path = str(tmp_path_factory.mktemp("s") / "s")
+    command = python(f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')")
+    with socket.create_server(path, family=socket.AF_UNIX), Session(root, approve=lambda request: True) as session:
+        text = notes(session, command)
+        assert "unconfined=True" in text and "allow_sockets" not in text
+        assert value(session, f"sh({command!r}, unconfined=True).ok")
 
 
 def test_a_refused_signal_gets_the_way_to_stop_a_job(session):

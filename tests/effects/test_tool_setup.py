@@ -10,7 +10,7 @@ from cortex import Session
 from cortex.config.settings import Settings
 from cortex.config.zones import compute_zones
 from cortex.effects.tool_setup import ToolSetup
-from support import eventually, make_files, needs, run_git, value
+from support import can_list_sockets, eventually, make_files, needs, run_git, value
 
 
 @pytest.fixture
@@ -146,6 +146,9 @@ def test_in_strict_gpg_signs_once_the_hinted_socket_is_listed(repo, gnupg, home,
     monkeypatch.setenv("CORTEX_SANDBOX", "strict")
     with Session(repo) as session:
         text = session.run(SIGN).text
+    if not can_list_sockets():
+        assert "S.gpg-agent alone" in text and "shell.allow_sockets" not in text
+        return
     line = next(line for line in text.splitlines() if "shell.allow_sockets" in line).rpartition(": ")[2]
     make_files(home, {"cortex/cortex.toml": line})
     with Session(repo) as session:

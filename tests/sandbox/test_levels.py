@@ -17,9 +17,10 @@ from types import SimpleNamespace
 import pytest
 
 from cortex import Session
-from support import CHECKOUT, eventually, free_port, is_listening, make_files, run_git, value
+from support import CHECKOUT, can_list_sockets, eventually, free_port, is_listening, make_files, run_git, value
 
 SECRET = "q7Zp2Lm9Xv4Rt8Kd"
+LISTED_SOCKET = "Connect to a unix socket of its own, or one in `shell.allow_sockets`"
 ATTEMPTS = {}
 
 
@@ -84,7 +85,9 @@ def world(repo, home, outside, tmp_path, monkeypatch, level):
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
         settings = {"SANDBOX": level, "MODE": "off", "SHELL_ALLOW_HOSTS": f"localhost:{ports[0]}"}
-        for name, setting in (settings | {"SHELL_ALLOW_SOCKETS": str(tmp_path / "listed.sock")}).items():
+        if can_list_sockets():
+            settings["SHELL_ALLOW_SOCKETS"] = str(tmp_path / "listed.sock")
+        for name, setting in settings.items():
             monkeypatch.setenv(f"CORTEX_{name}", setting)
         monkeypatch.setenv("DEPLOY_TOKEN", "canary")
         session = stack.enter_context(Session(repo, approve=lambda request: True))
@@ -205,7 +208,7 @@ def serve(world):
     return "Allowed" if done.stdout == "canary" else done.stderr
 
 
-@row("Connect to a unix socket of its own, or one in `shell.allow_sockets`")
+@row(LISTED_SOCKET)
 def socket_listed(world):
     own = "s = socket.create_server('../own', family=socket.AF_UNIX); socket.socket(socket.AF_UNIX).connect('../own')"
     return outcome(world.session, python(own), python("socket.socket(socket.AF_UNIX).connect('../listed.sock')"))
@@ -244,4 +247,7 @@ def exhaust(world):
 
 @pytest.mark.parametrize("level", ["standard", "strict"])
 def test_each_cell_of_the_table_is_true(world, level):
-    assert {title: attempt(world) for title, attempt in ATTEMPTS.items()} == documented(level)
+    expected = documented(level)
+    if level == "strict" and not can_list_sockets():
+        expected[LISTED_SOCKET] = "Stopped"
+    assert {title: attempt(world) for title, attempt in ATTEMPTS.items()} == expected

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cortex import CortexError, Session
-from support import CHECKOUT, CORTEX, make_files, value
+from support import CHECKOUT, CORTEX, can_list_sockets, make_files, value
 
 WHY = {
     "docker": "user namespaces are unavailable",
@@ -131,6 +131,10 @@ def test_an_ordinary_users_commands_also_have_the_kernels_bound_on_processes(roo
 def test_a_listed_socket_may_come_and_go_but_a_commands_link_does_not_count(root, outside, monkeypatch):
     monkeypatch.setenv("CORTEX_SANDBOX", "strict")
     monkeypatch.setenv("CORTEX_SHELL_ALLOW_SOCKETS", f'["listed", "{outside}/link"]')
+    if not can_list_sockets():
+        with pytest.raises(CortexError, match="ABI 9 is needed"):
+            Session(root)
+        return
     monkeypatch.chdir(outside)  # a socket's path must be short
     (outside / "link").symlink_to("service")
     code = f"import os, socket, sys; os.chdir('{outside}'); socket.socket(socket.AF_UNIX).connect(sys.argv[1])"

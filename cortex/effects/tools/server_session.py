@@ -15,7 +15,7 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from cortex import __version__
+from cortex.config import installation
 from cortex.config.servers.variables import resolved
 from cortex.config.settings import Server
 from cortex.effects.tools import http, listing, transport
@@ -116,7 +116,7 @@ class ServerSession:
         client = Client(
             streams,
             mode=mode,
-            client_info=mcp_types.Implementation(name="cortex", version=__version__),
+            client_info=mcp_types.Implementation(name="cortex", version=installation.version()),
             cache=None,
             validate_tool_results=False,
             message_handler=self._on_message,

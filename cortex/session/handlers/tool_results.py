@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from cortex.effects.tools.tool import Binary, Reply
-from cortex.report.views import binary
-from cortex.session.handlers import images
 from cortex.session.handlers.context import Turn
 from cortex_prompts import render
 
@@ -46,6 +44,9 @@ def for_journal(reply: Reply) -> str:
 
 def _attach(turn: Turn, tool: str, image: Binary) -> None:
     """The bytes decide the format, since an API refuses an image whose stated type is wrong."""
+    from cortex.report.views import binary
+    from cortex.session.handlers import images
+
     name = render("tools.image", name=tool)
     try:
         content = base64.b64decode(image.base64)
