@@ -8,6 +8,7 @@ from real.clients import _run
 def test_servers_that_the_clients_added_are_imported(open_client):
     client = open_client("claude")
     env = client.env | {"GEMINI_CLI_NO_RELAUNCH": "true", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
     for command in (
         "claude mcp add one -e API_KEY=hunter2 -- node one.js",
         "codex mcp add two --env PORT=1 -- node two.js",

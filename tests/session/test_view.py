@@ -323,9 +323,13 @@ def test_images_go_to_the_result(project):
     ]
     assert all(part in result.text for part in ("b.png: JPEG image, 3x2", "1:<svg/>", "BMP image", "Convert it"))
     assert project.run("1").images == []
+    project.make({"metadata.png": png(padding=4).replace(b"paDd\0", b"paDd\1")})
+    result = project.run("view('metadata.png')")
+    assert [image.data for image in result.images] == [png()] and "first frame" not in result.text
     for content, expected in {
         b"": "is an empty file",
         png()[:-20]: "truncated or damaged",
+        png().replace(b"IDATx", b"IDATy"): "truncated or damaged",
         png(8001, 1): "(8001x1) was not sent",
         png(padding=4_000_000): "(4 MB) was not sent",
     }.items():

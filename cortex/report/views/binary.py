@@ -42,7 +42,7 @@ _OTHERS = {
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
-Measured = tuple[int, int, bytes | None]  # width, height, and for an animated GIF its first frame
+Measured = tuple[int, int, bytes | None]  # width, height, and what to send in place of the image, if anything
 
 
 def image_kind(start: bytes) -> str | None:
@@ -78,10 +78,15 @@ def _png(data: bytes) -> Measured | None:
     if data[4:16] != b"\r\n\x1a\n\0\0\0\rIHDR":
         return None
     width, height, depth, colour = struct.unpack_from(">IIBB", data, 16)
-    at, name, pixels = 8, b"", []
+    at, name, pixels, kept = 8, b"", [], [data[:8]]
+    is_repaired = False
     while name != b"IEND":
         size, name = struct.unpack_from(">I4s", data, at)
-        if (zlib.crc32(data[at + 4 : at + 8 + size]),) != struct.unpack_from(">I", data, at + 8 + size):
+        if (zlib.crc32(data[at + 4 : at + 8 + size]),) == struct.unpack_from(">I", data, at + 8 + size):
+            kept.append(data[at : at + size + 12])
+        elif name[:1].islower():  # browsers skip a damaged chunk of metadata, but other decoders refuse the image
+            is_repaired = True
+        else:
             return None
         if name == b"IDAT":
             pixels.append(data[at + 8 : at + 8 + size])
@@ -92,7 +97,7 @@ def _png(data: bytes) -> Measured | None:
     stream, rest = zlib.decompressobj(), b"".join(pixels)
     while missing > 0 and (part := stream.decompress(rest, 1 << 22)):
         missing, rest = missing - len(part), stream.unconsumed_tail
-    return (width, height, None) if missing <= 0 else None
+    return (width, height, b"".join(kept) if is_repaired else None) if missing <= 0 else None
 
 
 def _jpeg(data: bytes) -> Measured | None:

@@ -18,15 +18,15 @@ def attach(turn: Turn, name: str, kind: str, content: bytes) -> str:
     measured = turn.parsers.call("cortex.report.views.binary:measure", [kind, content], turn.raise_if_over)
     if measured is None:
         raise ValueError(render("view.image-damaged", name=name, kind=kind))
-    width, height, first_frame = measured
+    width, height, replacement = measured
     if max(width, height) > binary.MAX_SIDE:
         raise too_large(name, f"{width}x{height}")
-    if (image := Image(binary.MEDIA_TYPES[kind], first_frame or content)) not in turn.images:
+    if (image := Image(binary.MEDIA_TYPES[kind], replacement or content)) not in turn.images:
         if len(turn.images) >= MAX_IMAGES or sum(len(one.data) for one in (*turn.images, image)) > MAX_TURN_BYTES:
             limits = {"count": MAX_IMAGES, "size": binary.size_text(MAX_TURN_BYTES)}
             raise ValueError(render("view.too-many-images", name=name, **limits))
         turn.images.append(image)
-    if first_frame:
+    if replacement and kind == "GIF":
         turn.note(render("view.image-animated", name=name))
     return render("view.image", name=name, kind=kind, width=width, height=height, size=binary.size_text(len(content)))
 
