@@ -12,7 +12,7 @@ import pytest
 from cortex.permissions.model import Harness
 from cortex.session.runner import SessionRunner
 from cortex.session.services import TurnRequest
-from support import CORTEX, make_files
+from support import CORTEX, make_files, run_git
 
 SETTINGS = ".claude/settings.json"
 FILES = {
@@ -58,6 +58,21 @@ def test_no_call_reads_a_denied_file_in_any_mode(run, root, home, mode):
     skipping = run("view('.')\nprint(grep('HID'), outline(), search.code('return $A'), glob('**/*'), read('a.py'))")
     assert skipping.ok and "a = 1" in skipping.text and "skipped files" in skipping.text
     assert not any(word in skipping.text for word in ("HIDDEN", "hidden_function", "keys.py"))
+
+
+def test_gits_patches_leave_denied_files_out(run, root, repo):
+    permit(root, deny=["Read(./vault/**)"])
+    names = ("vault/a b", 'vault/é"\t', "vault/moved", "free")
+    make_files(root, {name: f"{name[:5]} old\n" * 9 for name in names})
+    run_git(root, "add", "--all")
+    run_git(root, "commit", "-m", "Add files")
+    make_files(root, {name: f"{name[:5]} old\n" * 9 + f"{name[:5]} new\n" for name in names})
+    run_git(root, "mv", "vault/moved", "moved")
+    for call in ("git.diff('HEAD')", "git.show()"):
+        result = run(call)
+        assert "free old" in result.value and "vault old" not in result.value and "HIDDEN" not in result.value
+        assert "The patch leaves out" in result.text and "vault/a b" in result.text
+    assert "vault new" in run("git.diff()", None).value
 
 
 def test_the_rules_hold_only_for_their_own_harness(run, root):
