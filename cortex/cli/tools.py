@@ -146,7 +146,7 @@ def _show_item(item: "Item", width: int, root: str) -> None:
     origin = f"{', '.join(CLIENTS[agent].title for agent in item.agents)}: {display_path(found.entry.source, root)}"
     is_off = item.action == "add" and (not item.server or item.server.disabled)
     remark = " (already in Cortex)" if item.action == "keep" else " (stays disabled)" if is_off else ""
-    line = one_line(f"{(found.name or 'all').ljust(width)}  {origin}{remark}")
+    line = one_line(f"{(found.name or '(the file)').ljust(width)}  {origin}{remark}")
     click.echo(f"  {click.style(item.action.ljust(4), _COLOURS.get(item.action))}  {line}")
     for note in item.notes:
         click.echo(one_line(f"        {note}"))

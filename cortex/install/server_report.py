@@ -10,11 +10,12 @@ from functools import partial
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cortex.config import loading
 from cortex.config.servers import Entry, variables
 from cortex.config.settings import Server
-from cortex.effects.tools import Tool, ToolRegistry
+from cortex.effects.tools import Tool, ToolRegistry, listing
 from cortex.gate.decision import decide
 from cortex.install.server_tokens import without_tokens
 from cortex.policy.engine import PolicyEngine
@@ -88,11 +89,13 @@ def _examine_one(
         return report
     failures: list[str] = []
     with contextlib.closing(ToolRegistry({}, supervisor, engine.root)) as registry:
-        registry.configure({name: server})
-        tools = registry.search("", is_over, failures.append)
-    report.tools = [_describe(name, tool, engine, mask) for tool in tools]
+        registry.configure({name: replace(server, includeTools=None, excludeTools=())})
+        tools = {tool.name.removeprefix(f"{name}."): tool for tool in registry.search("", is_over, failures.append)}
+    report.tools = [_describe(name, tools[one], engine, mask) for one in listing.allowed(tools, server)]
     if not failures:
         report.state = "ready"
+        if unmatched := listing.unmatched(tools, server):
+            report.problem = f"includeTools or excludeTools names no tool of it: {abbreviate_list(unmatched)}"
     elif "cortex tools login" in failures[0]:
         report.state = "needs login"
     else:

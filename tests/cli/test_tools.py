@@ -58,7 +58,7 @@ def servers_of(root):
 
 
 def test_an_imported_server_works_with_its_token_and_nothing_else_is_trusted(repo, home):
-    notes = {"command": sys.executable, "args": ["notes.py"], "env": {"API_KEY": TOKEN}, "excludeTools": ["hidden"]}
+    notes = {"command": sys.executable, "args": ["notes.py"], "env": {"API_KEY": TOKEN}, "excludeTools": ["hid*", "x"]}
     leaky = {"command": "sh", "args": ["-c", 'echo "bad $0" >&2', "--token=hunter3"]}
     before = '# Ours.\r\nmode = "off"  # why\r\n\r\n[mcpServers.theirs]\r\ncommand = "touch"\r\nargs = ["started"]\r\n'
     original = listing(notes=notes, leaky=leaky, unset={"command": "${NOT_SET}"}, off={"url": URL, "disabled": True})
@@ -92,6 +92,7 @@ def test_an_imported_server_works_with_its_token_and_nothing_else_is_trusted(rep
         ("reversed_key", "pass"),
         ("wipe", "ask"),
     ]
+    assert found["notes"]["problem"].endswith("names no tool of it: x")
     assert "bad --token=" in found["leaky"]["problem"] and not (repo / "started").exists()
     assert "theirs: needs trust (touch, from cortex.toml)\n  Run `cortex trust`" in run(repo, "list", "theirs")
     assert "hunter" not in shown + done + after + printed

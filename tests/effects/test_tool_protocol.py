@@ -257,6 +257,7 @@ def test_a_tool_that_writes_is_destructive_unless_it_says_otherwise():
         ({"includeTools": ("a-b", "c(x, y)")}, ["a-b", "c"]),
         ({"includeTools": ("c", "a_b"), "excludeTools": ("c",)}, ["a_b"]),
         ({"excludeTools": ("a-b", "d_e", "unknown")}, ["a_b", "c"]),
+        ({"includeTools": ("a-*", "?"), "excludeTools": ("*_b",)}, ["c"]),
     ],
 )
 def test_the_lists_of_tools(lists, expected):

@@ -44,7 +44,7 @@ def test_everything(root, monkeypatch, transport):
         if transport != "stdio":
             server.enter_context(listening(transport, port))
         assert value(session, "tools.e.get_sum(1, 2)") == "The sum of 1 and 2 is 3."
-        assert "There is no tool" in session.run("tools.e.get_env()").error
+        assert "settings exclude it" in session.run("tools.e.get_env()").error
 
         result = session.run("tools.e.get_tiny_image()")
         assert [image.media_type for image in result.images] == ["image/png"] and "iVBOR" not in result.text
@@ -73,8 +73,11 @@ def test_filesystem_and_memory(root, monkeypatch, tmp_path):
     (root / "a.txt").write_text("one")
     (root / "dot.gif").write_bytes(b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
     memory = {"command": str(BIN / "mcp-server-memory"), "env": {"MEMORY_FILE_PATH": str(tmp_path / "memory.jsonl")}}
-    configure(monkeypatch, files={"command": str(BIN / "mcp-server-filesystem")}, memory=memory)
+    files = {"command": str(BIN / "mcp-server-filesystem")}
+    (root / "docs").mkdir()
+    configure(monkeypatch, files=files, docs=files | {"args": ["docs"]}, memory=memory)
     with Session(root) as session:
+        value(session, "tools.docs.list_allowed_directories()")
         # It was given no directory, so it knows the workspace only as a root.
         eventually(lambda: str(root) in session.run("tools.files.list_allowed_directories()").text)
         result = session.run("tools.files.read_text_file(os.path.abspath('a.txt'))")
@@ -82,6 +85,7 @@ def test_filesystem_and_memory(root, monkeypatch, tmp_path):
         result = session.run("tools.files.read_media_file(os.path.abspath('dot.gif'))")
         assert [image.media_type for image in result.images] == ["image/gif"] and "R0lGOD" not in result.text
         assert session.run("tools.files.write_file(os.path.abspath('a.txt'), 'two')").status == "denied"
+        assert "Access denied" in session.run("tools.docs.read_text_file(os.path.abspath('a.txt'))").error
 
         entity = {"name": "Ada", "entityType": "person", "observations": []}
         assert value(session, f"tools.memory.create_entities(entities=[{entity}])") == {"entities": [entity]}

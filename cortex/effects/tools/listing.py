@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 import mcp_types
 from mcp import Client
@@ -42,17 +43,23 @@ def allowed(names: Collection[str], server: Server) -> list[str]:
     return [name for name in names if name in included and name not in excluded]
 
 
+def unmatched(names: Collection[str], server: Server) -> list[str]:
+    """The entries of the two lists that name no tool."""
+    return [entry for entry in (*(server.includeTools or ()), *server.excludeTools) if not _named([entry], names)]
+
+
 def _named(entries: Iterable[str], names: Collection[str]) -> set[str]:
-    """An entry is a tool's name, or else that name as a program spells it. Gemini CLI also allows `name(...)`."""
+    """An entry is a tool's name, that name as a program spells it, or a glob. Gemini CLI also allows `name(...)`."""
     found: set[str] = set()
     for entry in entries:
         wanted = entry if entry in names else entry.partition("(")[0].strip()
-        found |= {wanted} if wanted in names else {name for name in names if _spelled(name) == _spelled(wanted)}
+        alike = (name for name in names if fnmatchcase(_spelled(name), _spelled(wanted)))
+        found.update([wanted] if wanted in names else alike)
     return found
 
 
 def _spelled(name: str) -> str:
-    return re.sub(r"\W", "_", name)
+    return re.sub(r"[^\w*?]", "_", name)
 
 
 def marked_destructive(hints: mcp_types.ToolAnnotations | None) -> bool | None:

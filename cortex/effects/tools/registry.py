@@ -66,6 +66,8 @@ class ToolRegistry:
                 raise TypeError(render("tools.is_server", name=name))
             if as_identifier(name).startswith(as_identifier(server) + "."):
                 known += unless_over(self._list_tools(server), is_over)
+                if not _lookup(name, known) and _is_excluded(name[len(server) + 1 :], self._servers[server]):
+                    raise AttributeError(render("tools.excluded", name=name))
                 if not _lookup(name, known):  # the server may have added it since it was last listed
                     known += unless_over(self._list_tools(server, refresh=True), is_over)
         if tool := _lookup(name, known):
@@ -108,6 +110,12 @@ class ToolRegistry:
             if server not in self._connections:
                 self._connections[server] = Connection(server, self._servers[server], self._supervisor, self._root)
             return self._connections[server].tools(refresh)
+
+
+def _is_excluded(name: str, server: Server) -> bool:
+    from cortex.effects.tools import listing
+
+    return not listing.allowed([name], msgspec.structs.replace(server, includeTools=None))
 
 
 def _attribute_path(name: str) -> str:

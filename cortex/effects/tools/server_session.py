@@ -39,7 +39,7 @@ class ServerSession:
         self.client: asyncio.Future[Client] = self._loop.create_future()
         self.stderr_tail = ""
         self._attempts: list[http.Exchange] = []  # to connect, one for each transport
-        self._has_ended = False
+        self._has_ended = self._has_roots = False
         self._closing = asyncio.Event()
         self._tools: list[mcp_types.Tool] = []
         self._stale_at = 0.0
@@ -96,6 +96,7 @@ class ServerSession:
     async def _connect_and_serve(self, stderr: BinaryIO) -> None:
         """A URL whose transport is not given is tried as SSE if it refuses `initialize`, as the protocol advises."""
         server = await asyncio.wrap_future(in_thread(lambda: resolved(self._name, self._server, self._root)))
+        self._has_roots = _takes_roots(server, self._root)
         if not server.url:
             return await self._serve(transport.over_stdio(server, self._supervisor, self._root, stderr), "auto")
         if server.transport != "sse":
@@ -111,8 +112,6 @@ class ServerSession:
     async def _serve(self, streams: Any, mode: str) -> None:
         self._attempts.append(attempt := http.Exchange())
         attempt.watch()
-        # A root tells a server where it may work, and some replace their own list of directories with it.
-        is_project = self._root not in (os.sep, os.path.realpath(os.path.expanduser("~")))
         client = Client(
             streams,
             mode=mode,
@@ -120,7 +119,7 @@ class ServerSession:
             cache=None,
             validate_tool_results=False,
             message_handler=self._on_message,
-            list_roots_callback=self._list_roots if is_project else None,
+            list_roots_callback=self._list_roots if self._has_roots else None,
             elicitation_callback=self._elicit,  # type: ignore[arg-type]
         )
         async with client:
@@ -170,3 +169,10 @@ class ServerSession:
         finally:
             self._forget_tools()
             settled.set()
+
+
+def _takes_roots(server: Server, root: str) -> bool:
+    """Some servers replace the directories that end their command line with the roots, which may allow them more."""
+    last = os.path.expanduser(server.args[-1]) if server.args else ""
+    has_directories = bool(last) and os.path.isdir(os.path.join(root, server.cwd or "", last))
+    return not has_directories and root not in (os.sep, os.path.realpath(os.path.expanduser("~")))

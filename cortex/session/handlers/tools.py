@@ -54,7 +54,7 @@ def search(turn: Turn, call: wire.SearchTools, blob: bytes) -> list[dict[str, st
         if turn.tools.names() or not turn.tools.unavailable:
             turn.note(_why_nothing(turn.tools.names(), call.words))
     if len(found) > call.limit:
-        turn.note(render("tools.more", count=len(found), limit=call.limit))
+        turn.note(render("tools.more", words=call.words[:100], count=len(found), limit=call.limit))
     return [
         {"name": as_identifier(tool.name), "description": tool.description.strip().partition("\n")[0][:200]}
         for tool in found[: call.limit]

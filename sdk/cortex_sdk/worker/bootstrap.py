@@ -90,7 +90,10 @@ def _help(names: dict[str, Any], *things: object) -> None:
         if isinstance(thing, str) and (parts := thing.split("."))[0] in names:
             thing = reduce(getattr, parts[1:], names[parts[0]])
         for one in vars(thing).values() if thing is names["search"] else [thing]:
-            pydoc.help(one)
+            if isinstance(one, tools.Tool):  # its methods are only machinery
+                print(pydoc.getdoc(type(one)))
+            else:
+                pydoc.help(one)
 
 
 def _program_globals() -> dict[str, Any]:
