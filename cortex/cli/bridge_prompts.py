@@ -33,7 +33,7 @@ def prompts(request: GateRequest, permissions: Permissions, engine: PolicyEngine
     kinds = {kind for rule in asking if rule.text in request.rules for kind in rule.kinds}
     texts: dict[str, dict[str, None]] = {}
     for op in request.operations:
-        for subject in subjects(op, engine.builtin_rules.script(op), lambda kind, directory: kind in kinds):
+        for subject in subjects(op, engine.builtin_rules.script(op), engine.root, lambda kind, _: kind in kinds):
             for rule in asking:
                 if op.address and subject.kind == "command" and "curl" not in rule.text:  # `fetch` is no command
                     continue

@@ -8,7 +8,7 @@
 | Decide, and fit that to what the harness can express | `response` |
 | Record the call, once | `recording`, `dedup` |
 | Save files for undo, and tell the monitor | `checkpoints`, `monitoring` |
-| Follow a command that may write | `shell_calls`, `git`, `catch_up` |
+| Follow a command that may write | `shell_calls`, `catch_up` |
 | Note what went wrong | `error_log` |
 
 `dispatch` takes an event through these steps. Imports are most of a hook's time, so what a call may not need is

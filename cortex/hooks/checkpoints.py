@@ -10,8 +10,8 @@ from functools import partial
 from cortex.history import oversize
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
-from cortex.hooks.git import run_git
 from cortex.policy.engine import PolicyEngine
+from cortex.sandbox.host_git import run_git
 from cortex.store.database import Database
 from cortex.types import Operation, Target
 from cortex.util.locks import FileLock

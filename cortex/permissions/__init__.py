@@ -3,7 +3,7 @@
 model       what a harness says about itself, and its rules in one form
 sources     reads settings files, and remembers which, so that a change is noticed
 harness     finds out which harness has started this process, and with which arguments
-subjects    splits an operation into the files, commands, URLs and tools that rules name
+subjects    splits an operation into the files, commands, URLs and tools that rules name, with `tracked_files`
 service     keeps a session's rules current, and gives the verdict on an operation
 overrides   tightens Cortex's sandbox to match a harness's
 

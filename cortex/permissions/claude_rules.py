@@ -107,6 +107,8 @@ class RuleList:
             raise ValueError("it is not of the form Tool or Tool(specifier)")
         name, specifier = found["tool"], re.sub(r"\\([()])", r"\1", found["specifier"] or "").strip()
         specifier = "" if specifier == "*" else specifier
+        if meant := next((tool for tool in _KINDS if tool != name and tool.lower() == name.lower()), ""):
+            raise ValueError(f"Claude Code spells that tool {meant}")
         if name.startswith(("mcp__", "*")):
             yield self._rule(text, ("tool",), _tool_matcher(name, specifier))
         for tool in fnmatch.filter(_KINDS, name):

@@ -60,7 +60,7 @@ class Sandbox:
             files = limits if limits.hidden else None
             return Permissions(rules, tuple(self._unsupported), read_only=self._setting, files=files)
         if not self._harness.call and any(entry.path == f"{self._cwd}/.git" for entry in entries):
-            self._cannot(self._setting, "Codex keeps .git read-only, but commands may write there, to commit")
+            self._cannot(self._setting, "the rest is kept, but commands may write to .git, so that they can commit")
         return Permissions(rules, tuple(self._unsupported), offline=offline, files=limits)
 
     def _choose(self) -> tuple[str, Setting]:

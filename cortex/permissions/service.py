@@ -102,7 +102,7 @@ def judge(permissions: Permissions, builtin: BuiltinRules, op: Operation) -> Ver
 
     asking: dict[tuple[str, str], tuple[Rule, Subject]] = {}
     judged = replace(op, unconfined=True) if not op.unconfined and builtin.leaves_confinement(op) else op
-    for subject in subjects(judged, builtin.script(op), may_match_below):
+    for subject in subjects(judged, builtin.script(op), builtin.zones.root, may_match_below):
         for version in versions:
             if (rule := deciding_rule(version, subject)) and _concerns(rule, subject, op):
                 if rule.action == "deny":
@@ -135,7 +135,7 @@ def _matched(subject: Subject) -> str:
 
 
 def _is_in_tree(subject: Subject) -> bool:
-    return subject.kind in ("read", "edit") and subject.is_variant
+    return subject.kind == "read" and subject.is_variant
 
 
 def _limits(permissions: Permissions) -> set[tuple[str, str]]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from cortex.permissions import tracked_files
 from cortex.permissions.model import Subject, SubjectKind
 from cortex.reflexes.patterns import spellings
 from cortex.reflexes.shell.model import NAME, OPAQUE, Access, Call, ScriptAnalysis, is_glob, shown
@@ -30,7 +31,7 @@ _SKIP_HIDDEN = ("rg", "ag", "ack")
 _DOWNLOADERS = ("curl", "wget", "http", "https", "xh")
 
 
-def subjects(op: Operation, script: ScriptAnalysis | None, may_match: MayMatchBelow) -> Iterator[Subject]:
+def subjects(op: Operation, script: ScriptAnalysis | None, root: str, may_match: MayMatchBelow) -> Iterator[Subject]:
     """`script` is the analysis of a command, or None if it cannot be read."""
     if op.kind == "tool":
         yield Subject("tool", op.tool, arguments=op.arguments)
@@ -51,6 +52,9 @@ def subjects(op: Operation, script: ScriptAnalysis | None, may_match: MayMatchBe
             yield from _of_call(call)
         for access in (*script.accesses, *_unlisted_accesses(script.calls)):
             yield from _of_access(access, may_match)
+        for call in script.calls if may_match("read", os.sep) else ():
+            paths = tracked_files.read_by(call, root)
+            yield from (Subject("read", path, by_command=True, is_variant=True) for path in paths)
 
 
 def _of_file_operation(op: Operation, may_match: MayMatchBelow) -> Iterator[Subject]:
@@ -113,6 +117,14 @@ def _of_access(access: Access, may_match: MayMatchBelow) -> Iterator[Subject]:
     is_tree = access.touch in ("wipe", "remove", "chmod-tree")
     if access.touch == "scan" and call:
         is_tree = _is_recursive_search(call) or call.name not in (*_GREPS, "git", "ln")
+    top, name = os.path.split(access.path.translate(_AS_GLOB))
+    if is_glob(name) and call and (call.supplier or call).name == "find":  # there a name matches at any depth
+
+        def is_other(entry: os.DirEntry[str]) -> bool:
+            return not (entry.is_dir() or fnmatchcase(entry.name, name))
+
+        below = _tree(kind, os.path.realpath(top), may_match, by_command=True, is_skipped=is_other)
+        yield from islice(below, 1, None)
     for spelled in _expanded(access.path):
         for path in dict.fromkeys((os.path.normpath(spelled), os.path.realpath(spelled))):
             if not is_tree:

@@ -33,7 +33,7 @@ _HARNESS = (
     *(".opencode/plugin", ".opencode/plugins"),
     *(".opencode/tool", ".opencode/tools"),  # these run inside OpenCode, and can replace its own tools
     *(".codex/.env", ".gemini/.env"),  # these set the variables that hooks get
-    *(".gemini/policies", ".gemini/extensions", ".geminiignore"),  # programs obey the rules in these
+    *(".gemini/policies", ".gemini/extensions", ".geminiignore", ".codex/rules"),  # programs obey their rules
 )
 _HARNESS_IN_HOME = (
     *(".claude.json", ".copilot/hooks", ".copilot/config.json", ".copilot/settings.json", ".copilot/mcp-config.json"),

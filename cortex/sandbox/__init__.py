@@ -19,6 +19,7 @@ has a launcher start the command. Each child watches its parent or a socket to t
     supervisor_process   the code of the supervisor, the launchers and the reapers
     child                the host's handle on one running command
     streams              a command's input and output
+    host_git             git outside the sandbox, for two questions that run no other program
     ipc                  the messages among those processes
     process_tree         finding and killing descendants
     pool                 the host's side of the zygote, whose own code is in `cortex_sdk.worker`

@@ -10,7 +10,7 @@ from cortex.permissions import service
 from cortex.permissions.model import Harness
 from cortex.permissions.sources import Sources
 from cortex.types import Operation
-from support import harness_verdict, make_files
+from support import harness_verdict, make_files, run_git
 
 FILES = ("vault/a.txt", "src/vault/b.txt", "src/main.py", "src/.token", "gen/out/x.py", "docs/a/b.md", "ok.key")
 
@@ -116,6 +116,22 @@ def test_a_rule_stops_what_it_names(claude, root, rule, stopped, passed):
             assert action == "pass" or f"`{rule}` in .claude/settings.json" in verdict.reason
 
 
+def test_git_and_find_do_not_read_a_denied_file_that_they_do_not_name(claude, root, repo):
+    make_files(root, {".claude/settings.json": settings(deny=["Read(/vault/**)", "Read(.token)"])})
+    run_git(root, "add", "vault", "src/main.py", "docs")
+    stopped = (
+        *("git grep text", "git grep -n docs", "git grep -A 3 docs", "git grep text .", "git grep text -- '*.txt'"),
+        *("git -C docs grep text -- ..", "git archive HEAD -o docs", "git ls-files | xargs cat"),
+        *("git grep --untracked text src", "find . -name '*.txt' -exec cat {} +", "find src -type f | xargs grep a"),
+    )
+    passed = (
+        *("git grep text src docs", "cd src && git grep text", "git grep text -- ':!vault'", "git ls-files"),
+        *("git ls-files '*.py' | xargs cat", "git archive HEAD docs", "find . -name '*.md' -exec cat {} +", "find ."),
+    )
+    found = [one for one in (*stopped, *passed) if harness_verdict(claude(), operation(root, one)).action == "deny"]
+    assert found == list(stopped)
+
+
 def test_an_exception_takes_a_file_out_of_the_rules_before_it_in_its_own_list(claude, root, home):
     deny = ["Read(*.key)", "Read(vault/**)", "Read(!ok.key)", "Read(!a.txt)"]
     make_files(root, {".claude/settings.json": settings(deny=deny)})
@@ -183,7 +199,7 @@ def test_an_organizations_lists_of_servers_hold_for_outside_tools(claude, root, 
 
 
 def test_a_rule_that_cannot_be_used_costs_only_itself(claude, root):
-    wrong = ["Bash(curl", 7, "WebFetch(example.com)", "Bash(run_in_background:true)", "mcp__git(push)"]
+    wrong = ["Bash(curl", 7, "WebFetch(example.com)", "Bash(run_in_background:true)", "mcp__git(push)", "bash(wc:*)"]
     make_files(root, {".claude/settings.json": settings(deny=[*wrong, "Bash(wget:*)"], ask="Bash(ssh:*)")})
     assert [item.text for item in service.read(claude(), Sources()).unsupported] == list(map(str, wrong))
     assert [harness_verdict(claude(), operation(root, name)).action for name in ("wget", "ssh")] == ["deny", "ask"]

@@ -110,6 +110,11 @@ def test_a_program_cannot_lift_a_rule(run, root):
     assert result.status == "denied" and "until the harness restarts" in result.text
 
 
+@pytest.mark.parametrize("path", [SETTINGS, ".codex/rules/a.rules", ".gemini/policies/a.toml", "opencode.json"])
+def test_a_change_to_a_file_of_rules_asks(run, asked, path):
+    assert run(f"write({path!r}, '{{}}')").ok and [request.rule for request in asked] == ["protect-cortex"]
+
+
 def test_a_broken_file_keeps_its_rules_until_it_is_fixed(run, root):
     permit(root, deny=["Read(a.py)"])
     assert not run("read('a.py')").ok

@@ -177,6 +177,14 @@ class Call(Struct, eq=False):
     def operands(self) -> list[str]:
         return self.options.operands
 
+    @property
+    def supplier(self) -> "Call | None":
+        """The call that chooses this one's arguments, through `xargs` or `find -exec`."""
+        runner = self.parent
+        while runner and runner.name not in ("xargs", "find"):
+            runner = runner.parent
+        return self.feeder if runner and runner.name == "xargs" else runner
+
     def has(self, *flags: str) -> bool:
         return self.options.has(*flags)
 

@@ -1,8 +1,8 @@
-"""Run git for the scanner, which must get the same answers in a hook as in a session, since they share snapshots.
+"""Run git where no sandbox is at hand: for the scanner in a hook, and for a verdict on a harness's rules.
 
-A hook has no sandbox, and a confined command may have written the repository's configuration. The scanner asks only for
-`config --list` and `ls-files --cached`. Those can start a program in two ways: the file system monitor, which the
-caller turns off, and the fetch of a missing object in a partial clone, which is turned off here.
+A confined command may have written the repository's configuration. So callers ask only for `config --list` and
+`ls-files`. Those can start a program in two ways: the file system monitor, which the caller turns off, and the fetch of
+a missing object in a partial clone, which is turned off here.
 """
 
 import os
