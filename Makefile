@@ -18,8 +18,8 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 USER_TESTS := tests/history $(addprefix --ignore=tests/history/test_,full_disk.py rewind.py collection.py clock.py) \
 	$(addprefix tests/sandbox/test_,levels.py hiding.py metadata.py machines.py) tests/effects/test_limits.py
 
-# More processes than there are cores, because tests also spend time waiting.
-PARALLEL := -n $(shell echo $$(($$(nproc) + 2))) --dist worksteal
+# One process more than there are cores, because tests also spend time waiting.
+PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal
 
 .PHONY: demo test test-user test-reftable test-pythons test-real downloads stress lint bench clean
 
