@@ -7,6 +7,7 @@ The kernel does not say who took a disk's room, so `WriteMeter` gathers evidence
 | The growth of the files that the command holds open | Files that are open only between two looks |
 | The bytes of page cache that its processes dirtied | tmpfs, `fallocate`, and all systems but Linux |
 | The bytes that they passed to `write` | It includes pipes and sockets, so it is used only on tmpfs and the like |
+| Its calls of `write`, up to the number of new files on the disk of its working directory | Large files |
 | New files without data in its working directories | All but `fallocate` |
 | That its processes ran, and for how long in the kernel | It proves little, so it is used only for inodes |
 """
@@ -101,6 +102,7 @@ class WriteMeter:
         self._has_run = False  # in this period
         self._is_counted = False  # whether the system tells how much its processes write
         self._sizes: dict[tuple[int, int], int] = {}  # by device and inode
+        self._works_on: set[int] = set()  # the devices of its working directories
         self._grown: Counter[int] = Counter()  # bytes in this period, by device
         self._changed: defaultdict[int, set[int]] = defaultdict(set)  # the inodes that it was seen writing, by device
 
@@ -130,11 +132,13 @@ class WriteMeter:
         for path in itertools.chain.from_iterable(map(_open_for_writing, pids)):
             self._note(path, disks)
         if self._has_run:
-            for path in _preallocated(pids, self._period_start - _CLOCK_SLACK, self._sizes):
+            directories = _working_directories(pids)
+            self._works_on = set(directories.values())
+            for path in _preallocated(directories, self._period_start - _CLOCK_SLACK, self._sizes):
                 self._note(path, disks)
 
-    def bytes_taken(self, disk: Disk, lost: int) -> int:
-        """The most that it can have taken from a disk, which has lost `lost` bytes in the period."""
+    def bytes_taken(self, disk: Disk, lost: int, new_files: int) -> int:
+        """The most that it can have taken from a disk, which lost `lost` bytes and got `new_files` in the period."""
         added, files = self._added, len(self._changed.get(disk.device, ()))
         if self._changed and not files:
             return 0  # it writes to another disk
@@ -142,8 +146,11 @@ class WriteMeter:
             written = lost if files >= _MANY_FILES and self._has_run else 0
         elif disk.counts_writes:
             written = added.dirtied
-        else:
-            written = added.written + added.calls * _BLOCK if files >= _MANY_FILES else added.written_by_children
+        elif files >= _MANY_FILES:
+            written = added.written + added.calls * _BLOCK
+        else:  # a small file is open so briefly that a look may never find one
+            small_files = min(added.calls, new_files) if disk.device in self._works_on else 0
+            written = added.written_by_children + small_files * _BLOCK
         return max(written, self._grown[disk.device])
 
     def inodes_taken(self, lost: int) -> int:
@@ -212,12 +219,18 @@ def _open_for_writing(pid: int) -> Iterator[str]:
                     yield link
 
 
-def _preallocated(pids: Iterable[int], since: float, known: Container[tuple[int, int]]) -> Iterator[str]:
-    """The files in the processes' working directories that have changed since then, and have blocks but no data."""
-    directories = set()
+def _working_directories(pids: Iterable[int]) -> dict[str, int]:
+    """Each with its device."""
+    found = {}
     for pid in pids:
         with contextlib.suppress(OSError, psutil.Error):
-            directories.add(psutil.Process(pid).cwd())
+            directory = psutil.Process(pid).cwd()
+            found[directory] = os.stat(directory).st_dev
+    return found
+
+
+def _preallocated(directories: Iterable[str], since: float, known: Container[tuple[int, int]]) -> Iterator[str]:
+    """The files in these directories that have changed since then, and have blocks but no data."""
     for directory in directories:
         with contextlib.suppress(OSError), os.scandir(directory) as entries:
             if os.stat(directory).st_mtime < since - 1:

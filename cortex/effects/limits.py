@@ -58,6 +58,7 @@ class Watched:
     """A command under the limits. Get it before the command starts, so that all that it writes is counted."""
 
     at_start: dict[_Resource, Room]
+    counted: float  # when processes were last counted before its start
     started: float = field(default_factory=time.time)
     looked: float = 0  # when the disks were last read while it ran
     outputs: tuple[int, ...] = ()  # descriptors to which the host passes its output
@@ -85,12 +86,14 @@ class CommandLimits:
         self._listed = self._measured = -math.inf
 
     def before_start(self) -> Watched:
-        return Watched(self._read_rooms())
+        return Watched(self._read_rooms(), self._counted)
 
     def watch(self, child: Child, watched: Watched) -> None:
         """Hold a command to the limits, until all its processes have ended."""
         with self._changed:
             self._commands[child], self._has_news = watched, True
+            if self._counted != watched.counted:  # that count has missed what the command had started by then
+                self._last_pid = None
             if not self._has_thread:
                 threading.Thread(target=self._run, name="cortex-limits", daemon=True).start()
                 self._has_thread = True
@@ -99,9 +102,10 @@ class CommandLimits:
 
     def after_exit(self, child: Child, watched: Watched) -> str:
         """Check what a command did since the last look. Returns a note if it may have filled a disk unseen."""
-        room_left = self._limits.processes - len(self._members)
+        with self._counting:  # in the middle of a count, the two do not belong together
+            room_left, counted_pid = self._limits.processes - len(self._members), self._last_pid
         is_possible = (time.time() - watched.started) * _FORK_RATE > room_left
-        if is_possible and _pids_between(self._last_pid, process_tree.last_pid()) > room_left and not child.gone:
+        if is_possible and _pids_between(counted_pid, process_tree.last_pid()) > room_left and not child.gone:
             self._count_processes()
         if child.gone:
             with self._changed:
@@ -264,9 +268,10 @@ class CommandLimits:
         elif is_falling or now > self._measured + _RECOUNT:
             self._measure(commands)
             self._rooms = self._read_rooms()  # again, so that the loss covers all that was just measured
+            losses = {key: max(unused_before.get(key, 0) - room.unused, 0) for key, room in self._rooms.items()}
             for resource, room in self._rooms.items():
                 if room.free < self._mark(resource, room) and resource in unused_before:
-                    self._blame(commands, resource, room, max(unused_before[resource] - room.unused, 0))
+                    self._blame(commands, resource, room, losses)
             pause = max(pause, min(time.monotonic() - now, _SLOW))  # measuring takes at most half of a core
         for watched in commands.values():
             watched.looked = looked
@@ -282,14 +287,17 @@ class CommandLimits:
             watched.meter = watched.meter or WriteMeter(watched.looked or watched.started, is_new=not watched.looked)
             watched.meter.measure([pid for pid in members if members[pid] is child], watched.outputs, self._disks)
 
-    def _blame(self, commands: dict[Child, Watched], resource: _Resource, room: Room, lost: int) -> None:
+    def _blame(
+        self, commands: dict[Child, Watched], resource: _Resource, room: Room, losses: dict[_Resource, int]
+    ) -> None:
         """Add to each command's share of a disk that is below the mark. If some have too much, stop one."""
         disk, suspects = self._disk_of(resource), {}
+        lost, new_files = losses[resource], losses.get((disk.device, True), 0)
         for child, watched in commands.items():
             if (meter := watched.meter) is None or child.stop_reason:
                 continue
             share = watched.shares[resource]
-            evidence = meter.inodes_taken(lost) if resource[1] else meter.bytes_taken(disk, lost)
+            evidence = meter.inodes_taken(lost) if resource[1] else meter.bytes_taken(disk, lost, new_files)
             if meter.has_processes:
                 watched.taken_by_others[resource] += max(lost - evidence, 0)
             share.taken = min(share.taken + evidence, share.peak - room.unused)

@@ -77,6 +77,19 @@ def test_the_command_with_too_many_processes_is_stopped_and_no_other(root, monke
         assert value(session, "sh.job('server').running")
 
 
+def test_a_count_before_the_command_is_watched_does_not_hide_its_processes(root, monkeypatch):
+    def watch_late(self, child, watched):
+        eventually((root / "started").exists)
+        self._count_processes()
+        watch(self, child, watched)
+
+    monkeypatch.setenv("CORTEX_LIMITS_PROCESSES", str(LIMIT))
+    watch = CommandLimits.watch
+    with Session(root) as session:
+        monkeypatch.setattr(CommandLimits, "watch", watch_late)
+        assert run(session, SLEEPERS.format(40) + "; touch started")[0] == -9
+
+
 def test_what_runs_in_the_background_is_held_to_the_limit(root, monkeypatch):
     monkeypatch.setenv("CORTEX_LIMITS_PROCESSES", str(LIMIT))
     later = "until [ -e {0} ]; do sleep 0.02; done; " + SLEEPERS.format(60) + "; wait"
