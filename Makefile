@@ -11,11 +11,12 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 	hooks/test_records.py server/test_tool.py::test_one_program_searches_edits_and_tests_a_repository cli/test_run.py) \
 	$(addprefix tests/formats/test_stored.py::test_,state_loads_with_the_sdks_results rarer_values_in_state_load \
 	a_program_that_defines_its_class_again_gets_the_methods_back) \
-	$(addprefix --ignore=tests/,gate/test_approvals.py session/test_view.py sdk/test_git.py) \
+	$(addprefix --ignore=tests/,gate/test_approvals.py gate/test_one_decision.py session/test_view.py sdk/test_git.py) \
 	$(addprefix --ignore=tests/sandbox/test_,hiding.py machines.py seatbelt.py without_linux.py landlock_versions.py) \
 	--deselect=tests/sdk/test_shell.py::test_venv_and_pip_into_the_active_environment
 # The tests that depend on the user's rights.
-USER_TESTS := tests/history $(addprefix --ignore=tests/history/test_,full_disk.py rewind.py collection.py clock.py) \
+USER_TESTS := tests/history \
+	$(addprefix --ignore=tests/history/test_,full_disk.py rewind.py collection.py clock.py git.py diff.py) \
 	$(addprefix tests/sandbox/test_,levels.py hiding.py metadata.py machines.py) tests/effects/test_limits.py
 
 # One process more than there are cores, because tests also spend time waiting.
