@@ -26,8 +26,6 @@ _PLAIN_LOG = ("--no-color", "--no-show-signature", "--encoding=UTF-8")
 # By the kind of record in `git status --porcelain=v2`: changed, renamed, unmerged, untracked.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1}
 _PATHS_SHOWN = 20
-_PATCH_START = re.compile(rb"(?m)^(?=diff --)")
-_PATCHED_FILE = re.compile(rb'(?m)^(?:--- "?a|\+\+\+ "?b)/(.*?)"?\t?$')
 
 
 class _Record(Struct, frozen=True):
@@ -139,7 +137,7 @@ class Git:
         paths += [word for word in words if _is_path(word)]
         others = [word for word in words if word not in paths]
         options = [*_PLAIN_DIFF, "--cached"] if staged else _PLAIN_DIFF
-        return _text(_without_denied(_git("diff", *options, *others, "--", *map(_pathspec, paths))))
+        return _text(_git("diff", *options, *others, "--", *map(_pathspec, paths)))
 
     def log(self, n: int | None = 10, path: Paths = (), *, rev: str | None = None) -> list[Commit]:
         """The last `n` commits (None for all) that lead to `rev` and touch `path`, newest first.
@@ -184,7 +182,7 @@ class Git:
         if path is not None:
             name += ":./" + os.path.relpath(os.fsdecode(channel.absolute(path)), channel.ROOT)
         output = _git("show", *_PLAIN_LOG, *_PLAIN_DIFF, "--format=medium", "--date=iso", "--no-decorate", name, "--")
-        return fs.decode(output, name) if ":" in name else _text(_without_denied(output))
+        return fs.decode(output, name) if ":" in name else _text(output)
 
     def add(self, *paths: Paths) -> None:
         """Stage files, directories or patterns; "." stages everything. Raises ValueError if none is given.
@@ -230,27 +228,11 @@ def _git(*words: str) -> bytes:
     return sh([*PLAIN_WORDS, *words], cwd=channel.ROOT, check=True).stdout_bytes
 
 
-def _without_denied(output: bytes) -> bytes:
-    """Leave out the patches of the files that the harness's rules forbid reading."""
-    patches = _PATCH_START.split(output)
-    files = [
-        (number, quoted.decode("unicode_escape").encode("latin-1"))  # git escapes a name as C does
-        for number, patch in enumerate(patches)
-        for quoted in _PATCHED_FILE.findall(patch.partition(b"\n@@")[0])
-    ]
-    indexes = channel.request(wire.DeniedReads([name for _, name in files])) if files else []
-    if not (denied := dict(files[index] for index in indexes)):
-        return output
-    names = sorted({name.decode(errors="replace") for name in denied.values()})
-    channel.request(wire.Note(render("search.git-denied", names=abbreviate_list(names, 5))))
-    return b"".join(patch for number, patch in enumerate(patches) if number not in denied)
-
-
 def _text(output: bytes) -> str:
     """Decode git's output. A patch holds each file's lines in that file's encoding, so it is decoded file by file."""
     if UTF8.fits(output):
         return output.decode()
-    return "".join(map(_decode_patch, _PATCH_START.split(output)))
+    return "".join(map(_decode_patch, re.split(rb"(?m)^(?=diff --)", output)))
 
 
 def _decode_patch(patch: bytes) -> str:

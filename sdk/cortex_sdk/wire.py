@@ -253,12 +253,6 @@ class Glob(Call):
     limit: int | None
 
 
-class DeniedReads(Call):
-    """Replies with the indexes of the files that the harness's rules forbid reading."""
-
-    paths: list[bytes]  # from the workspace
-
-
 class Grep(Call):
     """Finds the lines that may match. The worker then applies the program's own pattern to them.
 

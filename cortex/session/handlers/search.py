@@ -1,4 +1,4 @@
-"""`glob` and `grep`, and which files their results and git's patches must leave out."""
+"""`glob` and `grep`."""
 
 import errno
 import os
@@ -21,18 +21,12 @@ def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
     most = turn.settings.limits.listed
     found = turn.searcher.glob(query := _query(path, call.scope), turn.raise_if_over)
-    # Like the harnesses' own tools, it does not list what may not be read.
-    if turn.gate.harness_rules and (denied := _denied(turn, [query.directory + name for name in found])):
-        turn.note(render("search.guarded"))
-        found = [name for name in found if query.directory + name not in denied]
+    if judge := turn.gate.harness_rules:  # like the harnesses' own tools, it does not list what may not be read
+        denied = set(_matching(turn, [query.directory + name for name in found], lambda op: judge(op).action == "deny"))
+        if denied:
+            turn.note(render("search.guarded"))
+            found = [name for name in found if query.directory + name not in denied]
     return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
-
-
-@handles(wire.DeniedReads)
-def denied_reads(turn: Turn, call: wire.DeniedReads, blob: bytes) -> list[int]:
-    paths = [os.path.normpath(os.path.join(turn.zones.root, os.fsdecode(path))) for path in call.paths]
-    denied = _denied(turn, paths)
-    return [index for index, path in enumerate(paths) if path in denied]
 
 
 @handles(wire.Grep, slow=True)
@@ -81,12 +75,6 @@ def readable_files(turn: Turn, scope: wire.Scope, wanted: Callable[[str], object
 def _guarded(turn: Turn, paths: list[str]) -> list[str]:
     """The files that the program may not simply read."""
     return _matching(turn, paths, lambda op: turn.gate.preview(op).enforced.action != "pass")
-
-
-def _denied(turn: Turn, paths: list[str]) -> set[str]:
-    """The files that the harness's rules forbid reading."""
-    judge = turn.gate.harness_rules
-    return set(_matching(turn, paths, lambda op: judge(op).action == "deny")) if judge else set()
 
 
 def _matching(turn: Turn, paths: list[str], is_stopped: Callable[[Operation], bool]) -> list[str]:
