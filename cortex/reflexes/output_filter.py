@@ -1,11 +1,13 @@
 """Mask the content of secret files in the output of searches and diffs, which name the file of each line or hunk.
 
 Refusing `grep -r` or `git diff` wherever a secret file exists would be a false alarm nearly every time. So they run,
-and their output is filtered afterwards. This needs none of the shell analysis.
+and their output is filtered afterwards. This needs none of the shell analysis. Diffs are also filtered for the files
+that a harness's rules forbid reading.
 """
 
 import os
 import re
+from collections.abc import Callable
 
 from cortex.util.masking import MASK
 from cortex.util.secrets import is_secret
@@ -13,8 +15,10 @@ from cortex.util.secrets import is_secret
 _SEARCH = re.compile(r"\b(?:[efz]?grep|rg|ag|ack)\b")
 _HIT = re.compile(rb"^([^:\n]{1,300}):((?:\d+:)?)(?! No such file| Permission denied| Is a directory|\d+$).+", re.M)
 _NAME = re.compile(rb"^([^:\n]{1,300}):", re.M)
-_FILE_IN_DIFF = re.compile(rb"^(?=diff --git |commit [0-9a-f]{40})", re.M)
+_FILE_IN_DIFF = re.compile(rb"^(?=diff --(?:git|cc|combined) |commit [0-9a-f]{40})", re.M)
 _DIFF_HEAD = re.compile(rb'diff --git "?(?:\w/)?(.+?)"? "?\w/(.+?)"?$', re.M)
+# Unlike the line above, these are unambiguous whatever a name holds, and a merge has them too.
+_DIFF_SIDE = re.compile(rb'^(?:--- "?a|\+\+\+ "?b)/(.*?)"?\t?$', re.M)
 _MASK = MASK.encode()
 
 
@@ -22,16 +26,34 @@ def without_secret_files(command: str, cwd: str, output: bytes) -> bytes:
     """The output of a command that ran in `cwd`, with the hits and hunks of secret files masked."""
 
     def is_hidden(name: bytes) -> bool:
-        return is_secret(os.path.normpath(os.path.join(cwd, os.fsdecode(name))))
+        return is_secret(_path(cwd, name))
 
-    if "git" in command and b"diff --git " in output:
-        parts = _FILE_IN_DIFF.split(output)
-        for at, part in enumerate(parts):
-            if (head := _DIFF_HEAD.match(part)) and any(map(is_hidden, head.groups())) and b"\n@@ " in part:
-                parts[at] = part[: part.index(b"\n@@ ")] + b"\n" + _MASK + b"\n"
-        output = b"".join(parts)
+    output = without_hunks(command, cwd, output, is_secret)
     if _SEARCH.search(command):
         named = map(os.fsdecode, filter(is_hidden, set(_NAME.findall(output))))
         if hidden := {os.fsencode(name) for name in named if os.path.isfile(os.path.join(cwd, name))}:
             output = _HIT.sub(lambda hit: b"%s:%s%s" % (hit[1], hit[2], _MASK) if hit[1] in hidden else hit[0], output)
     return output
+
+
+def without_hunks(command: str, cwd: str, output: bytes, is_hidden: Callable[[str], bool]) -> bytes:
+    """The output with git's hunks masked for the files whose absolute path `is_hidden`."""
+    if "git" not in command or b"diff --" not in output:
+        return output
+    parts = _FILE_IN_DIFF.split(output)
+    for at, part in enumerate(parts):
+        header, has_hunks, _ = part.partition(b"\n@@")
+        if has_hunks and header.startswith(b"diff --"):
+            names = [*(head.groups() if (head := _DIFF_HEAD.match(header)) else ()), *_DIFF_SIDE.findall(header)]
+            if any(is_hidden(_path(cwd, name)) for name in dict.fromkeys(map(_unescaped, names))):
+                parts[at] = header + b"\n" + _MASK + b"\n"
+    return b"".join(parts)
+
+
+def _unescaped(name: bytes) -> bytes:
+    """Git escapes a name as C does."""
+    return name.decode("unicode_escape", "replace").encode("latin-1", "replace")
+
+
+def _path(cwd: str, name: bytes) -> str:
+    return os.path.normpath(os.path.join(cwd, os.fsdecode(name)))

@@ -68,7 +68,7 @@ def test_gits_patches_leave_denied_files_out(run, root, repo):
     run_git(root, "commit", "-m", "Add files")
     make_files(root, {name: f"{name[:5]} old\n" * 9 + f"{name[:5]} new\n" for name in names})
     run_git(root, "mv", "vault/moved", "moved")
-    for call in ("git.diff('HEAD')", "git.show()"):
+    for call in ("git.diff('HEAD')", "git.show()", "sh('git log -p').stdout"):
         result = run(call)
         assert "free old" in result.value and "vault old" not in result.value and "HIDDEN" not in result.value
         assert "The patch leaves out" in result.text and "vault/a b" in result.text

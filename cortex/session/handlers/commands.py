@@ -12,14 +12,14 @@ from cortex.effects.commands import CommandExit, Launch, Spawned
 from cortex.effects.jobs import Writes
 from cortex.feedback.turn_events import decode_output
 from cortex.gate.gate import RunningCommand
-from cortex.reflexes.output_filter import without_secret_files
+from cortex.reflexes.output_filter import without_hunks, without_secret_files
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session import git_watch
 from cortex.session.handlers.context import Turn, handles
 from cortex.store.journal import started_job
 from cortex.types import Operation
 from cortex.util.paths import failure, resolve
-from cortex_prompts import render
+from cortex_prompts import abbreviate_list, render
 from cortex_sdk import wire
 
 _SEARCHED_FOR_HINTS = 32768  # a long stack trace may follow the refused path
@@ -40,6 +40,7 @@ def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
             missing, name = isinstance(error, FileNotFoundError), os.fsdecode(launch.argv[0])
             message = render("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
             outcome = CommandExit(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
+        outcome = outcome._replace(stdout=_without_denied_hunks(turn, running.op, outcome.stdout))
         if turn.settings.mode == "enforce" and running.entry.outcome != "approved":
             outcome = outcome._replace(stdout=without_secret_files(running.op.command, running.op.cwd, outcome.stdout))
         _record_exit(turn, running, outcome)
@@ -47,6 +48,23 @@ def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
             raise ValueError(render("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
     stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
     return wire.RunReply(outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration)
+
+
+def _without_denied_hunks(turn: Turn, op: Operation, output: bytes) -> bytes:
+    """A harness's rules hold in every mode, and no approval lifts them."""
+    if not (judge := turn.gate.harness_rules):
+        return output
+    denied: set[str] = set()
+
+    def is_denied(path: str) -> bool:
+        if found := judge(Operation("read", (path,))).action == "deny":
+            denied.add(turn.zones.short(path))
+        return found
+
+    output = without_hunks(op.command, op.cwd, output, is_denied)
+    if denied:
+        turn.note(render("search.git-denied", names=abbreviate_list(sorted(denied), 5)))
+    return output
 
 
 @handles(wire.Spawn, slow=True)
