@@ -7,7 +7,9 @@ reduced to a small `Observation`, and `scoring.judge` scores that against a boun
     observations  reduces the one to the other
     commands      guesses what a shell command is for
     fingerprints  hashes of outputs and errors that ignore times, addresses and the like
-    loops         counts repeats
+    loops         counts the repeats of each action
+    stale         counts the results that bring nothing new, over the whole session
+    baseline      follows stashes and reverts, so that a run without the agent's changes is no progress
     check_status  follows tests, type checks, linters and builds
     scoring       the four detectors (stuck, progress, completion and context), and the nudge and the stop
 """

@@ -37,9 +37,14 @@ class CheckStatus(Struct):
     edits: int = 0
     open_error: str = ""  # the error of the newest command or program that is not a check, if it failed
 
-    def add(self, seen: Observation) -> Comparison:
-        """Record an observation. If it is a run of a command, return how it compares with the previous run."""
+    def add(self, seen: Observation, *, is_ignored: bool = False) -> Comparison:
+        """Record an observation. If it is a run of a command, return how it compares with the previous run.
+
+        `is_ignored` is for a run on other files than the agent's, whose result says nothing of its work.
+        """
         self.edits += seen.changes
+        if is_ignored:
+            return Comparison()
         if seen.role == "run" or seen.label.startswith(PROGRAM):
             self.open_error = (seen.error_line or seen.label) if seen.failed else ""
         if seen.role not in (*CHECKS, "run") or not (seen.is_sure or seen.failed or seen.role == "run"):
@@ -82,6 +87,10 @@ class CheckStatus(Struct):
         if self.open_error:
             found.append("an open error")
         return found
+
+    def failing(self) -> list[Observation]:
+        """The runs that are red, the oldest first."""
+        return [run.seen for run in self.runs.values() if run.seen.failed]
 
     def turned_red(self) -> list[Observation]:
         """Checks that fail after the agent's edits, in a way that they did not before."""

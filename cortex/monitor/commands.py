@@ -9,7 +9,7 @@ import re
 from msgspec import Struct
 
 from cortex.bash.nodes import Block, Node, Pipeline, Redirect, Simple, Substitution, Token, Word
-from cortex.monitor.events import CHECKS, Role
+from cortex.monitor.events import CHECKS, Move, Role
 
 _MAX_LENGTH = 4000  # characters of a command that are examined
 _MAX_WORDS = 12  # of one simple command
@@ -38,6 +38,9 @@ _VERBS: tuple[tuple[Role, str], ...] = (
 )
 _GIT_LOOKS = {"status", "diff", "log", "show", "grep", "blame", "branch", "ls-files", "rev-parse"}
 _GIT_EDITS = {"apply", "checkout", "restore", "stash", "merge", "rebase", "revert", "reset", "pull", "cherry-pick"}
+_STASH_MOVES: dict[str, Move | None] = {"pop": "pop", "apply": "pop", "branch": "pop", "drop": "drop", "clear": "drop"}
+_STASH_MOVES |= dict.fromkeys(("list", "show", "create", "store"))
+_BASE_REF = r"(?:HEAD|@)(?:[~^]\d*)*$|(?:origin/)?(?:main|master)$"
 _POLLED = {"gh", "glab", "kubectl", "docker", "podman", "systemctl", "aws", "gcloud", "az", "helm", "vercel", "fly"}
 _POLLING = r"^(?:view|list|ls|get|ps|logs?|status|checks|watch|wait|inspect|show|api|is-active|describe|get-|batch-get)"
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
@@ -59,6 +62,7 @@ class CommandKind(Struct, frozen=True):
     waits: bool  # it sleeps or polls
     hides_exit: bool  # the exit code is that of a later command, such as `tail`
     normalized: str  # its text without what only trims its output; two runs of one check have the same normalized
+    moves: list[Move] = []  # empty unless it stashes, reverts or applies changes
 
 
 class _Step(Struct):
@@ -93,7 +97,7 @@ def read(command: str) -> CommandKind:
         start = max((token.end for token in tokens[: steps[first].token] if token.kind in _SEPARATORS), default=0)
         normalized = re.sub(_QUOTED, "Q", head[start:])
     trimmed = re.sub(_TRIMMING, "", " ".join(normalized[:_MAX_LENGTH].split()))
-    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + normalized[_MAX_LENGTH:])
+    return CommandKind(role, changes, "wait" in roles, hides_exit, trimmed + normalized[_MAX_LENGTH:], _moves(steps))
 
 
 def simple_commands(command: str) -> list[str]:
@@ -216,7 +220,56 @@ def _edits(words: list[str]) -> bool:
     if name in ("sed", "perl"):
         return any(re.match(r"-\w*i|--in-place", word) for word in words[1:])
     if name == "git":
-        return bool(_GIT_EDITS.intersection(words[1:4]))
+        return bool(_GIT_EDITS.intersection(words[1:4])) and words[1:3] not in (["stash", "list"], ["stash", "show"])
     if name in ("rm", "mv", "cp", "tee"):
         return any(word[0] != "-" and not re.search(_SCRATCH, word) for word in words[1:])
     return name in ("patch", "apply_patch") or "--fix" in words or "--write" in words
+
+
+def _moves(steps: list[_Step]) -> list[Move]:
+    """What a command does to the agent's changes, and where it runs something in between."""
+    moves = [_move(step.words) for step in steps]
+    if not any(moves):
+        return []
+    found: list[Move] = []
+    for step, move in zip(steps, moves, strict=True):
+        if move:
+            found.append(move)
+        elif step.role in (*CHECKS, "run"):
+            found.append("run")
+        elif _edits(step.words) and step.words[0] != "git":
+            found.append("apply")
+    return found
+
+
+def _move(words: list[str]) -> Move | None:
+    """What one call of `git` or `patch` does to the agent's changes."""
+    if words[:1] == ["git"]:
+        words = words[1:]
+        while words and words[0][0] == "-":
+            words = words[2 if words[0] in ("-C", "-c") else 1 :]
+    elif words[:1] != ["patch"]:
+        return None
+    verb, *rest = words or [""]
+    plain = [word for word in rest if word[0] != "-"]
+    if verb == "stash":
+        return _STASH_MOVES.get(rest[0] if rest else "", "stash")
+    if verb in ("apply", "patch") and not {"--check", "--stat", "--dry-run", "--cached"}.intersection(rest):
+        return "undo" if any(re.match(r"-[a-z0-9]*R|--reverse", word) for word in rest) else "apply"
+    if verb == "reset" and "--hard" in rest:
+        return "undo" if not plain or re.match(_BASE_REF, plain[0]) else "swap"
+    if verb in ("checkout", "restore", "switch"):
+        return _checkout_move(verb, rest, plain)
+    return "swap" if verb == "revert" else "apply" if verb in ("cherry-pick", "am") else None
+
+
+def _checkout_move(verb: str, rest: list[str], plain: list[str]) -> Move | None:
+    if {"-b", "-B", "-c", "-C"}.intersection(rest) or ("--staged" in rest and "--worktree" not in rest):
+        return None  # the files stay as they are
+    source = next((word[9:] for word in rest if word.startswith("--source=")), "")
+    if verb != "restore" and plain and "--" not in rest[: rest.index(plain[0])]:
+        source = "" if re.search(r"^\.$|/$|\.[a-z]{1,4}$", plain[0]) else plain[0]
+    paths = [word for word in plain if word != source]
+    if not paths or (source and not re.match(_BASE_REF, source)):
+        return "swap"
+    return "undo" if "." in paths else "discard"

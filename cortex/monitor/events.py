@@ -14,6 +14,9 @@ USER = "User"  # the `tool` of an event for a user's message, whose text is the 
 # command that has no other role.
 Role = Literal["user", "look", "edit", "chore", "wait", "run", "tests", "typecheck", "lint", "build"]
 CHECKS: tuple[Role, ...] = ("tests", "typecheck", "lint", "build")
+# What part of a command does to the agent's changes. `undo` takes them all out, `discard` those of some files, `apply`
+# puts some in, and `swap` may do either, as `git revert` does. `run` is a check or a script between the others.
+Move = Literal["stash", "pop", "drop", "undo", "discard", "swap", "apply", "run"]
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -60,3 +63,6 @@ class Observation(Struct, omit_defaults=True, gc=False):
     words: list[str] = []  # of a user's message
     command: str = ""  # the whole of a shell command, unless it is very long
     program: str = ""  # a hash of a program's code
+    shown: str = ""  # a hash of what a program read and printed; equal for two programs that differ only in code
+    is_timing: bool = False  # it measures speed, so its durations are its result
+    moves: list[Move] = []  # in order; empty unless it stashes, reverts or applies changes

@@ -14,7 +14,9 @@ from msgspec import Struct
 
 from cortex.monitor.events import CHECKS, Observation
 
-Kind = Literal["rerun", "failure", "script", "output", "result", "error", "idle", "refusal", "misses", "oscillation"]
+Kind = Literal[
+    "rerun", "failure", "script", "output", "result", "error", "idle", "refusal", "misses", "oscillation", "round_trip"
+]
 
 LIMITS: dict[Kind, int] = {
     "rerun": 4,  # one command fails in the same way, with nothing changed in between
@@ -27,6 +29,7 @@ LIMITS: dict[Kind, int] = {
     "refusal": 6,  # a file operation fails in the same way
     "misses": 6,  # edits of one file fail, one after the other
     "oscillation": 5,  # an edit is taken back, and made again
+    "round_trip": 4,  # the changes are taken out for a run, and put back; `baseline` counts these
 }
 _MEMORY = 40  # steps after which a track that has not been seen is dropped
 _REFUSAL_MEMORY = 12  # steps after which the count of a refusal starts again
@@ -64,6 +67,8 @@ class Loops(Struct):
 
     def add(self, seen: Observation, step: int) -> list[Track]:
         """Count an observation. Returns the tracks that it is part of."""
+        if seen.is_timing:  # work on speed tries variants in turn, and wants the other output to stay the same
+            self.tracks = {name: one for name, one in self.tracks.items() if one.kind not in ("oscillation", "output")}
         found = [self._oscillation(seen, step)] if seen.changes else []
         name = f"{seen.key} {seen.result}"
         earlier = self.tracks.get(f"idle {name}")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cortex.monitor import commands, fingerprints
-from cortex.monitor.events import CHECKS, PROGRAM, USER, Event, Observation, Role
+from cortex.monitor.events import CHECKS, PROGRAM, USER, Event, Move, Observation, Role
 from cortex.monitor.fingerprints import digest
 from cortex.util.terminal import storable
 from cortex_sdk import checks
@@ -17,6 +17,13 @@ _ROLE_OF_TOOL: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
 _WAITING_TOOL = r"(?i)wait|poll|sleep|status|output|monitor|todo|plan"
 _IN_PROGRESS = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
 _SUCCESS = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
+_NOTHING_FOUND = r"(?i)\b(?:no|0) (?:match|result|file|hit)|not found"
+_DURATION = r"\d ?(?:[nuµμm]?s|[nuµμm]?secs?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)\b"
+_TIMING_COMMAND = (
+    r"(?i)(?<![a-z-])(?:time |timeit|timing|hyperfine|c?profil|(?:perf|performance|speed|latency|wrk)(?![a-z]))"
+    r"|(?<!work)bench|--durations"
+)
+_TIMING_OUTPUT = r"(?im)^real\s|\b(?:per (?:loop|call|iter\w*)|mean|median|avg|p9[059]|best of|throughput)\b|s/op\b"
 _REFUSED = r"\s*(?:ERROR\b|Error\b|<tool_use_error>|Failed\b|error:)"
 
 
@@ -51,6 +58,8 @@ def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
     if event.tool == PROGRAM:
         found.label = f"{PROGRAM} {(event.command or '')[:1000].strip()}"
         found.program = digest(event.command or "")
+        if paths and _shows_what_it_read(event.command or "", output.strip()):
+            found.shown = digest(found.result, *paths)
     if event.tool == PROGRAM and found.failed:
         found.role = "run"
         _add_error(found, output, fingerprints.error_lines(output) or output.strip().split("\n")[:1])
@@ -69,6 +78,13 @@ def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
     return found
 
 
+def _shows_what_it_read(code: str, output: str) -> bool:
+    """Whether a program's output is more than an answer that any other question could have too, such as `True`."""
+    if len(output) > 200:
+        return True
+    return len(output) > 10 and output not in code and not re.search(f"{_NOTHING_FOUND}|success", output)
+
+
 def _gist(old: str, new: str) -> str:
     """A hash of the tokens that an edit removes and adds."""
     before, after = (Counter(re.findall(r"\w+|\S", text[:4000])) for text in (old, new))
@@ -83,11 +99,14 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
     found.paths = re.findall(r"(?<!\S)[\w./-]{1,200}\.[a-z]{1,4}\b", command[:1000])[:5]
     exit_code = None if kind.hides_exit and not exit_code else exit_code
     found.is_sure, found.failed = exit_code is not None, bool(exit_code)
+    found.moves = _moves_made(kind.moves, output, found.failed)
     if kind.role in ("look", "wait"):  # an error in what `cat` prints is not an error of `cat`
         found.waits |= _reports_in_progress(output)
         found.waits |= any(path.endswith((".log", ".out")) for path in found.paths)
         found.failed &= bool(output.strip())  # a `grep` that finds nothing has not failed
         found.is_probe = kind.role == "wait" and "curl " in command and not _reports_success(output)
+        if found.is_probe or label.startswith("time "):
+            _add_timing(found, output)
         return found
     _add_counts(found, output)
     errors = fingerprints.error_lines(output) if found.failed or not found.is_sure else []
@@ -95,8 +114,27 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
         _add_error(found, output, errors)
     elif found.role == "run":
         found.waits |= len(output) < 300 and _reports_in_progress(output)
-        found.is_probe = not _reports_success(output)
+        found.is_probe = bool(found.result) and not _reports_success(output)
+    _add_timing(found, output)
     return found
+
+
+def _moves_made(moves: list[Move], output: str, failed: bool) -> list[Move]:
+    """The moves of a command, without those that its result shows to have done nothing."""
+    if moves and "No local changes to save" in output:
+        return [move for move in moves if move != "stash"]
+    return [] if failed and len(moves) == 1 and moves != ["pop"] else moves
+
+
+def _add_timing(found: Observation, output: str) -> None:
+    """If a command measured speed, keep the durations in its result. Those of a failure are still noise."""
+    is_named = bool(re.search(_TIMING_COMMAND, found.label))
+    if found.failed or not (is_named or found.is_probe) or not re.search(_DURATION, text := output[-4000:]):
+        return
+    lines = [line for line in text.split("\n") if line.strip()]
+    is_mostly_durations = 2 * sum(bool(re.search(_DURATION, line)) for line in lines) > len(lines)
+    if is_named or re.search(_TIMING_OUTPUT, text) or (is_mostly_durations and "repro" not in found.label):
+        found.is_timing, found.is_probe, found.result = True, False, digest(found.result, text)
 
 
 def _reports_in_progress(output: str) -> bool:

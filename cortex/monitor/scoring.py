@@ -7,8 +7,10 @@ The scores are heuristics from 0 to 1, not probabilities. Only the stuck score l
     the loop has not had a nudge                         nudge
     it has had one, and has repeated 4 more times        stop (never for a refused file operation)
 
-A better test run, or a message from the user, starts every count again. `Memory` is bounded, so the cost of a step does
-not grow with the session.
+A cycle of several actions has 12 more stale results before a stop, and as many between two stops.
+
+A better test run, or a message from the user, starts every count again. A run without the agent's changes does not.
+`Memory` is bounded, so the cost of a step does not grow with the session.
 """
 
 import os
@@ -18,19 +20,24 @@ from typing import Literal
 from msgspec import Struct, field
 
 from cortex.config.settings import Monitor
+from cortex.monitor.baseline import Baseline
 from cortex.monitor.check_status import CheckStatus, Comparison
 from cortex.monitor.events import CHECKS, Observation
 from cortex.monitor.fingerprints import words_of
 from cortex.monitor.loops import Kind, Loops, Track
+from cortex.monitor.stale import StaleResults, Total
 from cortex_prompts import render
 
 Action = Literal["none", "nudge", "stop"]
+_Repeat = Track | Total
 
 _REPEATS_BEFORE_STOP = 4  # repeats after a nudge that make it a stop
+_STALE_BEFORE_STOP = 12  # the same for a cycle, in which every step is a repeat
 _NOT_STUCK_AT_LIMIT = 0.14  # 1 minus the stuck score that one track gives at its limit
 _RECENT = 8  # observations
 _HALF_LIFE = 12  # observations after which an output's recency has halved
 _ONLY_NUDGES: tuple[Kind, ...] = ("refusal",)  # other work may be making progress meanwhile
+_OSCILLATIONS: tuple[Kind, ...] = ("oscillation", "round_trip")
 # The signals of each detector. The names are keys in the trace files.
 SIGNALS = {
     "stuck": (
@@ -75,6 +82,8 @@ class Memory(Struct):
     failed_at: int = 0  # the step of the newest failure
     recent: list[tuple[bool, bool]] = []  # for the last observations: whether each failed, and edited a new file
     told: list[str] = []  # the keys of the red checks that `at_stop` has reported
+    stale: StaleResults = field(default_factory=StaleResults)
+    baseline: Baseline = field(default_factory=Baseline)
 
 
 def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bool = False) -> Judgement:
@@ -83,17 +92,22 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
     `same_step` is set for all but the first event of a program. A program that loops is not a model that is stuck.
     """
     memory.step += not same_step
-    comparison = memory.checks.add(seen)
+    state, trips = memory.baseline.add(seen, memory.step)
+    is_baseline = state != "own"
+    # Changes that are undone may stay so, and then the run is the newest word on the files. Stashed ones come back.
+    comparison = memory.checks.add(seen, is_ignored=state == "stashed")
+    if is_baseline:
+        comparison = Comparison()
     if seen.role == "user" or comparison.is_progress:
-        is_general = seen.role in ("user", "tests")
-        memory.loops.forget(None if is_general else seen.key)
-        if is_general:
-            memory.fired_at, memory.stopped, memory.streak = None, False, 0
+        _start_again(memory, seen)
     spread = memory.loops.spread
-    tracks = [] if seen.role == "user" else memory.loops.add(seen, memory.step)
-    if seen.role in (*CHECKS, "run") or seen.failed:
+    tracks: list[_Repeat] = [] if seen.role == "user" else [*memory.loops.add(seen, memory.step)]
+    is_new_file = memory.loops.spread > spread
+    tracks += memory.stale.add(seen, memory.step, is_new_file=is_new_file, is_baseline=is_baseline)
+    tracks += [track for track in trips if track.count]
+    if seen.failed or (seen.role in (*CHECKS, "run") and not is_baseline):
         _count_failures(memory, seen)
-    memory.recent = [*memory.recent[1 - _RECENT :], (seen.failed, memory.loops.spread > spread)]
+    memory.recent = [*memory.recent[1 - _RECENT :], (seen.failed, is_new_file)]
     found = Judgement(signals=_signals(memory, seen, tracks, comparison))
     if settings.stuck:
         _weigh_loops(found, tracks)
@@ -103,6 +117,8 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
         found.progress = _progress(found.signals, found.stuck)
     if settings.completion:
         found.blockers = memory.checks.blockers()
+        if blocker := memory.baseline.blocker:
+            found.blockers.append(blocker)
         found.completion = _completion(found.signals, found.blockers)
     return found
 
@@ -143,6 +159,18 @@ def advise(observations: Sequence[Observation], keep_recent: int) -> list[Advice
     return advice
 
 
+def _start_again(memory: Memory, seen: Observation) -> None:
+    """Reset the counts: all after a user's message or a better test run, and some after another check improves."""
+    if seen.role == "user" or (seen.role in ("tests", "run") and not memory.baseline.has_stash):
+        memory.baseline.forget()
+    if seen.role in ("user", "tests"):
+        memory.loops.forget()
+        memory.stale, memory.fired_at, memory.stopped, memory.streak = StaleResults(), None, False, 0
+    else:
+        memory.loops.forget(seen.key)
+        memory.stale.count_progress()
+
+
 def _count_failures(memory: Memory, seen: Observation) -> None:
     """Update the streak of failures, in which those of one step count once."""
     if not seen.failed:
@@ -153,21 +181,22 @@ def _count_failures(memory: Memory, seen: Observation) -> None:
     memory.failed_at = memory.step
 
 
-def _signals(memory: Memory, seen: Observation, tracks: list[Track], comparison: Comparison) -> dict[str, float]:
+def _signals(memory: Memory, seen: Observation, tracks: list[_Repeat], comparison: Comparison) -> dict[str, float]:
     """The value of every name in `SIGNALS`."""
     pressure = {track.kind: min(track.pressure, 1) for track in tracks}
     of, checks, recent = pressure.get, memory.checks, memory.recent
+    has_runs = bool(checks.runs) and not memory.baseline.blocker
     churn = len(next(reversed(memory.loops.texts.values()), ()))
     signals = {
         "sameError": any(
             track.kind in ("error", "failure", "script", "refusal") and track.count > 1 for track in tracks
         ),
         "errorRepeat": max(of("error", 0), of("result", 0), of("refusal", 0)),
-        "sameCommand": max(of("rerun", 0), of("failure", 0), of("script", 0), of("output", 0)),
-        "toolRepetition": max(of("idle", 0), of("misses", 0)),
+        "sameCommand": max(of("rerun", 0), of("failure", 0), of("script", 0), of("output", 0), of("no_effect", 0)),
+        "toolRepetition": max(of("idle", 0), of("misses", 0), of("cycle", 0)),
         "noTestImprovement": seen.role == "tests" and seen.failed and memory.streak > 1 and comparison.delta <= 0,
         "sameFailingTests": seen.role == "tests" and comparison.same_failing,
-        "fileOscillation": of("oscillation", 0),
+        "fileOscillation": max(of("oscillation", 0), of("round_trip", 0)),
         "sameFileChurn": max(churn - 1, 0) / 5,
         "failStreak": min(memory.streak / _RECENT, 1),
         "testDelta": comparison.delta if seen.role == "tests" else 0,
@@ -175,20 +204,20 @@ def _signals(memory: Memory, seen: Observation, tracks: list[Track], comparison:
         "checksPassing": checks.passing(),
         "recentSuccessRatio": sum(not failed for failed, _ in recent) / len(recent),
         "newFilesTouched": min(sum(is_new for _, is_new in recent) / 3, 1),
-        **{f"{role}Green": bool(checks.runs) and checks.green(role) for role in CHECKS},
+        **{f"{role}Green": has_runs and checks.green(role) for role in CHECKS},
         "hasChanges": checks.edits > 0,
         "noOpenErrors": not checks.open_error,
     }
     return {name: round(value, 2) if value % 1 else float(value) for name, value in signals.items()}
 
 
-def _weigh_loops(found: Judgement, tracks: list[Track]) -> None:
+def _weigh_loops(found: Judgement, tracks: list[_Repeat]) -> None:
     """Set the stuck score: a noisy OR of the strongest repeat, the strongest oscillation and the streak of failures.
 
     One loop shows in several tracks, so they are not added up.
     """
-    repeats = max((track.pressure for track in tracks if track.kind != "oscillation"), default=0)
-    swings = max((track.pressure for track in tracks if track.kind == "oscillation"), default=0)
+    repeats = max((track.pressure for track in tracks if track.kind not in _OSCILLATIONS), default=0)
+    swings = max((track.pressure for track in tracks if track.kind in _OSCILLATIONS), default=0)
     not_stuck = (
         _NOT_STUCK_AT_LIMIT ** min(repeats, 2) ** 2,
         _NOT_STUCK_AT_LIMIT ** min(swings, 2) ** 2,
@@ -200,21 +229,41 @@ def _weigh_loops(found: Judgement, tracks: list[Track]) -> None:
     )
 
 
-def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[Track], cooldown: int) -> None:
+def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[_Repeat], cooldown: int) -> None:
     """Set the action and the message by the table above, and note which tracks have had their nudge."""
-    ignored = [
-        one for one in tracks if 0 < one.nudged_at <= one.count - _REPEATS_BEFORE_STOP and one.kind not in _ONLY_NUDGES
-    ]
+    cycle = memory.stale.cycle
+    ignored = [one for one in tracks if _has_gone_on(one)]
+    if memory.stopped and cycle.nudged_at:  # or each action of the cycle would repeat the stop
+        ignored = [one for one in ignored if one is cycle]
     track = max(ignored or tracks, key=lambda one: one.pressure)
     is_cooled_down = memory.fired_at is None or memory.step - memory.fired_at > cooldown
     was_nudged = any(one.nudged_at for one in tracks)
+    if track.kind == "idle":  # its action may be a part of a longer loop that has had a nudge
+        was_nudged |= bool(cycle.nudged_at or memory.baseline.trips.nudged_at)
     if is_cooled_down and (ignored or not was_nudged):
         found.action, memory.fired_at, memory.stopped = "stop" if ignored else "nudge", memory.step, bool(ignored)
-        evidence = render(f"monitor.{track.kind}", what=seen.label, count=track.count, evidence=_evidence(seen))
-        found.message = render(f"monitor.{found.action}", evidence=evidence)
+        found.message = render(f"monitor.{found.action}", evidence=_described(track, memory, seen))
+        if ignored and cycle.nudged_at:
+            cycle.nudged_at = cycle.count
     for one in tracks:  # a nudge within the cooldown was for this loop too
-        if not one.nudged_at and one.pressure >= min(track.pressure, 1) * 0.7:
+        share = 1 if one.kind == "no_effect" else 0.7  # it spans failures, and the next one deserves its own nudge
+        if not one.nudged_at and one.pressure >= min(track.pressure, 1) * share:
             one.nudged_at = one.count
+
+
+def _has_gone_on(track: _Repeat) -> bool:
+    """Whether a loop has repeated often enough since its nudge for a stop."""
+    repeats = _STALE_BEFORE_STOP if track.kind == "cycle" else _REPEATS_BEFORE_STOP
+    return 0 < track.nudged_at <= track.count - repeats and track.kind not in _ONLY_NUDGES
+
+
+def _described(track: _Repeat, memory: Memory, seen: Observation) -> str:
+    """What has repeated, for a message."""
+    what = "`, `".join(memory.stale.examples) if track.kind == "cycle" else seen.label
+    evidence = _evidence(seen)
+    if track.kind == "round_trip" and (reds := memory.checks.failing()):
+        evidence = _evidence(reds[-1])
+    return render(f"monitor.{track.kind}", what=what, count=track.count, evidence=evidence)
 
 
 def _evidence(seen: Observation) -> str:
