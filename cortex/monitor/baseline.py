@@ -34,11 +34,11 @@ class Baseline(Struct):
     trips: Track = field(default_factory=lambda: Track("round_trip", "", 0, -1))
     results: list[str] = []  # of baseline runs
     outcome: Literal["", "new", "known"] = ""  # of the baseline runs of this round trip; empty if there were none
-    error: str = ""  # of the newest failed run on the agent's changes
+    error: str = ""  # of the newest failed run on the agent's changes; empty once the tests have passed
     has_failed: bool = False  # such a run has failed since the last edit
     has_passed: bool = False  # tests have passed on changes that are still there
     edits: list[str] = []  # hashes of the newest edits
-    last_path: str = ""  # of the newest edit
+    paths: list[str] = []  # that they changed, without those that only git changed
 
     @property
     def blocker(self) -> str:
@@ -46,14 +46,15 @@ class Baseline(Struct):
 
         To undo a later edit, and so return to changes that passed, is a fine way to finish.
         """
-        is_missing = self.state == "stashed" or (self.state == "undone" and not self.has_passed)
-        return f"changes are {self.state}" if is_missing else ""
+        is_finished = self.state == "undone" and self.has_passed and not self.trips.count
+        return "" if self.state == "own" or is_finished else f"changes are {self.state}"
 
     def add(self, seen: Observation, step: int) -> tuple[State, list[Track]]:
         """Follow an observation. Returns the state that its result is about, and the round trips if it is in one."""
         states: list[State] = []
         trips = self.trips.count
-        for move in seen.moves or self._moves_of(seen):
+        is_back = seen.changes and self._puts_back(seen)
+        for move in seen.moves or _moves_of(seen, is_back):
             if move == "run":
                 states.append(self.state)
                 self._ran(seen)
@@ -69,11 +70,6 @@ class Baseline(Struct):
         self.trips.count = self.trips.nudged_at = 0
         self.results = []
 
-    def _moves_of(self, seen: Observation) -> list[Move]:
-        """The moves of an action that uses neither git nor a patch."""
-        moves: list[Move] = ["swap" if self._puts_back(seen) else "apply"] if seen.changes else []
-        return [*moves, "run"] if seen.role in (*CHECKS, "run") and not seen.program else moves
-
     def _puts_back(self, seen: Observation) -> bool:
         """Remember an edit. Returns whether it reverses an earlier one, or writes or copies the same text again."""
         name = digest(seen.command or seen.key, seen.before, seen.after)
@@ -83,7 +79,8 @@ class Baseline(Struct):
             is_writing = bool(seen.after) or seen.label.startswith(("cp ", "mv ", "sed "))
             is_back = is_writing and name in self.edits and name != self.edits[-1]
         self.edits = [*self.edits[1 - _REMEMBERED :], name]
-        self.last_path = seen.paths[0] if seen.paths else ""
+        if not seen.moves or "apply" in seen.moves:
+            self.paths = [*self.paths[1 - _REMEMBERED :], seen.paths[0] if seen.paths else ""]
         return is_back
 
     def _move(self, move: Move, seen: Observation, step: int) -> None:
@@ -104,9 +101,11 @@ class Baseline(Struct):
             self.has_passed &= move != "undo"
 
     def _takes_changes_out(self, move: Move, seen: Observation) -> bool:
-        if move == "discard" and any(self.last_path.endswith(path.removeprefix("./")) for path in seen.paths):
+        """Whether a move takes out the changes under test. It may only remove a debug print after the fix."""
+        if self.has_failed or (self.paths and (move == "undo" or (move == "discard" and _names_all(seen, self.paths)))):
             return True
-        return self.has_failed or (move == "undo" and bool(self.edits))
+        is_again = self.trips.count > 0 or any(name in self.edits[:-1] for name in self.edits[-1:])
+        return bool(self.error) and (is_again or "swap" in seen.moves)
 
     def _put_back(self, step: int) -> None:
         self.state, self.has_failed = "own", False
@@ -133,6 +132,18 @@ class Baseline(Struct):
                 self.forget()  # each attempt was thrown away, and the next one failed differently
             self.error, self.has_failed = seen.error, True
         elif not self.has_stash and (seen.is_timing or (seen.role == "tests" and seen.is_sure)):
-            self.has_failed, self.has_passed = False, bool(self.edits)
+            self.error, self.has_failed, self.has_passed = "", False, bool(self.paths)
             self.forget()
         return is_same
+
+
+def _moves_of(seen: Observation, is_back: bool) -> list[Move]:
+    """The moves of an action that uses neither git nor a patch."""
+    moves: list[Move] = ["swap" if is_back else "apply"] if seen.changes else []
+    return [*moves, "run"] if seen.role in (*CHECKS, "run") and not seen.program else moves
+
+
+def _names_all(seen: Observation, paths: list[str]) -> bool:
+    """Whether a command names each of these files, or a directory above it."""
+    names = [f"/{word.removeprefix('./').strip('/')}/" for word in seen.label.split()]
+    return all(any(name in f"/{path}/" for name in names) for path in paths)

@@ -64,5 +64,5 @@ class Observation(Struct, omit_defaults=True, gc=False):
     command: str = ""  # the whole of a shell command, unless it is very long
     program: str = ""  # a hash of a program's code
     shown: str = ""  # a hash of what a program read and printed; equal for two programs that differ only in code
-    is_timing: bool = False  # it measures speed, so its durations are its result
+    is_timing: bool = False  # it measures speed, so it brings news even if `result` is the same
     moves: list[Move] = []  # in order; empty unless it stashes, reverts or applies changes

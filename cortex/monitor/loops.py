@@ -65,14 +65,17 @@ class Loops(Struct):
     last_edit: str = ""  # the gist of the newest edit
     texts: dict[str, list[str]] = {}  # for each file, the old and new hashes of its latest edits
 
-    def add(self, seen: Observation, step: int) -> list[Track]:
-        """Count an observation. Returns the tracks that it is part of."""
+    def add(self, seen: Observation, step: int, *, is_baseline: bool = False) -> list[Track]:
+        """Count an observation. Returns the tracks that it is part of.
+
+        `is_baseline` is for a run without the agent's changes, whose failure is not the agent's.
+        """
         if seen.is_timing:  # work on speed tries variants in turn, and wants the other output to stay the same
             self.tracks = {name: one for name, one in self.tracks.items() if one.kind not in ("oscillation", "output")}
         found = [self._oscillation(seen, step)] if seen.changes else []
         name = f"{seen.key} {seen.result}"
         earlier = self.tracks.get(f"idle {name}")
-        self.novelties += earlier is None
+        self.novelties += earlier is None or seen.is_timing
         is_polling = is_sweep = False  # a sweep applies one edit to file after file, with a check after each
         if earlier and earlier.edits == self.edits:
             is_polling, is_sweep = seen.waits or self.last_wait > earlier.step, earlier.spread != self.spread
@@ -83,7 +86,7 @@ class Loops(Struct):
             self.last_wait = step
         if seen.role == "edit":
             found += self._of_edit(seen, name, step)
-        elif not (is_polling or is_sweep or seen.role == "look"):
+        elif not (is_polling or is_sweep or is_baseline or seen.role == "look"):
             found += self._of_command(seen, name, step)
         while self.tracks and (
             len(self.tracks) > _MAX_ENTRIES or next(iter(self.tracks.values())).step < step - _MEMORY

@@ -16,6 +16,8 @@ _MAX_COMMAND = 2000  # characters
 _ROLE_OF_TOOL: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
 _WAITING_TOOL = r"(?i)wait|poll|sleep|status|output|monitor|todo|plan"
 _IN_PROGRESS = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
+_SOURCE = r"\.(?:py|pyi|[jt]sx?|rs|go|java|kt|rb|php|cs|swift|[ch](?:pp)?|cc|md|rst)\b"
+_SEARCH_HIT = rf"(?m)^(?:[\w./-]{{1,200}}{_SOURCE}(?::|$)|\d+:\D)"
 _SUCCESS = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
 _NOTHING_FOUND = r"(?i)\b(?:no|0) (?:match|result|file|hit)|not found"
 _DURATION = r"\d ?(?:[nuµμm]?s|[nuµμm]?secs?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)\b"
@@ -52,6 +54,8 @@ def _observed(event: Event, mask: Callable[[str], str]) -> Observation:
         return _of_command(event.command or "", checks.plain(output), event.exit_code)
     paths = (event.paths or [])[:5]
     subject = " ".join(paths) or event.command or ""
+    if event.tool in ("Grep", "Glob") and paths and event.command:  # the pattern tells one search from another
+        subject = f"{event.command} {subject}"
     key = digest(event.tool, event.command or "", *(event.paths or ()), str(event.lines))
     found = Observation("look", key, f"{event.tool} {subject[:1000]}", fingerprints.of_output(output), paths=paths)
     found.failed = bool(event.exit_code) or (event.exit_code is None and bool(re.match(_REFUSED, output[:200])))
@@ -101,7 +105,8 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
     found.is_sure, found.failed = exit_code is not None, bool(exit_code)
     found.moves = _moves_made(kind.moves, output, found.failed)
     if kind.role in ("look", "wait"):  # an error in what `cat` prints is not an error of `cat`
-        found.waits |= _reports_in_progress(output)
+        is_source = kind.role == "look" and any(re.search(_SOURCE, path) for path in found.paths)
+        found.waits |= not is_source and _reports_in_progress(output)
         found.waits |= any(path.endswith((".log", ".out")) for path in found.paths)
         found.failed &= bool(output.strip())  # a `grep` that finds nothing has not failed
         found.is_probe = kind.role == "wait" and "curl " in command and not _reports_success(output)
@@ -127,18 +132,19 @@ def _moves_made(moves: list[Move], output: str, failed: bool) -> list[Move]:
 
 
 def _add_timing(found: Observation, output: str) -> None:
-    """If a command measured speed, keep the durations in its result. Those of a failure are still noise."""
+    """Mark a command that measured speed. The durations in a failure are only noise."""
     is_named = bool(re.search(_TIMING_COMMAND, found.label))
     if found.failed or not (is_named or found.is_probe) or not re.search(_DURATION, text := output[-4000:]):
         return
     lines = [line for line in text.split("\n") if line.strip()]
     is_mostly_durations = 2 * sum(bool(re.search(_DURATION, line)) for line in lines) > len(lines)
     if is_named or re.search(_TIMING_OUTPUT, text) or (is_mostly_durations and "repro" not in found.label):
-        found.is_timing, found.is_probe, found.result = True, False, digest(found.result, text)
+        found.is_timing, found.is_probe = True, False
 
 
 def _reports_in_progress(output: str) -> bool:
-    return len(output) < 2000 and bool(re.search(_IN_PROGRESS, output))
+    """Whether an output says that something still runs. Source code that a search found may have the same words."""
+    return len(output) < 2000 and bool(re.search(_IN_PROGRESS, output)) and not re.search(_SEARCH_HIT, output)
 
 
 def _reports_success(output: str) -> bool:

@@ -37,7 +37,7 @@ _NOT_STUCK_AT_LIMIT = 0.14  # 1 minus the stuck score that one track gives at it
 _RECENT = 8  # observations
 _HALF_LIFE = 12  # observations after which an output's recency has halved
 _ONLY_NUDGES: tuple[Kind, ...] = ("refusal",)  # other work may be making progress meanwhile
-_OSCILLATIONS: tuple[Kind, ...] = ("oscillation", "round_trip")
+_SAME_LOOP = 80  # steps after a message in which another limit may be reached by the same loop
 # The signals of each detector. The names are keys in the trace files.
 SIGNALS = {
     "stuck": (
@@ -100,8 +100,12 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
         comparison = Comparison()
     if seen.role == "user" or comparison.is_progress:
         _start_again(memory, seen)
+    if memory.baseline.trips.step == memory.step:  # the files have changed since the last run, if only back
+        memory.loops.novelties += 1
     spread = memory.loops.spread
-    tracks: list[_Repeat] = [] if seen.role == "user" else [*memory.loops.add(seen, memory.step)]
+    tracks: list[_Repeat] = (
+        [] if seen.role == "user" else [*memory.loops.add(seen, memory.step, is_baseline=is_baseline)]
+    )
     is_new_file = memory.loops.spread > spread
     tracks += memory.stale.add(seen, memory.step, is_new_file=is_new_file, is_baseline=is_baseline)
     tracks += [track for track in trips if track.count]
@@ -216,17 +220,16 @@ def _weigh_loops(found: Judgement, tracks: list[_Repeat]) -> None:
 
     One loop shows in several tracks, so they are not added up.
     """
-    repeats = max((track.pressure for track in tracks if track.kind not in _OSCILLATIONS), default=0)
-    swings = max((track.pressure for track in tracks if track.kind in _OSCILLATIONS), default=0)
+    repeats = max((track.pressure for track in tracks if track.kind != "oscillation"), default=0)
+    swings = max((track.pressure for track in tracks if track.kind == "oscillation"), default=0)
     not_stuck = (
         _NOT_STUCK_AT_LIMIT ** min(repeats, 2) ** 2,
         _NOT_STUCK_AT_LIMIT ** min(swings, 2) ** 2,
         1 - 0.2 * found.signals["failStreak"],
     )
-    found.stuck, found.oscillation = (
-        round(1 - not_stuck[0] * not_stuck[1] * not_stuck[2], 3),
-        round(1 - not_stuck[1], 3),
-    )
+    found.stuck = round(1 - not_stuck[0] * not_stuck[1] * not_stuck[2], 3)
+    trips = max((track.pressure for track in tracks if track.kind == "round_trip"), default=0)
+    found.oscillation = round(1 - _NOT_STUCK_AT_LIMIT ** min(max(swings, trips), 2) ** 2, 3)
 
 
 def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[_Repeat], cooldown: int) -> None:
@@ -237,9 +240,7 @@ def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list
         ignored = [one for one in ignored if one is cycle]
     track = max(ignored or tracks, key=lambda one: one.pressure)
     is_cooled_down = memory.fired_at is None or memory.step - memory.fired_at > cooldown
-    was_nudged = any(one.nudged_at for one in tracks)
-    if track.kind == "idle":  # its action may be a part of a longer loop that has had a nudge
-        was_nudged |= bool(cycle.nudged_at or memory.baseline.trips.nudged_at)
+    was_nudged = any(one.nudged_at for one in tracks) or _is_part_of_nudged_loop(track, memory)
     if is_cooled_down and (ignored or not was_nudged):
         found.action, memory.fired_at, memory.stopped = "stop" if ignored else "nudge", memory.step, bool(ignored)
         found.message = render(f"monitor.{found.action}", evidence=_described(track, memory, seen))
@@ -249,6 +250,16 @@ def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list
         share = 1 if one.kind == "no_effect" else 0.7  # it spans failures, and the next one deserves its own nudge
         if not one.nudged_at and one.pressure >= min(track.pressure, 1) * share:
             one.nudged_at = one.count
+
+
+def _is_part_of_nudged_loop(track: _Repeat, memory: Memory) -> bool:
+    """Whether a recent message was about the same loop. A long loop reaches several limits, at different steps."""
+    if memory.fired_at is None or memory.step - memory.fired_at > _SAME_LOOP:
+        return False
+    if memory.baseline.trips.count > 1 or (memory.stale.cycle.nudged_at and memory.stale.cycle.pressure >= 1):
+        return True
+    totals = memory.stale.cycle, memory.stale.no_effect
+    return track.kind in ("idle", "cycle", "no_effect") and any(total.nudged_at for total in totals)
 
 
 def _has_gone_on(track: _Repeat) -> bool:

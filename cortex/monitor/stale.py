@@ -31,7 +31,8 @@ _MAX_RESULTS = 400
 _ENTRY = 6  # bytes for a result: five of its hash, and one for how often it has come
 _CHECK_CREDIT, _FILE_CREDIT = 2, 3
 _LOOKS_AFTER_SLEEP, _LOOKS_AFTER_POLL = 16, 2  # stale results that are taken for part of the polling
-_GIT_STATUS = r"git (?:-\S+ )*(?:status|diff)\b"
+_SCRIPTS_AS_CHECKS = 4  # after an edit, so many scripts that succeed are taken for checks
+_GIT_STATUS = r"git (?:-\S+ )*(?:status\b|diff(?: -\S+)*(?:$| [|&]))"
 
 
 class Total(Struct, array_like=True, gc=False):
@@ -65,6 +66,7 @@ class StaleResults(Struct):
     new_at: int = -1
     run_at: int = 0
     polls_left: int = 0
+    scripts: int = 0  # that have succeeded since the last edit
     is_unchecked: bool = False  # no check has passed since the last edit
     is_untried: bool = False  # nothing has run since the last edit
     last_gist: str = ""  # this and the next are of the newest edit
@@ -78,10 +80,13 @@ class StaleResults(Struct):
             self.polls_left = max(self.polls_left, _LOOKS_AFTER_SLEEP if seen.role == "wait" else _LOOKS_AFTER_POLL)
             return []
         is_run = seen.role in (*CHECKS, "run")
-        if seen.is_timing or (is_run and not (seen.failed or seen.is_probe)):
+        has_passed = seen.is_timing or (is_run and not (seen.failed or seen.is_probe))
+        if has_passed:
             if not is_baseline:
                 self._passed(seen)
-            return []
+            self.scripts += seen.role == "run"
+            if seen.role != "run" or seen.is_timing or self.scripts <= _SCRIPTS_AS_CHECKS:
+                return []
         if not is_run and _is_routine(seen):
             return []
         times = self._remember(seen.shown or digest(seen.key, seen.result))
@@ -89,7 +94,7 @@ class StaleResults(Struct):
             self.polls_left -= 1
             return []
         found = self._count_cycle(seen, step, times)
-        if is_run and self.is_untried and not is_baseline:
+        if is_run and self.is_untried and not (has_passed or is_baseline):
             found += self._count_run(seen, step, is_stale=times > 0)
         return found
 
@@ -104,9 +109,10 @@ class StaleResults(Struct):
 
     def _edited(self, seen: Observation, is_new_file: bool) -> None:
         is_batch = bool(seen.gist) and seen.gist == self.last_gist and seen.paths != self.last_paths
-        if is_new_file or is_batch:
+        if is_new_file or (is_batch and not self._remember(digest(seen.key, seen.result))):
             self.cycle.move_to(self.cycle.level - _FILE_CREDIT)
-        self.is_unchecked, self.is_untried, self.polls_left = True, not is_batch, 0
+        self.is_untried = not (is_batch or is_new_file)  # in a batch of edits, the output is meant to stay the same
+        self.is_unchecked, self.polls_left, self.scripts = True, 0, 0
         self.last_gist, self.last_paths = seen.gist, seen.paths
 
     def _passed(self, seen: Observation) -> None:

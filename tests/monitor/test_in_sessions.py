@@ -10,7 +10,8 @@ from cortex.feedback import traces
 from cortex.feedback.service import FeedbackService
 from cortex.store.database import Database
 from happenings import edit, pytest_run, rounds
-from support import cortex, make_files
+from hook_payloads import Harness
+from support import cortex, make_files, run_git
 
 TOKEN = "ghp_" + "a1B2" * 9
 TRY = "write('a.py', '{}'); sh('sh t.sh " + TOKEN + "').ok"
@@ -141,3 +142,68 @@ def test_replay_takes_a_tools_name_in_any_case(root):
 
     assert '"nudge"' in timeline("Bash", "Edit")
     assert timeline("bash", "edit") == timeline("BASH", "EDIT") == timeline("Bash", "Edit")
+
+
+NAMES = ("alpha", "beta", "gamma", "delta", "omega")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "print(grep({name!r}, 'src'))",
+        "write('notes.txt', '{n}'); grep({name!r}, 'src')",
+        "print(sh('grep -r {name} src').stdout)  # try {n}",
+    ],
+)
+def test_a_cycle_of_programs(session, root, program):
+    make_files(root, {"src/a.py": "".join(f"def {name}(): ...\n" for name in NAMES)})
+    texts = []
+    for n in range(40):
+        texts.append(session.run(program.format(name=NAMES[n % 5], n=n)).text)
+        if n % 5 == 4:
+            session.run(f"write('notes.txt', 'round {n}')")
+    assert list(filter(None, said(texts))) == ["nudge", "stop"]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "print(grep('absent{n}', 'src'))",
+        "write('src/a.py', read('src/a.py') + '# {n}'); print('updated the file')",
+        "write('m{n}.py', 'x = 1'); print(grep('alpha', 'src'))",
+        "write('src/a.py', read('src/a.py') + '# {n}'); print(sh('echo 5 passed in 0.{n}s').stdout)",
+        "write('src/a.py', '# {n}'); print(sh('time cat t.sh'))",
+    ],
+)
+def test_programs_that_print_the_same_and_are_no_cycle(session, root, program):
+    make_files(root, {"src/a.py": "def alpha(): ...\n"})
+    results = [session.run(program.format(n=n)) for n in range(20)]
+    assert all(result.ok for result in results) and not any(said(result.text for result in results))
+
+
+def test_a_cycle_of_native_calls(repo):
+    agent, notes = Harness("claude", repo), []
+    for n in range(4):
+        calls = [agent.call("Grep", {"pattern": name}) for name in NAMES] + [agent.read(repo / "t.sh")]
+        for at, call in enumerate([*calls, agent.write(repo / "a.py", f"x = {n}")]):
+            notes.append(agent.send(agent.ended(call, f"result {at}")).note)
+    (nudge,) = filter(None, notes)
+    assert "12 steps have only repeated" in nudge and "omega" in nudge
+
+
+@pytest.mark.parametrize(
+    "programs",
+    [
+        ["sh('git stash')", "sh('sh check.sh')", "sh('git stash pop')", "sh('sh check.sh')"],
+        ["sh('git stash'); print(sh('sh check.sh')); sh('git stash pop'); print(sh('sh check.sh'))"],
+        ["sh('git stash && sh check.sh; git stash pop')"],
+    ],
+)
+def test_round_trips_through_a_real_stash(repo, programs):
+    check = "grep -q bad a.py && echo '1 failed, 1 passed in 0.1s' && exit 1; echo '2 passed in 0.1s'"
+    make_files(repo, {"a.py": "good", "check.sh": check})
+    run_git(repo, "add", "-A")
+    run_git(repo, "commit", "-m", "check")
+    with Session(repo) as session:
+        texts = [session.run(program).text for n in range(8) for program in (f"write('a.py', 'bad {n}')", *programs)]
+    assert list(filter(None, said(texts))) == ["nudge", "stop"]
