@@ -133,8 +133,9 @@ def _moves_made(moves: list[Move], output: str, failed: bool) -> list[Move]:
 
 def _add_timing(found: Observation, output: str) -> None:
     """Mark a command that measured speed. The durations in a failure are only noise."""
-    is_named = bool(re.search(_TIMING_COMMAND, found.label))
-    if found.failed or not (is_named or found.is_probe) or not re.search(_DURATION, text := output[-4000:]):
+    if found.failed or not re.search(_DURATION, text := output[-4000:]):
+        return
+    if not ((is_named := bool(re.search(_TIMING_COMMAND, found.label))) or found.is_probe):
         return
     lines = [line for line in text.split("\n") if line.strip()]
     is_mostly_durations = 2 * sum(bool(re.search(_DURATION, line)) for line in lines) > len(lines)

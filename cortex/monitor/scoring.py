@@ -82,6 +82,7 @@ class Memory(Struct):
     failed_at: int = 0  # the step of the newest failure
     recent: list[tuple[bool, bool]] = []  # for the last observations: whether each failed, and edited a new file
     told: list[str] = []  # the keys of the red checks that `at_stop` has reported
+    due_at: int | None = None  # the step from which a loop that `evaluate_every` has put off may cause an action
     stale: StaleResults = field(default_factory=StaleResults)
     baseline: Baseline = field(default_factory=Baseline)
 
@@ -115,7 +116,7 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
     found = Judgement(signals=_signals(memory, seen, tracks, comparison))
     if settings.stuck:
         _weigh_loops(found, tracks)
-        if found.stuck >= settings.threshold and tracks and memory.step % settings.evaluate_every == 0:
+        if found.stuck >= settings.threshold and tracks and _is_due(memory, settings.evaluate_every):
             _intervene(found, memory, seen, tracks, settings.cooldown)
     if settings.progress:
         found.progress = _progress(found.signals, found.stuck)
@@ -230,6 +231,13 @@ def _weigh_loops(found: Judgement, tracks: list[_Repeat]) -> None:
     found.stuck = round(1 - not_stuck[0] * not_stuck[1] * not_stuck[2], 3)
     trips = max((track.pressure for track in tracks if track.kind == "round_trip"), default=0)
     found.oscillation = round(1 - _NOT_STUCK_AT_LIMIT ** min(max(swings, trips), 2) ** 2, 3)
+
+
+def _is_due(memory: Memory, every: int) -> bool:
+    """Whether to act on a loop in this step. An action is put off, not dropped: a loop may repeat only in odd steps."""
+    due_at = memory.due_at or memory.step + -memory.step % every
+    memory.due_at = due_at if memory.step < due_at else None
+    return memory.due_at is None
 
 
 def _intervene(found: Judgement, memory: Memory, seen: Observation, tracks: list[_Repeat], cooldown: int) -> None:

@@ -87,6 +87,15 @@ def test_settings_change_when_the_monitor_fires(judge):
     assert spoken(stuck=False) == []
 
 
+@pytest.mark.parametrize("every", [2, 3, 4])
+@pytest.mark.parametrize("lead", [0, 1])
+def test_evaluating_less_often_only_delays_the_nudge(judge, every, lead):
+    actions = [
+        found.action for found in judge([READ] * lead + rounds(9, LOOPS["a failing test"]), evaluate_every=every)
+    ]
+    assert 9 + lead <= actions.index("nudge") <= 9 + lead + every
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [
