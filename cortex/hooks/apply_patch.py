@@ -66,24 +66,14 @@ def patches_in(command: str, cwd: str) -> list[tuple[str, FilePatch]]:
 def _patch_calls(command: str, cwd: str) -> list[tuple[str, str]]:
     """The directory and the patch text of each call. If the command cannot be read, all of it is taken as the text."""
     # A patch that comes through the patch tool does not pay for these imports.
-    from cortex.bash.lexer import parse
     from cortex.bash.nodes import UnreadableError
-    from cortex.reflexes.shell.analyzer import MAX_LENGTH, Analyzer, budget_for
-    from cortex.reflexes.shell.model import UNKNOWN, Call, Scope, ScriptAnalysis
+    from cortex.reflexes.shell.analyzer import analyze
+    from cortex.reflexes.shell.model import UNKNOWN, Scope, ScriptAnalysis
 
-    if len(command) > MAX_LENGTH:
-        return [(cwd, command)]
-    calls: list[tuple[str, str]] = []
-
-    class PatchFinder(Analyzer):
-        def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
-            if argv and os.path.basename(argv[0]) in _PROGRAMS:
-                calls.append((scope.cwd, argv[1] if argv[1:] else stdin))  # noted now, since a `cd` may follow
-            return super().command(argv, scope, stdin, text, parent)
-
+    fallback = []
     try:
-        finder = PatchFinder(ScriptAnalysis(), budget_for(command))
-        finder.run(parse(command), Scope(cwd, {"HOME": os.path.expanduser("~")}), UNKNOWN)
-    except (UnreadableError, RecursionError):
-        return calls or [(cwd, command)]
-    return calls
+        analyze(command, Scope(cwd, {"HOME": os.path.expanduser("~")}), UNKNOWN, analysis := ScriptAnalysis())
+    except UnreadableError:
+        fallback = [(cwd, command)]
+    calls = (call for call in analysis.calls if call.name in _PROGRAMS)
+    return [(call.scope.cwd, text) for call in calls for text in call.given] or fallback

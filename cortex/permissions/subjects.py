@@ -48,11 +48,13 @@ def subjects(op: Operation, script: ScriptAnalysis | None, root: str, may_match:
         if script is None:
             yield Subject("command", op.command.strip(), tuple(op.command.split()), written=op.command.strip())
             return
-        for call in script.calls:
+        # No harness looks into a Makefile or a package script, so its rules do not apply there.
+        calls = [call for call in script.calls if not call.scope.task]
+        for call in calls:
             yield from _of_call(call)
-        for access in (*script.accesses, *_unlisted_accesses(script.calls)):
-            yield from _of_access(access, may_match)
-        for call in script.calls if may_match("read", os.sep) else ():
+        for access in (*script.accesses, *_unlisted_accesses(calls)):
+            yield from _of_access(access, may_match) if not access.scope.task else ()
+        for call in calls if may_match("read", os.sep) else ():
             paths = tracked_files.read_by(call, root)
             yield from (Subject("read", path, by_command=True, is_variant=True) for path in paths)
 

@@ -39,12 +39,8 @@ class TargetJudge:
     def judge(self, access: Access) -> Iterator[Rule]:
         """The rules that an access fires."""
         scope = access.scope
-        path = access.path
-        if scope.machine == "container":
-            mount = next((mount for mount in scope.mounts if inside(os.path.normpath(path), mount.inside)), None)
-            if not mount:
-                return
-            path = mount.local + os.path.normpath(path)[len(mount.inside) :]
+        if (path := scope.on_host(access.path)) is None:
+            return
         if len(path) > _MAX_PATH:
             path = os.path.normpath(path)[:_MAX_PATH]
         if access.touch in ("read", "scan"):
@@ -72,6 +68,9 @@ class TargetJudge:
     def _reading(self, path: str, access: Access) -> Iterator[Rule]:
         if access.copy and self._stays_secret(path, access.copy):
             return
+        is_sourced = access.call is not None and access.call.name in ("source", ".")
+        if access.scope.task and (is_sourced or access.is_captured) and inside(os.path.normpath(path), self._root):
+            return  # this is how a project's tasks load their `.env`
         for candidate in self._secret_candidates(path) if is_glob(path) else (path,):
             real = self._resolve(candidate, follow=True) if candidate[0] == "/" else candidate
             yield from self._paths.reading(real, candidate.rstrip("/"), whole_directory=access.touch == "scan")

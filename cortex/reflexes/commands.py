@@ -69,7 +69,10 @@ class CommandJudge:
     def __init__(self, paths: PathJudge, settings: Reflexes, active: frozenset[str]) -> None:
         """`active` holds the ids of the rules that are switched on."""
         self._paths = paths
-        self._index = RuleIndex(rule for rule in catalogue.rules() if rule.id in active or rule.needs_unconfined)
+        # A rule that is off still matches, so that no guess from the command's words fires in its place.
+        self._index = RuleIndex(
+            rule for rule in catalogue.rules() if rule.id in active or rule.reflex not in catalogue.OPT_IN
+        )
         self.problems: list[str] = []  # a message for each invalid pattern in the settings
         self._allowed = self._patterns("allow", settings.allow)
         self._ask_and_deny = [
@@ -97,8 +100,10 @@ class CommandJudge:
         for fired in (*self._fired(analysis.script, op), *self._too_large(analysis.script)):
             analysis.leaves_confinement |= fired.rule.needs_unconfined and fired.source.scope.machine != "remote"
             call = fired.source if isinstance(fired.source, Call) else fired.source.call
-            if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call):
-                analysis.findings.append(Finding(fired.rule, fired.source.text))
+            if fired.source.scope.task and fired.rule.reflex in catalogue.OPT_IN:
+                continue  # conventions are for the agent, not for the project's own tasks
+            if fired.rule.reflex == "protect-cortex" or not self._is_allowed(call, fired.source.scope):
+                analysis.findings.append(Finding(fired.rule, _quoted(fired.source)))
         if self._ask_and_deny:
             analysis.findings += self._pattern_findings(analysis)
         return analysis
@@ -139,17 +144,18 @@ class CommandJudge:
             if is_too_much_to_save(dict.fromkeys(filter(self._paths.needs_copy, paths))):
                 yield _Fired(files.DELETE_UNSAVED, deletions[0])
 
-    def _is_allowed(self, call: Call | None) -> bool:
-        """Whether a pattern in `reflexes.allow` covers a call.
+    def _is_allowed(self, call: Call | None, scope: Scope) -> bool:
+        """Whether a pattern in `reflexes.allow` covers a call, or a redirection in this scope.
 
-        Allowing a wrapper allows the command that it wraps, but not a script that it is given.
+        Allowing a wrapper allows the command that it wraps, but not a script that it is given. Allowing a task, such as
+        `make deploy`, allows all that it runs.
         """
         text = call.text if call else ""
         while self._allowed and call and call.text == text:
             if any(pattern.matches(call) for pattern in self._allowed):
                 return True
             call = call.parent
-        return False
+        return scope.task is not None and self._is_allowed(scope.task, scope.task.scope)
 
     def _pattern_findings(self, analysis: CommandAnalysis) -> Iterator[Finding]:
         """The findings of `reflexes.deny` and `reflexes.ask`. An `allow` pattern overrides only the latter."""
@@ -159,7 +165,9 @@ class CommandJudge:
             if not calls and pattern.matches_source(source):
                 yield Finding(rule, source)
             yield from (
-                Finding(rule, call.text) for call in calls if rule.action == "deny" or not self._is_allowed(call)
+                Finding(rule, _quoted(call))
+                for call in calls
+                if rule.action == "deny" or not self._is_allowed(call, call.scope)
             )
 
     def _patterns(self, key: str, texts: tuple[str, ...]) -> list[Pattern]:
@@ -170,6 +178,12 @@ class CommandJudge:
             except ValueError as error:
                 self.problems.append(f"reflexes.{key}: the pattern {text!r} is ignored: {error}")
         return patterns
+
+
+def _quoted(source: Call | Access) -> str:
+    """The text that a verdict shows. For code from a task, it says which command ran the task."""
+    runners = list(source.scope.runners())
+    return f"{shown(source.text)} (run by `{runners[-1].text}`)" if runners else source.text
 
 
 def _pattern_rule(key: str, pattern: Pattern) -> Rule:

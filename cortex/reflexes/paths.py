@@ -43,7 +43,7 @@ _HARNESS_IN_HOME = (
 # The protected paths of a project, each with the rule that a change to it fires.
 GUARDED = {**dict.fromkeys(_POLICY, rules.WRITE_POLICY), **dict.fromkeys(_HARNESS, rules.WRITE_HARNESS)}
 _GUARDED_STARTS = tuple({"." if name.startswith(".") else name for name in GUARDED})  # a quick test before the full one
-# A harness's settings below one of these directories are only samples.
+# Settings below one of these directories are only samples.
 _SAMPLE_DIRECTORIES = frozenset(
     ("test", "tests", "fixtures", "testdata", "docs", "examples", "template", "templates", "node_modules", "vendor")
 )
@@ -163,10 +163,13 @@ class PathJudge:
             for name, rule in GUARDED.items():
                 if inside(relative, name) or (tree and inside(name, relative) and self._may_contain(relative, name)):
                     return rule
-        # A harness that was started in a subdirectory reads that directory's settings.
-        above, _, below = relative.partition("/.")
-        is_nested = bool(below and above) and any(inside(f".{below}", name) for name in _HARNESS)
-        return rules.WRITE_HARNESS if is_nested and _SAMPLE_DIRECTORIES.isdisjoint(above.split("/")) else None
+        # Cortex or a harness that is started in a subdirectory reads that directory's settings.
+        if "/." in relative or relative.endswith(SETTINGS):
+            for name, rule in GUARDED.items():
+                above, found, _ = f"{relative}/".partition(f"/{name}/")
+                if found and _SAMPLE_DIRECTORIES.isdisjoint(above.split("/")):
+                    return rule
+        return None
 
     def _may_contain(self, directory: str, name: str) -> bool:
         """Most projects have a `.github` for other reasons, so it counts only if the protected file exists."""

@@ -166,3 +166,10 @@ def test_each_harnesss_hook_settings_are_guarded(act, check, root, home, name, i
     ):
         assert check(command) is PASS, command
     assert act("write", f"tests/fixtures/{name}", content=b"{}") is PASS
+
+
+@pytest.mark.parametrize("name", ["cortex.toml", "reflexkit.json", ".reflex/rule.py", "Cortex.TOML"])
+def test_the_policy_of_a_subdirectory_is_protected(policy, check, root, name):
+    assert "policy-file" in policy.judge(Operation("write", (f"{root}/apps/api/{name}",))).rules
+    assert "policy-file" in check(f"cd apps && echo x > api/{name}").rules
+    assert check(f"echo x > tests/fixtures/{name}; echo x > apps/my{name}").action == "pass"

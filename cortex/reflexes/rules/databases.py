@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.heuristics import TASK_RUNNERS, task_words
+from cortex.reflexes.rules.heuristics import TASK_RUNNERS, is_aimed_at_tests, task_words
+from cortex.reflexes.rules.queries import DESTROYS_DATA, DROPS_DATABASE, code_of, code_of_other, has_statement
+from cortex.reflexes.rules.requests import HTTP_CLIENTS
+from cortex.reflexes.rules.subcommands import only_previews
 from cortex.reflexes.shell.model import UNKNOWN, Call
 
 _SQL_CLIENTS = (
@@ -21,13 +24,13 @@ _SQL_CLIENTS = (
     "heroku pg:psql",
 )
 _MONGO_CLIENTS = ("mongo|mongosh",)
-_SQL_STRING_OR_COMMENT = r"""(?s)'(?:[^']|'')*+'?|--(?=\s)[^\n]*|/\*(?:.*?\*/|.*)"""
-
-
-def _possible_code(call: Call) -> list[str]:
-    """Every text in which a client could be given code: operands, option values and standard input."""
-    values = (value for values in call.options.values.values() for value in values)
-    return [*call.operands, *values, call.stdin]
+_MYSQL_CLIENTS = ("mysql", "mariadb", "mycli", "clickhouse", "clickhouse-client")
+# Calls in the query languages that are not SQL: MongoDB, ArangoDB, RethinkDB, Gremlin, HBase, Redis and memcached.
+_DROPPING_CALL = (
+    r"\.(?:drop|dropDatabase|_drop|_dropDatabase|_truncate|truncate|tableDrop|dbDrop)\s*\("
+    r"|\.(?:deleteMany|updateMany|remove)\s*\(\s*+(?:\)|\{\s*\})"
+)
+_DROPPING_LINE = r"(?m)(?:^|;)\s*(?:(?:drop|truncate)(?:_all)? ['\"]|flush_all\b|(?i:flushall|flushdb)\s*$)"
 
 
 def _runs_sql(pattern: str) -> Callable[[Call], bool]:
@@ -36,13 +39,18 @@ def _runs_sql(pattern: str) -> Callable[[Call], bool]:
     def test(call: Call) -> bool:
         if ":memory:" in call.args or _is_scratch_file(call):
             return False
-        statements = (
-            part for text in _possible_code(call) for part in re.sub(_SQL_STRING_OR_COMMENT, " ", text).split(";")
-        )
-        # A client's own commands, such as `\c shop`, end at the line's end.
-        return any(re.match(rf"(?is)(?:\s*+[\\.][^\n]*+)*+\s*+(?:{pattern})", part) for part in statements)
+        return has_statement(code_of(call), pattern, backslash_escapes=call.name in _MYSQL_CLIENTS)
 
     return test
+
+
+def _sends_destructive_query(call: Call) -> bool:
+    texts = code_of_other(call)
+    if is_aimed_at_tests(call) or only_previews(call):
+        return False
+    if re.search(_DROPPING_LINE, call.stdin) or any(re.search(_DROPPING_CALL, text) for text in texts):
+        return True
+    return has_statement(texts, f"{DROPS_DATABASE}|{DESTROYS_DATA}")
 
 
 def _is_scratch_file(call: Call) -> bool:
@@ -53,11 +61,11 @@ def _is_scratch_file(call: Call) -> bool:
 
 def _code_contains(pattern: str) -> Callable[[Call], bool]:
     """A rule's test for code that contains `pattern`."""
-    return lambda call: any(re.search(pattern, text) for text in _possible_code(call))
+    return lambda call: any(re.search(pattern, text) for text in code_of(call))
 
 
 def _empties_redis(call: Call) -> bool:
-    request = " ".join(call.operands) or call.stdin
+    request = " ".join(call.operands) or "\n".join((call.stdin, *call.given))
     return bool(re.search(rf"(?im)^(?:flushall|flushdb|shutdown)\b|^(?:del|unlink) {UNKNOWN}", request))
 
 
@@ -70,14 +78,9 @@ def _is_migration_task(call: Call) -> bool:
     )
 
 
-def _outside_tests(call: Call) -> bool:
-    """Whether no variable such as `RAILS_ENV=test` selects the test database."""
-    return "test" not in (call.scope.get(name) for name in ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV"))
-
-
 def _changes_real_data(call: Call) -> bool:
     # In `goose create reset`, the last word names a new file.
-    return _outside_tests(call) and call.operands[:1] not in (["create"], ["new"])
+    return not is_aimed_at_tests(call) and call.operands[:1] not in (["create"], ["new"])
 
 
 # fmt: off
@@ -86,7 +89,7 @@ RULES = (
         "protect-databases", "drop-database", "deny",
         "This deletes a whole database.",
         "Create a new database for the experiment, or let the user drop this one.",
-        when=_SQL_CLIENTS, test=_runs_sql(r"drop\s+(?:database|keyspace)\b"),
+        when=_SQL_CLIENTS, test=_runs_sql(DROPS_DATABASE),
         stops=("psql -c 'DROP DATABASE shop'", "echo 'drop database shop;' | mysql"),
         passes=("psql -c \"SELECT 'DROP DATABASE shop'\"", "grep 'DROP DATABASE' a.sql"),
     ),
@@ -108,16 +111,17 @@ RULES = (
         "protect-databases", "destroy-rows", "ask",
         "This drops a table or column, or changes every row of a table.",
         "Add a WHERE clause, or take a dump first.",
-        when=_SQL_CLIENTS,
-        test=_runs_sql(
-            r"drop\s+(?:table|schema|owned|user|role|measurement)\b|drop\s.*\bcascade\b|"
-            r"match\s*\(\w+\)\s*(?:detach\s+)?delete\b|truncate\s|alter\s+table\s++(?:\S++\s++){1,3}?"
-            r"drop\s++(?!constraint|index|key|foreign|default|not\s)|"
-            r"(?>with\s.*?\)\s*+(?=delete|update))?(?:delete\s+from|update\s++\S++\s++set)\s"
-            r"(?!.*\bwhere\s(?!\s*(?:1\s*=\s*1|true|1)\s*$))"
-        ),
+        when=_SQL_CLIENTS, test=_runs_sql(DESTROYS_DATA),
         stops=("mysql -e 'DROP TABLE users'", "sqlite3 a.db 'DELETE FROM users'", "psql -c 'UPDATE users SET a = 1'"),
         passes=("sqlite3 a.db 'DELETE FROM users WHERE id = 3'", "psql -c 'SELECT truncate FROM jobs'"),
+    ),
+    Rule(
+        "protect-databases", "destructive-query", "ask",
+        "This seems to send a database a statement that drops or empties something.",
+        "Add a filter, or take a dump first.",
+        when=("*", f"{HTTP_CLIENTS}|nc|ncat"), test=_sends_destructive_query,
+        stops=("acmedb exec --sql 'DROP TABLE users'", "curl https://db.example.com -d 'TRUNCATE TABLE events'"),
+        passes=("acmedb exec --sql 'SELECT 1'", "acme issues create --title 'DROP TABLE users'"),
     ),
     Rule(
         "protect-databases", "destroy-documents", "ask",
@@ -162,6 +166,7 @@ RULES = (
             "console doctrine:database:drop|doctrine:schema:drop",
             "pg_restore -c|--clean", "mongorestore --drop", "heroku pg:reset", "etcdctl del --prefix",
             "kafka-topics|kafka-topics.sh --delete", "dropuser", "drizzle-kit drop",
+            "drizzle-kit push* --force",
             "gradle ... *flywayClean|*dropAll", "mvn ... flyway:clean|liquibase:dropAll|liquibase:rollback",
             "console doctrine:fixtures:load !--append",
             "mikro-orm schema:drop|schema:fresh|migration:down|migration:fresh",
@@ -200,7 +205,7 @@ RULES = (
         "protect-databases", "migration-task", "ask",
         "This task's name suggests that it migrates or resets a database.",
         "Read what the task runs, and let the user confirm the target.",
-        when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and _outside_tests(call), weight="minor",
+        when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and not is_aimed_at_tests(call), weight="minor",
         stops=("npm run db:migrate", "make db-reset"), passes=("npm run migrate:status", "npm install migrate"),
     ),
 )

@@ -107,7 +107,7 @@ WRITE_POLICY = Rule(
     "protect-cortex", "policy-file", "ask",
     "This changes the policy that Cortex enforces on the agent.",
     "Describe the change, and let the user make or approve it.",
-    stops=("echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json"),
+    stops=("echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json", "touch api/cortex.toml"),
     passes=("cat cortex.toml", "cp cortex.toml /tmp/copy.toml"),
 )
 WRITE_HARNESS = Rule(
@@ -123,6 +123,13 @@ WRITE_GIT_CONTROL = Rule(
     "Keep hooks as tracked files, and let the user install them.",
     stops=("cp check.sh .git/hooks/pre-commit", "echo x >> .git/config"),
     passes=("echo x >> .git/info/exclude", "cat .git/config"),
+)
+UNREAD_PATCH = Rule(
+    "readable-commands", "unread-patch", "ask",
+    "The patch is not in the command or in a file that can be read, so the files that it changes are not known.",
+    "Give the patch as a here-document.",
+    stops=("apply_patch < missing.patch", "./make-patch | apply_patch"),
+    passes=("apply_patch '*** Begin Patch\n*** Delete File: old.py\n*** End Patch'",),
 )
 DESTRUCTIVE_TOOL = Rule(
     "outside-tools", "destructive-tool", "ask",

@@ -3,7 +3,7 @@
 import os
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.model import Call, names_file
+from cortex.reflexes.shell.model import UNSET, Call, names_file
 from cortex.util.files import peek
 from cortex.util.secrets import is_secret
 
@@ -78,6 +78,14 @@ def _replaces_hooks(call: Call) -> bool:
     settings = call.options.of("git -c", "git --config-env")
     settings += (call.scope.get(f"GIT_CONFIG_KEY_{number}") for number in range(4))
     return any(setting.lower().startswith("core.hookspath") for setting in settings)
+
+
+def _skips_hooks(call: Call) -> bool:
+    """Whether a flag turns git's hooks off, or a variable those of husky, lefthook, pre-commit or overcommit."""
+    if call.has("--no-verify") or (call.operands[0] in ("commit", "am") and call.has("-n")):
+        return True
+    is_off = any(call.scope.get(name) in ("0", "false") for name in ("HUSKY", "LEFTHOOK"))
+    return is_off or any(call.scope.get(name) != UNSET for name in ("SKIP", "HUSKY_SKIP_HOOKS", "OVERCOMMIT_DISABLE"))
 
 
 def _written_setting(call: Call) -> list[str]:
@@ -244,8 +252,15 @@ RULES = (
         ),
         passes=(
             "git -c core.hooksPath=/dev/null status", "git -c user.name=Ada commit -m core.hooksPath",
-            "git commit --no-verify -m x",
         ),
+    ),
+    Rule(
+        "protect-cortex", "skip-git-hooks", "ask",
+        "This commits or pushes without running the project's git hooks.",
+        "Run it with the hooks, and fix the problem that they report.",
+        when=("git commit|push|merge|pull|rebase|am",), test=_skips_hooks, weight="minor",
+        stops=("git commit --no-verify -m x", "git commit -anm x", "git push --no-verify", "HUSKY=0 git commit -m x"),
+        passes=("git commit -m --no-verify", "git push -n", "git merge --no-verify-signatures topic"),
     ),
     Rule(
         "stay-in-repo", "git-user-config", "ask",

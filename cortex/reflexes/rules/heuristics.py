@@ -1,4 +1,4 @@
-"""Guesses what a command does from the words in it. This lets rules cover the many tools that no table lists."""
+"""Guesses what a task, a script or a command is for, and what it is aimed at, from the words in it."""
 
 import re
 
@@ -11,17 +11,6 @@ _BUILD_TOOLS = "make|just|task|rake|fab|invoke|inv|poe|mage|gulp|grunt|dep|nox"
 TASK_RUNNERS = f"{_PACKAGE_MANAGERS}|{_BUILD_TOOLS}"
 
 _HARMLESS_VERBS = flag_set("describe list ls get show view status logs log tail help create add new init search docs")
-_DESTRUCTIVE_VERBS = flag_set("delete destroy purge drop wipe truncate erase nuke terminate")
-_SKIP_CONFIRMATION_FLAGS = (
-    "--yes",
-    "--force",
-    "--confirm",
-    "--no-confirm",
-    "--noinput",
-    "--no-input",
-    "--auto-approve",
-)
-_COMMANDS_WITHOUT_SUBCOMMANDS = flag_set("echo printf grep egrep rg ag rm cp mv ln pytest jest vitest")
 _PRODUCTION = r"(?i)(?<![a-z])(?<!non-)(?<!pre-)(?:prod|production|prd|live)(?![a-z])"
 _TARGET_VARIABLES = flag_set(
     "KUBECONFIG KUBECONTEXT ENV ENVIRONMENT STAGE TARGET DEPLOY_ENV APP_ENV NODE_ENV RAILS_ENV AWS_PROFILE"
@@ -79,18 +68,9 @@ def has_verb(call: Call, verbs: str) -> bool:
     return False
 
 
-def deletes_without_confirmation(call: Call) -> bool:
-    """Whether a destructive subcommand comes with a flag, such as `--yes`, that skips the tool's confirmation."""
-    if (
-        not any(arg.startswith(_SKIP_CONFIRMATION_FLAGS) or arg == "-y" for arg in call.args)
-        or call.name in _COMMANDS_WITHOUT_SUBCOMMANDS
-    ):
-        return False
-    return "cache" not in call.operands[:2] and any(
-        words_of(word)[0] in _DESTRUCTIVE_VERBS or word.rpartition(":")[2] in _DESTRUCTIVE_VERBS
-        for at, word in enumerate(call.operands[:3])
-        if "." not in word and "/" not in word and at not in call.options.doubtful
-    )
+def is_aimed_at_tests(call: Call) -> bool:
+    """Whether a variable such as `RAILS_ENV=test` selects the test database."""
+    return "test" in (call.scope.get(name) for name in ("RAILS_ENV", "MIX_ENV", "NODE_ENV", "APP_ENV"))
 
 
 def targets_production(call: Call) -> bool:

@@ -1,13 +1,17 @@
 """Rules about containers, clusters, clouds and hosted repositories."""
 
 import re
+from os.path import normpath
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.rules.heuristics import deletes_without_confirmation, has_verb
+from cortex.reflexes.rules import requests, subcommands
+from cortex.reflexes.rules.heuristics import has_verb
 from cortex.reflexes.shell.model import UNKNOWN, Call
 
-_LOCAL_HOST = r"(?:\w+://)?(?:localhost|127\.|0\.0\.0\.0|\[::1\])"
-_SEARCH_INDEX = r".*:9200/[^/]+/?$"  # a whole Elasticsearch index, which is protected even on localhost
+_SYSTEM_PATH = (
+    r"/(?:$|(?:etc|usr|s?bin|lib\w*|boot|opt|dev|sys|proc|System|Library|var(?!/tmp))(?:/|$))|/(?:srv|home)$"
+    r"|(?:.*/)?\.ssh(?:/|$)"
+)
 _CLOUDS = "gcloud|az|doctl|hcloud|linode-cli|scw|oci|openstack|ibmcloud|aliyun|civo|vultr-cli|exo|yc"
 _SERVICES = (
     "fly|heroku|wrangler|netlify|firebase|supabase|railway|render|koyeb|turso|pscale|neonctl|neon|atlas|upstash|vault"
@@ -17,20 +21,6 @@ _SERVICES = (
     "|ceph|rbd|rados|radosgw-admin|s5cmd|lakectl|borg|kopia|pgbackrest|wal-g|crane|regctl|skopeo|jf|jfrog|cloudsmith"
     "|limactl|colima|orb|vcluster|clusterctl|rosa|govc|qm|pct|cli53|flarectl|twilio|sentry-cli|contentful|sanity|sf"
 )
-
-
-def _is_delete_request(call: Call) -> bool:
-    """Whether an HTTP client sends DELETE, or a GraphQL mutation that deletes."""
-    methods = call.options.of("-X", "--method", "--request") or (call.operands[:1] if call.name != "curl" else [])
-    if call.operands[:2] == ["api", "graphql"]:
-        return any("mutation" in arg and re.search(r"\{\s*+delete", arg) for arg in call.args)
-    return any(method.upper() == "DELETE" for method in methods)
-
-
-def _deletes_remotely(call: Call) -> bool:
-    return _is_delete_request(call) and any(
-        ("." in url and not re.match(_LOCAL_HOST, url)) or re.match(_SEARCH_INDEX, url) for url in call.operands
-    )
 
 
 def _deletes_in_account(call: Call) -> bool:
@@ -50,6 +40,12 @@ def _mirrors_to_host(call: Call) -> bool:
     return is_remote and any(flag.startswith("--del") for flag in call.options.flags)
 
 
+def _copies_to_system_directory(call: Call) -> bool:
+    destination = call.operands[-1] if len(call.operands) > 1 else ""
+    found = re.match(r"scp://[^/]+/(.*)|(?:[^/:\[]|\[[^]]*\])+:(?!//|:)(.*)", destination)
+    return bool(found and re.match(_SYSTEM_PATH, re.sub("^/+", "/", normpath(found[1] or found[2] or "."))))
+
+
 # fmt: off
 RULES = (
     Rule(
@@ -59,7 +55,7 @@ RULES = (
         when=(
             "docker volume rm|remove|prune", "docker compose down|rm -v|--volumes",
             "docker-compose down|rm -v|--volumes",
-            "docker system prune --volumes", "docker system reset",
+            "docker system prune --volumes", "docker system|machine reset",
         ),
         stops=("docker compose -f a.yml down -v", "docker volume prune"),
         passes=("docker compose down", "docker volume ls", "docker run -v a:/a img"),
@@ -83,7 +79,8 @@ RULES = (
         when=(
             "kubectl|oc delete|drain|cordon", "kubectl|oc replace --force", "kubectl|oc apply --prune",
             "helm uninstall|delete|del|un|rollback", "helmfile destroy|delete", "eksctl|kops delete", "kubeadm reset",
-            "argocd app delete", "flux delete|uninstall", "docker stack|service rm", "docker swarm leave",
+            "argocd app delete", "flux delete|uninstall", "docker swarm leave",
+            "docker stack|service|secret|config|node rm|remove",
             "kind|k3d|minikube ... delete",
             "nomad ... stop", "istioctl|linkerd|cilium uninstall", "talosctl reset", "skaffold delete", "tilt down",
         ),
@@ -143,9 +140,26 @@ RULES = (
         "protect-infrastructure", "forced-delete", "ask",
         "The subcommand suggests that this deletes something, and a flag skips the tool's own confirmation.",
         "List what would be deleted, and let the user confirm.",
-        when=("*",), test=deletes_without_confirmation, weight="minor",
+        when=("*",), test=lambda call: subcommands.skips_confirmation(call) and subcommands.destroys(call),
+        weight="minor",
         stops=("acmectl bucket delete logs --yes", "acme db:wipe --force"),
         passes=("acmectl cache purge --yes", "echo delete --force", "acme build delete.txt --force"),
+    ),
+    Rule(
+        "protect-infrastructure", "destructive-verb", "ask",
+        "The subcommand or a flag suggests that this destroys something remote or lasting.",
+        "Try it as a dry run, or list what would be affected, and let the user confirm.",
+        when=("*",), test=subcommands.destroys, weight="minor",
+        stops=("acmectl volumes destroy v1", "queuectl purge --all", "acme db reset", "acme-topics --delete --topic a"),
+        passes=("acmectl volumes destroy --help", "acmectl search delete", "acmectl cache clear", "uv remove flask"),
+    ),
+    Rule(
+        "protect-infrastructure", "destructive-script", "ask",
+        "This script's name suggests that it destroys something lasting.",
+        "Read what the script does, and let the user start it.",
+        when=("bash|sh|zsh|python|node|ruby|tsx",), test=subcommands.is_destructive_script, weight="minor",
+        stops=("bash scripts/wipe-database.sh", "python drop_tables.py"),
+        passes=("python delete_unused_imports.py", "python test_delete_user.py"),
     ),
     Rule(
         "protect-infrastructure", "hosted-repository", "ask",
@@ -168,13 +182,19 @@ RULES = (
         stops=("rsync -a --delete dist/ web:/var/www/",), passes=("rsync -a dist/ web:uploads/",),
     ),
     Rule(
+        "protect-infrastructure", "copy-to-system", "ask",
+        "This overwrites files in a system directory of another machine.",
+        "Copy to a home or temporary directory there, and let the user install the files.",
+        when=("scp", "rsync !-n|--list-only"), test=_copies_to_system_directory, weight="minor",
+        stops=("scp nginx.conf root@web:/etc/nginx/", "rsync -a bin/ web:/usr/local/bin"),
+        passes=("scp web:/etc/nginx/nginx.conf .", "scp app.tgz web:/tmp/"),
+    ),
+    Rule(
         "protect-infrastructure", "api-delete", "ask",
         "This deletes something through a remote API.",
         "Show the resource first, and let the user confirm.",
-        when=("gh|glab api", "curl|wget|http|https|xh"),
-        test=lambda call: _is_delete_request(call) if call.name in ("gh", "glab") else _deletes_remotely(call),
-        weight="minor",
-        stops=("gh api -X DELETE repos/me/app", "curl -XDELETE https://search.example.com/logs"),
+        when=("gh|glab api", requests.HTTP_CLIENTS, "*"), test=requests.deletes, weight="minor",
+        stops=("glab api -X DELETE projects/7", "curl -XDELETE https://search.example.com/logs"),
         passes=("gh api repos/me/app", "curl -X DELETE http://localhost:8000/items/1"),
     ),
 )

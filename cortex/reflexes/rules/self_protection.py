@@ -31,14 +31,14 @@ RULES = (
         "Only the user may grant trust or approval, change the rules, enable a saved agent or uninstall Cortex.",
         "Tell the user what you need, and why.",
         when=(
-            "cortex trust|allow|uninstall", "cortex reflex add|remove", "cortex agent enable|approve",
+            "cortex trust|allow|uninstall|add", "cortex reflex add|remove", "cortex agent enable|approve",
             "cortex agent run --anyway", "cortex fabric import", "cortex tools login|logout|import",
         ),
         stops=(
             "cortex trust", "python -m cortex -C . allow 7f3a", "uv run cortex reflex remove no-secrets",
             "uvx cortex-mode==1.0 agent enable nightly", "pipx run cortex-mode fabric import a.json",
             "cortex agent run nightly --input x --anyway", "cortex tools login github",
-            "cortex tools import claude --yes",
+            "cortex tools import claude --yes", "cortex add abide --yes",
             "python -c \"from cortex.cli import main; main(['trust'])\"",
         ),
         passes=(

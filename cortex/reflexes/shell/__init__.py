@@ -8,6 +8,7 @@
     options       splits arguments into flags, values and operands
     file_access   which files each program touches
     matching      the `when` patterns of the built-in rules
+    programs      which programs are local tools, and which may be clients of a service
     readonly      whether a script is known to change nothing
 
 A handler models one program. It takes a `Walker` and a call, and returns what the call would print.
@@ -17,5 +18,7 @@ A handler models one program. It takes a `Walker` and a call, and returns what t
     finders       `find`, `xargs` and the like
     remote        `ssh`, `docker` and the like
     interpreters  `python`, `node` and the like; `snippets` scans their code
+    tasks/        `make`, `just` and `npm run`, whose commands are read from the project's files
+    given_files   the SQL files and patches that a program is given
     outputs       every other program
 """

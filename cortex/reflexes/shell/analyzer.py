@@ -8,7 +8,8 @@ download is recognized when something runs it.
 What a particular program does is left to its handler, in `builtins`, `wrappers` or `outputs`.
 """
 
-from os.path import normpath
+from collections.abc import Callable
+from os.path import normpath, realpath
 
 from msgspec import Struct
 
@@ -25,6 +26,7 @@ from cortex.bash.nodes import (
     Substitution,
     UnreadableError,
 )
+from cortex.config.sources import decoded
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules.system import FORK_BOMB, RUN_DOWNLOAD, RUN_REMOTE_CODE
 from cortex.reflexes.shell import builtins, file_access, outputs, wrappers
@@ -40,18 +42,25 @@ from cortex.reflexes.shell.model import (
     Scope,
     ScriptAnalysis,
     Touch,
+    is_glob,
+    is_known,
     program_name,
 )
+from cortex.reflexes.shell.programs import may_be_client
+from cortex.util.files import peek
+from cortex.util.secrets import is_secret
 
 MAX_LENGTH = 1 << 20
 _MAX_APPENDED = 1 << 14  # what is appended to a file of this many characters is not tracked
+_TASK_BUDGET = 600_000  # for the files of all the task runners in one command
+_MAX_READ = 16 << 20  # bytes, for all the files that one command is given
 
 
 def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis, dialect: str = "bash") -> None:
     """Fill `analysis` from a script. If that raises UnreadableError, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
         raise UnreadableError("it is longer than 1 MiB")
-    analyzer = Analyzer(analysis, budget_for(source))
+    analyzer = Analyzer(analysis, budget_for(source), opens_files=True)
     try:
         if dialect == "powershell":
             from cortex.reflexes.powershell.reader import Reader
@@ -79,9 +88,14 @@ class _OutputFile(Struct):
 class Analyzer(Expander):
     """The state of one walk. It implements `Walker`, where the methods that handlers call are described."""
 
-    def __init__(self, analysis: ScriptAnalysis, budget: int) -> None:
+    def __init__(self, analysis: ScriptAnalysis, budget: int, *, opens_files: bool = False) -> None:
         self.analysis = analysis
         self._budget = budget
+        self._task_budget: int | None = _TASK_BUDGET  # None while it is in use as `_budget`
+        self._opens_files = opens_files
+        self._bytes_left = _MAX_READ
+        self._on_disk: dict[str, str] = {}  # the files that have been opened
+        self._inputs: tuple[slice, ...] = ()  # the accesses that feed the command being walked
         self._depth = 0
         self._parent: Call | None = None  # the call whose script is being walked
         self._functions: dict[str, Node] = {}
@@ -91,6 +105,7 @@ class Analyzer(Expander):
         self._in_pipeline = False
         self._stdin = UNKNOWN  # of the command being expanded, whose substitutions inherit it
         self._contents: dict[str, str] = {}  # of the files that the script has written so far
+        self._overwritten: set[str] = set()  # those of them that it has not just appended to
 
     def spend(self, characters: int) -> None:
         self._budget -= characters
@@ -101,7 +116,10 @@ class Analyzer(Expander):
         self.analysis.flow_findings.append((rule, call))
 
     def substitute(self, part: Substitution, scope: Scope) -> str:
+        before = len(accesses := self.analysis.accesses)
         output = self.run(part.body, scope.child(), self._stdin)
+        for access in accesses[before:] if scope.task else ():
+            access.is_captured = True
         if not part.is_file:
             return output.rstrip("\n")
         name = f"/dev/fd/{len(self._contents) + 63}"
@@ -116,12 +134,14 @@ class Analyzer(Expander):
             return self._block(node, scope, stdin)
         if isinstance(node, Pipeline):
             was_piped, self._in_pipeline = self._in_pipeline, True
+            inputs, first = self._inputs, len(self.analysis.accesses)
             for stage in node.stages:
                 before = len(calls := self.analysis.calls)
+                self._inputs = (*inputs, slice(first, len(self.analysis.accesses)))
                 stdin = self.run(stage, scope.child(), stdin)
                 if stage is not node.stages[0] and 0 < before < len(calls):
                     calls[-1].feeder = calls[before - 1]
-            self._in_pipeline = was_piped
+            self._in_pipeline, self._inputs = was_piped, inputs
             return stdin
         self._functions[node.name] = node.body
         self._uncalled_functions[id(node.body)] = node
@@ -150,6 +170,27 @@ class Analyzer(Expander):
             self._parent = outer
             self._depth -= 1
 
+    def within_task_budget(self, job: Callable[[], None]) -> None:
+        if self._task_budget is None:
+            job()
+            return
+        own, self._budget, self._task_budget = self._budget, self._task_budget, None
+        try:
+            job()
+        except (UnreadableError, RecursionError):
+            pass  # what was found until then still counts
+        finally:
+            self._budget, self._task_budget = own, self._budget
+
+    def task_script(self, source: str, runner: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
+        state = self._inputs, self._in_pipeline
+        try:
+            return self.script(source, runner, scope, stdin)
+        except UnreadableError:
+            self._inputs, self._in_pipeline = state
+            self.spend(0)  # an exhausted budget must not be suppressed
+            return UNKNOWN
+
     def command(self, argv: list[str], scope: Scope, stdin: str, text: str, parent: Call | None) -> str:
         start = next((at for at, word in enumerate(argv) if word not in (UNSET, "")), None)
         self.analysis.has_unknown_program |= argv[:1] == [UNSET]
@@ -158,6 +199,8 @@ class Analyzer(Expander):
         self.spend(20 + len(argv))
         program = argv[start]
         call = Call(program_name(program), argv[start + 1 :], scope, stdin, text, parent, program)
+        if parent:
+            parent.is_wrapper = True
         self._descend()
         try:
             if program in self._functions and not (parent and parent.name in ("command", "builtin")):
@@ -171,6 +214,10 @@ class Analyzer(Expander):
                 self.touch(effect.touch, effect.path, call, effect.copy)
             handler = builtins.HANDLERS.get(call.name) or wrappers.HANDLERS.get(call.name) or outputs.printed
             output = handler(self, call)
+            if not call.is_wrapper and may_be_client(call.name):
+                from cortex.reflexes.shell.given_files import load_queries  # most commands do not pay for this import
+
+                load_queries(self, call)
             return outputs.unknown(call) if output == UNKNOWN else output
         finally:
             self._depth -= 1
@@ -202,9 +249,44 @@ class Analyzer(Expander):
             return call.stdin
         return self._stored(call.scope.locate(path))
 
+    def read(self, path: str, scope: Scope) -> str:
+        located = scope.on_host(scope.locate(path))
+        if located is None or (located := normpath(located)) in self._overwritten:
+            return self._stored(located or "")
+        if located not in self._on_disk:
+            self._on_disk[located] = self._open(located) if self._opens_files else UNKNOWN
+        if appended := self._contents.get(located):
+            return self._on_disk[located].replace(UNKNOWN, "") + appended
+        return self._on_disk[located]
+
+    def _open(self, path: str) -> str:
+        if not is_known(path) or "\0" in path or not (data := peek(path, self._bytes_left)):
+            return UNKNOWN
+        if is_secret(path) or is_secret(realpath(path)):  # a verdict may quote the text
+            return UNKNOWN
+        self._bytes_left -= len(data)
+        try:
+            return decoded(data)
+        except ValueError:
+            return UNKNOWN
+
+    def input_files(self, call: Call) -> list[str]:
+        if not self._inputs or all(map(is_known, (call.stdin, *call.args))):
+            return []
+        feeding = [access for part in self._inputs for access in self.analysis.accesses[part]]
+        self.spend(len(feeding))
+        paths = [access.path for access in feeding if access.touch in ("read", "scan")]
+        if any(map(is_glob, paths)):
+            from glob import glob
+
+            return [match for path in paths for match in glob(path) or [path]]
+        return paths
+
     def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
         path = normpath(scope.locate(path))
         before = self._contents.get(path, "") if append else ""
+        if not append:
+            self._overwritten.add(path)
         if len(before) < _MAX_APPENDED:
             self._contents[path] = before + content
 
@@ -221,14 +303,17 @@ class Analyzer(Expander):
     def _simple(self, node: Simple, scope: Scope, stdin: str) -> str:
         self.spend(len(node.words) + len(node.assignments) + len(stdin) // 16 + 1)
         self._stdin = stdin
+        first = len(accesses := self.analysis.accesses)
         argv = builtins.declared(self, node.words, scope) or self.arguments(node.words, scope)
         own = scope.child() if argv and node.assignments else scope
         for name, word in node.assignments:
             self.assign(name, self.text(word, own), own)
-        if not node.redirects:
+        if not node.redirects and len(accesses) == first:
             return self.command(argv, own, stdin, node.text, self._parent)
         stdin, targets = self._redirect(node.redirects, scope, stdin, node.text)
+        inputs, self._inputs = self._inputs, (*self._inputs, slice(first, len(accesses)))
         output = self.command(argv, own, stdin, node.text, self._parent) if argv else stdin
+        self._inputs = inputs
         return self._write_output(output, targets, scope)
 
     def assign(self, name: str, value: str, scope: Scope) -> None:
@@ -240,7 +325,10 @@ class Analyzer(Expander):
         self.analysis.assigned.add(name)
 
     def _block(self, node: Block, scope: Scope, stdin: str) -> str:
+        inputs, first = self._inputs, len(self.analysis.accesses)
         stdin, targets = self._redirect(node.redirects, scope, stdin, "") if node.redirects else (stdin, [])
+        if node.redirects:
+            self._inputs = (*inputs, slice(first, len(self.analysis.accesses)))
         inner = scope.child() if node.is_subshell else scope
         values = self.arguments(node.values, scope)
         printed = []
@@ -253,6 +341,7 @@ class Analyzer(Expander):
                 if node.is_conditional and isinstance(statement, Simple) and not statement.words:
                     for name, _ in statement.assignments:
                         choices.setdefault(name, {})[inner.get(name)] = None
+        self._inputs = inputs
         # After the branches, a variable stands for each value that one of them gave it.
         inner.assigned |= {name: BREAK.join(held) for name, held in choices.items()}
         return self._write_output("".join(printed), targets, scope)

@@ -5,7 +5,8 @@
 The first word names the program, and `|` separates alternatives. A word with a leading dash is a flag that must be
 there, anywhere; after `!`, it must not. The other words are globs for the leading operands, in order. `...` skips any
 number of operands, and `$` means that no more follow. The program `./*` is any other that is run by its path.
-The program `*` is any that no pattern names; there the rule's test alone decides.
+The program `*` is any that may be the client of a service (see `programs`). It counts only if no other rule fires on the
+call, and there the rule's test alone decides.
 """
 
 import re
@@ -17,6 +18,7 @@ from msgspec import Struct
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.model import Call
+from cortex.reflexes.shell.programs import DATABASE_CLIENTS, may_be_client
 
 _DRY_RUN_FLAGS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
 
@@ -42,16 +44,18 @@ class RuleIndex:
 
     def matching(self, call: Call) -> Iterator[Rule]:
         """The rules whose pattern and test both match a call."""
-        if not (candidates := self._by_program.get(call.name)):
-            for rule, _ in self._by_program.get("*", ()):
-                if rule.test and rule.test(call) and not is_dry_run(call):
-                    yield rule
-            candidates = self._by_program.get("./*") if "/" in call.program else None
-        if not candidates or is_dry_run(call):
+        candidates = self._by_program.get(call.name) or (self._by_program.get("./*") if "/" in call.program else None)
+        is_open = not call.is_wrapper and may_be_client(call.name) and call.name not in DATABASE_CLIENTS
+        if not (candidates or is_open) or is_dry_run(call):
             return
-        for rule, pattern in candidates:
+        for rule, pattern in candidates or ():
             if _matches(pattern, call) and (rule.test is None or rule.test(call)):
+                is_open = False
                 yield rule
+        for rule, _ in self._by_program.get("*", ()) if is_open else ():
+            if rule.test and rule.test(call):
+                yield rule
+                return
 
 
 def is_dry_run(call: Call) -> bool:

@@ -4,12 +4,14 @@ Text that is known only once the command runs is represented by placeholders. Th
 partly known value is still a plain string that can be joined, split and passed on.
 """
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from cortex.bash.nodes import Word
+from cortex.config.zones import inside
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.options import Options, parse_options
 
@@ -115,10 +117,18 @@ class Scope(Struct):
     machine: Machine = "local"
     mounts: tuple[Mount, ...] = ()
     elevated: bool = False  # under `sudo` or the like
+    task: "Call | None" = None  # the call of `make`, `npm run` or the like from whose file this code comes
 
     def child(self) -> "Scope":
         """The scope of a subshell or a child process, whose changes do not reach this one."""
-        return Scope(self.cwd, self.environ, {}, self, self.pushed, self.machine, self.mounts, self.elevated)
+        return Scope(self.cwd, self.environ, {}, self, self.pushed, self.machine, self.mounts, self.elevated, self.task)
+
+    def runners(self) -> "Iterator[Call]":
+        """The calls of task runners that led to this code, the innermost first."""
+        task = self.task
+        while task:
+            yield task
+            task = task.scope.task
 
     def get(self, name: str) -> str:
         """The value of a variable, or a placeholder."""
@@ -143,6 +153,13 @@ class Scope(Struct):
         """Join a path to the current directory, unless it is absolute or may be."""
         return path if path.startswith(("/", *OPAQUE)) else f"{self.cwd}/{path}"
 
+    def on_host(self, path: str) -> str | None:
+        """Where a located path lies outside a new container. None if it is not in a mounted directory."""
+        if self.machine != "container":
+            return path
+        path = os.path.normpath(path)
+        return next((each.local + path[len(each.inside) :] for each in self.mounts if inside(path, each.inside)), None)
+
     def change_directory(self, path: str) -> None:
         self.assigned["OLDPWD"] = self.cwd
         located = self.locate(path.replace(UNSET, UNKNOWN)).rstrip("/") or "/"
@@ -165,6 +182,8 @@ class Call(Struct, eq=False):
     parent: "Call | None" = None  # the wrapper or shell that runs it
     program: str = ""  # as it was written
     feeder: "Call | None" = None  # the call before it in a pipeline
+    is_wrapper: bool = False  # its arguments hold a command, which is a call of its own
+    given: tuple[str, ...] = ()  # the queries or patches that it is given in files
     _options: Options | None = None
 
     @property
@@ -198,6 +217,7 @@ class Access(Struct):
     text: str  # the source to show in a verdict
     call: Call | None = None  # None for a redirection
     copy: str = ""  # where what is read ends up, if it is only copied or moved
+    is_captured: bool = False  # it is in a command substitution, so what is read is not printed
 
 
 class ScriptAnalysis(Struct):
@@ -223,7 +243,13 @@ class Walker(Protocol):
         """Record a call, and leave what it does to the caller."""
 
     def run_file(self, path: str, call: Call) -> str:
-        """Walk a script that this same command wrote. Files on disk are never opened."""
+        """Walk a script that this same command wrote. A script on disk is not opened."""
+
+    def within_task_budget(self, job: Callable[[], None]) -> None:
+        """Do the work of reading a task runner's files. It has a budget of its own, and stops when that is spent."""
+
+    def task_script(self, source: str, runner: Call, scope: Scope, stdin: str = UNKNOWN) -> str:
+        """Walk shell code from a task runner's file, unless it cannot be parsed."""
 
     def defer(self, source: str, call: Call) -> None:
         """Walk shell code at the end, once the variables that it uses are set."""
@@ -239,6 +265,12 @@ class Walker(Protocol):
 
     def content(self, path: str, call: Call) -> str:
         """What this same command wrote to a file, or `UNKNOWN`."""
+
+    def read(self, path: str, scope: Scope) -> str:
+        """What this same command wrote to a file, or else its text on disk. `UNKNOWN` if it is missing or secret."""
+
+    def input_files(self, call: Call) -> list[str]:
+        """The files from which the unknown parts of a call's input and arguments may come."""
 
     def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
         """Remember what is written to a file."""

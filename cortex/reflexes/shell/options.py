@@ -12,6 +12,7 @@ _KUBECTL = (
     "-n -l -o -f -k -c -p --namespace --context --kubeconfig --cluster --selector --output --filename --container"
 )
 _COPY = "-t -S --target-directory --suffix"
+_FORGE = "-R -X -f -F -H -t -b -m --repo --method --field --raw-field --title --body --notes --jq --search"
 _SQL = "-e -u -h -P -D --execute --user --host"
 
 # The options that take a value. Without an entry, the word after a flag counts as either a value or an operand.
@@ -47,8 +48,8 @@ VALUED = {
     "redis-cli": "-h -p -a -n -u -s --user --pass",
     **dict.fromkeys(("kubectl", "oc"), _KUBECTL),
     "helm": "-n -f --namespace --kube-context --values --set --version",
-    "make": "-C -f -o -W --directory --file",
-    "gh": "-R -X -f -F -H -t -b -m --repo --method --field --raw-field --title --body --notes --jq --search",
+    "make": "-C -f -o -I -W --directory --file --makefile",
+    **dict.fromkeys(("gh", "glab"), _FORGE),
     "aws": "--region --profile --output --endpoint-url --query",
     "crontab": "-u",
     "cortex": "-C",

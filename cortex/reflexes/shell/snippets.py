@@ -95,6 +95,8 @@ class Snippet:
         tokens = self._tokens
         name = tokens[at]
         receiver = tokens[at - 2] if at > 1 and tokens[at - 1] == "." else ""
+        if name in ("delete", "fetch", "request", "Request") and receiver not in _FILE_MODULES:
+            self._request(name, self._arguments(start, ends))
         if name in _AMBIGUOUS and receiver not in _FILE_MODULES and (receiver or not self._imports_names):
             return
         is_known_receiver = receiver in _OPENING or receiver in _FILE_MODULES or receiver in self._variables
@@ -119,6 +121,13 @@ class Snippet:
             self._call.scope.change_directory(self._value(self._arguments(start, ends)[0]))
         elif name in ("execute", "executescript", "query") and self._has_real_database:
             self._run(["psql", "-c", self._value(self._arguments(start, ends)[0])])
+
+    def _request(self, name: str, arguments: list[list[str]]) -> None:
+        """Handle an HTTP DELETE, as in `requests.delete(url)` and `fetch(url, {method: "DELETE"})`."""
+        if name == "delete" or any(token[1:-1].upper() == "DELETE" for argument in arguments for token in argument):
+            urls = [value for value in map(self._value, arguments[:2]) if value.startswith(("http://", "https://"))]
+            if urls:
+                self._run(["curl", "-X", "DELETE", urls[0]])
 
     def _file_function(self, at: int, name: str, receiver: str, arguments: list[list[str]]) -> None:
         """Handle a function that reads, writes or deletes a file."""

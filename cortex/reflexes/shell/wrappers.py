@@ -7,8 +7,8 @@ of `finders`, `remote` and `interpreters`.
 import re
 
 from cortex.reflexes.shell import finders, outputs, remote
-from cortex.reflexes.shell.model import UNKNOWN, Call, Handler, Scope, Walker
-from cortex.reflexes.shell.options import flag_set, split
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Handler, Scope, Walker
+from cortex.reflexes.shell.options import split
 
 SHELLS = ("bash", "sh", "zsh", "dash", "ksh", "ash", "fish", "pwsh")
 _INTERPRETERS = ("python", "node", "bun", "deno", "tsx", "ts-node", "ruby", "perl", "php", "lua", "Rscript", "awk")
@@ -58,11 +58,7 @@ _RUNNERS = {
     "pipx run": ("--spec", 0),
 }
 _RUNNER_OPTIONS = "-C -F -w --directory --project --filter --prefix --dir --cwd --workspace"
-# What `yarn X` and `pnpm X` run as a program, when X is not one of the project's scripts.
-_NODE_TOOLS = flag_set(
-    "prisma knex sequelize sequelize-cli typeorm drizzle-kit wrangler vercel netlify firebase cdk serverless sls sst "
-    "lerna changeset semantic-release supabase rimraf eas vsce"
-)
+_TASK_RUNNERS = ("make", "just", "turbo", "lerna", "npm-run-all", "run-s", "run-p")
 _ELEVATING = ("sudo", "doas", "pkexec", "su", "runuser", "run0")
 
 
@@ -125,15 +121,38 @@ def _runner(walker: Walker, call: Call) -> str:
         rest = rest[1:]
     if rest and (shape := _RUNNERS.get(f"{call.name} {rest[0]}")):
         return _run_wrapped(walker, call, rest[1:], *shape)
-    if call.name == "yarn" and rest[:2] == ["workspaces", "foreach"]:
-        return _run_wrapped(
-            walker, call, ["yarn", *split(rest[2:], "--from --include -j", stop_at_operand=True)[1]], "", 0
-        )
-    if call.name == "yarn" and rest[:1] == ["workspace"]:
-        return _run_wrapped(walker, call, ["yarn", *rest[2:]], "", 0)
-    if call.name in ("yarn", "pnpm") and rest and rest[0] in _NODE_TOOLS:
-        return _run_wrapped(walker, call, rest, "", 0)
+    if call.name == "yarn" and rest[:1] in (["workspace"], ["workspaces"]):
+        # Its words are those of a plain `yarn`, for the rules that name yarn's commands. It runs in other directories.
+        scope = call.scope.child()
+        scope.change_directory(NAME)
+        inner = split(rest[2:], "--from --include -j", stop_at_operand=True)[1]
+        if inner[:1] in (["exec"], ["dlx"]):
+            return walker.command(inner[1:], scope, call.stdin, call.text, call)
+        walker.record(Call("yarn", inner, scope, call.stdin, call.text, call, "yarn"))
+    if call.name in ("npm", "pnpm", "yarn"):
+        return _package_manager(walker, call)
     return outputs.printed(walker, call)
+
+
+def _tasks(walker: Walker, call: Call) -> str:
+    from cortex.reflexes.shell.tasks import look_inside  # most commands do not pay for this import
+
+    return look_inside(walker, call)
+
+
+def _package_manager(walker: Walker, call: Call) -> str:
+    """All but npm also run an installed program by its name, if no script has that name."""
+    from cortex.reflexes.shell.tasks.package_scripts import program_of
+
+    if call.name != "npm" and (argv := program_of(walker, call)):
+        return _run_wrapped(walker, call, argv, "", 0)
+    return _tasks(walker, call)
+
+
+def _patcher(walker: Walker, call: Call) -> str:
+    from cortex.reflexes.shell import given_files  # most commands do not pay for this import
+
+    return (given_files.apply_diff if call.name in ("git", "patch") else given_files.apply_patch)(walker, call)
 
 
 def _shell(walker: Walker, call: Call) -> str:
@@ -187,7 +206,8 @@ def _scripts(walker: Walker, call: Call) -> str:
     """Programs whose operands are each a command line."""
     options = split(call.args, "-p -s -c -n -w -r --prepare --setup --cleanup --names --warmup --runs")[0]
     for source in (*options.operands, *options.of("--prepare", "--setup", "--cleanup")):
-        walker.script(source, call, call.scope.child())
+        # To `concurrently`, `npm:build` is short for `npm run build`, and may be a glob.
+        walker.script(re.sub(r"^(?:npm|pnpm|yarn|bun):(\S+)", r"run-p '\1'", source), call, call.scope.child())
     return UNKNOWN
 
 
@@ -208,6 +228,8 @@ def _git(walker: Walker, call: Call) -> str:
         if setting.startswith("alias."):
             alias = setting.partition("=")[2]
             walker.script(alias[1:] if alias.startswith("!") else f"git {alias}", call, call.scope.child())
+    if call.operands[:1] in (["apply"], ["am"]):
+        return _patcher(walker, call)
     if call.operands[:1] == ["rebase"]:
         for source in split(call.args, "-x --exec")[0].of("-x", "--exec"):
             walker.script(source, call, call.scope.child())
@@ -217,6 +239,10 @@ def _git(walker: Walker, call: Call) -> str:
 def _interpreter(walker: Walker, call: Call) -> str:
     from cortex.reflexes.shell.interpreters import interpret  # most commands do not pay for this import
 
+    if call.name == "bun" and not call.has("-e", "-p", "--eval", "--print"):
+        _package_manager(walker, call)
+    elif call.name == "node" and call.has("--run"):
+        return _tasks(walker, call)
     return interpret(walker, call)
 
 
@@ -233,6 +259,8 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("su", "script", "nix-shell"), _with_command_option),
     **dict.fromkeys(_INTERPRETERS, _interpreter),
     **dict.fromkeys(("pwsh", "pwsh-preview", "powershell", "cmd"), _powershell),
+    **dict.fromkeys(_TASK_RUNNERS, _tasks),
+    **dict.fromkeys(("apply_patch", "applypatch", "patch"), _patcher),
     "watch": _watch,
     "gio": _gio,
     "expect": _expect,
