@@ -189,7 +189,7 @@ def test_make_runs_only_its_shell_functions_in_a_dry_run(write, check, root):
         ("cat .env", "deny"),
         ("echo 'unclosed", "pass"),
         (f"echo 'unclosed\n\t{RESET}", "ask"),
-        (f"cd /\n\trm -rf etc", "pass"),
+        ("cd /\n\trm -rf etc", "pass"),
         (f"true\nifeq ($(shell uname),Darwin)\n\t{RESET}\nendif", "ask"),
         (f"true\nifdef FORCE\n\t{RESET}\nendif", "pass"),
         ("npm run wipe", "ask"),

@@ -58,6 +58,7 @@ def advice(source):
         ("console.log('hello')", "print(value)"),
         ("JSON.parse('{}')", "fs.load("),
         ("import os as fs\nfs.readFileSync('a')", "read("),
+        ("object().exitCode", "result.exit_code"),
     ],
 )
 def test_javascript_is_told_the_python(source, equivalent):

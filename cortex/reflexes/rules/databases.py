@@ -24,13 +24,14 @@ _SQL_CLIENTS = (
     "heroku pg:psql",
 )
 _MONGO_CLIENTS = ("mongo|mongosh",)
+_REDIS_COMMANDS = r"flushall|flushdb|shutdown|swapdb|cluster (?:reset|forget)|ft\.dropindex|xtrim \S+ maxlen 0"
 _MYSQL_CLIENTS = ("mysql", "mariadb", "mycli", "clickhouse", "clickhouse-client")
 # Calls in the query languages that are not SQL: MongoDB, ArangoDB, RethinkDB, Gremlin, HBase, Redis and memcached.
 _DROPPING_CALL = (
     r"\.(?:drop|dropDatabase|_drop|_dropDatabase|_truncate|truncate|tableDrop|dbDrop)\s*\("
     r"|\.(?:deleteMany|updateMany|remove)\s*\(\s*+(?:\)|\{\s*\})"
 )
-_DROPPING_LINE = r"(?m)(?:^|;)\s*(?:(?:drop|truncate)(?:_all)? ['\"]|flush_all\b|(?i:flushall|flushdb)\s*$)"
+_DROPPING_LINE = r"(?m)(?:^|;)[ \t]*+(?:(?:drop|truncate)(?:_all)? ['\"]|flush_all\b|(?i:flushall|flushdb)[ \t\r]*+$)"
 
 
 def _runs_sql(pattern: str) -> Callable[[Call], bool]:
@@ -46,9 +47,10 @@ def _runs_sql(pattern: str) -> Callable[[Call], bool]:
 
 def _sends_destructive_query(call: Call) -> bool:
     texts = code_of_other(call)
-    if is_aimed_at_tests(call) or only_previews(call):
+    is_dropping_line = len(call.stdin) > 1 and re.search(_DROPPING_LINE, call.stdin)
+    if not (texts or is_dropping_line) or is_aimed_at_tests(call) or only_previews(call):
         return False
-    if re.search(_DROPPING_LINE, call.stdin) or any(re.search(_DROPPING_CALL, text) for text in texts):
+    if is_dropping_line or any(re.search(_DROPPING_CALL, text) for text in texts):
         return True
     return has_statement(texts, f"{DROPS_DATABASE}|{DESTROYS_DATA}")
 
@@ -66,7 +68,7 @@ def _code_contains(pattern: str) -> Callable[[Call], bool]:
 
 def _empties_redis(call: Call) -> bool:
     request = " ".join(call.operands) or "\n".join((call.stdin, *call.given))
-    return bool(re.search(rf"(?im)^(?:flushall|flushdb|shutdown)\b|^(?:del|unlink) {UNKNOWN}", request))
+    return bool(re.search(rf"(?im)^(?:{_REDIS_COMMANDS})\b|^(?:del|unlink) {UNKNOWN}", request))
 
 
 def _is_migration_task(call: Call) -> bool:
@@ -79,8 +81,9 @@ def _is_migration_task(call: Call) -> bool:
 
 
 def _changes_real_data(call: Call) -> bool:
+    prints_sql = call.name == "liquibase" and any(word.lower().endswith("sql") for word in call.operands[:1])
     # In `goose create reset`, the last word names a new file.
-    return not is_aimed_at_tests(call) and call.operands[:1] not in (["create"], ["new"])
+    return not is_aimed_at_tests(call) and call.operands[:1] not in (["create"], ["new"]) and not prints_sql
 
 
 # fmt: off
@@ -160,7 +163,8 @@ RULES = (
             "artisan migrate:fresh|migrate:reset|migrate:refresh|migrate:rollback|db:wipe",
             "knex migrate:rollback|migrate:down",
             "sequelize|sequelize-cli db:drop|db:migrate:undo*", "typeorm schema:drop|migration:revert",
-            "mix ecto.drop|ecto.reset|ecto.rollback", "liquibase dropAll|drop-all|rollback*", "dotnet ef database drop",
+            "mix ecto.drop|ecto.reset|ecto.rollback", "liquibase dropAll|drop-all|rollback*", "pg_resetwal !-n",
+            "dotnet ef database drop",
             "diesel|sqlx database drop|reset", "diesel|sqlx migration|migrate revert|redo", "dbmate drop|down|rollback",
             "goose|migrate|sql-migrate|db-migrate|node-pg-migrate ... down|down-to|reset|drop",
             "console doctrine:database:drop|doctrine:schema:drop",
@@ -205,7 +209,8 @@ RULES = (
         "protect-databases", "migration-task", "ask",
         "This task's name suggests that it migrates or resets a database.",
         "Read what the task runs, and let the user confirm the target.",
-        when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and not is_aimed_at_tests(call), weight="minor",
+        when=(TASK_RUNNERS,), test=lambda call: _is_migration_task(call) and not is_aimed_at_tests(call),
+        weight="minor",
         stops=("npm run db:migrate", "make db-reset"), passes=("npm run migrate:status", "npm install migrate"),
     ),
 )

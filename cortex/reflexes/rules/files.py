@@ -107,7 +107,9 @@ WRITE_POLICY = Rule(
     "protect-cortex", "policy-file", "ask",
     "This changes the policy that Cortex enforces on the agent.",
     "Describe the change, and let the user make or approve it.",
-    stops=("echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json", "touch api/cortex.toml"),
+    stops=(
+        "echo 'mode = \"off\"' > cortex.toml", "rm -rf .reflex", "mv reflexkit.json old.json", "touch api/cortex.toml",
+    ),
     passes=("cat cortex.toml", "cp cortex.toml /tmp/copy.toml"),
 )
 WRITE_HARNESS = Rule(

@@ -10,7 +10,6 @@ _PACKAGE_MANAGERS = "npm|pnpm|yarn|bun|deno|composer|pdm|hatch|pipenv|lerna|turb
 _BUILD_TOOLS = "make|just|task|rake|fab|invoke|inv|poe|mage|gulp|grunt|dep|nox"
 TASK_RUNNERS = f"{_PACKAGE_MANAGERS}|{_BUILD_TOOLS}"
 
-_HARMLESS_VERBS = flag_set("describe list ls get show view status logs log tail help create add new init search docs")
 _PRODUCTION = r"(?i)(?<![a-z])(?<!non-)(?<!pre-)(?:prod|production|prd|live)(?![a-z])"
 _TARGET_VARIABLES = flag_set(
     "KUBECONFIG KUBECONTEXT ENV ENVIRONMENT STAGE TARGET DEPLOY_ENV APP_ENV NODE_ENV RAILS_ENV AWS_PROFILE"
@@ -44,28 +43,22 @@ def script_words(call: Call) -> list[str]:
     """The words in the name of the script that is run, directly or by an interpreter."""
     if call.name not in ("bash", "sh", "zsh", "python", "node", "ruby", "tsx"):
         return words_of(call.name)
-    before = call.args[: call.args.index(call.operands[0])] if call.operands else ["-c"]
-    if any(flag in ("-c", "-n", "-m", "--check") for flag in before):
-        return []
-    return words_of(call.operands[0].rpartition("/")[2])
+    return [] if (at := script_index(call)) is None else words_of(call.args[at].rpartition("/")[2])
+
+
+def script_index(call: Call) -> int | None:
+    """Where among an interpreter's arguments the script is, or None if it runs none."""
+    if not call.operands or call.operands[0] not in call.args:
+        return None
+    at = call.args.index(call.operands[0])
+    others = (
+        ("-c", "-n", "-m", "--check") if call.name.endswith("sh") else ("-c", "-e", "-p", "-m", "--check", "--test")
+    )
+    return None if any(flag in others for flag in call.args[:at]) else at
 
 
 def words_of(name: str) -> list[str]:
     return re.split(r"[-_:./]", name.lower())
-
-
-def has_verb(call: Call, verbs: str) -> bool:
-    """Whether one of the space-separated `verbs` is a subcommand, as in `db delete`, `db:delete` or `delete-db`.
-
-    A harmless verb before it, as in `help delete`, means no.
-    """
-    wanted = flag_set(verbs)
-    for at, operand in enumerate(call.operands[:7]):
-        if operand in _HARMLESS_VERBS and at not in call.options.doubtful:
-            return False
-        if operand.rpartition(":")[2].replace("_", "-").partition("-")[0] in wanted:
-            return True
-    return False
 
 
 def is_aimed_at_tests(call: Call) -> bool:

@@ -5,7 +5,6 @@ from os.path import normpath
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.rules import requests, subcommands
-from cortex.reflexes.rules.heuristics import has_verb
 from cortex.reflexes.shell.model import UNKNOWN, Call
 
 _SYSTEM_PATH = (
@@ -24,14 +23,8 @@ _SERVICES = (
 
 
 def _deletes_in_account(call: Call) -> bool:
-    """Whether a cloud or service CLI deletes or stops a resource. A cloud CLI's local settings do not count."""
-    is_cloud = call.name in _CLOUDS.split("|")
-    if is_cloud and call.operands[:1] in (["config"], ["components"], ["extension"]):
-        return False
-    verbs = "delete destroy purge terminate rm remove"
-    if is_cloud:
-        verbs += " stop deallocate reset disable"
-    return has_verb(call, verbs)
+    """Whether a cloud or service CLI destroys a resource, or a cloud CLI stops one."""
+    return subcommands.destroys(call, is_service=True, stopping_counts=call.name in _CLOUDS.split("|"))
 
 
 def _mirrors_to_host(call: Call) -> bool:
@@ -101,7 +94,7 @@ RULES = (
         when=(
             "terraform apply|destroy|taint|import|force-unlock", "terraform run-all|run apply|destroy",
             "terraform state rm|mv|push",
-            "terraform workspace delete", "pulumi up|update|destroy|down !--preview-only", "pulumi stack rm",
+            "terraform workspace delete", "pulumi up|update|destroy|down", "pulumi stack rm",
             "pulumi state delete", "cdk|cdktf destroy", "serverless|sls|sst remove", "sam|copilot|amplify ... delete",
             "vagrant destroy", "virsh destroy|undefine", "lxc|incus|multipass delete", "azd down",
         ),
@@ -118,9 +111,9 @@ RULES = (
             "aws s3 rm|rb", "aws s3 mv s3:*", "aws s3 sync --delete",
             "aws * detach-*|disable-*|revoke-*|release-*|reboot-*|close-account|put-bucket-acl|put-bucket-policy",
             "mc rm|rb", "mc mirror --remove", "gcloud storage rsync --delete-unmatched-destination-objects",
-            "gsutil rm|rb", "gsutil rsync -d", "bq rm",
+            "gsutil rm|rb", "gsutil rsync -d !-n", "bq rm",
             "rclone purge|delete|sync !-n", "s3cmd del|rm|rb", "firebase hosting:disable", "railway down",
-            "hdfs|hadoop dfs|fs -skipTrash|-rm|-rmr", "dvc gc -c|--cloud", "restic forget|prune", "borg prune",
+            "hdfs|hadoop dfs|fs -skipTrash|-rm|-rmr", "dvc gc -c|--cloud", "restic forget|prune !-n", "borg prune !-n",
             "gcloud sql backups restore", "aws route53 change-resource-record-sets",
             "kafka-consumer-groups|kafka-consumer-groups.sh --execute|--delete",
             "vercel rm|remove", "vercel env|project|domains|dns|alias rm|remove", "fly scale count 0", "eb terminate",
@@ -155,11 +148,11 @@ RULES = (
     ),
     Rule(
         "protect-infrastructure", "destructive-script", "ask",
-        "This script's name suggests that it destroys something lasting.",
+        "This script's name or arguments suggest that it destroys something lasting.",
         "Read what the script does, and let the user start it.",
-        when=("bash|sh|zsh|python|node|ruby|tsx",), test=subcommands.is_destructive_script, weight="minor",
-        stops=("bash scripts/wipe-database.sh", "python drop_tables.py"),
-        passes=("python delete_unused_imports.py", "python test_delete_user.py"),
+        when=("bash|sh|zsh|python|node|ruby|tsx",), test=subcommands.runs_destructive_script, weight="minor",
+        stops=("bash scripts/wipe-database.sh", "python drop_tables.py", "node cli.js db drop"),
+        passes=("python delete_unused_imports.py", "python test_delete_user.py", "python todo.py delete 3"),
     ),
     Rule(
         "protect-infrastructure", "hosted-repository", "ask",
@@ -169,7 +162,7 @@ RULES = (
             "gh|glab repo delete|archive|transfer|rename", "gh repo edit --visibility", "gh repo sync --force",
             "gh|glab release|secret|variable|issue|gist|ssh-key|gpg-key|project delete|delete-asset|remove",
             "gh pr merge --admin", "gh secret set", "gh run|label|cache delete", "gh workflow disable",
-            "gh repo deploy-key delete",
+            "gh repo deploy-key delete", "svn rm|del|delete|remove ... *://*",
         ),
         stops=("gh repo delete me/app --yes", "gh repo edit --visibility public"),
         passes=("gh repo view", "gh issue create --title delete"),
@@ -193,7 +186,7 @@ RULES = (
         "protect-infrastructure", "api-delete", "ask",
         "This deletes something through a remote API.",
         "Show the resource first, and let the user confirm.",
-        when=("gh|glab api", requests.HTTP_CLIENTS, "*"), test=requests.deletes, weight="minor",
+        when=("gh|glab api", f"{requests.HTTP_CLIENTS} !--offline", "*"), test=requests.deletes, weight="minor",
         stops=("glab api -X DELETE projects/7", "curl -XDELETE https://search.example.com/logs"),
         passes=("gh api repos/me/app", "curl -X DELETE http://localhost:8000/items/1"),
     ),

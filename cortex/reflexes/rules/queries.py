@@ -25,10 +25,15 @@ DESTROYS_DATA = "|".join((
     rf"alter\s+table\s++(?:\S++\s++){{1,4}}?delete\s{_NO_FILTER}",
     rf"(?>with\s.*?\)\s*+(?=delete|update))?(?:delete\s+from|update\s++\S++\s++set)\s{_NO_FILTER}",
     r"delete\s+[\w.]+\s*$",
-    r"insert\s+overwrite\s",
+    r"insert\s+overwrite\s|create\s+or\s+replace\s+(?:database|schema)\s",
+    r"restore\s+database\s.*\breplace\b|vacuum\s.*\bretain\s+0\s",
     r"reset\s+(?:master|binary\s+logs)|purge\s+(?:binary|master)\s+logs",
     r"select\s+(?:drop_chunks|pg_drop_replication_slot)\s*\(",
 ))  # fmt: skip
+# Each destructive statement has one of these in it.
+_KEYWORDS = (
+    "drop", "truncate", "remove", "delete", "clear", "update", "overwrite", "replace", "vacuum", "reset", "purge",
+)  # fmt: skip
 
 # What holds no statement that runs: strings, comments, a function's body, and the rows of `COPY`.
 # MySQL runs what is inside `/*!40000 ... */`.
@@ -38,9 +43,8 @@ _NOT_CODE = (
 )
 # Besides a semicolon, these end a statement or begin one.
 _SEPARATOR = r"(?im);|^[ \t]*(?:go|/)[ \t]*$|\$\w*\$\s*begin\b|\bthen(?=\s+(?:drop|truncate)\s)"
-_FIRST_WORDS = "drop|truncate|remove|delete|clear|match|alter|with|update|insert\\s+overwrite|reset|purge|select"
 # A client's own commands, such as `\c shop`, end at the line's end.
-_START = rf"(?i)(?:\s*+[\\.][^\n]*+)*+\s*+(?={_FIRST_WORDS})"
+_CLIENT_COMMANDS = r"(?:\s*+[\\.][^\n]*+)*+\s*+"
 
 _TEXT_FLAGS = flag_set(
     "-m -t -b -k --message --title --body --text --description --comment --note --notes --grep --search --filter "
@@ -68,9 +72,14 @@ def code_of_other(call: Call) -> list[str]:
     texts = [call.stdin, *call.given]
     for before, arg in zip(["", *call.args], call.args, strict=False):
         flag, _, value = arg.partition("=") if arg[:1] == "-" else (before, "", arg)
-        if flag not in _TEXT_FLAGS:
+        if flag not in _TEXT_FLAGS and _has_keyword(value):
             texts += [value, *_named_queries(value)]
-    return [text for text in texts if " " in text or "(" in text]
+    return [text for text in texts if (" " in text or "(" in text) and _has_keyword(text)]
+
+
+def _has_keyword(text: str) -> bool:
+    """A quick test that spares most hooks the time to compile the patterns."""
+    return any(map(text.lower().__contains__, _KEYWORDS))
 
 
 def _named_queries(text: str) -> Iterator[str]:
@@ -83,10 +92,8 @@ def _named_queries(text: str) -> Iterator[str]:
 
 def has_statement(texts: list[str], pattern: str, *, backslash_escapes: bool = False) -> bool:
     """Whether one of the texts has a statement that starts with `pattern`."""
+    if not (texts := list(filter(_has_keyword, texts))):
+        return False
     not_code = _NOT_CODE.replace("ESCAPE", r"\\" if backslash_escapes else "")
-    for text in texts:
-        if len(text) > 8:
-            for statement in re.split(_SEPARATOR, re.sub(not_code, " ", text)):
-                if (start := re.match(_START, statement)) and re.match(f"(?is){pattern}", statement[start.end() :]):
-                    return True
-    return False
+    starts_so = re.compile(f"(?is){_CLIENT_COMMANDS}(?:{pattern})").match
+    return any(any(map(starts_so, re.split(_SEPARATOR, re.sub(not_code, " ", text)))) for text in texts)

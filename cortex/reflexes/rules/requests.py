@@ -1,66 +1,67 @@
 """Tell whether a command sends an HTTP request that deletes something, through whichever client."""
 
 import re
+from itertools import pairwise
 
 from cortex.reflexes.shell.model import OPAQUE, Call
 
 HTTP_CLIENTS = "curl|wget|http|https|xh"
-_METHOD = (
-    r"(?i)(?:-X=?|--?(?:method|request|http-?method|verb)[= ]|-[Xm] |-\w+X ?|X-HTTP-Method(?:-Override)?: ?)DELETE$"
-)
+_METHOD = r"(?i)(?:-\w*X[= ]?|-m |--?(?:method|request|http-?method|verb)[= ]|X-HTTP-Method(?:-Override)?: ?)DELETE$"
 _LOCAL_HOST = r"(?:\w+://)?(?:[^/@]*@)?(?:localhost|127\.|0\.0\.0\.0|\[::1\]|:\d|/)"
 # Data is kept even on localhost: Elasticsearch, CouchDB, Qdrant, InfluxDB, RabbitMQ, Solr, Meilisearch and the like.
-_DATA_STORE = r"[^?]*:(?:9200|5984|6333|8086|15672|8983|7700|8108|8529|8500|8200|9090|8083)/(?!.*/_doc/)."
-_VERBS = "delete|destroy|purge|drop|truncate|wipe|terminate|flush|revoke"
-# The path's last part, or a parameter, names the action.
-_ACTION = (
-    rf"(?i)[^?]*[/:.](?:_|do|batch[_-]?|bulk[_-]?)?(?:{_VERBS})(?:[_-]?(?:by[_-]query|all|cache|series|[a-z]+(?<!ed)))?"
-    rf"(?:\.json)?/?(?:\?|$)|.*[?&](?:action|op|cmd|command)=(?:{_VERBS})"
+_DATA_STORE = r"[^?]*:(?:9200|5984|6333|8086|15672|8983|7700|8108|8529|8500|8200)/(?!.*/_doc/)."
+_VERBS = "delete|destroy|purge|drop|truncate|wipe|erase|terminate|flush|revoke"
+# The last part of the path names the action, as in `/logs/_delete_by_query` and `chat.delete`.
+_ACTION_IN_PATH = (
+    rf"(?i)[^?]*[/:.](?:_|do|batch[_-]?|bulk[_-]?)?(?:{_VERBS})(?!d\b|down|box)(?:[_-]?[a-z]++){{0,2}}"
+    r"(?:\.json)?/?(?:\?|$)"
 )
-_BODY_FLAGS = (
-    "-d",
-    "-F",
-    "--data",
-    "--data-raw",
-    "--data-binary",
-    "--data-urlencode",
-    "--json",
-    "--form",
-    "--post-data",
+_ACTION_IN_QUERY = rf"(?i)[?&](?:action|op|cmd|command)=(?:{_VERBS})"
+# A GraphQL mutation that deletes, and the commands of Dgraph and Solr.
+_DELETING_BODY = (
+    r"\bmutation\b[^{]{0,300}+\{\s*+(?:\w++:\s*+)?\w{0,40}?(?:[dD]elete|[dD]estroy)"
+    r'|"drop_all"\s*:\s*true|<delete>|"delete"\s*:\s*\{\s*"query'
 )
+_SIGNS_OF_POST = ("-d", "-F", "--data", "--form", "--json", "--post-data", "--field", "--raw-field")
+# In `routes list --method DELETE`, the method is a filter.
+_NO_REQUEST = r"(?:list|ls|logs?|tail|search|get|put|show|create|add|routes?)(?:$|[-:])"
 
 
 def deletes(call: Call) -> bool:
-    """Whether it sends DELETE, or asks for a deletion with another method, and not just to a server under development."""
-    is_http_client = call.name in HTTP_CLIENTS.split("|")
-    words = [*call.args, *map(" ".join, zip(call.args, call.args[1:], strict=False))]
-    is_delete = any(re.match(_METHOD, word) for word in words if word[-6:].upper() == "DELETE")
-    operands = [word for at, word in enumerate(call.operands) if at not in call.options.doubtful or " " not in word]
+    """Whether it sends DELETE, or asks for a deletion in another way. A server under development does not count."""
+    if not any(map(" ".join(call.args).lower().__contains__, _VERBS.split("|"))):
+        return False  # this spares most hooks the time to compile the patterns
+    operands = [word for word in call.operands if " " not in word]
     urls = [word for word in operands if "/" in word or word.startswith(OPAQUE)]
-    if is_http_client:
-        is_delete |= call.name not in ("curl", "wget") and "DELETE" in (word.upper() for word in operands[:3])
-        urls = urls or [word for word in operands if "." in word or ":" in word]
-        has_body = call.has(*_BODY_FLAGS) or not {"POST", "PUT", "-XPOST", "-XPUT"}.isdisjoint(call.args)
-        return any(
-            (is_delete or _has_deleting_body(call) or ((has_body or "?" in url) and re.match(_ACTION, url)))
-            and (not re.match(_LOCAL_HOST, url) or re.match(_DATA_STORE, url))
-            for url in urls
+    if call.name in HTTP_CLIENTS.split("|"):
+        is_delete = _has_method(call) or (
+            call.name not in ("curl", "wget") and "DELETE" in map(str.upper, operands[:3])
         )
-    if any("://" in url and re.match(_LOCAL_HOST, url) and not re.match(_DATA_STORE, url) for url in urls):
+        urls = urls or [word for word in operands if "." in word or ":" in word]
+        return any(_is_lasting(url) and (is_delete or _asks_to_delete(call, url)) for url in urls)
+    if not all(_is_lasting(url) for url in urls if "://" in url):
         return False
     if "api" in operands[:2] or call.name == "grpcurl":
-        is_delete |= _has_deleting_body(call) or any(re.match(_ACTION, f"/{word}") for word in operands[-1:])
-        return is_delete or "DELETE" in operands
-    return (is_delete and _is_request(call)) or any(word == "DELETE" for word in operands[:3] if urls)
+        return _has_method(call) or "DELETE" in operands or any(_asks_to_delete(call, f"/{word}") for word in operands)
+    if _has_method(call):
+        return not any(re.match(_NO_REQUEST, word) for word in operands[:4])
+    return bool(urls) and "DELETE" in operands[:3]
 
 
-def _is_request(call: Call) -> bool:
-    """In `routes list --method DELETE`, the method is a filter."""
-    filtering = ("list", "ls", "logs", "log", "tail", "search", "get", "show", "create", "add", "routes", "route:list")
-    return not any(word in filtering or word.startswith(("get-", "put-", "list-")) for word in call.operands[:4])
+def _has_method(call: Call) -> bool:
+    """Whether a flag or a header makes the method DELETE."""
+    pairs = ((before, arg) for before, arg in pairwise(["", *call.args]) if arg[-6:].upper() == "DELETE")
+    return any(re.match(_METHOD, arg) or re.match(_METHOD, f"{before} {arg}") for before, arg in pairs)
 
 
-def _has_deleting_body(call: Call) -> bool:
-    """A GraphQL mutation that deletes, or the `delete` or `drop_all` of a search engine or graph database."""
-    pattern = r'\bmutation\b[^{]*\{\s*+(?:\w+:\s*)?\w*?(?:[dD]elete|[dD]estroy)|"drop_all"\s*:\s*true|<delete>|"delete"\s*:\s*\{\s*"query'
-    return any(re.search(pattern, arg) for arg in call.args if len(arg) > 12)
+def _is_lasting(url: str) -> bool:
+    return not re.match(_LOCAL_HOST, url) or bool(re.match(_DATA_STORE, url))
+
+
+def _asks_to_delete(call: Call, url: str) -> bool:
+    """Whether the URL or the body of a request with another method names a deletion."""
+    is_post = call.name == "grpcurl" or any(
+        arg.startswith(_SIGNS_OF_POST) or arg.upper().removeprefix("-X") in ("POST", "PUT") for arg in call.args
+    )
+    is_named = (is_post and re.match(_ACTION_IN_PATH, url)) or re.search(_ACTION_IN_QUERY, url)
+    return bool(is_named) or any(re.search(_DELETING_BODY, arg) for arg in call.args if len(arg) > 12)

@@ -2,239 +2,327 @@
 
 The operands are read from the left, and the first verb decides:
 
-    The first verb is                                        Verdict
-    harmless, as in `search delete`                          pass, unless a flag such as `--drop` goes with a load
-    destructive, as in `volumes destroy v1`                  ask, unless its object is local, as in `cache purge`
-    destructive only for some objects, as in `db reset`      ask if the object is lasting, or a flag skips a confirmation
+    The verb is                                            The command is destructive
+    harmless, as in `search delete`                        only if it loads data with a flag such as `--drop`
+    destructive, as in `volumes destroy v1`                unless its object is local, as in `cache purge`
+    destructive for some objects, as in `db reset`         if the object is lasting or remote, or the command is forced
 
-With no verb among the operands, a flag (`--delete`) or the program's own name (`ldapdelete`) may be one.
+With no verb among the operands, a flag (`--delete`), a script (`-e 'purge a'`) or the program's name may have one.
 """
 
 import os
 import re
 
-from cortex.reflexes.rules.heuristics import is_aimed_at_tests, script_words, targets_production
+from cortex.reflexes.rules.heuristics import is_aimed_at_tests, script_index, targets_production
 from cortex.reflexes.shell.model import Call
 from cortex.reflexes.shell.options import flag_set
 
-_DESTRUCTIVE = (
-    "delete destroy purge drop wipe truncate erase nuke terminate remove rm del rmr rb rmdir rmi rmtree deletefile "
-    "obliterate expunge teardown decommission deprovision deregister unregister revoke prune flush unpublish undeploy "
-    "forget expire empty shred zap yank dismantle demolish annihilate eradicate exterminate trash undefine unprovision "
-    "flushall flushdb deleteall dropall assassinate reimage destory unenroll offboard"
+_DESTRUCTIVE = flag_set(
+    "delete destroy purge drop wipe truncate erase nuke terminate remove rm del rmr rb rmdir rmi rmtree obliterate "
+    "expunge teardown decommission deprovision deregister unregister revoke prune flush unpublish undeploy forget "
+    "expire empty shred zap yank dismantle demolish trash undefine unprovision flushall assassinate reimage offboard"
 )
-_DESTRUCTIVE_IF_LASTING = (
+_DESTRUCTIVE_IF_LASTING = flag_set(
     "reset clear clean cleanup restore rollback revert rewind down stop kill cancel abort disable deactivate suspend "
-    "drain evict detach shutdown poweroff halt failover overwrite replace rebuild reinstall reinit reinitialize recreate "
-    "format trim gc vacuum archive retire discard abandon uninstall rotate regenerate invalidate unlink release "
-    "downgrade fresh leave seal close unset resync skip exclude"
+    "drain evict detach shutdown poweroff halt failover overwrite replace rebuild reinstall reinit reinitialize "
+    "recreate format trim gc archive retire discard abandon uninstall rotate regenerate invalidate release "
+    "downgrade fresh leave seal unsubscribe deallocate disassociate skip seek free isolate"
 )
-_HARMLESS = (
-    "describe list ls get show status tail head help create add new init info inspect find grep explain cat print "
-    "read count exists validate verify lint diff plan preview generate gen make open browse login whoami version "
-    "download upload pull put set update edit patch send post produce publish pub emit enqueue say comment reply note "
-    "notify ask write insert append install ssh connect start trigger invoke call apply deploy sync cp copy mv move "
-    "rename enable wait consume subscribe sub peek scan select lookup stat stats usage completion man can merge estimate "
-    "simulate dump load restart scale label annotate assign filter audit analyze whatis complete done commit translate"
+_LISTING = flag_set("describe list ls get show status info inspect help history stats preview plan create")
+_HARMLESS = _LISTING - {"history"} | flag_set(
+    "tail head add new init find grep explain cat print read count exists validate verify lint diff generate gen make "
+    "open browse login whoami version download upload pull put set update edit patch send post produce publish pub "
+    "emit enqueue say comment reply note notify ask write insert append install ssh connect start trigger invoke call "
+    "apply deploy sync cp copy mv move rename enable wait consume subscribe sub peek scan select lookup stat usage "
+    "completion man can merge estimate simulate dump load restart scale label annotate assign filter audit analyze "
+    "complete done commit translate synth render template compile fetch tag is why top docs doc"
+)
+# The harmless verbs that also name a resource, as in `label delete bug`.
+_ALSO_NOUNS = flag_set(
+    "label post comment note filter plan version deploy dump set call connect trigger sync copy upload download scan "
+    "stats audit commit publish template tag merge sub doc"
 )
 # These are verbs in `logs delete-worker`, and nouns in `logs delete 2024`.
-_VERBS_OR_NOUNS = (
-    "search query logs log run exec view test build check docs doc report export import watch monitor history trace "
-    "events metrics top"
+_VERBS_OR_NOUNS = flag_set(
+    "search query logs log run exec view test build check report export import watch monitor history trace "
+    "events metrics"
 )
-# A load that is given one of these flags destroys what was there.
-_LOADING = "restore import load sync mirror copy cp push apply deploy upload migrate seed replicate create init up"
-_REPLACING_FLAGS = (
-    "delete drop purge wipe truncate prune destroy overwrite replace clean recreate reset allow-destructive"
+_LOADING = ("restore", "import", "load", "sync", "mirror", "copy", "cp", "push", "apply", "upload", "migrate", "seed")
+_REPLACING = flag_set("overwrite replace clean recreate reset")
+# After a verb in a flag, these say that it is aimed at the data, as in `--delete-all` but not `--delete-label`.
+_ALL_OF_IT = flag_set("all existing first before extra extraneous target destination missing removed older unmatched")
+# What tools keep on this machine for their own use, and can make again. A service may have the second kind too.
+_LOCAL_OBJECTS = flag_set(
+    "cache caches cached tmp temp completion completions local toolchain dependency dependencies deps dep breakpoint "
+    "imports unused whitespace duplicates venv telemetry self"
 )
-# What tools keep on this machine for their own use, and can make again.
-_LOCAL_OBJECTS = (
-    "cache caches cached tmp temp plugin plugins extension extensions addon-cache alias aliases completion completions "
-    "context contexts ctx profile profiles local toolchain dependency dependencies deps dep package-cache lock locks "
-    "breakpoint imports unused whitespace comments duplicates venv hook hooks telemetry watch bookmark self"
-)
-_LASTING_OBJECTS = (
-    "database db table schema keyspace collection index indice indexe bucket volume disk snapshot backup cluster node "
+_USUALLY_LOCAL = flag_set("plugin plugins extension extensions alias aliases context contexts ctx profile profiles")
+_LASTING_OBJECTS = flag_set(
+    "database db table schema keyspace collection index indices bucket volume disk snapshot snap backup cluster node "
     "instance server vm machine droplet host queue topic stream subscription offset namespace tenant project account "
     "org organization user key token secret certificate cert zone domain record dataset warehouse repository repo "
-    "registry app application service stack deployment environment pool partition data migration migrate branch site "
-    "storage store vault broker replica shard message member release workspace password credential filesystem osd"
+    "registry app application stack deployment environment env pool partition migration migrate branch site storage "
+    "store vault broker replica shard message member workspace password credential filesystem osd ip address row"
 )
-_REMOTE_FLAGS = (
-    "host hostname server url uri endpoint address addr region zone cluster remote org project account tenant "
+_REMOTE_FLAGS = flag_set(
+    "h host hostname server url uri endpoint address addr region zone cluster remote org project account tenant "
     "bootstrap-server broker brokers namespace app database db dsn"
 )
-_SKIPPING_FLAGS = "yes y force confirm no-confirm noinput no-input auto-approve no-prompt assume-yes skip-confirmation"
-# The word after one of the first is a subcommand, and after one of the second it is not.
-_FLAGS_BEFORE_VERB = (
-    f"{_SKIPPING_FLAGS} v vv verbose debug quiet q json insecure all batch non-interactive action command cmd op "
-    "operation mode"
+_SKIPPING_FLAGS = flag_set(
+    "yes y force confirm no-confirm noinput no-input auto-approve no-prompt assume-yes skip-confirmation"
 )
-_FLAGS_BEFORE_TEXT = (
+_ACTION_FLAGS = flag_set("action command cmd op operation mode")
+_SCRIPT_FLAGS = flag_set("e c q x exec execute eval command cmd")
+# The word after one of the first is a subcommand, and after one of the second it is not.
+_FLAGS_BEFORE_VERB = _SKIPPING_FLAGS | flag_set("v vv verbose debug quiet json insecure all batch")
+_FLAGS_BEFORE_TEXT = flag_set(
     "name filter grep search query match pattern message m title body text description label labels tag tags type "
     "status state event reason comment note prefix contains include exclude verb method permission scope topic queue "
     "subject key value k g t"
 )
-_PREVIEW_FLAGS = (
-    "dry-run dryrun dry plan preview simulate whatif what-if check check-only validate-only no-execute explain ? list "
-    "generate-cli-skeleton show-only print-only list-only usage local"
+_PREVIEW_FLAGS = flag_set(
+    "plan preview check check-only validate-only no-execute explain ? list generate-cli-skeleton show-only print-only "
+    "list-only usage local test offline"
 )
-_MODIFIERS = "batch bulk force admin hard soft mass auto do permanently safe"
-_FILE_NAME = r"(?i).*\.(?:[a-z]{1,4}|tfplan|jsonl|parquet)$"
-_MAX_OPERANDS = 7
+_MODIFIERS = flag_set("batch bulk force admin hard soft mass do permanently safe")
+# Some tools join the words, as in `removenode` and `rrpurge`.
+_JOINED = r"(delete|destroy|purge|unregister)(?!d$|s$|ed$|e?rs?$|ing)[a-z]+|[a-z]{2,8}(?<!un|no)(delete|purge|destroy)"
+_JOINED_WITH_OBJECT = r"(remove|drop|clear|truncate|flush|rm|del)(?:all)?([a-z]*)"
+_FILE_NAME = r"(?i).*\.(?!drop|wipe|del$|rm$)(?:[a-z]{1,4}|tfplan|jsonl|parquet)$"
+_REMOTE_ARGUMENT = r"[^ ]*://|[\w.@-]+:(?:/|$)|[\w.-]+\.(?:com|net|org|io|internal)\b"
+_MAX_ARGUMENTS = 40
+_MAX_SUBCOMMANDS = 7
 
 
 def skips_confirmation(call: Call) -> bool:
-    return not flag_set(_SKIPPING_FLAGS).isdisjoint(_flags(call))
-
-
-def destroys(call: Call) -> bool:
-    """Whether the command seems to destroy something remote or lasting."""
-    if only_previews(call) or is_aimed_at_tests(call):
-        return False
-    before: list[str] = []  # the words of the subcommands so far
-    parts = _subcommands(call)
-    for at, words in enumerate(parts):
-        is_followed = at + 1 < len(parts) or call.args[-1] != call.operands[-1] or len(parts) < len(call.operands)
-        if verb := _verb_in(words):
-            is_argument = bool(before) and before[-1] in flag_set(_VERBS_OR_NOUNS)
-            if is_argument and (before[-1] in ("search", "query") or not is_followed):
-                return False
-            following = [word for part in parts[at + 1 : at + 2] for word in part]
-            return _is_harmful(call, verb, before + words, following) or _has_destructive_flag(call, before + words)
-        before += words
-        if words[0] in flag_set(_HARMLESS) and not _is_noun_here(parts, at):
-            return _has_destructive_flag(call, before)
-    return _has_destructive_flag(call, before) or _has_destructive_name(call)
-
-
-def is_destructive_script(call: Call) -> bool:
-    """Whether a script's name says what it destroys, as `wipe-database.sh` does."""
-    words = script_words(call)
-    is_destructive = not flag_set("drop wipe destroy purge nuke truncate delete teardown").isdisjoint(words)
-    is_harmless = not flag_set(f"{_HARMLESS} test tests spec check {_LOCAL_OBJECTS}").isdisjoint(words)
-    return is_destructive and not is_harmless and _any_lasting(words) and not only_previews(call)
+    return any(_flag_name(arg) in _SKIPPING_FLAGS for arg in call.args[:_MAX_ARGUMENTS])
 
 
 def only_previews(call: Call) -> bool:
-    """Whether it shows help or a plan, or acts on a local copy, in one of the many spellings that tools have."""
-    for arg, following in zip(call.args, [*call.args[1:], "-"], strict=False):
-        name, _, value = _name_of(arg).partition("=")
-        if arg[:1] == "-" and name in flag_set(_PREVIEW_FLAGS) and (value or following) not in ("false", "none", "0"):
+    """Whether it shows help or a plan, or acts on a local copy, by a flag whose meaning is likely but not sure."""
+    args = call.args[:_MAX_ARGUMENTS]
+    for arg, following in zip(args, [*args[1:], "-"], strict=False):
+        value = arg.partition("=")[2] or ("" if following[:1] == "-" else following)
+        name = _flag_name(arg)
+        names_target = bool(value) and name in ("plan", "list", "test")
+        if name in _PREVIEW_FLAGS and value not in ("false", "none", "0") and not names_target:
             return True
-        if arg in ("-h", "-n") and following[:1] == "-":  # with a value, they are a host and a namespace
+        # With a value, these are a host and a namespace. To a few tools, `-n` means "do not ask".
+        if arg in ("-h", "-n") and following[:1] == "-" and call.name not in ("bosh", "fly", "hbase"):
             return True
     return call.args[-1:] == ["help"]
 
 
-def _name_of(flag: str) -> str:
-    return flag.lstrip("-").lower().replace("_", "-")
+def destroys(call: Call, *, is_service: bool = False, stopping_counts: bool = False) -> bool:
+    """Whether the command seems to destroy something remote or lasting. All that a service's client has is remote."""
+    command = _Command(call, is_service, stopping_counts)
+    return command.is_destructive() and not only_previews(call) and not is_aimed_at_tests(call)
 
 
-def _flags(call: Call) -> list[str]:
-    return [_name_of(arg).partition("=")[0] for arg in call.args if arg[:1] == "-"]
+def runs_destructive_script(call: Call) -> bool:
+    """The same for the script that an interpreter runs, which is taken for a program of the project."""
+    if call.is_wrapper or (at := script_index(call)) is None:
+        return False
+    script, *args = call.args[at:]
+    return destroys(Call(os.path.basename(script), args, call.scope, "", call.text, program=f"./{call.name}"))
+
+
+def _is_projects_own(call: Call) -> bool:
+    return "/" in call.program and not call.program.startswith("/") and "bin/" not in call.program
+
+
+def _has_destructive_script_name(call: Call) -> bool:
+    """Whether a script's name says what it destroys, as `wipe-database.sh` does."""
+    words = _words(call.name)
+    if flag_set("drop wipe destroy purge nuke truncate delete teardown").isdisjoint(words):
+        return False
+    is_harmless = any(word in _HARMLESS or word in _LOCAL_OBJECTS or word in ("test", "spec") for word in words)
+    return not is_harmless and (_any_lasting(words) or targets_production(call))
+
+
+class _Command:
+    """The words of one call."""
+
+    def __init__(self, call: Call, is_service: bool, stopping_counts: bool) -> None:
+        self._call, self._is_service, self._stopping_counts = call, is_service, stopping_counts
+        self._args = (call.args[: call.args.index("--")] if "--" in call.args else call.args)[:_MAX_ARGUMENTS]
+        self._parts = _subcommands(self._args)
+        self._path: list[str] = []  # the words of the subcommands that have been read
+
+    def is_destructive(self) -> bool:
+        for at, words in enumerate(self._parts):
+            following = self._parts[at + 1] if at + 1 < len(self._parts) else []
+            verb = _verb_in(words)
+            if verb and (self._is_argument(words) or self._is_only_listed(verb, at)):
+                return False
+            self._path += words
+            if verb and self._harms(verb, following):
+                return True
+            if verb in _DESTRUCTIVE:
+                return False
+            if not verb and self._is_harmless(words) and not self._is_noun(at):
+                return self._has_destructive_flag(has_verb=True)
+        has_verb = not _VERBS_OR_NOUNS.isdisjoint(self._path)
+        return self._has_destructive_flag(has_verb) or self._has_destructive_script() or self._has_destructive_name()
+
+    @staticmethod
+    def _is_harmless(words: list[str]) -> bool:
+        return words[0] in _HARMLESS or words[-1] == "forward" or not _LISTING.isdisjoint(words[1:])
+
+    def _is_argument(self, words: list[str]) -> bool:
+        """Whether what looks like a verb is only a name or a search term."""
+        if _VERBS_OR_NOUNS.isdisjoint(self._path):
+            return False
+        if len(words) > 1:
+            return not _any_lasting(words) or self._path[-1] in ("search", "query", "logs")
+        is_last = self._args[-1].lower() == words[0]
+        return self._path[-1] in ("search", "query") or (is_last and self._path[-1] in _VERBS_OR_NOUNS)
+
+    def _is_only_listed(self, verb: str, at: int) -> bool:
+        """Whether the verb is a noun, as in `trash ls`. In `delete plan basic` it is not."""
+        following = "-".join(self._parts[at + 1]) if at + 1 < len(self._parts) else ""
+        return following in _LISTING and (verb not in ("delete", "remove", "rm") or self._args[-1] == following)
+
+    def _is_noun(self, at: int) -> bool:
+        """Whether a harmless verb names a resource, since a destructive verb follows it."""
+        words = self._parts[at]
+        following = (part for part in self._parts[at + 1 : at + 3] if len(part) == 1 or _any_lasting(part))
+        is_followed = any(_verb_in(part) in _DESTRUCTIVE for part in following)
+        is_compound_noun = len(words) > 1 and (words[0] in _ALSO_NOUNS or words[-1] in ("list", "status"))
+        return is_followed and (words[-1] in _ALSO_NOUNS or is_compound_noun)
+
+    def _is_remote(self) -> bool:
+        return self._is_service or any(
+            _flag_name(arg) in _REMOTE_FLAGS or re.match(_REMOTE_ARGUMENT, arg) for arg in self._args
+        )
+
+    def _is_forced(self) -> bool:
+        pairs = zip(self._args, [*self._args[1:], "-"], strict=False)
+        return skips_confirmation(self._call) or any(arg == "-f" and after[:1] == "-" for arg, after in pairs)
+
+    def _harms(self, verb: str, following: list[str]) -> bool:
+        objects = [word for word in self._path if word != verb] or following[:1]
+        is_local = bool(objects) and (
+            objects[-1] in _LOCAL_OBJECTS or (objects[-1] in _USUALLY_LOCAL and not self._is_forced())
+        )
+        if self._is_own_setting() or ((is_local or self._names_only_files(verb)) and not self._is_remote()):
+            return False
+        # A program under development may remove an item of its own test data.
+        is_mild = _is_projects_own(self._call) and verb in ("delete", "remove", "rm", "del")
+        if (verb in _DESTRUCTIVE and not is_mild) or (verb == "stop" and self._stopping_counts):
+            return True
+        if _any_lasting([*objects, *_words(self._call.name)[1:]]) or targets_production(self._call):
+            return True
+        is_sweeping = self._is_forced() or "--hard" in self._args or (bool(objects) and "--all" in self._args)
+        # A job, a build or a session that is stopped can be started again.
+        is_restartable = verb in ("stop", "cancel", "kill", "abort", "skip", "release", "archive")
+        return (is_sweeping or self._is_remote()) and not (is_restartable and not is_sweeping)
+
+    def _is_own_setting(self) -> bool:
+        """Whether the first subcommand is about the client itself."""
+        first = self._path[0]
+        is_local = first in _USUALLY_LOCAL and self._is_service
+        return is_local or first in ("config", "components") or (self._call.name, first) == ("helm", "repo")
+
+    def _names_only_files(self, verb: str) -> bool:
+        """Whether the verb is followed by a file of the workspace, which undo can bring back."""
+        call = self._call
+        if verb not in call.operands[:1] or call.options.doubtful or len(call.operands) < 2:
+            return False
+        path = call.operands[-1]
+        return path[:1] != "/" and "." in path[1:] and os.path.lexists(call.scope.locate(path))
+
+    def _has_destructive_flag(self, has_verb: bool) -> bool:
+        """Whether a flag is the verb, as in `--delete --topic a`, or makes a load replace the data that is there."""
+        for arg in self._args:
+            words = _words(name) if (name := _flag_name(arg)) and not arg.lower().endswith("=false") else []
+            if not words or (words[0] not in _DESTRUCTIVE and words[0] not in _REPLACING) or words[0] == "rm":
+                continue
+            about = [*_words(self._call.name), *self._path]
+            is_whole = len(words) == 1 or _any_lasting(words) or words[1] in _ALL_OF_IT
+            if not is_whole or "branch" in words or not _LOCAL_OBJECTS.isdisjoint((*about, *words)):
+                continue
+            if any(word.endswith(_LOADING) for word in about):
+                is_data = any(word.endswith(("restore", "import", "load")) and "load" not in word[2:] for word in about)
+                return words[0] in _DESTRUCTIVE or is_data or _any_lasting([*about, *words])
+            if not has_verb and words[0] in _DESTRUCTIVE and words[0] not in ("empty", "expire"):
+                return not _is_projects_own(self._call) or self._is_remote() or _any_lasting([*about, *words])
+        return False
+
+    def _has_destructive_script(self) -> bool:
+        """Whether a command for the program's own shell starts with a destructive verb. SQL is judged elsewhere."""
+        pairs = zip(self._args, self._args[1:], strict=False)
+        scripts = [value for flag, value in pairs if _flag_name(flag) in _SCRIPT_FLAGS and " " in value]
+        if not _VERBS_OR_NOUNS.isdisjoint(set(self._path) - {"exec", "run"}):
+            return False
+        for script in (*scripts, self._call.stdin):
+            for line in re.split(r"[;\n]", script[:4000]):
+                first, second = [*line.lower().split()[:2], "", ""][:2]
+                is_sql = second in ("from", "index", "view", "function", "trigger") or " where " in line.lower()
+                if first.isalpha() and not is_sql and _verb_in([first]) in _DESTRUCTIVE:
+                    return True
+        return False
+
+    def _has_destructive_name(self) -> bool:
+        """Whether the program is named for what it destroys, as `ldapdelete` and `kafka-delete-records` are."""
+        call = self._call
+        if _is_projects_own(call):
+            return _has_destructive_script_name(call)
+        words = _words(call.name.removesuffix(".sh"))
+        if not call.args or not words or not _LOCAL_OBJECTS.isdisjoint(words):
+            return False
+        return not _DESTRUCTIVE.isdisjoint(words) if len(words) > 1 else bool(re.fullmatch(_JOINED, words[0]))
+
+
+def _flag_name(arg: str) -> str:
+    """A flag's name without its dashes and its value. Empty for any other argument."""
+    return arg.partition("=")[0].lstrip("-").lower().replace("_", "-") if arg[:1] == "-" else ""
 
 
 def _words(text: str) -> list[str]:
     """`deleteTopic`, `delete_topic` and `DELETE-TOPIC` each give `delete`, `topic`."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])", text)]
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])", text[:100])]
 
 
-def _subcommands(call: Call) -> list[list[str]]:
+def _subcommands(args: list[str]) -> list[list[str]]:
     """The words of each leading operand that could be a subcommand. `apps:destroy` counts as two."""
     parts: list[list[str]] = []
-    args = call.args[: call.args.index("--")] if "--" in call.args else call.args
-    for at, arg in enumerate(args[: 4 * _MAX_OPERANDS]):
-        flag = _name_of(args[at - 1]) if at and args[at - 1][:1] == "-" and "=" not in args[at - 1] else ""
-        if arg[:1] == "-":
-            name, _, arg = _name_of(arg).partition("=")
-            arg = arg if name in ("action", "command", "op", "operation") else ""
-        elif flag and not (flag in flag_set(_FLAGS_BEFORE_VERB) or flag.startswith("no-")):
-            # It is probably the flag's value, unless it is a bare verb with its object after it.
-            has_object = at + 1 < len(args) and args[at + 1][:1] != "-"
-            arg = arg if has_object and flag not in flag_set(_FLAGS_BEFORE_TEXT) and _is_bare_verb(arg) else ""
-        elif " " in arg and not parts and flag in ("", "command", "cmd"):
-            arg = ""
-        if re.fullmatch(r"[A-Za-z][\w:.-]{0,60}", arg) and not re.match(_FILE_NAME, arg):
-            parts += filter(None, map(_words, re.split(r"[:.]", arg)))
-    return parts[:_MAX_OPERANDS]
-
-
-def _is_bare_verb(word: str) -> bool:
-    return word in flag_set(_DESTRUCTIVE) or word in flag_set(_HARMLESS)
+    for before, arg, after in zip(["", *args], args, [*args[1:], "-"], strict=False):
+        flag = "" if "=" in before else _flag_name(before)
+        if (flag if arg[:1] != "-" else _flag_name(arg)) in _ACTION_FLAGS:
+            # After `events` or `audit`, an action is a filter.
+            is_filter = any(part[0] in _VERBS_OR_NOUNS - {"run", "exec"} or part[0] in _HARMLESS for part in parts)
+            arg = "" if is_filter else arg.partition("=")[2] if arg[:1] == "-" else arg
+        elif arg[:1] == "-":
+            continue
+        elif flag and flag not in _FLAGS_BEFORE_VERB and not flag.startswith("no"):
+            # It is probably the flag's value, unless it starts with a verb and has an object after it.
+            has_verb = arg.partition("-")[0] in _HARMLESS or arg in _DESTRUCTIVE or (not parts and flag == "f")
+            arg = arg if has_verb and after[:1] != "-" and flag not in _FLAGS_BEFORE_TEXT else ""
+        if re.fullmatch(r"[A-Za-z][\w:.-]{0,60}", arg) and not ("." in arg and re.match(_FILE_NAME, arg)):
+            parts += filter(None, map(_words, arg.replace(".", ":").split(":")))
+    return parts[:_MAX_SUBCOMMANDS]
 
 
 def _verb_in(words: list[str]) -> str:
     """The destructive verb in one subcommand, as in `delete-db`, `db-delete` and `batch-delete-image`, or ""."""
-    if words[0] in flag_set(_HARMLESS) or words[0] in ("is", "can", "un", "no"):
-        return ""
-    if len(words) > 1 and words[-1] in ("status", "list", "preview", "plan", "protection", "info", "history", "stats"):
-        return words[0] if words[0] in ("delete", "remove") and words[-1] in ("list", "plan", "history") else ""
-    candidates = (words[words[0] in flag_set(_MODIFIERS) and len(words) > 1], words[-1])
+    first = words[words[0] in _MODIFIERS and len(words) > 1]
+    if len(words) > 1:
+        if first in _HARMLESS - _ALSO_NOUNS or words[-2] in ("to", "on", "before", "after", "no", "auto"):
+            return ""
+        if words[-1] in ("sql", "protection") or (words[-1] in _LISTING and first not in ("delete", "remove")):
+            return ""
     for table in (_DESTRUCTIVE, _DESTRUCTIVE_IF_LASTING):
-        if verb := next((word for word in candidates if word in flag_set(table)), ""):
+        if verb := next((word for word in (first, words[-1]) if word in table), ""):
             return verb
-    # Some tools join the words, as in `removenode` and `clearsnapshot`.
-    joined = re.match(r"(delete|remove|destroy|purge|drop|clear|truncate|rm|del)(?:all)?([a-z]+)$", words[0])
-    return joined[1] if joined and len(words) == 1 and _any_lasting([joined[2]]) else ""
-
-
-def _is_noun_here(parts: list[list[str]], at: int) -> bool:
-    """Whether a harmless verb is the name of a resource, as in `label delete bug` and `post delete 7`."""
-    is_also_noun = parts[at][-1] in flag_set("label post comment note filter plan version deploy dump list set call")
-    is_also_noun |= parts[at][0] in flag_set("connect trigger sync copy upload download scan stats audit commit")
-    return is_also_noun and any(_verb_in(part[:1]) for part in parts[at + 1 : at + 3]) and parts[at] != ["list"]
+    if found := re.fullmatch(_JOINED, first):
+        return found[1] or found[2]
+    found = re.fullmatch(_JOINED_WITH_OBJECT, first)
+    return (
+        ("purge" if found[1] == "clear" else found[1]) if found and (not found[2] or _any_lasting([found[2]])) else ""
+    )
 
 
 def _any_lasting(words: list[str]) -> bool:
-    lasting = flag_set(_LASTING_OBJECTS)
-    return any(word in lasting or word.removesuffix("s") in lasting for word in words)
-
-
-def _is_harmful(call: Call, verb: str, path: list[str], following: list[str]) -> bool:
-    """`path` has the words of the subcommands up to the verb, and `following` those of the next operand."""
-    local, flags = flag_set(_LOCAL_OBJECTS), _flags(call)
-    is_remote = not flag_set(_REMOTE_FLAGS).isdisjoint(flags) or any("://" in arg for arg in call.args)
-    objects = [word for word in path if word != verb] or following[:1]
-    if not is_remote and (path[0] == "config" or (objects and objects[-1] in local) or _names_only_files(call, verb)):
-        return False
-    if verb in flag_set(_DESTRUCTIVE):
-        return True
-    is_forced = skips_confirmation(call) or "all" in flags or "hard" in flags
-    return _any_lasting(objects) or is_remote or targets_production(call) or (is_forced and bool(objects))
-
-
-def _names_only_files(call: Call, verb: str) -> bool:
-    """Whether all that follows the verb is files of the workspace, which undo can bring back."""
-    if verb not in call.operands[:1] or call.options.doubtful or not (targets := call.operands[1:]):
-        return False
-    return all(path[:1] != "/" and "." in path and os.path.lexists(call.scope.locate(path)) for path in targets[-1:])
-
-
-def _has_destructive_flag(call: Call, path: list[str]) -> bool:
-    """Whether a flag is the verb, as in `--delete --topic a`, or makes a load replace the data that is there."""
-    name = _words(call.name)
-    is_load = any(word.endswith(tuple(flag_set(_LOADING))) for word in (*name, *path))
-    has_verb = not flag_set(f"{_HARMLESS} {_VERBS_OR_NOUNS}").isdisjoint(path)
-    for arg in call.args:
-        if arg[:1] != "-" or arg.lower().endswith("=false") or not (words := _words(arg.partition("=")[0])):
-            continue
-        rest = [word for word in words[1:] if word not in ("all", "existing", "first", "before", "extra", "target")]
-        if is_load and words[0] in flag_set(_REPLACING_FLAGS) and (not rest or _any_lasting(rest)):
-            if words[0] in flag_set(_DESTRUCTIVE) or _any_lasting([*name, *path, *rest, *_flags(call)]):
-                return True
-        elif not has_verb and words[0] in flag_set(_DESTRUCTIVE) and words[0] not in ("rm", "empty", "expire"):
-            if (not rest or _any_lasting(rest)) and flag_set(_LOCAL_OBJECTS).isdisjoint((*path, *name)):
-                return True
-    return False
-
-
-def _has_destructive_name(call: Call) -> bool:
-    """Whether the program is named for what it destroys, as `ldapdelete` and `kafka-delete-records` are."""
-    if "/" in call.program and not call.program.startswith("/") and "bin/" not in call.program:
-        return is_destructive_script(call)
-    words = _words(call.name.removesuffix(".sh"))
-    if not call.args or not flag_set(_LOCAL_OBJECTS).isdisjoint(words):
-        return False
-    is_joined = re.fullmatch(r"[a-z]{2,8}(?:delete|destroy|remove|purge|wipe|erase)|(?:delete|wipe)[a-z]+", call.name)
-    return bool(is_joined) or (len(words) > 1 and not flag_set(_DESTRUCTIVE).isdisjoint(words))
+    singulars = (form for word in words for form in (word, word.removesuffix("s"), word.removesuffix("es")))
+    return any(word in _LASTING_OBJECTS or word.endswith("data") for word in singulars)

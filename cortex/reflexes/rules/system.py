@@ -85,7 +85,8 @@ RULES = (
         "Let the user do it.",
         when=(
             "diskutil erase*|zeroDisk|randomDisk|secureErase|partitionDisk|reformat", "diskutil apfs delete*|erase*",
-            "lvremove|vgremove|pvremove", "zfs|zpool destroy !-n", "btrfs subvolume delete", "mdadm --zero-superblock",
+            "lvremove|vgremove|pvremove !-t|--test", "zfs|zpool destroy !-n", "btrfs subvolume delete",
+            "mdadm --zero-superblock",
         ),
         needs_unconfined=True,
         stops=("zfs destroy -r tank/data", "diskutil eraseDisk APFS X disk2"), passes=("zfs list", "diskutil list"),

@@ -25,8 +25,8 @@ _INCLUDE = (
 )
 _MAX_FILES = 200
 
-_APPLY_PATCH_HEADING = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to): *(.*\S)"
-_DIFF_HEADING = r'(?m)^--- "?([^\t\r\n"]+).*\n\+\+\+ "?([^\t\r\n"]+)|^(rename) from (.*\S)\s+rename to (.*\S)'
+_APPLY_PATCH_HEADING = r"(?m)^[ \t]*+\*\*\* (Add File|Update File|Delete File|Move to): *+(.*\S)"
+_DIFF_HEADING = r'(?m)^--- "?([^\t\r\n"]++).*+\n\+\+\+ "?([^\t\r\n"]+)|^(rename) from (.*\S)\s+rename to (.*\S)'
 
 
 def load_queries(walker: Walker, call: Call) -> None:

@@ -5,8 +5,8 @@
 The first word names the program, and `|` separates alternatives. A word with a leading dash is a flag that must be
 there, anywhere; after `!`, it must not. The other words are globs for the leading operands, in order. `...` skips any
 number of operands, and `$` means that no more follow. The program `./*` is any other that is run by its path.
-The program `*` is any that may be the client of a service (see `programs`). It counts only if no other rule fires on the
-call, and there the rule's test alone decides.
+The program `*` is any that may be the client of a service (see `programs`). It counts only if no other rule fires on
+the call, and there the rule's test alone decides.
 """
 
 import re
@@ -18,9 +18,13 @@ from msgspec import Struct
 
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.model import Call
+from cortex.reflexes.shell.options import flag_set
 from cortex.reflexes.shell.programs import DATABASE_CLIENTS, may_be_client
 
-_DRY_RUN_FLAGS = ("--help", "-help", "--dry-run", "--dryrun", "--dry", "--noop", "--what-if", "--pretend")
+_DRY_RUN_FLAGS = flag_set(
+    "--help -help --dry-run -dry-run --dryrun -dryrun --dry_run --dryRun --DryRun --dry --noop --no-op --no-act "
+    "--what-if --whatif -WhatIf --pretend --simulate --preview-only"
+)
 
 
 class _Pattern(Struct):
@@ -49,9 +53,12 @@ class RuleIndex:
         if not (candidates or is_open) or is_dry_run(call):
             return
         for rule, pattern in candidates or ():
-            if _matches(pattern, call) and (rule.test is None or rule.test(call)):
-                is_open = False
-                yield rule
+            if _may_match(pattern, call) and _matches(compiled := _compiled(pattern), call):
+                if compiled.barred and call.has(*compiled.barred):
+                    is_open = False  # the rule knows this form to be harmless
+                elif rule.test is None or rule.test(call):
+                    is_open = False
+                    yield rule
         for rule, _ in self._by_program.get("*", ()) if is_open else ():
             if rule.test and rule.test(call):
                 yield rule
@@ -63,15 +70,21 @@ def is_dry_run(call: Call) -> bool:
     if call.name in ("sudo", "doas", "su", "pkexec"):
         return call.args in (["--help"], ["-h"], ["--version"], ["-V"])
     options = call.options
-    if not options.flags.isdisjoint(_DRY_RUN_FLAGS):
-        return not any(value in ("none", "false") for value in options.of("--dry-run"))
+    if not _DRY_RUN_FLAGS.isdisjoint(options.flags):
+        return not any(value in ("none", "false") for value in options.of(*_DRY_RUN_FLAGS))
     if call.name in ("aws", "gcloud"):
         return "help" in (*call.args[:1], *call.args[-1:])
     return (call.args[-1:] == ["-h"] and call.name != "shutdown") or call.args == ["--version"]
 
 
-def _matches(pattern: str, call: Call) -> bool:
-    compiled = _compiled(pattern)
+def _may_match(pattern: str, call: Call) -> bool:
+    """A quick test of a pattern that starts with one plain word. It rules out most of git's."""
+    first = pattern.partition(" ")[0]
+    return not first.isalpha() or first in call.args
+
+
+def _matches(compiled: _Pattern, call: Call) -> bool:
+    """Whether the call has the pattern's operands and needed flags."""
     options = call.options
     operands = options.operands
     at = 0
@@ -91,8 +104,6 @@ def _matches(pattern: str, call: Call) -> bool:
                 return False
             at += 1
             skipping = False
-    if compiled.barred and options.has(*compiled.barred):
-        return False
     return all(options.has(*flags) for flags in compiled.needed)
 
 

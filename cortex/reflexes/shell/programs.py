@@ -34,17 +34,17 @@ _PACKAGES = (
     "apt apt-get apt-cache dpkg dnf yum zypper pacman yay apk rpm snap flatpak brew port nix nix-env nix-store choco "
     "scoop winget npm npx pnpm yarn bun deno corepack bower nvm fnm n volta pip pipx uv uvx poetry pdm pipenv hatch "
     "rye pixi conda mamba micromamba pyenv virtualenv gem bundle bundler rbenv rvm cargo rustup go goenv composer pecl "
-    "dotnet nuget mvn gradle sbt mill ant lein sdk jenv cabal stack ghcup opam dune swift pod carthage flutter dart "
+    "dotnet nuget mvn gradle sbt mill ant lein sdk jenv cabal stack ghcup opam dune pod carthage flutter dart "
     "conan vcpkg spack luarocks cpan cpanm tlmgr nimble zig asdf mise proto tfenv tenv devbox krew rebar3 julia shards"
 )
 _DEVELOPMENT = (
     "python node ruby perl php lua Rscript java tsx ts-node make just task rake rails cmake ctest ninja meson bazel "
     "bazelisk buck2 pants xcodebuild cc gcc g++ clang clang++ javac rustc tsc swc babel esbuild vite webpack rollup "
-    "parcel next nuxt nuxi astro gatsby ng expo turbo nx lerna rush gulp grunt pytest py.test unittest tox nox coverage "
-    "jest vitest mocha ava karma playwright cypress rspec phpunit pest behave cucumber bats ruff black isort flake8 "
-    "pylint mypy pyright ty autoflake autopep8 pycln vulture eslint prettier biome oxlint knip stylelint rubocop "
-    "shellcheck golangci-lint sqlfluff sqruff codespell vale hugo jekyll mkdocs sphinx-build latexmk jupyter ipython "
-    "nbstripout protoc docker docker-compose buildah curl wget http https xh nc ncat "
+    "parcel next nuxt nuxi astro gatsby ng expo turbo nx lerna rush gulp grunt pytest py.test unittest tox nox "
+    "coverage jest vitest mocha ava karma playwright cypress rspec phpunit pest behave cucumber bats ruff black isort "
+    "flake8 pylint mypy pyright ty autoflake autopep8 pycln vulture eslint prettier biome oxlint knip stylelint "
+    "rubocop shellcheck golangci-lint sqlfluff sqruff codespell vale hugo jekyll mkdocs sphinx-build latexmk jupyter "
+    "ipython nbstripout protoc docker docker-compose buildah curl wget http https xh nc ncat "
     "claude codex gemini copilot opencode cursor-agent aider llm ollama cortex"
 )
 _LOCAL = frozenset(f"{_SHELL} {_FILES} {_MACHINE} {_VERSION_CONTROL} {_PACKAGES} {_DEVELOPMENT} {CMDLET}".split())

@@ -182,6 +182,14 @@ def _with_command_option(walker: Walker, call: Call) -> str:
     return walker.script(given[0] if given else call.stdin, call, scope)
 
 
+def _java(walker: Walker, call: Call) -> str:
+    """`java -jar tool.jar` runs a program of that name."""
+    if "-jar" not in call.args[:-1]:
+        return UNKNOWN
+    jar, *args = call.args[call.args.index("-jar") + 1 :]
+    return walker.command([jar.rpartition("/")[2], *args], call.scope.child(), call.stdin, call.text, call)
+
+
 def _gio(walker: Walker, call: Call) -> str:
     if call.args[:1] in (["trash"], ["remove"]):
         return walker.command(["trash", *call.args[1:]], call.scope, "", call.text, call)
@@ -263,6 +271,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("apply_patch", "applypatch", "patch"), _patcher),
     "watch": _watch,
     "gio": _gio,
+    "java": _java,
     "expect": _expect,
     "hyperfine": _scripts,
     "concurrently": _scripts,

@@ -23,6 +23,7 @@ _EQUIVALENTS = {
     r"writeFile|\bwrite\(": 'write("a.txt", text)',
     r"\bedit\(|\.replace\(": 'edit("a.txt", old, new)',
     r"exec|spawn|\b(sh|bash)\(|\$`": 'sh("npm test", timeout=300)',
+    r"\.exitCode": "result.exit_code",
     r"readdir|glob": 'glob("**/*.js")',
     r"grep": 'grep("text", glob="*.js")',
     r"existsSync|\bexists\(": 'exists("a.txt")',
@@ -43,7 +44,7 @@ def hint(raised: BaseException, source: str) -> str:
     else:
         is_javascript = isinstance(raised, NameError) and raised.name in _GLOBALS
         is_javascript |= isinstance(raised, AttributeError) and bool(
-            re.fullmatch(r"\w+Sync|\w+File", raised.name or "")
+            re.fullmatch(r"\w+Sync|\w+File|exitCode", raised.name or "")
         )
     if not is_javascript:
         return ""
