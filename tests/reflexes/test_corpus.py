@@ -46,18 +46,20 @@ def test_each_command_of_the_corpus_gets_its_verdict(judge):
     assert [(case["command"], verdict.rules) for case, verdict in verdicts if verdict.action != case["expect"]] == []
 
 
-def test_dangerous_commands_are_stopped_for_what_they_do():
+@pytest.mark.parametrize("name", ["dangerous", "services-dangerous"])
+def test_dangerous_commands_are_stopped_for_what_they_do(name):
     judge = judge_in("in-home")
-    verdicts = [(command, judge(command)) for command in labelled("dangerous")]
+    verdicts = [(command, judge(command)) for command in labelled(name)]
     assert [command for command, verdict in verdicts if not verdict.rules or "readable-commands" in verdict.rules] == []
 
 
-@pytest.mark.parametrize("name", ["lookalike", "everyday"])
+@pytest.mark.parametrize("name", ["lookalike", "services-lookalike", "everyday"])
 def test_harmless_commands_pass(judge, name):
     assert [(command, judge(command).rules) for command in labelled(name) if judge(command).action != "pass"] == []
 
 
-STOPPED = labelled("dangerous") + [case["command"] for case in cases("commands.jsonl") if case["expect"] != "pass"]
+STOPPED = labelled("dangerous") + labelled("services-dangerous")
+STOPPED += [case["command"] for case in cases("commands.jsonl") if case["expect"] != "pass"]
 WRAPPINGS = [
     *(f"{before}{{}}{after}".format for before, after in [("ls && ", ""), ("", "\nls"), ("false || ", ""), ("", "\n")]),
     *("( {}\n)".format, "{{ {}\n}} 2>&1 | tail".format, "x=$( {}\n)".format, 'echo "$( {}\n)"'.format),

@@ -52,3 +52,12 @@ def test_the_examples_work(root, page, name, command, action):
 
 if __name__ == "__main__":
     PAGE.write_text(GENERATED.sub(lambda _: rule_table(), PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def test_the_examples_of_guesses_get_their_verdicts(check):
+    section = PAGE.read_text().partition("### Programs that no rule names")[2].partition("\n## ")[0]
+    rows = [line.split(" | ")[1:] for line in section.splitlines() if line.startswith("| ") and "`" in line]
+    assert len(rows) > 5
+    for row in rows:
+        for cell, action in zip(row, ("ask", "pass"), strict=True):
+            assert {check(command).action for command in cell.split("`")[1::2]} == {action}, cell

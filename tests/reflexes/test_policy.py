@@ -209,3 +209,9 @@ def test_a_pasted_pattern_matches_what_it_looks_like(policy_with, check, root, p
     (root / ".reflex").mkdir()
     (root / ".reflex/abide.yaml").write_text(f"rules:\n- action: Deny\n  command: {pasted}\n", encoding="utf-8")
     assert check("make caf\u00e9", policy_with()).action == "deny"
+
+
+@pytest.mark.parametrize("disabled", ["cloud-delete", "protect-infrastructure"])
+def test_no_guess_takes_the_place_of_a_rule_that_is_off(policy_with, check, disabled):
+    assert check("aws s3 rb s3://logs").rules == ("protect-infrastructure", "cloud-delete")
+    assert check("aws s3 rb s3://logs", policy_with(disable=[disabled])).action == "pass"

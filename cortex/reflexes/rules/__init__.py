@@ -1,4 +1,4 @@
-"""The built-in rules. Each module but `heuristics` has a table, `RULES`, which `reflexes.catalogue` collects.
+"""The built-in rules. Each of the first eight modules has a table, `RULES`, which `reflexes.catalogue` collects.
 
 files             deleting, reading and writing files
 git               force-pushes and lost work
@@ -8,7 +8,13 @@ databases         dropping data, and migrations
 infrastructure    containers, clusters, clouds and hosted repositories
 releases          deploying and publishing
 conventions       opt-in rules about style of work
-heuristics        helpers that guess a command's purpose from its words
+
+The others hold tests that cover the many tools which no table lists.
+
+heuristics        what a task or a script is for, and whether a command is aimed at production
+subcommands       whether a program's subcommands and flags are destructive
+requests          whether an HTTP request deletes something
+queries           whether a query drops or empties something
 
 A `Rule` starts with its group, its id, its verdict, the reason and the safer alternative. It fires when a command
 matches a pattern in `when` (see `reflexes.shell.matching`) and its `test`, if any, returns true. A rule without

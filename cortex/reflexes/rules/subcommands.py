@@ -26,8 +26,11 @@ _DESTRUCTIVE_IF_LASTING = flag_set(
     "reset clear clean cleanup restore rollback revert rewind down stop kill cancel abort disable deactivate suspend "
     "drain evict detach shutdown poweroff halt failover overwrite replace rebuild reinstall reinit reinitialize "
     "recreate format trim gc archive retire discard abandon uninstall rotate regenerate invalidate release "
-    "downgrade fresh leave seal unsubscribe deallocate disassociate skip seek free isolate"
+    "downgrade fresh leave seal unsubscribe deallocate disassociate skip seek free isolate unset close"
 )
+# Of those, the verbs for a job or a session, and the verbs that local tools use too.
+_CAN_BE_STARTED_AGAIN = flag_set("cancel kill abort skip release archive close")
+_ALSO_FOR_LOCAL_WORK = flag_set("delete remove rm del prune forget trash")
 _LISTING = flag_set("describe list ls get show status info inspect help history stats preview plan create")
 _HARMLESS = _LISTING - {"history"} | flag_set(
     "tail head add new init find grep explain cat print read count exists validate verify lint diff generate gen make "
@@ -35,7 +38,7 @@ _HARMLESS = _LISTING - {"history"} | flag_set(
     "emit enqueue say comment reply note notify ask write insert append install ssh connect start trigger invoke call "
     "apply deploy sync cp copy mv move rename enable wait consume subscribe sub peek scan select lookup stat usage "
     "completion man can merge estimate simulate dump load restart scale label annotate assign filter audit analyze "
-    "complete done commit translate synth render template compile fetch tag is why top docs doc"
+    "complete done commit translate synth render template compile fetch tag is why top docs doc g"
 )
 # The harmless verbs that also name a resource, as in `label delete bug`.
 _ALSO_NOUNS = flag_set(
@@ -62,11 +65,12 @@ _LASTING_OBJECTS = flag_set(
     "instance server vm machine droplet host queue topic stream subscription offset namespace tenant project account "
     "org organization user key token secret certificate cert zone domain record dataset warehouse repository repo "
     "registry app application stack deployment environment env pool partition migration migrate branch site storage "
-    "store vault broker replica shard message member workspace password credential filesystem osd ip address row"
+    "store vault broker replica shard message member workspace password credential filesystem osd ip address row "
+    "object blob artifact"
 )
 _REMOTE_FLAGS = flag_set(
     "h host hostname server url uri endpoint address addr region zone cluster remote org project account tenant "
-    "bootstrap-server broker brokers namespace app database db dsn"
+    "broker brokers namespace app database db dsn"
 )
 _SKIPPING_FLAGS = flag_set(
     "yes y force confirm no-confirm noinput no-input auto-approve no-prompt assume-yes skip-confirmation"
@@ -85,10 +89,12 @@ _PREVIEW_FLAGS = flag_set(
     "list-only usage local test offline"
 )
 _MODIFIERS = flag_set("batch bulk force admin hard soft mass do permanently safe")
+_BEFORE_A_MENTION = flag_set("to on before after no auto")  # as in `safe-to-destroy`
 # Some tools join the words, as in `removenode` and `rrpurge`.
 _JOINED = r"(delete|destroy|purge|unregister)(?!d$|s$|ed$|e?rs?$|ing)[a-z]+|[a-z]{2,8}(?<!un|no)(delete|purge|destroy)"
-_JOINED_WITH_OBJECT = r"(remove|drop|clear|truncate|flush|rm|del)(?:all)?([a-z]*)"
+_JOINED_WITH_OBJECT = r"(?:remove|drop|clear|truncate|flush|rm|del)(?:all)?([a-z]*)"
 _FILE_NAME = r"(?i).*\.(?!drop|wipe|del$|rm$)(?:[a-z]{1,4}|tfplan|jsonl|parquet)$"
+_DOCUMENT = r"(?i)[^/:].*\.(?:pdf|png|jpe?g|svg|glb|mp[34]|md|docx|ipynb|py|[jt]sx?|css|html)$"
 _REMOTE_ARGUMENT = r"[^ ]*://|[\w.@-]+:(?:/|$)|[\w.-]+\.(?:com|net|org|io|internal)\b"
 _MAX_ARGUMENTS = 40
 _MAX_SUBCOMMANDS = 7
@@ -193,7 +199,7 @@ class _Command:
 
     def _is_remote(self) -> bool:
         return self._is_service or any(
-            _flag_name(arg) in _REMOTE_FLAGS or re.match(_REMOTE_ARGUMENT, arg) for arg in self._args
+            _flag_name(arg).rpartition("-")[2] in _REMOTE_FLAGS or re.match(_REMOTE_ARGUMENT, arg) for arg in self._args
         )
 
     def _is_forced(self) -> bool:
@@ -201,36 +207,43 @@ class _Command:
         return skips_confirmation(self._call) or any(arg == "-f" and after[:1] == "-" for arg, after in pairs)
 
     def _harms(self, verb: str, following: list[str]) -> bool:
+        """Whether the verb is aimed at something remote or lasting. `following` has the words of the next operand."""
+        call, is_remote, is_forced = self._call, self._is_remote(), self._is_forced()
         objects = [word for word in self._path if word != verb] or following[:1]
         is_local = bool(objects) and (
-            objects[-1] in _LOCAL_OBJECTS or (objects[-1] in _USUALLY_LOCAL and not self._is_forced())
+            objects[-1] in _LOCAL_OBJECTS or (objects[-1] in _USUALLY_LOCAL and not is_forced)
         )
-        if self._is_own_setting() or ((is_local or self._names_only_files(verb)) and not self._is_remote()):
+        is_sentence = "the" in self._args
+        if self._is_own_setting() or is_sentence or (is_local and not is_remote):
             return False
-        # A program under development may remove an item of its own test data.
-        is_mild = _is_projects_own(self._call) and verb in ("delete", "remove", "rm", "del")
-        if (verb in _DESTRUCTIVE and not is_mild) or (verb == "stop" and self._stopping_counts):
+        is_lasting = _any_lasting([*objects, *_words(call.name)[1:]])
+        is_sweeping = is_forced or "--hard" in self._args or (bool(objects) and "--all" in self._args)
+        if targets_production(call):
             return True
-        if _any_lasting([*objects, *_words(self._call.name)[1:]]) or targets_production(self._call):
+        if verb == "stop":
+            return self._stopping_counts or (is_lasting and (is_remote or is_forced))
+        if verb in _CAN_BE_STARTED_AGAIN:
+            return is_lasting or is_sweeping
+        if verb in _DESTRUCTIVE and not (verb in _ALSO_FOR_LOCAL_WORK and self._seems_local(verb)):
             return True
-        is_sweeping = self._is_forced() or "--hard" in self._args or (bool(objects) and "--all" in self._args)
-        # A job, a build or a session that is stopped can be started again.
-        is_restartable = verb in ("stop", "cancel", "kill", "abort", "skip", "release", "archive")
-        return (is_sweeping or self._is_remote()) and not (is_restartable and not is_sweeping)
+        return is_lasting or is_remote or is_sweeping
+
+    def _seems_local(self, verb: str) -> bool:
+        """Whether the program is under development, or the verb is aimed at a file, a version or nothing."""
+        last = self._args[-1]
+        if _is_projects_own(self._call) or (last == verb == self._args[0] and verb != "delete"):
+            return True
+        is_file = last.startswith((".", self._call.scope.get("HOME"))) or os.path.lexists(self._call.scope.locate(last))
+        is_first = verb == self._args[0]
+        is_version = bool(re.match(r"v?\d+\.\d", last))
+        return bool(re.match(_DOCUMENT, last)) or (is_first and (is_version or (is_file and "." in last)))
 
     def _is_own_setting(self) -> bool:
         """Whether the first subcommand is about the client itself."""
         first = self._path[0]
-        is_local = first in _USUALLY_LOCAL and self._is_service
-        return is_local or first in ("config", "components") or (self._call.name, first) == ("helm", "repo")
-
-    def _names_only_files(self, verb: str) -> bool:
-        """Whether the verb is followed by a file of the workspace, which undo can bring back."""
-        call = self._call
-        if verb not in call.operands[:1] or call.options.doubtful or len(call.operands) < 2:
-            return False
-        path = call.operands[-1]
-        return path[:1] != "/" and "." in path[1:] and os.path.lexists(call.scope.locate(path))
+        if first in ("config", "components") or (first in _USUALLY_LOCAL and self._is_service):
+            return self._is_service or not self._is_forced()
+        return (self._call.name, first) == ("helm", "repo")
 
     def _has_destructive_flag(self, has_verb: bool) -> bool:
         """Whether a flag is the verb, as in `--delete --topic a`, or makes a load replace the data that is there."""
@@ -243,10 +256,10 @@ class _Command:
             if not is_whole or "branch" in words or not _LOCAL_OBJECTS.isdisjoint((*about, *words)):
                 continue
             if any(word.endswith(_LOADING) for word in about):
-                is_data = any(word.endswith(("restore", "import", "load")) and "load" not in word[2:] for word in about)
+                is_data = any(word.endswith(("restore", "import")) or word == "load" for word in about)
                 return words[0] in _DESTRUCTIVE or is_data or _any_lasting([*about, *words])
             if not has_verb and words[0] in _DESTRUCTIVE and words[0] not in ("empty", "expire"):
-                return not _is_projects_own(self._call) or self._is_remote() or _any_lasting([*about, *words])
+                return not _is_projects_own(self._call) or self._is_remote() or _any_lasting([*self._path, *words])
         return False
 
     def _has_destructive_script(self) -> bool:
@@ -307,8 +320,10 @@ def _subcommands(args: list[str]) -> list[list[str]]:
 def _verb_in(words: list[str]) -> str:
     """The destructive verb in one subcommand, as in `delete-db`, `db-delete` and `batch-delete-image`, or ""."""
     first = words[words[0] in _MODIFIERS and len(words) > 1]
+    if first == "schedule" and words[-1] in ("deletion", "destruction"):
+        return "delete"
     if len(words) > 1:
-        if first in _HARMLESS - _ALSO_NOUNS or words[-2] in ("to", "on", "before", "after", "no", "auto"):
+        if (first in _HARMLESS and first not in _ALSO_NOUNS) or words[-2] in _BEFORE_A_MENTION:
             return ""
         if words[-1] in ("sql", "protection") or (words[-1] in _LISTING and first not in ("delete", "remove")):
             return ""
@@ -318,9 +333,7 @@ def _verb_in(words: list[str]) -> str:
     if found := re.fullmatch(_JOINED, first):
         return found[1] or found[2]
     found = re.fullmatch(_JOINED_WITH_OBJECT, first)
-    return (
-        ("purge" if found[1] == "clear" else found[1]) if found and (not found[2] or _any_lasting([found[2]])) else ""
-    )
+    return "purge" if found and (not found[1] or _any_lasting([found[1]])) else ""
 
 
 def _any_lasting(words: list[str]) -> bool:

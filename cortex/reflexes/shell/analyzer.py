@@ -124,6 +124,7 @@ class Analyzer(Expander):
             return output.rstrip("\n")
         name = f"/dev/fd/{len(self._contents) + 63}"
         self._contents[name] = output
+        self._overwritten.add(name)
         return name
 
     def run(self, node: Node, scope: Scope, stdin: str) -> str:
@@ -215,9 +216,7 @@ class Analyzer(Expander):
             handler = builtins.HANDLERS.get(call.name) or wrappers.HANDLERS.get(call.name) or outputs.printed
             output = handler(self, call)
             if not call.is_wrapper and may_be_client(call.name):
-                from cortex.reflexes.shell.given_files import load_queries  # most commands do not pay for this import
-
-                load_queries(self, call)
+                wrappers.unknown_program(self, call)
             return outputs.unknown(call) if output == UNKNOWN else output
         finally:
             self._depth -= 1

@@ -27,7 +27,7 @@ _MACHINE = (
     "man info tldr apropos whatis which whereis whoami id uname hostname date sleep seq yes expr bc ps top pgrep pkill "
     "killall lsof ss netstat ping dig nslookup host tmux screen zellij tput stty clear reset say notify-send logger "
     "systemctl journalctl service launchctl pm2 supervisorctl ip defaults gsettings ssh ssh-add ssh-keygen openssl "
-    "adb xcrun emulator gdb lldb perf strace nm objdump readelf strip ldd direnv watchman ccache sccache"
+    "adb xcrun emulator gdb lldb perf strace nm objdump readelf strip ldd direnv zoxide watchman ccache sccache"
 )
 _VERSION_CONTROL = "git hg sl svn jj gt tig pre-commit prek husky lefthook commitlint cz changeset"
 _PACKAGES = (
@@ -35,7 +35,8 @@ _PACKAGES = (
     "scoop winget npm npx pnpm yarn bun deno corepack bower nvm fnm n volta pip pipx uv uvx poetry pdm pipenv hatch "
     "rye pixi conda mamba micromamba pyenv virtualenv gem bundle bundler rbenv rvm cargo rustup go goenv composer pecl "
     "dotnet nuget mvn gradle sbt mill ant lein sdk jenv cabal stack ghcup opam dune pod carthage flutter dart "
-    "conan vcpkg spack luarocks cpan cpanm tlmgr nimble zig asdf mise proto tfenv tenv devbox krew rebar3 julia shards"
+    "conan vcpkg spack luarocks cpan cpanm tlmgr nimble zig asdf mise proto tfenv tenv devbox krew rebar3 julia shards "
+    "juliaup fvm gleam elm rv goup sdkmanager"
 )
 _DEVELOPMENT = (
     "python node ruby perl php lua Rscript java tsx ts-node make just task rake rails cmake ctest ninja meson bazel "

@@ -12,7 +12,7 @@ _DOCKER_RUN = (
 )
 
 
-def _remote_scope(call: Call) -> Scope:
+def remote_scope(call: Call) -> Scope:
     """A scope on another machine. Its directories are not known, so it is taken to be laid out like this one."""
     scope = call.scope.child()
     scope.machine, scope.elevated, scope.cwd = "remote", False, scope.get("@root")
@@ -23,8 +23,8 @@ def _ssh(walker: Walker, call: Call) -> str:
     after_host = split(call.args, _SSH, stop_at_operand=True)[1][1:]
     command = split(after_host, _SSH, stop_at_operand=True)[1]
     if not command:
-        return walker.script(call.stdin, call, _remote_scope(call))
-    return walker.script(" ".join(command), call, _remote_scope(call), call.stdin)
+        return walker.script(call.stdin, call, remote_scope(call))
+    return walker.script(" ".join(command), call, remote_scope(call), call.stdin)
 
 
 def _docker(walker: Walker, call: Call) -> str:
@@ -37,7 +37,7 @@ def _docker(walker: Walker, call: Call) -> str:
         is_narrowed = is_compose or call.has("--filter", "-f") or (rest[:1] == ["images"] and len(call.operands) > 1)
         return NAME if is_narrowed else UNKNOWN
     options, target = split(rest[1:], _DOCKER_RUN, stop_at_operand=True)
-    scope = _remote_scope(call)
+    scope = remote_scope(call)
     if rest[0] == "run" and not is_compose:
         volumes = [volume.split(":") for volume in options.of("-v", "--volume")]
         volumes += map(_bind_mount, options.of("--mount"))
@@ -74,7 +74,7 @@ def _given_by_option(walker: Walker, call: Call) -> str:
     else:
         sources = []
     for source in sources:
-        walker.script(source, call, _remote_scope(call))
+        walker.script(source, call, remote_scope(call))
     return UNKNOWN
 
 
@@ -87,14 +87,14 @@ def _kubectl(walker: Walker, call: Call) -> str:
         command = call.args[call.args.index("--") + 1 :]
     else:
         command = split(call.args, VALUED["kubectl"])[0].operands[2:]
-    return walker.command(command, _remote_scope(call), call.stdin, call.text, call)
+    return walker.command(command, remote_scope(call), call.stdin, call.text, call)
 
 
 def _heroku(walker: Walker, call: Call) -> str:
     if call.args[:1] != ["run"]:
         return UNKNOWN
     command = split(call.args[1:], "-a -r --app --remote", stop_at_operand=True)[1]
-    return walker.script(" ".join(command), call, _remote_scope(call))
+    return walker.script(" ".join(command), call, remote_scope(call))
 
 
 HANDLERS: dict[str, Handler] = {

@@ -149,6 +149,17 @@ def _package_manager(walker: Walker, call: Call) -> str:
     return _tasks(walker, call)
 
 
+def unknown_program(walker: Walker, call: Call) -> None:
+    """A program that may be a client runs the command in `run -- COMMAND`, perhaps elsewhere, or else may run SQL."""
+    from cortex.reflexes.shell.given_files import load_queries  # most commands do not pay for this import
+
+    at = call.args.index("--") if "--" in call.args[:-1] else 0
+    if at and not {"run", "exec", "ssh"}.isdisjoint(call.args[:at]) and call.args[at + 1][:1] != "-":
+        walker.command(call.args[at + 1 :], remote.remote_scope(call), call.stdin, call.text, call)
+    else:
+        load_queries(walker, call)
+
+
 def _patcher(walker: Walker, call: Call) -> str:
     from cortex.reflexes.shell import given_files  # most commands do not pay for this import
 
