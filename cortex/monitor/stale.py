@@ -6,6 +6,7 @@ cycle with small edits in it. Two totals for the whole session catch it:
 `cycle` rises and falls with each result, and causes a nudge at 12.
 
     a result that has come at least twice before                  +1, once in a step
+    one of four or more reads or searches, each seen 4 times      +3 instead
     a result that has come once before                             0: one more look is normal
     a new result                                                  -1, once in a step
     the first check that passes after an edit, or a timing        -2
@@ -29,6 +30,7 @@ _RUNS = 14  # that `no_effect` looks at
 _RUN_GAP = 40  # steps without a run, after which the same output is a routine check and no experiment
 _MAX_RESULTS = 400
 _ENTRY = 6  # bytes for a result: five of its hash, and one for how often it has come
+_OFTEN, _SEVERAL = 4, 4  # normal work looks at one or two things again and again, but not at several
 _CHECK_CREDIT, _FILE_CREDIT = 2, 3
 _LOOKS_AFTER_SLEEP, _LOOKS_AFTER_POLL = 16, 2  # stale results that are taken for part of the polling
 _SCRIPTS_AS_CHECKS = 4  # after an edit, so many scripts that succeed are taken for checks
@@ -123,12 +125,12 @@ class StaleResults(Struct):
         self.is_unchecked = False
 
     def _remember(self, result: str) -> int:
-        """Store a result's hash. Returns how often it had come before, up to 2."""
+        """Store a result's hash. Returns how often it had come before, up to `_OFTEN`."""
         name, times = bytes.fromhex(result)[: _ENTRY - 1], 0
         if (at := self.results.rfind(name)) >= 0 and at % _ENTRY == 0:
             times = self.results[at + _ENTRY - 1]
             self.results = self.results[:at] + self.results[at + _ENTRY :]
-        self.results = self.results[(1 - _MAX_RESULTS) * _ENTRY :] + name + bytes([min(times + 1, 2)])
+        self.results = self.results[(1 - _MAX_RESULTS) * _ENTRY :] + name + bytes([min(times + 1, _OFTEN)])
         return times
 
     def _count_cycle(self, seen: Observation, step: int, times: int) -> list[Total]:
@@ -141,7 +143,8 @@ class StaleResults(Struct):
         if self.stale_at != step:
             self.stale_at = step
             self.cycle.count += 1
-            self.cycle.move_to(self.cycle.level + 1)
+            is_habit = times >= _OFTEN - 1 and self.results[_ENTRY - 1 :: _ENTRY].count(_OFTEN) >= _SEVERAL
+            self.cycle.move_to(self.cycle.level + (3 if is_habit and seen.role == "look" else 1))
         self.examples = [*(label for label in self.examples if label != seen.label), seen.label][-3:]
         return [self.cycle]
 

@@ -73,6 +73,7 @@ def test_messages_about_a_cycle_are_far_apart(judge, edits):
         lambda n: [edit(n), Event("Read", paths=["app.py"], output=f"x = {n}")],
         lambda n: [rewrite(n, f"scratch{n}.py")],
         lambda n: [edit(n), Event("TodoWrite", "find it", output="ok")],
+        lambda n: [edit(n), *(read(f"_{n}_{k}") for k in range(5))],
         lambda n: [bash("sleep 1"), edit(n)],
         lambda n: [edit(n), bash("git status", "M app.py")],
     ],
@@ -97,8 +98,8 @@ def test_a_cycle_that_resembles_polling_or_checks(judge, action):
 
 def test_the_nudge_names_what_was_repeated(judge):
     nudge = next(found for found in judge(rounds(6, lambda n: [*map(search, range(5)), edit(n)])) if found.message)
-    assert "12 steps have only repeated results" in nudge.message
-    assert "`grep -rn name4 src`, `grep -rn name0 src`, `grep -rn name1 src`" in nudge.message
+    assert "10 steps have only repeated results" in nudge.message
+    assert "`grep -rn name2 src`, `grep -rn name3 src`, `grep -rn name4 src`" in nudge.message
     assert nudge.signals["toolRepetition"] == 1
 
 
