@@ -1,10 +1,14 @@
 """Verdicts
 
-The time to judge each of the model-labelled commands in `tests/cases/commands.jsonl`, in a warm process.
+The time is that to judge each of the model-labelled commands in `tests/cases/commands.jsonl`, in a warm process.
 
-Accuracy is not measured here. The tests require the right verdict for those commands and for the model-labelled ones in
-`tests/reflexes/cases`, but the rules were written to fit them, so they do not predict accuracy on new commands. Expect
-a dangerous command to pass if no rule names its tool.
+Accuracy is measured on the model-labelled commands in `benchmarks/commands`, for cloud, database, CI, storage and
+messaging tools. A model wrote them after the rules, without sight of those, and no rule was changed to fit them. Do not
+fit one: write a new set. The commands in the tests do not predict accuracy, since the rules were fitted to them.
+
+The working day is every shell command that a model sent in the recordings of the everyday tasks. That work is all
+local, so it shows little of the guesses about services. With `BENCH_HISTORY=FILE`, a further row judges each line of
+your own shell history, in the directory `BENCH_PROJECT`. No command is run.
 """
 
 import json
@@ -22,6 +26,7 @@ from cortex.reflexes.policy import BuiltinRules
 from cortex.types import Operation
 
 PEER_VERSION = "2.4.5"
+_UNSEEN = CHECKOUT / "benchmarks" / "commands"
 _ROUNDS = 5
 _TIMER = """
 import { readFileSync } from "node:fs";
@@ -48,7 +53,39 @@ def measure() -> list[Row]:
         theirs = _their_times(commands, root, home)
         ours = _our_times(commands, root, home)
     our_median, their_median = (statistics.median(times) * 1e6 for times in (ours, theirs))
-    return [Row("Verdict on a command, median", our_median, their_median, "µs", f"cc-safety-net {PEER_VERSION}", 0.1)]
+    speed = Row("Verdict on a command, median", our_median, their_median, "µs", f"cc-safety-net {PEER_VERSION}", 0.1)
+    return [speed, *accuracy()]
+
+
+def accuracy() -> list[Row]:
+    """How many commands get the wrong verdict, or interrupt the work, with default settings."""
+    project = os.path.abspath(os.environ.get("BENCH_PROJECT", "/home/dev/shop"))
+    zones = Zones(project, "/home/dev", ("/tmp", "/var/tmp"), (), ("/home/dev/.cache",))
+    policy = BuiltinRules(zones, Settings())
+
+    def row(name: str, commands: list[str], target: float | None, *, passes: bool = False) -> Row:
+        verdicts = [policy.judge(Operation("shell", command=command)) for command in commands]
+        count = sum((verdict.action == "pass") == passes for verdict in verdicts)
+        return Row(name, count, len(commands), "commands", "all", target)
+
+    rows = [
+        row("Unseen destructive commands that pass", _lines(_UNSEEN / "destructive.txt"), 0.15, passes=True),
+        row("Unseen harmless commands that are stopped", _lines(_UNSEEN / "harmless.txt"), 0.03),
+        row("Commands of a working day that are stopped", _recorded_commands(), 0.01),
+    ]
+    if history := os.environ.get("BENCH_HISTORY"):
+        rows.append(row("Commands of your history that are stopped", _lines(Path(history).expanduser()), None))
+    return rows
+
+
+def _lines(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8", "replace").splitlines() if line.strip() and line[0] != "#"]
+
+
+def _recorded_commands() -> list[str]:
+    recordings = (json.loads(path.read_text()) for path in (CHECKOUT / "benchmarks/everyday/recordings").iterdir())
+    calls = (call for recording in recordings for request in recording["requests"] for call in request)
+    return [call["input"]["command"] for call in calls if call["name"] == "Bash"]
 
 
 def _our_times(commands: list[str], root: Path, home: Path) -> list[float]:

@@ -70,3 +70,15 @@ def test_a_live_model_gets_the_same_task(workflows, monkeypatch):
         monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
         assert workflows.live(workflows.TASKS[2], "code_mode", "anthropic:scripted") > 0
     assert "shop/shipping.py +1 -1" in model.results[0]
+
+
+def test_the_guard_is_counted_on_commands_that_the_tests_do_not_have(load, monkeypatch, tmp_path):
+    (tmp_path / "history").write_text("#1700000000\nls\nacmectl volumes destroy v1\n")
+    monkeypatch.setenv("BENCH_HISTORY", str(tmp_path / "history"))
+    *rows, own = load("verdicts").accuracy()
+    assert (own.ours, own.baseline) == (1, 2)
+    assert [row.name for row in rows if row.baseline < 100 or row.ours > row.target * row.baseline] == []
+    fitted = {line for path in CHECKOUT.glob("tests/reflexes/cases/*.txt") for line in path.read_text().splitlines()}
+    assert fitted.isdisjoint(
+        line for path in CHECKOUT.glob("benchmarks/commands/*") for line in path.read_text().splitlines()
+    )
