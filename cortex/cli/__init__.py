@@ -28,6 +28,7 @@ _MODULES = {
     "gc": "gc",
     "check": "check",
     "reflex": "reflex",
+    "add": "reflex",
     "tools": "tools",
     "trust": "trust",
     "allow": "trust",
@@ -44,6 +45,7 @@ _MODULES = {
     "web": "web",
     "bridge": "bridge",
     "decide": "decide",
+    "jev": "decide",
 }
 
 

@@ -37,7 +37,7 @@ _NAMED = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_-]*):\s+(.+)", re.DOTALL)
 @click.option("--state", required=True, metavar="TEXT", help="What the questions are about; @FILE, or - for stdin.")
 @click.option("--noul", "nouls", multiple=True, metavar="QUESTION", help="A question with a yes or no answer.")
 @click.option("--choice", "choices", multiple=True, nargs=2, metavar="'[NAME: ]A|B' QUESTION", help="Pick one.")
-@click.option("--score", "scores", multiple=True, metavar="QUESTION", help="RateLimit on the --levels.")
+@click.option("--score", "scores", multiple=True, metavar="QUESTION", help="Rate on the --levels.")
 @click.option("--levels", multiple=True, metavar="'LOW|...|HIGH'", help="One for each --score.")
 @click.option("--model", help="The model that answers when TypeSafe is not set up.")
 @click.option("--base-url", metavar="URL", help="An OpenAI-compatible server that has that model.")
@@ -95,6 +95,9 @@ def decide(
     else:
         click.echo("\n".join(_answer_line(name, answer) for name, answer in found.answers.items()))
     return 0
+
+
+jev = click.Command("jev", callback=decide.callback, params=decide.params, help="Another name for `cortex decide`.")
 
 
 def _split_name(text: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """`cortex reflex`: list, create, add and remove rules."""
 
 import os
+import shlex
 
 import click
 
@@ -8,11 +9,18 @@ from cortex.cli import terminal
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory, warn
 from cortex.cli.trust import agrees, show_file, yes_option
 from cortex.config import loading
+from cortex.config.trust.files import DIRECTORY
 from cortex.reflexes import catalogue, listing
 from cortex.reflexes.project import fetching, launch, manage
 from cortex.reflexes.project.manage import Editor
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util.terminal import one_line
+
+_ABOUT_RECOVER = (
+    "Files are saved before a program changes them, and before an agent's own tools do, once `cortex install` has "
+    "added its hooks. `cortex log` lists the changes, and `cortex undo` takes them back. The settings "
+    "`history.keep_days` and `history.max_mb` limit what is kept."
+)
 
 
 @click.group()
@@ -29,8 +37,8 @@ def list_reflexes(as_json: bool) -> None:
     from cortex.policy.engine import PolicyEngine
 
     with PolicyEngine(root := project_root()) as engine:
-        rows = [*listing.built_in_rows(engine.settings, root), *listing.project_rows(engine.settings, root)]
-        notices = [*engine.notices(), *listing.unlisted(root)]
+        own = listing.project_rows(engine.settings, root, engine.unusable_reflexes())
+        rows, notices = [*listing.built_in_rows(engine.settings, root), *own], engine.notices()
     if as_json:
         print_json(rows)
     else:
@@ -64,14 +72,34 @@ def new(name: str, lang: str) -> None:
 def add(source: str, yes: bool) -> int:
     """Turn on a built-in rule, or copy a project rule into .reflex/.
 
-    SOURCE is a built-in's name, a path, a URL or github:owner/repo/path.
+    SOURCE is a built-in's name, a path, a URL or github:owner/repo[/path][@ref]. The name `abide` also turns the
+    instructions in AGENTS.md and CLAUDE.md into rules.
     """
     editor = Editor(root := project_root())
+    if source == catalogue.RECOVER:
+        click.echo(f"{source} is built in, and is on already. {_ABOUT_RECOVER}")
+        return 0
+    if source == "abide":
+        from cortex.cli.abide import add_abide
+
+        return add_abide(editor, root, yes)
     if (nearest := catalogue.nearest(source)) == source:
         return _turn_on(editor, root, source)
-    if not {"/", ":"} & set(source) and not os.path.lexists(os.path.join(start_directory(), source)):
+    # A path may also be written as in `config.json`, from `.reflex/`.
+    starts = (start_directory(), os.path.join(root, DIRECTORY))
+    start = next((one for one in starts if os.path.lexists(os.path.join(one, source))), "")
+    if not (start or {"/", ":"} & set(source)):
         raise CortexError(f"{source!r} is neither a file nor a built-in rule; the nearest built-in is {nearest!r}")
-    path, files = fetching.fetch(source, start_directory())
+    try:
+        path, files = fetching.fetch(source, start or starts[0])
+    except fetching.SeveralRulesError as error:
+        warn(str(error))
+        for choice in error.choices:
+            click.echo(f"  cortex add {one_line(shlex.quote(choice))}", err=True)
+        return 2
+    if editor.has(path, files):
+        click.echo(f"{path} is in the project already.")
+        return 0
     added, changes = editor.plan(path, files)
     for name, file in files.items():
         show_file(name, file)
@@ -79,6 +107,10 @@ def add(source: str, yes: bool) -> int:
     described = {"decisions": declared.decisions, "reactions": declared.reactions, "reads": declared.reads}
     words = [*declared.needing_trust, *(f"{key} {' '.join(items)}" for key, items in described.items() if items)]
     click.echo(one_line(f"Declared capabilities: {', '.join(words) or 'none'}"))
+    try:
+        launch.command(added.entry, files[added.entry])
+    except ValueError as error:
+        warn(f"This rule cannot run here: {error} What it would judge will need approval.")
     if not agrees(yes, f"Add it as {path}?", "nothing was added"):
         click.echo("Nothing was added.")
         return 1
@@ -97,6 +129,9 @@ def remove(name: str, yes: bool) -> int:
     """Delete a project rule, or turn off a built-in one."""
     editor = Editor(root := project_root())
     path = editor.find(name)
+    if name == catalogue.RECOVER and not path:
+        warn(f"{name} cannot be turned off, since it is Cortex's history and stops nothing. {_ABOUT_RECOVER}")
+        return 1
     try:
         agreed: bool | None = yes or terminal.confirm(f"Remove {one_line(path)}?" if path else f"Turn off {name}?")
     except NobodyToAsk:
@@ -130,4 +165,6 @@ def _turn_on(editor: Editor, root: str, name: str) -> int:
         click.echo(f"{name} is still off: your own settings or a variable disable it.")
         return 1
     click.echo(f"{name} is built in, and is {'now on, in cortex.toml' if has_changed else 'on already'}.")
+    if name == "scope-check" and not loading.load(root, os.environ).settings.reflexes.scope:
+        click.echo("It does nothing until `reflexes.scope` lists the globs that may be written.")
     return 0

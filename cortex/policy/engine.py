@@ -26,6 +26,7 @@ from cortex_prompts import abbreviate_list, render
 
 if TYPE_CHECKING:
     from cortex.policy.reflex_processes import ReflexProcesses, Watcher
+    from cortex.reflexes.project.discovery import ProjectReflex
     from cortex.reflexes.project.reflex_set import ReflexSet
     from cortex.sandbox.supervisor import Supervisor
 
@@ -148,6 +149,11 @@ class PolicyEngine:
         """Whether a name in a verdict is that of a project rule."""
         with self._lock:
             return bool(self._reflex_files and (reflex_set := self._reflex_set()) and reflex_set.has(name))
+
+    def unusable_reflexes(self) -> "list[ProjectReflex]":
+        """The project rules that cannot run on this machine."""
+        with self._lock:
+            return reflex_set.unusable() if (reflex_set := self._reflex_set()) else []
 
     def before_command(self, token: str = "") -> None:
         """Record that one of the agent's commands is about to start. Raises CortexError if that cannot be stored."""

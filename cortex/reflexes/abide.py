@@ -1,17 +1,21 @@
 """The built-in `abide` rule, which applies the working agreement in `.reflex/abide.yaml`.
 
-The file lists clauses under `rules`. A clause fires when all of its conditions hold.
+The file lists clauses under `rules`. A clause fires when all of its conditions hold. An item may also be a plain
+sentence, which `instructions` compiles into clauses.
 """
 
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from cortex.reflexes.rule import Finding, Rule
 from cortex.types import Operation
+
+if TYPE_CHECKING:
+    from cortex.reflexes.shell.model import ScriptAnalysis
 
 FILE = ".reflex/abide.yaml"
 _MAX_BYTES = 1 << 20
@@ -28,8 +32,14 @@ class Clause(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
     command: str | list[str] | None = None
     tool: str | list[str] | None = None
     path_outside_project: bool | None = None
+    path: str | list[str] | None = None
+    access: Literal["read", "write", "delete"] | None = None
+    flags: str | list[str] | None = None
+    except_via: str | list[str] | None = None
+    branch: str | list[str] | None = None
     id: str = ""
     name: str = ""
+    source: str = ""  # the instruction file that it was compiled from
 
 
 class Agreement(msgspec.Struct, frozen=True):
@@ -39,10 +49,15 @@ class Agreement(msgspec.Struct, frozen=True):
     clauses: tuple[Clause, ...] = ()
     problems: tuple[str, ...] = ()
 
-    def findings(self, op: Operation, commands: list[str], outside: list[str]) -> Iterator[Finding]:
-        """The clauses that fire, given the operation's simple commands and its paths outside the project."""
+    def findings(
+        self, op: Operation, script: "ScriptAnalysis | None", outside: list[str], root: str
+    ) -> Iterator[Finding]:
+        """The clauses that fire, given the analysis of a command and the operation's paths outside the project."""
         for clause in self.clauses:
-            if (matched := _matched(clause, op, commands, outside)) is not None and clause.action in ("deny", "ask"):
+            if (
+                clause.action in ("deny", "ask")
+                and (matched := _matched(clause, op, script, outside, root)) is not None
+            ):
                 action: Literal["deny", "ask"] = "deny" if clause.action == "deny" else "ask"
                 yield Finding(Rule("abide", clause.id, action, clause.description, f"Keep to {FILE}."), matched)
 
@@ -50,7 +65,7 @@ class Agreement(msgspec.Struct, frozen=True):
 NONE = Agreement()
 
 
-def current(path: str, known: Agreement) -> Agreement:
+def current(path: str, known: Agreement, root: str) -> Agreement:
     """The agreement in a file, which is `known` if unchanged. If it cannot be parsed, the known clauses stay."""
     if not os.access(path, os.F_OK):
         return NONE
@@ -63,12 +78,12 @@ def current(path: str, known: Agreement) -> Agreement:
         if status.st_size > _MAX_BYTES or not os.path.isfile(path):
             raise ValueError("it must be a file of at most 1 MiB")
         with open(path, "rb") as file:
-            return _parse(file.read(), stamp)
+            return parse(file.read(), root, stamp)
     except (OSError, ValueError, RecursionError) as error:
         return Agreement(stamp, known.clauses, (f"{FILE} is not used: {' '.join(str(error).split())}",))
 
 
-def _parse(content: bytes, stamp: tuple[int, ...]) -> Agreement:
+def parse(content: bytes, root: str, stamp: tuple[int, ...] = ()) -> Agreement:
     """A bad clause is skipped with a notice. Raises ValueError if the file as a whole is unusable."""
     import yaml
 
@@ -82,18 +97,42 @@ def _parse(content: bytes, stamp: tuple[int, ...]) -> Agreement:
         raise ValueError("it needs a list under `rules`")
     clauses, problems = [], []
     for number, given in enumerate(document["rules"] or (), 1):
-        if isinstance(given, dict) and isinstance(action := given.get("action"), str):
-            given["action"] = action.strip().lower()
         try:
-            _check_keys(given)
-            clause = msgspec.convert(given, Clause)
-            if clause.command is None and clause.tool is None and clause.path_outside_project is None:
-                raise msgspec.ValidationError("it needs `command`, `tool` or `pathOutsideProject`")
-            clause.id = clause.id or clause.name or f"abide-{number}"
-            clauses.append(clause)
-        except msgspec.ValidationError as error:
+            for clause in _clauses(given, root):
+                clause.id = clause.id or clause.name or f"abide-{number}"
+                clauses.append(clause)
+        except (msgspec.ValidationError, ValueError) as error:
             problems.append(f"{FILE}: rule {number} is skipped: {error}")
     return Agreement(stamp, tuple(clauses), tuple(problems))
+
+
+def _clauses(given: object, root: str) -> list[Clause]:
+    """The clauses for one item of `rules`. Raises ValueError or ValidationError."""
+    if isinstance(given, dict) and len(given) == 1:
+        ((key, value),) = given.items()
+        if isinstance(value, str) and " " in value and key not in Clause.__struct_encode_fields__:
+            given = f"{key}: {value}"  # YAML takes "IMPORTANT: never ..." for a mapping
+    if isinstance(given, str):
+        from cortex.reflexes.instructions.sentences import compile_sentences
+
+        if not (compiled := compile_sentences(given, root)):
+            raise ValueError(f"the sentence {given[:200]!r} was not understood, so it is not enforced")
+        return [msgspec.convert({"description": given.strip(), **one}, Clause) for one in compiled]
+    if isinstance(given, dict) and isinstance(action := given.get("action"), str):
+        given["action"] = action.strip().lower()
+    _check_keys(given)
+    clause = msgspec.convert(given, Clause)
+    if clause.command is None and clause.tool is None and clause.path_outside_project is None and clause.path is None:
+        raise ValueError("it needs `command`, `tool`, `path` or `pathOutsideProject`")
+    if (clause.access and clause.path is None) or (
+        (clause.flags or clause.except_via or clause.branch) and clause.command is None
+    ):
+        raise ValueError("`access` needs `path`, and `flags`, `exceptVia` and `branch` need `command`")
+    if any(set(glob) & set("\\{[") or glob.strip() == "!" for glob in as_list(clause.path)):  # others cannot be invalid
+        from cortex.reflexes.abide_conditions import path_matcher
+
+        path_matcher(tuple(as_list(clause.path)))
+    return [clause]
 
 
 def _check_keys(given: object) -> None:
@@ -114,12 +153,14 @@ def _unknown_name_message(what: str, given: object, known: tuple[str, ...]) -> s
     return f"unknown {what} {name!r}; the nearest is {get_close_matches(name, known, n=1, cutoff=0)[0]!r}"
 
 
-def _matched(clause: Clause, op: Operation, commands: list[str], outside: list[str]) -> str | None:
+def _matched(
+    clause: Clause, op: Operation, script: "ScriptAnalysis | None", outside: list[str], root: str
+) -> str | None:
     """The command, tool or path that a clause fires on, or None if it does not fire."""
     matched = op.command or op.tool or op.address or "".join(op.paths[:1])
     if clause.tool is not None:
         names = (op.tool.lower(),) if op.kind == "tool" else _TOOLS.get(op.kind, ("write", "edit"))
-        if not any(fnmatchcase(name, glob.lower()) for glob in _as_list(clause.tool) for name in names):
+        if not any(fnmatchcase(name, glob.lower()) for glob in as_list(clause.tool) for name in names):
             return None
     if clause.path_outside_project:
         if not outside:
@@ -127,14 +168,19 @@ def _matched(clause: Clause, op: Operation, commands: list[str], outside: list[s
         matched = outside[0]
     elif clause.path_outside_project is False and outside:
         return None
+    if clause.path is not None:
+        from cortex.reflexes.abide_conditions import matching_path
+
+        if not (matched := matching_path(tuple(as_list(clause.path)), clause.access or "", op, script, root)):
+            return None
     if clause.command is None:
         return matched
-    from cortex.reflexes.patterns import plain  # it imports the shell analysis, which most verdicts do not need
+    if not (script and clause.command):
+        return None
+    from cortex.reflexes.abide_conditions import matching_command
 
-    # `git push *` is meant to match a bare `git push` too.
-    globs = [form for glob in map(plain, _as_list(clause.command)) for form in (glob, glob.removesuffix(" *"))]
-    return next((text for text in commands if any(fnmatchcase(text, glob) for glob in globs)), None)
+    return matching_command(script, *map(as_list, (clause.command, clause.flags, clause.except_via, clause.branch)))
 
 
-def _as_list(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
+def as_list(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else value or []

@@ -29,6 +29,9 @@ SUMMARIES = {
     "scope-check": "Only files that match `reflexes.scope` are changed.",
     "abide": "The rules in `.reflex/abide.yaml` are enforced.",
 }
+# Other tools have a rule of this name. Here it is part of the history, so it is listed but cannot be switched.
+RECOVER = "recover"
+RECOVER_SUMMARY = "Files are saved before the agent changes them, so that `cortex undo` restores them."
 # These groups are off until the settings enable them or, for `abide`, until its file exists.
 OPT_IN = ("prefer-rg", "conventional-commits", "scope-check", "abide")
 # For each appetite, the weights of the rules that it turns off.
@@ -89,9 +92,9 @@ def is_on(rule: Rule, settings: Settings) -> bool:
 
 def nearest(name: str) -> str:
     """The name of a group or the id of a rule that is most like `name`."""
-    if name in SUMMARIES:
+    if name in SUMMARIES or name == RECOVER:
         return name
-    names = [*SUMMARIES, *(rule.id for rule in rules())]
+    names = [*SUMMARIES, RECOVER, *(rule.id for rule in rules())]
     if name in names:
         return name
     from difflib import get_close_matches

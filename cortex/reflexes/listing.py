@@ -1,16 +1,16 @@
 """List a project's built-in and own rules with their status, for `cortex reflex` and the web pages. None is run."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from cortex.config.settings import Settings
-from cortex.config.trust.files import CONFIG
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes import abide, catalogue
 from cortex.reflexes.project import launch
-from cortex.reflexes.project.discovery import Found
+from cortex.reflexes.project.discovery import Found, ProjectReflex
 from cortex.reflexes.rule import Rule
 
 
@@ -40,22 +40,30 @@ def _rule_named(name: str) -> Rule:
 
 def built_in_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
     """A row for each built-in group. The keys are those of `cortex reflex list --json`."""
-    return [
+    groups = [
         _row(name, "on" if is_on(name, settings, root) else "off", "built-in", summary, [])
         for name, summary in catalogue.SUMMARIES.items()
     ]
+    return [*groups, _row(catalogue.RECOVER, "on", "built-in", catalogue.RECOVER_SUMMARY, [])]
 
 
-def project_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
-    """A row for each project rule that is in force, and then for each new one that waits for trust."""
+def project_rows(settings: Settings, root: str, unusable: Sequence[ProjectReflex] = ()) -> list[dict[str, Any]]:
+    """A row for each project rule that is in force, and then for each new one that waits for trust.
+
+    `unusable` has the rules that were found not to run on this machine.
+    """
     policy = AcceptedPolicy(root)
     found = Found(policy.record.accepted)
     new = {own.path: own for own in Found(policy.scan.files).reflexes}
     rows = []
-    for own in found.reflexes:
+    invalid = {own.path: own for own, _ in found.unusable}
+    broken = {*invalid, *(own.path for own in unusable)}
+    for own in (*found.reflexes, *invalid.values()):
         new.pop(own.path, None)
         if any(map(own.owns, policy.record.waiting)):
             status = "changed"
+        elif own.path in broken:
+            status = "broken"
         elif launch.needs(own, settings) and not launch.is_trusted(own, found, policy.record.trusted):
             status = "untrusted"
         else:
@@ -70,17 +78,9 @@ def names(root: str) -> set[str]:
     """The name of every group and the id of every rule, built in or the project's own, whether it is on or not."""
     policy = AcceptedPolicy(root)
     own = Found(policy.scan.files | policy.record.accepted).reflexes
-    clauses = abide.current(os.path.join(root, abide.FILE), abide.NONE).clauses
+    clauses = abide.current(os.path.join(root, abide.FILE), abide.NONE, root).clauses
     built_in = {*catalogue.SUMMARIES, *(rule.id for rule in catalogue.rules())}
     return built_in | {clause.id for clause in clauses} | {reflex.name for reflex in own}
-
-
-def unlisted(root: str) -> list[str]:
-    """A notice for each module that looks like a rule, but is not listed in `config.json`."""
-    return [
-        f'{path} does not run: to make it a rule, add "./{os.path.basename(path)}" to "reflexes" in {CONFIG}'
-        for path in Found(AcceptedPolicy(root).scan.files).unlisted()
-    ]
 
 
 def _row(name: str, status: str, source: str, description: str, capabilities: list[str]) -> dict[str, Any]:

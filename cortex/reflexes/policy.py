@@ -116,6 +116,8 @@ class BuiltinRules:
             found.append("scope-check does nothing until `reflexes.scope` lists the globs that may be written")
         if "abide" in settings.enable and not os.path.exists(self._agreement_file):
             found.append(f"abide does nothing until {abide.FILE} exists")
+        if catalogue.RECOVER in settings.disable:
+            found.append(f"reflexes.disable: {catalogue.RECOVER} is Cortex's history, and cannot be turned off")
         return [*found, *self._current_agreement().problems]
 
     def _judge(self, op: Operation) -> Verdict:
@@ -125,9 +127,8 @@ class BuiltinRules:
         fired = analysis.findings if analysis else file_findings(op, self._paths)
         findings = [finding for finding in fired if catalogue.is_on(finding.rule, self._settings)]
         if (agreement := self._current_agreement()).clauses:
-            findings += agreement.findings(
-                op, analysis.commands() if analysis else [], list(self._paths_outside(op, analysis))
-            )
+            outside = list(self._paths_outside(op, analysis))
+            findings += agreement.findings(op, analysis.script if analysis else None, outside, self._root)
         if not findings:
             return PASS
         # A search that only `prefer-rg` objects to is rewritten, and the new command must pass too.
@@ -158,7 +159,7 @@ class BuiltinRules:
 
     def _current_agreement(self) -> abide.Agreement:
         if "abide" not in self._settings.reflexes.disable:
-            self._agreement = abide.current(self._agreement_file, self._agreement)
+            self._agreement = abide.current(self._agreement_file, self._agreement, self._root)
         return self._agreement
 
     def _paths_outside(self, op: Operation, analysis: "CommandAnalysis | None") -> Iterator[str]:

@@ -1,5 +1,9 @@
+import io
 import json
+import re
 import shutil
+import signal
+import tarfile
 import threading
 import tomllib
 from functools import partial
@@ -7,6 +11,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from agents.services import score, typesafe
+from cortex.cli import dispatch
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.reflexes.project import fetching, manage
 from cortex.types import CortexError
@@ -108,6 +114,127 @@ def test_github_names_a_raw_file(url, monkeypatch):
     for source in ("github:me", "github:me/rules/../x.py"):
         with pytest.raises(CortexError, match="expected github:owner/repo/path"):
             fetching.fetch(source, ".")
+
+
+MODULE = "export default { name: 'js', onToolCall: () => ({ action: 'deny', reason: 'No.' }) }"
+SCRIPT = '#!/bin/sh\necho \'{"action": "deny", "reason": "No."}\''
+UNBUILT = {"reflex.json": '{"entry": "dist/index.js"}', "src/index.ts": f"{MODULE} as object"}
+WITH_HELPER = {"src/index.mjs": "export { default } from '../lib/a.mjs' // onToolCall", "lib/a.mjs": MODULE}
+SEVERAL = {".reflex/a.py": PYTHON, "reflexes/b/index.mjs": MODULE, "reflexes/c/reflex.json": '{"entry": "run"}'}
+CLUTTER = {"README.md": MODULE, "setup.py": "print(1)", "test/a.mjs": MODULE, "eslint.config.js": "export default []"}
+
+
+@pytest.fixture
+def publish(shared, url, monkeypatch):
+    """Serves a repository's files and its archive at the paths that GitHub has for them."""
+    monkeypatch.setattr(fetching, "_GITHUB", f"{url}/raw")
+    monkeypatch.setattr(fetching, "_GITHUB_ARCHIVES", f"{url}/archives")
+
+    def publish(files, ref="HEAD"):
+        make_files(directory := shared / "raw/you/guard" / ref, CLUTTER | files)
+        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+            archive.add(directory, "guard-1a2b3c")
+        make_files(shared, {f"archives/you/guard/tar.gz/{ref}": packed.getvalue()})
+        return directory
+
+    return publish
+
+
+@pytest.fixture
+def here(root, capsys):
+    """Runs the command line in this process, where GitHub's addresses are replaced."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield lambda *arguments: (dispatch(["-C", str(root), *arguments]), "".join(capsys.readouterr()))
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.mark.parametrize(
+    ("files", "given", "added"),
+    [
+        ({"no-sudo.mjs": MODULE}, "", "no-sudo.mjs"),
+        ({"index.mjs": MODULE}, ".git", "guard.mjs"),
+        ({"check": SCRIPT}, "", "check"),
+        ({".reflex/one.py": PYTHON}, "", "one.py"),
+        ({".reflex/one.py": PYTHON}, "/.reflex", "one.py"),
+        ({"rule.py": f"import _words\n{PYTHON}", "_words.py": ""}, "", "guard"),
+        ({f"reflexes/typed/{name}": text for name, text in UNBUILT.items()}, "", "typed"),
+        (UNBUILT, "", "guard"),
+        (WITH_HELPER, "", "guard"),
+        (SEVERAL, "/reflexes/b/", "b.mjs"),
+        (SEVERAL, "/a", "a.py"),
+    ],
+)
+def test_a_repository_is_searched_for_its_rule(root, publish, here, files, given, added):
+    publish(files)
+    code, shown = here("add", f"github:you/guard{given}", "--yes")
+    assert code == 0 and shown.index("No.") < shown.index(f"Added .reflex/{added}."), shown
+    assert json.loads(here("check", "--json", "ls")[1])["reason"] == "No."
+
+
+@pytest.mark.parametrize(
+    "given", ["github:you/guard/sub@v2", "github:you/guard#v2", "https://github.com/you/guard/tree/v2/sub"]
+)
+def test_a_ref_is_followed(publish, given):
+    publish({"sub/one.py": PYTHON})
+    publish({"sub/two.py": PYTHON}, "v2")
+    assert fetching.fetch(given, ".")[0] == ".reflex/two.py"
+
+
+@pytest.mark.parametrize("kind", ["github", "path", "url"])
+def test_several_rules_are_named_and_each_name_works(root, publish, here, url, kind):
+    directory = publish(SEVERAL | {"reflexes/c/run": SCRIPT})
+    given = {"github": "github:you/guard", "path": str(directory), "url": f"{url}/raw/you/guard/HEAD"}[kind]
+    code, shown = here("add", given, "--yes")
+    assert (code, "holds 3 rules" in shown, list(root.iterdir())) == (2, True, [])
+    for choice in re.findall(r"(?m)^  cortex add (.*)", shown):
+        code, shown = here("add", choice, "--yes")
+        assert code == 0, shown
+    assert {path.name for path in (root / ".reflex").iterdir()} == {"a.py", "b.mjs", "c", "config.json"}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("you/other", "no such public repository"), ("you/guard/gone", "no such file"), ("you/guard", "holds no rule")],
+)
+def test_a_repository_without_the_rule_says_so(publish, given, message):
+    publish({"test/a.mjs": ""})
+    with pytest.raises(CortexError, match=message):
+        fetching.fetch(f"github:{given}", ".")
+
+
+def test_adding_a_script_that_is_in_place_lists_it(root, here):
+    make_files(root, {".reflex/own.sh": SCRIPT})
+    assert ".reflex/own.sh looks like a project rule" in here("check", "ls")[1]
+    assert here("add", "./own.sh", "--yes")[0] == 0
+    assert here("check", "ls")[0] == 1 and "already" in here("add", "./own.sh")[1]
+
+
+def test_every_name_of_agentreflex_can_be_added(root, here):
+    names = "no-secrets no-rm-rf ask-on-prod stay-in-repo no-curl-bash no-force-push prefer-rg conventional-commits"
+    for name in (*names.split(), "recover"):
+        assert here("add", name)[0] == 0
+    assert {statuses(root)[name] for name in ("prefer-rg", "recover")} == {"on"}
+    settings = (root / "cortex.toml").read_text()
+    code, shown = here("reflex", "remove", "recover", "--yes")
+    assert (code, "cortex undo" in shown, (root / "cortex.toml").read_text()) == (1, True, settings)
+
+
+def test_jev_is_decide(root, here, monkeypatch):
+    """The provider is scripted."""
+    make_files(root, {"activities.json": '["build"]'})
+    kind = {"type": "choice", "choice": "shell", "confidence": 1, "probabilities": {"shell": 1, "llm": 0}}
+    questions = (
+        "--choice",
+        "kind: shell|llm",
+        "Which?",
+        "--score",
+        "How early?",
+        "--levels",
+        "first: a|mid: b|last: c",
+    )
+    with typesafe(monkeypatch, {"kind": kind, "score": score(2)}) as requests:
+        code, shown = here("jev", "--state", "@activities.json", *questions)
+    assert (code, requests[0]["state"]) == (0, ["build"]) and "kind: shell, confidence 1.00" in shown
 
 
 @pytest.mark.parametrize(

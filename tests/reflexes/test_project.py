@@ -160,10 +160,6 @@ def test_the_modified_operation_is_what_happens(root):
         ({".reflex/own.py": "x = 1"}, "no handler"),
         (directory("main.sh", "echo rubbish"), "rubbish"),
         (directory("main.sh", "yes"), "not a JSON object"),
-        (directory("main", "#!/no/such/shell\n"), "needs /no/such/shell"),
-        (directory("main.sh", "", capabilities={"writes": ["../x"]}), "only directories of the project"),
-        ({".reflex/own/reflex.json": "{"}, "reflex.json"),
-        ({".reflex/config.json": '{"reflexes": ["./gone.mjs"]}'}, "no such file"),
         pytest.param(module("export default { onToolCall() { throw new Error('oops') } }"), "oops", marks=needs_node),
     ],
 )
@@ -295,14 +291,6 @@ print({"watchfiles", "click", "pathspec", "platformdirs", "psutil", "cortex.sand
 def test_a_change_needs_no_reason(root):
     verdict, _ = judged(root, {".reflex/own.py": on("old", "{'action': 'modify', 'args': {'command': 'ls'}}")}, "old")
     assert (verdict.action, verdict.reason) == ("modify", "This is the form that the project wants.")
-
-
-def test_list_points_out_a_module_that_is_not_listed(root):
-    source = "export default { onToolCall() {} }"
-    loose = {".reflex/forgotten.mjs": source, ".reflex/part.mjs": source, ".reflex/util.mjs": "export const a = 1"}
-    make_files(root, module("export { default } from './part.mjs' // onToolCall") | loose)
-    hints = [line for line in cortex(root, "reflex", "list").stderr.splitlines() if "does not run" in line]
-    assert len(hints) == 1 and '"./forgotten.mjs"' in hints[0]
 
 
 @pytest.mark.parametrize("command", [("check", "ls"), ("reflex", "list"), ("trust",)])

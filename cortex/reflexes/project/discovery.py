@@ -1,7 +1,7 @@
 """Find the project rules among the policy files. Nothing is run, and nothing is read from disk.
 
-A rule is a `.py` file in `.reflex/`, a directory there with a `reflex.json`, or a module that `config.json` lists.
-Files and directories whose names start with `_` are helpers, not rules.
+A rule is a `.py` file in `.reflex/`, a module there that exports one, a directory there with a `reflex.json`, or a
+script that `config.json` lists. Files and directories whose names start with `_` are helpers, not rules.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from msgspec import Struct
 from cortex.config.trust.files import CONFIG, DIRECTORY, Files, module_path
 from cortex.config.zones import inside
 from cortex.reflexes import abide
+from cortex.reflexes.project import scripts
 from cortex_prompts import render
 
 Event = Literal["onToolCall", "onToolResult"]
@@ -23,7 +24,6 @@ Shape = TypeVar("Shape")
 
 EVENTS: tuple[Event, ...] = ("onToolCall", "onToolResult")
 MANIFEST = "reflex.json"
-MODULE_ENDINGS = (".mjs", ".js", ".cjs", ".ts", ".mts")
 
 
 class Capabilities(Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,6 +66,8 @@ class ProjectReflex(Struct, frozen=True):
     tools: tuple[str, ...] = ()  # empty means all
     capabilities: Capabilities = Capabilities()
     options: dict[str, Any] = {}
+    is_unlisted: bool = False  # a module that is taken for a rule because of its text
+    may_be_helper: bool = False  # ... and whose text leaves that in doubt, so it need not have a handler
 
     def owns(self, name: str) -> bool:
         """Whether a file, given relative to the project, is part of this rule."""
@@ -82,29 +84,51 @@ class _ConfigEntry(Struct, frozen=True):
 
 class _Config(Struct, frozen=True):
     reflexes: list[Any] = []
+    ignore: list[str] = []  # scripts that look like rules, and are not to run
+
+
+class _ManifestScope(Struct, frozen=True):
+    """What a `reflex.json` says about the operations that its rule judges. It may be readable if the rest is not."""
+
+    name: str = ""
+    events: tuple[Event, ...] = EVENTS
+    tools: tuple[str, ...] = ()
+
+
+class _LoadError(ValueError):
+    """A rule's own code is faulty. Such a rule is skipped, like one that raises an error when it runs."""
 
 
 class Found:
-    """The rules in a set of policy files. `problems` has a notice for each one that had to be skipped."""
+    """The rules in a set of policy files.
+
+    `unusable` has those that cannot be started, each with the cause. `problems` has a notice for each that is skipped.
+    """
 
     def __init__(self, files: Files) -> None:
         self.reflexes: list[ProjectReflex] = []
+        self.unusable: list[tuple[ProjectReflex, str]] = []
         self.problems: list[str] = []
         self._files = files
+        self._settled: set[str] = set()  # the paths that have been taken as rules, or are to be ignored
         if CONFIG in files:
             self._read_config()
-        listed = {path for reflex in self.reflexes for path in (reflex.path, reflex.entry)}
-        for name in sorted(files):
+        self._sources = {name: file.content for name, file in sorted(files.items())}
+        self._settled |= scripts.parts_of_others(self._sources)
+        for name, source in self._sources.items():
             parts = name.split("/")
             path = "/".join(parts[:2])
-            if parts[0] != DIRECTORY or len(parts) < 2 or parts[1][0] == "_" or path in listed:
+            if parts[0] != DIRECTORY or len(parts) < 2 or parts[1][0] == "_" or path in self._settled:
                 continue
             if parts[2:] == [MANIFEST] or (len(parts) == 2 and name.endswith(".py")):
                 self._add(path, _ConfigEntry(path))
+            elif len(parts) == 2 and name.endswith(scripts.MODULE_ENDINGS) and scripts.may_be_rule(name, source):
+                self._add(path, _ConfigEntry(path), is_unlisted=True, may_be_helper=not scripts.is_rule(name, source))
 
     def fingerprint(self, reflex: ProjectReflex) -> str:
         """A digest of what the user trusts: the rule, and the files of no other rule, which it may import."""
-        others = [other for other in self.reflexes if other.path != reflex.path]
+        # An unlisted module may be a helper as well as a rule.
+        others = [other for other in self.reflexes if other.path != reflex.path and not other.is_unlisted]
         files = {
             name: (file.content, file.executable)
             for name, file in self._files.items()
@@ -119,36 +143,44 @@ class Found:
         text = ", ".join(_fingerprint_text(other) for other in self.reflexes if other.path == reflex.path)
         return hashlib.sha256(msgspec.msgpack.encode((f"[{text}]", files), order="sorted")).hexdigest()
 
-    def unlisted(self) -> list[str]:
-        """Modules that look like rules but never run, since `config.json` and the other modules do not name them."""
-        modules = {name: file.content for name, file in self._files.items() if name.endswith(MODULE_ENDINGS)}
-        return [
-            name
-            for name, source in sorted(modules.items())
-            if os.path.dirname(name) == DIRECTORY
-            and any(event.encode() in source for event in EVENTS)
-            and not any(reflex.owns(name) for reflex in self.reflexes)
-            and not any(
-                os.fsencode(name.removeprefix(DIRECTORY)) in modules[other] for other in modules if other != name
+    def overlooked(self) -> list[str]:
+        """A notice for each file that looks like a rule, but is where no rule is looked for, and is used by none."""
+        running = [name for name in self._sources if any(inside(name, path) for path in self._settled)]
+        notices = []
+        for name, source in self._sources.items():
+            if name in running or not name.startswith(f"{DIRECTORY}/") or "/_" in name:
+                continue
+            directory, base = os.path.split(name)
+            if base != MANIFEST and (f"{directory}/{MANIFEST}" in self._files or not scripts.is_rule(name, source)):
+                continue
+            stem = os.fsencode(os.path.splitext(base)[0])
+            is_used = any(
+                name in imported_files(other, self._files) or (b"/%s." % stem in self._sources[other])
+                for other in running
+                if other != CONFIG
             )
-        ]
+            if not is_used:
+                path = directory if base == MANIFEST else name
+                notices.append(render("project.overlooked", path=path, source=f".{path.removeprefix(DIRECTORY)}"))
+        return notices
 
     def _read_config(self) -> None:
         try:
-            entries = parse(self._files[CONFIG].content, _Config).reflexes
+            config = parse(self._files[CONFIG].content, _Config)
         except ValueError as error:
-            self._skip(CONFIG, error)
+            self._mark_unusable(CONFIG, error)
             return
-        for number, entry in enumerate(entries, 1):
+        self._settled.update(filter(None, map(module_path, config.ignore)))
+        for number, entry in enumerate(config.reflexes, 1):
             try:
                 listed_as = msgspec.convert({"source": entry} if isinstance(entry, str) else entry, _ConfigEntry)
             except msgspec.ValidationError as error:
-                self._skip(f"{CONFIG}#{number}", error)
+                self._mark_unusable(CONFIG, f"entry {number}: {error}")
                 continue
             if path := module_path(listed_as.source):
                 self._add(self._directory_run_by(path) or path, listed_as)
             else:
-                self._skip(listed_as.source, render("project.outside"))
+                self._mark_unusable(CONFIG, render("project.outside", source=listed_as.source))
 
     def _directory_run_by(self, entry: str) -> str:
         """The rule directory whose entry is this file, or an empty string.
@@ -161,19 +193,33 @@ class Found:
             return directory if os.path.normpath(f"{directory}/{manifest.entry}") == entry else ""
         return ""
 
-    def _add(self, path: str, listed_as: _ConfigEntry) -> None:
+    def _add(self, path: str, listed_as: _ConfigEntry, **details: bool) -> None:
+        self._settled.add(path)
         try:
             reflex = _describe(path, self._files)
             capabilities = listed_as.capabilities or reflex.capabilities
             if any(not directory.isprintable() or not is_relative(directory) for directory in capabilities.writes):
                 raise ValueError(render("project.writes_outside"))
+        except _LoadError as error:
+            self.problems.append(render("project.skipped", path=path, why=error))
         except ValueError as error:
-            self._skip(path, error)
+            self._mark_unusable(path, error)
         else:
-            self.reflexes.append(msgspec.structs.replace(reflex, options=listed_as.options, capabilities=capabilities))
+            given = {"options": listed_as.options, "capabilities": capabilities, **details}
+            self.reflexes.append(msgspec.structs.replace(reflex, **given))
 
-    def _skip(self, path: str, why: object) -> None:
-        self.problems.append(render("project.skipped", path=path, why=str(why).replace("`", "")))
+    def _mark_unusable(self, path: str, why: object) -> None:
+        scope = _ManifestScope()
+        with contextlib.suppress(KeyError, ValueError):
+            scope = parse(self._files[f"{path}/{MANIFEST}"].content, _ManifestScope)
+        name = scope.name or os.path.splitext(os.path.basename(path))[0]
+        reflex = ProjectReflex(name, path, path, events=scope.events, tools=scope.tools)
+        self.unusable.append((reflex, str(why).replace("`", "")))
+
+
+def imported_files(entry: str, files: Files) -> list[str]:
+    """A script, and those of the files that it imports."""
+    return scripts.with_imports(entry, lambda name: files[name].content if name in files else None)
 
 
 def _fingerprint_text(reflex: ProjectReflex) -> str:
@@ -248,7 +294,7 @@ def _describe_python_file(name: str, path: str, source: bytes) -> ProjectReflex:
                             render("project.bad_capabilities", why=str(error).partition(": <")[0])
                         ) from None
     except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(f"{type(error).__name__}: {error}") from None
+        raise _LoadError(f"{type(error).__name__}: {error}") from None
     return ProjectReflex(
         name, path, path, (ast.get_docstring(tree) or "").partition("\n")[0], capabilities=capabilities
     )

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from cortex.config.settings import Settings
 from cortex.config.trust.files import File
 from cortex.config.zones import Zones, inside
-from cortex.reflexes.project.discovery import MODULE_ENDINGS, Capabilities, Found, ProjectReflex
+from cortex.reflexes.project import scripts
+from cortex.reflexes.project.discovery import Capabilities, Found, ProjectReflex
 from cortex.sandbox.backends import Backend, Profile, select
 from cortex_prompts import render
 
 _HERE = os.path.dirname(__file__)
-_INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".php": "php", ".lua": "lua"}
 # Tells a JavaScript module that exports its handlers from a script that reads its standard input.
 _EXPORTS = re.compile(rb"(?:^|[;}\s])export\s*(?:\{|\*|(?:default|const|function|async)\b)|\bmodule\.exports\b")
 # The only variables that a rule gets. No list of secret variables to leave out would be complete.
@@ -42,22 +42,31 @@ class Command(NamedTuple):
 
     argv: list[str]
     hosted: bool  # whether `python_host` or `node_host` loads the rule, and stays running between events
+    is_node: bool = False
 
 
 def command(path: str, file: File) -> Command:
-    """Choose how to run a rule's entry, from its name and content. Raises ValueError if the interpreter is missing."""
+    """Choose how to run a rule's entry, from its name and content. Raises ValueError if nothing here can run it."""
     ending = os.path.splitext(path)[1]
     if ending == ".py":
         return Command([sys.executable, "-I", "-B", "-X", "utf8", os.path.join(_HERE, "python_host.py"), path], True)
-    if ending in MODULE_ENDINGS:
-        if b"stdin" in file.content and not _EXPORTS.search(file.content):
-            return Command([_installed("node"), path], False)
-        if _EXPORTS.search(file.content) or not file.content.startswith(b"#!"):
-            return Command([_installed("node"), os.path.join(_HERE, "node_host.mjs"), path], True)
     # The `#!` line is read here and not by the kernel, since a downloaded file has no execute bit.
-    if file.content.startswith(b"#!") and (words := os.fsdecode(file.content[2:300].partition(b"\n")[0]).split()):
+    words = os.fsdecode(file.content[2:300].partition(b"\n")[0]).split() if file.content.startswith(b"#!") else []
+    if ending in scripts.MODULE_ENDINGS:
+        exports = _EXPORTS.search(file.content)
+        if not exports and (b"stdin" in file.content or (scripts.reads_input(file.content) and not words)):
+            return Command([_installed("node"), path], False, is_node=True)
+        if exports or not words:
+            return Command([_installed("node"), os.path.join(_HERE, "node_host.mjs"), path], True, is_node=True)
+    if words:
+        if os.path.basename(words[0]) == "env":
+            _installed(next((word for word in words[1:] if word[0] != "-" and "=" not in word), words[0]))
         return Command([_installed(words[0]), *words[1:], path], False)
-    return Command([_installed(_INTERPRETERS[ending]), path] if ending in _INTERPRETERS else [path], False)
+    if ending in scripts.INTERPRETERS:
+        return Command([_installed(scripts.INTERPRETERS[ending]), path], False)
+    if not file.executable:
+        raise ValueError(render("project.no_interpreter", name=os.path.basename(path)))
+    return Command([path], False)
 
 
 def variables() -> dict[bytes, bytes]:

@@ -6,7 +6,7 @@ These are the user's own changes, so they apply at once, even while one of the a
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -61,11 +61,15 @@ def starter(name: str, language: str) -> tuple[str, Files]:
     if language == "shell":
         manifest = {"name": name, "entry": "main.sh", "events": ["onToolCall"], "tools": ["Bash"]}
         return path, {
-            f"{path}/{MANIFEST}": File(f"{json.dumps(manifest, indent=2)}\n".encode()),
+            f"{path}/{MANIFEST}": json_file(manifest),
             f"{path}/main.sh": File(_SHELL.replace("NAME", name).encode(), executable=True),
         }
     path, source = (f"{path}.py", _PYTHON) if language == "python" else (f"{path}.mjs", _JAVASCRIPT)
     return path, {path: File(source.replace("NAME", name).encode())}
+
+
+def json_file(document: object) -> File:
+    return File(f"{json.dumps(document, indent=2)}\n".encode())
 
 
 class Editor:
@@ -77,16 +81,26 @@ class Editor:
 
     def plan(self, path: str, files: Files) -> tuple[ProjectReflex, Files]:
         """Check a new rule without writing anything. Returns the rule, and every file that `add` must write."""
-        if os.path.lexists(os.path.join(self._root, path)):
-            raise CortexError(f"{path} exists already; remove it first")
         changes = dict(files)
+        if path in files and not path.endswith(".py") and self._on_disk(path) == files[path].content:
+            if self.has(path, files):
+                raise CortexError(f"{path} exists already; remove it first")
+            changes.clear()  # it only needs its entry in `config.json`
+        elif os.path.lexists(os.path.join(self._root, path)):
+            raise CortexError(f"{path} exists already; remove it first")
         listing = {CONFIG: File(json.dumps({"reflexes": [path.removeprefix(f"{DIRECTORY}/")]}).encode())}
-        if (found := Found(files | listing)).problems:
-            raise CortexError(f"this is not a usable project rule. {found.problems[0]}")
+        found = Found(files | listing)
+        if problems := [*found.problems, *(f"{path}: {why}" for _, why in found.unusable)]:
+            raise CortexError(f"this is not a usable project rule. {problems[0]}")
         if path in files and not path.endswith(".py"):  # only Python files and directories need no entry
-            source = f"./{os.path.basename(path)}"
-            changes[CONFIG] = self._changed_config(lambda entries: [*_without(entries, path), source])
+            changes[CONFIG] = self._changed_config(path, is_listed=True)
         return found.reflexes[0], changes
+
+    def has(self, path: str, files: Files) -> bool:
+        """Whether exactly this rule is in the project already, and is taken as a rule there."""
+        present = self._policy.scan.files
+        is_same = all(name in present and present[name].content == file.content for name, file in files.items())
+        return is_same and any(reflex.path == path for reflex in Found(present).reflexes)
 
     def add(self, changes: Files) -> None:
         """Write the files that `plan` returned."""
@@ -97,7 +111,8 @@ class Editor:
 
     def find(self, name: str) -> str | None:
         """The path of the project rule with that name, even if it is broken, or None if the name is a built-in's."""
-        reflexes = Found(self._policy.scan.files | self._policy.record.accepted).reflexes
+        found = Found(self._policy.scan.files | self._policy.record.accepted)
+        reflexes = [*found.reflexes, *(reflex for reflex, _ in found.unusable if reflex.path != CONFIG)]
         known = [(reflex.name, reflex.path) for reflex in reflexes]
         present = {
             "/".join(file.split("/")[:2]) for file in self._policy.scan.files if file.startswith(f"{DIRECTORY}/")
@@ -117,12 +132,26 @@ class Editor:
         """Delete a project rule. A module that lies outside `.reflex/` is only removed from `config.json`."""
         gone = [name for name in {*self._policy.record.accepted, *self._policy.scan.files} if inside(name, path)]
         changes: dict[str, File | None] = dict.fromkeys(gone)
-        if CONFIG in self._policy.scan.files and _without(entries := self._read_config()["reflexes"], path) != entries:
-            changes[CONFIG] = config = self._changed_config(lambda entries: _without(entries, path))
+        # A module that only this rule imported would now look like a rule of its own.
+        before = self._policy.scan.files
+        after = {name: file for name, file in before.items() if name not in gone}
+        running = {reflex.path for reflex in Found(before).reflexes}
+        orphans = [reflex.path for reflex in Found(after).reflexes if reflex.path not in running]
+        entries = self._read_config()["reflexes"] if CONFIG in before else []
+        if orphans or _without(entries, path) != entries:
+            changes[CONFIG] = config = self._changed_config(path, is_listed=False, ignore=orphans)
             self._overwrite(CONFIG, config)
         if path.startswith(f"{DIRECTORY}/") and os.path.lexists(real := os.path.join(self._root, path)):
             (shutil.rmtree if os.path.isdir(real) and not os.path.islink(real) else os.unlink)(real)
         self._accept(changes)
+
+    def agreement(self) -> bytes:
+        """The content of `abide.yaml`, which is about to be edited. It is empty if there is no such file."""
+        return self._on_disk(abide.FILE) or b""
+
+    def write_agreement(self, content: bytes) -> None:
+        self._overwrite(abide.FILE, File(content))
+        self._accept({abide.FILE: File(content)})
 
     def switch(self, name: str, *, enabled: bool, disabled: bool) -> bool:
         """Set whether `reflexes.enable` and `reflexes.disable` list a name. Returns whether cortex.toml changed."""
@@ -165,9 +194,14 @@ class Editor:
             raise CortexError(f'{CONFIG}: expected {{"reflexes": [...]}}')
         return document
 
-    def _changed_config(self, change: Callable[[list[Any]], list[Any]]) -> File:
+    def _changed_config(self, path: str, *, is_listed: bool, ignore: Sequence[str] = ()) -> File:
+        """`config.json` with or without the rule at `path`, and with more paths under `ignore`."""
         document = self._read_config()
-        return File(f"{json.dumps(document | {'reflexes': change(document['reflexes'])}, indent=2)}\n".encode())
+        document["reflexes"] = _without(document["reflexes"], path) + ([_as_source(path)] if is_listed else [])
+        earlier = document.pop("ignore", None)
+        if ignored := _without(earlier if isinstance(earlier, list) else [], path) + list(map(_as_source, ignore)):
+            document["ignore"] = ignored
+        return json_file(document)
 
     def _overwrite(self, name: str, file: File) -> None:
         """Replace a file atomically. A symbolic link stays one, and the permissions are kept."""
@@ -209,6 +243,10 @@ def with_name(text: str, key: str, name: str, *, listed: bool) -> str:
         table[key] = [name]
         body.extend(reversed(trailing))
     return document.as_string().replace("\n", "\r\n") if is_crlf else document.as_string()
+
+
+def _as_source(path: str) -> str:
+    return f"./{os.path.basename(path)}"
 
 
 def _without(entries: list[Any], path: str) -> list[Any]:

@@ -3,25 +3,31 @@
 The strictest answer wins. If a rule modifies the operation, the new form is judged again by every rule, and objections
 to earlier forms still stand, so a modification can never weaken a verdict. Each rule may modify the operation once,
 which bounds the number of rounds. If the rules still disagree after that, the verdict is `ask`.
+
+A rule that this machine cannot run answers `ask` to every operation that it would judge.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from cortex.config.trust.files import Files
-from cortex.config.zones import Zones
-from cortex.reflexes.project import events, launch
-from cortex.reflexes.project.discovery import Capabilities, Event, Found, ProjectReflex
+from cortex.config.trust.files import CONFIG, Files
+from cortex.config.zones import Zones, inside_any
+from cortex.reflexes.project import events, launch, scripts
+from cortex.reflexes.project.discovery import Capabilities, Event, Found, ProjectReflex, imported_files
 from cortex.reflexes.project.events import Relocate, View
-from cortex.reflexes.project.runner import Answer, Runner
+from cortex.reflexes.project.runner import Answer, CannotRunError, Runner
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile
 from cortex.sandbox.supervisor import Supervisor
 from cortex.types import PASS, STRICTNESS, Action, Operation, Verdict
 from cortex_prompts import render
+
+if TYPE_CHECKING:
+    from cortex.reflexes.project.typescript import Loader
 
 # In characters.
 _MAX_REASON = 1000
@@ -44,17 +50,22 @@ class ReflexSet:
         supervisor: Supervisor,
     ) -> None:
         """`directory` holds `files` on disk. `trusted` has the fingerprints that the user has trusted."""
-        found = Found(files)
-        self._root = zones.root
+        self._found = found = Found(files)
+        self._root, self._files, self._backend, self._supervisor = zones.root, files, backend, supervisor
         self._problems = found.problems
+        self._unusable = {reflex.path: (reflex, why) for reflex, why in found.unusable}
         self._runners: list[Runner] = []
+        self._loader: Loader | None = None
         for reflex in found.reflexes:
             is_trusted = launch.is_trusted(reflex, found, trusted)
+            if not (is_trusted or launch.can_confine(backend)):
+                self._problems.append(render("project.skipped", path=reflex.path, why=render("project.unconfined")))
+                continue
             try:
-                command = launch.command(os.path.join(directory, reflex.entry), files[reflex.entry])
+                command = self._command(reflex, directory)
                 profile = self._profile(reflex, is_trusted, zones, backend)
             except (ValueError, OSError) as error:
-                self._problems.append(render("project.skipped", path=reflex.path, why=error))
+                self._unusable[reflex.path] = (_with_named_events(reflex, files[reflex.entry].content), str(error))
             else:
                 start = partial(supervisor.start, profile, command.argv, zones.root, launch.variables())
                 self._runners.append(Runner(reflex, command.hosted, start))
@@ -84,6 +95,9 @@ class ReflexSet:
                         runner.report(error)
             if changed != op:
                 verdicts.append(Verdict("modify", (runner.name,), why or render("project.changed"), operation=changed))
+        for reflex, why in self._unusable.values() if self._unusable and not _is_import(op) else ():
+            if "onToolCall" in reflex.events and _views(reflex, op, each_path=False):
+                verdicts.append(Verdict("ask", (reflex.name,), _cannot_run(reflex, why), render("project.tell_user")))
         return verdicts
 
     def reactions(self, op: Operation, output: str, exit_code: int | None, raw: object) -> list[str]:
@@ -101,7 +115,12 @@ class ReflexSet:
         ]
 
     def has(self, name: str) -> bool:
-        return any(runner.name == name for runner in self._runners)
+        unusable = (reflex.name for reflex, _ in self._unusable.values())
+        return name in unusable or any(runner.name == name for runner in self._runners)
+
+    def unusable(self) -> list[ProjectReflex]:
+        """The rules that cannot run here."""
+        return [reflex for reflex, _ in self._unusable.values()]
 
     def warm_up(self) -> None:
         """Start the hosted rules' processes, without waiting for them."""
@@ -109,18 +128,40 @@ class ReflexSet:
             runner.warm_up()
 
     def notices(self) -> list[str]:
-        """One line for each rule that was skipped, has failed or waits for trust."""
-        return [*self._problems, *(runner.problem for runner in self._runners if runner.problem)]
+        """One line for each rule that was skipped, has failed, cannot run or waits for trust."""
+        unusable = (_cannot_run(reflex, why) for reflex, why in self._unusable.values())
+        failed = (runner.problem for runner in self._runners if runner.problem)
+        return [*self._problems, *unusable, *failed, *self._overlooked]
 
     def close(self) -> None:
         for runner in self._runners:
             runner.close()
 
+    @cached_property
+    def _overlooked(self) -> list[str]:
+        return self._found.overlooked()
+
+    def _command(self, reflex: ProjectReflex, directory: str) -> launch.Command:
+        """Node's module hooks take time to start, so only a rule that needs them gets them."""
+        command = launch.command(os.path.join(directory, reflex.entry), self._files[reflex.entry])
+        names = imported_files(reflex.entry, self._files) if command.is_node else []
+        if not any(scripts.needs_loader(name, self._files[name].content) for name in names):
+            return command
+        if self._loader is None:
+            from cortex.reflexes.project.typescript import Loader
+
+            profile = Profile(self._backend.name, (), (), False) if launch.can_confine(self._backend) else UNCONFINED
+            self._loader = Loader(
+                self._root,
+                self._files,
+                lambda argv, streams: self._supervisor.start(profile, argv, self._root, launch.variables(), streams),
+            )
+        node, *arguments = command.argv
+        return command._replace(argv=[node, *self._loader.options(node, names), *arguments])
+
     def _profile(self, reflex: ProjectReflex, is_trusted: bool, zones: Zones, backend: Backend) -> Profile:
-        """A rule gets its capabilities only once it is trusted. Raises ValueError if it must not run at all."""
+        """A rule gets its capabilities only once it is trusted. Raises ValueError or OSError."""
         if not launch.can_confine(backend):
-            if not is_trusted:
-                raise ValueError(render("project.unconfined"))
             launch.profile(reflex.capabilities, zones, backend)  # only to create the directories that it writes to
             return UNCONFINED
         if not is_trusted and (declared := reflex.capabilities.needing_trust):
@@ -136,12 +177,43 @@ class ReflexSet:
             if not runner.reflex.tools:
                 runner.warm_up()
         for runner in listening:
-            tools = runner.reflex.tools
             # A rule that is not hosted may need a process for each event, so it gets many files in one event.
-            views = [view for view in events.views(op, each_path=runner.hosted) if not tools or view.tool in tools]
-            if views:
+            if not (views := _views(runner.reflex, op, each_path=runner.hosted)):
+                continue
+            try:
                 answers = runner.ask(event, [events.context(op, view, self._root) | extra_context for view in views])
+            except CannotRunError as error:
+                self._unusable[runner.reflex.path] = (runner.reflex, str(error))
+            else:
+                self._unusable.pop(runner.reflex.path, None)  # the cause may have been a passing one
                 yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]
+
+
+def _views(reflex: ProjectReflex, op: Operation, *, each_path: bool) -> list[View]:
+    """The parts of an operation that a rule is to see."""
+    return [view for view in events.views(op, each_path=each_path) if not reflex.tools or view.tool in reflex.tools]
+
+
+def _is_import(op: Operation) -> bool:
+    """Whether a program reads only Python's own modules. If that needed approval, hardly any program would start."""
+    libraries = [os.path.realpath(f"{prefix}/{sys.platlibdir}") for prefix in (sys.base_prefix, sys.prefix)]
+    return (
+        op.kind == "read"
+        and op.agent == "cortex"
+        and all(path.endswith((".py", ".pyc")) and inside_any(path, libraries) for path in op.paths)
+    )
+
+
+def _with_named_events(reflex: ProjectReflex, source: bytes) -> ProjectReflex:
+    """A module that cannot be loaded judges nothing if its only handler is for results."""
+    only_reacts = b"onToolResult" in source and b"onToolCall" not in source
+    return replace(reflex, events=("onToolResult",)) if only_reacts else reflex
+
+
+def _cannot_run(reflex: ProjectReflex, why: str) -> str:
+    """The rule, the cause and the way out."""
+    key = "project.bad_config" if reflex.path == CONFIG else "project.cannot_run"
+    return render(key, path=reflex.path, why=why.rstrip("."))
 
 
 def _merge_verdicts(

@@ -5,7 +5,7 @@ rule is a program that is started for each event. After ten events Cortex tries 
 if it answers a line without waiting for the end of its input.
 
 A rule that fails gives no answer and one notice. After two hangs, or two crashes of its host, it is
-not asked for a minute.
+not asked for a minute. A rule whose process cannot be started at all is different: see `CannotRunError`.
 """
 
 import contextlib
@@ -35,6 +35,10 @@ _ACTIONS = {"onToolCall": ("pass", "allow", "ask", "deny", "modify"), "onToolRes
 _COMMON_PASSES = (b"", b"null", b'{"action":"pass"}', b'{"action": "pass"}')
 
 
+class CannotRunError(Exception):
+    """A rule's process cannot be started, so nothing is known of its answer. The message says why."""
+
+
 class Answer(msgspec.Struct, frozen=True):
     """A rule's reply to one event. The field names are public."""
 
@@ -61,7 +65,7 @@ class Runner:
     def __init__(self, reflex: ProjectReflex, hosted: bool, start: Callable[[list[int]], Child]) -> None:
         self.reflex, self.hosted, self.name = reflex, hosted, reflex.name
         self.problem = ""  # only the first is kept, so that a failure in a loop is reported once
-        self._start = start
+        self._start_process = start
         self._events = reflex.events
         self._pipes: Pipes | None = None
         self._has_greeted = False
@@ -78,11 +82,11 @@ class Runner:
     def warm_up(self) -> None:
         """Start a host without waiting for it, so that several rules load in parallel."""
         if self.hosted and self._pipes is None:
-            with contextlib.suppress(OSError):  # `ask` tries again, and reports it
+            with contextlib.suppress(OSError, CannotRunError):  # `ask` tries again, and reports it
                 self._pipes = Pipes(self._start)
 
     def ask(self, event: Event, contexts: list[dict[str, Any]]) -> list[Answer | None]:
-        """An answer for each context, or None where the rule passes or fails."""
+        """An answer for each context, or None where the rule passes or fails. Raises CannotRunError."""
         shared = {"event": event, "options": self.reflex.options}
         questions = [_encode_event(context | shared) for context in contexts]
         try:
@@ -101,6 +105,12 @@ class Runner:
         if self._pipes:
             self._pipes.stop()
         self._pipes, self._has_greeted = None, False
+
+    def _start(self, streams: list[int]) -> Child:
+        try:
+            return self._start_process(streams)
+        except OSError as error:
+            raise CannotRunError(render("project.not_started", why=error)) from None
 
     def _ask_host(self, event: Event, questions: list[bytes]) -> list[bytes]:
         pipes = self._pipes = self._pipes or Pipes(self._start)
@@ -121,7 +131,7 @@ class Runner:
         except (msgspec.DecodeError, ValueError):
             raise BrokenReflexError(render("project.bad_answer", text=excerpt(line))) from None
         self._log_traceback(greeting.traceback)
-        if greeting.error or not greeting.events:
+        if greeting.error or not (greeting.events or self.reflex.may_be_helper):
             raise BrokenReflexError(greeting.error or render("project.no_handler"))
         self.name = greeting.name[:100] or self.name
         self._events = tuple(event for event in self.reflex.events if event in greeting.events)
