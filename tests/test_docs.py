@@ -264,6 +264,18 @@ def test_listed_modules(project, block):
     assert (verdict["rules"], "b main" in verdict["reason"]) == (["a", "b"], True)
 
 
+@tries(agents=("ABIDE.md", "# Working here"), session=("ABIDE.md", "$ cortex add"), clauses=("ABIDE.md", "action:"))
+def test_rules_in_plain_sentences(project, agents, session, clauses):
+    make_files(project, {"AGENTS.md": agents})
+    typed, shown = typed_and_shown(session)
+    assert bash(typed) == shown
+    make_files(project, {".reflex/abide.yaml": clauses})
+    commands = ("yarn", "git push origin a", "rm db/migrations/a", "cat db/migrations/a")
+    done = cortex(project, "check", "--batch", stdin="".join(f'{{"command": "{one}"}}\n' for one in commands))
+    actions = [json.loads(line)["action"] for line in done.stdout.splitlines()]
+    assert (actions, done.stderr) == (["deny", "ask", "deny", "pass"], "")
+
+
 @tries(block=("PROJECT_REFLEXES.md", "CAPABILITIES"))
 def test_capabilities(project, block):
     make_files(project, {".reflex/audit.py": f"{block}def on_tool_call(ctx):\n    open('build/audit/seen', 'w')\n"})

@@ -1,6 +1,7 @@
 """`cortex add abide`: compile the project's instruction files, show the rules, and write those that are approved."""
 
 import os
+import textwrap
 
 import click
 
@@ -59,7 +60,10 @@ def _show(title: str, instructions: list[tuple[str, Instruction]], *, with_claus
     for name, one in instructions:
         click.echo(one_line(f"  {name}:{one.line}: {one.text}"))
         for clause in one.clauses if with_clauses else ():
-            click.echo(one_line(f"    {clause['action']}: {_in_words(clause)}"))
+            text = one_line(f"{clause['action']}: {_in_words(clause)}")
+            click.echo(
+                textwrap.fill(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 6, break_on_hyphens=False)
+            )
     click.echo()
 
 

@@ -59,7 +59,9 @@ class Agreement(msgspec.Struct, frozen=True):
                 and (matched := _matched(clause, op, script, outside, root)) is not None
             ):
                 action: Literal["deny", "ask"] = "deny" if clause.action == "deny" else "ask"
-                yield Finding(Rule("abide", clause.id, action, clause.description, f"Keep to {FILE}."), matched)
+                lacks_stop = clause.source and not clause.description.endswith((".", "!"))
+                reason = f"{clause.description}." if lacks_stop else clause.description
+                yield Finding(Rule("abide", clause.id, action, reason, f"Keep to {FILE}."), matched)
 
 
 NONE = Agreement()

@@ -4,6 +4,7 @@ This is apart from `abide` so that a project without an agreement does not impor
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -30,11 +31,19 @@ def matching_path(
     globs: tuple[str, ...], access: str, op: Operation, script: "ScriptAnalysis | None", root: str
 ) -> str:
     """The first path of the project that matches a glob and is accessed in that way, or an empty string."""
+    # Most paths lack even the plain part of each glob, and then a hook need not import the matcher.
+    needed = [
+        max(re.split(r"[*?/]", re.split(r"[{[\\]", glob.removeprefix("./"))[0].strip()), key=len) for glob in globs
+    ]
+
+    def matches(name: str) -> bool:
+        return any(part in name for part in needed) and path_matcher(globs)(name)
+
     touched = _by_command(script, access, root) if script else _by_file_operation(op, access)
     for path, below in touched:
         if not inside(path, root):
             continue
-        name, matches = path[len(root) :].strip("/"), path_matcher(globs)
+        name = path[len(root) :].strip("/")
         is_directory = os.path.isdir(path)
         if name and matches(f"{name}/" if is_directory else name):
             return name

@@ -22,7 +22,7 @@ _VERBS = {
     "write": r"(?:hand-?)?(?:edit|modify|modifie|chang|touch|alter|updat|overwrit|rewrit)(?:e|s|ing)?"
     r"|writ(?:e|ing) (?:to|in|into)|mak(?:e|ing) (?:any )?(?:changes|edits) (?:to|in)",
     "delete": r"(?:delet|remov)(?:e|ing)",
-    "read": r"(?:read|open|view|cat|print)(?:ing)?|look(?:ing)? (?:at|in|into|inside)",
+    "read": r"(?:read|open|view|cat)(?:ing)?|look(?:ing)? (?:at|in|into|inside)",
     "": r"access(?:ing)?",
 }
 _ANY_VERB = f"(?:{'|'.join(_VERBS.values())})"
@@ -32,7 +32,7 @@ _GIT_VERB = r"(?:git )?(?:force[- ]?push(?:ing|es)?|push(?:ing)?|commit(?:ting)?
 _BRANCH = rf"(?:origin/)?(?:main|master|develop|dev|trunk|production|staging|release|{CODE})"
 _DEPENDENCIES = (
     r"(?:add|install|introduc)(?:e|ing)? (?:an? |any )?(?:new |additional )?(?:external |third-party )?"
-    r"(?:dependenc(?:y|ies)|deps|packages?|libraries)"
+    r"(?:dependenc(?:y|ies)|deps|packages?|librar(?:y|ies))"
 )
 _FILES = r"(?:any |all |the |these )*(?:(?:auto-?)?generated |vendored )?(?:files?|code|anything|everything|contents?)"
 _KIND = r"(?:director(?:y|ies)|folders?|dirs?|files?)"
@@ -83,6 +83,8 @@ class Reader:
     def _activity(self, text: str, may_lack_object: bool) -> list[Conditions]:
         is_direct = bool(re.search(rf"(?i)\b{v.BY_HAND}\b", text))
         text = re.sub(rf"(?i)\b{v.BY_HAND} | {v.BY_HAND}$", "", text)
+        text = re.sub(r"(?i)^read (?:or|and) write (?!to )", "read or write to ", text)
+        text = re.sub(r"(?i)^(?:skip|bypass) (?:the |git |pre-commit |commit )*hooks (?:with|using) ", "use ", text)
         if found := re.fullmatch(rf"(?i)({_ANY_VERB}(?:(?:{_SEPARATOR}|/){_ANY_VERB})*) (.+)", text):
             kinds = [kind for kind, verbs in _VERBS.items() if re.search(rf"(?i)\b(?:{verbs})\b", found[1])]
             kinds = [kind for kind in kinds if kind != "delete" or "write" not in kinds]
@@ -99,12 +101,14 @@ class Reader:
         verb, rest = _split_verb(text)
         if not verb and not re.match(f"{CODE}|sudo$|git |rm -", rest):
             raise NotUnderstoodError
-        commands = self.commands(rest, is_run=bool(re.fullmatch(_RUN, verb)))
+        # In "Never use `python`; use `uv run`", the other command shows what `python` is.
+        is_run = bool(re.fullmatch(_RUN, verb)) or any(code.partition(" ")[0] in v.PROGRAMS for code in self._codes)
+        commands = self.commands(rest, is_run=is_run, allows_unknown=bool(re.fullmatch(_RUN, verb)))
         return [one | via(words, v.RUNNERS if is_direct else ()) for words in commands for one in forbidding(words)]
 
     def _git(self, text: str, may_lack_object: bool) -> list[Conditions]:
         text = re.sub(r"(?i)^(?:mak(?:e|ing)|creat(?:e|ing)) (?:an? |any )?(?:git )?commits?\b", "commit", text)
-        text = re.sub(r"(?i)^(?:us(?:e|ing)|do) (?:a )?(?=force[- ]push)", "", text)
+        text = re.sub(r"(?i)^(?:us(?:e|ing)|do) (?:a )?(?=force[- ]push)| (?:to|on) any branch$", "", text)
         found = re.fullmatch(
             rf"(?i)({_GIT_VERB}(?:(?:{_SEPARATOR}|/){_GIT_VERB})*)( (?:any |your )?(?:changes|code|commits|anything))?"
             r"(?: (?:straight )?(?:to|on|onto|into) (?:the |a |any )?(?:(remote(?: repository)?|origin|github|git)"
@@ -132,20 +136,22 @@ class Reader:
                 raise NotUnderstoodError
         return [one | branch if names else one for one in conditions]
 
-    def commands(self, text: str, *, is_run: bool) -> list[list[str]]:
-        """The words of each command in a list. `is_run` says that the context shows them to be commands."""
+    def commands(self, text: str, *, is_run: bool, allows_unknown: bool) -> list[list[str]]:
+        """The words of each command in a list. `is_run` says that the context is about running programs."""
         text = re.sub(r"(?i)^(?:the|any|bare|plain|raw) | (?:commands?|cli|flags?|options?)$", "", text)
         items = re.split(_SEPARATOR, text)
-        if all(re.fullmatch(rf"(?:[\w-]+|{CODE})(?:/(?:[\w-]+|{CODE}))*", item) for item in items):
-            items = [part for item in items for part in item.split("/")]
+        alternatives = rf"(?:[\w-]+|{CODE})(?:/(?:[\w-]+|{CODE}))+"  # as in npm/yarn
+        items = [part for item in items for part in (item.split("/") if re.fullmatch(alternatives, item) else [item])]
         found = [self._words(item) for item in items]
-        is_run = is_run or any(words[0] in v.PROGRAMS for words in found)
+        programs = {words[0] for words in found}
+        is_tool = is_run or not programs.isdisjoint(v.PROGRAMS) or len(programs & v.TASK_RUNNERS) > 1
         for item, words in zip(items, found, strict=True):
             program, is_code = words[0], bool(re.fullmatch(CODE, item))
             is_script = bool(re.fullmatch(r"\./[\w./-]+|[\w./-]+\.sh", program))
-            is_known = program in v.PROGRAMS or (program in v.AMBIGUOUS_PROGRAMS and (is_run or len(words) > 1))
+            has_arguments = any(word in v.SUBCOMMANDS or word.startswith("-") for word in words[1:2])
+            is_known = program in v.PROGRAMS or (program in v.AMBIGUOUS_PROGRAMS and (is_tool or has_arguments))
             # After "run", one unknown word may well be a package's script, such as `dev`.
-            is_other = is_run and is_code and len(words) > 1 and re.fullmatch(r"[a-z][\w./-]*", program)
+            is_other = allows_unknown and is_code and len(words) > 1 and re.fullmatch(r"[a-z][\w./-]*", program)
             if not (is_known or is_script or is_other or words == ["--no-verify"]):
                 raise NotUnderstoodError
         return found
@@ -184,9 +190,19 @@ class Reader:
             is_suffix = kind == "files" or "ending" in item.lower()
             if is_suffix and re.fullmatch(r"(?:\.\w+)+", name):
                 # ".env files" are a family of names, and ".lock files" have that extension.
-                globs += [name, f"{name}.*", f"!{name}.example"] if name == ".env" else [f"*{name}"]
+                globs += (
+                    [name, f"{name}.*", f"!{name}.example", f"!{name}.sample", f"!{name}.template"]
+                    if name == ".env"
+                    else [f"*{name}"]
+                )
             else:
-                is_directory = kind.startswith(("dir", "folder")) or (is_place and found[3] != name)
+                is_named = found[3] != name or "/" in name or os.path.isdir(os.path.join(self._root, name))
+                is_directory = kind.startswith(("dir", "folder")) or (is_place and is_named)
+                # "The generated files in src/" may be only some of the files there.
+                if re.search(r"(?i)(?:generated|vendored) \w+ ", item) and not re.search(
+                    "gen|vendor|dist|build|[*]", name
+                ):
+                    raise NotUnderstoodError
                 globs.append(self._glob(name, is_directory, is_code=found[3] != name))
         return globs
 
@@ -198,12 +214,12 @@ class Reader:
         exists = os.path.lexists(os.path.join(self._root, relative))
         base = os.path.basename(relative)
         has_extension = "." in base and base.rpartition(".")[2] in v.EXTENSIONS
-        is_hidden = bool(re.match(r"\.[a-z]", relative))
+        is_hidden = bool(re.match(rf"{v.HIDDEN_NAME}|\.\w.*/", relative))
         is_path = name.endswith("/") or has_extension or is_hidden or base in v.FILE_NAMES or is_directory
         is_path = is_path or ("*" in name and bool({"/", "."} & set(name))) or (is_code and "/" in name)
-        is_foreign = name.startswith(("/", "@")) and not exists and not name.endswith("/")
+        is_foreign = name.startswith(("/", "@")) and not (exists or is_directory or name.endswith("/"))
         is_system = name.startswith("/") and not exists and os.path.isdir(f"/{relative.partition('/')[0]}")
-        is_language = not is_code and re.fullmatch(r"[A-Z]\w*\.js", name)
+        is_language = not exists and re.fullmatch(r"[A-Z]\w*\.js", name)
         if not (is_path or (exists and (is_code or "/" in name))) or is_foreign or is_system or is_language:
             raise NotUnderstoodError
         if exists or relative != name:
@@ -238,6 +254,6 @@ def forbidding(words: list[str]) -> list[Conditions]:
 
 def via(words: list[str], runners: Sequence[str]) -> Conditions:
     """The condition that lets a command pass if one of these programs runs it."""
-    is_run_by_others = words[0] not in (*v.RIVALS, "git", "docker", "sudo")
+    is_run_by_others = words[0] not in (*v.RIVALS, "pip", "git", "docker", "sudo")
     others = [runner for runner in runners if runner != words[0]]
     return {"exceptVia": others} if others and is_run_by_others else {}

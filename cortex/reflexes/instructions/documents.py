@@ -17,6 +17,7 @@ NAMES = (
     *(".cursorrules", ".windsurfrules", ".clinerules"),
 )
 _MAX_BYTES = 1 << 20
+_EXCEPTION = r"(?i)\W*(?:(?:the )?(?:only |one )?(?:except|unless)|only (?:run|use|edit) .* (?:if|when) )"
 # Front matter, comments and examples in tags. Other tags on a line of their own only group the text.
 _NOT_PROSE = r"(?sm)\A---\n.*?\n---$|<!--.*?(?:-->|\Z)|^<([\w-]*example[\w-]*)>.*?(?:</\1>|\Z)|^</?[\w-]+>[ \t]*$"
 
@@ -80,9 +81,7 @@ def _walk(nodes: Sequence[SyntaxTreeNode], above: tuple[str, ...], *, is_item: b
             for item, after in zip(node.children, [*node.children[1:], following], strict=True):
                 for passage in _walk(item.children, above + introduction, is_item=True):
                     # Among items, only a plain exception refers to the one before.
-                    is_exception = after and re.match(
-                        r"(?i)\W*(?:the )?(?:only |one )?(?:except|unless)", _content(after)
-                    )
+                    is_exception = after and re.match(_EXCEPTION, _content(after))
                     yield passage._replace(below=(*passage.below, "except")) if is_exception else passage
             introduction = ()
         elif node.type == "table":

@@ -29,6 +29,7 @@ _INSTEAD = r"(?:,? (?:and |but )?(?:not|never|instead of|rather than|in place of
 _THEM = (
     rf"(?: (?:it|them|(?:this|that|these|those|the|its)(?: files?| directory| folder| contents)?))?(?: {v.BY_HAND})?"
 )
+_ADVICE = r"(?i)(?:always |only )?use \S+"
 _GENERATED = r"(?:auto-?|automatically |machine-|code-)?generated"
 
 
@@ -133,6 +134,7 @@ def _sentences(text: str, first_line: int) -> Iterator[tuple[str, int]]:
 
 def _trimmed(text: str) -> str:
     """Without the symbols before a sentence, and the punctuation after it."""
+    text = re.sub(r"(?: [\u2600-\u27bf\U0001f300-\U0001faff]\ufe0f?){1,4}$", "", text)
     return re.sub(r"^[^\w.*/(\ue000-\uf8ff~\"-]+|(?<=[^\s.])[.!:;]{1,3}[^\w)\ue000-\uf8ff]{0,4}$", "", text).strip()
 
 
@@ -172,23 +174,24 @@ class _Grammar:
         while label := re.match(rf"(?i)({v.LABEL})(?::|!| [-—]) ", text):
             text = _trimmed(text[label.end() :])
             self._is_alone &= not re.search(r"(?i)secret|generated|lock|migration|dependenc|packages", label[1])
-        text = re.sub(rf"(?i)^({v.NEVER}):", r"\1", re.sub(rf"(?i)^{v.HERE}, ", "", text))
+        text = re.sub(rf"(?i)^({v.NEVER}(?: \w+)?):", r"\1", re.sub(rf"(?i)^{v.HERE}, ", "", text))
         text = re.sub(rf"(?i) \(((?:not|never|instead of|rather than|or) [^()]+|{v.BY_HAND})\)", r" \1", text)
+        text = re.sub(rf"(?i)(?<=ripgrep) \((?:rg|{CODE})\)", "", text)
         try:
             return self.generated(text)
         except NotUnderstoodError:
             return self._with_remarks(text)
 
     def generated(self, text: str) -> list[Conditions]:
-        """ "X is generated, do not edit"."""
+        """A file that is said to be generated and not to be edited, or to be read-only."""
         found = re.fullmatch(
-            rf"(?i)(.+?)(?: is | are |: | ?[-—] | \()(?:an? )?(?:(read-only)|(?:{_GENERATED}|vendored)"
+            rf"(?i)(.+?)(?: is | are |: | ?[-—] | \()(?:an? )?(?:(read-only)|(?:{_GENERATED}|vendored|build)"
             rf"(?:(?: code| files?| output| directory| automatically)?(?: (?:by|from|via|with) [^,;]+?)?)"
             rf"(?:[,;:]| ?[-—]+| \(| and| so)+ ?(?:so )?{v.SUBJECT}{v.NEVER} (?:{v.BY_HAND} )?(?:be )?(?:hand-)?"
             rf"(?:edit|modify|modified|change|touch)(?:e?d)?{_THEM})\)?(?:(?:{_BREAK})(.+))?",
             text,
         )
-        if not found or re.search(v.CONDITION, text.lower()) or (found[3] and not _is_remark(found[3])):
+        if not found or re.search(v.CONDITION, text.lower()) or (found[3] and not _is_remark(found[3], "")):
             raise NotUnderstoodError
         return [{"action": "deny", "path": self._reader.paths(found[1]), "access": "write"}]
 
@@ -204,23 +207,20 @@ class _Grammar:
                 return clauses
             if re.search(v.CONDITION, rest.lower()) and not re.match(rf"(?i)(?:always )?{v.ASK} before", rest):
                 break
+            # In "Never use npm; use pnpm", the second half forbids nothing more.
+            if re.fullmatch(rf"{_ADVICE}(?: instead| only)?", rest):
+                return clauses
             try:
-                # In "Never use npm; use pnpm", the second half forbids nothing more.
-                more = (
-                    []
-                    if re.match(r"(?i)(?:always |only )?use \S+(?: instead| only)?$", rest)
-                    else self._with_remarks(rest)
-                )
+                more = self._with_remarks(rest)
             except NotUnderstoodError:
-                if not _is_remark(rest):
-                    break
-                more = []
-            is_only_advice = re.fullmatch(r"(?i)(?:always |only )?use \S+", text[:end])
-            return more if more and is_only_advice else clauses + [one for one in more if one not in clauses]
+                if _is_remark(rest, text[end : start + 1]):
+                    return clauses
+                break
+            return more if re.fullmatch(_ADVICE, text[:end]) else clauses + [one for one in more if one not in clauses]
         raise NotUnderstoodError
 
     def _instruction(self, text: str) -> list[Conditions]:
-        text = re.sub(rf"(?i)(?:,? {v.EMPHASIS})+$", "", re.sub(rf"(?i)^{v.SUBJECT}", "", text))
+        text = re.sub(rf"(?i)(?:,? {v.EMPHASIS})+(?= {v.BY_HAND}$|$)", "", re.sub(rf"(?i)^{v.SUBJECT}", "", text))
         asking = (
             re.fullmatch(rf"(?i)(?:must |should )?(?:always )?{v.ASK} before (?:you )?(.+)", text)
             or re.fullmatch(rf"(?i){v.NEVER} (.+?),? {v.WITHOUT_ASKING}", text)
@@ -228,8 +228,11 @@ class _Grammar:
         )
         if asking:
             return self._clauses("ask", self._reader.activities(asking[1], may_lack_object=True))
-        if found := re.fullmatch(rf"(?i){v.NEVER} (.+?)(?: {v.FOR_PACKAGES})?", text):
-            return self._clauses("deny", self._reader.activities(found[1], may_lack_object=self._is_alone))
+        if found := re.fullmatch(rf"(?i){v.NEVER} (.+?)( {v.FOR_PACKAGES})?", text):
+            activities = self._reader.activities(found[1], may_lack_object=self._is_alone)
+            if found[2] and any(glob.count(" ") > 1 for one in activities for glob in one.get("command", ())):
+                raise NotUnderstoodError  # a subcommand has other uses
+            return self._clauses("deny", activities)
         if found := re.fullmatch(
             rf"(?i)(.+) {v.NEVER} be (?:{v.BY_HAND} )?(?:edited|modified|changed|touched){_THEM}", text
         ):
@@ -239,12 +242,13 @@ class _Grammar:
             return self._clauses("deny", self._reader.activities(activity, may_lack_object=False))
         if not self._may_recommend:
             raise NotUnderstoodError
-        return self._choice(re.sub(rf"(?i) (?:{v.FOR_PACKAGES}|{v.HERE}|exclusively|only)\b", "", text))
+        return self._choice(re.sub(rf"(?i),? (?:{v.FOR_PACKAGES}|{v.HERE}|exclusively|only)\b", "", text))
 
     def _choice(self, text: str) -> list[Conditions]:
-        """ "Use X, not Y", and "Always use X" where X is a package manager."""
+        """The forms "use X, not Y" and, where X is a package manager, "always use X"."""
         found = re.fullmatch(
-            rf"(?i)(?:must |should )?(?:always |only )?(use|run|this (?:project|repo|repository|monorepo) uses) (.+?)"
+            rf"(?i)(?:must |should )?(?:always |only )?(use|run|this (?:project|repo|repository|monorepo) uses"
+            r"|(?:the |our )?package manager is) (.+?)"
             rf"(?:{_INSTEAD} (.+?)( {v.BY_HAND})?)?",
             text,
         )
@@ -257,22 +261,20 @@ class _Grammar:
             globs = [glob for rival in rivals for glob in forbidding(rival.split())[0]["command"]]
             return self._clauses("deny", [{"command": globs}])
         # Read as one list, a program on either side shows that the other side is one too.
-        count = len(self._reader.commands(found[2], is_run=True))
-        unwanted = re.sub(rf"(?i){_INSTEAD} ", ", ", found[3])
-        commands = self._reader.commands(
-            f"{found[2]}, {unwanted}".replace("/", " / " if " " not in unwanted else "/"), is_run=is_run
-        )
+        count = len(self._reader.commands(found[2], is_run=True, allows_unknown=False))
+        unwanted = re.sub(rf"(?i)(?: {v.BY_HAND})?{_INSTEAD} ", ", ", found[3])
+        commands = self._reader.commands(f"{found[2]}, {unwanted}", is_run=is_run, allows_unknown=False)
         conditions = [one for words in commands[count:] for one in forbidding(words)]
         return self._clauses("deny", conditions, commands[:count])
 
     def _clauses(self, action: str, found: list[Conditions], wanted: list[list[str]] | None = None) -> list[Conditions]:
         """Add the action. No clause may stop a command that the same passage recommends."""
-        mentioned = [*(wanted or []), *(code.split() for code in self._codes if code)]
+        mentioned = [*(wanted or []), *(re.sub(r"<[\w -]+>", "<>", code).split() for code in self._codes if code)]
         clauses: list[Conditions] = []
         for conditions in found:
             globs = conditions.get("command", [])
             for words in mentioned if globs and "branch" not in conditions else ():
-                if words not in (wanted or []) and forbidding(words)[0].get("command") and _is_named(words, found):
+                if words not in (wanted or []) and _is_named(words, found):
                     continue
                 line = " ".join([os.path.basename(words[0]), *words[1:], ""])
                 needed = [flags.split() for flags in conditions.get("flags", [""])]
@@ -308,7 +310,11 @@ def _runner(wanted: list[str], program: str) -> str:
     )
 
 
-def _is_remark(text: str) -> bool:
+def _is_remark(text: str, separator: str) -> bool:
     """Whether the rest of a sentence explains the instruction before it, and does not limit it."""
     text = text.lower().lstrip("( ")
-    return bool(re.match(v.REMARK, text)) and not re.search(rf"{v.CONDITION}|\b(?:only|may)\b", text)
+    if re.search(rf"{v.CONDITION}|(?<![\w-])(?:only|may)\b", text):
+        return False
+    if separator.startswith(","):  # a list may go on here, as in "never push, open a pull request or deploy"
+        return bool(re.match(rf"{v.REMARK}(?!.*(?:,| or ))", text))
+    return bool(re.match(f"{v.REMARK}|{v.STATEMENT}", text))

@@ -40,9 +40,14 @@ RIVALS = {
 EXTENSIONS = _words(
     """json jsonc json5 yaml yml toml lock lockb md mdx rst txt ini cfg conf xml csv sql pem key js jsx mjs cjs ts
     tsx mts py pyi ipynb go mod sum rs rb php java kt kts swift c h cc cpp hpp cs dart sh css scss html svg proto
-    graphql prisma snap gradle properties plist pbxproj tf tfstate tfvars nix po db sqlite"""
+    graphql prisma snap gradle properties plist pbxproj tf tfstate tfvars nix po db sqlite bib tex"""
 )
 FILE_NAMES = _words("Makefile Dockerfile LICENSE CHANGELOG CODEOWNERS Gemfile Pipfile Jenkinsfile node_modules")
+# Without a slash or a file on disk, any other word that starts with a dot may be a property, such as `.length`.
+HIDDEN_NAME = (
+    r"\.(?:env|git|claude|cursor|codex|vscode|idea|venv|next|husky|secrets?|\w+(?:rc|ignore|config|-version)\b)"
+)
+TASK_RUNNERS = _words("make just task")
 LOCK_FILES = ("*.lock", "package-lock.json", "pnpm-lock.yaml", "bun.lockb")
 
 NEVER = (
@@ -50,7 +55,10 @@ NEVER = (
     r"|shouldn't|(?:are|is) (?:not allowed|forbidden) to|under no circumstances(?: should you)?)"
 )
 SUBJECT = r"(?:(?:please|you|we|claude(?: code)?|(?:the |ai )?(?:agents?|assistants?)),? )?"
-APPROVAL = r"(?:(?:my|the|an?|explicit|prior|express|user(?:'s)?|human) )*(?:permission|approval|confirmation|consent)"
+APPROVAL = (
+    r"(?:(?:my|the|an?|explicit|prior|express|user(?:'s)?|human) )*"
+    r"(?:permission|approval|confirmation|consent|go-ahead|sign-?off)"
+)
 PERSON = r"(?:me|us|the user|user|a human)"
 ASK = (
     rf"(?:(?:ask|check with|confirm(?: with)?)(?: {PERSON})?(?: for {APPROVAL})?"
@@ -67,18 +75,21 @@ EMPHASIS = rf"(?:{HERE}|ever|at all|yourself|anywhere|anymore|please|under any c
 BY_HAND = r"(?:directly|manually|by hand)"
 FOR_PACKAGES = (
     r"(?:as (?:the|your|our|a) package manager|for everything|to (?:install|manage|add) (?:packages|dependencies)"
-    r"|for (?:all )?(?:python |node )?(?:(?:installing|managing) )?"
-    r"(?:packages?|dependenc(?:y|ies)|deps|installs|commands|operations)(?: management| operations| installation)?)"
+    r"|for (?:all )?(?:python |node |js |javascript |javascript/typescript )?(?:(?:installing|managing) )?"
+    r"(?:packages?|dependenc(?:y|ies)|deps|installs|commands|operations)(?: management| operations| installation)?"
+    r"(?: and (?:virtual )?environments)?)"
 )
 
 CONDITION = (
     r"\b(?:unless|except\w*|when(?:ever)?|if|while|until|during|after|before|prefer\w*|avoid\w*|try(?:ing)? (?:not )?to"
     r"|usually|generally|normally|typically|ideally|possible|sometimes|optional\w*|consider|but|however|although"
-    r"|otherwise|other than|apart from|besides|for now|as needed|(?:is|are|it's) (?:fine|ok|okay|allowed|acceptable))\b"
+    r"|otherwise|other than|apart from|besides|aside|exempt|exclud\w+"
+    r"|for now|as needed|(?:is|are|it's) (?:fine|ok|okay|allowed|acceptable))\b"
 )
 # The start of a sentence that takes back some of its neighbours.
 EXCEPTION = (
     r"\W*(?:(?:the )?(?:only |one |sole )?except\w*|unless|but|however|only|otherwise|this (?:only |rule )?applies"
+    r"|\w+ (?:it|them|this|so) only|if (?:you (?:must|need|have to|really|do)|necessary|needed|required)"
     r"|this does(?: not|n't) apply|you (?:may|can)|.*\b(?:is|are|it's) "
     r"(?:fine|ok|okay|allowed|acceptable|an exception))\b"
 )
@@ -104,9 +115,15 @@ LABEL = (
 )
 # The start of a remark that explains an instruction, or says what to do instead.
 REMARK = (
-    r"(?:because|since|as (?:it|they|this|these)|it|it's|its|they|they're|this|these|those|that|that's|we|our|the|i"
-    r"|i'll|you|use|run|re-?run|edit|change|modify|update|regenerate|open|create|add|make|work|let|see|always|instead|just"
-    r"|which|all|everything|(?:auto-?)?generated|managed|enforced|vendored|build output|no exceptions)\b"
+    r"(?:because|since|as (?:it|they|this|these)|it|it's|they|they're|that's|we|i|i'll|you|always|instead|just|use"
+    r"|run|re-?run|edit|change|modify|update|regenerate|open|create|add|make|work|let|see|tell|instruct|ask|which"
+    r"|treat|extend|wrap|keep|leave|put|fix"
+    r"|(?:auto-?)?generated|managed|enforced|vendored|build output|no exceptions)\b"
+)
+# Any other remark needs a verb. Without one, it may name the part or the case that the instruction is for.
+STATEMENT = (
+    r"(?!(?:in|inside|on|for|with|without|from|to|at|as|against|save|and|or|never|do not|don't)\b)"
+    r".*\b(?:is|are|was|will|would|has|have|gets?|goes|go|must|lives?|uses|breaks?|overwrites|owns|handles|manages)\b"
 )
 # What shows that a sentence is an instruction, and so worth listing if it is not understood.
 INSTRUCTION = (

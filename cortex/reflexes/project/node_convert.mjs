@@ -23,7 +23,8 @@ export function convert(compiler, text) {
 if (process.argv[1] && realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) {
   if (module.register) {
     const sources = Object.entries(JSON.parse(readFileSync(0, "utf8")));
-    console.log(JSON.stringify(Object.fromEntries(sources.map(([key, text]) => [key, convert(process.argv[2], text)]))));
+    const converted = sources.map(([key, text]) => [key, convert(process.argv[2], text)]);
+    console.log(JSON.stringify(Object.fromEntries(converted)));
   } else {
     console.error(`Node ${process.versions.node} is too old: TypeScript needs 20.6 or later.`);
     process.exitCode = 1;

@@ -1,5 +1,5 @@
 // Lets a rule be TypeScript, and import agentreflex's helpers without installing them. It is given to `node --import`,
-// with the paths of the compiler and of typescript.py's cache in its query, and registers itself as Node's module hooks.
+// with the paths of the compiler and of typescript.py's cache in its query, and registers its own module hooks.
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { createRequire, register } from "node:module";

@@ -17,14 +17,14 @@ _COMMENT = rb"(?m)^[ \t]*(?://.*|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?)"
 _HANDLER = rb"(?i)\bon_?tool_?(?:call|result)"
 _ANSWER = rb"""\baction\W{1,8}(?:deny|ask|modify|inject|block)\b"""
 _EXPORTS_RULE = (
-    rb"\bexport\s*(?:default\b|=|\{[^}]{0,2000}\b(?:default|reflex|onTool\w+)\b)|\bmodule\.exports\b"
+    rb"\bexport\s*(?:default\b|=|\{[^{}]*\b(?:default|reflex|onTool\w+)\b)|\bmodule\.exports\b"
     rb"|\b(?:export\s+(?:async\s+)?(?:const|let|var|function)\s+|exports\.)(?:default|reflex|onTool\w+)\b"
 )
 _READS_INPUT = rb"stdin|readFileSync\(\s*0"
 _RELATIVE = rb"""\s*["'](\.\.?/[^"'\n]*)["']"""
 _IMPORT = rb"\b(?:from|import|(?:import|require)\s*\()" + _RELATIVE
 _DEFAULT_IMPORT = (
-    rb"(?:\b(?:import\s+(?!type\b)[\w$]+(?:\s*,[^;'\"]{0,2000}?)?|(?:im|ex)port\s*\{[^}]{0,2000}\bdefault\b[^}]*\})\s*from"
+    rb"(?:\b(?:import\s+(?!type\b)[\w$]+(?:\s*,\s*\{[^{}]*\})?|(?:im|ex)port\s*\{(?=[^{}]*\bdefault\b)[^{}]*\})\s*from"
     rb"|[\w$]\s*=\s*require\s*\()" + _RELATIVE
 )
 
