@@ -38,7 +38,8 @@ def list_reflexes(as_json: bool) -> None:
 
     with PolicyEngine(root := project_root()) as engine:
         own = listing.project_rows(engine.settings, root, engine.unusable_reflexes())
-        rows, notices = [*listing.built_in_rows(engine.settings, root), *own], engine.notices()
+        rows = [*listing.built_in_rows(engine.settings, root), listing.recover_row(), *own]
+        notices = engine.notices()
     if as_json:
         print_json(rows)
     else:

@@ -40,11 +40,14 @@ def _rule_named(name: str) -> Rule:
 
 def built_in_rows(settings: Settings, root: str) -> list[dict[str, Any]]:
     """A row for each built-in group. The keys are those of `cortex reflex list --json`."""
-    groups = [
+    return [
         _row(name, "on" if is_on(name, settings, root) else "off", "built-in", summary, [])
         for name, summary in catalogue.SUMMARIES.items()
     ]
-    return [*groups, _row(catalogue.RECOVER, "on", "built-in", catalogue.RECOVER_SUMMARY, [])]
+
+
+def recover_row() -> dict[str, Any]:
+    return _row(catalogue.RECOVER, "on", "built-in", catalogue.RECOVER_SUMMARY, [])
 
 
 def project_rows(settings: Settings, root: str, unusable: Sequence[ProjectReflex] = ()) -> list[dict[str, Any]]:

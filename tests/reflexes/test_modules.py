@@ -52,6 +52,7 @@ def judged(root, files):
     "files",
     [
         {"own.mjs": RULE},
+        {"own.mjs": RULE.replace("default", "const mine =")},
         {"own.cjs": RULE.replace("export default", "module.exports =")},
         {"own.mjs": "import { make } from './make.mjs'\nexport default make()"}
         | {"make.mjs": f"export const make = () => ({RULE.removeprefix('export default')})"},
@@ -109,6 +110,7 @@ def test_a_removed_rule_stays_removed_with_the_module_that_it_imported(root):
         ({"own/index.mjs": RULE}, '"./own/index.mjs"'),
         ({"all/own/reflex.json": '{"entry": "a.mjs"}', "all/own/a.mjs": RULE}, '"./all/own"'),
         ({"own.mjs": RULE.replace("onToolCall", "onToolcall")}, "no handler"),
+        ({"own.mjs": RULE.replace("export default", "const rule =")}, "no handler"),
         ({"own.mjs": f"throw new Error('oops');\n{RULE}"}, "oops"),
     ],
 )

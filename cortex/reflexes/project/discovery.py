@@ -154,8 +154,9 @@ class Found:
             if base != MANIFEST and (f"{directory}/{MANIFEST}" in self._files or not scripts.is_rule(name, source)):
                 continue
             stem = os.fsencode(os.path.splitext(base)[0])
+            is_module = name.endswith(scripts.MODULE_ENDINGS)
             is_used = any(
-                name in imported_files(other, self._files) or (b"/%s." % stem in self._sources[other])
+                name in imported_files(other, self._files) or (not is_module and b"/%s." % stem in self._sources[other])
                 for other in running
                 if other != CONFIG
             )

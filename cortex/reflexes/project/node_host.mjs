@@ -22,6 +22,8 @@ let reflex;
 await reply(async () => {
   const exported = await import(pathToFileURL(process.argv[2]).href);
   reflex = exported.default?.default ?? exported.default ?? exported.reflex ?? exported;
+  const handles = (one) => Boolean(one?.onToolCall ?? one?.onToolResult);
+  if (!handles(reflex)) reflex = Object.values(exported).find(handles) ?? reflex;
   return {
     name: typeof reflex.name === "string" ? reflex.name : "",
     events: ["onToolCall", "onToolResult"].filter((event) => typeof reflex[event] === "function"),

@@ -15,6 +15,7 @@ INTERPRETERS = {".sh": "bash", ".bash": "bash", ".rb": "ruby", ".pl": "perl", ".
 _NEVER_RULES = r"(?:^|/)(?:_[^/]*|test_[^/]*|[^/]*[._](?:d|test|spec)\.\w+)$"
 _COMMENT = rb"(?m)^[ \t]*(?://.*|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/)?)"
 _HANDLER = rb"(?i)\bon_?tool_?(?:call|result)"
+_DEFINES_HANDLER = rb"\bonTool(?:Call|Result)\s*[(:]"
 _ANSWER = rb"""\baction\W{1,8}(?:deny|ask|modify|inject|block)\b"""
 _EXPORTS_RULE = (
     rb"\bexport\s*(?:default\b|=|\{[^{}]*\b(?:default|reflex|onTool\w+)\b)|\bmodule\.exports\b"
@@ -37,7 +38,9 @@ def is_rule(name: str, source: bytes) -> bool:
         code = _code(source)
         if re.search(_EXPORTS_RULE, code):
             return has_handler(source) or b"defineReflex" in code
-        return bool(re.search(_READS_INPUT, code) and re.search(rb"\baction\b", code))
+        if re.search(_READS_INPUT, code):
+            return bool(re.search(rb"\baction\b", code))
+        return b"export" not in code and bool(re.search(_DEFINES_HANDLER, code))  # its export was forgotten
     if name.endswith(".py") and re.search(rb"(?m)^(?:\xef\xbb\xbf)?(?:async )?def on_?[tT]ool_?[cCrR]", source):
         return True
     is_script = source.startswith(b"#!") or name.endswith((".py", *INTERPRETERS))
@@ -45,13 +48,15 @@ def is_rule(name: str, source: bytes) -> bool:
 
 
 def may_be_rule(name: str, source: bytes) -> bool:
-    """Like `is_rule`, but also true of a module whose default export another file may have built."""
+    """Like `is_rule`, but also true of a module that exports one under some other name, or has it built elsewhere."""
     if is_rule(name, source):
         return True
     if not name.endswith(MODULE_ENDINGS) or re.search(_NEVER_RULES, name):
         return False
     code = _code(source)
-    return bool(re.search(_EXPORTS_RULE, code) and (re.search(_IMPORT, code) or re.search(_ANSWER, code)))
+    if re.search(_EXPORTS_RULE, code):
+        return bool(re.search(_IMPORT, code) or re.search(_ANSWER, code))
+    return bool(re.search(_DEFINES_HANDLER, code))
 
 
 def has_handler(source: bytes) -> bool:
@@ -69,14 +74,20 @@ def reads_input(source: bytes) -> bool:
 
 
 def parts_of_others(sources: Mapping[str, bytes]) -> set[str]:
-    """The modules whose default export another module imports. That one decides when they are called."""
-    return {
-        found
-        for name, source in sources.items()
-        if name.endswith(MODULE_ENDINGS) and not re.search(r"[._](?:test|spec)\.\w+$", name)
-        for specifier in re.findall(_DEFAULT_IMPORT, _code(source))
-        if (found := next((path for path in _meanings(name, specifier) if path in sources), name)) != name
-    }
+    """The modules that another one imports, and that are not also plainly rules of their own.
+
+    If it is their default export that is imported, the importer decides when they are called.
+    """
+    parts = set()
+    for name, source in sources.items():
+        if not name.endswith(MODULE_ENDINGS) or re.search(r"[._](?:test|spec)\.\w+$", name):
+            continue
+        defaults = re.findall(_DEFAULT_IMPORT, code := _code(source))
+        for specifier in set(re.findall(_IMPORT, code)):
+            found = next((path for path in _meanings(name, specifier) if path in sources), name)
+            if found != name and (specifier in defaults or not is_rule(found, sources[found])):
+                parts.add(found)
+    return parts
 
 
 def with_imports(entry: str, read: Callable[[str], bytes | None]) -> list[str]:
