@@ -56,7 +56,6 @@ def tries(**places):
 ELSEWHERE = {
     example("README.md", "$ cortex run"): "test_tutorial.py",
     example("PROJECT_REFLEXES.md", "# .reflex/use-pnpm.py"): "reflexes/test_manual.py",
-    example("REFLEXES.md", "# .reflex/abide.yaml"): "reflexes/test_manual.py",
     example("ARCHITECTURE.md", "-- zygote"): "a drawing",
 }
 

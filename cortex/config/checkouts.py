@@ -40,6 +40,14 @@ def origin_of(root: str) -> str:
     return (found and counterpart(root, main)) or root
 
 
+def git_directory(directory: str) -> str:
+    """The git directory of the checkout that holds a directory, or an empty string. Git is not run."""
+    while not os.path.lexists(mark := f"{directory}/.git"):
+        if directory == (directory := os.path.dirname(directory)):
+            return ""
+    return _named_in(mark, directory) if os.path.isfile(mark) else mark
+
+
 def _repository(top: str) -> str:
     """Empty unless `top` is the top of a checkout. A `.git` file can be made to name anything, so git must agree."""
     if os.path.isdir(mark := f"{top}/.git"):

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from cortex.config.checkouts import git_directory
 from cortex.config.zones import inside
 from cortex.reflexes.patterns import plain, spellings
 from cortex.types import Operation
@@ -88,9 +89,11 @@ def _by_command(script: "ScriptAnalysis", access: str, root: str) -> Iterator[_T
     # `targets` expands the globs of what a command writes, so the other accesses are passed to it as writes.
     others = {"read": ("read", "scan"), "write": ("chmod", "chmod-tree"), "delete": ()}
     touches = others.get(access, (*others["read"], *others["write"]))
-    for target in targets([replace(one, touch="write") for one in script.accesses if one.touch in touches], root):
+    # The project's own tasks are how its generated files are meant to change.
+    accesses = [one for one in script.accesses if not one.scope.task]
+    for target in targets([replace(one, touch="write") for one in accesses if one.touch in touches], root):
         yield _Touched(target.path)
-    for target in targets(script.accesses, root) if access != "read" else ():
+    for target in targets(accesses, root) if access != "read" else ():
         if target.is_removed or access != "delete":
             # `?*` stands for a name that is not known. Nothing suggests that it is a protected one.
             yield _Touched(target.path, (target.name or "*") if target.is_removed and target.name != "?*" else "")
@@ -117,9 +120,12 @@ def matching_command(
 
     # `git push *` is meant to match a bare `git push` too.
     globs = [form for glob in map(plain, commands) for form in (glob, glob.removesuffix(" *"))]
+    # To ban a program is to choose the agent's tools, and the project's own tasks may still use it.
+    in_tasks = [glob for glob in globs if " " in glob.removesuffix(" *")]
     for call in script.calls:
         texts = (shown(" ".join(words)) for words in spellings(call))
-        text = next((text for text in texts if any(fnmatchcase(text, glob) for glob in globs)), None)
+        wanted = in_tasks if call.scope.task else globs
+        text = next((text for text in texts if any(fnmatchcase(text, glob) for glob in wanted)), None)
         if text is None or _is_run_by(call, except_via) or (flags and not any(_has_flags(call, one) for one in flags)):
             continue
         if not branches or any(fnmatchcase(name, glob) for name in _branches(call, script) for glob in branches):
@@ -159,9 +165,5 @@ def _current_branch(call: "Call", script: "ScriptAnalysis") -> str:
             names = earlier.operands[1:] if earlier.options.after_dashes is None else []
             if len(names) == 1 and not os.path.lexists(os.path.join(directory, names[0])):
                 return names[0]
-    while not os.path.lexists(git := f"{directory}/.git"):
-        if directory == (directory := os.path.dirname(directory)):
-            return ""
-    if os.path.isfile(git):
-        git = os.path.join(directory, os.fsdecode(peek(git, 4096)).removeprefix("gitdir:").strip())
-    return os.fsdecode(peek(f"{git}/HEAD", 4096)).strip().removeprefix("ref: refs/heads/")
+    git = git_directory(directory)
+    return git and os.fsdecode(peek(f"{git}/HEAD", 4096)).strip().removeprefix("ref: refs/heads/")

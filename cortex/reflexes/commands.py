@@ -15,7 +15,7 @@ from cortex.reflexes import catalogue
 from cortex.reflexes.command_paths import TargetJudge
 from cortex.reflexes.command_targets import DELETING, targets
 from cortex.reflexes.paths import PathJudge, is_stream
-from cortex.reflexes.patterns import Pattern, spellings
+from cortex.reflexes.patterns import Pattern
 from cortex.reflexes.rule import Finding, Rule
 from cortex.reflexes.rules import conventions, files, system
 from cortex.reflexes.shell import readonly
@@ -50,10 +50,6 @@ class CommandAnalysis(Struct):
         flags = {"clean": ("-x", "-X"), "stash": ("-a", "--all")}
         calls = (call for call in self.script.calls if call.name == "git" and call.operands)
         return any(call.has(*flags.get(call.operands[0], ())) and not call.has("-n", "--dry-run") for call in calls)
-
-    def commands(self) -> list[str]:
-        """Every spelling of every call in the command, as text."""
-        return [shown(" ".join(words)) for call in self.script.calls for words in spellings(call)]
 
 
 class _Fired(Struct):

@@ -164,7 +164,10 @@ class BuiltinRules:
 
     def _paths_outside(self, op: Operation, analysis: "CommandAnalysis | None") -> Iterator[str]:
         """The paths outside the workspace that an operation touches."""
-        paths = [os.path.normpath(access.path) for access in analysis.script.accesses] if analysis else op.paths
+        accesses = analysis.script.accesses if analysis else []
+        paths = (
+            [os.path.normpath(access.path) for access in accesses if not access.scope.task] if analysis else op.paths
+        )
         zones = self._paths.zones
         return (path for path in paths if path[:1] == "/" and zones.of(path) != "workspace" and not is_stream(path))
 

@@ -28,6 +28,7 @@ router = APIRouter()
 def show_reflexes(server: Server, project: ChosenProject, session: str = "") -> Response:
     with PolicyEngine(project.root) as policy:
         settings, notices, mask = policy.settings, policy.notices(), policy.mask
+        own = listing.project_rows(settings, project.root, policy.unusable_reflexes())
     with project.database() as database:
         observations, journal = Observations(database), Journal(database)
         sessions = observations.sessions(_MAX_SESSIONS)
@@ -44,7 +45,7 @@ def show_reflexes(server: Server, project: ChosenProject, session: str = "") -> 
         settings=settings,
         notices=notices,
         mask=mask,
-        reflexes=[*listing.project_rows(settings, project.root), *listing.built_in_rows(settings, project.root)],
+        reflexes=[*own, *listing.built_in_rows(settings, project.root)],
         rules={reflex.name: reflex.rules for reflex in catalogue.reflexes()},
         hits=hits,
         verdicts=verdicts,

@@ -82,3 +82,10 @@ def test_a_typo_gets_the_nearest_name(agree, policy, text, hint):
 def test_a_rule_keeps_its_number_when_an_earlier_one_is_skipped(agree, check):
     agree("rules:\n  - action: deny\n  - action: deny\n    command: make")
     assert check("make").rules == ("abide", "abide-2")
+
+
+def test_the_projects_own_tasks_may_use_a_banned_program_and_write_generated_files(agree, check, root):
+    agree("rules:\n- Use pnpm, not npm.\n- Never edit files in generated/.\n- Ask before pushing.\n")
+    make_files(root, {"Makefile": "generate:\n\tnpm run x > generated/a.py\nship:\n\tgit push\n"})
+    commands = ("make generate", "npm run x", "echo > generated/a.py", "make ship")
+    assert [check(command).action for command in commands] == ["pass", "deny", "deny", "ask"]

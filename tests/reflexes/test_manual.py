@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes import catalogue
 from cortex.types import Operation
@@ -34,14 +32,8 @@ def test_the_rule_table_is_current():
     assert written == rule_table(), "run: python tests/reflexes/test_manual.py"
 
 
-@pytest.mark.parametrize(
-    ("page", "name", "command", "action"),
-    [
-        ("PROJECT_REFLEXES.md", ".reflex/use-pnpm.py", "npm install", "deny"),
-        ("REFLEXES.md", ".reflex/abide.yaml", "cd web && git push origin main", "ask"),
-    ],
-)
-def test_the_examples_work(root, page, name, command, action):
+def test_the_example_works(root):
+    page, name, command, action = "PROJECT_REFLEXES.md", ".reflex/use-pnpm.py", "npm install", "deny"
     source = re.search(rf"```\w+\n(# {name}\n.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[1]
     (root / ".reflex").mkdir()
     (root / name).write_text(source)

@@ -36,6 +36,7 @@ class _Module(msgspec.Struct, omit_defaults=True):
 class _Cache(msgspec.Struct):
     tools: str  # the Node and the compiler that made it
     modules: dict[str, _Module]  # by the SHA-256 of the TypeScript
+    format: int = 1
 
 
 class Loader:
@@ -77,7 +78,7 @@ class Loader:
         try:
             with open(self._cache_file, "rb") as file:
                 cache = msgspec.json.decode(file.read(), type=_Cache)
-            if cache.tools == tools and texts.keys() <= cache.modules.keys():
+            if (cache.format, cache.tools) == (1, tools) and texts.keys() <= cache.modules.keys():
                 return cache.modules
         except (OSError, msgspec.DecodeError):
             log.debug("there is no usable cache of converted TypeScript")

@@ -2,6 +2,7 @@
 
 import os
 
+from cortex.config.checkouts import git_directory
 from cortex.reflexes.rule import Rule
 from cortex.reflexes.shell.model import UNSET, Call, names_file
 from cortex.util.files import peek
@@ -56,12 +57,9 @@ def _is_path(call: Call, name: str) -> bool:
 
 def _is_ref(directory: str, name: str) -> bool:
     """Whether the enclosing repository has a branch, tag or remote branch of this name. Git is not run."""
-    while not os.path.lexists(git := f"{directory}/.git"):
-        if directory == (directory := os.path.dirname(directory)):
-            return False
-    if os.path.isfile(git):
-        git = os.path.join(directory, _read_text(git).removeprefix("gitdir:").strip())
-        git = os.path.join(git, _read_text(f"{git}/commondir").strip())
+    if not (git := git_directory(directory)):
+        return False
+    git = os.path.join(git, _read_text(f"{git}/commondir").strip())
     refs = [f"refs/{kind}/{name}" for kind in ("heads", "tags", "remotes", "remotes/origin")]
     if any(os.path.isfile(f"{git}/{ref}") for ref in refs):
         return True
