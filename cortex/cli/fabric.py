@@ -1,10 +1,10 @@
-"""`cortex fabric`: list, train, prune, export and import a project's learned responses and saved programs."""
+"""`cortex fabric`: create, list, train, prune, export and import a project's learned responses and saved programs."""
 
 import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import click
 from msgspec.structs import asdict
@@ -13,9 +13,12 @@ from cortex.cli.common import directory_option, json_option, print_json, project
 from cortex.effects import writing
 from cortex.fabric import Fabric, Reflex, canonical_json, import_export, project_fabric, saved_programs
 from cortex.fabric.fabric import table_of
-from cortex.feedback import error_hints
+from cortex.feedback import approvals, learning
+from cortex.feedback.knowledge import Knowledge
 from cortex.feedback.traces import events_in
+from cortex.policy.engine import PolicyEngine
 from cortex.policy.project_secrets import project_mask
+from cortex.policy.suggestions import SuggestionRules
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
@@ -35,6 +38,23 @@ def fabric() -> None:
     """See and manage what this project has learned."""
 
 
+@fabric.command()
+@json_option
+@directory_option
+def init(as_json: bool) -> None:
+    """Create this project's fabric. One that exists is kept as it is."""
+    with contextlib.closing(Database(project_root())) as database:
+        is_new = not database.has_fabric()
+    with _open() as store:
+        count, path = len(store.reflexes()), table_of(store).database.path
+    if as_json:
+        print_json({"created": is_new, "reflexes": count, "path": path})
+    elif is_new:
+        click.echo(f"Created {one_line(path)}\nSessions now fill it. To learn from earlier ones: cortex fabric train")
+    else:
+        click.echo(f"{one_line(path)} exists already. Learned responses: {count:,}.")
+
+
 @fabric.command("list")
 @_type_option
 @json_option
@@ -43,6 +63,8 @@ def list_(kind: str | None, as_json: bool) -> None:
     """List learned responses and saved programs, the strongest first."""
     with _open() as store:
         _print(store.reflexes(kind), as_json, "Nothing has been learned yet.")
+        if kind in (None, "M") and not as_json:
+            _print_proposals(store)
 
 
 @fabric.command()
@@ -60,6 +82,8 @@ def stats(as_json: bool) -> None:
     for kind, totals in types.items():
         click.echo(f"{kind}  {canonical_json.TYPES[kind]:23}" + "".join(f"{count:10,}" for count in totals.values()))
     click.echo(f"\nStore: {one_line(path)}")
+    with _open() as store:
+        _print_proposals(store)
 
 
 @fabric.command()
@@ -67,13 +91,14 @@ def stats(as_json: bool) -> None:
 @json_option
 @directory_option
 def train(files: tuple[str, ...], as_json: bool) -> None:
-    """Learn what fixed errors, from the journal or from FILES of events. Nothing counts twice."""
-    steps = [step for file in files for step in error_hints.from_events(events_in(_read(file), file), _mask())]
-    if not files:
-        with contextlib.closing(Database(project_root())) as database:
-            steps = list(error_hints.from_observations(database))
-    with _open() as store:
-        done = error_hints.train(store, steps)
+    """Learn from the journal, or from FILES of events. Nothing counts twice."""
+    sessions = [list(events_in(_read(file), file)) for file in files]
+    with _open() as store, _with_rules(store) as knowledge:
+        if files:
+            done = learning.train_on_events(knowledge, sessions)
+        else:
+            with contextlib.closing(Database(knowledge.root)) as database:
+                done = learning.train_on_journal(knowledge, database)
     summary = f"Events read: {done.events:,}. Outcomes learned: {done.learned:,}. Counted before: {done.known:,}."
     click.echo(json.dumps(done._asdict()) if as_json else summary)
 
@@ -152,6 +177,19 @@ def import_(file: str, as_json: bool) -> None:
 
 def _open() -> Fabric:
     return project_fabric(project_root(), on_notice=warn)
+
+
+@contextlib.contextmanager
+def _with_rules(store: Fabric) -> Iterator[Knowledge]:
+    with PolicyEngine(project_root()) as engine:
+        yield Knowledge(store, engine.root, SuggestionRules(engine), engine.mask)
+
+
+def _print_proposals(store: Fabric) -> None:
+    if store.reflexes("M"):
+        with _with_rules(store) as knowledge:
+            for proposal in approvals.proposals(knowledge):
+                click.echo(f"\n{proposal}")
 
 
 def _mask() -> Callable[[str], str]:

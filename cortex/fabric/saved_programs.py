@@ -8,6 +8,8 @@ description, once it has run. If both have a name, the saved one is used.
 import contextlib
 import os
 import re
+from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 from cortex.fabric import canonical_json
@@ -103,10 +105,10 @@ class SavedPrograms:
 
         self._table.database.run(work, write=True)
 
-    def offer(self) -> list[str]:
-        """A notice that names the strongest programs, for a session's first result. Empty if none is worth it."""
+    def offer(self, is_fit: Callable[[Program], bool]) -> list[str]:
+        """A notice that names the strongest fit programs, for a session's first result. Empty if there is none."""
         programs = self.all()
-        if not (offered := list(filter(_is_worth_offering, programs))[:_OFFERED]):
+        if not (offered := list(islice(filter(is_fit, filter(_is_worth_offering, programs)), _OFFERED))):
             return []
         lines = [
             render(

@@ -289,6 +289,9 @@ class Table:
         statement = "INSERT OR IGNORE INTO counted VALUES (?)"
         return self.database.run(lambda connection: connection.execute(statement, (mark,)).rowcount > 0, write=True)
 
+    def is_counted(self, mark: bytes) -> bool:
+        return bool(self.rows("SELECT 1 FROM counted WHERE mark = ?", (mark,)))
+
     def _reflex(self, now: float, row: Sequence[Any]) -> Reflex:
         id, kind, features, response, hits, misses, in_a_row, hardened, created_at, last_used = row
         current = strength.decayed(strength.earned(hits, misses), hardened, now - last_used, self.half_life)

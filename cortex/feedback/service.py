@@ -8,23 +8,29 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from cortex.config.settings import Settings
+from cortex.feedback.details import NEW_SESSION_AFTER, PLAIN, Details, Job, Rules, check_kind, is_long_program
 from cortex.feedback.traces import ERROR_WINDOW, MonitorRecord, export
 from cortex.monitor import scoring
-from cortex.monitor.events import Event, Observation
+from cortex.monitor.events import PROGRAM, Event, Observation
 from cortex.monitor.observations import observe
 from cortex.monitor.scoring import Memory
 from cortex.store.database import Database
 from cortex.store.observations import Observations
 from cortex.types import CortexError
 from cortex.util import log
+from cortex.util.terminal import storable
 
 if TYPE_CHECKING:
-    from cortex.feedback.error_hints import ErrorHints
+    from cortex.feedback.learning import SessionLearning
 
 _ALWAYS_READ = 4  # this many of a step's newest events are read even if the time budget is spent
 _EXPORT_EVERY = 2.0  # seconds
+_NOTE_ON_PROMPT = ("claude", "codex")  # harnesses; the name starts the ids of their sessions
+_MOST_JOBS = 8
+_LONGEST_JOB = 2000  # characters
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -32,10 +38,15 @@ class _Timed(NamedTuple):
     seen: Observation
     seconds: float  # spent on reading the event
     size: int  # of its output
+    details: Details
 
 
 class FeedbackService:
-    """The monitor of one session. Its memory is in the database, since hooks continue it from other processes."""
+    """The monitor and the learning of one session.
+
+    Its memory is in the database, since hooks continue it from other processes. Nothing is learned or suggested unless
+    a call is given the `rules` to judge that by.
+    """
 
     def __init__(
         self, database: Database, root: str, session: str, settings: Settings, mask: Callable[[str], str]
@@ -43,7 +54,8 @@ class FeedbackService:
         self._database, self._root, self._session, self._settings, self._mask = database, root, session, settings, mask
         self._store = Observations(database)
         self._known: tuple[bytes, Memory] | None = None  # the memory last saved, encoded and decoded
-        self._error_hints: ErrorHints | None = None
+        self._learning: SessionLearning | None = None
+        self._jobs: list[Job] = []  # started since the newest event
         self._has_unexported = False  # whether there are records that the trace files lack
         self._exported = 0.0
         self.action: scoring.Action = "none"  # what the monitor did after the newest step
@@ -57,27 +69,43 @@ class FeedbackService:
         with log.log_errors("the program's claim could not be read", CortexError):
             self._session = self._store.claimant(code) or self._session
 
-    def after(self, turn: int, events: Sequence[Event], *, waited: bool = False) -> list[str]:
+    def after(
+        self,
+        turn: int,
+        events: Sequence[Event],
+        *,
+        waited: bool = False,
+        details: Sequence[Details] = (),
+        jobs: Sequence[Job] = (),
+        rules: Rules | None = None,
+    ) -> list[str]:
         """Judge one step of the model: the events of a program, or the one event of a native tool call.
 
-        `waited` says that the step slept or polled. Returns lines for the model, and sets `action` and `stop_reason`.
+        `waited` says that the step slept or polled. `details` go with the events, and `jobs` were started after them.
+        Returns lines for the model, and sets `action` and `stop_reason`.
         """
         self.action, self.stop_reason = "none", ""
         if not events or self._settings.mode == "off":
+            self._jobs = [*self._jobs, *jobs][-_MOST_JOBS:]
             return []
+        details = list(details or [PLAIN] * len(events))
+        if self._jobs:
+            details[0] = replace(details[0], jobs=(*self._jobs, *details[0].jobs))
+        self._jobs = list(jobs)
         with log.log_errors("the monitor could not judge the step", CortexError):
-            observed = self._observed(events, waited)
+            observed = self._observed(events, details, waited)
             with self._database.transaction():
                 memory, records = self._memory(), []
-                for at, (seen, seconds, size) in enumerate(observed):
+                for at, (seen, seconds, size, known) in enumerate(observed):
                     started = time.perf_counter()
                     found = scoring.judge(memory, seen, self._settings.monitor, same_step=at > 0)
                     spent = (seconds + time.perf_counter() - started) * 1000
-                    records.append(MonitorRecord(seen, found, self._settings.mode, round(spent, 3), size))
+                    records.append(MonitorRecord(seen, found, self._settings.mode, round(spent, 3), size, known))
                 self._save(turn, records, memory)
-            # Without a recent error there is nothing to learn, and nothing to hint at.
-            has_failed = memory.failed_at > 0 and memory.failed_at >= memory.step - ERROR_WINDOW
-            lines = self._hints(turn, [record.seen for record in records]) if has_failed else []
+            lines = []
+            code = next((event.command or "" for event in events if event.tool == PROGRAM), "")
+            if rules and self._may_teach(records, memory, code) and (learning := self.learning()):
+                lines = learning.after(turn, len(records), code, rules)
             if self._settings.mode == "enforce":
                 if fired := next((record.found for record in reversed(records) if record.found.message), None):
                     log.debug("the monitor gave a %s after turn %s", fired.action, turn)
@@ -104,25 +132,77 @@ class FeedbackService:
                 self._database.workspace.require_in_place()  # they may be set to lie in the project
                 export(self._database, self._root, self._settings.monitor)
 
-    def _hints(self, turn: int, step: list[Observation]) -> list[str]:
-        from cortex.feedback.error_hints import ErrorHints  # it loads the fabric, which most steps do not need
+    def is_untold(self, *, at_prompt: bool = False) -> bool:
+        """Whether the step that is about to be recorded is the one at which to tell what earlier sessions have learned.
 
-        if not self._database.workspace.is_in_place():
-            return []
-        if self._error_hints is None or self._error_hints.session != self._session:
-            self._error_hints = ErrorHints(self._database, self._root, self._session, self._settings)
-        return self._error_hints.after(turn, step)
+        That is the first, also after a long pause. Most harnesses show no note on a user's message, so there it is
+        the step after.
+        """
+        shows_note = self._session.partition("-")[0] in _NOTE_ON_PROMPT
+        with log.log_errors("the session's start could not be read", CortexError):
+            if not self._database.has_fabric() or (at_prompt and not shows_note):
+                return False
+            if time.time() - self._store.last_active(self._session) > NEW_SESSION_AFTER:
+                return True
+            if not shows_note and self._memory().step == 1:
+                return any(row.turn == 0 for row in self._store.newest(1, self._session))
+        return False
 
-    def _observed(self, events: Sequence[Event], waited: bool) -> list[_Timed]:
+    def learning(self) -> "SessionLearning | None":
+        """None in the mode `off`, or if the project has gone. It loads the fabric, which most steps do not need."""
+        if self._settings.mode == "off" or not self._database.workspace.is_in_place():
+            return None
+        from cortex.feedback.learning import SessionLearning
+
+        if self._learning is None or self._learning.session != self._session:
+            self.close()
+            self._learning = SessionLearning(self._database, self._root, self._session, self._settings, self._mask)
+        return self._learning
+
+    def close(self) -> None:
+        """Close the fabric. A later step opens it again."""
+        learning, self._learning = self._learning, None
+        if learning:
+            learning.close()
+
+    def _may_teach(self, records: Sequence[MonitorRecord], memory: Memory, code: str) -> bool:
+        """Whether there may be anything to learn from a step, or to hint at. Reading and editing never get further."""
+        runs = [record for record in records if record.seen.command or record.seen.program]
+        if runs and memory.failed_at > 0 and memory.failed_at >= memory.step - ERROR_WINDOW:
+            return True
+        for record in runs:
+            seen = record.seen
+            # A quiet probe fails without the monitor's knowing, so a later one may end an outage.
+            if record.details.service or check_kind(seen) or (seen.role == "wait" and "curl " in seen.command):
+                return True
+            if code and seen.command and seen.role in ("run", "chore"):
+                return True
+        return is_long_program(code) and not any(record.seen.before for record in records)
+
+    def _explained(self, details: Details, event: Event, seen: Observation) -> Details:
+        """The details as they are stored: with what the output says about a failure, and with secrets masked."""
+        if seen.failed or event.exit_code or (seen.command and event.exit_code is None and seen.role != "look"):
+            from cortex.feedback import failures
+
+            details = failures.explained(details, event, self._root, self._mask)
+        return self._masked(details) if details.prefix or details.jobs else details
+
+    def _masked(self, details: Details) -> Details:
+        jobs = tuple((storable(self._mask(text))[:_LONGEST_JOB], self._masked(job)) for text, job in details.jobs)
+        return replace(details, prefix=storable(self._mask(details.prefix)), jobs=jobs)
+
+    def _observed(self, events: Sequence[Event], details: Sequence[Details], waited: bool) -> list[_Timed]:
         """Read the events, newest first, so that it is the oldest outputs that are skipped when time runs out."""
         deadline = time.perf_counter() + self._settings.monitor.budget_ms / 1000
         observed: list[_Timed] = []
-        for event in reversed(events):
-            if (started := time.perf_counter()) > deadline and len(observed) >= _ALWAYS_READ and event.output:
+        for event, known in zip(reversed(events), reversed(details), strict=True):
+            is_late = (started := time.perf_counter()) > deadline and len(observed) >= _ALWAYS_READ
+            if is_late and event.output and not (known.unfit or known.refused):
                 continue
             seen = observe(event, self._mask)
             seen.waits |= waited
-            observed.append(_Timed(seen, time.perf_counter() - started, len(event.output or "")))
+            seconds = time.perf_counter() - started
+            observed.append(_Timed(seen, seconds, len(event.output or ""), self._explained(known, event, seen)))
         return observed[::-1]
 
     def _memory(self) -> Memory:

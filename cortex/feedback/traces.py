@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from cortex.config.settings import Monitor
 from cortex.effects import reading, writing
+from cortex.feedback.details import PLAIN, Details
 from cortex.monitor.events import PROGRAM, USER, Event, Observation
 from cortex.monitor.scoring import SIGNALS, Judgement, Memory, judge
 from cortex.store.database import Database
@@ -27,7 +28,7 @@ from cortex.util.locks import FileLock
 
 FORMAT = 1
 LARGEST = 8 << 20  # bytes; when a .jsonl file grows past this, its older half is dropped
-ERROR_WINDOW = 200  # the most records between an error and its fix; here so that `service` need not load `error_hints`
+ERROR_WINDOW = 200  # the most records between an error and its fix; here so that `service` need not load `learning`
 _BATCH = 2000
 # Harnesses differ in how they capitalise the names of these tools.
 _TOOLS = {name.lower(): name for name in ("Bash", "Read", "Write", "Edit", "Grep", "Glob", USER, PROGRAM)}
@@ -41,6 +42,7 @@ class MonitorRecord(msgspec.Struct, array_like=True, gc=False):
     mode: str  # only in `enforce` was the model told
     milliseconds: float  # that the monitor took
     size: int  # of the event's output, in characters
+    details: Details = PLAIN  # for the fabric
 
     @property
     def action(self) -> str:

@@ -26,11 +26,15 @@ Answer = Literal["yes", "no", "nobody"]
 
 
 class GateRequest(Request):
-    """A request with what the OpenCode bridge needs to put it in OpenCode's terms. Slots keep it out of `vars()`."""
+    """A request with what the OpenCode bridge needs, and with the fabric's proposal. Slots keep them from `vars()`."""
 
-    __slots__ = ("operations", "rules")
+    __slots__ = ("operations", "proposal", "rules")
     operations: Sequence[Operation]
     rules: tuple[str, ...]  # all that ask
+    proposal: str  # how the user could stop being asked, if the answer has always been yes
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, (super().__str__(), getattr(self, "proposal", ""))))
 
 
 class Requester(NamedTuple):

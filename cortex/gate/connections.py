@@ -141,6 +141,8 @@ class ConnectionGate:
 
     def _refuse(self, destination: Destination, decision: Decision, message: str = "") -> Denied:
         self._record(destination, decision, "refused")
+        if self._gate:
+            self._gate.events.has_blocked_connection = True
         verdict, shown = decision.enforced, Operation("connect", address=self._shown(destination))
         message = message or self._engine.mask(messages.refusal("gate.denied", shown, verdict, self._engine.zones))
         refusal = Denied(message, verdict.rules[0], verdict.reason)

@@ -23,7 +23,8 @@ from msgspec.structs import replace
 from cortex.config.advice import writable_advice_for
 from cortex.config.zones import inside
 from cortex.effects.jobs import Writes
-from cortex.feedback.turn_events import TurnEvents
+from cortex.feedback.details import Details, Rules
+from cortex.feedback.turn_events import TurnEvents, details_of, of_call
 from cortex.gate import messages
 from cortex.gate.approvals import Approver, GateRequest, PendingApproval, Requester
 from cortex.gate.decision import Decision, Restriction, decide
@@ -33,6 +34,7 @@ from cortex.gate.saving import Saver
 from cortex.history.tracker import Tracker
 from cortex.permissions.service import RULE as HARNESS_RULE
 from cortex.policy.engine import PolicyEngine
+from cortex.policy.suggestions import SuggestionRules
 from cortex.reflexes.rules.files import WRITE_OUTSIDE
 from cortex.result import Request
 from cortex.sandbox.worker_loop import retry_in_thread
@@ -122,6 +124,7 @@ class Gate:
         approver: Approver,
         requester: Requester,
         base_env: Mapping[str, str],
+        propose: Callable[[str, Rules], str],
         harness_rules: Restriction | None = None,
     ) -> None:
         self.harness_rules = harness_rules
@@ -130,10 +133,13 @@ class Gate:
         # Dicts serve as ordered sets.
         self.notes: dict[str, None] = {}  # for the turn's result
         self.refusals: dict[str, None] = {}  # the program may have caught some, and the model must still hear of them
+        self.has_answers = False  # whether the user has said yes or no to anything
         self.activity = ""  # what the turn is doing, for progress reports
         self.events = TurnEvents()  # for the monitor
         self._engine, self._tracker, self._deadline = engine, tracker, deadline
         self._restrictions = [*restrictions, *filter(None, [harness_rules])]
+        self.suggestion_rules = SuggestionRules(engine, self._restrictions)
+        self._propose = propose
         self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
         self._current = _CurrentCall()
         self._done_with_approval: dict[str, None] = {}
@@ -262,9 +268,13 @@ class Gate:
 
     def record_exit(self, op: Operation, entry: Entry, output: str, exit_code: int | None) -> None:
         """Record how a command or an outside tool ended, and tell the project's rules and the monitor."""
-        self.events.ran(op.tool, op.command or entry.target, output, exit_code)
+        self.events.ran(of_call(op.tool, op.command or entry.target, output, exit_code), self.details(op, entry), op)
         self.recorder.record_exit(entry, output, exit_code)
         self._notify_project_rules(op, entry.output, exit_code)
+
+    def details(self, op: Operation, entry: Entry) -> Details:
+        """What the fabric must know of a command that has passed the gate."""
+        return details_of(op, self._engine.root, self._base_env, entry.action in ("ask", "deny"))
 
     def _save(self, authorized: Authorized, checkpoint: Callable[[], None]) -> bool:
         """See `Saver.save`."""
@@ -372,6 +382,7 @@ class Gate:
             turn=self.recorder.turn,
         )
         request.operations, request.rules = operations, verdict.rules
+        request.proposal = self._propose(op.command, self.suggestion_rules) if op.command and not unconfined else ""
         self.activity = f"waiting for approval to {request.description[:100]}"
         with self._deadline.paused():
             try:
@@ -380,6 +391,8 @@ class Gate:
             except Exception as error:
                 log.exception("asking for approval failed")
                 self._refuse("gate.denied", op, replace(verdict, safer=f"Asking for approval failed: {error!r}"))
+        if answer != "nobody":
+            self.has_answers = True
         if answer != "yes":  # a client with nobody at it may decline by itself, so a no gets a permit's id too
             section = "gate.declined" if answer == "no" else "gate.unanswered"
             permit = pending.offer_permit(unconfined=unconfined)

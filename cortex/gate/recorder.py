@@ -26,6 +26,7 @@ class TurnRecorder:
 
     def __init__(self, journal: Journal, engine: PolicyEngine, turn: int) -> None:
         self.turn = turn
+        self.has_objection = False  # whether any operation was denied or asked about, or would have been
         self._journal, self._engine = journal, engine
         self._unsaved: list[Entry] = []
         self._lock = threading.Lock()
@@ -40,6 +41,8 @@ class TurnRecorder:
     def record(self, decision: Decision, outcome: Outcome) -> Entry:
         """Add an operation. After changing the entry that this returns, pass it to `update`."""
         entry = decision.entry(outcome, self._engine.zones, self._engine.mask)
+        if entry.action in ("ask", "deny"):
+            self.has_objection = True
         if entry.rules or entry.kind != "read":
             verdict = f"{entry.action} by {entry.rules}" if entry.rules else entry.action
             target = entry.target if len(entry.target) <= 200 else f"{entry.target[:200]}…"

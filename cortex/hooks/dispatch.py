@@ -83,9 +83,10 @@ class _Dispatcher:
     def before_tool(self) -> Answer:
         response = HookResponse(self._engine, self._mapper, self._can, self._payload)
         answer, warning, has_new_note = response.answer(), self._trust_warning(), False
+        proposal = ""
 
         def record(records: HookRecords) -> None:
-            nonlocal answer, has_new_note
+            nonlocal answer, has_new_note, proposal
             answer = records.before_tool(response, notices)
             has_new_note = records.has_new_note
             op, rules = response.operations[0], self._engine.builtin_rules
@@ -96,6 +97,8 @@ class _Dispatcher:
             if answer.action == "deny":
                 lines = [answer.reason, *records.on_refusal(response.requested[0], answer.reason)]
                 answer = Answer("deny", "\n".join(lines))
+            if response.is_question and answer.action in ("ask", "deny"):
+                proposal = records.proposal(op)
 
         with error_log.log_errors(self._harness, "the call was not recorded"):
             notices = self._engine.notices() if self._is_enforced else []
@@ -103,7 +106,8 @@ class _Dispatcher:
         if answer.action != "deny" and (op := response.operations[0]).kind == "shell":
             with error_log.log_errors(self._harness, "the command's start was not noted"):
                 mark_running(self._engine, op, self._command_token(op))
-        return replace(answer, warning=warning) if has_new_note else answer
+        warnings = [warning if has_new_note else "", proposal and f"Cortex: {proposal}"]
+        return replace(answer, warning="\n".join(filter(None, warnings)))
 
     def after_tool(self) -> Answer:
         event, engine, operations = self._event, self._engine, self._mapper.operations()
@@ -122,7 +126,7 @@ class _Dispatcher:
                 losses = records.conclude()
                 notes.extend(map(engine.mask, losses if call else ()))
             if call and engine.settings.mode != "off":
-                notes.extend(records.monitor.after_tool(call.turn, operations))
+                notes.extend(records.monitor.after_tool(call.turn, operations, records.verdict))
             records.hold_size_limit()
 
         if operations[0].kind == "shell":
@@ -144,13 +148,15 @@ class _Dispatcher:
         def record(records: HookRecords) -> None:
             nonlocal note
             if event.moment == "prompt":
-                records.monitor.after_prompt()
+                note = records.monitor.after_prompt()
             elif self._can.send_back and not event.was_sent_back:
                 note = records.monitor.at_stop()
             records.close_open_calls()
             if event.moment == "prompt":
                 self._deadline = min(self._deadline, time.monotonic() + _FIRST_SNAPSHOT_SECONDS)
                 records.prepare()
+            else:
+                records.monitor.learn_at_stop()
 
         self._engine.after_turn(self._session)
         self._with_store(record)
@@ -177,7 +183,7 @@ class _Dispatcher:
                 error_log.log_errors(self._harness, "the record is incomplete"),
                 _open_database(self._engine.root) as database,
             ):
-                work(records := HookRecords(database, self._engine, self._session, self._event))
+                work(records := HookRecords(database, self._engine, self._session, self._event, self._harness))
 
         thread = threading.Thread(target=run, daemon=True)
         self._deadline = time.monotonic() + _STORE_SECONDS

@@ -22,7 +22,7 @@ from cortex.policy.engine import PolicyEngine
 from cortex.store import usage
 from cortex.store.database import Database
 from cortex.store.journal import Journal, Outcome, TurnEnd
-from cortex.types import PASS, Operation, Target
+from cortex.types import PASS, STRICTNESS, Action, Operation, Target
 from cortex_prompts import render
 
 if TYPE_CHECKING:
@@ -37,13 +37,15 @@ _REFUSALS_AT_ONCE = 3
 class HookRecords:
     """The store, as one event of one session uses it."""
 
-    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event) -> None:
+    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event, harness: str) -> None:
         self._database, self._engine, self._session, self._event = database, engine, session, event
+        self._harness = harness
         self._journal, self._calls = Journal(database), Calls(database, session)
         self._new_call: Call | None = None  # set by `before_tool`, unless the event was a duplicate
         self._ended: int | None = None  # set by `after_tool` to the call's turn, if it may have changed files
         self._is_command = False  # whether that call is a command that is followed
         self.is_uncovered = False  # whether it is a command that may have written, and has no baseline
+        self.verdict: Action = "pass"  # set by `after_tool` to the strictest that the rules gave the call
         self.is_scanning = False  # while it is, running out of time calls for `catch_up`
 
     def before_tool(self, response: HookResponse, notices: list[str]) -> Answer:
@@ -82,6 +84,10 @@ class HookRecords:
         elif changes:
             unanswered = [other.turn for other in self._calls.still_open() if other.turn != call.turn]
             self._checkpoints.take(call.turn, changes, unanswered)
+
+    def proposal(self, op: Operation) -> str:
+        """For the user, if the question about a new call has always been answered with yes."""
+        return self.monitor.proposal(op) if self._new_call and op.command and self._database.has_fabric() else ""
 
     def on_refusal(self, op: Operation, reason: str) -> list[str]:
         """The monitor's lines. It is slow to load and one refusal is no loop, so it is told of repeats in threes."""
@@ -171,6 +177,8 @@ class HookRecords:
             self._calls.save(call)
         if not os.path.isdir(self._engine.root):
             return
+        if asked := [call.turn for call in unanswered if self._has_outcome(call, "asked")]:
+            self.monitor.after_answers(asked)
         if commands:
             with self._scanning():
                 self._checkpoints.settle()
@@ -244,6 +252,8 @@ class HookRecords:
     def _add_result(self, turn: int, output: str) -> None:
         event, recorder = self._event, TurnRecorder(self._journal, self._engine, turn)
         record, entries = self._journal.turn(turn), self._journal.entries(turn)
+        actions = {entry.action for entry in entries}
+        self.verdict = next((action for action in reversed(STRICTNESS) if action in actions), "pass")
         for entry in entries:
             if event.failed and event.exit_code is None:
                 entry.outcome = "failed"
@@ -275,4 +285,4 @@ class HookRecords:
     def monitor(self) -> "HookMonitor":
         from cortex.hooks.monitoring import HookMonitor
 
-        return HookMonitor(self._database, self._engine, self._session, self._event)
+        return HookMonitor(self._database, self._engine, self._session, self._event, self._harness)

@@ -20,7 +20,7 @@ from cortex.effects.search.searcher import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
-from cortex.fabric.saved_programs import SavedPrograms
+from cortex.feedback.details import Rules
 from cortex.feedback.service import FeedbackService
 from cortex.gate import harness_sandbox, restrictions
 from cortex.gate.approvals import Approve, Approver, Requester
@@ -119,6 +119,7 @@ class SessionServices:
         self.tools.unavailable = self.engine.unavailable_servers
         if (settings := self.engine.settings) != self.settings:
             pool, fabric, shell = self.pool, self.fabric, self.shell
+            self.feedback.close()
             self._apply_settings(settings)
             self.shell.limits.take_over(shell.limits)
             shell.close()
@@ -151,6 +152,7 @@ class SessionServices:
             approver=self._approver,
             requester=requester,
             base_env=self._base_env,
+            propose=self._proposal,
             harness_rules=restrictions.harness_rules(permissions, engine.builtin_rules),
         )
         if self.network and not self.running_turn:  # else this turn was cancelled in the queue
@@ -182,13 +184,13 @@ class SessionServices:
             network=self.network,
         )
 
-    def new_notices(self) -> list[str]:
-        """What the model should know about the session, and has not been told yet."""
+    def new_notices(self, code: str, rules: Rules) -> list[str]:
+        """What the model should know about the session, and has not been told yet. `code` is the turn's."""
         notices = [*self.engine.notices(), *self.shell.notices(), *self._overrides.notices]
         notices += self.harness_rules.notices(self.engine.zones)
         if self._is_first_turn:
             self._is_first_turn = False
-            notices += [*self.history.notices(), *self._saved_programs()]
+            notices += [*self.history.notices(), *self._learned(code, rules)]
         notices += self.fabric.notices()
         if names := self.tools.names():
             notices.append(render("tools.offered", names=abbreviate_list(names, 20)))
@@ -226,6 +228,7 @@ class SessionServices:
         self.supervisor.close()
         self.threads.shutdown(wait=False)
         self.feedback.export()
+        self.feedback.close()
         self.fabric.close()
         self.history.tidy()
         self.mark.close()
@@ -246,17 +249,27 @@ class SessionServices:
     def _switch_session(self, session: str) -> None:
         """Keep the warm processes, and go on with another session's `state` and monitor."""
         self.feedback.export()
+        self.feedback.close()
         self.session, self.state = session, SavedState(self.database, session)
         self.feedback: FeedbackService = self._new_feedback()
         self._given_notices, self._is_first_turn = set(), True
 
-    def _saved_programs(self) -> list[str]:
+    def _learned(self, code: str, rules: Rules) -> list[str]:
+        """What a session's first result tells of earlier sessions: the checks, the set-up and the saved programs."""
         if self.settings.mode == "off" or not self.fabric.exists():
             return []
         try:
-            return SavedPrograms(self.fabric.open(), self.engine.root).offer()
+            self.fabric.open()
         except CortexError as error:
             return [render("fabric.unusable", why=error)]
+        self.feedback.follow(code)  # its hooks may have told this conversation already
+        if not (learning := self.feedback.learning()):
+            return []
+        return [*(learning.introduction(rules) if self.feedback.is_untold() else ()), *learning.programs(rules)]
+
+    def _proposal(self, command: str, rules: Rules) -> str:
+        learning = self.feedback.learning() if self.fabric.exists() else None
+        return learning.proposal(command, rules) if learning else ""
 
     def _new_feedback(self) -> FeedbackService:
         return FeedbackService(self.database, self.engine.root, self.session, self.settings, self.engine.mask)

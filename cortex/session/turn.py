@@ -4,7 +4,7 @@
 2. Execute: a fresh worker runs the program. Its calls come to `handlers/`, and their operations pass the gate.
 3. Close the checkpoint: work out which files changed, and take that back if an atomic turn failed.
 4. Check the syntax of the changed files (`syntax_check`).
-5. Monitor: show the turn to the loop detectors and the error hints, which may add notes.
+5. Monitor: show the turn to the loop detectors and the fabric, which may add notes.
 6. Report: fit output, value, error, changes and notes into the text that the model reads.
 7. Record: store the result and the new `state` in one transaction.
 """
@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from cortex.config.settings import MIB
 from cortex.effects import hints
 from cortex.feedback import turn_events
+from cortex.feedback.details import Details
 from cortex.history.history import TurnChanges
 from cortex.permissions.model import Harness
 from cortex.report.text import compose
@@ -144,7 +145,8 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     if status != "cancelled" and not roll_back:
         notes += _syntax_errors(services, turn, changes, request.code)
     if status != "cancelled":  # these are given only once, and nobody reads the result of a cancelled turn
-        notes += [*services.job_writes.notes(), *services.jobs.notes(), *services.new_notices()]
+        notes += [*services.job_writes.notes(), *services.jobs.notes()]
+        notes += services.new_notices(request.code, turn.gate.suggestion_rules)
     if not (printed.length or value_text or error):
         notes += _unseen_failure(turn)
 
@@ -167,6 +169,8 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     except StoreError as failure:
         log.exception("turn %s was not recorded", turn.number)
         report = report_with([*notes, render("report.not_recorded", why=failure)], assigned, limit, turn.mask)
+    if turn.gate.has_answers and (learning := services.feedback.learning()):
+        learning.after_answers([turn.number], turn.gate.suggestion_rules)
     services.feedback.export(if_due=True)
     services.history.after_turn()
 
@@ -188,10 +192,13 @@ def _syntax_errors(services: SessionServices, turn: Turn, changes: TurnChanges, 
 def _monitor(services: SessionServices, turn: Turn, code: str, shown: str, error: str) -> list[str]:
     """Returns the monitor's lines for the model. `shown` is what the program printed and returned."""
     fail_unfinished_programs(turn)
-    events = turn.gate.events.collect(code, shown, error, turn.zones.short)
+    gate = turn.gate
+    whole = Details(refused=bool(gate.refusals), unfit=gate.recorder.has_objection)
+    events, details, jobs = gate.events.collect(code, shown, error, turn.zones.short, whole)
     if events:
         services.feedback.follow(code)
-    return services.feedback.after(turn.number, events, waited=turn_events.waits(code))
+    waited, rules = turn_events.waits(code), gate.suggestion_rules
+    return services.feedback.after(turn.number, events, waited=waited, details=details, jobs=jobs, rules=rules)
 
 
 def _too_large(request: TurnRequest, limits: dict[str, float]) -> str:

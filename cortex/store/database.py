@@ -167,6 +167,10 @@ class Database(SqliteStore):
                 raise self._explained(error) from None
             raise StoreError(f"{self.path} cannot be opened: {error}. CORTEX_HOME moves Cortex's data") from None
 
+    def has_fabric(self) -> bool:
+        """Whether the project has learned anything. Its fabric lies beside this file, and is slow to import."""
+        return os.path.exists(os.path.join(self.directory, "fabric.db"))
+
     def execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, and return all its rows."""
         with self.lock:

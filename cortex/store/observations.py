@@ -35,6 +35,11 @@ class Observations:
         rows = self._database.execute("SELECT memory FROM monitors WHERE session = ?", (storable(session),))
         return rows[0][0] if rows else None
 
+    def last_active(self, session: str) -> float:
+        """When the session's memory was last saved, or 0."""
+        rows = self._database.execute("SELECT at FROM monitors WHERE session = ?", (storable(session),))
+        return rows[0][0] if rows else 0
+
     def claim(self, session: str, code: str) -> None:
         """Note that the harness's conversation `session` is about to send this program.
 

@@ -5,10 +5,9 @@ import sys
 import pytest
 
 from cortex import Session
-from cortex.fabric import Fabric, project_fabric
-from cortex.feedback import error_hints
-from cortex.feedback.error_hints import could_fix
+from cortex.feedback.actions import could_fix
 from cortex.monitor.events import Event
+from fabric_support import learned, ran, train
 from hook_payloads import Harness
 from support import cortex, make_files
 
@@ -20,10 +19,6 @@ CHECK = "sh('sh check.sh').exit_code"
 HINT = "Seen before"
 
 
-def ran(command, exit_code=0):
-    return Event("Bash", command, output="", exit_code=exit_code)
-
-
 FIX = ran("pip install pyyaml")
 
 
@@ -31,11 +26,6 @@ FIX = ran("pip install pyyaml")
 def project(root):
     make_files(root, {"check.sh": "test -e ready || { echo 'Error: not generated' >&2; exit 1; }"})
     return root
-
-
-def records(root):
-    with project_fabric(root) as fabric:
-        return [(reflex.response, reflex.hits, reflex.misses) for reflex in fabric.reflexes("E")]
 
 
 def teach(root, fix="touch ready"):
@@ -64,11 +54,10 @@ def teach(root, fix="touch ready"):
         ([FAIL, FIX, ran("pytest tests/other")], []),
     ],
 )
-def test_what_is_learned(events, expected):
-    with Fabric(":memory:") as fabric:
-        for _ in range(2):
-            error_hints.train(fabric, error_hints.from_events(events, str))
-        assert sorted((one.response, one.hits, one.misses) for one in fabric.reflexes()) == expected
+def test_what_is_learned(root, events, expected):
+    for _ in range(2):
+        train(root, events)
+    assert sorted(learned(root, "E")) == expected
 
 
 def test_which_commands_could_be_a_fix():
@@ -104,13 +93,13 @@ def test_a_hint_counts_its_outcomes_and_stops_after_two_misses(project):
         assert "(and not fixed 1 time)" in session.run(f"sh('touch ready'); {CHECK}").text
         assert HINT not in session.run(f"sh('touch ready'); {CHECK}").text
     assert json.loads(cortex(project, "fabric", "train", "--json").stdout)["learned"] == 0
-    assert records(project) == [(["touch ready"], 2, 2)]
+    assert learned(project, "E") == [(["touch ready"], 2, 2)]
 
 
 def test_no_hint_for_an_error_that_the_program_got_past(project, session):
     teach(project)
     assert HINT not in session.run(f"{CHECK}; sh('touch ready'); {CHECK}").text
-    assert records(project) == [(["touch ready"], 2, 0)]
+    assert learned(project, "E") == [(["touch ready"], 2, 0)]
 
 
 def test_a_programs_own_error_teaches(root, session):
@@ -122,7 +111,7 @@ def test_a_programs_own_error_teaches(root, session):
 def test_observe_mode_learns_silently(project, monkeypatch):
     monkeypatch.setenv("CORTEX_MODE", "observe")
     assert HINT not in teach(project) + teach(project)
-    assert records(project) == [(["touch ready"], 2, 0)]
+    assert learned(project, "E") == [(["touch ready"], 2, 0)]
 
 
 def test_training_rebuilds_a_lost_store_from_the_journal(project, home):
@@ -132,7 +121,7 @@ def test_training_rebuilds_a_lost_store_from_the_journal(project, home):
         result = session.run(CHECK)
     assert result.ok and "was damaged" in result.text
     assert [json.loads(cortex(project, "fabric", "train", "--json").stdout)["learned"] for _ in "12"] == [1, 0]
-    assert records(project) == [(["touch ready"], 1, 0)]
+    assert learned(project, "E") == [(["touch ready"], 1, 0)]
 
 
 def test_hooks_learn_and_hint(repo):

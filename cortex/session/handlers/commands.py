@@ -10,7 +10,7 @@ from functools import partial
 from cortex.effects import hints
 from cortex.effects.commands import CommandExit, Launch, Spawned
 from cortex.effects.jobs import Writes
-from cortex.feedback.turn_events import decode_output
+from cortex.feedback.turn_events import decode_output, of_call
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import without_hunks, without_secret_files
 from cortex.sandbox.worker_loop import retry_in_thread
@@ -167,8 +167,10 @@ def _record_exit(turn: Turn, running: RunningCommand, outcome: CommandExit, is_r
         return
     failed = outcome.exit_code != 0
     withheld = [name for name in turn.shell.environment.withheld if name not in (op.env or ())]
+    if refusals := list(_sandbox_hints(turn, running, output, failed)):
+        turn.gate.events.denied(op)
     notes = [
-        *_sandbox_hints(turn, running, output, failed),
+        *refusals,
         *hints.variable_hints(op.command + (output if failed else ""), withheld),
         outcome.stop_reason,
     ]
@@ -208,6 +210,7 @@ def start(turn: Turn, call: wire.StartJob, blob: bytes) -> str:
 
         job = turn.jobs.start(turn.shell, launch, call.name, command, turn.number, writes, on_end)
         guard.became_job(running, job.meter)
+    turn.gate.events.started(running.op.command, turn.gate.details(running.op, running.entry))
     running.entry.outcome = started_job(job.name)
     turn.gate.recorder.update(running.entry)
     return job.name
@@ -223,7 +226,7 @@ def output(turn: Turn, call: wire.JobOutput, blob: bytes) -> tuple[bytes, int, i
     if exit_code is not None and not job.is_end_known:
         job.is_end_known = True
         printed = decode_output(job.output(0, 0)[0])
-        turn.gate.events.ran("", job.command, printed, exit_code)
+        turn.gate.events.ran(of_call("", job.command, printed, exit_code))
         for note in hints.job_hints(printed[-_SEARCHED_FOR_HINTS:], turn.shell) if exit_code else ():
             turn.note(note)
     return data, end, exit_code, job.duration

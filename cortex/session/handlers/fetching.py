@@ -79,6 +79,7 @@ def _send(turn: Turn, call: wire.Fetch, request: "Request", spent: float) -> tup
         turn.gate.record_exit(op, entry, str(error), outcome.exit_code)
         if isinstance(error, ConnectionError) and (hint := _network_hint(turn, op)):
             turn.note(hint)
+            turn.gate.events.denied(op)
             error = ConnectionError(f"{error}. {hint}")
         raise error
     head, body = http_client.response(outcome)

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from cortex.config.settings import MIB
 from cortex.fabric import Fabric, FabricError
 from cortex.fabric.saved_programs import SavedPrograms
+from cortex.feedback.details import APPROVAL_FEATURE
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util import log
@@ -32,8 +33,15 @@ def _require_write_tool(turn: Turn) -> None:
         turn.gate.authorize(Operation("write", (turn.zones.root,)))
 
 
+def _is_users_answer(kind: str, features: str) -> bool:
+    """A program must not take the user's earlier answers for permission, nor make some up."""
+    return kind == "M" and isinstance(given := json.loads(features), dict) and list(given) == [APPROVAL_FEATURE]
+
+
 @handles(wire.LookUp, slow=True)
 def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None:
+    if _is_users_answer(call.kind, call.features):
+        return None
     with _open_fabric(turn) as fabric:
         hit = fabric.lookup(call.kind, json.loads(call.features))
     return asdict(hit) if hit else None
@@ -42,6 +50,8 @@ def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None
 @handles(wire.Observe, slow=True)
 def observe(turn: Turn, call: wire.Observe, blob: bytes) -> dict[str, Any]:
     _require_write_tool(turn)
+    if _is_users_answer(call.kind, call.features):
+        raise ValueError(render("fabric.reserved", feature=repr(APPROVAL_FEATURE)))
     with _open_fabric(turn) as fabric:
         return asdict(fabric.observe(call.kind, json.loads(call.features), json.loads(call.response), call.success))
 
