@@ -12,7 +12,8 @@ from benchmarks.harness import CHECKOUT, Row
 
 NAMES = (
     *("peers", "everyday", "workflows", "runtime", "sandbox", "proxy", "search", "outline", "syntax_check"),
-    *("verdicts", "project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric", "agents"),
+    *("verdicts", "project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric"),
+    *("second_task", "agents"),
 )
 _INTRODUCTION = """# Benchmarks
 

@@ -56,6 +56,13 @@ def test_each_way_reaches_the_outcome_and_doing_nothing_does_not(workflows, tmp_
         assert not task.is_done(untouched, "Done.")
 
 
+def test_a_second_task_takes_fewer_turns_only_with_what_the_first_taught(load):
+    second_task = load("second_task")
+    project = next(one for one in second_task.PROJECTS if one.name.startswith("All three"))
+    assert second_task.play(project, second_task.TASKS) == [4, 2]
+    assert second_task.play(project, second_task.TASKS[1:]) == [4]
+
+
 def test_each_everyday_task_has_a_recording_for_each_way_with_only_its_tools(load, workflows):
     for task in load("everyday.tasks").TASKS:
         for way in workflows.WAYS:

@@ -12,6 +12,8 @@ from cortex.monitor.events import CHECKS, Observation
 from cortex.types import Kind
 
 NEW_SESSION_AFTER = 4 * 3600  # seconds of pause; `cortex run` uses one session id for ever
+# The one feature of each type whose responses Cortex fills with lists of commands.
+COMMAND_FEATURES = {"E": "error", "I": "service", "R": "check", "P": "before"}
 APPROVAL_FEATURE = "approved"  # in the learned responses of type M that hold the user's answers
 # A script that is named after a check, such as `./run_tests.sh` or `python scripts/lint.py`.
 _NAMED_CHECK = r"(?:\S+ )??(?:\S*/)?(?:run[-_]?)?(test|lint|build|typecheck)s?(?:\.(?:sh|py|m?js))?(?: |$)"
@@ -52,6 +54,11 @@ def check_kind(seen: Observation) -> str:
     is_candidate = seen.role == "run" and any(word in seen.command for word in ("test", "lint", "build", "typecheck"))
     named = re.match(_NAMED_CHECK, seen.command.rpartition(" && ")[2]) if is_candidate else None
     return named[1].replace("test", "tests") if named else ""
+
+
+def is_commands(response: object) -> bool:
+    """A program may store any JSON value, even for Cortex's own features."""
+    return isinstance(response, list) and bool(response) and all(isinstance(line, str) for line in response)
 
 
 def is_long_program(code: str) -> bool:

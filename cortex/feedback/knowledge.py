@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 from cortex.fabric.fabric import Fabric, LazyFabric, table_of
 from cortex.fabric.storage import Table
 from cortex.fabric.strength import Reflex, is_failing
-from cortex.feedback.actions import MOST_COMMANDS, Attempt, essences
-from cortex.feedback.details import Rules
+from cortex.feedback.actions import Attempt, essences
+from cortex.feedback.details import Rules, is_commands
 from cortex.util.terminal import printable
 from cortex_prompts import render
-
-_MOST_JUDGED = 20  # responses for one suggestion, since a project rule may be slow
 
 
 class Outcome(NamedTuple):
@@ -66,12 +64,9 @@ class Knowledge:
         return not isinstance(self._fabric, LazyFabric) or self._fabric.exists()
 
     def commands(self, type: str, features: dict[str, str] | None = None) -> list[Reflex]:
-        """The responses that are lists of commands, the strongest first. A program may have stored anything else."""
-        return [
-            reflex
-            for reflex in (self.fabric.reflexes(type, features) if self.exists() else ())
-            if isinstance(lines := reflex.response, list) and lines and all(isinstance(line, str) for line in lines)
-        ]
+        """The responses that are lists of commands, the strongest first."""
+        found = self.fabric.reflexes(type, features) if self.exists() else ()
+        return [reflex for reflex in found if is_commands(reflex.response)]
 
     def is_harmless(self, lines: Sequence[str]) -> bool:
         """Whether the rules pass each command, and all of them as one script, where a `cd` affects those after it."""
@@ -79,8 +74,8 @@ class Knowledge:
 
     def best(self, candidates: Iterable[Reflex]) -> Reflex | None:
         """The first that has worked, is not failing, and is harmless."""
-        working = [one for one in candidates if one.hits and not is_failing(one) and len(one.response) <= MOST_COMMANDS]
-        return next((one for one in working[:_MOST_JUDGED] if self.is_harmless(one.response)), None)
+        working = (one for one in candidates if one.hits and not is_failing(one))
+        return next((one for one in working if self.is_harmless(one.response)), None)
 
     def shown(self, command: str) -> str:
         return printable(self.mask(command))

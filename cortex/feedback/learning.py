@@ -98,10 +98,17 @@ class SessionLearning:
     """Learns and suggests for one live session. A failure of the fabric is logged, and costs only the suggestions."""
 
     def __init__(
-        self, database: Database, root: str, session: str, settings: Settings, mask: Callable[[str], str]
+        self,
+        database: Database,
+        root: str,
+        session: str,
+        settings: Settings,
+        mask: Callable[[str], str],
+        fabric: LazyFabric | None,
     ) -> None:
         self._database, self._root, self.session, self._settings, self._mask = database, root, session, settings, mask
-        self._fabric = LazyFabric(root, settings)
+        self._fabric = fabric
+        self._notices: list[str] = []  # about a damaged file
         self._learner, self._cursor = _Learner(), 0
         self._suggests = settings.mode == "enforce" and settings.fabric.hints
 
@@ -113,7 +120,8 @@ class SessionLearning:
             actions = self._learner.learn(knowledge, step, code)
             if self._suggests and knowledge.exists():
                 hints = list(self._hints(knowledge, actions))[:_MOST_HINTS]
-        return [*hints, *self._fabric.notices()] if self._settings.mode == "enforce" else []
+        notices, self._notices = self._notices, []
+        return [*hints, *notices] if self._settings.mode == "enforce" else []
 
     def at_stop(self, rules: Rules) -> None:
         """Learn from the commands with which the agent has ended, since a hook does not look at each of them."""
@@ -149,13 +157,16 @@ class SessionLearning:
             return approvals.proposal(knowledge, command, self._start()) if self._suggests else ""
         return ""
 
-    def close(self) -> None:
-        self._fabric.close()
-
     @contextlib.contextmanager
     def _knowledge(self, rules: Rules) -> Iterator[Knowledge]:
-        with log.log_errors("the fabric could not be used", CortexError):
-            yield Knowledge(self._fabric, self._root, rules, self._mask)
+        fabric = self._fabric or LazyFabric(self._root, self._settings)
+        try:
+            with log.log_errors("the fabric could not be used", CortexError):
+                yield Knowledge(fabric, self._root, rules, self._mask)
+        finally:
+            self._notices += fabric.notices()
+            if not self._fabric:
+                fabric.close()
 
     def _recent(self, count: int, cursor: int = 0) -> list[Row]:
         return list(map(Row._make, reversed(self._database.execute(_RECENT, (cursor, storable(self.session), count)))))

@@ -24,6 +24,7 @@ _PREPARES = (
     r"(?i)(?<![a-z])(?:install|sync|ci|venv|virtualenv|set-?up|bootstrap|prepare|configure|generate|codegen|gen|migrate"
     r"|submodule|download|deps|up)(?![a-z])"
 )
+_HOUSEKEEPING = r"^(?:git (?!submodule)|rm |mv |p?kill )"
 _RUNS_NO_CHECK = r" --(?:co|collect-only|listTests|no-run|watch)\b|\b(?:clean|install)\b"
 # It selects single tests or files, which suits one task and not the next.
 _SELECTS = (
@@ -69,24 +70,35 @@ def set_up_outcomes(knowledge: Knowledge, past: Sequence[Action], now: Action) -
 
 
 def _set_up_in(past: Sequence[Action], check: Action) -> list[Action]:
-    """The commands that are named like set-up, and those that made the check pass with no edit.
+    """The commands that are named like set-up or start a job, and those that alone made this check pass.
 
-    After the first edit, a command is more likely part of the task. So it counts only if the check could not start.
+    After an edit, a command is more likely part of the task. So there it counts only after a check that could not run.
     """
     steps: list[Action] = []
-    has_edited = is_needed = False
     is_unedited = not any(action.is_edit for action in past)
+    is_early, is_fixing = True, False
     for action in past:
-        has_edited |= action.is_edit
-        if action.has_failed and action.identity == check.identity:
-            is_needed = action.seen.problems is None or not action.seen.total or is_unedited
-        elif not action.has_failed and not action.is_edit and action.could_fix:
-            is_named = bool(re.search(_PREPARES, action.seen.command)) and action.seen.role != "chore"
-            if (is_named and (is_needed or not has_edited)) or (is_needed and is_unedited):
+        if action.is_edit:
+            is_early = False
+        elif action.has_failed:
+            is_early |= bool(check_kind(action.seen)) and not _has_found_problems(action)
+            is_fixing |= is_unedited and action.identity == check.identity
+        elif action.could_fix:
+            is_named = bool(re.search(_PREPARES, action.seen.command)) and not re.search(
+                _HOUSEKEEPING, action.seen.command
+            )
+            if is_fixing or (is_early and (is_named or action.details.in_background)):
                 steps.append(action)
-    if is_unedited and is_needed and any(action.details.unfit for action in past):
-        return []  # what needed approval may be what made the check pass
-    return steps
+    # What needed approval may be what made the check pass.
+    return [] if is_fixing and any(action.details.unfit for action in past) else steps
+
+
+def _has_found_problems(check: Action) -> bool:
+    """Whether some tests passed, or a linter listed its findings. Then the check itself is in working order."""
+    seen = check.seen
+    return (
+        seen.problems is not None and (seen.total is None or seen.total > seen.problems) and not check.details.service
+    )
 
 
 def introduction(knowledge: Knowledge) -> list[str]:

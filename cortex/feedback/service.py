@@ -24,6 +24,7 @@ from cortex.util import log
 from cortex.util.terminal import storable
 
 if TYPE_CHECKING:
+    from cortex.fabric.fabric import LazyFabric
     from cortex.feedback.learning import SessionLearning
 
 _ALWAYS_READ = 4  # this many of a step's newest events are read even if the time budget is spent
@@ -49,8 +50,16 @@ class FeedbackService:
     """
 
     def __init__(
-        self, database: Database, root: str, session: str, settings: Settings, mask: Callable[[str], str]
+        self,
+        database: Database,
+        root: str,
+        session: str,
+        settings: Settings,
+        mask: Callable[[str], str],
+        fabric: "LazyFabric | None" = None,
     ) -> None:
+        """`fabric` is the session's open one. Without it, the file is opened for each use."""
+        self._fabric = fabric
         self._database, self._root, self._session, self._settings, self._mask = database, root, session, settings, mask
         self._store = Observations(database)
         self._known: tuple[bytes, Memory] | None = None  # the memory last saved, encoded and decoded
@@ -155,15 +164,10 @@ class FeedbackService:
         from cortex.feedback.learning import SessionLearning
 
         if self._learning is None or self._learning.session != self._session:
-            self.close()
-            self._learning = SessionLearning(self._database, self._root, self._session, self._settings, self._mask)
+            self._learning = SessionLearning(
+                self._database, self._root, self._session, self._settings, self._mask, self._fabric
+            )
         return self._learning
-
-    def close(self) -> None:
-        """Close the fabric. A later step opens it again."""
-        learning, self._learning = self._learning, None
-        if learning:
-            learning.close()
 
     def _may_teach(self, records: Sequence[MonitorRecord], memory: Memory, code: str) -> bool:
         """Whether there may be anything to learn from a step, or to hint at. Reading and editing never get further."""

@@ -119,7 +119,6 @@ class SessionServices:
         self.tools.unavailable = self.engine.unavailable_servers
         if (settings := self.engine.settings) != self.settings:
             pool, fabric, shell = self.pool, self.fabric, self.shell
-            self.feedback.close()
             self._apply_settings(settings)
             self.shell.limits.take_over(shell.limits)
             shell.close()
@@ -228,7 +227,6 @@ class SessionServices:
         self.supervisor.close()
         self.threads.shutdown(wait=False)
         self.feedback.export()
-        self.feedback.close()
         self.fabric.close()
         self.history.tidy()
         self.mark.close()
@@ -249,7 +247,6 @@ class SessionServices:
     def _switch_session(self, session: str) -> None:
         """Keep the warm processes, and go on with another session's `state` and monitor."""
         self.feedback.export()
-        self.feedback.close()
         self.session, self.state = session, SavedState(self.database, session)
         self.feedback: FeedbackService = self._new_feedback()
         self._given_notices, self._is_first_turn = set(), True
@@ -259,7 +256,7 @@ class SessionServices:
         if self.settings.mode == "off" or not self.fabric.exists():
             return []
         try:
-            self.fabric.open()
+            self.fabric.open().reflexes("C", {})  # so that a damaged or locked file is reported now
         except CortexError as error:
             return [render("fabric.unusable", why=error)]
         self.feedback.follow(code)  # its hooks may have told this conversation already
@@ -272,7 +269,8 @@ class SessionServices:
         return learning.proposal(command, rules) if learning else ""
 
     def _new_feedback(self) -> FeedbackService:
-        return FeedbackService(self.database, self.engine.root, self.session, self.settings, self.engine.mask)
+        engine = self.engine
+        return FeedbackService(self.database, engine.root, self.session, self.settings, engine.mask, self.fabric)
 
     def _apply_settings(self, settings: Settings) -> None:
         """Make every service that depends on the settings."""
@@ -294,8 +292,8 @@ class SessionServices:
         )
         self.job_writes.store, store.job_writes = store, self.job_writes
         self.history = History(store)
-        self.feedback = self._new_feedback()
         self.fabric = LazyFabric(root, settings)
+        self.feedback = self._new_feedback()
         self.tools.configure(settings.mcpServers)
         variables = self.shell.environment.variables
         self._base_env = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}

@@ -128,6 +128,8 @@ def test_the_next_best_takes_the_place_of_what_the_rules_now_stop(project, monke
     harness_rules = '{"permissions": {"deny": ["Bash(make by-harness)"]}}'
     make_files(project, {".reflex/rule.py": rule, ".claude/settings.json": harness_rules})
     make_files(project, {"cortex.toml": 'reflexes.ask = ["make by-setting"]'})
+    served = f"[fabric.observe('E', {features}, [{RESET!r}]) for _ in range(3)]; fabric.lookup('E', {features}) is None"
+    assert told(project, served) == "True"
     monkeypatch.setenv("CLAUDECODE", "1")
     for text in (cortex(project, "run", "-c", CHECK).stdout, Conversation(project, "a").ran("sh check.sh", ERROR, 1)):
         assert text.strip().endswith("for you:\n  touch ready"), text

@@ -83,6 +83,8 @@ def test_the_set_up_leaves_out_the_task_itself(root):
     work = [ran("npm ci"), ran("git checkout -b install"), ran("node repro.js"), EDIT, ran("npm install left-pad")]
     train(root, [*work, ran("npm test"), ran("pip install x"), ran("pytest", 0, GREEN)])
     assert learned(root, "P") == [(["npm ci"], 1, 0)]
+    train(root, [EDIT, ran("jest", 127, "jest: not found"), ran("npm ci"), ran("./generate.sh"), ran("npm test")])
+    assert (["npm ci", "./generate.sh"], 1, 0) in learned(root, "P")
 
 
 def test_a_session_id_starts_anew_after_a_long_pause(project, monkeypatch):
@@ -124,7 +126,7 @@ def test_a_service_is_known_by_its_address_whichever_command_fails(root):
     )
     make_files(root, {"client.py": client, "server.py": server})
     use, serve = f"sh('{sys.executable} client.py').ok", f"{sys.executable} server.py"
-    start = f"job = sh.start({serve!r})\nwhile 'up' not in job.output(0): pass"
+    start = f"sh.start({serve!r}).wait(until='up', timeout=30).matched"
     assert "before" not in told(root, use, start, use)
     text = told(root, f"fetch('http://127.0.0.1:{port}/')")
     assert f"localhost:{port} was brought back 1 time" in text and f"\n  {serve} &\n" in text

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import asdict
 
 from cortex.config.settings import MIB
-from cortex.fabric import Fabric, FabricError
+from cortex.fabric import Fabric, FabricError, Hit
 from cortex.fabric.saved_programs import SavedPrograms
-from cortex.feedback.details import APPROVAL_FEATURE
+from cortex.feedback.details import APPROVAL_FEATURE, COMMAND_FEATURES, is_commands
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util import log
@@ -42,9 +42,21 @@ def _is_users_answer(kind: str, features: str) -> bool:
 def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None:
     if _is_users_answer(call.kind, call.features):
         return None
+    features = json.loads(call.features)
     with _open_fabric(turn) as fabric:
-        hit = fabric.lookup(call.kind, json.loads(call.features))
+        hit = fabric.lookup(call.kind, features)
+        if hit and list(features) == [COMMAND_FEATURES.get(call.kind)] and is_commands(hit.response):
+            hit = _harmless_hit(turn, fabric, call.kind, features)
     return asdict(hit) if hit else None
+
+
+def _harmless_hit(turn: Turn, fabric: Fabric, kind: str, features: dict[str, Any]) -> Hit | None:
+    """What Cortex would not suggest by itself, it does not give when asked either."""
+    from cortex.feedback.knowledge import Knowledge
+
+    knowledge = Knowledge(fabric, turn.fabric.root, turn.gate.suggestion_rules, turn.mask)
+    best = knowledge.best(one for one in knowledge.commands(kind, features) if one.served)
+    return Hit(best.response, best.strength, best.hardened) if best else None
 
 
 @handles(wire.Observe, slow=True)
