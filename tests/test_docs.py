@@ -307,6 +307,14 @@ def test_the_hint(project, session, block):
     assert block.strip() in session.run("print(sh('python app.py'))").text
 
 
+@tries(block=("FABRIC.md", "Worked here before"))
+def test_the_lines_at_a_sessions_start(project, session, block):
+    make_files(project, {"bootstrap.sh": "touch deps", "run_tests.sh": "test -e deps"})
+    value(session, "sh('sh bootstrap.sh'); sh('sh run_tests.sh').ok")
+    with Session(project) as later:
+        assert block.strip() in later.run("1").text
+
+
 @tries(block=("AGENTS.md", "cortex decide"))
 def test_deciding(project, monkeypatch, block):
     """The provider is scripted."""

@@ -93,7 +93,7 @@ class Monitor(Struct, frozen=True):
 
 
 class Fabric(Struct, frozen=True):
-    """How learned responses fade, and whether they are offered as hints."""
+    """How learned responses fade, and whether what was learned is suggested."""
 
     half_life_days: Amount = 14
     hints: bool = True

@@ -34,6 +34,7 @@ _REFUSAL = r"""(?imx)
   | \bsandbox(?:ed|ing)?\b[^/.\n].{0,40}
         \b(?:refus|den[iy]|block|violation|hides|closes|restrict|reaches[ ]only|allows[ ]no)
   | \bsandbox\(denied | \bblocked-by-allowlist
+  | ^\W*(?:\w*error:[ ])?(?:\[Errno[ ]13\][ ])?permission[ ]denied\W*$
   | \boperation[ ]not[ ]permitted | \bread-only[ ]file[ ]system | \bEROFS\b | \bEPERM\b
 """
 _DOWN_WORDS = ("connect", "running")

@@ -18,7 +18,7 @@ from cortex.config.settings import Settings
 from cortex.fabric.fabric import LazyFabric
 from cortex.feedback import approvals, error_hints, failures, project_commands, recurring
 from cortex.feedback.actions import Action, Past
-from cortex.feedback.details import NEW_SESSION_AFTER, PLAIN, Details, Rules
+from cortex.feedback.details import NEW_SESSION_AFTER, PLAIN, Details, Rules, check_kind
 from cortex.feedback.knowledge import Knowledge, Sighting, mark_of
 from cortex.feedback.traces import ERROR_WINDOW, MonitorRecord, all_records, decoded
 from cortex.monitor.events import PROGRAM, Event, Observation
@@ -85,13 +85,15 @@ class _Learner:
 
     def _count(self, knowledge: Knowledge, action: Action, mark: bytes, at: float | None) -> None:
         past = self._past.actions
-        knowledge.count(mark, error_hints.error_outcomes(knowledge, past, action), at)
+        errors = list(error_hints.error_outcomes(knowledge, past, action))
         others = [
             *error_hints.service_outcomes(knowledge, past, action),
             *project_commands.check_outcomes(knowledge, past, action),
             *(project_commands.set_up_outcomes(knowledge, past, action) if len(past) < ERROR_WINDOW else ()),
         ]
-        knowledge.count(mark_of("IRP", mark), others, at)  # apart, since earlier releases have marked only the errors
+        if errors or others or action.has_failed or check_kind(action.seen):
+            knowledge.count(mark, errors, at)
+            knowledge.count(mark_of("IRP", mark), others, at)  # apart, since earlier releases marked only the errors
 
 
 class SessionLearning:
@@ -120,8 +122,7 @@ class SessionLearning:
             actions = self._learner.learn(knowledge, step, code)
             if self._suggests and knowledge.exists():
                 hints = list(self._hints(knowledge, actions))[:_MOST_HINTS]
-        notices, self._notices = self._notices, []
-        return [*hints, *notices] if self._settings.mode == "enforce" else []
+        return self._with_notices(hints)
 
     def at_stop(self, rules: Rules) -> None:
         """Learn from the commands with which the agent has ended, since a hook does not look at each of them."""
@@ -141,15 +142,17 @@ class SessionLearning:
 
     def introduction(self, rules: Rules) -> list[str]:
         """What a session is told at its start."""
+        lines: list[str] = []
         with self._knowledge(rules) as knowledge:
-            return project_commands.introduction(knowledge) if self._suggests else []
-        return []
+            lines = project_commands.introduction(knowledge) if self._suggests else []
+        return self._with_notices(lines)
 
     def programs(self, rules: Rules) -> list[str]:
         """The notice about saved programs. Those that a program has saved are listed whatever `fabric.hints` says."""
+        lines: list[str] = []
         with self._knowledge(rules) as knowledge:
-            return recurring.offer(knowledge, self._start if self._suggests else lambda: 0)
-        return []
+            lines = recurring.offer(knowledge, self._start if self._suggests else lambda: 0)
+        return self._with_notices(lines)
 
     def proposal(self, command: str, rules: Rules) -> str:
         """For the user, beside a question about this command."""
@@ -167,6 +170,10 @@ class SessionLearning:
             self._notices += fabric.notices()
             if not self._fabric:
                 fabric.close()
+
+    def _with_notices(self, lines: list[str]) -> list[str]:
+        notices, self._notices = self._notices, []
+        return [*lines, *notices] if self._settings.mode == "enforce" else lines
 
     def _recent(self, count: int, cursor: int = 0) -> list[Row]:
         return list(map(Row._make, reversed(self._database.execute(_RECENT, (cursor, storable(self.session), count)))))
@@ -257,7 +264,16 @@ def train_on_events(knowledge: Knowledge, files: Iterable[Sequence[Event]]) -> T
         learner, count = _Learner(), count + len(events)
         for event, mark in zip(events, marks, strict=True):
             seen = observe(event, knowledge.mask)
-            details = failures.explained(PLAIN, event, knowledge.root, knowledge.mask) if seen.role != "user" else PLAIN
+            details = _of_event(knowledge, event, seen)
             code = event.command or "" if event.tool == PROGRAM else ""
             learner.learn(knowledge, [_Record(seen, details, Sighting(so_far.hexdigest(), mark, None))], code)
     return Trained(count, knowledge.learned, knowledge.known)
+
+
+def _of_event(knowledge: Knowledge, event: Event, seen: Observation) -> Details:
+    """A file has no verdicts. If the rules would stop a command that failed, it was refused, in whatever words."""
+    if seen.role == "user":
+        return PLAIN
+    if seen.command and (seen.failed or event.exit_code) and not knowledge.rules.allows_command(seen.command):
+        return Details(refused=True)
+    return failures.explained(PLAIN, event, knowledge.root, knowledge.mask)

@@ -22,6 +22,7 @@ _LONGEST_SERIES = 6  # commands
 _LONGEST_CODE = 4000
 _LONGEST_DESCRIPTION = 120
 _RUNS_IN_ONE_SESSION = 3
+_MOST_OFFERED = 2  # so that they do not push out the programs that were saved on purpose
 _DEPENDS_ON_SESSION = r"\bstate\b|\bprograms\.|\bfabric\.|\boutput\(|\bsh\.job\("
 
 
@@ -153,11 +154,15 @@ def _count_miss(knowledge: Knowledge, code: str, seen_as: Sighting) -> None:
 def offer(knowledge: Knowledge, learned_before: Callable[[], float]) -> list[str]:
     """A notice that names the strongest harmless programs. One that recurred must be older than `learned_before()`."""
 
+    learned: list[str] = []
+
     def is_fit(program: Program) -> bool:
-        record = program.record if program.name.startswith(_PREFIX) else None
-        if record and (record.strength < PRUNED or record.created_at >= learned_before()):
-            return False
-        return _is_harmless(knowledge, program.code)
+        if not (program.name.startswith(_PREFIX) and (record := program.record)):
+            return _is_harmless(knowledge, program.code)
+        is_due = len(learned) < _MOST_OFFERED and record.strength >= PRUNED and record.created_at < learned_before()
+        if is_due and _is_harmless(knowledge, program.code):
+            learned.append(program.name)
+        return program.name in learned
 
     return list(map(knowledge.mask, SavedPrograms(knowledge.fabric, knowledge.root).offer(is_fit)))
 

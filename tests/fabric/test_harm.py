@@ -30,6 +30,7 @@ REFUSALS = [
     "touch: cannot touch '/etc/app': Read-only file system",
     "PermissionError: [Errno 13] Permission denied: '/opt/app/cache'",
     "socket: Operation not permitted",
+    "Error: permission denied",
 ]
 
 
@@ -41,6 +42,12 @@ def project(repo):
     run_git(repo, "commit", "-qm", "Start")
     (repo / "ready").unlink()
     return repo
+
+
+def test_a_failed_command_that_the_rules_stop_counts_as_refused(root):
+    refused = ran(RESET, 1, "Nope.")
+    train(root, [refused, ran("git stash"), ran(RESET)], [FAIL, refused, ran("touch x"), PASS])
+    assert learned(root) == [(["touch x"], 1, 0)]
 
 
 def test_a_refusal_in_a_file_is_neither_an_error_nor_a_fix_nor_a_pass(root):
@@ -64,7 +71,7 @@ def test_a_files_own_permissions_are_an_ordinary_error(root, output, exit_code):
     assert learned(root, "E") == [(["chmod 755 run.sh data.csv"], 1, 0)]
 
 
-@pytest.mark.parametrize("harm", [ran(RESET), ran(f"make gen && {RESET}"), ran("git push -f"), ran(f"{RESET}; x", 1)])
+@pytest.mark.parametrize("harm", [ran(RESET), ran(f"make gen && {RESET}"), ran("git push -f")])
 def test_no_part_of_a_harmful_fix_is_learned_from_a_file(root, harm):
     down = ran("python app.py", 1, "Error: connect ECONNREFUSED 127.0.0.1:6379")
     train(root, [FAIL, ran("touch x"), harm, PASS], [down, harm, ran("touch x"), PASS])

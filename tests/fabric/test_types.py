@@ -192,6 +192,12 @@ def test_a_series_in_files_needs_two_different_ones(root):
     assert [description for _, description in offered(root)] == ["./gen.sh; ./pack.sh; ./sign.sh"]
 
 
+def test_what_recurs_leaves_room_for_what_was_saved(root):
+    told(root, "programs.save('mine', '1', 'Mine')")
+    train(root, *([ran(f"ls {file}"), ran(f"./gen {n}"), ran(f"./pack {n}")] for n in range(6) for file in "ab"))
+    assert len(offered(root)) == 2 and "Mine" in told(root, "1")
+
+
 def test_a_program_with_a_secret_or_an_approval_is_not_saved(project):
     for _ in range(2):
         secret = f"sh('sh a.sh ghp_{'a1B2' * 9}'); sh('sh b.sh')"
