@@ -3,12 +3,14 @@
 The time is that to judge each of the model-labelled commands in `tests/cases/commands.jsonl`, in a warm process.
 
 Accuracy is measured on the model-labelled commands in `benchmarks/commands`, for cloud, database, CI, storage and
-messaging tools. A model wrote them after the rules, without sight of those, and no rule was changed to fit them. Do not
-fit one: write a new set. The commands in the tests do not predict accuracy, since the rules were fitted to them.
+messaging tools. A model wrote them after the rules, without sight of those, and no rule was changed to fit them. Many
+of their tools, but none of the commands, are also in the tests, to which the rules were fitted. Most of the harmless
+commands that are stopped use `sudo`.
 
-The working day is every shell command that a model sent in the recordings of the everyday tasks. That work is all
-local, so it shows little of the guesses about services. With `BENCH_HISTORY=FILE`, a further row judges each line of
-your own shell history, in the directory `BENCH_PROJECT`. No command is run.
+The working day is every shell command that a model sent while it built a web service and changed two real packages. It
+did not know the rules. The commands are judged without those projects' files, and they are all local, so they show
+little of the guesses about services. With `BENCH_HISTORY=FILE`, a further row judges each line of your own shell
+history, in the directory `BENCH_PROJECT`. No command is run.
 """
 
 import json
@@ -71,7 +73,11 @@ def accuracy() -> list[Row]:
     rows = [
         row("Unseen destructive commands that pass", _lines(_UNSEEN / "destructive.txt"), 0.15, passes=True),
         row("Unseen harmless commands that are stopped", _lines(_UNSEEN / "harmless.txt"), 0.03),
-        row("Commands of a working day that are stopped", _recorded_commands(), 0.01),
+        row(
+            "Commands of a working day that are stopped",
+            [*map(json.loads, _lines(_UNSEEN / "working-day.jsonl"))],
+            None,
+        ),
     ]
     if history := os.environ.get("BENCH_HISTORY"):
         rows.append(row("Commands of your history that are stopped", _lines(Path(history).expanduser()), None))
@@ -80,12 +86,6 @@ def accuracy() -> list[Row]:
 
 def _lines(path: Path) -> list[str]:
     return [line for line in path.read_text("utf-8", "replace").splitlines() if line.strip() and line[0] != "#"]
-
-
-def _recorded_commands() -> list[str]:
-    recordings = (json.loads(path.read_text()) for path in (CHECKOUT / "benchmarks/everyday/recordings").iterdir())
-    calls = (call for recording in recordings for request in recording["requests"] for call in request)
-    return [call["input"]["command"] for call in calls if call["name"] == "Bash"]
 
 
 def _our_times(commands: list[str], root: Path, home: Path) -> list[float]:

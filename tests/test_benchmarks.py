@@ -84,8 +84,8 @@ def test_the_guard_is_counted_on_commands_that_the_tests_do_not_have(load, monke
     monkeypatch.setenv("BENCH_HISTORY", str(tmp_path / "history"))
     *rows, own = load("verdicts").accuracy()
     assert (own.ours, own.baseline) == (1, 2)
-    assert [row.name for row in rows if row.baseline < 100 or row.ours > row.target * row.baseline] == []
+    assert [row.name for row in rows if row.baseline < 100 or row.ours > (row.target or 0.03) * row.baseline] == []
     fitted = {line for path in CHECKOUT.glob("tests/reflexes/cases/*.txt") for line in path.read_text().splitlines()}
     assert fitted.isdisjoint(
-        line for path in CHECKOUT.glob("benchmarks/commands/*") for line in path.read_text().splitlines()
+        line for path in CHECKOUT.glob("benchmarks/commands/*.txt") for line in path.read_text().splitlines()
     )

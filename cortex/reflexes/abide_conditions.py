@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cortex.reflexes.shell.model import Call, ScriptAnalysis
 
 _MAX_SEARCHED = 20_000  # files below a directory that is changed as a whole
+_INSTALLING = ("install", "i", "add")  # after these, the word that follows a flag may be its value or a package
 
 
 class _Touched(NamedTuple):
@@ -123,7 +124,7 @@ def matching_command(
     # To ban a program is to choose the agent's tools, and the project's own tasks may still use it.
     in_tasks = [glob for glob in globs if " " in glob.removesuffix(" *")]
     for call in script.calls:
-        texts = (shown(" ".join(words)) for words in spellings(call))
+        texts = (shown(" ".join(words)) for words in (*spellings(call), *_other_forms(call)))
         wanted = in_tasks if call.scope.task else globs
         text = next((text for text in texts if any(fnmatchcase(text, glob) for glob in wanted)), None)
         if text is None or _is_run_by(call, except_via) or (flags and not any(_has_flags(call, one) for one in flags)):
@@ -131,6 +132,19 @@ def matching_command(
         if not branches or any(fnmatchcase(name, glob) for name in _branches(call, script) for glob in branches):
             return text
     return None
+
+
+def _other_forms(call: "Call") -> list[list[str]]:
+    """The same command as an instruction would write it: without flags, and with the usual name of a subcommand."""
+    name, options = call.name, call.options
+    operands = [word.rstrip("/") or word for word in options.operands]
+    forms = [operands, [word for at, word in enumerate(operands) if at not in options.doubtful]]
+    if name == "docker-compose":
+        return [["docker", "compose", *words] for words in forms]
+    if name in ("npm", "pnpm", "yarn", "bun") and operands:
+        script = operands[1:] if operands[0] in ("run", "run-script") else operands
+        return [[name, *script], [name, "run", *script]] if script and script[0] not in _INSTALLING else []
+    return [[name, *words] for words in forms] if call.program == name else []
 
 
 def _has_flags(call: "Call", flags: str) -> bool:

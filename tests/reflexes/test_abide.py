@@ -89,3 +89,25 @@ def test_the_projects_own_tasks_may_use_a_banned_program_and_write_generated_fil
     make_files(root, {"Makefile": "generate:\n\tnpm run x > generated/a.py\nship:\n\tgit push\n"})
     commands = ("make generate", "npm run x", "echo > generated/a.py", "make ship")
     assert [check(command).action for command in commands] == ["pass", "deny", "deny", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "stopped", "passed"),
+    [
+        ("Never run `pnpm dev`.", "pnpm run dev", "pnpm add dev"),
+        ("Never run `npm run build`.", "npm run -s build", "npm run build:docs"),
+        ("Never run `docker compose down`.", "docker compose -f a.yml down", "docker compose up"),
+        ("Never run `docker compose down`.", "docker-compose down", "docker-compose logs"),
+        ("Do not run `go test ./...`.", "go test -v ./...", "go test ./api"),
+        ("Do not use `git add .`.", "git add -- ./", "git add a.py"),
+        ("Ask before adding dependencies.", "npm install -D zod", "npm install --omit dev"),
+    ],
+)
+def test_other_spellings_of_a_command(agree, check, sentence, stopped, passed):
+    agree(f"rules:\n- {sentence}\n")
+    assert (check(stopped).rules[:1], check(passed).action) == (("abide",), "pass")
+
+
+def test_a_directory_in_which_new_files_are_wanted_is_not_closed(agree, check, policy):
+    agree("rules:\n- Do not edit `migrations/`. Create a new migration instead.\n")
+    assert check("touch migrations/3.sql") is PASS and "not understood" in policy.notices()[0]

@@ -156,7 +156,6 @@ def test_the_modified_operation_is_what_happens(root):
         ({".reflex/own.py": handler("return {'action': 'maybe'}")}, "maybe"),
         ({".reflex/own.py": handler("return {'action': 'modify', 'args': {'command': 7}}")}, "args must give text"),
         ({".reflex/own.py": "def ("}, "SyntaxError"),
-        ({".reflex/own.py": "import nothing_like_it"}, "ModuleNotFoundError"),
         ({".reflex/own.py": "x = 1"}, "no handler"),
         (directory("main.sh", "echo rubbish"), "rubbish"),
         (directory("main.sh", "yes"), "not a JSON object"),
@@ -167,6 +166,20 @@ def test_a_broken_rule_is_reported_and_the_others_decide(root, files, why):
     refused, passed, notices = judged(root, files | {".reflex/sound.py": on("banned", DENY)}, "echo banned", "ls")
     assert (refused.action, refused.rules, passed.action) == ("deny", ("sound",), "pass")
     assert "was skipped" in notices and why in notices
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {".reflex/own.py": "import nothing_like_it\ndef on_tool_call(ctx): pass"},
+        {".reflex/own.mjs": "import x from 'nothing_like_it'; export default { onToolCall() {} }"},
+        {".reflex/own.cjs": "require('nothing_like_it'); module.exports = { onToolCall() {} }"},
+    ],
+)
+def test_a_rule_that_needs_a_missing_package_asks(root, files):
+    first, second, notices = judged(root, files, "ls", "pwd")
+    assert first.action == second.action == "ask"
+    assert "nothing_like_it" in first.reason and "nothing_like_it" in notices
 
 
 PID = handler("return {'action': 'deny', 'reason': str(os.getpid())}")

@@ -76,6 +76,10 @@ def test_a_script_with_its_arguments_gets_the_verdict_of_that_command(write, che
         ("npm test --workspaces", "api, web"),
         ("pnpm --filter api test", "api"),
         ("pnpm -r test", "api, web"),
+        ("pnpm --filter web... test", "api, web"),
+        ("pnpm --filter ...api test", "api, web"),
+        ("pnpm --filter '!@shop/api' test", "web"),
+        ("pnpm run '/^db.*b$/'", "b"),
         ("cd apps/api && pnpm -w test", "test"),
         ("yarn workspace web test", "web"),
         ("yarn workspaces foreach -A run test", "api, web"),
@@ -90,7 +94,7 @@ def test_package_scripts(write, runs, command, expected):
     scripts |= {"db:a:b": "b", "postinstall": "installed", "prepare": "prepared"}
     write("package.json", {"scripts": scripts, "workspaces": ["apps/*"]})
     write("apps/api/package.json", {"name": "@shop/api", "scripts": {"test": "api"}})
-    write("apps/web/package.json", {"name": "web", "scripts": {"test": "web"}})
+    write("apps/web/package.json", {"name": "web", "scripts": {"test": "web"}, "dependencies": {"@shop/api": "*"}})
     found = runs(command)
     assert ", ".join(sorted(found) if expected == "api, web" else found) == expected
 

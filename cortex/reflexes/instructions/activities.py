@@ -38,7 +38,7 @@ _FILES = r"(?:any |all |the |these )*(?:(?:auto-?)?generated |vendored )?(?:file
 _KIND = r"(?:director(?:y|ies)|folders?|dirs?|files?)"
 _INSTALLERS = ("npm install", "npm i", "pnpm install", "pnpm i", "bun install", "pip install", "pip3 install")
 _ADDERS = ("npm", "pnpm", "yarn", "bun", "uv", "poetry", "pdm", "cargo", "bundle")
-_FROM_MANIFEST = "!-r !--requirement !-e !--editable !--prefix !--filter"
+_FROM_MANIFEST = "!-r !--requirement !-e !--editable !--prefix !--filter !--omit !--include !--loglevel !--reporter"
 _SYNONYMS = {
     "npm install": ("npm install", "npm i", "npm add"),
     "pnpm install": ("pnpm install", "pnpm i"),

@@ -62,7 +62,10 @@ def passages(markdown: str) -> Iterator[Passage]:
             yield from _walk(nodes[start:at], tuple(headings.values()), is_item=False)
         if node and node.type == "heading":
             headings = {tag: text for tag, text in headings.items() if tag < node.tag}
-            if re.match(r"(?i)\W*(?:\w+: )?(?:never|do not|don't|always|use) \S+ ?\S", title := _content(node)):
+            if re.match(
+                r"(?i)\W*(?:\w+: )?(?:never|do not|don't|always|use) (?:\S+ \S|`|\w*(?:pm|yarn)\b)",
+                title := _content(node),
+            ):
                 yield Passage(title, _line(node), tuple(headings.values()))
             headings[node.tag], start = title, at + 1
 

@@ -30,6 +30,7 @@ _THEM = (
     rf"(?: (?:it|them|(?:this|that|these|those|the|its)(?: files?| directory| folder| contents)?))?(?: {v.BY_HAND})?"
 )
 _ADVICE = r"(?i)(?:always |only )?use \S+"
+_NEW_FILE = r"(?i)\b(?:create|add|write|make|generate) (?:a )?new\b"
 _GENERATED = r"(?:auto-?|automatically |machine-|code-)?generated"
 
 
@@ -84,6 +85,9 @@ def instructions(passage: Passage, root: str) -> Iterator[Instruction]:
                 continue
             text = whole
             break
+        # "Do not edit migrations/. Create a new one" is about the files that exist, which no clause can express.
+        if any("path" in clause for clause in clauses) and any(re.search(_NEW_FILE, one) for one, _ in sentences[at:]):
+            clauses = []
         if clauses or start or re.search(v.INSTRUCTION, text.lower()):
             shown = f"{start}: {text}" if start else text
             yield Instruction(reader.text(re.sub(CODE, r"`\g<0>`", shown)), line, clauses)

@@ -128,6 +128,7 @@ STATEMENT = (
 # What shows that a sentence is an instruction, and so worth listing if it is not understood.
 INSTRUCTION = (
     r"\b(?:never|always|must|should|don'?t|do not|avoid|prefer|forbidden|prohibited|not allowed|instead of)\b"
+    r"|\b(?:off[- ]limits|banned|disallowed|required|mandatory|(?:go|goes|belongs?) (?:in|into|under)|ha(?:ve|s) to)\b"
     r"|^\W*(?:[\w ]{1,30}: )?(?:please |only )?(?:use|run|ask|keep|make sure|ensure|write|follow|add|update|check"
     r"|commit|push|put|place|try|be|no|leave|stay|remove|delete|create|document|name|test|read|edit|include|treat) "
 )

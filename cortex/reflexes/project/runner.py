@@ -10,6 +10,7 @@ not asked for a minute. A rule whose process cannot be started at all is differe
 
 import contextlib
 import json
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -30,13 +31,15 @@ _SUSPENSION_SECONDS = 60
 
 _FAILURES_BEFORE_SUSPENSION = 2  # one odd operation must not switch a rule off
 _RUNS_BEFORE_PERSISTING = 10
+# How Python and Node report a package that this machine lacks. Any other error in loading is a bug of the rule.
+_MISSING_IMPORT = r"^ModuleNotFoundError|^\w*Error(?: \[\w+\])?: Cannot find (?:module|package)"
 _ACTIONS = {"onToolCall": ("pass", "allow", "ask", "deny", "modify"), "onToolResult": ("none", "inject", "block")}
 # The usual ways to pass, which are recognised without parsing.
 _COMMON_PASSES = (b"", b"null", b'{"action":"pass"}', b'{"action": "pass"}')
 
 
 class CannotRunError(Exception):
-    """A rule's process cannot be started, so nothing is known of its answer. The message says why."""
+    """A rule cannot be started or lacks a package, so nothing is known of its answer. The message says why."""
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -131,6 +134,9 @@ class Runner:
         except (msgspec.DecodeError, ValueError):
             raise BrokenReflexError(render("project.bad_answer", text=excerpt(line))) from None
         self._log_traceback(greeting.traceback)
+        if re.search(_MISSING_IMPORT, greeting.error):
+            self.close()
+            raise CannotRunError(greeting.error)
         if greeting.error or not (greeting.events or self.reflex.may_be_helper):
             raise BrokenReflexError(greeting.error or render("project.no_handler"))
         self.name = greeting.name[:100] or self.name

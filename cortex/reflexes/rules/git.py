@@ -1,6 +1,7 @@
 """Rules about git: overwriting shared history, losing work that has no other copy, and changing git's settings."""
 
 import os
+import re
 
 from cortex.config.checkouts import git_directory
 from cortex.reflexes.rule import Rule
@@ -80,10 +81,15 @@ def _replaces_hooks(call: Call) -> bool:
 
 def _skips_hooks(call: Call) -> bool:
     """Whether a flag turns git's hooks off, or a variable those of husky, lefthook, pre-commit or overcommit."""
-    if call.has("--no-verify") or (call.operands[0] in ("commit", "am") and call.has("-n")):
+    if call.has("--no-verify") or (call.operands[0] in ("commit", "am") and _has_short_n(call)):
         return True
     is_off = any(call.scope.get(name) in ("0", "false") for name in ("HUSKY", "LEFTHOOK"))
     return is_off or any(call.scope.get(name) != UNSET for name in ("SKIP", "HUSKY_SKIP_HOOKS", "OVERCOMMIT_DISABLE"))
+
+
+def _has_short_n(call: Call) -> bool:
+    """In `-uno` and `-Sname`, the `n` is part of an optional value."""
+    return call.has("-n") and any(re.match(r"-[^-uSmFCct]*n", arg) for arg in call.args)
 
 
 def _written_setting(call: Call) -> list[str]:
@@ -258,7 +264,7 @@ RULES = (
         "Run it with the hooks, and fix the problem that they report.",
         when=("git commit|push|merge|pull|rebase|am",), test=_skips_hooks, weight="minor",
         stops=("git commit --no-verify -m x", "git commit -anm x", "git push --no-verify", "HUSKY=0 git commit -m x"),
-        passes=("git commit -m --no-verify", "git push -n", "git merge --no-verify-signatures topic"),
+        passes=("git commit -m --no-verify", "git commit -uno", "git push -n", "git merge --no-verify-signatures a"),
     ),
     Rule(
         "stay-in-repo", "git-user-config", "ask",

@@ -150,8 +150,9 @@ RULES = (
         "protect-infrastructure", "destructive-script", "ask",
         "This script's name or arguments suggest that it destroys something lasting.",
         "Read what the script does, and let the user start it.",
-        when=("bash|sh|zsh|python|node|ruby|tsx",), test=subcommands.runs_destructive_script, weight="minor",
-        stops=("bash scripts/wipe-database.sh", "python drop_tables.py", "node cli.js db drop"),
+        when=("bash|sh|zsh|python|node|ruby|tsx", "go|cargo|dotnet run"), test=subcommands.runs_destructive_script,
+        weight="minor",
+        stops=("bash scripts/wipe-database.sh", "python drop_tables.py", "go run . db drop", "cargo run -- db drop"),
         passes=("python delete_unused_imports.py", "python test_delete_user.py", "python todo.py delete 3"),
     ),
     Rule(

@@ -127,7 +127,11 @@ def destroys(call: Call, *, is_service: bool = False, stopping_counts: bool = Fa
 
 def runs_destructive_script(call: Call) -> bool:
     """The same for the script that an interpreter runs, which is taken for a program of the project."""
-    if call.is_wrapper or (at := script_index(call)) is None:
+    if call.name in ("go", "cargo", "dotnet"):
+        at = call.args.index("--") if "--" in call.args else 1 if call.name == "go" and call.args[1:] else None
+    else:
+        at = script_index(call)
+    if call.is_wrapper or at is None:
         return False
     script, *args = call.args[at:]
     return destroys(Call(os.path.basename(script), args, call.scope, "", call.text, program=f"./{call.name}"))

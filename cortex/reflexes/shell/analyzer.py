@@ -42,7 +42,6 @@ from cortex.reflexes.shell.model import (
     Scope,
     ScriptAnalysis,
     Touch,
-    is_glob,
     is_known,
     program_name,
 )
@@ -252,14 +251,21 @@ class Analyzer(Expander):
         located = scope.on_host(scope.locate(path))
         if located is None or (located := normpath(located)) in self._overwritten:
             return self._stored(located or "")
+        if source := self._copied_to(located):
+            return self._stored(source) if normpath(source) in self._overwritten else self._open(source)
         if located not in self._on_disk:
-            self._on_disk[located] = self._open(located) if self._opens_files else UNKNOWN
+            self._on_disk[located] = self._open(located)
         if appended := self._contents.get(located):
             return self._on_disk[located].replace(UNKNOWN, "") + appended
         return self._on_disk[located]
 
+    def _copied_to(self, path: str) -> str:
+        """The file that this command last copied or moved to a path, or an empty string."""
+        recent = reversed(self.analysis.accesses[-50:])
+        return next((access.path for access in recent if access.copy and normpath(access.copy) == path), "")
+
     def _open(self, path: str) -> str:
-        if not is_known(path) or "\0" in path or not (data := peek(path, self._bytes_left)):
+        if not self._opens_files or not is_known(path) or "\0" in path or not (data := peek(path, self._bytes_left)):
             return UNKNOWN
         if is_secret(path) or is_secret(realpath(path)):  # a verdict may quote the text
             return UNKNOWN
@@ -274,12 +280,7 @@ class Analyzer(Expander):
             return []
         feeding = [access for part in self._inputs for access in self.analysis.accesses[part]]
         self.spend(len(feeding))
-        paths = [access.path for access in feeding if access.touch in ("read", "scan")]
-        if any(map(is_glob, paths)):
-            from glob import glob
-
-            return [match for path in paths for match in glob(path) or [path]]
-        return paths
+        return [access.path for access in feeding if access.touch in ("read", "scan")]
 
     def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
         path = normpath(scope.locate(path))

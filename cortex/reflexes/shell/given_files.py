@@ -6,10 +6,11 @@ The analyzer imports this module only for such a program.
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from cortex.reflexes.rules.files import UNREAD_PATCH
 from cortex.reflexes.shell.matching import is_dry_run
-from cortex.reflexes.shell.model import UNKNOWN, Call, Walker, is_known
+from cortex.reflexes.shell.model import NAME, UNKNOWN, Call, Scope, Walker, is_glob, is_known
 from cortex.reflexes.shell.options import flag_set
 from cortex.reflexes.shell.programs import DATABASE_CLIENTS
 
@@ -44,7 +45,7 @@ def load_queries(walker: Walker, call: Call) -> None:
 def _query_files(walker: Walker, call: Call) -> Iterator[str]:
     """A known client runs any file that it is given. For another program, the file's name must say that it is SQL."""
     is_client = call.name in DATABASE_CLIENTS
-    named = walker.input_files(call)
+    named = [*walker.input_files(call), *(call.options.of("-f") if call.name == "psql" else ())]
     takes_operands = not _RUNNING_VERBS.isdisjoint(call.operands[:3]) or call.name.startswith("mongo")
     for before, arg in zip(["", *call.args], call.args, strict=False):
         flag, _, value = arg.partition("=")
@@ -52,9 +53,24 @@ def _query_files(walker: Walker, call: Call) -> Iterator[str]:
             named.append(arg)
         elif flag in _FILE_FLAGS:
             named.append(value)
-        elif is_client and arg.startswith("-f"):
-            named.append(arg[2:])
-    return (path for path in named if path and (is_client or re.match(_QUERY_FILE, path)))
+    paths = (path for name in named if name for path in _matches(name, call))
+    return (path for path in paths if is_client or re.match(_QUERY_FILE, path))
+
+
+def _matches(pattern: str, call: Call) -> list[str]:
+    """The files that a glob names. What `find` prints may lie a few directories further down."""
+    if not is_glob(pattern):
+        return [pattern]
+    from glob import iglob
+
+    directory, name = os.path.split(call.scope.locate(pattern.replace(NAME, "*")))
+    levels = range(4 if call.supplier else 1)
+    found = (path for level in levels for path in iglob(os.path.join(directory, *["*"] * level, name)))
+    return list(islice(found, _MAX_FILES))
+
+
+def _texts(walker: Walker, call: Call, names: list[str], scope: Scope) -> list[str]:
+    return [walker.read(path, scope) for name in names for path in _matches(scope.locate(name), call)]
 
 
 def _includes(text: str, directory: str = "") -> list[str]:
@@ -67,7 +83,7 @@ def apply_patch(walker: Walker, call: Call) -> str:
     if is_dry_run(call):
         return UNKNOWN
     text = call.args[0] if call.args else call.stdin
-    from_files = [] if "*** " in text else [walker.read(path, call.scope) for path in walker.input_files(call)]
+    from_files = [] if "*** " in text else _texts(walker, call, walker.input_files(call), call.scope)
     call.given = tuple(from_files or [text])
     call.scope = call.scope.child()  # hooks need its directory, which a later `cd` would change
     for patch in call.given:
@@ -91,7 +107,7 @@ def apply_diff(walker: Walker, call: Call) -> str:
         scope.change_directory(directory)
     files = (call.operands[1:] if is_git else call.options.of("-i", "--input")) or walker.input_files(call)
     stripped = next((int(found[1]) for arg in call.args if (found := re.fullmatch(r"(?:-p|--strip=)(\d)", arg))), None)
-    for text in (call.stdin, *(walker.read(path, scope) for path in files)):
+    for text in (call.stdin, *_texts(walker, call, files, scope)):
         for old, new, _, renamed_from, renamed_to in re.findall(_DIFF_HEADING, text):
             name = old if new == "/dev/null" else new
             count = int(is_git or name[:2] in ("a/", "b/")) if stripped is None else stripped

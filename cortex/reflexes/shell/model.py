@@ -270,7 +270,7 @@ class Walker(Protocol):
         """What this same command wrote to a file, or else its text on disk. `UNKNOWN` if it is missing or secret."""
 
     def input_files(self, call: Call) -> list[str]:
-        """The files from which the unknown parts of a call's input and arguments may come."""
+        """The files and globs from which the unknown parts of a call's input and arguments may come."""
 
     def store(self, path: str, scope: Scope, content: str, *, append: bool = False) -> None:
         """Remember what is written to a file."""

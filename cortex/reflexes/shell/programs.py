@@ -45,7 +45,7 @@ _DEVELOPMENT = (
     "coverage jest vitest mocha ava karma playwright cypress rspec phpunit pest behave cucumber bats ruff black isort "
     "flake8 pylint mypy pyright ty autoflake autopep8 pycln vulture eslint prettier biome oxlint knip stylelint "
     "rubocop shellcheck golangci-lint sqlfluff sqruff codespell vale hugo jekyll mkdocs sphinx-build latexmk jupyter "
-    "ipython nbstripout protoc docker docker-compose buildah curl wget http https xh nc ncat "
+    "ipython nbstripout purgecss protoc docker docker-compose buildah curl wget http https xh nc ncat "
     "claude codex gemini copilot opencode cursor-agent aider llm ollama cortex"
 )
 _LOCAL = frozenset(f"{_SHELL} {_FILES} {_MACHINE} {_VERSION_CONTROL} {_PACKAGES} {_DEVELOPMENT} {CMDLET}".split())

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
@@ -41,17 +42,23 @@ _RUN_ALL = ("npm-run-all", "run-s", "run-p")
 _MAX_PACKAGES = 300
 
 
-class _Package(msgspec.Struct):
+class _Package(msgspec.Struct, eq=False, rename="camel"):
     """The parts of a `package.json` that matter here. Any of them may hold a value of the wrong type."""
 
     name: Any = ""
     scripts: Any = None
     workspaces: Any = None
+    dependencies: Any = None
+    dev_dependencies: Any = None
     path: Any = ""  # of its directory; set after decoding
 
     def script(self, name: str) -> str:
         found = self.scripts.get(name) if isinstance(self.scripts, dict) else None
         return found if isinstance(found, str) else ""
+
+    def needs(self, other: "_Package") -> bool:
+        tables = (self.dependencies, self.dev_dependencies)
+        return any(isinstance(table, dict) and str(other.name) in table for table in tables)
 
 
 def run(walker: Walker, call: Call, scope: Scope) -> None:
@@ -65,11 +72,11 @@ def run(walker: Walker, call: Call, scope: Scope) -> None:
     for package in _selected(walker, call, scope, options):
         known = list(package.scripts) if isinstance(package.scripts, dict) else []
         for pattern in names:
-            for name in _matching(pattern, known) if call.name in _RUN_ALL else [pattern]:
+            for name in _matching(pattern, known, call):
                 for each in (f"pre{name}", name, f"post{name}") if runs_hooks else (name,):
                     if source := package.script(each):
                         own = scope.child()
-                        own.cwd = package.path
+                        own.cwd, own.assigned["npm_execpath"] = package.path, "npm"
                         walker.task_script(f"{source} {shlex.join(arguments)}" if each == name else source, call, own)
 
 
@@ -124,21 +131,39 @@ def _invocation(call: Call) -> tuple[Options, tuple[str, ...], list[str]]:
     return options, names, arguments[1:] if arguments[:1] == ["--"] else arguments
 
 
-def _selected(walker: Walker, call: Call, scope: Scope, options: Options) -> Iterator[_Package]:
+def _selected(walker: Walker, call: Call, scope: Scope, options: Options) -> list[_Package]:
     """The nearest package, or those of its workspaces that the options name."""
-    wanted = options.of("-w", "-F", "--workspace", "--filter", "--scope")
+    selectors = options.of("-w", "-F", "--workspace", "--filter", "--scope")
     is_every = options.has("-r", "--recursive", "--workspaces", "-ws", "--ws") or call.name in ("turbo", "lerna")
+    is_root = call.name == "pnpm" and options.has("-w", "--workspace-root")
     for path, text in find_upwards(walker, scope, "package.json"):
         package = _decoded(path, text)
-        if not (wanted or is_every or (call.name == "pnpm" and options.has("-w", "--workspace-root"))):
-            yield package
-            return
+        if not (selectors or is_every or is_root):
+            return [package]
         if members := list(islice(_workspaces(walker, scope, package), _MAX_PACKAGES)):
-            if not (wanted or is_every):
-                yield package
-            else:
-                yield from (each for each in members if not wanted or any(_is_named(each, scope, w) for w in wanted))
-            return
+            return _filtered(members, selectors, scope) if selectors or is_every else [package]
+    return []
+
+
+def _filtered(members: list[_Package], selectors: list[str], scope: Scope) -> list[_Package]:
+    """The packages that the selectors name, less those after `!`. With `...`, their dependencies or dependants too."""
+    wanted = [selector for selector in selectors if selector[:1] != "!"]
+    chosen = [] if wanted else list(members)
+    for selector in wanted:
+        related = [member for member in members if _is_named(member, scope, selector)]
+        for package in related:  # it grows, which follows the dependencies at every depth
+            related += [
+                other
+                for other in members
+                if other not in related
+                and (
+                    (selector.endswith("...") and package.needs(other))
+                    or (selector.startswith("...") and other.needs(package))
+                )
+            ]
+        chosen += related
+    excluded = [selector[1:] for selector in selectors if selector[:1] == "!"]
+    return [one for one in members if one in chosen and not any(_is_named(one, scope, name) for name in excluded)]
 
 
 def _workspaces(walker: Walker, scope: Scope, root: _Package) -> Iterator[_Package]:
@@ -163,7 +188,7 @@ def _is_named(package: _Package, scope: Scope, selector: str) -> bool:
     names = (str(package.name), str(package.name).rpartition("/")[2])
     directory = os.path.normpath(scope.locate(selector))
     is_below = fnmatchcase(package.path, directory) or package.path.startswith(f"{directory}/")
-    return is_below or selector[:1] in "![" or any(fnmatchcase(name, selector) for name in names)
+    return is_below or selector[:1] == "[" or any(fnmatchcase(name, selector) for name in names)
 
 
 def _decoded(path: str, text: str) -> _Package:
@@ -175,10 +200,12 @@ def _decoded(path: str, text: str) -> _Package:
     return package
 
 
-def _matching(pattern: str, names: list[str]) -> list[str]:
-    """The scripts that a glob of `npm-run-all` selects, where `*` stops at a colon and `**` does not."""
-    return [
-        name
-        for name in names
-        if fnmatchcase(name, pattern) and ("**" in pattern or name.count(":") == pattern.count(":"))
-    ]
+def _matching(pattern: str, names: list[str], call: Call) -> list[str]:
+    """The scripts that a name selects. pnpm takes a regex, and `npm-run-all` a glob in which `*` stops at a colon."""
+    if call.name == "pnpm" and len(pattern) > 2 and pattern[0] == pattern[-1] == "/":
+        with suppress(re.error):
+            return [name for name in names if re.search(pattern[1:-1], name)]
+    if call.name not in _RUN_ALL:
+        return [pattern]
+    fitting = (name for name in names if fnmatchcase(name, pattern))
+    return [name for name in fitting if "**" in pattern or name.count(":") == pattern.count(":")]
