@@ -10,6 +10,8 @@ reduced to a small `Observation`, and `scoring.judge` scores that against a boun
     loops         counts the repeats of each action
     stale         counts the results that bring nothing new, over the whole session
     baseline      follows stashes and reverts, so that a run without the agent's changes is no progress
+    batches       recognises any command that is used as the check of a batch of edits
+    speed         recognises work on speed by durations that fall
     check_status  follows tests, type checks, linters and builds
     scoring       the four detectors (stuck, progress, completion and context), and the nudge and the stop
 """

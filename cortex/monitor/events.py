@@ -66,3 +66,5 @@ class Observation(Struct, omit_defaults=True, gc=False):
     shown: str = ""  # a hash of what a program read and printed; equal for two programs that differ only in code
     is_timing: bool = False  # it measures speed, so it brings news even if `result` is the same
     moves: list[Move] = []  # in order; empty unless it stashes, reverts or applies changes
+    seems_fine: bool = False  # a probe that exited with 0, if only through a pipe, or that mentions success
+    durations: list[float] = []  # in seconds: the last that a probe printed, or those that a failure complains of

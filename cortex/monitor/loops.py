@@ -72,10 +72,13 @@ class Loops(Struct):
         """
         if seen.is_timing:  # work on speed tries variants in turn, and wants the other output to stay the same
             self.tracks = {name: one for name, one in self.tracks.items() if one.kind not in ("oscillation", "output")}
+        spread = self.spread
         found = [self._oscillation(seen, step)] if seen.changes else []
         name = f"{seen.key} {seen.result}"
         earlier = self.tracks.get(f"idle {name}")
-        self.novelties += earlier is None or seen.is_timing
+        # `sed -i ... && pytest` has one key, whichever file it edits.
+        is_further_file = self.spread > spread and not (seen.failed or seen.is_probe)
+        self.novelties += earlier is None or seen.is_timing or is_further_file
         is_polling = is_sweep = False  # a sweep applies one edit to file after file, with a check after each
         if earlier and earlier.edits == self.edits:
             is_polling, is_sweep = seen.waits or self.last_wait > earlier.step, earlier.spread != self.spread
@@ -97,6 +100,11 @@ class Loops(Struct):
     def forget(self, key: str | None = None) -> None:
         """Drop the tracks of one action, or all of them."""
         self.tracks = {name: track for name, track in self.tracks.items() if key not in (None, track.key)}
+
+    def count_check(self, seen: Observation) -> None:
+        """Note that an action has passed as a check, so that its output was meant to stay the same."""
+        kinds = ("output", "idle") if seen.changes else ("output",)  # an edit in the same command is something new
+        self.tracks = {name: one for name, one in self.tracks.items() if one.key != seen.key or one.kind not in kinds}
 
     def _of_command(self, seen: Observation, name: str, step: int) -> list[Track]:
         if not seen.failed:

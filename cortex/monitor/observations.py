@@ -13,12 +13,14 @@ from cortex_sdk import checks
 _MAX_LABEL = 120  # characters
 _MAX_FAILING = 20  # names
 _MAX_COMMAND = 2000  # characters
+_MAX_DURATIONS = 8
 _ROLE_OF_TOOL: dict[str, Role] = {"tsc": "typecheck", "mypy": "typecheck"}
 _WAITING_TOOL = r"(?i)wait|poll|sleep|status|output|monitor|todo|plan"
 _IN_PROGRESS = r"(?i)\b(?:in[ _-]progress|pending|queued|still running|running|building|waiting|starting|compiling)\b"
 _SOURCE = r"\.(?:py|pyi|[jt]sx?|rs|go|java|kt|rb|php|cs|swift|[ch](?:pp)?|cc|md|rst)\b"
 _SEARCH_HIT = rf"(?m)^(?:[\w./-]{{1,200}}{_SOURCE}(?::|$)|\d+:\D)"
 _SUCCESS = r"(?im)^\W{0,4}(?:ok|done|passed|generated|compiled|formatted)\b|\ball .{0,20}(?:ok|pass)|success|succeed"
+_HTTP_ERROR = r"(?i)error|\b[45]\d\d\b|not found"  # with which `curl` still exits with 0
 _NOTHING_FOUND = r"(?i)\b(?:no|0) (?:match|result|file|hit)|not found"
 _DURATION = r"\d ?(?:[nuµμm]?s|[nuµμm]?secs?|(?:milli|micro|nano)?seconds?|min(?:ute)?s?)\b"
 _TIMING_COMMAND = (
@@ -26,6 +28,21 @@ _TIMING_COMMAND = (
     r"|(?<!work)bench|--durations"
 )
 _TIMING_OUTPUT = r"(?im)^real\s|\b(?:per (?:loop|call|iter\w*)|mean|median|avg|p9[059]|best of|throughput)\b|s/op\b"
+_AMOUNT = (
+    r"(?<![\w.])(?:(\d{1,4})m ?)?(\d{1,9}(?:[.,]\d{1,9})?) ?"
+    r"(?:([nuµm]?)s|secs?|seconds?|(min)(?:utes?)?)\b"  # the units that fingerprints ignore
+)
+_SECONDS = {"": 1, "n": 1e-9, "u": 1e-6, "µ": 1e-6, "m": 1e-3, "min": 60}
+_COMPLAINT = (
+    r"(?i)took|take[ns]|elapsed|slow|limit|budget|exceed|deadline|latency|expected|received|assert|error|exception"
+    r"|\b(?:than|over|under|within|want|max\w*)\b|\s[<>]=?\s"
+)
+# The lines in which a test runner or a build tool reports its own time.
+_RUNNER_TIME = (
+    r"\b\d+ (?:passed|failed|passing|failing|errors?)\b|^Ran \d+ test|Time elapsed:|Total time:|\ds (?:call|setup|tear)"
+    r"|^\s*(?:(?:--- )?(?:PASS|SKIP|ok)\b|--- FAIL|FAIL\s+\S+\s+\(?[\d.]+ ?m?s\)?$|\((?:pass|fail)\))"
+    r"|^\s*[\u2713-\u2717\u221a\u00d7\u276f]"  # a tick, a cross or an arrow before the name of a test
+)
 _REFUSED = r"\s*(?:ERROR\b|Error\b|<tool_use_error>|Failed\b|error:)"
 
 
@@ -101,6 +118,7 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
     found = Observation(kind.role, digest(kind.normalized), label, fingerprints.of_output(output))
     found.changes, found.waits = kind.changes, kind.waits
     found.paths = re.findall(r"(?<!\S)[\w./-]{1,200}\.[a-z]{1,4}\b", command[:1000])[:5]
+    exits_with_0 = exit_code == 0
     exit_code = None if kind.hides_exit and not exit_code else exit_code
     found.is_sure, found.failed = exit_code is not None, bool(exit_code)
     found.moves = _moves_made(kind.moves, output, found.failed)
@@ -112,6 +130,7 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
         found.is_probe = kind.role == "wait" and "curl " in command and not _reports_success(output)
         if found.is_probe or label.startswith("time "):
             _add_timing(found, output)
+        found.seems_fine = found.is_probe and exits_with_0 and not re.search(_HTTP_ERROR, output[:2000])
         return found
     _add_counts(found, output)
     errors = fingerprints.error_lines(output) if found.failed or not found.is_sure else []
@@ -121,6 +140,9 @@ def _of_command(command: str, output: str, exit_code: int | None) -> Observation
         found.waits |= len(output) < 300 and _reports_in_progress(output)
         found.is_probe = bool(found.result) and not _reports_success(output)
     _add_timing(found, output)
+    if found.is_probe or found.failed:
+        found.durations = _durations(output, is_failure=found.failed)
+    found.seems_fine = found.is_probe and (exits_with_0 or bool(re.search(_SUCCESS, output[-500:])))
     return found
 
 
@@ -132,7 +154,7 @@ def _moves_made(moves: list[Move], output: str, failed: bool) -> list[Move]:
 
 
 def _add_timing(found: Observation, output: str) -> None:
-    """Mark a command that measured speed. The durations in a failure are only noise."""
+    """Mark a command that measured speed. `speed` judges the durations of a failure, and of other commands."""
     if found.failed or not re.search(_DURATION, text := output[-4000:]):
         return
     if not ((is_named := bool(re.search(_TIMING_COMMAND, found.label))) or found.is_probe):
@@ -141,6 +163,19 @@ def _add_timing(found: Observation, output: str) -> None:
     is_mostly_durations = 2 * sum(bool(re.search(_DURATION, line)) for line in lines) > len(lines)
     if is_named or re.search(_TIMING_OUTPUT, text) or (is_mostly_durations and "repro" not in found.label):
         found.is_timing, found.is_probe = True, False
+
+
+def _durations(output: str, *, is_failure: bool) -> list[float]:
+    """The last durations in an output, in seconds. Of a failure, only those that it complains of."""
+    found = []
+    for line in fingerprints.ends(output).split("\n"):
+        if not re.search(_DURATION, line):
+            continue
+        if is_failure and (not re.search(_COMPLAINT, line) or re.search(_RUNNER_TIME, line)):
+            continue
+        for minutes, number, prefix, unit in re.findall(_AMOUNT, line):
+            found.append(60 * int(minutes or 0) + float(number.replace(",", ".")) * _SECONDS[prefix or unit])
+    return found[-_MAX_DURATIONS:]
 
 
 def _reports_in_progress(output: str) -> bool:

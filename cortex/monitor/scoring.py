@@ -18,13 +18,16 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cortex.config.settings import Monitor
 from cortex.monitor.baseline import Baseline
+from cortex.monitor.batches import Batches
 from cortex.monitor.check_status import CheckStatus, Comparison
 from cortex.monitor.events import CHECKS, Observation
 from cortex.monitor.fingerprints import words_of
 from cortex.monitor.loops import Kind, Loops, Track
+from cortex.monitor.speed import Speed
 from cortex.monitor.stale import StaleResults, Total
 from cortex_prompts import render
 
@@ -85,6 +88,8 @@ class Memory(Struct):
     due_at: int | None = None  # the step from which a loop that `evaluate_every` has put off may cause an action
     stale: StaleResults = field(default_factory=StaleResults)
     baseline: Baseline = field(default_factory=Baseline)
+    batches: Batches = field(default_factory=Batches)
+    speed: Speed = field(default_factory=Speed)
 
 
 def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bool = False) -> Judgement:
@@ -93,12 +98,15 @@ def judge(memory: Memory, seen: Observation, settings: Monitor, *, same_step: bo
     `same_step` is set for all but the first event of a program. A program that loops is not a model that is stuck.
     """
     memory.step += not same_step
+    seen, is_faster_failure = _in_context(memory, seen)
     state, trips = memory.baseline.add(seen, memory.step)
     is_baseline = state != "own"
     # Changes that are undone may stay so, and then the run is the newest word on the files. Stashed ones come back.
     comparison = memory.checks.add(seen, is_ignored=state == "stashed")
     if is_baseline:
         comparison = Comparison()
+    elif is_faster_failure:
+        comparison = replace(comparison, is_progress=True)
     if seen.role == "user" or comparison.is_progress:
         _start_again(memory, seen)
     if memory.baseline.trips.step == memory.step:  # the files have changed since the last run, if only back
@@ -162,6 +170,19 @@ def advise(observations: Sequence[Observation], keep_recent: int) -> list[Advice
             Advice("keep" if relevance >= 0.5 else "compress" if relevance >= 0.2 else "drop", relevance, signals)
         )
     return advice
+
+
+def _in_context(memory: Memory, seen: Observation) -> tuple[Observation, bool]:
+    """The observation as a check or a timing, if earlier steps show that, and whether it is a faster failure."""
+    is_check = memory.batches.add(seen)
+    is_own = memory.baseline.state == "own" and not seen.moves
+    is_faster = is_own and memory.speed.add(seen, memory.checks.edits + seen.changes)
+    if seen.failed or not (is_check or is_faster):
+        return seen, is_faster
+    memory.loops.count_check(seen)
+    if not (is_faster or memory.batches.is_certain):
+        return seen, False
+    return replace(seen, is_probe=False, is_timing=is_faster), False
 
 
 def _start_again(memory: Memory, seen: Observation) -> None:
