@@ -12,6 +12,7 @@ These are loaded only when there may be something to learn or to suggest:
     failures          reads an output for a refusal, a service that is down, or a command that cannot start
     learning          passes records to each kind of learning, live and in `cortex fabric train`
     actions           a session's records without the refusals, and which commands could be a fix
+    command_text      whether a command edits source files, moves to other code, or is named like set-up
     knowledge         the fabric, with the rules applied to what is learned and to what is suggested
     error_hints       types E and I: what fixed an error, and what brought a service back
     project_commands  types R and P: the commands for the project's checks, and the set-up before them

@@ -2,11 +2,12 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cortex.feedback.command_text import effects, is_idle_inline_code
 from cortex.feedback.details import Details
 from cortex.feedback.traces import ERROR_WINDOW
 from cortex.monitor import commands
@@ -32,11 +33,6 @@ _REPORTS = (
     r"(?:list|ls|show|freeze|check|info|view|why|search|outdated|tree|policy|env$|images|ps|logs|config get)(?: |$)"
     r"|^git (?:remote(?: -v)?$|tag$|stash list|config (?:--\w+ )*(?:-l|--list|--get\S* \S+|\S+)$|describe|reflog"
     r"|shortlog|ls-\w+|cat-file|rev-list|merge-base|check-ignore)|^(?:tar -?t|unzip -l|dpkg -[lLs])"
-)
-# Code on the command line counts only if it appears to change something.
-_INLINE = r"\b(?:python[\d.]* -c|node -[ep]) "
-_INLINE_CHANGES = (
-    r"write|open\([^)]*, *\\?['\"][wax]|mkdir|makedirs|touch|unlink|remove|rename|rm|system|subprocess|shutil"
 )
 
 
@@ -65,8 +61,10 @@ class Action(NamedTuple):
 
     @property
     def is_edit(self) -> bool:
-        """Whether it edited a file. A heredoc or a patch counts, and so does a command too long to have been stored."""
+        """Whether it edited a file. A heredoc counts, and so does a command too long to have been stored."""
         seen = self.seen
+        if seen.command and "edit" in effects(self.line):  # even if it failed, since a later part may be what did
+            return True
         if seen.failed:
             return False
         if not seen.command:
@@ -74,8 +72,18 @@ class Action(NamedTuple):
         return seen.changes and bool(re.search(_WRITES_TEXT, seen.command))
 
     @property
+    def changes_code(self) -> bool:
+        """Whether a later check runs on other code: after an edit, a stash, a change of branch or the like."""
+        return self.is_edit or "move" in effects(self.line)
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it is a command that changes something, other than a run of the tests."""
+        return bool(self.seen.command) and self.seen.role != "tests" and has_effect(self.seen.command)
+
+    @property
     def could_fix(self) -> bool:
-        return bool(self.seen.command) and self.seen.role != "tests" and could_fix(self.seen.command)
+        return self.seen.role != "tests" and could_fix(self.seen.command)
 
 
 class Past:
@@ -97,7 +105,7 @@ class Past:
         for joint in re.finditer(" && ", seen.command):
             first, rest = seen.command[: joint.start()], seen.command[joint.end() :]
             key = digest(commands.read(rest).normalized)
-            if any(past.seen.key == key and past.has_failed for past in self.actions) and could_fix(first):
+            if any(past.seen.key == key and past.has_failed for past in self.actions) and has_effect(first):
                 fix = Observation("run", digest(first), command=first)
                 check = replace(seen, key=key, command=rest)
                 return [*jobs, Action(fix, Details(details.prefix, unfit=details.unfit)), Action(check, details)]
@@ -107,34 +115,40 @@ class Past:
 class Attempt(NamedTuple):
     """The commands that ran between a failure and the next try."""
 
-    tried: tuple[str, ...]  # the commands that could be a fix
-    completed: tuple[str, ...]  # those of them that did not fail themselves
+    tried: tuple[str, ...]  # the commands that change something
+    completed: tuple[str, ...]  # those of them that could be a fix, and did not fail themselves
     worked: bool  # the next try passed
 
 
 def attempt_in(between: Sequence[Action], worked: bool) -> Attempt | None:
-    """None if nothing can be learned. An edit may have been the real fix, and so may what needed approval."""
-    if worked and any(action.is_edit or action.details.unfit for action in between):
+    """None if nothing can be learned. Other code may be why it passed, and so may what needed approval."""
+    if worked and any(action.changes_code or action.details.unfit for action in between):
         return None
-    acts = [action for action in between if action.could_fix]
-    completed = tuple(dict.fromkeys(action.line for action in acts if not action.has_failed))
+    acts = [action for action in between if action.has_effect]
+    completed = tuple(dict.fromkeys(action.line for action in acts if action.could_fix and not action.has_failed))
     if not acts or (worked and not 0 < len(completed) <= MOST_COMMANDS):
         return None
     return Attempt(tuple(action.line for action in acts), completed, worked)
 
 
 def could_fix(command: str) -> bool:
-    """Whether any part of a command changes something. One that only reads, waits or tests is no fix."""
-    acts_inline = bool(re.search(_INLINE_CHANGES, command))
+    """Whether a command changes something besides git's records."""
+    return any("bookkeeping" not in effects(piece) for piece in _parts_with_effect(command))
+
+
+def has_effect(command: str) -> bool:
+    """Whether any part of a command does more than read, wait or test."""
+    return any(_parts_with_effect(command))
+
+
+def _parts_with_effect(command: str) -> Iterator[str]:
     for piece in commands.simple_commands(command):
-        kind = commands.read(piece)
-        if re.search(_REPORTS, piece) or (re.search(_INLINE, piece) and not acts_inline):
+        if only_reports(piece) or is_idle_inline_code(piece, command):
             continue
-        if kind.role == "lint" and re.search(_FORMATS, piece):
-            return True
-        if kind.changes or kind.role in ("run", "chore", "build") or re.search(_CHANGES, piece):
-            return True
-    return False
+        kind = commands.read(piece)
+        is_work = kind.role in ("run", "chore", "build") or (kind.role == "lint" and formats(piece))
+        if kind.changes or is_work or re.search(_CHANGES, piece):
+            yield piece
 
 
 def only_reports(command: str) -> bool:
@@ -146,6 +160,6 @@ def formats(command: str) -> bool:
     return bool(re.search(_FORMATS, command))
 
 
-def essences(lines: Iterable[str]) -> set[str]:
+def normalized(lines: Iterable[str]) -> set[str]:
     """The commands without what only trims their output, for comparing them."""
     return {commands.read(line).normalized for line in lines}

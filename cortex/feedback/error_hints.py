@@ -6,6 +6,7 @@ When a command or a program fails, other commands run, and it runs again, those 
     passes, and no file was edited     a hit for each known fix that was run, or else those commands as a new fix
     fails with the same error          a miss for each known fix that was run
     passes after an edit               nothing, since the edit may have been the fix
+    passes on other code               nothing, as after `git stash` or `git switch`
     fails with another error           nothing yet; if it passes later, that ends both errors
 
 The response is a list of commands. The features are {"error": fingerprint} for E, and {"service": name} for I. An
@@ -39,9 +40,9 @@ def error_outcomes(knowledge: Knowledge, past: Sequence[Action], now: Action) ->
             continue
         if not (error := _error_of(earlier)) or (now.has_failed and error != _error_of(now)):
             return
-        if error not in ended and (attempt := attempt_in(between[::-1], not now.has_failed)):
+        if error not in ended and (attempt := _attempt(between, now, not now.has_failed)):
             yield from knowledge.outcomes("E", {"error": error}, attempt)
-        if now.has_failed:
+        if now.has_failed or earlier.changes_code:  # as in `rm test_a.py; pytest`, which counts as a run of `pytest`
             return
         ended.add(error)
 
@@ -74,8 +75,14 @@ def _recovery(service: str, past: Sequence[Action], now: Action) -> Attempt | No
         if earlier.details.service != service:
             between.append(earlier)
         elif not worked or any(action.could_fix for action in between):  # else it was only slow to start
-            return attempt_in(between[::-1], worked)
+            return _attempt(between, now, worked)
     return None
+
+
+def _attempt(newest_first: Sequence[Action], now: Action, worked: bool) -> Attempt | None:
+    """The run that ends an attempt may itself change the code, as `git stash; pytest` does."""
+    attempt = attempt_in(newest_first[::-1], worked)
+    return None if attempt and worked and now.changes_code else attempt
 
 
 def best_fix(knowledge: Knowledge, failed: Action, learned_before: float) -> tuple[Reflex, str] | None:

@@ -18,7 +18,7 @@ _MOST_LINES = 5
 # A pattern is compiled only if the text has one of its words, since a hook pays for that each time.
 _REFUSAL_WORDS = (
     *("refus", "denied", "denial", "approv", "reject", "declin", "block", "cancel", "permi", "sandbox", "allow"),
-    *("want to", "read-only", "erofs", "eperm", "cortex asks", "prevent", "forbid"),
+    *("want to", "read-only", "erofs", "eperm", "cortex asks", "prevent", "forbid", "interrupted by", "aborted by"),
 )
 _REFUSAL = r"""(?imx)
     ^\W*Denied\b | \bwas[ ]refused[ ]by[ ](?!(?:the[ ])?(?:server|peer|remote|host)) | \bRefused,[ ]and[ ]caught
@@ -26,6 +26,7 @@ _REFUSAL = r"""(?imx)
   | \bCortex[ ]asks[ ]about | \bcortex[ ]allow[ ]\w
   | \b(?:refused|denied|rejected|declined|blocked|cancell?ed|forbidden|prevented|disallowed|not[ ]allowed)[ ]
         (?:by|due[ ]to|in)[ ](?:[\w'-]+[ ]){0,3}(?:user|polic|hook|rule|sandbox|permission|admin|cortex|classifier)
+  | \b(?:interrupted|aborted)[ ]by[ ](?:the[ ])?user\b
   | \buser[ ](?:has[ ])?(?:refused|denied|rejected|declined|cancell?ed|did[ ]not[ ]a[lp]|does(?:n't|[ ]not)[ ]want)
   | \b(?:tool[ ](?:use|call|execution)|command|exec|patch|operation)[ ](?:was[ ]|is[ ]|has[ ]been[ ])?
         (?:denied|rejected|declined|blocked|not[ ]allowed)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from cortex.fabric.fabric import Fabric, LazyFabric, table_of
 from cortex.fabric.storage import Table
 from cortex.fabric.strength import Reflex, is_failing
-from cortex.feedback.actions import Attempt, essences
+from cortex.feedback.actions import Attempt, normalized
+from cortex.feedback.command_text import effects
 from cortex.feedback.details import Rules, is_commands
 from cortex.util.terminal import printable
 from cortex_prompts import render
@@ -50,7 +51,7 @@ class Knowledge:
     def __init__(self, fabric: Fabric | LazyFabric, root: str, rules: Rules, mask: Callable[[str], str]) -> None:
         self._fabric, self.root, self.rules, self.mask = fabric, root, rules, mask
         self.learned = 0  # hits and misses that this instance has counted
-        self.known = 0  # lessons that had been counted before
+        self.known = 0  # events that had been counted before
 
     @property
     def fabric(self) -> Fabric:
@@ -69,6 +70,10 @@ class Knowledge:
         return [reflex for reflex in found if is_commands(reflex.response)]
 
     def is_harmless(self, lines: Sequence[str]) -> bool:
+        """Whether the commands leave the code and its history alone, and the rules pass them."""
+        return not any(map(effects, lines)) and self.is_allowed(lines)
+
+    def is_allowed(self, lines: Sequence[str]) -> bool:
         """Whether the rules pass each command, and all of them as one script, where a `cd` affects those after it."""
         return all(map(self.rules.allows_command, dict.fromkeys([*lines, "\n".join(lines)])))
 
@@ -76,6 +81,15 @@ class Knowledge:
         """The first that has worked, is not failing, and is harmless."""
         working = (one for one in candidates if one.hits and not is_failing(one))
         return next((one for one in working if self.is_harmless(one.response)), None)
+
+    def served(self, type: str, features: dict[str, str]) -> Reflex | None:
+        """The strongest served response that is harmless. A program may have stored its commands in any shape."""
+        for one in self.fabric.reflexes(type, features):
+            texts = list(_strings_in(one.response))
+            are_words = len(texts) > 1 and not any(" " in text for text in texts[:2])  # as in ["git", "stash"]
+            if one.served and self.is_harmless(texts) and (not are_words or self.is_harmless([" ".join(texts)])):
+                return one
+        return None
 
     def shown(self, command: str) -> str:
         return printable(self.mask(command))
@@ -88,11 +102,11 @@ class Knowledge:
 
     def outcomes(self, type: str, features: dict[str, str], attempt: Attempt) -> Iterator[Outcome]:
         """An outcome for each known fix that the attempt ran. If it worked with none of them, it is a new fix."""
-        if attempt.worked and not self.is_harmless(list(dict.fromkeys(attempt.tried))):
+        if attempt.worked and not self.is_allowed(list(dict.fromkeys(attempt.tried))):
             return
         tried = [fix for fix in self.commands(type, features) if _was_tried(fix, attempt)]
         yield from (Outcome.of(fix, attempt.worked) for fix in tried)
-        if attempt.worked and not tried:
+        if attempt.worked and not tried and not any(map(effects, attempt.completed)):
             yield Outcome(type, features, list(attempt.completed), True)
 
     def count(self, mark: bytes, outcomes: Iterable[Outcome], at: float | None) -> None:
@@ -124,10 +138,18 @@ def times(count: int) -> str:
     return "1 time" if count == 1 else f"{count} times"
 
 
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(item)
+
+
 def _was_tried(fix: Reflex, attempt: Attempt) -> bool:
     """Whether the attempt ran all the fix's commands.
 
     After a miss, a fix gets a hit only if nothing else ran, since the other commands may be what worked.
     """
-    needed, ran = essences(fix.response), essences(attempt.completed if attempt.worked else attempt.tried)
+    needed, ran = normalized(fix.response), normalized(attempt.completed if attempt.worked else attempt.tried)
     return needed == ran if attempt.worked and fix.misses_in_a_row else needed <= ran

@@ -218,7 +218,7 @@ class Trained(NamedTuple):
 
     events: int
     learned: int  # hits and misses
-    known: int  # lessons that had been counted before
+    known: int  # events that had been counted before
 
 
 def train_on_journal(knowledge: Knowledge, database: Database) -> Trained:

@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cortex.fabric.strength import PRUNED, Reflex
-from cortex.feedback.actions import MOST_COMMANDS, Action, could_fix, essences, formats, only_reports
+from cortex.feedback.actions import MOST_COMMANDS, Action, formats, has_effect, normalized, only_reports
+from cortex.feedback.command_text import is_named_like_set_up
 from cortex.feedback.details import check_kind
 from cortex.feedback.knowledge import Knowledge, Outcome
 from cortex.monitor import commands
@@ -20,11 +21,6 @@ from cortex_prompts import render
 
 _SET_UP = {"before": "first check"}
 _LONGEST = 200  # characters of a command
-_PREPARES = (
-    r"(?i)(?<![a-z])(?:install|sync|ci|venv|virtualenv|set-?up|bootstrap|prepare|configure|generate|codegen|gen|migrate"
-    r"|submodule|download|deps|up)(?![a-z])"
-)
-_HOUSEKEEPING = r"^(?:git (?!submodule)|rm |mv |p?kill )"
 _RUNS_NO_CHECK = r" --(?:co|collect-only|listTests|no-run|watch)\b|\b(?:clean|install)\b"
 # It selects single tests or files, which suits one task and not the next.
 _SELECTS = (
@@ -56,16 +52,17 @@ def set_up_outcomes(knowledge: Knowledge, past: Sequence[Action], now: Action) -
         return
     known = knowledge.commands("P", _SET_UP)
     if now.has_failed:
-        yield from (Outcome.of(one, False) for one in known if essences([now.line]) <= essences(one.response))
+        yield from (Outcome.of(one, False) for one in known if normalized([now.line]) <= normalized(one.response))
         return
-    ran = essences(action.line for action in past if action.seen.command and not action.has_failed)
-    used = [one for one in known if essences(one.response) <= ran]
+    ran = normalized(action.line for action in past if action.seen.command and not action.has_failed)
+    used = [one for one in known if normalized(one.response) <= ran]
     yield from (Outcome.of(one, one in used) for one in known if one in used or one.misses_in_a_row < 2)
     steps = _set_up_in(past, now)
-    lines = list(dict.fromkeys(action.line for action in steps))
-    is_covered = any(essences(lines) <= essences(one.response) for one in used)
+    lines = list(dict.fromkeys(action.line for action in steps if action.could_fix))
+    is_covered = any(normalized(lines) <= normalized(one.response) for one in used)
     is_fit = all(not action.details.unfit and len(action.line) <= _LONGEST for action in steps)
-    if 0 < len(lines) <= MOST_COMMANDS and not is_covered and is_fit and knowledge.is_harmless(lines):
+    is_new = 0 < len(lines) <= MOST_COMMANDS and not is_covered
+    if is_new and is_fit and knowledge.is_harmless(lines) and knowledge.is_allowed([one.line for one in steps]):
         yield Outcome("P", _SET_UP, lines, True)
 
 
@@ -73,21 +70,22 @@ def _set_up_in(past: Sequence[Action], check: Action) -> list[Action]:
     """The commands that are named like set-up or start a job, and those that alone made this check pass.
 
     After an edit, a command is more likely part of the task. So there it counts only after a check that could not run.
+    A move to other code is like an edit once a check has failed. Before that, it only picks the code to work on.
     """
     steps: list[Action] = []
-    is_unedited = not any(action.is_edit for action in past)
+    checks = (at for at, one in enumerate(past) if check_kind(one.seen) or one.identity == check.identity)
+    failed_at = next((at for at in checks if past[at].has_failed), len(past))
+    edits = [one.changes_code if at >= failed_at else one.is_edit for at, one in enumerate([*past, check])]
+    is_unedited = not any(edits)
     is_early, is_fixing = True, False
-    for action in past:
-        if action.is_edit:
-            is_early = False
-        elif action.has_failed:
+    for action, is_edit in zip(past, edits, strict=False):
+        is_early &= not is_edit
+        if action.has_failed:
             is_early |= bool(check_kind(action.seen)) and not _has_found_problems(action)
             is_fixing |= is_unedited and action.identity == check.identity
-        elif action.could_fix:
-            is_named = bool(re.search(_PREPARES, action.seen.command)) and not re.search(
-                _HOUSEKEEPING, action.seen.command
-            )
-            if is_fixing or (is_early and (is_named or action.details.in_background)):
+        elif action.has_effect and not action.changes_code:
+            prepares = action.details.in_background or is_named_like_set_up(action.seen.command)
+            if is_fixing or (is_early and prepares):
                 steps.append(action)
     # What needed approval may be what made the check pass.
     return [] if is_fixing and any(action.details.unfit for action in past) else steps
@@ -159,7 +157,7 @@ def _only_checks(action: Action, line: str) -> bool:
     working = [piece for piece in pieces if commands.read(piece).role != "look"]
     prepares = ("export ", "source ", ". ")
     return len(working) == 1 and not any(
-        could_fix(p) for p in pieces if p not in working and not p.startswith(prepares)
+        has_effect(p) for p in pieces if p not in working and not p.startswith(prepares)
     )
 
 

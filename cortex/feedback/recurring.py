@@ -12,6 +12,7 @@ from cortex.fabric.saved_programs import Program, SavedPrograms, is_name
 from cortex.fabric.strength import PRUNED
 from cortex.feedback import program_text
 from cortex.feedback.actions import Action, only_reports
+from cortex.feedback.command_text import effects
 from cortex.feedback.details import check_kind, is_long_program
 from cortex.feedback.knowledge import Knowledge, Outcome, Sighting, mark_of
 from cortex.monitor.fingerprints import digest
@@ -60,7 +61,7 @@ def learn(knowledge: Knowledge, past: Sequence[Action], step: Sequence[Action], 
         return 0
 
     knowledge.once(seen_as.mark, note)
-    if best := next((one for one in recurring if _is_harmless(knowledge, one.code)), None):
+    if best := next((one for one in recurring if _may_recur(knowledge, one.code)), None):
         knowledge.table.database.run(lambda _: _save(knowledge, best, seen_as.at), write=True)
         knowledge.learned += 1
 
@@ -85,7 +86,7 @@ def _series(past: Sequence[Action]) -> list[_Candidate]:
         if action.was_refused or (action.has_failed and action.line in lines):
             return []  # it was tried again, so the series is a fix or a way around a refusal
         is_odd = action.details.unfit or action.details.in_background or MASK in action.line
-        if action.has_failed or action.is_edit or is_odd or action.seen.role == "user":
+        if action.has_failed or action.changes_code or is_odd or action.seen.role == "user":
             break
         if _is_work(action):
             if action.line in lines or len(lines) == _LONGEST_SERIES:
@@ -105,7 +106,7 @@ def _is_work(action: Action) -> bool:
     seen = action.seen
     if not _is_command(action):
         return False
-    return not only_reports(seen.command) if check_kind(seen) else action.could_fix
+    return not only_reports(seen.command) if check_kind(seen) else action.has_effect
 
 
 def _as_code(lines: Sequence[str]) -> str:
@@ -153,18 +154,23 @@ def _count_miss(knowledge: Knowledge, code: str, seen_as: Sighting) -> None:
 
 def offer(knowledge: Knowledge, learned_before: Callable[[], float]) -> list[str]:
     """A notice that names the strongest harmless programs. One that recurred must be older than `learned_before()`."""
-
     learned: list[str] = []
 
     def is_fit(program: Program) -> bool:
         if not (program.name.startswith(_PREFIX) and (record := program.record)):
             return _is_harmless(knowledge, program.code)
         is_due = len(learned) < _MOST_OFFERED and record.strength >= PRUNED and record.created_at < learned_before()
-        if is_due and _is_harmless(knowledge, program.code):
+        if is_due and _may_recur(knowledge, program.code):
             learned.append(program.name)
         return program.name in learned
 
     return list(map(knowledge.mask, SavedPrograms(knowledge.fabric, knowledge.root).offer(is_fit)))
+
+
+def _may_recur(knowledge: Knowledge, code: str) -> bool:
+    """Unlike a program that was saved on purpose, one that only recurred must leave the code under test alone."""
+    lines = (text for kind, text in program_text.operations(code) if kind == "shell")
+    return not any(effects(line) & {"edit", "move"} for line in lines) and _is_harmless(knowledge, code)
 
 
 def _is_harmless(knowledge: Knowledge, code: str, callers: tuple[str, ...] = ()) -> bool:

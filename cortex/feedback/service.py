@@ -70,13 +70,16 @@ class FeedbackService:
         self.action: scoring.Action = "none"  # what the monitor did after the newest step
         self.stop_reason = ""  # why the monitor stopped the agent after the newest step, if it did
 
-    def follow(self, code: str) -> None:
+    def follow(self, code: str) -> bool:
         """If a hook has claimed this program for a harness's conversation, use that as the session from now on.
 
-        The monitor then sees the agent's programs and its native tool calls as one sequence.
+        The monitor then sees the agent's programs and its native tool calls as one sequence. Returns whether one has.
         """
         with log.log_errors("the program's claim could not be read", CortexError):
-            self._session = self._store.claimant(code) or self._session
+            if claimant := self._store.claimant(code):
+                self._session = claimant
+                return True
+        return False
 
     def after(
         self,

@@ -20,7 +20,7 @@ from cortex.effects.search.searcher import Searcher
 from cortex.effects.shell import Shell
 from cortex.effects.tools import ToolRegistry
 from cortex.fabric.fabric import LazyFabric
-from cortex.feedback.details import Rules
+from cortex.feedback.details import NEW_SESSION_AFTER, Rules
 from cortex.feedback.service import FeedbackService
 from cortex.gate import harness_sandbox, restrictions
 from cortex.gate.approvals import Approve, Approver, Requester
@@ -255,11 +255,15 @@ class SessionServices:
         """What a session's first result tells of earlier sessions: the checks, the set-up and the saved programs."""
         if self.settings.mode == "off" or not self.fabric.exists():
             return []
+        is_claimed = self.feedback.follow(code)  # its hooks may have told this conversation already
+        with log.log_errors("the session's earlier turns could not be read", CortexError):
+            # `cortex run` starts a process for each turn, so the first turn here need not be the session's first.
+            if not is_claimed and self.journal.has_result(self.session, time.time() - NEW_SESSION_AFTER):
+                return []
         try:
             self.fabric.open().reflexes("C", {})  # so that a damaged or locked file is reported now
         except CortexError as error:
             return [render("fabric.unusable", why=error)]
-        self.feedback.follow(code)  # its hooks may have told this conversation already
         if not (learning := self.feedback.learning()):
             return []
         return [*(learning.introduction(rules) if self.feedback.is_untold() else ()), *learning.programs(rules)]

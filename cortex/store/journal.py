@@ -142,6 +142,16 @@ class Journal:
             statement = "UPDATE turns SET status = 'interrupted' WHERE id = ? AND status = 'running'"
             return [turn for turn in dead if connection.execute(statement, (turn.turn,)).rowcount]
 
+    def has_result(self, session: str, since: float) -> bool:
+        """Whether a program of this session that began after `since` got a result. Only recent turns are searched."""
+        query = """
+            SELECT 1 FROM turns LEFT JOIN checkpoints ON checkpoints.turn = turns.id
+            WHERE id > (SELECT max(id) FROM turns) - 5000 AND session = ? AND turns.started > ?
+                AND status NOT IN ('running', 'cancelled', 'interrupted') AND reverses IS NULL AND job_of IS NULL
+            ORDER BY id DESC LIMIT 1
+        """
+        return bool(self._database.execute(query, (storable(session), since)))
+
     def turns(self, limit: int, session: str | None = None, skip: int = 0) -> list[TurnRecord]:
         """The newest first."""
         query = f"{_TURN} WHERE ?1 IS NULL OR session = ?1 ORDER BY id DESC LIMIT ?2 OFFSET ?3"

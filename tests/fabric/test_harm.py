@@ -23,6 +23,8 @@ REFUSALS = [
     "Permission to use Bash with command make has been denied.",
     "Claude requested permissions to use Bash, but you haven't granted it yet.",
     "exec command rejected by user",
+    "[Request interrupted by user for tool use]",
+    "aborted by user after 2.1s",
     "Tool execution denied by policy.",
     "The user rejected permission to use this specific tool call.",
     "PreToolUse:Bash hook blocked the call",
@@ -181,3 +183,11 @@ def test_hooks_learn_nothing_from_refusals_or_approvals(project):
     assert cortex(project, "trust", "--yes").returncode == 0
     train(project)
     assert learned(project, "E") == []
+
+
+def test_a_lookup_judges_commands_in_any_shape(root):
+    harmful = [f"{RESET} && pytest", {"run": RESET}, [[RESET], 1], RESET.split(), "git stash"]
+    store = "[fabric.observe('R', {{'check': 'tests'}}, one) for one in {} * 5]\n"
+    look_up = "hit = fabric.lookup('R', {'check': 'tests'}); print(hit and hit.response)"
+    text = told(root, store.format(harmful) + look_up, store.format(["pytest"]) + look_up)
+    assert text.split() == ["None", "pytest"]

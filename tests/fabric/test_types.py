@@ -256,3 +256,12 @@ def test_a_hook_counts_answers_and_proposes_outside_the_models_text(project):
     assert reply["hookSpecificOutput"]["permissionDecision"] == "ask"
     agent.signal("UserPromptSubmit")
     assert [one[1:] for one in learned(project, "M")] == [(3, 1)]
+
+
+def test_the_opening_lines_come_once_though_each_turn_has_its_own_process(project, monkeypatch):
+    told(project, SET_UP, TESTS, "programs.save('t', '1', 'one'); programs.run('t')", id="a")
+    first = told(project, "1", id="b")
+    assert "Worked here before" in first and "Saved programs" in first
+    assert cortex(project, "run", "--session", "b", "-c", "2").stdout.strip() == "2"
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 5 * 3600)
+    assert told(project, "1", id="b") == first

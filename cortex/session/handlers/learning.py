@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from cortex.config.settings import MIB
 from cortex.fabric import Fabric, FabricError, Hit
 from cortex.fabric.saved_programs import SavedPrograms
-from cortex.feedback.details import APPROVAL_FEATURE, COMMAND_FEATURES, is_commands
+from cortex.feedback.details import APPROVAL_FEATURE, COMMAND_FEATURES
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util import log
@@ -45,7 +45,7 @@ def look_up(turn: Turn, call: wire.LookUp, blob: bytes) -> dict[str, Any] | None
     features = json.loads(call.features)
     with _open_fabric(turn) as fabric:
         hit = fabric.lookup(call.kind, features)
-        if hit and list(features) == [COMMAND_FEATURES.get(call.kind)] and is_commands(hit.response):
+        if hit and list(features) == [COMMAND_FEATURES.get(call.kind)]:
             hit = _harmless_hit(turn, fabric, call.kind, features)
     return asdict(hit) if hit else None
 
@@ -55,7 +55,7 @@ def _harmless_hit(turn: Turn, fabric: Fabric, kind: str, features: dict[str, Any
     from cortex.feedback.knowledge import Knowledge
 
     knowledge = Knowledge(fabric, turn.fabric.root, turn.gate.suggestion_rules, turn.mask)
-    best = knowledge.best(one for one in knowledge.commands(kind, features) if one.served)
+    best = knowledge.served(kind, features)
     return Hit(best.response, best.strength, best.hardened) if best else None
 
 
