@@ -188,7 +188,7 @@ def test_a_cycle_of_native_calls(repo):
         for at, call in enumerate([*calls, agent.write(repo / "a.py", f"x = {n}")]):
             notes.append(agent.send(agent.ended(call, f"result {at}")).note)
     (nudge,) = filter(None, notes)
-    assert "12 steps have only repeated" in nudge and "omega" in nudge
+    assert "10 steps have only repeated" in nudge and "delta" in nudge
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from functools import cache
 from msgspec import Struct
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.model import Call
+from cortex.reflexes.shell.model import Call, is_glob
 from cortex.reflexes.shell.options import flag_set
 from cortex.reflexes.shell.programs import DATABASE_CLIENTS, may_be_client
 
@@ -39,27 +39,31 @@ class RuleIndex:
     """Rules by the program that they concern, so that a call is tested against only a few."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_program: dict[str, list[tuple[Rule, str]]] = {}
+        # Each has its pattern, and the words of which one must be an argument, if the pattern starts with plain ones.
+        self._by_program: dict[str, list[tuple[Rule, str, list[str]]]] = {}
         for rule in rules:
             for pattern in rule.when:
                 programs, _, rest = pattern.partition(" ")
+                first = rest.partition(" ")[0]
+                entry = rule, rest, first.split("|") if first[:1].isalpha() and not is_glob(first) else []
                 for program in programs.split("|"):
-                    self._by_program.setdefault(program, []).append((rule, rest))
+                    self._by_program.setdefault(program, []).append(entry)
 
     def matching(self, call: Call) -> Iterator[Rule]:
         """The rules whose pattern and test both match a call."""
         candidates = self._by_program.get(call.name) or (self._by_program.get("./*") if "/" in call.program else None)
-        is_open = not call.is_wrapper and may_be_client(call.name) and call.name not in DATABASE_CLIENTS
-        if not (candidates or is_open) or is_dry_run(call):
+        may_guess = not call.is_wrapper and may_be_client(call.name) and call.name not in DATABASE_CLIENTS
+        if not (candidates or may_guess) or is_dry_run(call):
             return
-        for rule, pattern in candidates or ():
-            if _may_match(pattern, call) and _matches(compiled := _compiled(pattern), call):
+        lacks_all = set(call.args).isdisjoint
+        for rule, pattern, words in candidates or ():
+            if not (words and lacks_all(words)) and _matches(compiled := _compiled(pattern), call):
                 if compiled.barred and call.has(*compiled.barred):
-                    is_open = False  # the rule knows this form to be harmless
+                    may_guess = False  # the rule knows this form to be harmless
                 elif rule.test is None or rule.test(call):
-                    is_open = False
+                    may_guess = False
                     yield rule
-        for rule, _ in self._by_program.get("*", ()) if is_open else ():
+        for rule, _, _ in self._by_program.get("*", ()) if may_guess else ():
             if rule.test and rule.test(call):
                 yield rule
                 return
@@ -75,12 +79,6 @@ def is_dry_run(call: Call) -> bool:
     if call.name in ("aws", "gcloud"):
         return "help" in (*call.args[:1], *call.args[-1:])
     return (call.args[-1:] == ["-h"] and call.name != "shutdown") or call.args == ["--version"]
-
-
-def _may_match(pattern: str, call: Call) -> bool:
-    """A quick test of a pattern that starts with one plain word. It rules out most of git's."""
-    first = pattern.partition(" ")[0]
-    return not first.isalpha() or first in call.args
 
 
 def _matches(compiled: _Pattern, call: Call) -> bool:
