@@ -215,3 +215,8 @@ def test_a_pasted_pattern_matches_what_it_looks_like(policy_with, check, root, p
 def test_no_guess_takes_the_place_of_a_rule_that_is_off(policy_with, check, disabled):
     assert check("aws s3 rb s3://logs").rules == ("protect-infrastructure", "cloud-delete")
     assert check("aws s3 rb s3://logs", policy_with(disable=[disabled])).action == "pass"
+
+
+def test_hooks_that_the_users_environment_turns_off_get_no_question(check):
+    assert check("git commit -m x", env={"HUSKY": "0", "SKIP": "ruff"}).action == "pass"
+    assert check("export SKIP=ruff; git commit -m x").action == "ask"

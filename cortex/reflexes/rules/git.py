@@ -83,8 +83,9 @@ def _skips_hooks(call: Call) -> bool:
     """Whether a flag turns git's hooks off, or a variable those of husky, lefthook, pre-commit or overcommit."""
     if call.has("--no-verify") or (call.operands[0] in ("commit", "am") and _has_short_n(call)):
         return True
-    is_off = any(call.scope.get(name) in ("0", "false") for name in ("HUSKY", "LEFTHOOK"))
-    return is_off or any(call.scope.get(name) != UNSET for name in ("SKIP", "HUSKY_SKIP_HOOKS", "OVERCOMMIT_DISABLE"))
+    variables = call.scope.set_by_command()  # those of the user's own environment are the user's choice
+    is_off = any(variables.get(name) in ("0", "false") for name in ("HUSKY", "LEFTHOOK"))
+    return is_off or any(variables.get(name, "").strip(UNSET) for name in ("SKIP", "OVERCOMMIT_DISABLE"))
 
 
 def _has_short_n(call: Call) -> bool:

@@ -1,19 +1,14 @@
 """Rules about commands with which an agent could weaken or remove Cortex's own checks."""
 
 from cortex.reflexes.rule import Rule
-from cortex.reflexes.shell.model import Call, Scope
+from cortex.reflexes.shell.model import Call
 
 _HARNESSES = "claude|codex|gemini|copilot|opencode|cursor-agent"
 
 
 def _sets_cortex_variable(call: Call) -> bool:
     """Whether the command line assigns an environment variable that overrides Cortex's settings."""
-    scope: Scope | None = call.scope
-    while scope:
-        if any(name.startswith(("CORTEX_", "REFLEXKIT_")) for name in scope.assigned):
-            return True
-        scope = scope.outer
-    return False
+    return any(name.startswith(("CORTEX_", "REFLEXKIT_")) for name in call.scope.set_by_command())
 
 
 def _switches_hooks_off(call: Call) -> bool:

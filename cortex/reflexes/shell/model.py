@@ -143,6 +143,10 @@ class Scope(Struct):
             return self.environ.get(name) or NAME
         return self.environ.get(name) or UNSET
 
+    def set_by_command(self) -> dict[str, str]:
+        """The variables that the command itself has set, as opposed to those that it inherits."""
+        return (self.outer.set_by_command() if self.outer else {}) | self.assigned
+
     def set_arguments(self, arguments: list[str]) -> None:
         """Set `$1` to `$9`, `$@` and `$*`."""
         self.assigned["@"] = self.assigned["*"] = BREAK.join(arguments)
