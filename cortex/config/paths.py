@@ -19,6 +19,7 @@ _SYSTEM_DIRECTORIES = (
     *("/usr", "/usr/local", "/usr/bin", "/usr/local/bin", "/bin", "/Applications", "/Library", "/System", *_HOMES),
 )
 RECORD, RECORD_FORMAT = "project.json", 1
+FABRIC_FILE = "fabric.db"
 OPEN_COMMAND = "open-command"  # an empty file beside the record; see `mark_open_command`
 
 

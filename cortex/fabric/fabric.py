@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from cortex.config import loading
-from cortex.config.paths import project_directory, real_directory
+from cortex.config.paths import FABRIC_FILE, project_directory, real_directory
 from cortex.config.settings import Settings
 from cortex.fabric import canonical_json
 from cortex.fabric.canonical_json import load, trigger_of
@@ -342,7 +342,7 @@ class LazyFabric:
 
 
 def _path(root: str) -> str:
-    return os.path.join(project_directory(root, create=True), "fabric.db")
+    return os.path.join(project_directory(root, create=True), FABRIC_FILE)
 
 
 def message_features(text: str, source: str = "user") -> dict[str, Any]:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from cortex.config.paths import Workspace
+from cortex.config.paths import FABRIC_FILE, Workspace
 from cortex.store import reserve
 from cortex.store.schema import MIGRATIONS
 from cortex.types import CortexError
@@ -169,7 +169,7 @@ class Database(SqliteStore):
 
     def has_fabric(self) -> bool:
         """Whether the project has learned anything. Its fabric lies beside this file, and is slow to import."""
-        return os.path.exists(os.path.join(self.directory, "fabric.db"))
+        return os.path.exists(os.path.join(self.directory, FABRIC_FILE))
 
     def execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, and return all its rows."""

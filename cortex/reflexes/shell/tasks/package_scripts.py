@@ -83,7 +83,8 @@ def run(walker: Walker, call: Call, scope: Scope) -> None:
 def program_of(walker: Walker, call: Call) -> list[str]:
     """The command in `yarn PROGRAM ARGUMENTS` and the like, or an empty list if the word is anything else."""
     options, names, arguments = _invocation(call)
-    if len(names) != 1 or names[0] in _LIFECYCLE or not re.fullmatch(r"[\w-]+", names[0]):
+    is_own = names[:1] == ("deploy",)  # pnpm's own command, and for yarn nearly always a script
+    if is_own or len(names) != 1 or names[0] in _LIFECYCLE or not re.fullmatch(r"[\w-]+", names[0]):
         return []
     scope = call.scope.child()
     for directory in options.of(*_DIRECTORY_FLAGS):
