@@ -131,6 +131,7 @@ def test_a_file_without_a_copy_does_not_keep_others_from_being_deleted(on_small_
 
 def runaway_command(root, disk):
     make_files(root, {"small": "old"})
+    os.environ["CORTEX_LIMITS_MIN_FREE_MB"] = "0"  # else the command may be stopped while a copy of its file still fits
     with Session(root) as session:
         result = session.run("sh('echo new > small; cat /dev/urandom > big')")
         assert result.changed == ["big", "small"], result.text

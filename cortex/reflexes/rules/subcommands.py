@@ -57,7 +57,7 @@ _ALL_OF_IT = flag_set("all existing first before extra extraneous target destina
 # What tools keep on this machine for their own use, and can make again. A service may have the second kind too.
 _LOCAL_OBJECTS = flag_set(
     "cache caches cached tmp temp completion completions local toolchain dependency dependencies deps dep breakpoint "
-    "imports unused whitespace duplicates venv telemetry self"
+    "imports tests unused whitespace duplicates venv telemetry self"
 )
 _USUALLY_LOCAL = flag_set("plugin plugins extension extensions alias aliases context contexts ctx profile profiles")
 _LASTING_OBJECTS = flag_set(
