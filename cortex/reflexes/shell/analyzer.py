@@ -9,7 +9,7 @@ What a particular program does is left to its handler, in `builtins`, `wrappers`
 """
 
 from collections.abc import Callable
-from os.path import normpath, realpath
+from os.path import isfile, normpath, realpath
 
 from msgspec import Struct
 
@@ -59,7 +59,8 @@ def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis, dia
     """Fill `analysis` from a script. If that raises UnreadableError, what was found until then stays in it."""
     if len(source) > MAX_LENGTH:
         raise UnreadableError("it is longer than 1 MiB")
-    analyzer = Analyzer(analysis, budget_for(source), opens_files=True)
+    budget = 400_000 + 40 * len(source)  # how much work the analysis may take, counted in characters
+    analyzer = Analyzer(analysis, budget, opens_files=True)
     try:
         if dialect == "powershell":
             from cortex.reflexes.powershell.reader import Reader
@@ -70,11 +71,6 @@ def analyze(source: str, scope: Scope, stdin: str, analysis: ScriptAnalysis, dia
         analyzer.finish(scope)
     except RecursionError:
         raise UnreadableError(TOO_DEEP) from None
-
-
-def budget_for(source: str) -> int:
-    """How much work the analysis of a script may take, counted in characters."""
-    return 400_000 + 40 * len(source)
 
 
 class _OutputFile(Struct):
@@ -252,12 +248,14 @@ class Analyzer(Expander):
         if located is None or (located := normpath(located)) in self._overwritten:
             return self._stored(located or "")
         if source := self._copied_to(located):
-            return self._stored(source) if normpath(source) in self._overwritten else self._open(source)
-        if located not in self._on_disk:
-            self._on_disk[located] = self._open(located)
-        if appended := self._contents.get(located):
-            return self._on_disk[located].replace(UNKNOWN, "") + appended
-        return self._on_disk[located]
+            return self._stored(source) if normpath(source) in self._overwritten else self._from_disk(source)
+        text, appended = self._from_disk(located), self._contents.get(located)
+        return text.replace(UNKNOWN, "") + appended if appended else text
+
+    def _from_disk(self, path: str) -> str:
+        if path not in self._on_disk:
+            self._on_disk[path] = self._open(path)
+        return self._on_disk[path]
 
     def _copied_to(self, path: str) -> str:
         """The file that this command last copied or moved to a path, or an empty string."""
@@ -265,9 +263,10 @@ class Analyzer(Expander):
         return next((access.path for access in recent if access.copy and normpath(access.copy) == path), "")
 
     def _open(self, path: str) -> str:
-        if not self._opens_files or not is_known(path) or "\0" in path or not (data := peek(path, self._bytes_left)):
+        if not self._opens_files or not is_known(path) or "\0" in path or not isfile(path):
             return UNKNOWN
-        if is_secret(path) or is_secret(realpath(path)):  # a verdict may quote the text
+        is_hidden = is_secret(path) or is_secret(realpath(path))  # a verdict may quote the text
+        if is_hidden or not (data := peek(path, self._bytes_left)):
             return UNKNOWN
         self._bytes_left -= len(data)
         try:
