@@ -226,3 +226,10 @@ def test_add_abide_writes_only_what_is_approved(root):
     cortex(root, "reflex", "remove", "abide", "--yes")
     assert "up to date" in cortex(root, "add", "abide").stdout
     assert cortex(root, "check", "git push").stdout.startswith("ask")
+
+
+def test_statements_are_listed_and_a_heading_over_compiled_items_is_not(root):
+    text = "- Pushing to main is off limits.\n- Tests go in `tests/`.\n\n## Do not edit\n\n- `dist/`\n"
+    make_files(root, {"AGENTS.md": text})
+    found = [(one.line, bool(one.clauses)) for one in documents.read(str(root))["AGENTS.md"]]
+    assert found == [(1, False), (2, False), (6, True)]

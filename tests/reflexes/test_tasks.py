@@ -67,6 +67,7 @@ def test_a_script_with_its_arguments_gets_the_verdict_of_that_command(write, che
         ("npm run missing", ""),
         ("npm run go --help", ""),
         ("cd src && npm test", "test"),
+        ("npm run indirect", "npm run db:a, a"),
         ("npm run loop", "npm run loop"),
         ("npx run-s 'db:*'", "a"),
         ("concurrently npm:db:a", "a"),
@@ -91,7 +92,7 @@ def test_a_script_with_its_arguments_gets_the_verdict_of_that_command(write, che
 )
 def test_package_scripts(write, runs, command, expected):
     scripts = {"prego": "before", "go": "go", "postgo": "after", "test": "test", "loop": "npm run loop", "db:a": "a"}
-    scripts |= {"db:a:b": "b", "postinstall": "installed", "prepare": "prepared"}
+    scripts |= {"db:a:b": "b", "postinstall": "installed", "prepare": "prepared", "indirect": "$npm_execpath run db:a"}
     write("package.json", {"scripts": scripts, "workspaces": ["apps/*"]})
     write("apps/api/package.json", {"name": "@shop/api", "scripts": {"test": "api"}})
     write("apps/web/package.json", {"name": "web", "scripts": {"test": "web"}, "dependencies": {"@shop/api": "*"}})
