@@ -22,7 +22,7 @@ USER_TESTS := tests/history \
 # One process more than there are cores, because tests also spend time waiting.
 PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal
 
-.PHONY: demo test test-user test-reftable test-pythons test-real downloads stress lint bench clean
+.PHONY: demo test test-user test-reftable test-pythons test-real downloads vendor stress lint bench clean
 
 demo: .venv/core
 	@$(BIN)/python examples/demo.py
@@ -51,6 +51,10 @@ test-real: .venv/ready build/clients/ready build/tools/ready
 
 # What test-reftable, test-pythons and test-real need, so that CI can fetch it while other tests run.
 downloads: build/git/bin/git $(CONDA_PYTHONS) build/venv-3.14/ready build/clients/ready build/tools/ready
+
+# Rebuilds the web page's JavaScript libraries. The result is committed.
+vendor:
+	cd vendor && npm install --no-package-lock --no-audit --no-fund && node build.mjs
 
 stress: .venv/ready
 	$(BIN)/pytest -q -s tests/stress

@@ -55,6 +55,6 @@ def _announce(address: str, keys: "Keys") -> None:
     click.echo(f"Cortex is serving {address}")
     # Only a terminal gets the link: a pipe or a file may be a log, which an agent's commands can read.
     if terminal := next((stream for stream in (sys.stdout, sys.stderr) if stream.isatty()), None):
-        click.echo(f"Sign in at {address}/#token={keys.session}", terminal)
+        click.echo(f"Sign in at {address}/#token={keys.link}", terminal)
     elif not keys.has_token:
         click.echo("The pages and the API stay locked: set CORTEX_WEB_TOKEN, or start it in a terminal.", err=True)

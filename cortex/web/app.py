@@ -6,7 +6,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -22,10 +22,10 @@ from cortex.agents.validation import DefinitionError
 from cortex.fabric import FabricError
 from cortex.store.database import StoreError
 from cortex.types import CortexError
-from cortex.web import agents, api, reflexes, turns, webhooks
+from cortex.web import agents, api, approvals, editor, reflexes, review, runs, turns, webhooks
 from cortex.web.rendering import page
 from cortex.web.security import SecurityMiddleware
-from cortex.web.state import ServerState
+from cortex.web.state import Server, ServerState
 
 HOST = "127.0.0.1"
 # The HTTP status for each error. The first class that matches is used.
@@ -39,6 +39,24 @@ _STATUSES: dict[type[Exception], int] = {
     CortexError: 400,
     ClientDisconnect: 400,
 }
+
+# These routes are async so that they run on the event loop's thread, which is the one that reads the keys.
+_sign_in = APIRouter(prefix="/ui/session")
+
+
+@_sign_in.post("")
+async def sign_in(server: Server, request: Request) -> dict[str, str]:
+    return {"key": server.keys.sign_in(request.headers)}
+
+
+@_sign_in.get("", status_code=204)
+async def is_signed_in() -> None:
+    """A page without live parts asks this, to learn that the server has stopped."""
+
+
+@_sign_in.delete("", status_code=204)
+async def sign_out(server: Server, request: Request) -> None:
+    server.keys.sign_out(request.headers)
 
 
 def listen(port: int) -> socket.socket:
@@ -74,10 +92,10 @@ def build(server: ServerState) -> ASGIApp:
     """All routes, wrapped in the security checks."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.server = server
-    for module in (webhooks, api, agents, turns, reflexes):
+    for module in (webhooks, api, agents, editor, runs, turns, review, approvals, reflexes):
         app.include_router(module.router)
+    app.include_router(_sign_in)
     app.mount("/static", StaticFiles(packages=[("cortex.web", "static")]))
-    app.post("/ui/session")(lambda: {"key": server.keys.session})
     for kind in (*_STATUSES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _error_response)
     return SecurityMiddleware(app, server.keys, server.hook_hosts)
@@ -93,7 +111,7 @@ def _error_response(request: Request, error: Exception) -> Response:
         status, message = 400, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     elif status is None:
         status, message = 500, f"Cortex failed with {type(error).__name__}; its terminal has the details"
-    if request.method == "GET" and not request.url.path.startswith(("/api/", "/hooks/", "/static/")):
+    if request.method == "GET" and not request.url.path.startswith(("/api/", "/hooks/", "/static/", "/ui/")):
         return page("problem.html", status, title=HTTPStatus(status).phrase, message=message)
     answer: dict[str, object] = {"error": without_surrogates(message)}
     if isinstance(error, DefinitionError):

@@ -15,6 +15,7 @@ import os
 import re
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, MutableMapping
 
 from fastapi import HTTPException, Request
@@ -25,6 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cortex.web.rendering import page
 
 VARIABLES = ("CORTEX_WEB_TOKEN", "REFLEX_WEB_TOKEN")
+_MAX_BROWSERS = 100
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _WITHOUT_TOKEN = ("/static/", "/hooks/")
 _HEADERS = {
@@ -46,15 +48,27 @@ class Keys:
     def __init__(self, environ: MutableMapping[str, str]) -> None:
         """Takes the tokens out of `environ`, so that no setting and no agent can pass them on to a command."""
         self._tokens = [token for name in VARIABLES if (token := environ.pop(name, "").strip())]
-        # Browsers store this one instead of the user's token, and it ends with the process.
-        self.session = secrets.token_urlsafe(32)
+        self.link = secrets.token_urlsafe(32)  # for the sign-in link; it ends with the process
+        # Each browser stores a key of its own instead of a token, so that it can sign out. The oldest are dropped.
+        self._browsers: deque[str] = deque(maxlen=_MAX_BROWSERS)
 
     @property
     def has_token(self) -> bool:
         return bool(self._tokens)
 
     def accept(self, offered: bytes) -> bool:
-        return is_among(offered, [self.session, *self._tokens])
+        return is_among(offered, [self.link, *self._tokens, *self._browsers])
+
+    def sign_in(self, headers: Headers) -> str:
+        """A new key for a browser. A key cannot be traded for another, which would outlive signing out."""
+        if not any(is_among(offered, [self.link, *self._tokens]) for offered in _offered(headers)):
+            raise HTTPException(401, "signing in takes a token, not a browser's key")
+        self._browsers.append(key := secrets.token_urlsafe(32))
+        return key
+
+    def sign_out(self, headers: Headers) -> None:
+        for key in [key for key in self._browsers if any(is_among(offered, [key]) for offered in _offered(headers))]:
+            self._browsers.remove(key)
 
 
 def is_among(offered: bytes, known: Iterable[str]) -> bool:
@@ -92,6 +106,8 @@ class SecurityMiddleware:
         if method == "GET" and headers.get("sec-fetch-dest") == "document" and not path.startswith("/api/"):
             return page("locked.html")
         why = "a token is needed: send the value of CORTEX_WEB_TOKEN in x-reflex-token, or as a Bearer token"
+        if _offered(headers):
+            why += ". This one is wrong, or from an earlier start: each start of `cortex web` prints a new link"
         return JSONResponse({"error": why}, 401, {"WWW-Authenticate": "Bearer"})
 
 

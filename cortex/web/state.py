@@ -59,6 +59,12 @@ class Project(NamedTuple):
         return contextlib.closing(Database(self.root))
 
 
+def require_current(shown: str, now: str, what: str) -> None:
+    """Raise HTTP 412 if a page asks to act on a version of `what` that is no longer the current one."""
+    if shown and shown != now:
+        raise HTTPException(412, f"Nothing was done: {what} has changed since the page showed it. Look again.")
+
+
 def key_of(root: str) -> str:
     """The name that stands for a project in URLs."""
     return os.path.basename(project_directory(root))

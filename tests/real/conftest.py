@@ -1,6 +1,7 @@
 import psutil
 import pytest
 
+from real.browser import browser, page, server  # noqa: F401
 from real.clients import BIN, CLIENTS
 
 

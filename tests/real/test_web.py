@@ -1,49 +1,13 @@
 """The pages in headless Chromium, against a real `cortex web`."""
 
 import json
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cortex import Session
 from cortex.agents import repository
-from web_server import MARKUP, SECRET, TOKEN, serving, shell
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need Chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def server(repo):
-    with serving(repo) as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser, server):
-    """Signed in. A script's error, a breach of the content policy or a request to another host fails the test."""
-    faults = []
-    with browser.new_context(base_url=server.url, permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
-        page.goto(f"/#token={TOKEN}")
-        expect(page.get_by_text("No agents yet")).to_be_visible()
-        yield page
-    assert faults == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
+from real.browser import check_page, press, tab_to
+from web_server import MARKUP, SECRET, TOKEN, shell
 
 
 def test_signing_in_leaves_the_token_nowhere_and_a_lost_server_shows(page, server):
@@ -52,7 +16,7 @@ def test_signing_in_leaves_the_token_nowhere_and_a_lost_server_shows(page, serve
     page.goto("/turns")
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("That token is not right.")).to_be_visible()
+    expect(page.get_by_text("That token is not right")).to_be_visible()
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
     expect(page.get_by_text("No turns yet")).to_be_visible()
@@ -102,23 +66,15 @@ def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, ser
 
 
 def test_approving_and_undoing_by_keyboard(page, repo, session):
-    def tab_to(selector):
-        page.wait_for_selector(selector)
-        for _ in range(30):
-            page.keyboard.press("Tab")
-            if page.locator(f"{selector}:focus").count():
-                return page.keyboard.press("Enter")
-        return pytest.fail(f"Tab never reaches {selector}")
-
     program = "sh('echo made > made.txt', unconfined=True)"
-    tab_to("nav a[href='/turns']")
+    tab_to(page, "nav a[href='/turns']")
     assert session.run(program).status == "denied"
-    tab_to("[id^=allow-]")
+    tab_to(page, "[id^=allow-]")
     expect(page.locator(".permit .badge")).to_have_text("allowed once")
-    tab_to(f"#turn-{session.run(program).turn}")
+    tab_to(page, f"#turn-{session.run(program).turn}")
     expect(page.locator(".diff .added")).to_have_text("+made")
-    tab_to("#undo")
-    tab_to("dialog[open] .primary")
+    tab_to(page, "#undo")
+    tab_to(page, "dialog[open] .primary")
     expect(page.locator(".diff .removed")).to_have_text("-made")
     assert not (repo / "made.txt").exists()
 
@@ -136,6 +92,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, s
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("#planted").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, path
+        check_page(page)
 
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")

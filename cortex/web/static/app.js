@@ -1,55 +1,15 @@
-// Handle the page's controls. The server renders all markup; `data-` attributes say what a control does.
+// Connect the page's events to the other scripts, and sign in and out. The server renders all markup.
 
+import { confirmed, openDialog, send, showError, toast } from "./actions.js";
+import { checkAge, mayPress } from "./buttons.js";
 import { hasUnsavedText, markSaved, previewSoon } from "./editor.js";
 import { current, here, keepFresh, refresh, show } from "./pages.js";
-import { callServer, hasKey, signIn } from "./server.js";
+import { fetchPart, hasKey, KEY, SignedOutError, signIn, signOut } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
 const root = document.documentElement;
-let toastTimer;
-
-function toast(message, isFailure = false) {
-  byId("toast").textContent = message;
-  byId("toast").classList.toggle("failure", isFailure);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId("toast").replaceChildren(), isFailure ? 8000 : 3000);
-}
-
-const showError = (error) => toast(error instanceof TypeError ? "Cortex does not answer." : error.message, true);
-const listen = (target, type, handler) => target.addEventListener(type, (event) => handler(event).catch(showError));
-
-function confirmed(question, answer) {
-  const dialog = byId("question");
-  byId("question-text").textContent = question;
-  dialog.querySelector(".primary").textContent = answer;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
-}
-
+const listen = (target, type, handler, options) => target.addEventListener(type, (event) => handler(event).catch(showError), options);
 const mayLeave = async () => !hasUnsavedText() || confirmed("Your changes are not saved.", "Discard them");
-
-// data-send="METHOD URL", with data-body (the id of a field), data-confirm, and data-force for a conflict.
-async function send(button) {
-  const { send: request, body, confirm, force } = button.dataset;
-  if (button.ariaBusy || (confirm && !(await confirmed(confirm, button.textContent.trim())))) return;
-  const [method, url] = request.split(" ");
-  button.ariaBusy = "true";
-  try {
-    let response = await callServer(method, url, byId(body)?.value);
-    if (response.status === 409 && force) {
-      if (!(await confirmed((await response.json()).error, force))) return;
-      response = await callServer(method, `${url}&force=true`, byId(body)?.value);
-    }
-    const answer = await response.json();
-    if (!response.ok) throw new Error(answer.error);
-    if (answer.message) toast(answer.message);
-    markSaved();
-    await (answer.location ? show(answer.location) : refresh());
-  } finally {
-    button.ariaBusy = null;
-  }
-}
 
 function switchTheme() {
   const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -62,16 +22,29 @@ listen(document, "click", async (event) => {
   if (control.matches("a")) {
     if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
+    control.closest("dialog")?.close();
     if (await mayLeave()) await show(control.getAttribute("href"));
-  } else if (control.closest("dialog")) {
-    byId("question").close(control.value);
+  } else if (!mayPress(control, event)) {
+    event.preventDefault();
   } else if (control.dataset.send) {
     await send(control);
+  } else if (control.dataset.dialog) {
+    await openDialog(control);
+  } else if (control.closest("dialog")) {
+    control.closest("dialog").close(control.value);
   } else if (control.dataset.copy) {
     await navigator.clipboard.writeText(location.origin + control.dataset.copy);
     toast("Copied.");
   } else if (control.id === "theme") {
     switchTheme();
+  } else if (control.id === "reload") {
+    if (await mayLeave()) await show(here(), { push: false });
+  } else if (control.id === "sign-in-again") {
+    location.reload();
+  } else if (control.id === "sign-out" && (await mayLeave())) {
+    await signOut();
+    dispatchEvent(new Event("signed-out"));
+    location.reload();
   }
 });
 
@@ -83,19 +56,31 @@ listen(document, "input", async ({ target }) => {
   if (target.dataset.preview) previewSoon(showError);
 });
 
-// Ctrl+Enter or Ctrl+S in a field presses the button that sends it.
+listen(document, "sent", async () => markSaved(), { capture: true });
+
+// A <details> with `data-load` fetches its content when it is first opened.
+listen(document, "toggle", async ({ target }) => {
+  if (!target.open || !target.dataset.load) return;
+  const content = await fetchPart(target.dataset.load);
+  delete target.dataset.load;
+  target.replaceChildren(target.querySelector("summary"), ...content.childNodes);
+}, { capture: true });
+
+// Ctrl+Enter in a field presses the button that sends it, and so does Ctrl+S in the editor.
 listen(document, "keydown", async (event) => {
   const button = event.target.id && document.querySelector(`[data-body="${CSS.escape(event.target.id)}"]`);
   if (button && (event.ctrlKey || event.metaKey) && (event.key === "Enter" || (event.key === "s" && button.id === "save"))) {
     event.preventDefault();
-    await send(button);
+    if (!event.repeat) button.click();
   }
 });
 
+// Apart from the sign-in form, a form shows its `action` with the fields that are filled in.
 listen(document, "submit", async (event) => {
   event.preventDefault();
-  await signIn(byId("token").value);
-  await show(here(), { push: false });
+  if (event.target.id === "sign-in") return enter(byId("token").value, "wrong-token");
+  const filled = [...new FormData(event.target)].filter(([, value]) => value);
+  await show(`${event.target.getAttribute("action")}?${new URLSearchParams(filled)}`);
 });
 
 listen(window, "popstate", async () => {
@@ -108,24 +93,45 @@ listen(window, "beforeunload", async (event) => {
   if (hasUnsavedText()) event.preventDefault();
 });
 
-listen(window, "signed-out", async () => {
-  if (!byId("sign-in") && !hasUnsavedText()) location.reload();
+listen(document, "visibilitychange", async () => {
+  if (document.hidden || !current()) return;
+  checkAge();
+  await refresh();
 });
 
-async function enter() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+// Another tab has signed in or out.
+listen(window, "storage", async ({ key }) => {
+  if (key !== KEY) return;
+  if (hasKey()) await enter();
+  else location.reload();
+});
+
+// Sign in with the token, if there is one, and show the page. `failure` is the message for a token that is refused.
+async function enter(token, failure) {
+  let why = token && !(await signIn(token)) ? failure : "";
+  if (current()) return why ? toast("That link is from an earlier start of Cortex. Open the newest one.", true) : refresh();
   try {
-    if (token) {
-      history.replaceState(null, "", here());
-      await signIn(token);
-    }
-    if (hasKey() && byId("sign-in")) await show(here(), { push: false });
+    if (hasKey()) await show(here() + location.hash, { push: false });
+  } catch (error) {
+    if (!(error instanceof SignedOutError)) throw error;
+    why ||= "old-key";
   } finally {
     byId("sign-in")?.removeAttribute("hidden");
+    for (const message of document.querySelectorAll("[data-failure]")) message.hidden = message.dataset.failure !== why;
     byId("token")?.focus();
   }
 }
 
-listen(window, "hashchange", enter);
+function tokenInAddress() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token) history.replaceState(null, "", here());
+  return token;
+}
+
+listen(window, "hashchange", async () => {
+  const token = tokenInAddress();
+  if (token) await enter(token, "old-link");
+});
+
 if (localStorage.getItem("cortex-theme")) root.dataset.theme = localStorage.getItem("cortex-theme");
-enter().catch(showError).then(keepFresh);
+enter(tokenInAddress(), "old-link").catch(showError).then(keepFresh);

@@ -1,72 +1,101 @@
-// Show a page, and keep its live parts up to date.
+// Show a page, and keep it up to date.
+//
+//   data-live         an element with an id, which is fetched again: from the attribute's URL, or else with the page
+//   data-follow       a box in it that stays scrolled to its end, for as long as the user leaves it there
+//   data-watch        a URL that answers with a version. When that differs from `data-version`, the page is out of date
 
-import { callServer, parse } from "./server.js";
+import { checkAge, holdingMoved, setStale, staleness } from "./buttons.js";
+import { callServer, parse, SignedOutError } from "./server.js";
+import { Idiomorph } from "./vendor/idiomorph.js";
 
+const PATIENCE = 10_000; // milliseconds
 const served = new WeakMap(); // each live part's HTML as it was served, before the user expanded anything in it
 let shown = null;
 let visits = 0;
+let refreshes = 0;
 
 export const here = () => location.pathname + location.search;
 export const current = () => shown;
-const liveParts = () => [...document.querySelectorAll("[data-live]")];
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 export async function show(url, { push = true } = {}) {
   const visit = ++visits;
   const page = parse(await (await callServer("GET", url)).text());
   if (visit !== visits) return;
-  if (push && url !== here()) history.pushState(null, "", url);
+  if (push && url !== here() + location.hash) history.pushState(null, "", url);
   const [wasShown, focused] = [shown, document.activeElement?.id];
   shown = here();
   document.title = page.title;
   document.getElementById("app").replaceWith(page.getElementById("app"));
-  for (const part of liveParts()) served.set(part, part.outerHTML);
+  for (const part of all("[data-live]")) served.set(part, part.outerHTML);
+  for (const box of all("[data-follow]")) box.scrollTop = box.scrollHeight;
+  setStale("");
   if (wasShown) {
     const isSamePage = wasShown.split("?")[0] === location.pathname;
     ((isSamePage && document.getElementById(focused)) || document.getElementById("main")).focus({ preventScroll: true });
     if (!isSamePage) scrollTo(0, 0);
   }
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  dispatchEvent(new Event("page-shown"));
 }
 
+// Update the live parts, and say in the banner whether the page can be trusted.
 export async function refresh() {
-  if (!liveParts().length) return;
-  const visit = visits;
-  const response = await callServer("GET", shown);
-  const page = parse(await response.text());
-  if (visit !== visits || !response.ok) return;
-  for (const part of liveParts()) {
-    const fresh = page.getElementById(part.id);
-    if (fresh && fresh.outerHTML !== served.get(part) && !isSelectedIn(part)) replace(part, fresh);
+  const [visit, number] = [visits, ++refreshes];
+  const isLatest = () => visit === visits && number === refreshes;
+  const parts = all("[data-live]");
+  const watched = document.querySelector("[data-watch]")?.dataset;
+  const urls = new Set([...parts.map(sourceOf), ...(watched ? [watched.watch] : [])]);
+  try {
+    const answers = new Map(await Promise.all([...(urls.size ? urls : ["/ui/session"])].map(read)));
+    if (!isLatest()) return;
+    if ([...answers.values()].includes(null)) return setStale("changed");
+    const pages = new Map(parts.map(sourceOf).map((url) => [url, null]));
+    for (const url of pages.keys()) pages.set(url, parse(answers.get(url)));
+    const pairs = parts.map((part) => [part, pages.get(sourceOf(part)).getElementById(part.id)]);
+    const changed = pairs.filter(([part, fresh]) => fresh && fresh.outerHTML !== served.get(part));
+    if (changed.length) holdingMoved(() => changed.forEach(([part, fresh]) => update(part, fresh)));
+    setStale(watched && answers.get(watched.watch) !== watched.version ? "changed" : "");
+  } catch (error) {
+    if (isLatest()) setStale(error instanceof SignedOutError ? "signed-out" : "offline");
   }
 }
 
-function isSelectedIn(part) {
-  const selection = getSelection();
-  return !selection.isCollapsed && part.contains(selection.anchorNode);
+const sourceOf = (part) => part.dataset.live || shown;
+
+async function read(url) {
+  const response = await callServer("GET", url, undefined, AbortSignal.timeout(PATIENCE));
+  return [url, response.ok ? await response.text() : null];
 }
 
-// Swap in a new version of a live part, keeping what is expanded, the focus and the scroll positions.
-function replace(part, fresh) {
-  served.set(fresh, fresh.outerHTML);
-  const kept = [...part.querySelectorAll("[id]")].map((old) => ({
-    id: old.id,
-    open: old.open,
-    place: [old.scrollLeft, old.scrollTop],
-    hasFocus: old === document.activeElement,
-  }));
-  part.replaceWith(fresh);
-  for (const { id, open, place, hasFocus } of kept) {
-    const now = document.getElementById(id);
-    if (!now) continue;
-    if (open !== undefined) now.open = open;
-    if (place.some(Boolean)) now.scrollTo(...place);
-    if (hasFocus) now.focus({ preventScroll: true });
-  }
+// Change only the nodes that differ, so that the focus, the selection and the scroll positions stay.
+function update(part, fresh) {
+  served.set(part, fresh.outerHTML);
+  const resting = all("[data-follow]", part).filter((box) => !isAtEnd(box) || hasSelection(box));
+  const callbacks = {
+    beforeAttributeUpdated: (name) => name !== "open" && name !== "aria-busy",
+    beforeNodeMorphed: (old, next) => old.nodeType !== Node.TEXT_NODE || editText(old, next.data),
+  };
+  Idiomorph.morph(part, fresh, { callbacks });
+  for (const box of all("[data-follow]", part)) if (!resting.includes(box)) box.scrollTop = box.scrollHeight;
 }
+
+// Setting a node's whole text would drop a selection in it, so only what follows the common start is replaced.
+function editText(node, text) {
+  const old = node.data;
+  let same = 0;
+  while (same < old.length && old[same] === text[same]) same++;
+  if (old !== text) node.replaceData(same, old.length - same, text.slice(same));
+  return false;
+}
+
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
+const hasSelection = (box) => !getSelection().isCollapsed && getSelection().containsNode(box, true);
 
 export async function keepFresh() {
-  if (!document.hidden) {
-    const isConnected = await refresh().then(() => true, () => false);
-    document.getElementById("offline")?.toggleAttribute("hidden", isConnected);
+  if (shown && !document.hidden) {
+    checkAge();
+    await refresh();
   }
-  setTimeout(keepFresh, document.querySelector("[data-live] .busy") ? 700 : 2000);
+  setTimeout(keepFresh, !staleness() && document.querySelector("[data-live] .busy") ? 700 : 2000);
 }

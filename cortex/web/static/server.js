@@ -1,29 +1,37 @@
 // Talk to the server. The key is kept in localStorage, which, unlike a cookie, no other port can see.
 
-const KEY = "cortex-key";
+export const KEY = "cortex-key";
+
+export class SignedOutError extends Error {}
 
 export const hasKey = () => localStorage.getItem(KEY) !== null;
 
-export async function callServer(method, url, body) {
-  const response = await fetch(url, {
-    method,
-    body,
-    headers: { Accept: "text/html", Authorization: `Bearer ${localStorage.getItem(KEY)}` },
-  });
-  if (response.status === 401) {
-    localStorage.removeItem(KEY);
-    dispatchEvent(new Event("signed-out"));
-    throw new Error("Sign in again: Cortex has been restarted.");
-  }
+export async function callServer(method, url, body, signal) {
+  const headers = { Accept: "text/html", Authorization: `Bearer ${localStorage.getItem(KEY)}` };
+  const response = await fetch(url, { method, body, headers, signal });
+  if (response.status === 401) throw new SignedOutError("Cortex has been restarted. Sign in again.");
   return response;
 }
 
-// Trade a token for a key that lasts as long as the server does.
+// The HTML at a private `/ui` route. Throws with the server's message if the request fails.
+export async function fetchPart(url) {
+  const response = await callServer("GET", url);
+  if (!response.ok) throw new Error((await response.json()).error);
+  return parse(await response.text()).body;
+}
+
+// Trade a token for a key that lasts until the browser signs out or the server stops. Returns whether it was accepted.
 export async function signIn(token) {
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.trim()));
   const response = await fetch("/ui/session", { method: "POST", headers: { "x-reflex-token": bytes } });
-  if (!response.ok) throw new Error("That token is not right.");
-  localStorage.setItem(KEY, (await response.json()).key);
+  if (response.ok) localStorage.setItem(KEY, (await response.json()).key);
+  return response.ok;
+}
+
+// The browser forgets its key even if the server cannot be told.
+export async function signOut() {
+  await callServer("DELETE", "/ui/session").catch(() => {});
+  localStorage.removeItem(KEY);
 }
 
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
