@@ -29,7 +29,7 @@ class Permits:
         with self._database.transaction() as connection:
             connection.execute(f"DELETE FROM permits WHERE NOT {_IS_VALID}", (time.time(),))
             values = (os.urandom(4).hex(), fingerprint, storable(description), time.time() + _LIFETIME)
-            connection.execute("INSERT OR IGNORE INTO permits VALUES (?, ?, ?, ?, 0)", values)
+            connection.execute("INSERT OR IGNORE INTO permits VALUES (?, ?, ?, ?, 0, NULL, '')", values)
             return str(connection.execute("SELECT id FROM permits WHERE fingerprint = ?", (fingerprint,)).fetchone()[0])
 
     def grant(self, permit: str) -> str:

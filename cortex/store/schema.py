@@ -237,4 +237,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE TRIGGER forget_command AFTER DELETE ON turns BEGIN DELETE FROM commands WHERE turn = old.id; END",
     ),
+    (
+        "ALTER TABLE permits ADD COLUMN turn INTEGER",  # the newest one that was refused
+        "ALTER TABLE permits ADD COLUMN details TEXT NOT NULL DEFAULT ''",  # what the operation would do; masked
+        "CREATE INDEX turns_by_session ON turns (session)",
+    ),
 )
