@@ -42,7 +42,7 @@ def diff(paths: tuple[str, ...], session: str | None, since: int | None, stat: b
         history.recover()
         index = SessionIndex(database)
         sessions = _chosen_sessions(index, session, since)
-        found = history.review(mask, sessions, since, patterns, is_patch=is_patch)
+        found = history.review(mask, sessions, since, patterns, "patch" if is_patch else "readable")
         everyone = list(index.changing_sessions(since or 0))
         if session is None:
             _explain_choice(index, found, sessions or everyone, since)

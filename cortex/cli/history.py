@@ -25,7 +25,7 @@ def undo(only: tuple[str, ...], keep: tuple[str, ...], as_json: bool, **options:
 
     Without TURN, it takes back the newest turn that changed something and is not undone yet.
     """
-    from cortex.history.undo.undo import RefusedError, UndoRequest
+    from cortex.history.undo.choosing import RefusedError, UndoRequest
 
     request = UndoRequest(only=path_patterns(only), keep=path_patterns(keep), **options)
     with project_history() as (history, mask):

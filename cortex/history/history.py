@@ -7,10 +7,13 @@ from typing import NamedTuple
 from cortex.history import diffs, losses, oversize, pruning, recovery
 from cortex.history.net_changes import PathPattern
 from cortex.history.review import review
+from cortex.history.review.patches import Differ
 from cortex.history.review.review import Review
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
 from cortex.history.undo import undo
+from cortex.history.undo.choosing import RefusedError, UndoRequest
+from cortex.history.undo.undo import Preview
 from cortex.history.versions import is_restorable, listed_files, paths_of
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
@@ -85,32 +88,38 @@ class History:
                 return data if len(data) <= largest else None
         return None
 
-    def undo(self, request: undo.UndoRequest, mask: Callable[[str], str]) -> Undone:
+    def undo(self, request: UndoRequest, mask: Callable[[str], str]) -> Undone:
         """Take back turns; by default the newest whose changes still stand. What it says is masked.
 
         Raises RefusedError if there is nothing to undo, or if later work is in the way and `force` is not set.
         """
-        recovery.recover(self._store, include_hooks=True)
-        if request.turn is not None and self._store.journal.turn(request.turn).status != "running":
-            # Its own process may have failed to end it.
-            recovery.conclude(self._store, request.turn, keep_open_if_unchanged=True)
+        self._recover_for(request)
         try:
             with self._store.versions.sparing() if request.force else contextlib.nullcontext():
                 return undo.undo(self._store, request, mask)
-        except undo.RefusedError as refusal:
-            raise undo.RefusedError(mask(str(refusal))) from None
+        except RefusedError as refusal:
+            raise RefusedError(mask(str(refusal))) from None
         except DiskFullError as error:
             if request.force:
                 raise
-            raise undo.RefusedError(mask(render("history.undo_no_room", why=error))) from None
+            raise RefusedError(mask(render("history.undo_no_room", why=error))) from None
         finally:
             self.tidy(by_age=False)
+
+    def preview_undo(self, request: UndoRequest) -> Preview:
+        """What `undo` would do, and what is in its way. Nothing in it is masked. Raises RefusedError as `undo` does."""
+        self._recover_for(request)
+        return undo.preview(self._store, request)
+
+    def differ(self, mask: Callable[[str], str]) -> Differ:
+        """Compares saved versions: masked, and without the content of secret files."""
+        return review.differ(self._store, mask)
 
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
         """A turn's changes as a unified diff, masked, and without the content of secret files."""
         recovery.recover(self._store, include_hooks=True)
         changes = self._store.log.changes(turn)
-        return review.differ(self._store, mask).readable(changes) if changes else ""
+        return self.differ(mask).readable(changes) if changes else ""
 
     def review(
         self,
@@ -118,15 +127,14 @@ class History:
         sessions: Collection[str],
         since: int | None,
         patterns: Sequence[PathPattern],
-        *,
-        is_patch: bool = True,
+        form: review.Form = "patch",
     ) -> Review:
         """The net change of these sessions, or of all if none is given, from before turn `since`.
 
-        Without `is_patch` it is only fit to read. Raises CortexError if there is no such turn.
+        Raises CortexError if there is no such turn.
         """
         self.recover()
-        return review.review(self._store, mask, sessions, since, patterns, is_patch)
+        return review.review(self._store, mask, sessions, since, patterns, form)
 
     def recover(self) -> None:
         """Record the changes of killed turns, of jobs, and of a harness's tools that have reported no result."""
@@ -160,3 +168,9 @@ class History:
         with log.log_errors("pruning failed", CortexError, OSError):
             is_done = pruning.prune_if_due(self._store, self._patience, by_age=by_age, is_changed=is_changed)
             self._patience = _PATIENCE if is_done else 0  # so that another's long transaction delays only one turn
+
+    def _recover_for(self, request: UndoRequest) -> None:
+        self.recover()
+        if request.turn is not None and self._store.journal.turn(request.turn).status != "running":
+            # Its own process may have failed to end it.
+            recovery.conclude(self._store, request.turn, keep_open_if_unchanged=True)

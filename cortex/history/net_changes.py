@@ -59,10 +59,10 @@ class PathPattern:
     """A path or a glob that a user gave, absolute or relative to `root`. A directory stands for all that is in it.
 
     A glob without a slash, such as `*.md`, matches at any depth. A file's own name, such as `[id].tsx`, is no glob.
-    Raises CortexError if it is outside the workspace.
+    Nor is a text with `is_name`. Raises CortexError if it is outside the workspace.
     """
 
-    def __init__(self, text: str, root: str) -> None:
+    def __init__(self, text: str, root: str, *, is_name: bool = False) -> None:
         self.text = text
         absolute = os.path.normpath(os.path.join(root, text))
         if not inside(absolute, root):  # it may lead there through a link, as /tmp does on macOS
@@ -70,7 +70,7 @@ class PathPattern:
         if not text or not inside(absolute, root):
             raise CortexError(f"{text!r} is not a path in the project")
         self.path = os.path.relpath(absolute, root)
-        self.is_glob = any(special in self.path for special in "*?[") and not os.path.lexists(absolute)
+        self.is_glob = not is_name and any(mark in self.path for mark in "*?[") and not os.path.lexists(absolute)
         anywhere = "**/" if self.is_glob and "/" not in text else ""
         self._glob = re.compile(f"(?:{translate(anywhere + self.path, lenient=True)})(?:/.*)?", re.DOTALL)
 

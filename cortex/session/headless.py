@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cortex.config.settings import Appetite, Settings
 from cortex.gate.approvals import Requester
-from cortex.history.undo.undo import UndoRequest
+from cortex.history.undo.choosing import UndoRequest
 from cortex.result import Result, Status
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.handlers import commands

@@ -12,7 +12,7 @@ from cortex.gate.approvals import Approve
 from cortex.history.history import History
 from cortex.history.net_changes import PathPattern
 from cortex.history.store import HistoryStore
-from cortex.history.undo.undo import UndoRequest
+from cortex.history.undo.choosing import UndoRequest
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup

@@ -8,7 +8,7 @@ from inspect import iscoroutinefunction
 from typing import Any, Self
 
 from cortex.history.net_changes import PathPattern
-from cortex.history.undo.undo import UndoRequest
+from cortex.history.undo.choosing import UndoRequest
 from cortex.report.schema import inputs_by_name
 from cortex.result import Request, Result, Undone
 from cortex.session.runner import SessionRunner

@@ -64,6 +64,8 @@ class OtherChange(NamedTuple):
 _CHECKPOINT = "SELECT turn, host, started, ended, snapshot, scanned, alive, limits, losses, reverses FROM checkpoints"
 # While a checkpoint is open, its `sequence` is that of the newest one that had ended when it was opened.
 _NEWEST = "(SELECT coalesce(max(sequence), 0) FROM checkpoints)"
+# Whether a checkpoint holds files that either a job or somebody else wrote. Removing files does not count.
+IS_DOUBTFUL = "(doubtful AND EXISTS (SELECT 1 FROM changes WHERE changes.turn = checkpoints.turn AND new_mode))"
 
 
 class ChangeLog:
@@ -171,8 +173,8 @@ class ChangeLog:
         files that either a job or somebody else wrote, unless it only removed files.
         """
         rows = self._database.execute(
-            "SELECT turn, session FROM checkpoints JOIN turns ON id = turn WHERE turn >= ? AND NOT nested AND NOT "
-            "(doubtful AND EXISTS (SELECT 1 FROM changes WHERE changes.turn = id AND new_mode)) ORDER BY 1",
+            "SELECT turn, session FROM checkpoints JOIN turns ON id = turn "
+            f"WHERE turn >= ? AND NOT nested AND NOT {IS_DOUBTFUL} ORDER BY 1",
             (first,),
         )
         wanted = set(map(storable, sessions))

@@ -69,11 +69,16 @@ class FileDiff(Struct):
         names = " -> ".join(map(quoted, dict.fromkeys((self.old_path, self.path))))
         return render("review.left_out", path=names, why=render(f"review.{self.left_out}"))
 
+    @property
+    def remark(self) -> str:
+        """Why there are no hunks to read, if the content has changed."""
+        section = "" if self.hunks else self.left_out or ("binary" if self.is_binary else "")
+        return section and render(f"review.{section}")
+
     def readable(self) -> str:
         if self.hunks:
             return self._header() + self.hunks
-        remark = self.left_out or ("binary" if self.is_binary else "")
-        return self._header() + (render(f"review.{remark}") + "\n" if remark else "")
+        return self._header() + (f"{self.remark}\n" if self.remark else "")
 
     def exact(self) -> str:
         if self.left_out:
@@ -105,6 +110,12 @@ class Differ:
 
     def files(self, changes: Iterable[Change]) -> list[FileDiff]:
         """The changes that belong in a diff, sorted by path."""
+        files = list(map(self.compare, self.pairs(changes)))
+        _leave_out_dependents(files)
+        return files
+
+    def pairs(self, changes: Iterable[Change]) -> list[FileDiff]:
+        """Like `files`, but not compared yet, and so with names that are not masked."""
         parts = [part for change in sorted(changes) if is_in_diff(change.path) for part in _as_git_sees(change)]
         changed_type = {part.path for part in parts if part.old.mode} & {
             part.path for part in parts if not part.old.mode
@@ -115,14 +126,23 @@ class Differ:
         for part in parts:
             if part.path not in moved:
                 source = renames.get(part.path, part)
-                files.append(self._compare(FileDiff(part.path, source.path, source.old, part.new)))
-        _leave_out_dependents(files)
+                files.append(FileDiff(part.path, source.path, source.old, part.new))
         return files
 
     def readable(self, changes: Iterable[Change]) -> str:
         return "".join(file.readable() for file in self.files(changes))
 
-    def _compare(self, file: FileDiff) -> FileDiff:
+    def size(self, pair: FileDiff, most: int) -> int:
+        """The bytes that `compare` would read, counted up to just over `most` for each side."""
+        try:
+            sides = [side for side in (pair.old, pair.new) if side.content and is_restorable(side)]
+            return sum(len(self._contents.read(side.content, most + 1)) for side in sides)
+        except StoreError:
+            return 0
+
+    def compare(self, pair: FileDiff) -> FileDiff:
+        """The diff of one of `pairs`."""
+        file = FileDiff(pair.path, pair.old_path, pair.old, pair.new)
         paths = (file.path, file.old_path)
         if (masked := tuple(map(self._mask, paths))) != paths:
             return FileDiff(masked[0], masked[1], file.old, file.new, left_out="masked")

@@ -9,23 +9,24 @@ import contextlib
 import math
 import os
 import re
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import dropwhile, pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cortex.history.net_changes import NetChanges, PathPattern, combine
+from cortex.history.review import secret_copies
 from cortex.history.review.patches import Differ, FileDiff, commented, quoted
-from cortex.history.review.secret_copies import SecretCopies, present_secrets
 from cortex.history.store import HistoryStore
 from cortex.store.changes import Change, Version
 from cortex.store.sessions import ChangingTurn, SessionIndex
-from cortex.util.secrets import is_secret
 from cortex.util.terminal import one_line, storable
 from cortex_prompts import abbreviate_list, render
 
 Steps = list[tuple[int, list[Change]]]
+# How far the files of a review are worked out: for `git apply`, to be read, or as `Differ.pairs` leaves them.
+Form = Literal["patch", "readable", "pairs"]
 
 
 class Review(NamedTuple):
@@ -55,25 +56,26 @@ def review(
     sessions: Collection[str],
     since: int | None,
     patterns: Sequence[PathPattern],
-    is_patch: bool,
+    form: Form,
 ) -> Review:
     """See `History.review`."""
     index, names = SessionIndex(store.database), set(map(storable, sessions))
     with store.in_use():
         if since is not None and since != index.next_turn():
             store.journal.turn(since)
-        every, covered = index.changing_turns(since or 0), set(store.log.turns_since(since or 0))
-        turns = [turn for turn in every if turn.turn in covered]
+        every = _turns_that_count(index, names, since or 0)
+        turns = [turn for turn in every if not turn.is_doubtful]
         own = [turn for turn in turns if not names or turn.session in names]
         steps = _own_steps(store, turns, names) if names else [(one.turn, store.log.changes(one.turn)) for one in turns]
         net = combine(steps)
         chosen = [one for path, one in net.changes.items() if not patterns or any(p.matches(path) for p in patterns)]
-        files = (
-            differ(store, mask, _hash_algorithm(store.zones.root) if is_patch else "").files(chosen) if chosen else []
-        )
+        files = []
+        if chosen:
+            found = differ(store, mask, _hash_algorithm(store.zones.root) if form == "patch" else "")
+            files = found.pairs(chosen) if form == "pairs" else found.files(chosen)
         notes = [mask(note) for note in _changes_by_others(index, steps, net, files)]
     notes += [render("review.running", turn=one.turn) for one in own if one.is_running]
-    if doubtful := [str(one.turn) for one in every if one.turn not in covered and (not names or one.session in names)]:
+    if doubtful := [str(one.turn) for one in every if one.is_doubtful and (not names or one.session in names)]:
         notes.append(render("review.doubtful", turns=abbreviate_list(doubtful)))
     if since is None and (oldest := index.oldest_turn()) and oldest[0] > 1 and oldest[1] in names:
         notes.append(render("review.pruned", turn=oldest[0]))
@@ -82,11 +84,25 @@ def review(
 
 def differ(store: HistoryStore, mask: Callable[[str], str], algorithm: str = "") -> Differ:
     """A `Differ` that knows the secret files of the workspace and of its whole history."""
-    root, history = store.zones.root, SessionIndex(store.database).all_changes()
-    secrets = SecretCopies(
-        history, store.contents, lambda path: is_secret(os.path.join(root, path)), present_secrets(root)
-    )
-    return Differ(store.contents, secrets, mask, algorithm)
+    return Differ(store.contents, secret_copies.of_project(store), mask, algorithm)
+
+
+def _turns_that_count(index: SessionIndex, sessions: Collection[str], first: int) -> list[ChangingTurn]:
+    """The sessions' turns with a checkpoint, oldest first, with each undo that spans one and all else that it spans."""
+    if not sessions:
+        return index.changing_turns(first)
+    found = {one.turn: one for session in sessions for one in index.changing_turns(first, session=session)}
+    if not (concerned := sorted(found)):
+        return []
+    spans = []
+    for undo, reverses in index.undos(after=concerned[0]):
+        if bisect_left(concerned, reverses) < bisect_left(concerned, undo):
+            insort(concerned, undo)
+            spans.append((reverses, undo))
+    for start, end in sorted(spans):
+        found |= {one.turn: one for one in index.changing_turns(max(start, first), end)}
+        first = max(first, end + 1)
+    return sorted(found.values())
 
 
 def _own_steps(store: HistoryStore, turns: Sequence[ChangingTurn], sessions: Collection[str]) -> Steps:

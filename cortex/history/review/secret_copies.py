@@ -9,17 +9,21 @@ import contextlib
 import os
 import re
 import stat
+import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from itertools import islice
 
 from cortex.effects import reading
+from cortex.history.store import HistoryStore
 from cortex.history.versions import is_restorable
 from cortex.store.changes import Change, Version
 from cortex.store.chunks import digest_of
 from cortex.store.contents import Contents
 from cortex.store.database import StoreError
+from cortex.store.sessions import Mark, SessionIndex
 from cortex.util.rebuildable import INSTALLED
 from cortex.util.secrets import is_secret, is_template
 
@@ -43,16 +47,23 @@ class SecretCopies:
         is_hidden: Callable[[str], bool],
         present: Iterable[bytes] = (),
     ) -> None:
-        self._is_hidden, self._contents = cache(is_hidden), contents
+        self._is_hidden = cache(is_hidden)
         # Blank contents are left aside, or an empty `.env` would hide every empty file.
         texts = {data for data in present if data.strip()}
         self._digests = set(map(digest_of, texts))
+        self._lines = _line_sets(texts)
+        self.extend(history, contents)
+
+    def extend(self, history: Iterable[Change], contents: Contents) -> None:
+        """Take in later changes."""
+        self._is_hidden.cache_clear()
+        texts: set[bytes] = set()
         for path, old, new, _ in history:
             if self._is_hidden(path):
-                texts.update(map(self._remember, (old, new)))
+                texts.update(self._remember(version, contents) for version in (old, new))
             elif old.content in self._digests and not _is_template(path):
-                self._remember(new)
-        self._lines = {lines for data in texts if (lines := frozenset(_telling_lines(data)))}
+                self._remember(new, contents)
+        self._lines |= _line_sets(texts)
         self._all_lines = frozenset[bytes]().union(*self._lines)
 
     def hides(self, old_path: str, change: Change, before: bytes, after: bytes) -> bool:
@@ -65,13 +76,13 @@ class SecretCopies:
         is_known = not self._digests.isdisjoint((change.old.content, change.new.content))
         return is_known or self._is_copy(before) or self._is_copy(after)
 
-    def _remember(self, version: Version) -> bytes:
+    def _remember(self, version: Version, contents: Contents) -> bytes:
         """Take a version for a secret. Returns the start of its content, unless that is known or cannot be read."""
         if version.content in self._digests or not (is_restorable(version) and stat.S_ISREG(version.mode)):
             return b""
         self._digests.add(version.content)
         try:
-            data = self._contents.read(version.content, _LARGEST)
+            data = contents.read(version.content, _LARGEST)
         except StoreError:
             return b""
         if not data.strip():
@@ -91,7 +102,36 @@ class SecretCopies:
         return False
 
 
-def present_secrets(root: str) -> Iterator[bytes]:
+@dataclass
+class _Scan:
+    """How far a project's history has been searched for secret files."""
+
+    copies: SecretCopies | None = None
+    mark: Mark | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def of_project(store: HistoryStore) -> SecretCopies:
+    """The secret files of the workspace and of its whole history. A process reads each change only once."""
+    root, index = store.zones.root, SessionIndex(store.database)
+    present = frozenset(_present_secrets(root))
+    scan = _scan(store.database.path, present)
+    with scan.lock:
+        if scan.copies is None or not (scan.mark and index.has_mark(scan.mark)):
+            scan.copies = SecretCopies((), store.contents, lambda path: is_secret(os.path.join(root, path)), present)
+            scan.mark = None
+        mark = index.mark()
+        scan.copies.extend(index.changes_after(scan.mark), store.contents)
+        scan.mark = mark
+        return scan.copies
+
+
+@lru_cache(maxsize=8)
+def _scan(database: str, present: frozenset[bytes]) -> _Scan:
+    return _Scan()
+
+
+def _present_secrets(root: str) -> Iterator[bytes]:
     """The contents of the workspace's secret files."""
     for path in filter(is_secret, islice(_paths_below(root), _MAX_SEARCHED)):
         with contextlib.suppress(OSError):
@@ -110,6 +150,10 @@ def _paths_below(root: str) -> Iterator[str]:
 
 def _is_template(path: str) -> bool:
     return is_template(os.path.basename(path).lower())
+
+
+def _line_sets(texts: Iterable[bytes]) -> frozenset[frozenset[bytes]]:
+    return frozenset(lines for data in texts if (lines := frozenset(_telling_lines(data))))
 
 
 def _telling_lines(data: bytes) -> Iterator[bytes]:

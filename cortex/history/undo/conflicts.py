@@ -1,6 +1,7 @@
 """Find the later work that an undo would overwrite, and say who did it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from cortex.history import git_state
 from cortex.history.net_changes import NetChanges
@@ -10,6 +11,14 @@ from cortex.history.versions import has_same_data, is_cache, is_directory, is_re
 from cortex.store.changes import Change, Version
 from cortex.store.database import StoreError
 from cortex_prompts import abbreviate_list, render
+
+
+class Conflict(NamedTuple):
+    """Later work that an undo would overwrite."""
+
+    what: str  # a path, or a part of git's state in words
+    turn: int  # that did it; 0 if it was done outside any turn
+    change: Change | None  # None for git's state
 
 
 def in_files(store: HistoryStore, changes: Iterable[Change], net: NetChanges) -> dict[str, Version]:
@@ -32,31 +41,36 @@ def in_files(store: HistoryStore, changes: Iterable[Change], net: NetChanges) ->
     return found
 
 
-def refusal(
+def explain(
     store: HistoryStore,
     turns: Sequence[int],
     files: Mapping[str, Version],
     git: Sequence[GitConflict],
-    shared: set[str],
-) -> str:
-    """The message that names each conflict and its cause. `shared` are the paths changed while the turns ran."""
+    net: NetChanges,
+) -> list[Conflict]:
+    """Each conflict with its cause: first the files, as `in_files` gives them, and then those in git."""
     others = [turn for turn in store.log.ended_since(turns[0]) if turn not in turns]
     causes: dict[str, int] = {}
     git_changes: list[tuple[int, Change]] = []
     for turn in others:
         for change in store.log.changes(turn):
-            if change.path in files and (change.new == files[change.path] or change.path in shared):
+            if change.path in files and (change.new == files[change.path] or net.changes[change.path].shared):
                 causes[change.path] = turn
             elif any(conflict.repository == change.path for conflict in git):
                 git_changes.append((turn, change))
-    by_cause: dict[int, list[str]] = {}
-    for path in sorted(files):
-        by_cause.setdefault(causes.get(path, 0), []).append(path)
+    found = [Conflict(path, causes.get(path, 0), _work(store, net, path, files[path])) for path in sorted(files)]
     items = [(turn, change.path, _items(store, change)) for turn, change in git_changes]
     for conflict in git:
         later = (turn for turn, path, changed in items if path == conflict.repository and conflict.path in changed)
-        by_cause.setdefault(max(later, default=0), []).append(render("history.in_git", what=conflict.what))
+        found.append(Conflict(render("history.in_git", what=conflict.what), max(later, default=0), None))
+    return found
 
+
+def refusal(store: HistoryStore, turns: Sequence[int], conflicts: Iterable[Conflict]) -> str:
+    """The message that names each conflict and its cause."""
+    by_cause: dict[int, list[str]] = {}
+    for conflict in conflicts:
+        by_cause.setdefault(conflict.turn, []).append(conflict.what)
     session = store.journal.turn(turns[0]).session
     lines = [render("history.changed_since", turn=turns[0])]
     for cause, names in sorted(by_cause.items()):
@@ -67,6 +81,18 @@ def refusal(
     if len(turns) == 1 and max(by_cause) > turns[0]:
         lines.append(render("history.advise_rewind", turn=turns[0]))
     return "\n".join([*lines, render("history.advise_force")])
+
+
+def _work(store: HistoryStore, net: NetChanges, path: str, left: Version) -> Change:
+    """The change that somebody else made to a path. One made during a turn cannot be told from the turn's own."""
+    own = net.changes[path]
+    if left != own.new:
+        between = net.interrupted.get(path)
+        if not (between and left == between[1].old):
+            return Change(path, own.new, left)
+        earlier = max(turn for turn in net.turns[path] if turn < between[0])
+        return Change(path, next(one.new for one in store.log.changes(earlier) if one.path == path), left)
+    return Change(path, own.old, left, shared=True)
 
 
 def _items(store: HistoryStore, change: Change) -> list[str]:

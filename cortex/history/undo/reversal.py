@@ -74,11 +74,16 @@ class Reversal:
                 log.exception("the saved state of %s is unusable", path)
                 self.damaged.append(path)
 
+    def writes(self) -> list[Change]:
+        """What `perform` would do to the files that it writes or deletes, from what they hold now."""
+        observe = self._store.versions.observe
+        changes = (Change(path, observe(path).version, version) for path, version in self.files.wanted.items())
+        return [change for change in changes if change.old != change.new]
+
     def preview(self) -> Reversed:
         """What `perform` would return, if every write succeeds."""
-        versions, plan = self._store.versions, self.files
-        changes = [Change(path, versions.observe(path).version, version) for path, version in plan.wanted.items()]
-        changes += [Change(path, Version(mode), NOTHING) for path, mode in plan.modes.items()]
+        versions = self._store.versions
+        changes = self.writes() + [Change(path, Version(mode), NOTHING) for path, mode in self.files.modes.items()]
         for source, target in self._moved():
             version = Version(status.st_mode) if (status := versions.status(source)) else NOTHING
             changes += Change(source, version, NOTHING), Change(target, NOTHING, version)
