@@ -22,7 +22,7 @@ from cortex.agents.validation import DefinitionError
 from cortex.fabric import FabricError
 from cortex.store.database import StoreError
 from cortex.types import CortexError
-from cortex.web import agents, api, approvals, editor, reflexes, review, runs, turns, webhooks
+from cortex.web import agents, api, approvals, editor, reflexes, review, runs, sessions, turns, undo, webhooks
 from cortex.web.rendering import page
 from cortex.web.security import SecurityMiddleware
 from cortex.web.state import Server, ServerState
@@ -92,7 +92,7 @@ def build(server: ServerState) -> ASGIApp:
     """All routes, wrapped in the security checks."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.server = server
-    for module in (webhooks, api, agents, editor, runs, turns, review, approvals, reflexes):
+    for module in (webhooks, api, agents, editor, runs, turns, review, sessions, undo, approvals, reflexes):
         app.include_router(module.router)
     app.include_router(_sign_in)
     app.mount("/static", StaticFiles(packages=[("cortex.web", "static")]))

@@ -8,7 +8,6 @@ import json
 import os
 import time
 from datetime import datetime
-from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -18,6 +17,7 @@ from pygments.lexers import get_lexer_by_name
 from starlette.responses import HTMLResponse
 
 from cortex.util.terminal import printable
+from cortex.web import diffs
 
 _MAX_SHOWN = 200_000  # characters of one text
 _MAX_HIGHLIGHTED = 50_000
@@ -27,17 +27,6 @@ _TONES = {
     "warn": ("ask", "nudge", "interrupted", "untrusted", "changed", "waiting", "observe"),
     "busy": ("running", "queued"),
 }
-_DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk", " ": "same"}
-
-
-class FileDiff(NamedTuple):
-    """The part of a diff that concerns one file."""
-
-    name: str
-    lines: list[tuple[str, str]]  # each with its kind
-
-    def count_of(self, kind: str) -> int:
-        return sum(found == kind for found, _ in self.lines)
 
 
 def page(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
@@ -78,22 +67,6 @@ def _prose(text: str) -> Markup:
     """Set the text between backticks as code."""
     parts = enumerate(printable(text).split("`") if text.count("`") % 2 == 0 else [printable(text)])
     return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
-
-
-def _files_of(diff: str) -> list[FileDiff]:
-    """Split a git diff by file, and classify its lines."""
-    files: list[FileDiff] = []
-    in_hunk = False
-    for line in _bounded(diff).removesuffix("\n").split("\n") if diff else ():
-        if line.startswith("diff --git "):
-            names = line.removeprefix("diff --git ")  # the same name twice, unless a line "rename to" follows
-            files.append(FileDiff(names[: len(names) // 2].strip('"').removeprefix("a/"), []))
-            in_hunk = False
-        elif line.startswith("rename to "):
-            files[-1] = files[-1]._replace(name=line.removeprefix("rename to ").strip('"'))
-        elif (in_hunk := in_hunk or line.startswith("@@")) or not line.startswith(("--- ", "+++ ")):
-            files[-1].lines.append((_DIFF_LINES.get(line[:1], "remark"), line.removesuffix("\r")))
-    return files
 
 
 def _tone(word: str) -> str:
@@ -144,7 +117,7 @@ _TEMPLATES.filters.update(
     as_text=_as_text,
     brief=_brief,
     prose=_prose,
-    files_of=_files_of,
+    files_of=diffs.from_text,
     tone=_tone,
     span=_span,
     when=_when,

@@ -1,18 +1,21 @@
-"""The page of one turn, with its diff and its undo."""
+"""The page of one turn, and the diffs that pages load on demand."""
 
-import dataclasses
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException
-from starlette.responses import Response
+from fastapi import APIRouter, HTTPException, Query
+from starlette.responses import PlainTextResponse, Response
 
-from cortex.history.undo.undo import RefusedError, UndoRequest
+from cortex.history.versions import paths_of
 from cortex.report.operations import fold
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
 from cortex.store.journal import Journal, TurnRecord
+from cortex.store.sessions import SessionIndex
 from cortex.types import CortexError
+from cortex.web import diffs
 from cortex.web.rendering import page
 from cortex.web.state import ChosenProject
+from cortex.web.turn_rows import rows
 
 _MAX_OPERATIONS = 500
 
@@ -21,35 +24,61 @@ router = APIRouter()
 
 @router.get("/turns/{number}")
 def show_turn(project: ChosenProject, number: int) -> Response:
-    with project.database() as database:
+    with project.database() as database, open_history(project.root) as (history, mask):
         journal, log = Journal(database), ChangeLog(database)
-        diff = ""
-        if _turn(journal, number).status != "running" and log.checkpoint(number):
-            with open_history(project.root) as (history, mask):
-                diff = history.diff(number, mask)
-        turn, entries, undone_by = journal.turn(number), journal.entries(number), log.undone_by(number)
-        can_undo = turn.status != "running" and not undone_by and bool(log.changes(number))
-    # Past the limit, only the operations that simply passed are left out.
-    folded = fold(entries)
-    shown = [entry for at, entry in enumerate(folded.entries) if at < _MAX_OPERATIONS or entry.action != "pass"]
-    values = {"entries": shown, "left_out": len(entries) - len(shown), "undone_by": undone_by, "can_undo": can_undo}
-    return page("turn.html", project=project, turn=turn, diff=diff, folded=folded, **values)
+        if turn_or_404(journal, number).status != "running" and log.checkpoint(number):
+            history.recover()
+        turn, entries, changes = journal.turn(number), journal.entries(number), log.changes(number)
+        checkpoint, undone_by = log.checkpoint(number), log.undone_by(number)
+        files = []
+        if changes:
+            differ = history.differ(mask)
+            files = diffs.views(differ, differ.pairs(changes), mask)
+        # Past the limit, only the operations that simply passed are left out.
+        folded = fold(entries)
+        shown = [one for at, one in enumerate(folded.entries) if at < _MAX_OPERATIONS or one.action != "pass"]
+        return page(
+            "turn.html",
+            project=project,
+            mask=mask,
+            turn=turn,
+            row=rows(database, [turn], mask)[0],
+            version=_version(turn, log),
+            neighbours=SessionIndex(database).neighbours(turn.session, number),
+            entries=shown,
+            left_out=len(entries) - len(shown),
+            folded=folded,
+            files=files,
+            paths=paths_of(changes),
+            in_git=log.git_changes(number),
+            reverses=checkpoint.reverses if checkpoint else None,
+            undone_by=undone_by,
+            can_undo=turn.status != "running" and not undone_by and bool(changes),
+        )
 
 
-@router.post("/ui/turns/{number}/undo")
-def undo(project: ChosenProject, number: int, force: bool = False) -> dict[str, object]:
+@router.get("/ui/turns/{number}/version")
+def turn_version(project: ChosenProject, number: int) -> Response:
     with project.database() as database:
-        _turn(Journal(database), number)
+        return PlainTextResponse(_version(turn_or_404(Journal(database), number), ChangeLog(database)))
+
+
+@router.get("/ui/diff")
+def load_diff(project: ChosenProject, key: str, start: Annotated[int, Query(ge=0)] = 0) -> Response:
     with open_history(project.root) as (history, mask):
-        try:
-            undone = history.undo(UndoRequest(number, force=force), mask)
-        except RefusedError as refusal:
-            raise HTTPException(409, str(refusal)) from None
-    return dataclasses.asdict(undone) | {"location": f"/turns/{undone.turn}?project={project.key}"}
+        file = history.differ(mask).compare(diffs.decode(key))
+    lines, left = diffs.part(file, start)
+    remark = "" if start else diffs.remark(file)
+    return page("diff_part.html", project=project, key=key, start=start, lines=lines, left=left, remark=remark)
 
 
-def _turn(journal: Journal, number: int) -> TurnRecord:
+def turn_or_404(journal: Journal, number: int) -> TurnRecord:
     try:
         return journal.turn(number)
     except CortexError as error:
         raise HTTPException(404, str(error)) from None
+
+
+def _version(turn: TurnRecord, log: ChangeLog) -> str:
+    """What can change about a turn once it has ended."""
+    return f"{turn.status} {len(turn.changed)} {log.undone_by(turn.turn)}"

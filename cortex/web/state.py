@@ -7,7 +7,7 @@ ChosenProject   the project that `?project=` selects: the server's own, or one t
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -17,9 +17,12 @@ from cortex.agents import repository, steps
 from cortex.agents.engine.engine import Engine
 from cortex.agents.validation import MAX_BYTES
 from cortex.config.paths import project_directory
+from cortex.policy.engine import PolicyEngine
+from cortex.policy.project_secrets import ProjectSecrets
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util import log
+from cortex.util.masking import Masker
 from cortex.web.security import Keys, RateLimit, read_body
 
 
@@ -57,6 +60,16 @@ class Project(NamedTuple):
 
     def database(self) -> contextlib.closing[Database]:
         return contextlib.closing(Database(self.root))
+
+    @contextlib.contextmanager
+    def masking(self) -> Iterator[Callable[[str], str]]:
+        """The function that masks its secrets. Broken settings must not hide the turn that broke them."""
+        with contextlib.ExitStack() as stack:
+            try:
+                mask = stack.enter_context(PolicyEngine(self.root)).mask
+            except CortexError:
+                mask = Masker(os.environ, [stack.enter_context(contextlib.closing(ProjectSecrets(self.root)))]).mask
+            yield mask
 
 
 def require_current(shown: str, now: str, what: str) -> None:

@@ -1,27 +1,47 @@
 """The pages in headless Chromium, against a real `cortex web`."""
 
 import json
+from urllib.parse import quote
 
 from playwright.sync_api import expect
 
 from cortex import Session
 from cortex.agents import repository
 from real.browser import check_page, press, tab_to
-from web_server import MARKUP, SECRET, TOKEN, shell
+from web_server import MARKUP, SECRET, TOKEN, serving, shell
 
 
-def test_signing_in_leaves_the_token_nowhere_and_a_lost_server_shows(page, server):
+def test_signing_in_and_out_and_a_restart_under_an_open_page(page, server, session, repo):
     assert TOKEN not in page.url + json.dumps(page.context.storage_state()) and page.context.cookies() == []
-    page.evaluate("localStorage.setItem('cortex-key', 'from an earlier server')")
-    page.goto("/turns")
+    key, other_tab = page.evaluate("localStorage.getItem('cortex-key')"), page.context.new_page()
+    other_tab.goto("/turns")
+    expect(other_tab.get_by_text("No turns yet")).to_be_visible()
+    press(page, "Sign out")
+    for tab in (page, other_tab):
+        expect(tab.get_by_label("Token")).to_be_visible()
+    other_tab.close()
+    assert server.stranger.get("/api/agents", headers={"x-reflex-token": key}).status_code == 401
+
+    page.goto(f"/turns/{session.run('write(repr(1), repr(1))').turn}#token=from-an-earlier-start")
+    expect(page.get_by_text("That link has expired")).to_be_visible()
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
     expect(page.get_by_text("That token is not right")).to_be_visible()
+    check_page(page)
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
-    expect(page.get_by_text("No turns yet")).to_be_visible()
+    expect(page.locator("#undo")).to_be_enabled()
+
     server.process.terminate()
     expect(page.get_by_text("No connection")).to_be_visible()
+    expect(page.locator("#undo")).to_be_disabled()
+    check_page(page)
+    server.process.wait()
+    with serving(repo, "--port", server.url.rpartition(":")[2]):
+        expect(page.get_by_text("Cortex has been restarted, so this page is out of date")).to_be_visible()
+        expect(page.locator("#undo")).to_be_disabled()
+        press(page, "Sign in again")
+        expect(page.get_by_text("Your sign-in has expired")).to_be_visible()
 
 
 def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, server, repo):
@@ -74,8 +94,8 @@ def test_approving_and_undoing_by_keyboard(page, repo, session):
     tab_to(page, f"#turn-{session.run(program).turn}")
     expect(page.locator(".diff .added")).to_have_text("+made")
     tab_to(page, "#undo")
-    tab_to(page, "dialog[open] .primary")
-    expect(page.locator(".diff .removed")).to_have_text("-made")
+    tab_to(page, "#confirm")
+    expect(page.locator("#restored")).to_contain_text("made.txt")
     assert not (repo / "made.txt").exists()
 
 
@@ -87,7 +107,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, s
         turn = session.run(f"m = {words!r}; write(m, m); sh(['echo', m], unconfined=True)").turn
     page.set_viewport_size({"width": 340, "height": 700})
     agents = ("/agents", "/agents/marked", "/agents/marked/edit", f"/runs/{run['id']}")
-    for path in (*agents, "/turns", f"/turns/{turn}", "/reflexes"):
+    for path in (*agents, "/turns", f"/turns/{turn}", "/sessions", f"/session?id={quote(words)}", "/reflexes"):
         page.goto(path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("#planted").count() == 0, path

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from cortex.agents import repository
+from cortex.web.state import key_of
 from web_server import serving
 
 
@@ -27,3 +28,12 @@ def server(shared_server, home, monkeypatch):
     yield shared_server
     for id in repository.ids():
         shared_server.user.delete(f"/api/agents/{id}")
+
+
+@pytest.fixture
+def ask(server, repo):
+    """Requests about a fresh project, which the server knows as a saved agent's directory."""
+    server.save("resident", cwd=str(repo))
+    return lambda path, method="GET", **query: server.user.request(
+        method, path, params={"project": key_of(str(repo)), **query}
+    )

@@ -15,15 +15,6 @@ from support import make_files
 from web_server import MARKUP, shell
 
 
-@pytest.fixture
-def ask(server, repo):
-    """Requests about a fresh project, which the server knows as a saved agent's directory."""
-    server.save("resident", cwd=str(repo))
-    return lambda path, method="GET", **query: server.user.request(
-        method, path, params={"project": key_of(str(repo)), **query}
-    )
-
-
 def test_only_known_projects_can_be_chosen(server, repo):
     for project in (key_of(str(repo)), str(repo), ".."):
         assert server.user.get("/turns", params={"project": project}).status_code == 404

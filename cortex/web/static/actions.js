@@ -5,6 +5,7 @@
 //   data-confirm             a question to ask first
 //   data-force               the label of a button that repeats the request with `force=true` after a 409
 //   data-dialog              a URL whose HTML is shown in a dialog; `data-fields` is the id of a form to add to it
+//   data-retry               the URL of the dialog to show after a 412
 //
 // A 412 means that the page was out of date. Nothing has been done then.
 
@@ -23,6 +24,7 @@ export function toast(message, isFailure = false) {
 }
 
 export function showError(error) {
+  byId("details").close(); // it would cover the message
   if (error instanceof TypeError || error instanceof SignedOutError) refresh();
   toast(error instanceof TypeError ? "Cortex does not answer." : error.message, true);
 }
@@ -40,17 +42,21 @@ export function confirmed(question, answer) {
 // The HTML has a heading with the id `details-title`, and a button without `data-send` that closes the dialog.
 export function openDialog(button) {
   const fields = button.dataset.fields ? `&${new URLSearchParams(new FormData(byId(button.dataset.fields)))}` : "";
-  return whileBusy(button, async () => {
-    const dialog = byId("details");
-    dialog.replaceChildren(...(await fetchPart(button.dataset.dialog + fields)).childNodes);
-    dialog.onclose = () => dialog.open || dialog.replaceChildren();
-    dialog.showModal();
-    holdAllIn(dialog);
-  });
+  return whileBusy(button, () => showDialog(button.dataset.dialog + fields));
+}
+
+async function showDialog(url) {
+  const dialog = byId("details");
+  dialog.replaceChildren(...(await fetchPart(url)).childNodes);
+  dialog.onclose = () => dialog.open || dialog.replaceChildren();
+  dialog.showModal();
+  dialog.querySelector("[autofocus]")?.focus({ preventScroll: true }); // it may have been open already
+  dialog.scrollTo(0, 0);
+  holdAllIn(dialog);
 }
 
 export async function send(button) {
-  const { send: request, body, confirm, force } = button.dataset;
+  const { send: request, body, confirm, force, retry } = button.dataset;
   if (confirm && !(await confirmed(confirm, button.textContent.trim()))) return;
   const [method, url] = request.split(" ");
   await whileBusy(button, async () => {
@@ -59,6 +65,7 @@ export async function send(button) {
       if (!(await confirmed((await response.json()).error, force))) return;
       response = await callServer(method, `${url}&force=true`, byId(body)?.value);
     }
+    if (response.status === 412 && retry) return showDialog(retry);
     const answer = await response.json();
     byId("details").close();
     if (response.status === 412) await refresh();
