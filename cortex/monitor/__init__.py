@@ -13,5 +13,6 @@ reduced to a small `Observation`, and `scoring.judge` scores that against a boun
     batches       recognises any command that is used as the check of a batch of edits
     speed         recognises work on speed by durations that fall
     check_status  follows tests, type checks, linters and builds
+    failed_checks the checks that one turn left failing, for the list of turns
     scoring       the four detectors (stuck, progress, completion and context), and the nudge and the stop
 """

@@ -7,7 +7,8 @@ permits       the user's approvals of single operations
 state         each session's `state`
 open_sessions which sessions are open, and collecting the anonymous ones
 changes       each turn's checkpoint and changed paths, for undo
-contents      the file contents that those refer to
+reversals     whether a turn has been undone or rolled back
+contents      the file contents that changes refer to
 chunks        the parts of large contents, which their versions share
 usage         how much space all this takes, and whether pruning is due
 reserve       disk space that is set aside for a full disk

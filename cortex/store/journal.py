@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import count
-from typing import Literal, NewType
+from typing import TYPE_CHECKING, Literal, NewType
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -21,6 +21,9 @@ from cortex.store import clock
 from cortex.store.database import WAY_OUT, Database, DiskFullError, as_list
 from cortex.types import CortexError
 from cortex.util.terminal import storable
+
+if TYPE_CHECKING:
+    from cortex.monitor.events import Role
 
 Outcome = Literal[
     "",  # it passed, and ran
@@ -220,6 +223,24 @@ class Journal:
     def entries(self, turn: int) -> list[Entry]:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
         return [Entry(*row) for row in rows]
+
+    def rules(self, turn: int) -> list[str]:
+        """The rules and groups that fired in a turn, in order."""
+        rows = self._database.execute(
+            "SELECT rules FROM operations WHERE turn = ? AND rules != '' ORDER BY id", (turn,)
+        )
+        return list(dict.fromkeys(name for (rules,) in rows for name in rules.split(",")))
+
+    def failed_checks(self, turn: int) -> list["Role"]:
+        """The kinds of check, such as `tests`, that a turn ran and left failing."""
+        from cortex.monitor.failed_checks import Command, failed_checks  # a hook does not need it
+
+        rows = self._database.execute(
+            "SELECT target, output, coalesce(exit_code, nullif(outcome IN ('failed', 'timed out'), 0)) AS code "
+            "FROM operations WHERE turn = ? AND kind = 'shell' AND (code IS NOT NULL OR output != '') ORDER BY id",
+            (turn,),
+        )
+        return failed_checks(map(Command._make, rows)) if rows else []
 
     def approved_before(self, kind: str, target: str, session: str, agent: str = "") -> int | None:
         """The newest recent turn of the session, or of any run of a saved agent, that did this with approval."""

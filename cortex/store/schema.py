@@ -241,5 +241,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE permits ADD COLUMN turn INTEGER",  # the newest one that was refused
         "ALTER TABLE permits ADD COLUMN details TEXT NOT NULL DEFAULT ''",  # what the operation would do; masked
         "CREATE INDEX turns_by_session ON turns (session)",
+        "CREATE INDEX partial_undos ON checkpoints (turn) WHERE reverses IS NOT NULL AND NOT whole AND NOT nested",
     ),
 )
