@@ -63,7 +63,7 @@ class PathPattern:
     """
 
     def __init__(self, text: str, root: str, *, is_name: bool = False) -> None:
-        self.text = text
+        self.text, self.is_name = text, is_name
         absolute = os.path.normpath(os.path.join(root, text))
         if not inside(absolute, root):  # it may lead there through a link, as /tmp does on macOS
             absolute = os.path.join(os.path.realpath(os.path.dirname(absolute)), os.path.basename(absolute))

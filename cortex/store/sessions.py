@@ -142,11 +142,15 @@ class SessionIndex:
             "WHERE sequence > ? AND +ended IS NOT NULL AND listed",
             (sequence,),
         )
-        names, extents = set(map(storable, sessions)), list(filter(None, map(self.extent, sessions)))
-        return any(
-            name in names or (reverses and any(reverses <= one.last and one.first < turn for one in extents))
-            for name, turn, reverses in rows
-        )
+        names = set(map(storable, sessions))
+        return any(name in names or (reverses and self._reaches(turn, sessions)) for name, turn, reverses in rows)
+
+    def _reaches(self, undo: int, sessions: Collection[str]) -> bool:
+        """Whether an undo spans a turn of these sessions, itself or through the undos that it spans."""
+        query, first = "SELECT min(reverses) FROM checkpoints WHERE turn BETWEEN ? AND ?", undo
+        while (earlier := self._execute(query, (first, undo))[0][0]) and earlier < first:
+            first = earlier
+        return any(turn >= first for turn in self.turns(sessions, 1, undo))
 
     def concurrent(self, session: str) -> list[str]:
         """Other sessions that changed files while this one lasted. Only the turns around its end are searched."""

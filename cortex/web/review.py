@@ -24,16 +24,16 @@ router = APIRouter()
 
 @router.get("/turns/{number}")
 def show_turn(project: ChosenProject, number: int) -> Response:
-    with project.database() as database, open_history(project.root) as (history, mask):
-        journal, log = Journal(database), ChangeLog(database)
+    with project.database() as database, project.masking() as mask:
+        journal, log, problem = Journal(database), ChangeLog(database), ""
+        files: list[diffs.FileView] = []
         if turn_or_404(journal, number).status != "running" and log.checkpoint(number):
-            history.recover()
+            try:
+                files = _files(project.root, log, number)
+            except CortexError as error:  # such as broken settings, which this very turn may have caused
+                problem = mask(str(error))
         turn, entries, changes = journal.turn(number), journal.entries(number), log.changes(number)
         checkpoint, undone_by = log.checkpoint(number), log.undone_by(number)
-        files = []
-        if changes:
-            differ = history.differ(mask)
-            files = diffs.views(differ, differ.pairs(changes), mask)
         # Past the limit, only the operations that simply passed are left out.
         folded = fold(entries)
         shown = [one for at, one in enumerate(folded.entries) if at < _MAX_OPERATIONS or one.action != "pass"]
@@ -49,6 +49,7 @@ def show_turn(project: ChosenProject, number: int) -> Response:
             left_out=len(entries) - len(shown),
             folded=folded,
             files=files,
+            problem=problem,
             paths=paths_of(changes),
             in_git=log.git_changes(number),
             reverses=checkpoint.reverses if checkpoint else None,
@@ -77,6 +78,15 @@ def turn_or_404(journal: Journal, number: int) -> TurnRecord:
         return journal.turn(number)
     except CortexError as error:
         raise HTTPException(404, str(error)) from None
+
+
+def _files(root: str, log: ChangeLog, turn: int) -> list[diffs.FileView]:
+    with open_history(root) as (history, mask):
+        history.recover()
+        if not (changes := log.changes(turn)):
+            return []
+        differ = history.differ(mask)
+        return diffs.views(differ, differ.pairs(changes), mask)
 
 
 def _version(turn: TurnRecord, log: ChangeLog) -> str:

@@ -20,6 +20,7 @@ from cortex.history.undo.conflicts import Conflict
 from cortex.history.undo.undo import Preview
 from cortex.session.services import open_history
 from cortex.store.journal import Journal
+from cortex.util.terminal import storable
 from cortex.web import diffs
 from cortex.web.rendering import page
 from cortex.web.review import turn_or_404
@@ -96,10 +97,15 @@ def undo(choice: Annotated[Choice, Depends()], force: bool = False, version: str
             raise HTTPException(412, str(refusal)) from None
         except RefusedError as refusal:
             raise HTTPException(409, mask(str(refusal))) from None
-        changed = list(map(mask, undone.changed))
+        changed = [storable(mask(path)) for path in undone.changed]
     message = f"Restored {abbreviate_list(changed)}." if undone.ok and changed else ""
     location = f"/turns/{undone.turn}?project={choice.project.key}"
-    return dataclasses.asdict(undone) | {"changed": changed, "message": message, "location": location}
+    return dataclasses.asdict(undone) | {
+        "changed": changed,
+        "text": storable(undone.text),
+        "message": message,
+        "location": location,
+    }
 
 
 def _request(choice: Choice, history: History) -> UndoRequest:

@@ -20,7 +20,7 @@ def test_a_session_is_reviewed_and_rewound_by_file_and_by_turn(page, repo, sessi
 
     page.reload()
     tab_to(page, "[aria-label='Choose b']", "Space")
-    tab_to(page, "#rewind-chosen")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("dialog").locator(".added")).to_have_text(["+old"])
     check_page(page)
     tab_to(page, "#confirm")

@@ -35,7 +35,7 @@ def test_a_turn_counts_pythons_own_reads_and_names_a_moved_file(ask, repo, sessi
     turn = session.run("import zipapp; fs.move('old', 'new name')").turn
     page = ask(f"/turns/{turn}").text
     assert "Reads not listed" in page and "zipapp.cpython" not in page
-    assert '">new name</code>' in page and "rename from old" in page
+    assert '">new name</code>' in page and '">old</code> → ' in page
 
 
 def test_undo_spares_later_work_unless_forced(ask, repo, session):

@@ -204,3 +204,10 @@ def test_a_sessions_change_is_the_same_without_the_turns_that_are_skipped(repo, 
         monkeypatch.setattr(review, "_turns_that_count", lambda index, _, first: index.changing_turns(first))
         assert found == [history.review(mask, [name], since, ()) for name in names for since in (None, turns[20])]
     assert any(one.files for one in found)
+
+
+def test_broken_settings_hide_no_turn(ask, repo, session):
+    turn = session.run("write('a', 'the program')").turn
+    make_files(repo, {"cortex.toml": "mdoe = 1"})
+    page = ask(f"/turns/{turn}").text
+    assert "the program" in page and "mdoe" in page

@@ -163,7 +163,8 @@ def _matching(store: HistoryStore, request: UndoRequest, turns: list[int], chang
 
     for pattern in (*request.only, *request.keep):
         is_in_git = any(inside(pattern.path, names[path]) for path in repositories)
-        if not (pattern.is_glob or is_in_git or matched(pattern) or store.versions.status(pattern.path)):
+        needs_no_match = pattern.is_glob or pattern.is_name or is_in_git
+        if not (needs_no_match or matched(pattern) or store.versions.status(pattern.path)):
             raise CortexError(render("history.no_such_path", path=pattern.text, turn=turns[0]))
     allowed = names.keys() - {path for pattern in request.keep for path in matched(pattern)}
     if not request.only:

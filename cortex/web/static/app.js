@@ -1,7 +1,7 @@
 // Connect the page's events to the other scripts, and sign in and out. The server renders all markup.
 
 import { confirmed, openDialog, send, showError, toast } from "./actions.js";
-import { checkAge, mayPress } from "./buttons.js";
+import { checkAge, fillFromTemplate, mayPress } from "./buttons.js";
 import { hasUnsavedText, markSaved, previewSoon } from "./editor.js";
 import { current, here, keepFresh, refresh, show } from "./pages.js";
 import { fetchPart, hasKey, KEY, SignedOutError, signIn, signOut } from "./server.js";
@@ -79,6 +79,7 @@ listen(document, "keydown", async (event) => {
 listen(document, "submit", async (event) => {
   event.preventDefault();
   if (event.target.id === "sign-in") return enter(byId("token").value, "wrong-token");
+  if (!event.target.hasAttribute("action")) return; // its button opens a dialog
   const filled = [...new FormData(event.target)].filter(([, value]) => value);
   await show(`${event.target.getAttribute("action")}?${new URLSearchParams(filled)}`);
 });
@@ -117,7 +118,7 @@ async function enter(token, failure) {
     why ||= "old-key";
   } finally {
     byId("sign-in")?.removeAttribute("hidden");
-    for (const message of document.querySelectorAll("[data-failure]")) message.hidden = message.dataset.failure !== why;
+    fillFromTemplate("failure", why);
     byId("token")?.focus();
   }
 }

@@ -17,12 +17,17 @@ const needsServer = (button) => Boolean(button.dataset.send || button.dataset.di
 
 export const staleness = () => staleReason;
 
-// `reason` is the `data-reason` of a message in the banner, or empty if the page is up to date.
+// `reason` names the template of the banner, or is empty if the page is up to date.
 export function setStale(reason) {
+  if (reason !== staleReason) fillFromTemplate("stale", reason);
   staleReason = reason;
   if (!reason) lastContact = Date.now();
-  for (const message of document.querySelectorAll("#stale [data-reason]")) message.hidden = message.dataset.reason !== reason;
   markDisabled();
+}
+
+// Replace an element's content with that of the template `ID-NAME`, or with nothing.
+export function fillFromTemplate(id, name) {
+  document.getElementById(id)?.replaceChildren(document.getElementById(`${id}-${name}`)?.content.cloneNode(true) ?? "");
 }
 
 // Timers do not run in a hidden tab or on a sleeping computer, so the page may be older than it knows.
