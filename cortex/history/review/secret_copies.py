@@ -114,7 +114,7 @@ class _Scan:
 def of_project(store: HistoryStore) -> SecretCopies:
     """The secret files of the workspace and of its whole history. A process reads each change only once."""
     root, index = store.zones.root, SessionIndex(store.database)
-    present = frozenset(_present_secrets(root))
+    present = frozenset(present_secrets(root))
     scan = _scan(store.database.path, present)
     with scan.lock:
         if scan.copies is None or not (scan.mark and index.has_mark(scan.mark)):
@@ -131,7 +131,7 @@ def _scan(database: str, present: frozenset[bytes]) -> _Scan:
     return _Scan()
 
 
-def _present_secrets(root: str) -> Iterator[bytes]:
+def present_secrets(root: str) -> Iterator[bytes]:
     """The contents of the workspace's secret files."""
     for path in filter(is_secret, islice(_paths_below(root), _MAX_SEARCHED)):
         with contextlib.suppress(OSError):
