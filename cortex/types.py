@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Action = Literal["pass", "modify", "ask", "deny"]
 Kind = Literal[
@@ -62,6 +63,11 @@ class Operation(Struct, frozen=True, gc=False):
     revealed: tuple[str, ...] = ()  # the hidden files that the command is to see
     address: str = ""  # a connection's `host:port`, which `arguments` has apart; for `fetch`'s command, the URL
     dialect: Literal["bash", "powershell"] = "bash"  # the language of `command`
+    is_streamed: bool = False  # a write through an open file, so more content may follow
+    # These are only for showing a write to whoever approves it.
+    new_text: str | None = None  # the whole file after an edit, where that is known
+    hunks: str = ""  # of the harness's patch that the edit comes from
+    sql: str = ""  # what changes a database
 
 
 class Target(Struct, frozen=True, gc=False):
@@ -82,6 +88,17 @@ class Verdict(Struct, frozen=True, gc=False):
     safer: str = ""  # what the agent can do instead
     matched: str = ""  # the path, or the part of the command, that the deciding rule matched
     operation: Operation | None = None  # what to do instead, if a rule modified the operation
+    overruled: tuple[str, ...] = ()  # the rules that fired too, and gave way to those in `rules`
+
+    @property
+    def fired(self) -> tuple[str, ...]:
+        """Every rule that fired, the deciding one first."""
+        return tuple(dict.fromkeys(self.rules + self.overruled))
+
+    def over(self, *others: "Verdict") -> "Verdict":
+        """This verdict, with a record of the rules of those that it takes the place of."""
+        names = dict.fromkeys(name for one in (self, *others) for name in one.fired if name not in self.rules)
+        return replace(self, overruled=tuple(names)) if names else self
 
 
 PASS = Verdict()

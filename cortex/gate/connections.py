@@ -72,7 +72,7 @@ class ConnectionGate:
         except LocalAddressError as error:
             verdict = self._local_address(destination, error)
             raise self._refuse(
-                destination, Decision(decision.requested, decision.operation, verdict, verdict)
+                destination, Decision(decision.requested, decision.operation, verdict, verdict, (decision.observed,))
             ) from None
         except OSError as error:
             self._record(destination, decision, failed(self._engine.mask(cause(error))))

@@ -27,7 +27,8 @@ class Decision(Struct, frozen=True, gc=False):
     requested: Operation  # as the agent sent it
     operation: Operation  # what to perform, after any modification
     enforced: Verdict  # what to act on
-    observed: Verdict  # what to record; it differs from `enforced` only in the mode `observe`
+    observed: Verdict  # what to record; its action differs from that of `enforced` only in the mode `observe`
+    earlier: tuple[Verdict, ...] = ()  # those that a restriction's denial has taken the place of
 
     @property
     def outcome(self) -> Outcome:
@@ -36,10 +37,10 @@ class Decision(Struct, frozen=True, gc=False):
 
     def entry(self, outcome: Outcome, zones: Zones, mask: Callable[[str], str]) -> Entry:
         """The operation's row for the journal, with secrets masked."""
-        op, verdict = self.operation, self.observed
+        op, verdict = self.operation, self.observed.over(*self.earlier) if self.earlier else self.observed
         entry = Entry(time.time(), op.kind, mask(messages.journal_target(op, zones)), outcome=outcome)
         if verdict.action != "pass":
-            entry.action, entry.rules, entry.reason = verdict.action, ",".join(verdict.rules), mask(verdict.reason)
+            entry.action, entry.rules, entry.reason = verdict.action, ",".join(verdict.fired), mask(verdict.reason)
         return entry
 
 
@@ -66,11 +67,11 @@ def decide(op: Operation, judge: Judge, mode: Mode, restrictions: Sequence[Restr
             questions.append(Verdict("ask", ("reveal",), render("gate.reveal"), render("gate.reveal_safer")))
         for restriction in restrictions:
             if (verdict := restriction(final)).action == "deny":
-                return Decision(op, op, verdict, verdict)
+                return Decision(op, op, verdict, verdict, (observed, *questions))
             if verdict.action == "ask":
                 questions.append(verdict)
         for question in questions:
-            enforced = observed = _with_question(enforced, question)
+            enforced = observed = _with_question(enforced, question).over(observed)
     return Decision(op, final, enforced, observed)
 
 

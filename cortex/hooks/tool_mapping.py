@@ -148,8 +148,9 @@ class ToolMapper:
         if file.moved_to:
             yield self._file_operation("move", path, target)
         old = _encoded("".join(file.removed)) if file.verb == "update" else None
+        new = _encoded("".join(file.added))
         yield self._file_operation(
-            "write", target, content=_encoded("".join(file.added)), replaced=old, detail=_patch_digest(file)
+            "write", target, content=new, replaced=old, detail=_patch_digest(file), hunks=file.text
         )
 
     def _file_operation(self, kind: Kind, *paths: str, **details: Any) -> Operation:

@@ -47,12 +47,12 @@ class WorktreeEngine(PolicyEngine):
         if verdict.action != "deny" and self._origin_rules:
             guard = self._origin_rules.judge(verdict.operation or op)
             if "protect-cortex" in guard.rules and STRICTNESS[guard.action] > STRICTNESS[verdict.action]:
-                verdict = replace(guard, operation=verdict.operation)
+                verdict = replace(guard, operation=verdict.operation).over(verdict)
         if self._has_other_rules():
             own = self._own.judge(verdict.operation or op, raw)
             is_by_its_rules = any(name == "abide" or self._own.is_project_reflex(name) for name in own.rules)
             if is_by_its_rules and STRICTNESS[own.action] > max(STRICTNESS[verdict.action], STRICTNESS["modify"]):
-                return replace(own, operation=verdict.operation)
+                return replace(own, operation=verdict.operation).over(verdict)
         return verdict
 
     def before_command(self, token: str = "") -> None:

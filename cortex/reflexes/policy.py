@@ -135,7 +135,7 @@ class BuiltinRules:
         only_prefers_rg = all(finding.rule.reflex == "prefer-rg" for finding in findings)
         if analysis and only_prefers_rg and (new := self._commands.rewritten(analysis)):
             again = self._judge(new)
-            return _verdict(findings, new) if again is PASS else again
+            return _verdict(findings, new) if again is PASS else again.over(_verdict(findings))
         return _verdict(findings)
 
     @cached_property

@@ -227,7 +227,7 @@ def _merge_verdicts(
             found += own(op)
         objections += [verdict for verdict in found if verdict.action in ("ask", "deny")]
         if any(verdict.action == "deny" for verdict in found):
-            return _strictest(objections)
+            return _strictest(objections).over(*changes, *found)
         authors = [change.rules[0] for change in changes]
         # The rule that made the last change may want to repeat it, as one that appends a flag does. That is ignored.
         wanted = [verdict for verdict in found if verdict.operation and verdict.rules[0] not in authors[-1:]]
@@ -251,4 +251,4 @@ def _strictest(verdicts: list[Verdict]) -> Verdict:
     # Someone who is asked to approve must see each rule's reason. For a refusal, one is enough.
     reasons = {verdict.rules[0]: verdict.reason for verdict in reversed(equals)}
     shown = [reasons[rule] for rule in rules if rule in reasons][: 1 if first.action == "deny" else _REASONS_SHOWN]
-    return replace(first, rules=rules, reason=" ".join(shown))
+    return replace(first, rules=rules, reason=" ".join(shown)).over(*verdicts)

@@ -82,7 +82,8 @@ def _request(turn: Turn, real: str, call: wire.QueryDatabase) -> tuple[Any, ...]
 def _write_decision(turn: Turn, call: wire.QueryDatabase) -> Decision:
     """The decision on writing the file, made stricter by what the rules for databases say of the SQL."""
     op = turn.gate.file_operation("write", call.path)
-    write = turn.gate.decide(replace(op, detail=_described(call, is_secret(op.paths[0]))))
+    sql = f"{call.sql} with {call.parameters!r}" if call.parameters else call.sql
+    write = turn.gate.decide(replace(op, detail=_described(sql, is_secret(op.paths[0])), sql=sql))
     script = call.sql.encode()
     as_command = Operation("shell", command=shlex.join(["sqlite3", write.operation.paths[0]]), stdin=script)
     command = turn.gate.preview(as_command)
@@ -96,13 +97,13 @@ def _write_decision(turn: Turn, call: wire.QueryDatabase) -> Decision:
 
 def _stricter(of_file: Verdict, of_sql: Verdict) -> Verdict:
     if of_file.action == "deny" or of_sql.action == "pass":
-        return of_file
-    return replace(of_sql, rules=tuple(dict.fromkeys(of_sql.rules + of_file.rules)), matched="", operation=None)
+        return of_file.over(of_sql)
+    rules = tuple(dict.fromkeys(of_sql.rules + of_file.rules))
+    return replace(of_sql, rules=rules, matched="", operation=None).over(of_file)
 
 
-def _described(call: wire.QueryDatabase, is_hidden: bool) -> str:
+def _described(text: str, is_hidden: bool) -> str:
     """What the user approves. A permit is tied to this text, so a digest stands in for whatever it leaves out."""
-    text = f"{call.sql} with {call.parameters!r}" if call.parameters else call.sql
     if len(text) <= _SQL_SHOWN and not is_hidden:
         return f"SQL: {text}"
     start = "" if is_hidden else f"{text[:_SQL_SHOWN]}… "

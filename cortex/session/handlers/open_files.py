@@ -48,7 +48,7 @@ def open_file(turn: Turn, call: wire.Open, blob: bytes) -> Descriptor | bool:
     if not call.flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
         turn.gate.authorize(op, quietly=True)
     detail = _detail(call)
-    asked = turn.gate.file_operation("write", call.path, follow=follow, detail=detail)
+    asked = turn.gate.file_operation("write", call.path, follow=follow, detail=detail, is_streamed=True)
     try:
         return _open_for_writing(turn, call, asked, blob if call.content == "given" else None)
     except Denied:

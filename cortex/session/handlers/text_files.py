@@ -138,7 +138,7 @@ def _edit_operation(turn: Turn, file: TextFile, new: str, start: int, kept: int)
         whole[start : len(whole) - kept].encode("utf-8", "surrogateescape") for whole in (file.text, new)
     )
     replaced = None if file.data is None else old_part
-    return turn.gate.file_operation("write", file.path, replaced=replaced, content=new_part)
+    return turn.gate.file_operation("write", file.path, replaced=replaced, content=new_part, new_text=new)
 
 
 def _replace_all(turn: Turn, writes: Sequence[_Write]) -> None:
