@@ -14,10 +14,12 @@ from typing import Literal, NamedTuple
 from cortex.gate import messages
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Request
-from cortex.store.database import Database
+from cortex.store.database import Database, DiskFullError
 from cortex.store.journal import Journal
 from cortex.store.permits import Permits
-from cortex.types import NobodyToAsk, Operation
+from cortex.types import NobodyToAsk, Operation, Verdict
+from cortex.util import log
+from cortex.util.terminal import storable
 from cortex.util.threads import in_thread, unless_over
 from cortex_prompts import render
 
@@ -63,6 +65,7 @@ class PendingApproval:
         base_env: Mapping[str, str],
     ) -> None:
         self._database, self._engine, self._requester, self._operations = database, engine, requester, operations
+        self._base_env = base_env
         self._texts = [messages.describe(op, engine.zones) + messages.inputs(op, base_env) for op in operations]
         self._fingerprint = "".join(map(self._fingerprint_of, operations, self._texts))
 
@@ -86,14 +89,35 @@ class PendingApproval:
         """Spend the permit for exactly these operations, if the user has granted one."""
         return Permits(self._database).use(self._fingerprint)
 
-    def offer_permit(self, *, unconfined: bool = False) -> str:
+    def details(self, verdicts: Sequence[Verdict], *, unconfined: bool = False) -> str:
+        """An encoded `Preview`, for `offer_permit`. It is empty after a failure, which must not cost the permit."""
+        with log.log_errors("the operation could not be previewed"):
+            from cortex.gate import previews
+
+            preview = previews.preview(self._operations, verdicts, self._engine, self._base_env, unconfined)
+            preview.session, preview.agent = map(storable, self._requester)
+            preview.repeat_warning = self.repeat_warning.strip()
+            return previews.encode(preview)
+        return ""
+
+    def offer_permit(self, details: str, turn: int | None = None, *, unconfined: bool = False) -> str:
         """Returns the id for `cortex allow`."""
         place = ", outside the confinement" if unconfined else ""
-        return Permits(self._database).offer(self._fingerprint, f"{self.description}{place} (for {self._requester})")
+        permits, description = Permits(self._database), f"{self.description}{place} (for {self._requester})"
+        try:
+            return permits.offer(self._fingerprint, description, turn, details)
+        except DiskFullError:  # the operation may be the one that makes room
+            return permits.offer(self._fingerprint, description, turn)
+
+    def set_turn(self, turn: int) -> None:
+        """For a hook, whose turn is recorded with the permit's id in it, and so after the offer."""
+        Permits(self._database).set_turn(self._fingerprint, turn)
 
     def _fingerprint_of(self, op: Operation, text: str) -> str:
         """Equal only when the same requester retries the same operation. It covers all that `text` may shorten."""
-        exact = (op.paths, op.content, op.replaced, op.detail, op.stdin or b"", op.unconfined)
+        exact = [op.paths, op.content, op.replaced, op.detail, op.stdin or b"", op.unconfined]
+        if op.is_streamed:  # its approval may cover what follows, which that of a plain write must not
+            exact.append("streamed")
         return hashlib.sha256(ascii((str(self._requester), op.kind, text, *exact)).encode()).hexdigest()
 
 

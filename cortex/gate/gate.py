@@ -395,7 +395,9 @@ class Gate:
             self.has_answers = True
         if answer != "yes":  # a client with nobody at it may decline by itself, so a no gets a permit's id too
             section = "gate.declined" if answer == "no" else "gate.unanswered"
-            permit = pending.offer_permit(unconfined=unconfined)
+            with self._deadline.paused():
+                details = pending.details([verdict], unconfined=unconfined)
+            permit = pending.offer_permit(details, self.recorder.turn, unconfined=unconfined)
             self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
         self.activity = f"{op.kind} {engine.mask(messages.journal_target(op, engine.zones))[:100]}"
         if op.kind == "search":

@@ -50,9 +50,14 @@ def describe(op: Operation, zones: Zones) -> str:
 
 def inputs(op: Operation, base_env: Mapping[str, str]) -> str:
     """To append to `describe`. Variables and standard input can change what a command does, so the user sees them."""
-    changed = sorted((name, value) for name, value in (op.env or {}).items() if base_env.get(name) != value)
+    changed = variables(op, base_env)
     text = " with " + " ".join(f"{name}={shlex.quote(value)}" for name, value in changed) if changed else ""
     return text + (f" with the input {op.stdin[:_TEXT_SHOWN].decode('utf-8', 'replace')!r}" if op.stdin else "")
+
+
+def variables(op: Operation, base_env: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Those that the command gets beyond the ones that every command does."""
+    return sorted((name, value) for name, value in (op.env or {}).items() if base_env.get(name) != value)
 
 
 def _change(op: Operation) -> str:

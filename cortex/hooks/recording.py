@@ -26,6 +26,7 @@ from cortex.types import PASS, STRICTNESS, Action, Operation, Target
 from cortex_prompts import render
 
 if TYPE_CHECKING:
+    from cortex.gate.approvals import PendingApproval
     from cortex.hooks.checkpoints import Checkpoints
     from cortex.hooks.monitoring import HookMonitor
     from cortex.hooks.shell_calls import ShellCalls
@@ -53,11 +54,19 @@ class HookRecords:
         digest = digest_of(response.requested)
         if response.operations[0].kind in _CHANGES and self._has_commands():
             self._checkpoints.before_edit()  # first, since a turn that this adds must be older than the call's
+        pending = self._pending(response) if response.is_question else None
+        # This reads files, so it comes before the database is locked.
+        details = pending.details([one.enforced for one in response.questions]) if pending else ""
         with self._database.transaction():
             if self._event.tool == "apply_patch":
                 self._calls.take_over_patch(self._event, digest)
             earlier = self._calls.duplicated_by(self._event, digest)
-            answer = self._answer_with_permits(response, earlier) if response.is_question else response.answer()
+            answer, permit = response.answer(), ""
+            if pending and self._is_approved(pending, earlier):
+                answer = response.answer(approved=True)
+            elif pending:
+                permit = pending.offer_permit(details)
+                answer = response.answer(permit_id=permit, repeat_warning=pending.repeat_warning)
             if earlier and self._has_same_answer(earlier, answer):
                 call = earlier
             else:
@@ -66,6 +75,8 @@ class HookRecords:
                     self._shell_calls.add(call.turn, response.operations)
             call.add_delivery(self._event)
             self._calls.save(call)
+            if pending and permit:
+                pending.set_turn(call.turn)
         return answer
 
     @property
@@ -214,20 +225,21 @@ class HookRecords:
             recorder.turn, self._event.call, digest, digest_of(final), "refused" if is_refused else "open", note
         )
 
-    def _answer_with_permits(self, response: HookResponse, earlier: Call | None) -> Answer:
-        """A permit covers one call, however many hooks report it. When in doubt, this is a second call."""
+    def _pending(self, response: HookResponse) -> "PendingApproval":
         from cortex.gate.approvals import PendingApproval, Requester  # slow to import, and most calls ask nothing
 
+        operations = [one.operation for one in response.questions]
+        return PendingApproval(self._database, self._engine, Requester(self._session), operations, {})
+
+    def _is_approved(self, pending: "PendingApproval", earlier: Call | None) -> bool:
+        """A permit covers one call, however many hooks report it. When in doubt, this is a second call."""
         event = self._event
-        pending = PendingApproval(self._database, self._engine, Requester(self._session), response.need_approval, {})
         is_same = (
             earlier
             and earlier.stage == "open"
             and (earlier.has_same_id_or_timestamp(event) or earlier.has_new_event_name(event))
         )
-        if (earlier and is_same and self._has_outcome(earlier, "approved")) or pending.use_permit():
-            return response.answer(approved=True)
-        return response.answer(permit_id=pending.offer_permit(), repeat_warning=pending.repeat_warning)
+        return bool(earlier and is_same and self._has_outcome(earlier, "approved")) or pending.use_permit()
 
     def _has_same_answer(self, call: Call, answer: Answer) -> bool:
         """If not, a permit has been granted or spent since `call`, so this event is a retry and not a duplicate."""

@@ -28,7 +28,7 @@ class HookResponse:
         judge = partial(engine.judge, raw=payload)
         self._decisions = [decide(op, judge, engine.settings.mode) for op in self.requested]
         self.operations = [decision.operation for decision in self._decisions]
-        self.need_approval = [one.operation for one in self._decisions if one.enforced.action == "ask"]
+        self.questions = [one for one in self._decisions if one.enforced.action == "ask"]
         self._strictest = max(self._decisions, key=lambda decision: STRICTNESS[decision.enforced.action])
         self._modified = next((one for one in self._decisions if one.operation != one.requested), None)
         self._new_args: Payload | None = None
