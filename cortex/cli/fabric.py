@@ -13,7 +13,7 @@ from cortex.cli.common import directory_option, json_option, print_json, project
 from cortex.effects import writing
 from cortex.fabric import Fabric, Reflex, canonical_json, import_export, project_fabric, saved_programs
 from cortex.fabric.fabric import table_of
-from cortex.feedback import approvals, learning
+from cortex.feedback import approvals, learning, wording
 from cortex.feedback.knowledge import Knowledge
 from cortex.feedback.traces import events_in
 from cortex.policy.engine import PolicyEngine
@@ -23,7 +23,7 @@ from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.terminal import one_line
 
-_SHOWN = 70  # characters of features, and of a response
+_SHOWN = 200  # characters of a situation, and of a response
 _type_option = click.option(
     "--type",
     "kind",
@@ -62,7 +62,8 @@ def init(as_json: bool) -> None:
 def list_(kind: str | None, as_json: bool) -> None:
     """List learned responses and saved programs, the strongest first."""
     with _open() as store:
-        _print(store.reflexes(kind), as_json, "Nothing has been learned yet.")
+        reflexes = store.reflexes(kind)
+        _print(reflexes, {} if as_json else _in_words(store, reflexes), as_json, "Nothing has been learned yet.")
         if kind in (None, "M") and not as_json:
             _print_proposals(store)
 
@@ -110,10 +111,13 @@ def train(files: tuple[str, ...], as_json: bool) -> None:
 def maintain(dry_run: bool, as_json: bool) -> None:
     """Remove the learned responses and saved programs whose strength is under 0.25."""
     with _open() as store:
-        weak = table_of(store).weak() if dry_run else store.maintain()
+        weak = table_of(store).weak()
+        words = _in_words(store, weak)  # now, since a caption goes with its response
+        if not dry_run:
+            weak = table_of(store).remove(lambda: [one for one in table_of(store).weak() if one.id in words])
     if weak and not as_json:
         click.echo(f"{'Would remove' if dry_run else 'Removed'} {len(weak):,}:")
-    _print(weak, as_json, "Nothing is weak enough to remove.")
+    _print(weak, words, as_json, "Nothing is weak enough to remove.")
 
 
 @fabric.command()
@@ -229,19 +233,25 @@ def _totals(reflexes: list[Reflex]) -> dict[str, int]:
     return {"reflexes": len(reflexes), **summed}
 
 
-def _print(reflexes: list[Reflex], as_json: bool, if_none: str) -> None:
+def _in_words(store: Fabric, reflexes: list[Reflex]) -> dict[int, wording.Wording]:
+    with contextlib.closing(Database(project_root())) as database:
+        found = wording.in_words(store, reflexes, database, _mask())
+    return {reflex.id: words for reflex, words in zip(reflexes, found, strict=True)}
+
+
+def _print(reflexes: list[Reflex], words: dict[int, wording.Wording], as_json: bool, if_none: str) -> None:
     mask = _mask()
     if reflexes and not as_json:
         click.secho(f"{'ID':>5}  TYPE  STRENGTH  HITS  MISSES  {'STATE':8}  WHEN -> RESPONSE", bold=True)
     elif not as_json:
         click.echo(if_none)
     for reflex in reflexes:
-        shown = {name: import_export.redacted(getattr(reflex, name), mask) for name in ("features", "response")}
         if as_json:
+            shown = {name: import_export.redacted(getattr(reflex, name), mask) for name in ("features", "response")}
             print_json(asdict(reflex) | shown)
             continue
         state = "hardened" if reflex.hardened else "served" if reflex.served else "learning"
-        what = " -> ".join(_short(canonical_json.dump(value)) for value in shown.values())
+        what = " -> ".join(_short(wording.as_text(phrase)) for phrase in words[reflex.id])
         record = f"{reflex.strength:8.2f}  {reflex.hits:4}  {reflex.misses:6}"
         click.echo(f"{reflex.id:5}  {reflex.type:4}  {record}  {state:8}  {what}")
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cortex.fabric import canonical_json
+from cortex.fabric import canonical_json, captions
 from cortex.fabric.fabric import Fabric, table_of
 from cortex.fabric.saved_programs import SavedPrograms, check_name
 from cortex.types import CortexError
@@ -28,6 +28,7 @@ class Entry(msgspec.Struct):
     features: dict[str, Any]
     response: Any
     description: str | None = None  # of a saved program
+    caption: captions.Caption = {}
 
 
 class Imported(NamedTuple):
@@ -52,6 +53,8 @@ def exported(fabric: Fabric, root: str, mask: Callable[[str], str]) -> dict[str,
         }
         if is_program:
             entry["description"] = redacted(described[reflex.id], mask)
+        if caption := captions.find(table_of(fabric), reflex.type, reflex.features):
+            entry["caption"] = redacted(caption, mask)
         entries.append(entry)
     return {"format": FORMAT, "reflexes": entries}
 
@@ -93,6 +96,7 @@ def add_entries(fabric: Fabric, root: str, entries: list[Entry]) -> Imported:
         for entry in entries:
             if entry.description is None:
                 table.add(entry.type, entry.features, entry.response, imported=True)
+                captions.add(table, entry.type, entry.features, entry.caption)
             elif not (programs.find(name := entry.features["program"]) or table.rivals("C", entry.features)):
                 programs.save(name, entry.response, entry.description, imported=True)
         added = table.rows("SELECT count(*) FROM reflexes")[0][0] - before

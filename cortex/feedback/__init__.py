@@ -19,4 +19,5 @@ These are loaded only when there may be something to learn or to suggest:
     recurring         type C: programs and series of commands that recur
     program_text      the operations that a program spells out
     approvals         type M: the commands that the user always approves
+    wording           a learned response in words, for people
 """

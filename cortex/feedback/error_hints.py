@@ -15,10 +15,12 @@ attempt to bring a service back may be ended by another command than the one tha
 
 from collections.abc import Iterator, Sequence
 
+from cortex.fabric.captions import Caption
 from cortex.fabric.strength import Reflex
 from cortex.feedback import failures
 from cortex.feedback.actions import Action, Attempt, attempt_in
 from cortex.feedback.knowledge import Knowledge, Outcome
+from cortex.monitor.events import Observation
 from cortex.monitor.fingerprints import digest
 from cortex_prompts import render
 
@@ -38,10 +40,11 @@ def error_outcomes(knowledge: Knowledge, past: Sequence[Action], now: Action) ->
             if not earlier.is_job or earlier.details.unfit:
                 between.append(earlier)
             continue
-        if not (error := _error_of(earlier)) or (now.has_failed and error != _error_of(now)):
+        if not (error := error_of(earlier)) or (now.has_failed and error != error_of(now)):
             return
         if error not in ended and (attempt := _attempt(between, now, not now.has_failed)):
-            yield from knowledge.outcomes("E", {"error": error}, attempt)
+            caption = caption_of(earlier.seen)
+            yield from (one._replace(caption=caption) for one in knowledge.outcomes("E", {"error": error}, attempt))
         if now.has_failed or earlier.changes_code:  # as in `rm test_a.py; pytest`, which counts as a run of `pytest`
             return
         ended.add(error)
@@ -87,7 +90,7 @@ def _attempt(newest_first: Sequence[Action], now: Action, worked: bool) -> Attem
 
 def best_fix(knowledge: Knowledge, failed: Action, learned_before: float) -> tuple[Reflex, str] | None:
     """The fix to suggest after a failure, with its hint. One for a service must be older than `learned_before`."""
-    fixes = knowledge.commands("E", {"error": error}) if (error := _error_of(failed)) else []
+    fixes = knowledge.commands("E", {"error": error}) if (error := error_of(failed)) else []
     if service := failed.details.service:
         own = knowledge.commands("I", {"service": service})
         if fix := knowledge.best(one for one in own if one.created_at < learned_before):
@@ -104,7 +107,14 @@ def _is_run(action: Action) -> bool:
     return bool(action.seen.command or action.seen.program) and not action.is_job
 
 
-def _error_of(action: Action) -> str:
+def caption_of(seen: Observation) -> Caption:
+    """The words for the fingerprint of a failed run. The monitor has masked them."""
+    ran = {"command": seen.command} if seen.command else {"program": seen.label}
+    stated = {"error": seen.error_line, "failing": ", ".join(seen.failing[:3])}
+    return ran | {name: text for name, text in stated.items() if text}
+
+
+def error_of(action: Action) -> str:
     """The fingerprint of a failed run, or empty. If it stated no error, the command itself is part of it."""
     seen = action.seen
     if not (seen.failed and _is_run(action)):

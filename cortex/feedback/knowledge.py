@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from cortex.fabric import captions
 from cortex.fabric.fabric import Fabric, LazyFabric, table_of
 from cortex.fabric.storage import Table
 from cortex.fabric.strength import Reflex, is_failing
@@ -26,6 +27,7 @@ class Outcome(NamedTuple):
     response: Any
     worked: bool
     last_used: float = 0  # of the response, if it is known already
+    caption: captions.Caption | None = None  # for features that are a hash
 
     @classmethod
     def of(cls, known: Reflex, worked: bool) -> "Outcome":
@@ -120,6 +122,7 @@ class Knowledge:
         def work() -> int:
             for one in due:
                 self.table.count(self.table.add(one.type, one.features, one.response), one.worked, at)
+                captions.add(self.table, one.type, one.features, one.caption or {})
             return len(due)
 
         if due:

@@ -51,6 +51,8 @@ def test_the_fabric_serves_only_steady_answers_for_the_same_state(root, monkeypa
         assert (len(requests), got) == (asked, (answers + answers[:1] * 3)[:8])
         walk(deciding(root), "other")
         assert len(requests) == asked + 1
+    listed = cortex(root, "fabric", "list").stdout
+    assert 'When `typesafe` is asked `Bad?` about `{"log": "other"}` -> Answer `bad` with ' in listed
 
 
 def test_cortex_decide(root, monkeypatch):

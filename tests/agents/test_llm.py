@@ -10,7 +10,7 @@ from agents.services import code, noul, score, typesafe
 from agents.stepping import isolated, load, walk  # noqa: F401
 from cortex.agents.validation import parse
 from scripted_model import Call, ScriptedModel
-from support import tree_of
+from support import cortex, tree_of
 
 
 def ask(root, script, input="", *, then="Done.", run="run-1", **keys):
@@ -119,6 +119,7 @@ def test_a_proven_program_is_replayed_and_a_failed_replay_is_rolled_back(root):
         result, model = ask(root, script, "copy", then=f"Done, {run}.", run=str(run), **keys)
         asked.append((result.ok, result.value["replayed"], len(model.requests)))
     assert asked == [(True, False, 3)] * 5 + [(True, True, 0)]
+    assert "copy.` -> Without asking the model, run `state" in cortex(root, "fabric", "list").stdout
     assert ask(root, script, "another input", run="other", **keys)[1].requests
 
     (root / "source").write_text("bad")

@@ -14,7 +14,8 @@ from cortex.agents.steps.basic import Context, StepError, StepResult, digest
 from cortex.agents.steps.decision_backends import Answers
 from cortex.agents.steps.session_pool import mask_for, workspace
 from cortex.agents.templates import as_text, render_data, render_text
-from cortex.fabric import Fabric, FabricError, NoAnswer, project_fabric
+from cortex.fabric import Fabric, FabricError, NoAnswer, captions, project_fabric
+from cortex.fabric.fabric import table_of
 from cortex.util import log
 from cortex.util.masking import map_strings
 
@@ -66,7 +67,11 @@ def decide(
     features = {"decide": digest(state, asked), "by": model if source == "model" else source}
     try:
         with project_fabric(root) as fabric:
-            return _through_fabric(fabric, features, ask, source, questions)
+            decision = _through_fabric(fabric, features, ask, source, questions)
+            with log.log_errors("the decision's caption was not stored", FabricError):
+                words = " ".join(question["instructions"] for question in asked.values())
+                captions.add(table_of(fabric), "R", features, {"questions": words, "state": as_text(state)})
+            return decision
     except FabricError:
         log.exception("deciding without the fabric")
         return Decision(ask(), source)

@@ -21,7 +21,8 @@ from cortex.agents.steps.basic import Context, StepError, StepResult, digest, ou
 from cortex.agents.steps.models import NO_MODEL, connected
 from cortex.agents.steps.session_pool import borrowed, workspace
 from cortex.agents.templates import PLACEHOLDER, render_text
-from cortex.fabric import FabricError, project_fabric
+from cortex.fabric import FabricError, captions, project_fabric
+from cortex.fabric.fabric import table_of
 from cortex.report.schema import NAME, Arguments, parse_arguments, tool_schema
 from cortex.result import Result
 from cortex.session.headless import Headless
@@ -61,7 +62,9 @@ class ReplayCache:
     Errors of the fabric are only logged, since the model can always be asked instead.
     """
 
-    def __init__(self, root: str, agent: str, step: str, task: object) -> None:
+    def __init__(self, root: str, agent: str, step: str, task: object, prompt: str) -> None:
+        """`task` is all that the model is given. `prompt` is the part that people are shown, masked."""
+        self._caption = {"prompt": prompt}
         self._root, self._features = root, {"agent": agent, "step": step, "task": digest(task)}
 
     def lookup(self) -> Programs:
@@ -79,6 +82,7 @@ class ReplayCache:
             project_fabric(self._root) as fabric,
         ):
             fabric.observe("C", self._features, programs, passed)
+            captions.add(table_of(fabric), "C", self._features, self._caption)
 
 
 class _LlmJob:
@@ -103,7 +107,7 @@ class _LlmJob:
         if not self._verify_command:
             return self._ask(self._prompt)
         task = (self._prompt, self._instructions(self._variables), self._tools)
-        cache = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task)
+        cache = ReplayCache(workspace(self._agent), self._agent.id, self._step.id, task, self._prompt)
         prompt = self._prompt
         if programs := cache.lookup():
             restore = self._session.savepoint()
