@@ -2,6 +2,7 @@
 //
 //   data-live         an element with an id, which is fetched again: from the attribute's URL, or else with the page
 //   data-follow       a box in it that stays scrolled to its end, for as long as the user leaves it there
+//   data-keep-height  a row in it, with one child, whose height no update changes, so that the rows below stay in place
 //   data-watch        a URL that answers with a version. When that differs from `data-version`, the page is out of date
 
 import { checkAge, holdingMoved, setStale, staleness } from "./buttons.js";
@@ -73,10 +74,14 @@ function update(part, fresh) {
   served.set(part, fresh.outerHTML);
   const resting = all("[data-follow]", part).filter((box) => !isAtEnd(box) || hasSelection(box));
   const callbacks = {
-    beforeAttributeUpdated: (name) => name !== "open" && name !== "aria-busy",
+    beforeAttributeUpdated: (name) => !["open", "aria-busy", "style"].includes(name),
     beforeNodeMorphed: (old, next) => old.nodeType !== Node.TEXT_NODE || editText(old, next.data),
   };
+  const heights = all("[data-keep-height]", part).map((row) => [row, heightOf(row)]);
+  for (const [row, height] of heights) row.style.height = `${height}px`;
   Idiomorph.morph(part, fresh, { callbacks });
+  const unchanged = heights.filter(([row, height]) => heightOf(row.firstElementChild) === height);
+  for (const [row] of unchanged) row.style.height = "";
   for (const box of all("[data-follow]", part)) if (!resting.includes(box)) box.scrollTop = box.scrollHeight;
 }
 
@@ -89,6 +94,10 @@ function editText(node, text) {
   return false;
 }
 
+// The user may still change a row's height, by opening or closing something in it.
+addEventListener("click", ({ target }) => target.closest("summary")?.closest("[data-keep-height]")?.style.removeProperty("height"));
+
+const heightOf = (element) => element.getBoundingClientRect().height;
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
 const hasSelection = (box) => !getSelection().isCollapsed && getSelection().containsNode(box, true);
 
