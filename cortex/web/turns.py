@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from cortex.policy.engine import PolicyEngine
 from cortex.store.journal import Journal
-from cortex.store.permits import Permits
+from cortex.web import approvals
 from cortex.web.rendering import page
 from cortex.web.state import ChosenProject
 from cortex.web.turn_rows import rows
@@ -23,6 +23,6 @@ def list_turns(project: ChosenProject, skip: Annotated[int, Query(ge=0, le=1 << 
         journal = Journal(database)
         found = journal.turns(_PER_PAGE + 1, skip=skip)
         turns = rows(database, found[:_PER_PAGE], policy.mask)
-        permits = Permits(database).waiting()
+        permits = approvals.listing(database)
     older = skip + _PER_PAGE if len(found) > _PER_PAGE else None
     return page("turns.html", project=project, turns=turns, older=older, is_first=not skip, permits=permits)
