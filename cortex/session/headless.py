@@ -24,7 +24,7 @@ from cortex.store.journal import TurnEnd
 from cortex.store.state import SavedState
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.util.masking import MASK
+from cortex.util.masking import MASK, Span, mask_spans
 from cortex_sdk import wire
 from cortex_sdk.errors import Denied
 
@@ -45,11 +45,21 @@ class SessionOverrides(NamedTuple):
 
     def hide(self, text: str) -> str:
         """Mask the secrets' values, whatever they look like, also where a string literal has escaped them."""
+        return mask_spans(text, self._spans) if self.secrets else text
+
+    def secret_forms(self) -> set[str]:
+        """Each way in which `hide` expects a value to be written."""
         values = [value for name in self.secrets if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET]
-        forms = {form for value in values for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1])}
-        if found := sorted((form for form in forms if form in text), key=len, reverse=True):
-            return re.sub("|".join(map(re.escape, (MASK, *found))), MASK, text)
-        return text
+        return {
+            form
+            for value in values
+            for form in (value, value.replace("\n", "\r\n"), repr(value)[1:-1], json.dumps(value)[1:-1])
+        }
+
+    def _spans(self, text: str) -> list[Span]:
+        if found := sorted((form for form in self.secret_forms() if form in text), key=len, reverse=True):
+            return [one.span() for one in re.finditer("|".join(map(re.escape, (MASK, *found))), text)]
+        return []
 
 
 class CommandResult(NamedTuple):

@@ -139,6 +139,9 @@ class Masker:
         """The text with each secret replaced by `MASK`."""
         if len(text) < _MIN_SECRET_LENGTH:
             return text
+        return mask_spans(text, self._spans)
+
+    def _spans(self, text: str) -> list[Span]:
         spans = [span for known in self._known for span in known.spans(text)]
         for value in self._values:
             if value in text:
@@ -148,7 +151,16 @@ class Masker:
                 spans += (found.span(found.lastindex or 0) for found in _compiled(_PATTERNS[start]).finditer(text))
         if "=" in text or ":" in text:
             spans += _assigned_secrets(text)
-        return with_masks(text, spans) if spans else text
+        return spans
+
+
+def mask_spans(text: str, spans_of: Callable[[str], list[Span]]) -> str:
+    """Mask what `spans_of` finds, also where colour codes stand before or within it."""
+    if "\x1b" in text:
+        from cortex.util.escapes import replace_across  # most text has none, and a hook has no time for the import
+
+        text = replace_across(text, spans_of, MASK)
+    return with_masks(text, spans) if (spans := spans_of(text)) else text
 
 
 def mask_for_any_project(text: str) -> str:
