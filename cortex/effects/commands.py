@@ -59,8 +59,15 @@ class Commands:
         self.spawned: dict[int, Spawned] = {}
         self.left_running = 0  # commands that the end of the turn cut short
 
-    def run(self, launch: Launch, stdin: bytes, timeout: float | None, max_bytes: int) -> CommandExit:
-        """Run a command for `sh`, and wait for its exit."""
+    def run(
+        self,
+        launch: Launch,
+        stdin: bytes,
+        timeout: float | None,
+        max_bytes: int,
+        copies: tuple[Sink, Sink] | None = None,
+    ) -> CommandExit:
+        """Run a command for `sh`, and wait for its exit. `copies` get its stdout and stderr as they are read."""
         started = time.monotonic()
         profile, env = self._shell.prepare(launch.argv, launch.cwd, launch.env, launch.unconfined, launch.revealed)
         watched = self._shell.limits.before_start()
@@ -68,6 +75,8 @@ class Commands:
         self._adopt(child, watched)
         stdout, stderr = Bounded(child, max_bytes), Bounded(child, max_bytes)
         sinks: dict[int, Sink] = {out: stdout.add, err: stderr.add}
+        if copies:
+            sinks = {out: _both(stdout.add, copies[0]), err: _both(stderr.add, copies[1])}
         exit_code = child.collect(sinks, timeout)
         if timed_out := exit_code is None:
             child.signal(signal.SIGTERM)
@@ -196,6 +205,14 @@ class Commands:
         thread = threading.Thread(target=job, daemon=True)
         thread.start()
         self._threads.append(thread)
+
+
+def _both(first: Sink, second: Sink) -> Sink:
+    def pass_on(data: bytes) -> None:
+        first(data)
+        second(data)
+
+    return pass_on
 
 
 class _Relay:

@@ -73,6 +73,11 @@ class ProjectSecrets:
         logins.SECRETS.update(self._logins)
         return self._known_spans(text)
 
+    def values(self) -> list[str]:
+        """The values that have been read so far."""
+        with self._lock:
+            return list(self._values)
+
     def mask_data(self, data: object) -> object:
         """JSON data with the values masked in its strings. It is the same object if it has none.
 
@@ -218,6 +223,12 @@ def project_mask(root: str) -> Callable[[str], str]:
     secrets.refresh(_settings(root, tuple(stamp(file.path) for file in loading.files(root))))
     # Reading `_data` avoids decoding each variable.
     return _masker(secrets, tuple(getattr(os.environ, "_data", os.environ).items())).mask
+
+
+def project_values(root: str) -> set[str]:
+    """The values that `project_mask` has found so far."""
+    same = (one for one in open_projects() if isinstance(one, ProjectSecrets) and one.root == root)
+    return {value for secrets in same for value in secrets.values()}
 
 
 _shared_secrets = lru_cache(16)(ProjectSecrets)

@@ -20,6 +20,29 @@ _DIFF_HEAD = re.compile(rb'diff --git "?(?:\w/)?(.+?)"? "?\w/(.+?)"?$', re.M)
 # Unlike the line above, these are unambiguous whatever a name holds, and a merge has them too.
 _DIFF_SIDE = re.compile(rb'^(?:--- "?a|\+\+\+ "?b)/(.*?)"?\t?$', re.M)
 _MASK = MASK.encode()
+_LINE_START, _LONGEST_HEADER = 400, 1 << 14  # bytes that are enough to tell a line's file, and a hunk's
+
+
+class StreamFilter:
+    """Applies one of the filters below to output that comes in pieces, and passes the result on.
+
+    Each piece is filtered behind what names its file: the header of the current diff, and the start of its line.
+    """
+
+    def __init__(self, filtered: Callable[[bytes], bytes], pass_on: Callable[[bytes], None]) -> None:
+        self._filtered, self._pass_on = filtered, pass_on
+        self._context = b""
+
+    def add(self, data: bytes) -> None:
+        text = self._context + data
+        before, after = self._filtered(self._context), self._filtered(text)
+        self._pass_on(after[len(os.path.commonprefix([before, after])) :])  # noqa: RUF071 - no paths
+        line = text.rfind(b"\n") + 1
+        header = b""
+        if b"diff --" in text and (last := _FILE_IN_DIFF.split(text[:line])[-1]).startswith(b"diff --"):
+            header, has_hunks, _ = last.partition(b"\n@@")
+            header = header[:_LONGEST_HEADER] + (b"\n@@\n" if has_hunks else b"")
+        self._context = header + text[line : line + _LINE_START]
 
 
 def without_secret_files(command: str, cwd: str, output: bytes) -> bytes:

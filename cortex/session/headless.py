@@ -14,6 +14,7 @@ from cortex.config.settings import Appetite, Settings
 from cortex.gate.approvals import Requester
 from cortex.history.undo.choosing import UndoRequest
 from cortex.result import Result, Status
+from cortex.sandbox.child import Sink
 from cortex.sandbox.worker_loop import Wakeup
 from cortex.session.handlers import commands
 from cortex.session.handlers.context import Turn
@@ -100,8 +101,18 @@ class Headless:
         self._remember(result.turn, result.changed, refusals)
         return result
 
-    def command(self, source: str, stdin: bytes, pieces: Iterable[str], is_over: Callable[[], bool]) -> CommandResult:
-        """Run one command as a turn, which needs no worker. `pieces` are commands that must pass the gate as well."""
+    def command(
+        self,
+        source: str,
+        stdin: bytes,
+        pieces: Iterable[str],
+        is_over: Callable[[], bool],
+        copies: tuple[Sink, Sink] | None = None,
+    ) -> CommandResult:
+        """Run one command as a turn, which needs no worker. `pieces` are commands that must pass the gate as well.
+
+        `copies` get its stdout and stderr, unmasked, while it runs.
+        """
         services = self._services
         prepare(services)
         request = TurnRequest("", None, False, {}, requester=self._requester)
@@ -109,7 +120,7 @@ class Headless:
         status: Status = "crashed"
         result = CommandResult("", "", None, "interrupted", [])
         try:
-            status, result = self._execute(turn, source, stdin, pieces, is_over)
+            status, result = self._execute(turn, source, stdin, pieces, is_over, copies)
         finally:
             changes = close_checkpoint(services, turn, roll_back=False)
             text = self.mask(result.error or (result.stdout + result.stderr)[-2 * _SHOWN :])[-_SHOWN:]
@@ -151,7 +162,13 @@ class Headless:
             self._changing_turns.append(turn)
 
     def _execute(
-        self, turn: Turn, source: str, stdin: bytes, pieces: Iterable[str], is_over: Callable[[], bool]
+        self,
+        turn: Turn,
+        source: str,
+        stdin: bytes,
+        pieces: Iterable[str],
+        is_over: Callable[[], bool],
+        copies: tuple[Sink, Sink] | None,
     ) -> tuple[Status, CommandResult]:
         """Call the handler of `sh` as a worker would, and meanwhile watch the limits as the worker loop would."""
         command = wire.Command([os.fsencode(source)], True, b"", turn.shell.environment.variables)
@@ -163,7 +180,7 @@ class Headless:
                     raise ValueError("a project rule would change this command, and its values are too large for that")
                 if turn.over:
                     raise InterruptedError("the turn has ended")
-            return commands.run(turn, wire.Run(command, None, False), stdin)
+            return commands.run(turn, wire.Run(command, None, False), stdin, copies=copies)
 
         future = self._services.threads.submit(work)
         try:

@@ -69,6 +69,7 @@ class TurnRequest(NamedTuple):
     requester: Requester | None = None  # a saved agent's run, whose state, monitor and permits the turn uses
     harness: Harness | None = None  # the one that sends it, whose own permission rules then apply
     read_only_reason: str = ""  # the words of the refusal, if the client is not the cause
+    on_print: Callable[[bytes], None] | None = None  # gets what the program prints, unmasked; it must not block
 
 
 class SessionServices:
@@ -181,6 +182,7 @@ class SessionServices:
             fabric=self.fabric,
             open_files=OpenFiles(int(self.limits["file_mb"] * MIB)),
             network=self.network,
+            on_print=request.on_print,
         )
 
     def new_notices(self, code: str, rules: Rules) -> list[str]:

@@ -51,6 +51,7 @@ _TOKENS = {
     "AGE-SECRET-KEY-": r"[A-Z0-9]{40,}",
     "eyJ": r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
 }
+TOKEN_PREFIXES = tuple(_TOKENS)
 # Secrets that are known by the text around them. Only the group is masked.
 _SURROUNDED = {
     "://": r"[^\s/:@]{0,200}+:(?![$%{<*\[])([^\s/@\"']{6,500}+)@",
@@ -161,6 +162,11 @@ def mask_spans(text: str, spans_of: Callable[[str], list[Span]]) -> str:
 
         text = replace_across(text, spans_of, MASK)
     return with_masks(text, spans) if (spans := spans_of(text)) else text
+
+
+def environment_secrets() -> list[str]:
+    """The values of this process's secret variables."""
+    return Masker(os.environ)._values
 
 
 def mask_for_any_project(text: str) -> str:

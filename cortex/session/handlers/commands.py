@@ -12,7 +12,8 @@ from cortex.effects.commands import CommandExit, Launch, Spawned
 from cortex.effects.jobs import Writes
 from cortex.feedback.turn_events import decode_output, of_call
 from cortex.gate.gate import RunningCommand
-from cortex.reflexes.output_filter import without_hunks, without_secret_files
+from cortex.reflexes.output_filter import StreamFilter, without_hunks, without_secret_files
+from cortex.sandbox.child import Sink
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session import git_watch
 from cortex.session.handlers.context import Turn, handles
@@ -27,27 +28,38 @@ _OUTPUT_WHEN_CUT = 1500
 
 
 @handles(wire.Run, slow=True)
-def run(turn: Turn, call: wire.Run, blob: bytes) -> wire.RunReply:
-    """`sh`: judge the command, checkpoint, run it in the sandbox, and record how it ended. `blob` is its input."""
+def run(turn: Turn, call: wire.Run, blob: bytes, *, copies: tuple[Sink, Sink] | None = None) -> wire.RunReply:
+    """`sh`: judge the command, checkpoint, run it in the sandbox, and record how it ended. `blob` is its input.
+
+    `copies` get its stdout and stderr while it runs.
+    """
     asked = operation_of(turn, call.command, blob, call.unconfined)
     deadline_pause = turn.deadline.paused() if call.timeout else contextlib.nullcontext()
     with turn.gate.command(asked) as running, deadline_pause, git_watch.starting(turn, running):
         launch = launch_of(turn, call.command, asked, running.op)
+        if copies:
+            copies = StreamFilter(partial(_filtered, turn, running), copies[0]).add, copies[1]
         try:
-            outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file)
+            outcome = turn.commands.run(launch, blob, call.timeout, turn.max_file, copies)
         except (FileNotFoundError, PermissionError) as error:
             # Answer as bash would, so that a list of arguments and a string fail alike.
             missing, name = isinstance(error, FileNotFoundError), os.fsdecode(launch.argv[0])
             message = render("effects.not_found", name=name) if missing else f"{name}: {error.strerror}"
             outcome = CommandExit(b"", os.fsencode(f"{message}\n"), 127 if missing else 126, False, 0)
-        outcome = outcome._replace(stdout=_without_denied_hunks(turn, running.op, outcome.stdout))
-        if turn.settings.mode == "enforce" and running.entry.outcome != "approved":
-            outcome = outcome._replace(stdout=without_secret_files(running.op.command, running.op.cwd, outcome.stdout))
+        outcome = outcome._replace(stdout=_filtered(turn, running, outcome.stdout))
         _record_exit(turn, running, outcome)
         if outcome.overflowed:
             raise ValueError(render("effects.too_much_output", limit=f"{turn.settings.limits.file_mb:g}"))
     stderr = outcome.stderr + f"\n{outcome.stop_reason}\n".encode() if outcome.stop_reason else outcome.stderr
     return wire.RunReply(outcome.stdout, stderr, outcome.exit_code, outcome.timed_out, outcome.duration)
+
+
+def _filtered(turn: Turn, running: RunningCommand, stdout: bytes) -> bytes:
+    """A command's output without the content of files that may not be read."""
+    stdout = _without_denied_hunks(turn, running.op, stdout)
+    if turn.settings.mode == "enforce" and running.entry.outcome != "approved":
+        return without_secret_files(running.op.command, running.op.cwd, stdout)
+    return stdout
 
 
 def _without_denied_hunks(turn: Turn, op: Operation, output: bytes) -> bytes:

@@ -82,6 +82,7 @@ class Turn:
     images: list[Image] = field(default_factory=list)  # for the result
     tool_notes: set[str] = field(default_factory=set)  # the notes about the results of outside tools
     output_pipe: int = -1  # where the worker prints
+    on_print: Callable[[bytes], None] | None = None
     umask: int | None = None  # once the program has set one
     state_changes: dict[str, bytes] = field(default_factory=dict)  # pickles; an empty one deletes its key
     state_sizes: dict[str, int] | None = None  # None until the program uses `state`
@@ -120,6 +121,8 @@ class Turn:
 
     def print(self, data: bytes) -> None:
         self.transcript.add(data)
+        if self.on_print:
+            self.on_print(data)
 
     def stop(self) -> None:
         """Refuse all further operations, and kill the commands that still run."""
