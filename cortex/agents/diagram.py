@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from cortex.agents import routing
@@ -24,7 +25,7 @@ _COLOURS: dict[Kind, tuple[str, str]] = {
     "chain": ("#ccfbf1", "#0f766e"),
 }
 _SHAPES = {"trigger": "([{}])", "decide": "{{{{{}}}}}", "end": "([{}])", "call": "[[{}]]", "chain": "[[{}]]"}
-_FINISH = "finish"
+FINISH = "finish"  # the id of the end that steps share
 
 
 class Node(NamedTuple):
@@ -47,30 +48,49 @@ class Graph(NamedTuple):
     edges: list[Edge]
 
 
-def graph(agent: Agent) -> Graph:
-    """Build the graph. An agent without triggers gets a `manual` one, and a shared `end` is added if needed."""
+def graph(agent: Agent, mask: Callable[[str], str] = str) -> Graph:
+    """Build the graph. An agent without triggers gets a `manual` one, and a shared `end` is added if needed.
+
+    The edges that leave a step are in the order of `routing.exits`. `mask` is applied to commands and conditions.
+    """
     ids = {step.id: f"step{index}" for index, step in enumerate(agent.steps)}
     answers = {step.variable for step in agent.steps if isinstance(step, DecideStep)}
     triggers = agent.triggers or [ManualTrigger(type="manual")]
     nodes = [Node(f"trigger{index}", "trigger", one.type, _trigger_detail(one)) for index, one in enumerate(triggers)]
     edges = [Edge(node.id, ids[first(agent).id]) for node in nodes]
     for step in agent.steps:
-        nodes.append(Node(ids[step.id], step.type, step.id, _short(step.description or _step_detail(step)), step.id))
+        nodes.append(
+            Node(ids[step.id], step.type, step.id, _short(mask(step.description or _step_detail(step))), step.id)
+        )
         outgoing = exits(agent, step)
         decided = False
         for when, target in outgoing:
             if when not in ("", "default"):
                 decided = parts(routing.parse(when).path)[0] in answers
-            label = when or ("otherwise" if len(outgoing) > 1 else "")
-            edges.append(Edge(ids[step.id], ids[target.id] if target else _FINISH, label, decided))
+            label = mask(when) or ("otherwise" if len(outgoing) > 1 else "")
+            edges.append(Edge(ids[step.id], ids[target.id] if target else FINISH, label, decided))
     successes = [ids[step.id] for step in agent.steps if isinstance(step, EndStep) and step.status == "succeeded"]
-    if any(edge.target == _FINISH for edge in edges):
-        nodes.append(Node(_FINISH, "end", "end"))
-        successes.append(_FINISH)
+    if any(edge.target == FINISH for edge in edges):
+        nodes.append(Node(FINISH, "end", "end"))
+        successes.append(FINISH)
     for index, link in enumerate(agent.chain):
         nodes.append(Node(f"chain{index}", "chain", link.agent_id))
         edges += [Edge(source, f"chain{index}", "chain") for source in successes]
     return Graph(nodes, edges)
+
+
+def started_by(drawn: Graph, trigger: str, index: int | None) -> tuple[Graph, str]:
+    """The graph of one run, and the id of the node that started it. `index` is the trigger's, if that is known.
+
+    A start that the definition does not list, such as a call or one by hand, gets a node of its own.
+    """
+    alike = [node.id for node in drawn.nodes if node.kind == "trigger" and node.label == trigger]
+    if f"trigger{index}" in alike:
+        return drawn, f"trigger{index}"
+    if len(alike) == 1:
+        return drawn, alike[0]
+    added = Node("started", "trigger", trigger)
+    return Graph([added, *drawn.nodes], [Edge(added.id, drawn.edges[0].target), *drawn.edges]), added.id
 
 
 def mermaid(drawn: Graph) -> str:

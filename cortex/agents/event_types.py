@@ -62,7 +62,7 @@ class RunFinished(_Logged):
 
 
 class LogFull(_Logged):
-    """After this event, the log only gets the starts and ends of steps and of the run."""
+    """After this event, the log only gets the starts and ends of steps and of the run, and `run_linked`."""
 
     type: Literal["log_full"]
 

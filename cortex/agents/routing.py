@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from cortex.agents.schema import Agent, EndStep, Step, Variables
+from cortex.agents.schema import Agent, CallStep, EndStep, Step, Variables, WorkStep
 from cortex.agents.templates import MISSING, PATH, as_text, lookup
 from cortex.types import CortexError
 
@@ -49,8 +49,12 @@ def after(agent: Agent, step: Step, variables: Variables) -> Step | None:
     """
     if isinstance(step, EndStep):
         return None
-    taken = next((route.next for route in step.route if parse(route.when).holds(variables)), step.next)
-    return _target(agent, step, taken)
+    return exits(agent, step)[exit_taken(step, variables)][1]
+
+
+def exit_taken(step: WorkStep | CallStep, variables: Variables) -> int:
+    """The index in `exits` of the way on from a step. Raises RouteError."""
+    return next((at for at, route in enumerate(step.route) if parse(route.when).holds(variables)), len(step.route))
 
 
 def exits(agent: Agent, step: Step) -> list[tuple[str, Step | None]]:

@@ -7,6 +7,7 @@
 3. An `executor`, which is any `cortex worker` or `cortex web` process, takes it from the queue. If there is none,
    `foreground` makes `cortex agent run` the executor of its own run.
 4. `workflow` performs the steps one after another. DBOS checkpoints each result, and `events` logs the progress.
+   For the run's page, `live_output` keeps what a step prints, and `details` the routes that were taken.
 5. After the last step, a successful run queues the agents of its `chain`. Then `records` gets its final status.
 
 If an executor dies, `liveness` shows that to the others, and one of them resumes the run from its checkpoints. Only the

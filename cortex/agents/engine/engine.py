@@ -9,7 +9,7 @@ from typing import Any, Self
 from dbos import DBOS
 
 from cortex.agents import cron, repository
-from cortex.agents.engine import events, records, run_requests
+from cortex.agents.engine import details, events, records, run_requests
 from cortex.agents.engine.database import EngineDatabase
 from cortex.agents.engine.executor import JOBS, SERVER, SOLO, Executor, Report, repeating
 from cortex.agents.engine.liveness import liveness_in
@@ -17,7 +17,7 @@ from cortex.agents.engine.records import Run
 from cortex.agents.engine.run_requests import DisabledError
 from cortex.agents.engine.triggers import Triggers, fire_tick
 from cortex.agents.event_types import Event
-from cortex.agents.schema import Agent
+from cortex.agents.schema import Agent, Trigger
 
 __all__ = ["DisabledError", "Engine"]
 
@@ -106,14 +106,40 @@ class Engine:
         idempotency_key: str | None = None,
         *,
         anyway: bool = False,
+        by: Trigger | None = None,
     ) -> str:
         """Queue a run and return its id. Raises UnknownAgentError, DefinitionError or DisabledError.
 
         An `idempotency_key` that was given before returns the earlier run's id, and starts nothing. `anyway` starts an
-        agent that is disabled.
+        agent that is disabled. `by` is the trigger that fired.
         """
         key = f"given {idempotency_key}" if idempotency_key else None
-        return self._enqueue(run_requests.new_request(agent_id, input, trigger, key=key, anyway=anyway))
+        return self._enqueue(run_requests.new_request(agent_id, input, trigger, by=by, key=key, anyway=anyway))
+
+    def enqueue(self, request: run_requests.RunRequest) -> str:
+        """Like `start`, for a caller that has to look at the request first."""
+        return self._enqueue(request)
+
+    def input_of(self, run: Run) -> str | None:
+        """A run's exact input, or None if that is lost. One with a secret is kept only as long as the checkpoints."""
+        if (text := details.exact_input(run)) is not None:
+            return text
+        with self._store.translating_errors():
+            if not (found := self._client.list_workflows(workflow_ids=[run.workflow], load_output=False)):
+                return None
+            if run.workflow == run.id:
+                requests = list(found[0].input["args"]) if found[0].input else []
+            else:
+                checkpoints = self._client.list_workflow_steps(run.workflow)
+                requests = [
+                    (one["output"] or {}).get("ticket") for one in checkpoints if one["function_name"] == "call"
+                ]
+        return next((str(one["input"]) for one in requests if one and one["run"]["id"] == run.id), None)
+
+    def has_input_of(self, run: Run) -> bool:
+        """Whether `input_of` has an answer. This does not load checkpoints, which may be large."""
+        with self._store.translating_errors():
+            return details.exact_input(run) is not None or bool(self._store.workflows(workflow_ids=[run.workflow]))
 
     def cancel(self, run_id: str) -> bool:
         """Cancel a run, and wait until its commands are stopped. Returns False if it had already ended.
@@ -140,6 +166,10 @@ class Engine:
     def runs(self, agent_id: str, limit: int = 50) -> list[Run]:
         """The records of an agent's latest runs, newest first."""
         return self._reconciled(records.latest(agent_id, limit))
+
+    def each(self, run_ids: list[str]) -> list[Run]:
+        """The records of those of these runs that have one."""
+        return self._reconciled(list(records.each(run_ids)))
 
     def events(self, run_id: str, after: int = 0) -> list[Event]:
         """A run's events whose `seq` is greater than `after`. Raises UnknownRunError."""
@@ -201,6 +231,7 @@ class Engine:
                     if run.finished:
                         self._client.delete_workflow(run.id)
                         records.remove(run.id)
+                records.remove_stray_details(agent_id)
             # Checkpoints hold every step's whole value, and are of no use once the run is over.
             cutoff = (datetime.now(UTC) - timedelta(seconds=CHECKPOINT_SECONDS)).isoformat()
             while old := self._store.workflows(status=list(_END_REASONS), completed_before=cutoff, limit=500):

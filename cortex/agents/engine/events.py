@@ -5,6 +5,7 @@ incomplete or damaged is skipped.
 """
 
 import contextlib
+import functools
 import json
 import os
 import time
@@ -12,51 +13,61 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from cortex.agents.engine import records
-from cortex.agents.event_types import Event, LogFull
+from cortex.agents.event_types import Event, LogFull, RunLinked
 from cortex.agents.templates import without_surrogates
 from cortex.config.settings import MIB
-from cortex.util.files import check_format
+from cortex.util.files import check_format, stamp
 
 MAX_BYTES = 8 * MIB
 _MAX_CHARACTERS = 20_000
 _MAX_LINE = MIB // 4
 _SUFFIX = ".events.jsonl"
 # A full log still takes these, so it tells which steps ran and how the run ended. The limit on steps bounds them.
-_OUTLINE = ("run_started", "step_started", "step_finished", "run_finished")
+_OUTLINE = ("run_started", "step_started", "step_finished", "run_linked", "run_finished")
 
 
-def append(run_id: str, event: Event) -> None:
-    """Add an event, with the time. Long texts are shortened, and a full log takes only the `_OUTLINE` events."""
+def append(run_id: str, event: Event) -> int:
+    """Add an event, with the time. Returns its `seq`, or 0 if it was not logged.
+
+    Long texts are shortened, and a full log takes only the `_OUTLINE` events.
+    """
     now = time.time()
     stamped = {**event, "time": now, "format": records.FORMAT}
     try:
         descriptor = os.open(records.path(run_id, _SUFFIX), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
     except FileNotFoundError:
-        return  # the agent was deleted in mid-run
+        return 0  # the agent was deleted in mid-run
     try:
         size = os.fstat(descriptor).st_size
         if size > MAX_BYTES and event["type"] not in _OUTLINE:
-            return
+            return 0
         line = _line(_shortened(stamped, _MAX_CHARACTERS))
         if size > MAX_BYTES or len(line) > _MAX_LINE:
             flat = {key: value for key, value in stamped.items() if not isinstance(value, dict | list | tuple)}
             line = _line({**_shortened(flat, 500), "cut": True})
-        if size <= MAX_BYTES < size + len(line):
-            line += _line(LogFull(type="log_full", time=now, format=records.FORMAT))
         if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a crash cut the last line short
             line = b"\n" + line
+        seq = size + len(line)
+        if size <= MAX_BYTES < seq:
+            line += _line(LogFull(type="log_full", time=now, format=records.FORMAT))
         os.write(descriptor, line)
+        return seq
     finally:
         os.close(descriptor)
 
 
-def read(run_id: str, after: int = 0) -> list[Event]:
-    """The events of a run, each with a rising `seq`. Give the last `seq` as `after` to get only newer ones."""
+def read(run_id: str, after: int = 0, containing: bytes = b"") -> list[Event]:
+    """The events of a run, each with a rising `seq`. Give the last `seq` as `after` to get only newer ones.
+
+    Lines without `containing` are skipped, which is much quicker than reading them.
+    """
     found: list[Event] = []
     with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _SUFFIX), "rb") as file:
         position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
         for line in file:
             position += len(line)
+            if containing not in line:
+                continue
             with contextlib.suppress(ValueError):
                 event = json.loads(line)
                 if line.endswith(b"\n") and isinstance(event, dict) and event.keys() >= {"type", "time"}:
@@ -64,6 +75,16 @@ def read(run_id: str, after: int = 0) -> list[Event]:
                         check_format(f"the log of {run_id}", version, records.FORMAT)
                     found.append(cast(Event, event | {"seq": position}))
     return found
+
+
+def links(run_id: str) -> list[RunLinked]:
+    """The events for the runs that a run has called or chained."""
+    return _links(run_id, stamp(records.path(run_id, _SUFFIX)))
+
+
+@functools.lru_cache(4096)
+def _links(run_id: str, version: object) -> list[RunLinked]:
+    return [event for event in read(run_id, containing=b'"run_linked"') if event["type"] == "run_linked"]
 
 
 def _line(event: Mapping[str, Any]) -> bytes:

@@ -124,7 +124,9 @@ class Watch:
         cause = min(changed.values(), key=lambda run: run.depth if run else -1)
         try:
             self._enqueue(
-                run_requests.new_request(self._agent_id, listing, "file", template=self._trigger.input, after=cause)
+                run_requests.new_request(
+                    self._agent_id, listing, "file", by=self._trigger, template=self._trigger.input, after=cause
+                )
             )
         except run_requests.DisabledError:
             pass

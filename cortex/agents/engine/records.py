@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -18,14 +19,17 @@ import msgspec
 from cortex.agents import repository
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.util.files import read_versioned, replacing
+from cortex.util.files import read_versioned, replacing, stamp
 
 FORMAT = 1
 KEPT = 2000  # records of each agent; older ones are deleted once they are finished
+LONGEST_TEXT = 100_000  # characters of a text in a record
 
 Status = Literal["queued", "running", "succeeded", "failed", "timeout", "cancelled"]
 
 _RUN_ID = re.compile(r"([a-z0-9][a-z0-9_-]{0,99})-[0-9a-f]{16}")
+# Each directory's stamp and ids. Pages ask for them every second, and a listing costs a `stat` for each run.
+_listings: dict[str, tuple[object, list[str]]] = {}
 
 
 class UnknownRunError(CortexError):
@@ -94,6 +98,11 @@ def path(run_id: str, suffix: str = ".json") -> str:
         raise UnknownRunError(run_id) from None
 
 
+def details_directory(run_id: str) -> str:
+    """Where the module `details` keeps a run's other files."""
+    return os.path.join(repository.directory(agent_of(run_id)), "details", run_id)
+
+
 def read(run_id: str) -> Run:
     """A run's record. Raises UnknownRunError, or CortexError if the file is damaged or has a newer format."""
     try:
@@ -114,7 +123,8 @@ def write(run: Run, *, overwrite: bool = True) -> None:
 
 
 def remove(run_id: str) -> None:
-    """Delete a run's record and its event log."""
+    """Delete a run's record, its event log and its details."""
+    shutil.rmtree(details_directory(run_id), ignore_errors=True)
     for suffix in (".events.jsonl", ".json"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path(run_id, suffix))
@@ -122,8 +132,23 @@ def remove(run_id: str) -> None:
 
 def ids(agent_id: str) -> list[str]:
     """The ids of an agent's runs, newest first."""
+    directory = _directory(agent_id)
+    if (now := stamp(directory)) != (known := _listings.get(directory, (None, [])))[0]:
+        known = _listings[directory] = now, _list(directory)
+    return known[1].copy()
+
+
+def remove_stray_details(agent_id: str) -> None:
+    """Delete the details of runs whose records were deleted by hand, or by an earlier release."""
+    with contextlib.suppress(OSError):
+        for run_id in set(os.listdir(repository.directory(agent_id) / "details")).difference(ids(agent_id)):
+            if (found := _RUN_ID.fullmatch(run_id)) and found[1] == agent_id and not os.path.exists(path(run_id)):
+                remove(run_id)
+
+
+def _list(directory: str) -> list[str]:
     found = []
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(_directory(agent_id)) as entries:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(directory) as entries:
         for entry in entries:
             if entry.name.endswith(".json") and _RUN_ID.fullmatch(run_id := entry.name.removesuffix(".json")):
                 with contextlib.suppress(FileNotFoundError):
@@ -142,7 +167,7 @@ def latest(agent_id: str, limit: int) -> list[Run]:
     return list(each(ids(agent_id)[: max(limit, 0)]))
 
 
-def excerpt(text: str, limit: int = 100_000) -> str:
+def excerpt(text: str, limit: int = LONGEST_TEXT) -> str:
     """Shorten a long text by leaving out its middle."""
     if len(text) <= limit:
         return text

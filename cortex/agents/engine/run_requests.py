@@ -14,10 +14,10 @@ from dbos import DBOSClient, EnqueueOptions
 from msgspec.structs import replace
 
 from cortex.agents import repository, steps, templates
-from cortex.agents.engine import database, events, records
+from cortex.agents.engine import database, details, events, records
 from cortex.agents.engine.records import Run, Status
 from cortex.agents.event_types import StepFinished
-from cortex.agents.schema import Agent
+from cortex.agents.schema import Agent, Trigger
 from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import parse
 from cortex.config.settings import MIB
@@ -46,6 +46,7 @@ class RunRequest(msgspec.Struct, frozen=True):
     source: bytes  # the definition as it was at the start, so that an edit cannot derail a replay
     input: str  # whole and unmasked, unlike the record's
     allowance: int = MAX_RUNS  # how many runs this one and its chain may add up to
+    trigger_index: int | None = None  # among the agent's `triggers`, if one of them started the run
 
     @property
     def agent(self) -> Agent:
@@ -60,6 +61,7 @@ def new_request(
     input: str,
     trigger: str,
     *,
+    by: Trigger | None = None,
     template: str | None = None,
     key: str | None = None,
     parent: Run | None = None,
@@ -69,6 +71,7 @@ def new_request(
 ) -> RunRequest:
     """Check that a run may start, and describe it. Nothing is stored yet. Raises CortexError.
 
+    by          the trigger that fired
     template    a trigger's own `input`, which is filled in to make the run's input
     key         the same key gives the same run id, so the run happens once
     parent      the run that calls or chains this one
@@ -102,7 +105,7 @@ def new_request(
         depth=depth,
         workflow=parent.workflow if parent and trigger == "call" else run_id,
     )
-    return RunRequest(run, source, input, allowance)
+    return RunRequest(run, source, input, allowance, agent.triggers.index(by) if by and by in agent.triggers else None)
 
 
 def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
@@ -119,6 +122,8 @@ def enqueue(client: DBOSClient, request: RunRequest, queue: str) -> str:
     log.debug("queued %s (%s) on %s", request.run.id, request.run.trigger, queue)
     # In this order a crash in between loses nothing, since the run writes its own record as it starts.
     records.write(request.run, overwrite=False)
+    if not details.start(request.run.id):  # the run does this too, but it may be cancelled before it starts
+        details.record_start(request.run, request.agent, request.input, request.trigger_index)
     return request.run.id
 
 

@@ -36,7 +36,7 @@ def fire_tick(when: str, context: dict[str, str], enqueue: Enqueue) -> None:
     for trigger in agent.triggers:
         if agent.enabled and isinstance(trigger, CronTrigger) and _schedule_name(agent, trigger) == context["name"]:
             key = f"cron {context['name']} {cron.occasion(trigger.schedule, tick)}"
-            enqueue(run_requests.new_request(agent.id, "", "cron", template=trigger.input, key=key))
+            enqueue(run_requests.new_request(agent.id, "", "cron", by=trigger, template=trigger.input, key=key))
 
 
 class Triggers:

@@ -14,6 +14,7 @@ deadline and is cancelled with it.
 """
 
 import dataclasses
+import json
 import threading
 import time
 import traceback
@@ -25,18 +26,21 @@ from dbos import DBOS
 from msgspec.structs import replace
 
 from cortex.agents import routing, steps
-from cortex.agents.engine import events, records, run_requests
+from cortex.agents.engine import details, events, records, run_requests
+from cortex.agents.engine.live_output import LiveOutput
 from cortex.agents.engine.records import Link, Run, Status
 from cortex.agents.engine.run_requests import RunRequest
 from cortex.agents.event_types import Event, RunFinished, RunLinked, RunStarted, StepFinished, StepStarted
 from cortex.agents.schema import CallStep, EndStep, Step, Variables
 from cortex.agents.steps import StepResult
-from cortex.agents.templates import now, render_text, without_surrogates
+from cortex.agents.templates import MISSING, lookup, now, render_text, without_surrogates
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.util.masking import map_strings
 
 T = TypeVar("T")
+
+_VALUE_SHOWN = 120  # characters of the value that a route tested
 
 
 class Interrupted(BaseException):
@@ -136,14 +140,17 @@ class WorkflowRunner:
     def _begin(self) -> tuple[Run, str]:
         """Returns the updated record, and the value of `{{now}}`."""
         records.write(run := replace(self._request.run, status="running", started_at=time.time()))
+        details.record_start(run, self._agent, self._request.input, self._request.trigger_index)
         self._emit(RunStarted(type="run_started", trigger=run.trigger, worker=DBOS.executor_id))
         return run, now()
 
     def _run_step(self, step: Step) -> _StepOutcome:
-        self._emit(StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id))
+        seq = events.append(
+            self._id, StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        )
         started = time.time()
         try:
-            result = self._perform(step, started + self._seconds_allowed - self._seconds_spent)
+            result = self._perform(step, seq, started + self._seconds_allowed - self._seconds_spent)
         except Exception as error:
             # The log's own filter does not know the agent's named secrets.
             log.debug("step %s of %s crashed\n%s", step.id, self._id, self._mask(traceback.format_exc()))
@@ -153,14 +160,21 @@ class WorkflowRunner:
             raise Interrupted  # stopping its commands may have caused the failure, so do not checkpoint it
         return self._conclude(step, result, time.time() - started)
 
-    def _perform(self, step: Step, deadline: float) -> StepResult:
+    def _perform(self, step: Step, seq: int, deadline: float) -> StepResult:
         assert not isinstance(step, CallStep)
         if isinstance(step, EndStep):
             output = self._mask(render_text(step.output or "", self._variables))
             ok = step.status == "succeeded"
             return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
-        context = steps.Context(self._id, deadline, self._control.halted.is_set, self._emit)
-        return steps.perform(self._agent, step, self._variables, context)
+        live = LiveOutput(self._id, seq, lambda: steps.masked_stream(self._agent))
+        context = steps.Context(self._id, deadline, self._control.halted.is_set, self._emit, (live.stdout, live.stderr))
+        was_stopped = True
+        try:
+            result = steps.perform(self._agent, step, self._variables, context)
+            was_stopped = not (result.ok or result.error.startswith("exit code"))
+            return result
+        finally:
+            live.close(was_stopped)
 
     def _call(self, step: CallStep) -> _StepOutcome:
         """Run another agent as one step."""
@@ -196,7 +210,8 @@ class WorkflowRunner:
 
     def _conclude(self, step: Step, result: StepResult, seconds: float) -> _StepOutcome:
         """Log a step's result, and decide whether the run fails, times out, succeeds or goes on."""
-        self._emit(
+        seq = events.append(
+            self._id,
             StepFinished(
                 type="step_finished",
                 step=step.id,
@@ -206,7 +221,7 @@ class WorkflowRunner:
                 refusals=map_strings(result.refusals, self._mask),
                 value=map_strings(result.value, self._mask),
                 seconds=round(seconds, 3),
-            )
+            ),
         )
         is_late = self._seconds_spent + seconds >= self._seconds_allowed
         cause = result.error.removeprefix("timed out") if result.error.startswith(steps.TIMED_OUT_RETRYING) else ""
@@ -218,12 +233,29 @@ class WorkflowRunner:
         if routing.fails_run(step, result.ok):
             return _StepOutcome(result, seconds, None, "failed", f"{step.id}: {result.error}")
         try:
-            following = routing.after(self._agent, step, {**self._variables, step.variable: result.value})
+            following = self._choose_route(step, {**self._variables, step.variable: result.value}, seq)
         except CortexError as error:
             return _StepOutcome(result, seconds, None, "failed", f"{step.id}: {self._mask(str(error))}")
         if following is None:
             return _StepOutcome(result, seconds, None, "succeeded")
         return timed_out if is_late else _StepOutcome(result, seconds, following.id)
+
+    def _choose_route(self, step: Step, variables: Variables, seq: int) -> Step | None:
+        """Returns the step that follows, if any, and records why. `seq` is that of the `step_finished`."""
+        if isinstance(step, EndStep):
+            return None
+        exits, taken = routing.exits(self._agent, step), routing.exit_taken(step, variables)
+        when, target = exits[taken]
+        failed = [self._tried(condition, variables) for condition, _ in exits[:taken]]
+        held = self._tried(when, variables) if when else None
+        details.record_route(self._id, details.Route(seq, taken, target.id if target else "", held, failed))
+        return target
+
+    def _tried(self, when: str, variables: Variables) -> details.Tried:
+        value = lookup(path, variables) if (path := routing.parse(when).path) else MISSING
+        text = "" if value is MISSING else json.dumps(map_strings(value, self._mask), ensure_ascii=False)
+        text = text if len(text) <= _VALUE_SHOWN else text[:_VALUE_SHOWN] + "…"
+        return details.Tried(without_surrogates(self._mask(when)), path, without_surrogates(text))
 
     def _finish(self, run: Run, output: str) -> Run:
         # The chain is queued first: whoever sees a finished run also sees what follows it.

@@ -10,6 +10,7 @@
     prompt_cache        each provider's settings for prompt caching
     retries             waiting out a rate limit or an overload
     session_pool        the sessions that run commands and programs, and the masking of secrets
+    stream_masking      the masking of output that comes in pieces
 
 Nothing here knows about DBOS, so a step can be tested without the engine.
 """
@@ -23,11 +24,21 @@ from cortex.agents.event_types import StepEvent
 from cortex.agents.schema import Agent, Variables, WorkStep
 from cortex.agents.steps import basic, decide, llm
 from cortex.agents.steps.basic import TIMED_OUT_RETRYING, Context, Delay, StepResult
-from cortex.agents.steps.session_pool import close, mask_for, overrides_of, workspace
+from cortex.agents.steps.session_pool import close, mask_for, masked_stream, overrides_of, workspace
 from cortex.types import CortexError
 from cortex.util.masking import map_strings
 
-__all__ = ["TIMED_OUT_RETRYING", "Context", "StepResult", "close", "mask_for", "overrides_of", "perform", "workspace"]
+__all__ = [
+    "TIMED_OUT_RETRYING",
+    "Context",
+    "StepResult",
+    "close",
+    "mask_for",
+    "masked_stream",
+    "overrides_of",
+    "perform",
+    "workspace",
+]
 
 _PERFORMERS: dict[str, Callable[[Agent, Any, Variables, Context], StepResult]] = {
     "shell": basic.perform_shell,

@@ -17,6 +17,7 @@ from cortex.agents.schema import Agent, ProgramStep, ShellStep, Variables
 from cortex.agents.steps.session_pool import borrowed
 from cortex.agents.templates import as_text, render_text
 from cortex.result import Result
+from cortex.sandbox.child import Sink
 from cortex.session.headless import Headless
 from cortex.session.services import TurnRequest
 from cortex.types import CortexError
@@ -44,11 +45,17 @@ class Context:
     deadline: float  # as `time.time()`
     is_cancelled: Callable[[], bool]  # called about ten times a second, from any thread
     emit: Callable[[StepEvent], None]  # adds an event to the run's log
+    copies: tuple[Sink, Sink] | None = None  # get stdout and stderr, unmasked, as they are printed
     delay: Delay = field(default_factory=Delay)
 
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.time()
+
+    @property
+    def on_print(self) -> Sink | None:
+        """Takes what a program prints."""
+        return self.copies[0] if self.copies else None
 
     def why_over(self) -> str:
         """Returns "cancelled", or "timed out" with any delay's cause, if the step must stop. Otherwise it is empty."""
@@ -105,7 +112,7 @@ def run_command(session: Headless, template: str, stdin: str, variables: Variabl
     """Fill a command's placeholders and run it, for a `shell` step or for an `llm` step's `verify`."""
     earlier = len(session.refusals)
     with shell_template.filled(template, variables) as command:
-        ran = session.command(command.source, stdin.encode(), command.pieces, context.is_over)
+        ran = session.command(command.source, stdin.encode(), command.pieces, context.is_over, context.copies)
     stdout, stderr, error = ran.stdout, ran.stderr, ran.error
     if len(stdout) + len(stderr) > MAX_OUTPUT:
         stdout, stderr = "", ""
@@ -126,7 +133,9 @@ def perform_program(agent: Agent, step: ProgramStep, variables: Variables, conte
     inputs = {name: render_text(template, variables) for name, template in step.inputs.items()}
     code = step.code or f"programs.run({step.program!r}, **inputs)"
     with borrowed(agent, context.run_id) as session:
-        request = TurnRequest(code, max(context.seconds_left, 0) + _GRACE_SECONDS, False, inputs)
+        request = TurnRequest(
+            code, max(context.seconds_left, 0) + _GRACE_SECONDS, False, inputs, on_print=context.on_print
+        )
         result = session.program(request, context.is_over)
         refusals = session.refusals
     context.emit({"type": "program", "turn": result.turn, "status": result.status, "text": result.text})

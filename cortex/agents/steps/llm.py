@@ -247,7 +247,9 @@ class _LlmJob:
     def _run_program(self, call: Arguments) -> Result:
         self._raise_if_over()
         self._context.emit({"type": "tool_call", "code": call.code})
-        request = TurnRequest(call.code, call.timeout, call.atomic, call.inputs or {}, tools=self._tools)
+        request = TurnRequest(
+            call.code, call.timeout, call.atomic, call.inputs or {}, tools=self._tools, on_print=self._context.on_print
+        )
         result = self._session.program(request, self._context.is_over)
         self._context.emit({"type": "tool_result", "turn": result.turn, "status": result.status, "text": result.text})
         return result

@@ -6,17 +6,19 @@ step with the same directory, overrides and environment can take it.
 
 import atexit
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
 
 from cortex.agents.schema import Agent
+from cortex.agents.steps.stream_masking import MaskedStream
 from cortex.config.paths import find_project, real_directory
-from cortex.policy.project_secrets import project_mask
+from cortex.policy.project_secrets import project_mask, project_values
 from cortex.session.headless import Headless, SessionOverrides
 from cortex.types import CortexError
 from cortex.util.birth_time import birth_time
-from cortex.util.masking import mask_for_any_project
+from cortex.util.masking import MASK, environment_secrets, mask_for_any_project
 
 MAX_IDLE = 8
 
@@ -41,6 +43,21 @@ def mask_for(agent: Agent) -> Callable[[str], str]:
     with contextlib.suppress(CortexError, OSError):  # the step that needs a missing directory reports it
         usual = project_mask(workspace(agent))
     return lambda text: usual(own(text))
+
+
+def masked_stream(agent: Agent) -> MaskedStream:
+    """Masks as `mask_for` does, in output that comes in pieces. It costs nothing until there is some."""
+
+    @functools.cache
+    def prepared() -> tuple[Callable[[str], str], set[str], str]:
+        return mask_for(agent), {*overrides_of(agent).secret_forms(), *environment_secrets()}, workspace(agent)
+
+    def known() -> set[str]:
+        mask, values, root = prepared()
+        mask(MASK)  # reads the secret files that have changed
+        return values | project_values(root)
+
+    return MaskedStream(lambda text: prepared()[0](text), known)
 
 
 @contextlib.contextmanager

@@ -45,10 +45,10 @@ def test_a_damaged_or_newer_record_is_named_and_hides_no_other(client, run_id):
 def test_a_full_log_keeps_the_outline(run_id):
     for _ in range(600):
         events.append(run_id, {"type": "output", "text": "x" * 50_000})
-    events.append(run_id, {"type": "step_finished", "step": "a", "value": {"stdout": "x" * 9000}})
+    seq = events.append(run_id, {"type": "step_finished", "step": "a", "value": {"stdout": "x" * 9000}})
     *_, notice, last = events.read(run_id)
     assert (notice["type"], last["step"], last["cut"]) == ("log_full", "a", True)
-    assert last["seq"] < events.MAX_BYTES * 1.01
+    assert seq == last["seq"] < events.MAX_BYTES * 1.01
 
 
 def test_a_line_that_a_crash_cut_short_spoils_no_other(run_id):
