@@ -21,14 +21,15 @@ router = APIRouter()
 @router.post("/hooks/{id}/{secret:path}", status_code=202)
 async def call(server: Server, request: Request, id: str, secret: str) -> dict[str, str]:
     # A wrong id and a wrong secret get the same answer, and neither counts against the rate limit.
-    if not is_among(os.fsencode(secret), await run_in_threadpool(_secrets_of, id)):
+    hooks = [one for one in await run_in_threadpool(_webhooks_of, id) if is_among(os.fsencode(secret), [one.secret])]
+    if not hooks:
         raise HTTPException(404, "there is no such webhook: the id or the secret is wrong, or agent.json is not valid")
     if seconds := server.hook_rate.wait(id):
         why = f"more than {server.hook_rate.per_minute:,} calls a minute; `cortex web --hook-rate` sets the limit"
         raise HTTPException(429, why, {"Retry-After": str(seconds)})
     text = input_of(request, await read_body(request, server.hook_bytes))
     key = idempotency_key(request)
-    return {"runId": await run_in_threadpool(server.engine.start, id, text, "webhook", key)}
+    return {"runId": await run_in_threadpool(server.engine.start, id, text, "webhook", key, by=hooks[0])}
 
 
 def input_of(request: Request, body: bytes) -> str:
@@ -51,10 +52,10 @@ def idempotency_key(request: Request) -> str | None:
     return request.headers.get("idempotency-key") or None
 
 
-def _secrets_of(id: str) -> list[str]:
+def _webhooks_of(id: str) -> list[WebhookTrigger]:
     try:
         triggers = repository.load(id).triggers
     except CortexError:
         log.exception("a webhook was called for an agent that cannot be loaded")
         return []
-    return [one.secret for one in triggers if isinstance(one, WebhookTrigger) and one.has_secret]
+    return [one for one in triggers if isinstance(one, WebhookTrigger) and one.has_secret]
