@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse
 
 from cortex.util.terminal import printable
 from cortex.web import diffs
+from cortex.web.ansi import terminal
 
 _MAX_SHOWN = 200_000  # characters of one text
 _MAX_HIGHLIGHTED = 50_000
@@ -113,6 +114,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters.update(
     bounded=_bounded,
+    terminal=terminal,
     highlighted=_highlighted,
     as_text=_as_text,
     brief=_brief,
