@@ -62,8 +62,11 @@ listen(document, "sent", async () => markSaved(), { capture: true });
 listen(document, "toggle", async ({ target }) => {
   if (!target.open || !target.dataset.load) return;
   const content = await fetchPart(target.dataset.load);
+  if (!target.dataset.load) return; // an update has filled it meanwhile
   delete target.dataset.load;
-  target.replaceChildren(target.querySelector("summary"), ...content.childNodes);
+  const summary = target.querySelector("summary"); // it stays in place, since it has the focus
+  while (summary.nextSibling) summary.nextSibling.remove();
+  summary.after(...content.childNodes);
 }, { capture: true });
 
 // Ctrl+Enter in a field presses the button that sends it, and so does Ctrl+S in the editor.
