@@ -63,7 +63,6 @@ def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, ser
     press(page, "Run now")
     press(page, "Run it once")
     expect(page.locator(".diagram .mark.busy")).to_be_visible()
-    page.locator(".fold summary").click()
     (repo / "go").touch()
     expect(page.locator("#output")).to_contain_text("released")
     expect(page.locator(".fold")).to_have_attribute("open", "")
