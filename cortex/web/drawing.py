@@ -3,6 +3,7 @@
 Text is set in a fixed-width font, so its size can be computed here.
 """
 
+import functools
 import unicodedata
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -50,6 +51,12 @@ class Drawing(NamedTuple):
 
 def draw(graph: Graph) -> Drawing | None:
     """Lay out and measure a graph. Returns None if it is too large to be readable."""
+    return _drawn(tuple(graph.nodes), tuple(graph.edges))
+
+
+@functools.lru_cache(64)  # a live page asks for the same drawing every second
+def _drawn(nodes: tuple[Node, ...], edges: tuple[Edge, ...]) -> Drawing | None:
+    graph = Graph(list(nodes), list(edges))
     widths = {node.id: _width(_title(node)) + 34 if _is_pill(node) else _STEP_WIDTH for node in graph.nodes}
     labels = [_fitted(edge.label, 32) for edge in graph.edges]
     try:

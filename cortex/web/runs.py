@@ -1,49 +1,227 @@
-"""The page of one run of a saved agent."""
+"""The page of one run of a saved agent, with the runs that it started, and its button "Run again"."""
 
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Query
 from starlette.responses import Response
 
-from cortex.agents import repository
-from cortex.agents.engine.records import Run
-from cortex.agents.event_types import Event, StepFinished, StepStarted
-from cortex.web.definitions import parsed
+from cortex.agents import repository, steps
+from cortex.agents.engine import details, events, records, run_requests
+from cortex.agents.engine.engine import Engine
+from cortex.agents.engine.records import Link, Run, UnknownRunError
+from cortex.config.paths import project_directory
+from cortex.store.journal import Journal
+from cortex.types import CortexError
+from cortex.util import log
+from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
-from cortex.web.state import Server
+from cortex.web.run_path import path_of, predates
+from cortex.web.run_steps import attempts_of, defer_surplus
+from cortex.web.state import ChosenProject, Project, Server, key_of, require_current
 
 router = APIRouter()
 
+_RUNS_LISTED = 200
+_INPUT_LOST = (
+    "This run cannot be repeated exactly: its input was stored with secrets masked or a part left out, "
+    "and the original is no longer kept."
+)
+
 
 @dataclass
-class Attempt:
-    """One execution of a step, with the events that it logged. A loop or a resumed run executes a step again."""
+class Descendant:
+    """A run that another one called or chained, or a chain's entry that started none."""
 
-    started: StepStarted
-    events: list[Event] = field(default_factory=list)
-    finished: StepFinished | None = None
-    status: str = "interrupted"
+    key: str  # for the row's id
+    link: Link
+    how: str  # call or chain
+    depth: int
+    run: Run | None = None
+    is_expected: bool = False  # a called run writes its record a moment after its caller has named it
+    children: list["Descendant"] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        if self.run:
+            return self.run.status
+        if self.link.run_id:
+            return "queued" if self.is_expected else "deleted"
+        return "skipped" if self.link.skipped else "failed"
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+class Again(NamedTuple):
+    """What "Run again" would do."""
+
+    obstacle: str = ""  # why it cannot
+    warning: str = ""
+    version: str = ""  # of the definition that it would run
+    number: int = 0  # it makes each repeat of a run one request, however often that is sent
 
 
 @router.get("/runs/{run_id}")
-def show_run(server: Server, run_id: str) -> Response:
-    run = server.engine.run(run_id)
-    attempts = _attempts(run, server.engine.events(run_id))
-    reached = {attempt.started["step"]: attempt.status for attempt in attempts}
-    found = parsed(run.agent_id, repository.source(run.agent_id))
-    return page("run.html", run=run, found=found, attempts=attempts, reached=reached)
+def show_run(server: Server, project: ChosenProject, run_id: str, full: int = 0) -> Response:
+    """`full` is the `seq` of a step of which no event is left out."""
+    run = _run(server.engine, run_id)
+    attempts = attempts_of(run, events.read(run_id))
+    for attempt in attempts:
+        attempt.shows_all = attempt.started["seq"] == full
+    defer_surplus(attempts)
+    found, start, family = _definition(run), details.start(run_id), _descendants(server.engine, run)
+    worked_in = _project(project, start, found)
+    chained = {one.link.run_id: one.status for one in family if one.run}
+    return page(
+        "run.html",
+        run=run,
+        found=found,
+        attempts=attempts,
+        path=path_of(run, start, found.agent, attempts, chained),
+        family=_listed(family),
+        family_size=len(family),
+        called={one.link.run_id: one for one in family if one.depth == 0 and one.how == "call"},
+        is_live=not run.finished or any(one.is_active for one in family),
+        has_parent=bool(run.parent) and os.path.exists(records.path(run.parent)),
+        has_exact_input=start.has_exact_input if start else details.exact_input(run) is not None,
+        is_edited=bool(start and found.agent and start.version != details.version_of(found.agent)),
+        again=_again(server.engine, run, start, found),
+        project_key=worked_in.key if worked_in else "",
+        has_turns=bool(worked_in and _has_turns(worked_in, run)),
+    )
 
 
-def _attempts(run: Run, events: list[Event]) -> list[Attempt]:
-    """Group a run's events by the step that they belong to."""
-    attempts: list[Attempt] = []
-    for event in events:
-        if event["type"] == "step_started":
-            attempts.append(Attempt(event))
-        elif attempts and event["type"] == "step_finished":
-            attempts[-1].finished, attempts[-1].status = event, "ok" if event["ok"] else "failed"
-        elif attempts and not attempts[-1].finished and event["type"] != "run_finished":
-            attempts[-1].events.append(event)
-    if attempts and not attempts[-1].finished and run.status != "succeeded":
-        attempts[-1].status = run.status if run.finished else "running"
-    return attempts
+@router.get("/ui/runs/{run_id}/steps/{seq}")
+def show_step(server: Server, project: ChosenProject, run_id: str, seq: int) -> Response:
+    """The content of a step that did not come with the page."""
+    run = _run(server.engine, run_id)
+    attempt = next((one for one in attempts_of(run, events.read(run_id)) if one.started["seq"] == seq), None)
+    if not attempt:
+        raise HTTPException(404, "the run has no such step")
+    worked_in = _project(project, details.start(run_id), _definition(run))
+    return page("run_step.html", attempt=attempt, project_key=worked_in.key if worked_in else "")
+
+
+@router.get("/ui/runs/{run_id}/actions")
+def show_actions(server: Server, run_id: str) -> Response:
+    """All that still changes on the page of a run that has ended."""
+    run = _run(server.engine, run_id)
+    found = _definition(run)
+    return page(
+        "run_actions.html",
+        run=run,
+        found=found,
+        is_live=False,
+        again=_again(server.engine, run, details.start(run_id), found),
+    )
+
+
+@router.post("/ui/runs/{run_id}/again")
+def run_again(
+    server: Server, run_id: str, number: Annotated[int, Query(ge=1)], version: str, force: bool = False
+) -> dict[str, str]:
+    run = _run(server.engine, run_id)
+    if (input := server.engine.input_of(run)) is None:
+        raise HTTPException(410, _INPUT_LOST)
+    # The checks are made on the request, since that holds the very definition that will run.
+    request = run_requests.new_request(run.agent_id, input, "manual", key=_again_key(run, number), anyway=True)
+    require_current(version, details.version_of(request.agent), "the agent's definition")
+    if not (request.agent.enabled or force):
+        raise HTTPException(409, f"{run.agent_id} is disabled. Have you read its steps?")
+    return {"location": f"/runs/{server.engine.enqueue(request)}"}
+
+
+def _run(engine: Engine, run_id: str) -> Run:
+    try:
+        return engine.run(run_id)
+    except UnknownRunError as error:
+        raise HTTPException(
+            404, f"{error}. Runs are deleted with their agent, and after {records.KEPT:,} newer ones."
+        ) from None
+
+
+def _definition(run: Run) -> ParsedDefinition:
+    with log.log_errors("a run's agent has no definition", CortexError):
+        return parsed(run.agent_id, repository.source(run.agent_id))
+    return ParsedDefinition(run.agent_id)
+
+
+def _project(known: Project, start: details.Start | None, found: ParsedDefinition) -> Project | None:
+    """The project that a run worked in, if the pages can show it."""
+    root = start.root if start else ""
+    with contextlib.suppress(CortexError):
+        root = root or (steps.workspace(found.agent) if found.agent else "")
+    return known._replace(key=key_of(root), root=root) if root in known.choices.values() else None
+
+
+def _has_turns(project: Project, run: Run) -> bool:
+    if os.path.isdir(project_directory(project.root)):  # opening the database would make one
+        with log.log_errors("cannot look for a run's turns", CortexError), project.database() as database:
+            return bool(Journal(database).turns(1, run.id))
+    return False
+
+
+def _again(engine: Engine, run: Run, start: details.Start | None, found: ParsedDefinition) -> Again | None:
+    if not run.finished:
+        return None
+    if not found.agent:
+        return Again(f"It cannot run again: the agent {'has errors' if found.problems else 'has been deleted'}.")
+    if not engine.has_input_of(run):
+        return Again(_INPUT_LOST)
+    version, warning = details.version_of(found.agent), ""
+    if start and start.version != version:
+        warning = "The definition has changed since this run."
+    elif not start and not predates(found.agent, run):
+        warning = "The definition has been saved since this run, and may have changed."
+    ids = ((number, records.new_id(run.agent_id, _again_key(run, number))) for number in itertools.count(1))
+    return Again("", warning, version, next(number for number, id in ids if not os.path.exists(records.path(id))))
+
+
+def _again_key(run: Run, number: int) -> str:
+    return f"again {run.id} {number}"
+
+
+def _descendants(engine: Engine, run: Run) -> list[Descendant]:
+    """Every run that follows from this one, each after the run that started it."""
+    level = top = _children(run, 0)
+    while level:
+        found = {one.id: one for one in engine.each([one.link.run_id for one in level if one.link.run_id])}
+        for one in level:
+            one.run = found.get(one.link.run_id)
+            if one.run and one.depth < run_requests.MAX_DEPTH:
+                one.children = _children(one.run, one.depth + 1)
+        level = [child for one in level for child in one.children]
+    return list(_flattened(top))
+
+
+def _children(run: Run, depth: int) -> list[Descendant]:
+    children: dict[str, Descendant] = {}
+    with log.log_errors("cannot read a run's log", CortexError, OSError):
+        for event in events.links(run.id):
+            if not (event["trigger"] == "chain" and run.chain):
+                link = Link(event["agent"], event["run"])
+                is_expected = not run.finished and repository.has(link.agent_id)
+                children[link.run_id] = Descendant(link.run_id, link, event["trigger"], depth, is_expected=is_expected)
+    for index, link in enumerate(run.chain):
+        key = link.run_id or f"{run.id}-{index}"
+        children[key] = Descendant(key, link, "chain", depth)
+    return list(children.values())
+
+
+def _flattened(family: list[Descendant]) -> Iterator[Descendant]:
+    for one in family:
+        yield one
+        yield from _flattened(one.children)
+
+
+def _listed(family: list[Descendant]) -> list[Descendant]:
+    """Of too many runs, first those that have not succeeded, and then the nearest."""
+    chosen = sorted(family, key=lambda one: (one.status == "succeeded", one.depth))[:_RUNS_LISTED]
+    keys = {one.key for one in chosen}
+    return [one for one in family if one.key in keys]
