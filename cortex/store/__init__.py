@@ -3,6 +3,7 @@
 database      opening, migrating and transactions; the fabric's file uses the same base class
 schema        the tables, as a list of migrations
 journal       turns and their operations
+search_index  which turns may match a search; a file of its own, which can be made again
 permits       the user's approvals of single operations
 state         each session's `state`
 open_sessions which sessions are open, and collecting the anonymous ones

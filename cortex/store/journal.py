@@ -6,10 +6,9 @@ which masks secrets; only an undo or a rollback, which has no operations, writes
 
 import contextlib
 import json
-import math
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Literal, NewType
@@ -87,8 +86,9 @@ class TurnRecord(Struct):
     changed: list[str]
 
 
-_TURN = "SELECT id, session, started, status, duration, code, text, changed, host FROM turns"
-_SEARCH_BATCH = 5000  # turns
+AFTER_ALL = (1 << 63) - 1  # a number that no turn reaches
+_COLUMNS = "id, session, started, status, duration, code, text, changed, host"
+_TURN = f"SELECT {_COLUMNS} FROM turns"
 _ENTRY = "at, kind, target, action, rules, reason, outcome, exit_code, output"
 
 
@@ -155,11 +155,26 @@ class Journal:
         """
         return bool(self._database.execute(query, (storable(session), since)))
 
-    def turns(self, limit: int, session: str | None = None, skip: int = 0) -> list[TurnRecord]:
-        """The newest first."""
-        query = f"{_TURN} WHERE ?1 IS NULL OR session = ?1 ORDER BY id DESC LIMIT ?2 OFFSET ?3"
-        rows = self._database.execute(query, (session and storable(session), limit, skip))
+    def count(self) -> int:
+        return int(self._database.execute("SELECT total(count) FROM totals WHERE status != ''")[0][0])
+
+    def turns(self, limit: int, session: str | None = None, skip: int = 0, before: int = AFTER_ALL) -> list[TurnRecord]:
+        """The newest first, of those whose number is below `before`."""
+        if skip and session is None:
+            ends = "SELECT (SELECT min(id) FROM turns), (SELECT max(id) FROM turns)"
+            oldest, newest = self._database.execute(ends)[0]
+            if newest is not None and newest - oldest + 1 == self.count():  # without gaps, nothing need be read
+                before, skip = min(before, newest + 1) - skip, 0
+        query = f"{_TURN} WHERE id < ?1 AND {_of_session(session)} ORDER BY id DESC LIMIT ?3 OFFSET ?4"
+        rows = self._database.execute(query, (before, session and storable(session), limit, skip))
         return [_turn_record(*row) for row in rows]
+
+    def numbers(self, before: int, after: int = 0, session: str | None = None) -> Iterator[int]:
+        """The numbers of the turns between two others, the newest first."""
+        query = f"SELECT id FROM turns WHERE id < ?1 AND {_of_session(session)} AND id > ?3 ORDER BY id DESC LIMIT 500"
+        while rows := self._database.execute(query, (before, session and storable(session), after)):
+            yield from (number for (number,) in rows)
+            before = rows[-1][0]
 
     def search(
         self,
@@ -168,40 +183,38 @@ class Journal:
         statuses: Collection[str],
         rules: Collection[str],
         is_wanted: Callable[[str], bool] | None,
+        among: Collection[int] | None = None,
     ) -> list[TurnRecord]:
         """Like `turns`, but only those with one of the statuses, one of the rules, and a change to a wanted path.
 
         A filter that is empty lets every turn through. A change to git's state counts as one to the path `.git`.
+        It reads all the turns `among`, or else all that there are; `history.turn_search` passes a few at a time.
         """
-        conditions, values = ["id < ?"], list[str]()
+        conditions, values = ["1" if among is None else f"id IN ({', '.join(map(str, among))})"], list[str]()
         if session is not None:
-            conditions.append("session = ?")
+            conditions.append("+session = ?")  # the plus keeps SQLite from going through a whole session
             values.append(storable(session))
         if statuses:
             stored = {*statuses, "running"} if "interrupted" in statuses else statuses  # its host may have died since
-            conditions.append(f"status IN ({', '.join('?' * len(stored))})")
+            conditions.append(f"+status IN ({', '.join('?' * len(stored))})")
             values += stored
         if rules:
             fired = " OR ".join(["instr(',' || rules || ',', ?)"] * len(rules))
-            conditions.append(f"id IN (SELECT turn FROM operations WHERE rules != '' AND ({fired}))")
+            conditions.append(f"EXISTS (SELECT 1 FROM operations WHERE turn = turns.id AND rules != '' AND ({fired}))")
             values += (f",{storable(rule)}," for rule in rules)
         changed_git = "0"
         if is_wanted:
             if is_wanted(".git"):
-                changed_git = "id IN (SELECT turn FROM checkpoints WHERE git IS NOT NULL)"
+                changed_git = "EXISTS (SELECT 1 FROM checkpoints WHERE turn = turns.id AND git IS NOT NULL)"
             conditions.append(f"(changed != '[]' OR {changed_git})")
-        query = f"SELECT id, changed, {changed_git} FROM turns WHERE {' AND '.join(conditions)} "
-        query += f"ORDER BY id DESC LIMIT {_SEARCH_BATCH}"
-        found: list[TurnRecord] = []
-        number = math.inf
-        while rows := self._database.execute(query, (number, *values)):
-            for number, changed, in_git in rows:
-                if is_wanted is None or in_git or any(map(is_wanted, json.loads(changed))):
-                    turns = (_turn_record(*row) for row in self._database.execute(f"{_TURN} WHERE id = ?", (number,)))
-                    found += (turn for turn in turns if not statuses or turn.status in statuses)
-                    if len(found) == limit:
-                        return found
-        return found
+        query = f"SELECT {changed_git}, {_COLUMNS} FROM turns WHERE {' AND '.join(conditions)} ORDER BY id DESC"
+        found = []
+        for in_git, *row in self._database.execute(query, values):
+            turn = _turn_record(*row)
+            has_path = is_wanted is None or in_git or any(map(is_wanted, turn.changed))
+            if has_path and (not statuses or turn.status in statuses):
+                found.append(turn)
+        return found[:limit]
 
     def turn(self, number: int) -> TurnRecord:
         rows = self._database.execute(f"{_TURN} WHERE id = ?", (number,)) if abs(number) < 1 << 63 else []
@@ -223,6 +236,11 @@ class Journal:
     def entries(self, turn: int) -> list[Entry]:
         rows = self._database.execute(f"SELECT {_ENTRY}, id FROM operations WHERE turn = ? ORDER BY id", (turn,))
         return [Entry(*row) for row in rows]
+
+    def commands(self, turn: int) -> list[str]:
+        """The commands that a turn ran or was refused, and its calls of outside tools."""
+        query = "SELECT DISTINCT target FROM operations WHERE turn = ? AND kind IN ('shell', 'tool')"
+        return [target for (target,) in self._database.execute(query, (turn,))]
 
     def rules(self, turn: int) -> list[str]:
         """The rules and groups that fired in a turn, in order."""
@@ -257,12 +275,15 @@ class Journal:
 
     def verdict_counts(self, turn: int | None = None) -> dict[str, int]:
         """How many operations had each action, in one turn or in all."""
-        where, values = ("", ()) if turn is None else ("WHERE turn = ?", (turn,))
-        return dict(self._database.execute(f"SELECT action, count(*) FROM operations {where} GROUP BY action", values))
+        if turn is None:
+            query = "SELECT action, sum(count) FROM totals WHERE status = '' AND count GROUP BY action"
+            return dict(self._database.execute(query))
+        query = "SELECT action, count(*) FROM operations WHERE turn = ? GROUP BY action"
+        return dict(self._database.execute(query, (turn,)))
 
     def rule_counts(self) -> list[tuple[list[str], int]]:
         """Each set of rules that fired together, and on how many operations."""
-        rows = self._database.execute("SELECT rules, count(*) FROM operations WHERE rules != '' GROUP BY rules")
+        rows = self._database.execute("SELECT rules, count FROM rule_totals WHERE count ORDER BY rules")
         return [(rules.split(","), count) for rules, count in rows]
 
     def output_path(self, turn: int) -> str:
@@ -278,6 +299,11 @@ class Journal:
                 return file.read()
         except FileNotFoundError:
             raise CortexError(f"no output is kept for turn {turn}") from None
+
+
+def _of_session(session: str | None) -> str:
+    """A condition on the second parameter. With an `OR` for both cases, SQLite would not use the index."""
+    return "?2 IS NULL" if session is None else "session = ?2"
 
 
 def _turn_record(

@@ -74,12 +74,13 @@ class Observations:
 
     def newest(self, count: int, session: str | None = None) -> list[Row]:
         """The last `count` rows, oldest first."""
-        query = "SELECT * FROM observations WHERE ?2 IS NULL OR session = ?2 ORDER BY id DESC LIMIT ?1"
+        condition = "?2 IS NULL" if session is None else "session = ?2"  # with an OR, SQLite would not use the index
+        query = f"SELECT * FROM observations WHERE {condition} ORDER BY id DESC LIMIT ?1"
         return list(map(Row._make, reversed(self._database.execute(query, (count, session and storable(session))))))
 
     def sessions(self, limit: int) -> list[str]:
         """Session ids, most recently active first. Those with one record, too few for a timeline, come last."""
-        query = "SELECT session FROM observations GROUP BY session ORDER BY count(*) > 1 DESC, max(id) DESC LIMIT ?"
+        query = "SELECT session FROM observed_sessions ORDER BY count > 1 DESC, newest DESC LIMIT ?"
         return [name for (name,) in self._database.execute(query, (limit,))]
 
 

@@ -9,7 +9,7 @@ import os
 from cortex.config.paths import data_directory
 from cortex.util import log
 
-SIZE = 512 << 10
+SIZE = 640 << 10  # must hold a new project's database twice, in its log and in its file, and a first turn
 HEADROOM = 160 << 10  # bytes that are kept free; enough for one transaction of the journal
 
 

@@ -1,6 +1,7 @@
 """Whether a turn has been taken back, by which turn, and how much of it."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from cortex.store.changes import ChangeLog
@@ -52,10 +53,10 @@ class Reversals:
         restored = {path for undo in undos for path in as_list(undo.changed)}
         return TakenBack("undone", undos[-1].turn, is_in_files and restored.issuperset(changed))
 
-    def reached_by(self, first: int, last: int) -> set[int]:
-        """The turns of which those from `first` to `last` may have taken something back."""
+    def reached_by(self, turns: Iterable[int]) -> set[int]:
+        """The turns of which these may have taken something back."""
         found: set[int] = set()
-        for row in self._execute(f"{_UNDOS} WHERE turn BETWEEN ? AND ? AND +reverses IS NOT NULL", (first, last)):
+        for row in self._execute(f"{_UNDOS} WHERE turn IN ({', '.join(map(str, turns))}) AND +reverses IS NOT NULL"):
             undo = _Undo(*row)
             query = "SELECT turn FROM rewinds WHERE turn BETWEEN ?1 AND ?2 AND undo = ?2"
             if _OF_SEVERAL.match(undo.title):
@@ -66,10 +67,11 @@ class Reversals:
     def _partial_undos(self, turn: int, changed: list[str]) -> list[_Undo]:
         """Those that restored something of this turn's, oldest first."""
         query = f"{_UNDOS} WHERE reverses = ? AND NOT whole AND EXISTS (SELECT 1 FROM changes WHERE changes.turn = id)"
-        found = {_Undo(*row) for row in self._execute(query, (turn,))}
-        if changed:
-            query = f"{_UNDOS} WHERE turn > ?1 AND +reverses < ?1 AND reverses IS NOT NULL AND NOT whole AND NOT nested"
-            rewinds = (_Undo(*row) for row in self._execute(query, (turn,)))
-            paths = set(changed)
-            found |= {one for one in rewinds if _OF_SEVERAL.match(one.title) and paths & set(as_list(one.changed))}
+        found = [_Undo(*row) for row in self._execute(query, (turn,))]
+        found = [undo for undo in found if not _OF_SEVERAL.match(undo.title)]
+        if paths := set(changed):
+            query = f"{_UNDOS} WHERE turn > ?1 AND +reverses <= ?1 "
+            query += "AND reverses IS NOT NULL AND NOT whole AND NOT nested"  # the condition of an index
+            later = (_Undo(*row) for row in self._execute(query, (turn,)))
+            found += (one for one in later if _OF_SEVERAL.match(one.title) and paths & set(as_list(one.changed)))
         return sorted(found)

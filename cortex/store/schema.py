@@ -15,6 +15,8 @@ A released migration never changes, not even its SQL comments, which SQLite stor
     counters                           the totals in `metrics.json` (`cortex.feedback.traces`)
     generated_ids                      the anonymous sessions that have left `state` (`open_sessions`)
     totals, interventions              the figures of `cortex stats` (`cortex.feedback.traces`)
+    rule_totals, observed_sessions     summaries of `operations` and `observations`, for the pages
+    edits                              turns that changed after a later one began (`search_index`)
 """
 
 # These are part of the second migration, and so never change either.
@@ -38,6 +40,37 @@ def _counting(head: str, select: str, **signs: int) -> str:
     body = "".join(f"{_add_to_totals(select.format(row=row, sign=sign))}; " for row, sign in signs.items())
     return f"CREATE TRIGGER {head} BEGIN {body}END"
 
+
+# And these are part of the third.
+def _trigger(head: str, *statements: str) -> str:
+    return f"CREATE TRIGGER {head} BEGIN {'; '.join(statements)}; END"
+
+
+def _count_rules(row: str, sign: int, source: str = "WHERE") -> str:
+    return (
+        f"INSERT INTO rule_totals SELECT {row}.rules, {sign} {source} {row}.rules != '' "
+        "ON CONFLICT (rules) DO UPDATE SET count = count + excluded.count"
+    )
+
+
+def _noting_edit(head: str, turn: str, condition: str = "true") -> str:
+    """A trigger that moves a turn to the end of `edits`, unless it is the newest, which it nearly always is."""
+    return _trigger(
+        f"{head} WHEN {condition} AND {turn} < (SELECT max(id) FROM turns)",
+        f"DELETE FROM edits WHERE turn = {turn}",
+        f"INSERT INTO edits (turn) VALUES ({turn})",
+    )
+
+
+_COUNT_OBSERVATION = (
+    "INSERT INTO observed_sessions VALUES (new.session, 1, new.id) "
+    "ON CONFLICT (session) DO UPDATE SET count = count + 1, newest = max(newest, new.id)"
+)
+_UNCOUNT_OBSERVATION = (
+    "DELETE FROM observed_sessions WHERE session = old.session AND count = 1",
+    "UPDATE observed_sessions SET count = count - 1, "
+    "newest = coalesce((SELECT max(id) FROM observations WHERE session = old.session), 0) WHERE session = old.session",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -242,5 +275,46 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE permits ADD COLUMN details TEXT NOT NULL DEFAULT ''",  # what the operation would do; masked
         "CREATE INDEX turns_by_session ON turns (session)",
         "CREATE INDEX partial_undos ON checkpoints (turn) WHERE reverses IS NOT NULL AND NOT whole AND NOT nested",
+        # How many operations each set of rules fired on.
+        "CREATE TABLE rule_totals (rules TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID",
+        "INSERT INTO rule_totals SELECT rules, count(*) FROM operations WHERE rules != '' GROUP BY rules",
+        _trigger("count_rules AFTER INSERT ON operations WHEN new.rules != ''", _count_rules("new", 1)),
+        _trigger("recount_rules AFTER UPDATE OF rules ON operations", _count_rules("old", -1), _count_rules("new", 1)),
+        _trigger("uncount_rules AFTER DELETE ON operations WHEN old.rules != ''", _count_rules("old", -1)),
+        # It now covers both totals. Its condition makes up for the time that the new triggers take for each row.
+        "DROP TRIGGER replace_operation",
+        _trigger(
+            "replace_operation BEFORE INSERT ON operations WHEN EXISTS (SELECT 1 FROM operations WHERE id = new.id)",
+            _add_to_totals(_OPERATION_TOTALS.format(row="operations", sign=-1) + " FROM operations WHERE id = new.id"),
+            _count_rules("operations", -1, "FROM operations WHERE id = new.id AND"),
+        ),
+        "CREATE INDEX observations_by_session ON observations (session)",
+        """CREATE TABLE observed_sessions (
+            session TEXT PRIMARY KEY,
+            count INTEGER NOT NULL,  -- of its observations
+            newest INTEGER NOT NULL  -- the id of the last one
+        ) WITHOUT ROWID""",
+        "INSERT INTO observed_sessions SELECT session, count(*), max(id) FROM observations GROUP BY session",
+        "CREATE INDEX sessions_by_activity ON observed_sessions (count > 1, newest)",
+        _trigger("count_observation AFTER INSERT ON observations", _COUNT_OBSERVATION),
+        _trigger(
+            "recount_observation AFTER UPDATE OF session ON observations", *_UNCOUNT_OBSERVATION, _COUNT_OBSERVATION
+        ),
+        _trigger("uncount_observation AFTER DELETE ON observations", *_UNCOUNT_OBSERVATION),
+        "CREATE TABLE edits (id INTEGER PRIMARY KEY AUTOINCREMENT, turn INTEGER NOT NULL UNIQUE)",
+        _noting_edit("note_turn AFTER INSERT ON turns", "new.id"),
+        _noting_edit("note_turn_update AFTER UPDATE OF session, code, status, changed ON turns", "new.id"),
+        _noting_edit(
+            "note_operation AFTER INSERT ON operations",
+            "new.turn",
+            "(new.kind IN ('shell', 'tool') OR new.rules != '')",
+        ),
+        _noting_edit("note_operation_update AFTER UPDATE ON operations", "new.turn"),
+        _noting_edit(
+            "note_checkpoint AFTER INSERT ON checkpoints", "new.turn", "coalesce(new.reverses, new.git) IS NOT NULL"
+        ),
+        _noting_edit("note_checkpoint_update AFTER UPDATE OF reverses, git ON checkpoints", "new.turn"),
+        _noting_edit("note_rewind AFTER INSERT ON rewinds", "new.undo"),
+        _trigger("forget_edit AFTER DELETE ON turns", "DELETE FROM edits WHERE turn = old.id"),
     ),
 )
