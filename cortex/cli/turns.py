@@ -1,12 +1,10 @@
 """`cortex log` and `show`: list a project's turns, and print one."""
 
 import contextlib
-import functools
 import shutil
 import sys
 import textwrap
 from datetime import datetime
-from typing import get_args
 
 import click
 
@@ -19,27 +17,11 @@ from cortex.cli.common import (
     project_history,
     project_root,
 )
-from cortex.result import Status
 from cortex.store.changes import ChangeLog
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnRecord
 from cortex.types import CortexError
 from cortex.util.terminal import one_line, printable
-
-_STATUSES = (*get_args(Status), "running", "interrupted")
-# The names in verdicts that come from Cortex's own limits, and not from a rule in the catalogue.
-_OTHER_RULES = (
-    "confinement",
-    "unconfined",
-    "reveal",
-    "sandbox",
-    "allow-hosts",
-    "read-only",
-    "agent-tools",
-    "fault",
-    "harness-permissions",
-    "harness-sandbox",
-)
 
 
 @click.command()
@@ -62,18 +44,15 @@ def log(
 
     A turn must pass every filter. A filter that is given twice takes either value.
     """
-    for status in statuses:
-        if status not in _STATUSES:
-            raise CortexError(
-                f"there is no status {status!r}; a turn is {', '.join(_STATUSES[:-1])} or {_STATUSES[-1]}"
-            )
+    from cortex.history import turn_search
+
+    statuses = tuple(map(turn_search.status_named, statuses))
     patterns = path_patterns(paths) if paths else []
-    is_wanted = functools.cache(lambda path: any(pattern.matches(path) for pattern in patterns))
     _record_jobs()
     with _database() as database:
         journal = Journal(database)
-        _check_rules(rules, journal)
-        turns = journal.search(limit, session, statuses, rules, is_wanted if patterns else None)
+        named = turn_search.rules_named(rules, journal, project_root())
+        turns = turn_search.find(database, turn_search.TurnFilter("", patterns, statuses, named, session), limit)
         has_turns = bool(turns or journal.turns(1))
         in_git = {turn.turn: ChangeLog(database).git_changes(turn.turn) for turn in turns}
     if as_json:
@@ -127,22 +106,6 @@ def _record_jobs() -> None:
 
 def _database() -> "contextlib.closing[Database]":
     return contextlib.closing(Database(project_root()))
-
-
-def _check_rules(names: tuple[str, ...], journal: Journal) -> None:
-    """Raise CortexError for a name that has never fired, and that no rule or group has."""
-    fired = {name for rules, _ in journal.rule_counts() for name in rules} if names else set()
-    if not (unknown := [name for name in names if name not in fired]):
-        return
-    from difflib import get_close_matches
-
-    from cortex.reflexes import listing
-
-    known = fired | listing.names(project_root()) | set(_OTHER_RULES)
-    for name in unknown:
-        if name not in known:
-            nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
-            raise CortexError(f"there is no rule or group {name!r}; the nearest is {nearest!r}")
 
 
 def _summary(turn: TurnRecord, in_git: list[str]) -> dict[str, object]:

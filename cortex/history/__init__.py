@@ -21,6 +21,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     losses, diffs         what a turn's result says: what cannot be undone, and the counts of lines
     recovery              ends the checkpoints of killed processes and of hooks
     net_changes           the net change of several turns
+    turn_search           finds turns by text, path, status, rule and session
     undo/, review/        take turns back, and show them as diffs
     jobs/, native/        the changes of background jobs, and of a harness's own commands
     pruning, references   hold the limits of age and size, and find what snapshots still need

@@ -1,6 +1,7 @@
 """A turn as a row of a list. templates/turn_rows.html draws it."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from cortex.monitor.events import Role
@@ -36,7 +37,7 @@ class TurnRow(NamedTuple):
 
 def rows(database: Database, turns: list[TurnRecord], mask: Callable[[str], str]) -> list[TurnRow]:
     journal, log, reversals = Journal(database), ChangeLog(database), Reversals(database)
-    sessions = {name: mask(name) for name in {turn.session for turn in turns}}
+    mask = cache(mask)
     return [
         TurnRow(
             turn=turn.turn,
@@ -44,8 +45,8 @@ def rows(database: Database, turns: list[TurnRecord], mask: Callable[[str], str]
             started=turn.started,
             duration=turn.duration,
             program=mask(turn.code[:_PROGRAM_MASKED]).strip()[:_PROGRAM_SHOWN],
-            session=sessions[turn.session],
-            is_session_linked=sessions[turn.session] == turn.session,
+            session=mask(turn.session),
+            is_session_linked=mask(turn.session) == turn.session,
             files=list(map(mask, turn.changed[:_FILES_SHOWN])),
             more_files=len(turn.changed[_FILES_SHOWN:]),
             git=list(map(mask, log.git_changes(turn.turn))),
