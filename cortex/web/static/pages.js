@@ -22,7 +22,7 @@ export async function show(url, { push = true } = {}) {
   const page = parse(await (await callServer("GET", url)).text());
   if (visit !== visits) return;
   if (push && url !== here() + location.hash) history.pushState(null, "", url);
-  const [wasShown, focused] = [shown, document.activeElement?.id];
+  const [wasShown, { id: focused, selectionStart, selectionEnd }] = [shown, document.activeElement ?? {}];
   shown = here();
   loaded.clear();
   document.title = page.title;
@@ -33,6 +33,7 @@ export async function show(url, { push = true } = {}) {
   if (wasShown) {
     const isSamePage = wasShown.split("?")[0] === location.pathname;
     ((isSamePage && document.getElementById(focused)) || document.getElementById("main")).focus({ preventScroll: true });
+    if (Number.isInteger(selectionStart)) document.activeElement.setSelectionRange?.(selectionStart, selectionEnd);
     if (!isSamePage) scrollTo(0, 0);
   }
   document.getElementById(location.hash.slice(1))?.scrollIntoView();
