@@ -12,7 +12,7 @@ _MEASURE_ONE = "import json, sys, {0}; json.dump({0}.measure(), open(sys.argv[1]
 
 
 def main(names: list[str]) -> None:
-    """With `publish` among the names, the page is written too, from the newest saved results of every benchmark."""
+    """With `publish` among the names, the page is written too, from the newest results that are saved."""
     if unknown := set(names) - {*publishing.NAMES, "publish"}:
         sys.exit(f"no benchmark named {', '.join(sorted(unknown))}; there are {', '.join(publishing.NAMES)}")
     _RESULTS.mkdir(parents=True, exist_ok=True)

@@ -4,16 +4,18 @@ import importlib
 import math
 import os
 import platform
+import re
 import subprocess
 from html import escape
 from importlib.metadata import version
+from itertools import starmap
 
 from benchmarks.harness import CHECKOUT, Row
 
 NAMES = (
     *("peers", "everyday", "workflows", "runtime", "sandbox", "proxy", "search", "outline", "syntax_check"),
     *("verdicts", "project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric"),
-    *("second_task", "agents"),
+    *("second_task", "agents", "pages"),
 )
 _INTRODUCTION = """# Benchmarks
 
@@ -33,7 +35,11 @@ the project aims for. On a small shared machine, ratios vary by about a tenth fr
 
 
 def publish(results: dict[str, list[Row]]) -> None:
-    """Writes the page and the chart from each benchmark's rows."""
+    """Writes the page and the chart. If some benchmarks have no rows, only the sections of the others change."""
+    page = CHECKOUT / "docs" / "BENCHMARKS.md"
+    if results.keys() != set(NAMES):
+        page.write_text(with_sections(page.read_text(), results))
+        return
     modules = {name: importlib.import_module(f"benchmarks.{name}") for name in results}
     packages = ["cortex-mode", *(name for module in modules.values() for name in getattr(module, "PACKAGES", ()))]
     tools = [subprocess.check_output([name, "--version"], text=True).split()[-1] for name in ("git", "node")]
@@ -49,11 +55,19 @@ def publish(results: dict[str, list[Row]]) -> None:
             behind.setdefault(row.name, []).append(row.against)
     losses = [*missed, *(f"- {name}: behind {', '.join(peers)}." for name, peers in behind.items())]
     parts = [_INTRODUCTION.format(setting=setting, losses="\n".join(losses) or "In no row.")]
-    for name, found in results.items():
-        title, _, method = (modules[name].__doc__ or "").strip().partition("\n\n")
-        parts.append(f"## {title}\n\n{method}\n\n{table(found)}\n")
-    (CHECKOUT / "docs" / "BENCHMARKS.md").write_text("\n".join(parts))
+    page.write_text("\n".join([*parts, *starmap(_section, results.items())]))
     (CHECKOUT / "docs" / "benchmarks.svg").write_text(_chart([row for row in rows if row.target and row.ours > 0]))
+
+
+def with_sections(page: str, results: dict[str, list[Row]]) -> str:
+    """The page with these benchmarks' sections replaced, or added at its end."""
+    sections = [*re.split(r"\n(?=## )", page), *starmap(_section, results.items())]
+    return "\n".join({text.partition("\n")[0]: text for text in sections}.values())
+
+
+def _section(name: str, rows: list[Row]) -> str:
+    title, _, method = (importlib.import_module(f"benchmarks.{name}").__doc__ or "").strip().partition("\n\n")
+    return f"## {title}\n\n{method}\n\n{table(rows)}\n"
 
 
 def table(rows: list[Row]) -> str:

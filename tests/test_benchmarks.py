@@ -89,3 +89,11 @@ def test_the_guard_is_counted_on_commands_that_the_tests_do_not_have(load, monke
     assert fitted.isdisjoint(
         line for path in CHECKOUT.glob("benchmarks/commands/*.txt") for line in path.read_text().splitlines()
     )
+
+
+def test_publishing_one_section_keeps_the_others(load):
+    publishing, page = load("publishing"), (CHECKOUT / "docs" / "BENCHMARKS.md").read_text()
+    written = publishing.with_sections(page, {"stats": [load("harness").Row("A measure", 1, 2, "ms", "a peer", None)]})
+    before, after = (text.split("\n## ") for text in (page, written))
+    (changed,) = (new for old, new in zip(before, after, strict=True) if old != new)
+    assert changed.startswith("Statistics\n") and "| A measure |" in changed
