@@ -118,8 +118,6 @@ def measure() -> list[Row]:
         rows, against = [], f"{_FEW} turns"
         for (name, in_many), in_few in zip(pages(_MANY).items(), pages(_FEW).values(), strict=True):
             statuses = {many(address)[0] for address in in_many}
-            if statuses == {404} and "/session" in name:
-                continue
             if statuses != {200}:
                 raise RuntimeError(f"{in_many} answered {statuses}")
             pairs = zip(in_many, in_few, strict=True)

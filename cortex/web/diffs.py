@@ -2,7 +2,7 @@
 
 Every file is listed. Those that fit into a page's budget are shown at once, and each of the others has a URL from which
 it is loaded when it is opened. That URL holds the two versions themselves, so it gives the same diff however the
-project has changed since.
+project has changed since. Of very many files, a page has cards for some, and only the names of the rest.
 """
 
 import base64
@@ -19,7 +19,7 @@ from cortex.history.review.patches import Differ, FileDiff
 from cortex.store.changes import Version
 from cortex.types import CortexError
 
-_MAX_COMPARED = 300  # files, for one page
+_MAX_CARDS, _MAX_COMPARED = 500, 100  # files, for one page
 _MAX_READ, _MAX_READ_OF_FILE = 16 << 20, 2 << 20  # bytes
 _MAX_SHOWN, _MAX_SHOWN_OF_FILE = 200_000, 40_000  # characters of diff
 _PART_LINES, _PART_CHARACTERS = 5_000, 500_000  # of a diff that is loaded on demand
@@ -49,6 +49,30 @@ class FileView:
     remark: str = ""
     key: str = ""  # by which a request names it; empty if its name holds a secret
     is_deferred: bool = False
+
+
+class Changes(NamedTuple):
+    """One page of the files that a turn or a session has changed."""
+
+    files: Sequence[FileView] = ()
+    total: int = 0
+    start: int = 0  # the index of the first of `files`
+    others: str = ""  # the names of those on other pages, one on each line
+
+    @property
+    def previous(self) -> int | None:
+        return max(self.start - _MAX_CARDS, 0) if self.start else None
+
+    @property
+    def next(self) -> int | None:
+        return self.start + _MAX_CARDS if self.start + _MAX_CARDS < self.total else None
+
+
+def changes(differ: Differ, pairs: Sequence[FileDiff], mask: Callable[[str], str], start: int) -> Changes:
+    start = start if start < len(pairs) else 0
+    others = [*pairs[:start], *pairs[start + _MAX_CARDS :]]
+    names = "\n".join(pair.path.replace("\n", "\\n") for pair in others)
+    return Changes(views(differ, pairs[start : start + _MAX_CARDS], mask), len(pairs), start, mask(names))
 
 
 def views(differ: Differ, pairs: Iterable[FileDiff], mask: Callable[[str], str]) -> list[FileView]:

@@ -19,17 +19,18 @@ from cortex.web.turn_rows import rows
 
 _MAX_OPERATIONS = 500
 
+Start = Annotated[int, Query(ge=0)]  # the index of the first file or line to show
+
 router = APIRouter()
 
 
 @router.get("/turns/{number}")
-def show_turn(project: ChosenProject, number: int) -> Response:
+def show_turn(project: ChosenProject, number: int, start: Start = 0) -> Response:
     with project.database() as database, project.masking() as mask:
-        journal, log, problem = Journal(database), ChangeLog(database), ""
-        files: list[diffs.FileView] = []
+        journal, log, diff, problem = Journal(database), ChangeLog(database), diffs.Changes(), ""
         if turn_or_404(journal, number).status != "running" and log.checkpoint(number):
             try:
-                files = _files(project.root, log, number)
+                diff = _diff(project.root, log, number, start)
             except CortexError as error:  # such as broken settings, which this very turn may have caused
                 problem = mask(str(error))
         turn, entries, changes = journal.turn(number), journal.entries(number), log.changes(number)
@@ -48,7 +49,7 @@ def show_turn(project: ChosenProject, number: int) -> Response:
             entries=shown,
             left_out=len(entries) - len(shown),
             folded=folded,
-            files=files,
+            diff=diff,
             problem=problem,
             paths=paths_of(changes),
             in_git=log.git_changes(number),
@@ -65,7 +66,7 @@ def turn_version(project: ChosenProject, number: int) -> Response:
 
 
 @router.get("/ui/diff")
-def load_diff(project: ChosenProject, key: str, start: Annotated[int, Query(ge=0)] = 0) -> Response:
+def load_diff(project: ChosenProject, key: str, start: Start = 0) -> Response:
     with open_history(project.root) as (history, mask):
         file = history.differ(mask).compare(diffs.decode(key))
     lines, left = diffs.part(file, start)
@@ -80,13 +81,13 @@ def turn_or_404(journal: Journal, number: int) -> TurnRecord:
         raise HTTPException(404, str(error)) from None
 
 
-def _files(root: str, log: ChangeLog, turn: int) -> list[diffs.FileView]:
+def _diff(root: str, log: ChangeLog, turn: int, start: int) -> diffs.Changes:
     with open_history(root) as (history, mask):
         history.recover()
         if not (changes := log.changes(turn)):
-            return []
+            return diffs.Changes()
         differ = history.differ(mask)
-        return diffs.views(differ, differ.pairs(changes), mask)
+        return diffs.changes(differ, differ.pairs(changes), mask, start)
 
 
 def _version(turn: TurnRecord, log: ChangeLog) -> str:

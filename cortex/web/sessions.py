@@ -12,36 +12,36 @@ from cortex.history.review.review import Review
 from cortex.session.services import open_history
 from cortex.store.changes import ChangeLog
 from cortex.store.database import Database
-from cortex.store.journal import Journal
+from cortex.store.journal import AFTER_ALL, Journal
 from cortex.store.sessions import MOST_COUNTED, SessionIndex
 from cortex.web import diffs
 from cortex.web.rendering import page
+from cortex.web.review import Start
 from cortex.web.state import ChosenProject, Project
 from cortex.web.turn_rows import rows
 
 _PER_PAGE = 50
 _MAX_TARGETS = 200  # turns in the menu for rewinding chosen files
-_NEWEST = 1 << 62
 
 # A harness's own tools and its programs are recorded as two sessions, so a page can show several together.
 Sessions = Annotated[tuple[str, ...], Query(alias="id", min_length=1, max_length=10)]
-Before = Annotated[int, Query(ge=1, le=_NEWEST)]
+Before = Annotated[int, Query(ge=1, le=AFTER_ALL)]
 
 router = APIRouter()
 
 
 @router.get("/sessions")
-def list_sessions(project: ChosenProject, before: Before = _NEWEST) -> Response:
+def list_sessions(project: ChosenProject, before: Before = AFTER_ALL) -> Response:
     with project.database() as database, project.masking() as mask:
         found, journal = SessionIndex(database).recent(_PER_PAGE + 1, before), Journal(database)
         last_turns = rows(database, [journal.turn(one.last) for one in found[:_PER_PAGE]], mask)
     older = found[_PER_PAGE - 1].last if len(found) > _PER_PAGE else None
-    values = {"sessions": list(zip(found, last_turns, strict=False)), "older": older, "is_first": before == _NEWEST}
+    values = {"sessions": list(zip(found, last_turns, strict=False)), "older": older, "is_first": before == AFTER_ALL}
     return page("sessions.html", project=project, most=MOST_COUNTED, **values)
 
 
 @router.get("/session")
-def show_session(project: ChosenProject, sessions: Sessions, before: Before = _NEWEST) -> Response:
+def show_session(project: ChosenProject, sessions: Sessions, before: Before = AFTER_ALL, start: Start = 0) -> Response:
     with project.database() as database, open_history(project.root) as (history, mask):
         index = SessionIndex(database)
         if unknown := [name for name in sessions if not index.has(name)]:
@@ -53,7 +53,7 @@ def show_session(project: ChosenProject, sessions: Sessions, before: Before = _N
             "session.html",
             sequence=mark.sequence if mark else 0,
             concurrent=[name for name in index.concurrent(sessions[0]) if name not in sessions and mask(name) == name],
-            files=diffs.views(history.differ(mask), net.files, mask) if net.files else [],
+            diff=diffs.changes(history.differ(mask), net.files, mask, start) if net.files else diffs.Changes(),
             notes=net.notes,
             targets=list(dict.fromkeys([*net.turns[:1], *net.turns[-_MAX_TARGETS:]])),
             **_turns(project, database, sessions, before, mask),
@@ -61,14 +61,14 @@ def show_session(project: ChosenProject, sessions: Sessions, before: Before = _N
 
 
 @router.get("/ui/session-turns")
-def live_turns(project: ChosenProject, sessions: Sessions, before: Before = _NEWEST) -> Response:
+def live_turns(project: ChosenProject, sessions: Sessions, before: Before = AFTER_ALL) -> Response:
     with project.database() as database, project.masking() as mask:
         return page("session_turns.html", **_turns(project, database, sessions, before, mask))
 
 
 @router.get("/ui/session-version")
 def session_version(
-    project: ChosenProject, sessions: Sessions, sequence: Annotated[int, Query(le=_NEWEST)]
+    project: ChosenProject, sessions: Sessions, sequence: Annotated[int, Query(le=AFTER_ALL)]
 ) -> Response:
     with project.database() as database:
         return PlainTextResponse("changed" if SessionIndex(database).has_changed(sessions, sequence) else "current")
@@ -86,7 +86,7 @@ def _turns(
         "sessions": sessions,
         "query": urlencode({"project": project.key, "id": sessions}, doseq=True),
         "rows": rows(database, list(map(journal.turn, numbers[:_PER_PAGE])), mask),
-        "before": before if before != _NEWEST else None,
+        "before": before if before != AFTER_ALL else None,
         "older": numbers[_PER_PAGE - 1] if len(numbers) > _PER_PAGE else None,
     }
 

@@ -15,7 +15,7 @@ from cortex.history.turn_search import MOST_MISSES, TurnFilter, find, find_page
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Journal, TurnEnd
 from cortex.store.observations import Observations
-from cortex.web import reflexes, review, turns
+from cortex.web import reflexes, review, sessions, turns
 from cortex.web.state import Project
 from support import CHECKOUT
 
@@ -52,7 +52,8 @@ def test_no_page_does_more_work_in_a_longer_history(tmp_path, monkeypatch):
         show = {
             "/turns": lambda: turns.list_turns(project, **values),
             "/turns/3": lambda: review.show_turn(project, 3),
-            "/reflexes": lambda: reflexes.show_reflexes(None, project, **values),
+            "/session": lambda: sessions.show_session(project, (values["id"],)),
+            "/reflexes": lambda: reflexes.show_reflexes(project, **values),
         }[path]
         show()
         steps.clear()
@@ -66,7 +67,8 @@ def test_no_page_does_more_work_in_a_longer_history(tmp_path, monkeypatch):
     for size in (500, 4000):
         (root := tmp_path / str(size)).mkdir()
         benchmark.fill(root, size)
-        addresses = [one for row in benchmark.pages(size).values() for one in row if not one.startswith("/session")]
+        # The list of sessions stops counting a session's turns at a number above the smaller size.
+        addresses = [one for row in benchmark.pages(size).values() for one in row if one != "/sessions"]
         found.append({address: work(Project("key", str(root), {}), address) for address in addresses})
     for (few, few_rows), (address, (many, many_rows)) in zip(found[0].values(), found[1].items(), strict=True):
         assert many <= 2 * few and many_rows == few_rows, address

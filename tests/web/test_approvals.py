@@ -128,5 +128,5 @@ def test_a_rule_that_only_observes_counts_beside_a_limit_that_holds(get, repo):
     cortex(repo, "trust", "--yes")
     with Session(repo) as session:
         session.run("sh('touch a', unconfined=True)")
-        session.run("write(os.environ['HOME'] + '/../../../../outside-of-all', '')")
+        session.run("write('/sys/outside-of-all', '')")
     assert counts(get("/reflexes")).keys() >= {"deny:touch", "unconfined", "confinement", "write-outside"}

@@ -77,13 +77,17 @@ def test_sessions_are_listed_by_their_last_turn_a_page_at_a_time(ask, repo):
 
 def test_every_file_of_a_huge_change_is_listed_and_can_be_loaded_whole(ask, server, session):
     program = "write('big.txt', ''.join(f'line {n} ' + 'x' * 30 + '\\n' for n in range(12_000)))\n"
-    program += "for n in range(320): write(f'many/{n:03}.txt', f'file {n}\\n')"
+    program += "for n in range(520): write(f'many/{n:03}.txt', f'file {n}\\n')"
     turn = session.run(program).turn
+    names = ["big.txt", *(f"many/{n:03}.txt" for n in range(520))]
     for page in (ask(f"/turns/{turn}").text, ask("/session", id=session.id).text):
-        assert list(keys(page)) == ["big.txt", *(f"many/{n:03}.txt" for n in range(320))]
+        assert list(keys(page)) == names[:500]
         assert "+file 0" in page and "+line 0" not in page and "+12,000" in page
+        assert "21 more files" in page and "\n".join(names[500:]) in page
+        (more,) = re.findall(r'href="([^"]*)#changes">Next diffs', page)
+        assert lines(server.user.get(html.unescape(more)).text, "added") == [f"+file {n}" for n in range(499, 520)]
     big, *_, last = attribute(page, "data-load")
-    assert lines(server.user.get(last).text, "added") == ["+file 319"]
+    assert lines(server.user.get(last).text, "added") == ["+file 498"]
     loaded, pending = [], [big]
     while pending:
         part = server.user.get(pending.pop()).text
