@@ -31,19 +31,6 @@ _DERIVED = {
     "rolled-back": [search_index.TAKEN_BACK],
 }
 STATUSES = (*get_args(Status), "running", "interrupted", *_DERIVED)
-# The names in verdicts that come from Cortex's own limits, and not from a rule in the catalogue.
-_OTHER_RULES = (
-    "confinement",
-    "unconfined",
-    "reveal",
-    "sandbox",
-    "allow-hosts",
-    "read-only",
-    "agent-tools",
-    "fault",
-    "harness-permissions",
-    "harness-sandbox",
-)
 _WILDCARD = re.compile(r"/?(?:\*|\?|\[.*\]|\[|\\)/?", re.DOTALL)  # `**/` may match nothing, so its slash goes too
 
 
@@ -81,7 +68,10 @@ def rules_named(names: Collection[str], journal: Journal, root: str) -> set[str]
 
     from cortex.reflexes import catalogue, listing
 
-    known = {name for rules, _ in journal.rule_counts() for name in rules} | set(_OTHER_RULES)
+    fired = [rules for rules, _ in journal.rule_counts()]
+    known = {*chain.from_iterable(fired), *catalogue.OTHER_NAMES}
+    # The journal joins names with commas, which a pattern from the settings may hold itself.
+    known |= {name for name in names if "," in name and any(f",{name}," in f",{','.join(one)}," for one in fired)}
     if not known.issuperset(names):
         known |= listing.names(root)
     for name in names:
@@ -159,7 +149,7 @@ def _query(wanted: TurnFilter) -> search_index.Query:
     if "interrupted" in wanted.statuses:
         statuses.append("status running")  # its host may have died since
     sessions = [] if wanted.session is None else [f"session {wanted.session}"]
-    labels = [statuses, [f"rule {rule}" for rule in wanted.rules], sessions]
+    labels = [statuses, [f"rule {rule.partition(',')[0]}" for rule in wanted.rules], sessions]
     return search_index.Query(wanted.text, list(map(_fixed_parts, wanted.paths)), labels)
 
 

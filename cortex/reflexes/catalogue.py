@@ -29,6 +29,22 @@ SUMMARIES = {
     "scope-check": "Only files that match `reflexes.scope` are changed.",
     "abide": "The rules in `.reflex/abide.yaml` are enforced.",
 }
+# The names in verdicts that come from Cortex's own limits and from the settings, and not from a rule.
+OTHER_NAMES = {
+    "confinement": "A program may change files only in the writable directories, and may not use hidden files.",
+    "unconfined": "A command that is to run outside the confinement needs approval.",
+    "reveal": "A command that is to see files that the sandbox hides needs approval.",
+    "sandbox": "Git's own files were frozen by the sandbox.",
+    "allow-hosts": "A connection may go only to a host in `shell.allow_hosts`.",
+    "read-only": "Nothing may be changed in read-only mode.",
+    "agent-tools": "A saved agent's step may use only the tools that it lists.",
+    "fault": "A fault in Cortex kept it from judging the operation.",
+    "disk-full": "An operation needs approval if the disk has no room for its undo.",
+    "harness-sandbox": "The limits of the harness's own sandbox.",
+    "harness-permissions": "The harness's own permission rules.",
+    "ask-pattern": "The patterns in the setting `reflexes.ask`.",
+    "deny-pattern": "The patterns in the setting `reflexes.deny`.",
+}
 # Other tools have a rule of this name. Here it is part of the history, so it is listed but cannot be switched.
 RECOVER = "recover"
 RECOVER_SUMMARY = "Files are saved before the agent changes them, so that `cortex undo` restores them."

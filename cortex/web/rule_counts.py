@@ -8,22 +8,6 @@ from cortex.config.settings import Settings
 from cortex.permissions.service import RULE as HARNESS_RULE
 from cortex.reflexes import abide, catalogue
 
-# The names in verdicts that are neither in the catalogue nor the project's own.
-_OTHERS = {
-    "confinement": "A program may change files only in the writable directories, and may not use hidden files.",
-    "unconfined": "A command that is to run outside the confinement needs approval.",
-    "reveal": "A command that is to see files that the sandbox hides needs approval.",
-    "sandbox": "Git's own files were frozen by the sandbox.",
-    "allow-hosts": "A connection may go only to a host in `shell.allow_hosts`.",
-    "read-only": "Nothing may be changed in read-only mode.",
-    "agent-tools": "A saved agent's step may use only the tools that it lists.",
-    "fault": "A fault in Cortex kept it from judging the operation.",
-    "disk-full": "An operation needs approval if the disk has no room for its undo.",
-    "harness-sandbox": "The limits of the harness's own sandbox.",
-    HARNESS_RULE: "The harness's own permission rules.",
-    "ask-pattern": "The patterns in the setting `reflexes.ask`.",
-    "deny-pattern": "The patterns in the setting `reflexes.deny`.",
-}
 _GONE = "The project has no rule of this name now. It has been removed or renamed."
 
 
@@ -43,7 +27,7 @@ def known_names(settings: Settings, own: Mapping[str, str], clauses: Iterable[ab
     """What each name that a verdict can have now stands for. `own` has the descriptions of the project's rules."""
     names = {name: About(description or "A project rule.") for name, description in own.items()}
     names |= {clause.id: About(clause.description, "abide") for clause in clauses}
-    names |= {name: About(summary) for name, summary in (_OTHERS | catalogue.SUMMARIES).items()}
+    names |= {name: About(summary) for name, summary in (catalogue.OTHER_NAMES | catalogue.SUMMARIES).items()}
     names |= {rule.id: About(rule.reason, rule.reflex) for rule in catalogue.rules()}
     for action, patterns in (("ask", settings.reflexes.ask), ("deny", settings.reflexes.deny)):
         names |= {f"{action}:{text}": About("A pattern from the settings.", f"{action}-pattern") for text in patterns}

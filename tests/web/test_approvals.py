@@ -11,7 +11,6 @@ import pytest
 from cortex import Session
 from cortex.store.database import Database
 from cortex.store.permits import Permits
-from cortex.web.state import key_of
 from support import cortex, make_files
 from web_server import shell
 
@@ -20,12 +19,11 @@ ASKING = RULE.format(test="ctx.tool not in ('Read', 'Bash')", answer={"action": 
 
 
 @pytest.fixture
-def get(server, repo):
-    """A page's text. The server knows the project as a saved agent's directory."""
-    server.save("resident", cwd=str(repo))
+def get(ask):
+    """A page's text."""
 
     def get(path, **query):
-        answer = server.user.get(path, params={"project": key_of(str(repo)), **query})
+        answer = ask(path, **query)
         assert answer.status_code == 200, answer.text
         return html.unescape(answer.text)
 
@@ -115,6 +113,7 @@ def test_every_rule_that_fired_is_counted(get, repo):
     expected = {"changer": 1, "denier": 1, "ask-pattern": 4, "ask:touch": 2, "ask:re:^echo a{1,2}$": 1}
     expected |= {"ask:echo x,y": 1, "abide": 1, "no-date": 1, "no-force-push": 1}
     assert counts(get("/reflexes")).items() >= expected.items()
+    assert {name: get("/turns", rule=name).count('id="turn-') for name in expected} == expected
 
     for name in files:
         (repo / name).unlink()
