@@ -20,9 +20,13 @@ from pydantic_core import ErrorDetails
 
 from cortex.agents import cron, patterns, routing, shell_template, templates
 from cortex.agents.schema import (
+    ANSWERS,
     END,
     FORMAT,
+    GIVEN,
     ID_RULE,
+    RESULTS,
+    SECRET_PATTERN,
     Agent,
     DecideStep,
     EndStep,
@@ -37,23 +41,10 @@ from cortex.types import CortexError
 from cortex.util.files import NewerFormatError, check_format
 
 MAX_BYTES = 1 << 20
-_GIVEN = ("input", "now", "agent", "run")  # the variables that exist before any step has run
 
 Problems = Iterator[tuple[str, str]]  # the fields of `Problem`
 Shape = dict[str, "Shape"] | None  # the keys that a value has; None if they are not known
 
-# The keys of each kind of step's result, and of the answer to each kind of question.
-_FIELDS = {
-    "shell": "stdout stderr exitCode ok",
-    "program": "status value output error changed ok",
-    "llm": "status output toolCalls reflexBlocks replayed ok",
-    "call": "status output error runId ok",
-}
-_ANSWERS = {
-    "noul": "type noul",
-    "choice": "type choice confidence probabilities",
-    "score": "type score confidence probabilities legend",
-}
 _UNSTORABLE = "holds a NUL or half of a surrogate pair"
 # Plain words for pydantic's type errors, and for each pattern in `schema`, found by how it starts.
 _EXPECTED = {
@@ -230,7 +221,7 @@ def _meaning_problems(agent: Agent) -> Problems:
         yield from given.command("verify", agent.verify)
     ids = {step.id for step in agent.steps}
     # With a wrong name the routes cannot be followed, so any step may have run before any other.
-    earlier = dict.fromkeys(ids, ids) if misnamed else _predecessors(agent)
+    earlier = dict.fromkeys(ids, ids) if misnamed else predecessors(agent)
     for index, step in enumerate(agent.steps):
         yield from _step_problems(agent, step, f"steps[{index}]", earlier[step.id])
     at_the_end = _Scope(agent, [step.id for step in agent.steps])
@@ -256,11 +247,7 @@ def _trigger_problems(agent: Agent) -> Problems:
             if trigger.type == "cron":
                 del scope.shapes["input"]
             yield from scope.template(f"triggers[{index}].input", trigger.input or "")
-        if (
-            trigger.type == "webhook"
-            and trigger.has_secret
-            and not re.fullmatch(r"[\w.~+=-]+", trigger.secret, re.ASCII)
-        ):
+        if trigger.type == "webhook" and trigger.has_secret and not re.fullmatch(SECRET_PATTERN, trigger.secret):
             yield f"triggers[{index}].secret", "is part of an address: use letters, digits, - and _, or leave it out"
 
 
@@ -283,7 +270,7 @@ def _name_problems(agent: Agent) -> Problems:
                 yield where, f"unknown step {target!r}{_hint(target, [*ids, END])}"
 
 
-def _predecessors(agent: Agent) -> dict[str, set[str]]:
+def predecessors(agent: Agent) -> dict[str, set[str]]:
     """For each step's id, the ids of the steps that can have run before it."""
     onward = {step.id: [to.id for _, to in routing.exits(agent, step) if to] for step in agent.steps}
     earlier: dict[str, set[str]] = {id: set() for id in onward}
@@ -352,7 +339,7 @@ class _Scope:
     """The variables that exist once the given steps have run. Its methods check text that refers to variables."""
 
     def __init__(self, agent: Agent, steps: Collection[str]) -> None:
-        self.shapes: dict[str, Shape] = {**{name: {} for name in _GIVEN}, "input": None}
+        self.shapes: dict[str, Shape] = {**{name: {} for name in GIVEN}, "input": None}
         self._later = {step.variable for step in agent.steps if not isinstance(step, EndStep)}
         for step in agent.steps:
             if step.id in steps and not isinstance(step, EndStep):
@@ -391,10 +378,10 @@ class _Scope:
 def _shape(step: Step) -> dict[str, Shape]:
     """The keys of a step's result."""
     if not isinstance(step, DecideStep):
-        return dict.fromkeys(_FIELDS[step.type].split())
+        return dict.fromkeys(RESULTS[step.type])
     shape: dict[str, Shape] = {}
     for name, question in step.questions.items():
-        shape[name] = answer = dict.fromkeys(_ANSWERS[question.type].split())
+        shape[name] = answer = dict.fromkeys(ANSWERS[question.type])
         if question.type != "noul":
             answer["probabilities"] = dict.fromkeys(question.labels)
     return shape
