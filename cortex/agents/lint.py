@@ -7,7 +7,7 @@ Loading a definition needs none of that.
 import functools
 from collections.abc import Iterator
 
-from cortex.agents import patterns, repository, routing, steps, templates
+from cortex.agents import dead_routes, patterns, repository, routing, steps, templates
 from cortex.agents.schema import (
     Agent,
     CallStep,
@@ -31,7 +31,7 @@ from cortex_sdk.worker import compiler
 def warnings(agent: Agent) -> list[Problem]:
     """Every warning about an agent, each once."""
     checks = (_unused_prompt, _trigger_warnings, _model_warnings, _syntax_warnings, _missing_agents, _fall_throughs)
-    return list(dict.fromkeys(Problem(*found) for check in checks for found in check(agent)))
+    return list(dict.fromkeys(Problem(*found) for check in (*checks, dead_routes.find) for found in check(agent)))
 
 
 def log_lines(agent: Agent) -> list[str]:

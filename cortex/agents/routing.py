@@ -98,7 +98,7 @@ class Condition(NamedTuple):
         if value is None:
             return False
         if self.op in _ORDER:
-            return (number := _number(value)) is not None and bool(_ORDER[self.op](number, self.literal))
+            return (number := as_number(value)) is not None and bool(_ORDER[self.op](number, self.literal))
         if self.op == "contains":
             if isinstance(value, (list, dict)):
                 return any(as_text(item) == self.literal for item in value)
@@ -129,10 +129,10 @@ def parse(when: str) -> Condition:
         raise RouteError(f"{text[:50]} is not one literal: quote text, and give each condition a route of its own")
     literal: Any = _unquoted(text) if is_quoted else text
     if op in _ORDER:
-        if (literal := _number(literal)) is None:
+        if (literal := as_number(literal)) is None:
             raise RouteError(f"{op} needs a number, not {text[:50]}")
     elif op != "contains" and not is_quoted:
-        literal = _KEYWORDS.get(text, text) if (number := _number(text)) is None else number
+        literal = _KEYWORDS.get(text, text) if (number := as_number(text)) is None else number
     return Condition(path, op, literal)
 
 
@@ -159,7 +159,7 @@ def _pattern(text: str, is_quoted: bool) -> regex.Pattern[str]:
         raise RouteError(f"not a regular expression: {error}") from None
 
 
-def _number(value: object) -> float | None:
+def as_number(value: object) -> float | None:
     """A number, or the number that a text spells. Anything else, including a boolean, gives None."""
     if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()):
         return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
@@ -170,13 +170,13 @@ def _is_truthy(value: object) -> bool:
     """Like `bool`, but text that spells a false JSON value is false, since a command can only print text."""
     if not isinstance(value, str):
         return bool(value)
-    return value.strip() not in ("", "false", "null", "[]", "{}") and _number(value) != 0
+    return value.strip() not in ("", "false", "null", "[]", "{}") and as_number(value) != 0
 
 
 def _equal(value: object, literal: object) -> bool:
     """Compare loosely, so that a command's output with its final newline still equals `3`, `true` or `ok`."""
     if literal is None or value is None:
         return value is literal
-    if _number(literal) is not None and not isinstance(literal, str):
-        return _number(value) == literal
+    if as_number(literal) is not None and not isinstance(literal, str):
+        return as_number(value) == literal
     return as_text(literal) in (as_text(value), as_text(value).strip())

@@ -11,7 +11,7 @@ from cortex.agents.validation import parse
 
 LLM = {"id": "fix", "type": "llm", "prompt": "Fix it."}
 GREEN = {"id": "ok", "type": "end", "output": "all green"}
-TESTS = shell("make test", route=[{"when": "one.ok", "next": "ok"}])
+TESTS = shell("make test", allowFailure=True, route=[{"when": "one.ok", "next": "ok"}])
 
 
 def program(code):
