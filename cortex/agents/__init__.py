@@ -3,6 +3,8 @@
     schema           the keys and types of `agent.json`
     validation       parses a definition and reports its errors
     lint             warnings about a definition that is valid
+    dead_routes      the warnings about routes that no run can take
+    completion       what may be written at a place in a definition, for the editor
     repository       loads and saves definitions
     templates        `{{placeholders}}` in text
     shell_template   placeholders in a shell command, where a value must never become code
