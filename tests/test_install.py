@@ -135,7 +135,8 @@ def test_a_wheel_runs_programs_even_beside_a_directory_named_cortex(installed, r
     ("parent", "pattern"),
     [
         (".", "cortex/web/templates/*"),
-        (".", "cortex/web/static/*"),
+        (".", "cortex/web/static/*.*"),
+        (".", "cortex/web/static/vendor/*"),
         (".", "cortex/install/*.js"),
         (".", "cortex/reflexes/project/*.mjs"),
         (".", "cortex/py.typed"),
