@@ -6,6 +6,7 @@
     api, webhooks             the public routes
     agents, turns, reflexes   the pages, and the private `/ui` routes that their buttons call
     saving                    saving a definition, for both the API and the editor
+    naming                    the id of an agent that is saved by its name
     rendering                 the Jinja environment for `templates/`
     layout, drawing           the workflow diagram
 

@@ -1,6 +1,8 @@
 """The Agents pages: the list, and one agent. The `/ui` routes serve their buttons."""
 
-from typing import Annotated
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from starlette.responses import Response
@@ -9,13 +11,20 @@ from cortex.agents import repository
 from cortex.agents.engine.engine import DisabledError
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.web import saving
+from cortex.web import naming, saving
 from cortex.web.api import hook_path
 from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
-from cortex.web.state import Body, Server
+from cortex.web.state import Body, Server, require_current
 
 router = APIRouter()
+
+
+class _Dependent(NamedTuple):
+    id: str
+    name: str
+    calls: bool
+    chains: bool
 
 
 @router.get("/")
@@ -35,21 +44,70 @@ def list_agents(server: Server) -> Response:
 def show_agent(server: Server, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
     found, fault = parsed(id, repository.source(id)), server.engine.problems().get(id)
     values = {"times": _next_times(server, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
-    return page("agent.html", found=found, runs=server.engine.runs(id, runs + 1), most=runs, fault=fault, **values)
+    values |= {"runs": server.engine.runs(id, runs + 1), "since": _behaviour(found), "has_changed": False}
+    return page("agent.html", found=found, most=runs, fault=fault, **values)
+
+
+@router.get("/ui/changed")
+def changed(id: str, since: str) -> Response:
+    """An agent's page updates itself. This notice says so, since the user may have read an earlier definition."""
+    found = parsed(id, repository.source(id))
+    return page("agent_changed.html", found=found, since=since, has_changed=since != _behaviour(found))
+
+
+@router.post("/ui/enable")
+def enable(id: str, version: str = "") -> dict[str, str]:
+    with _as_shown(id, version):
+        repository.set_enabled(id, True)
+    return {}
 
 
 @router.post("/ui/run")
-def start(server: Server, data: Body, id: str, force: bool = False) -> dict[str, str]:
+def start(server: Server, data: Body, id: str, version: str = "", force: bool = False) -> dict[str, str]:
     try:
-        return {"location": f"/runs/{server.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
+        with _as_shown(id, version):
+            return {"location": f"/runs/{server.engine.start(id, data.decode('utf-8', 'replace'), anyway=force)}"}
     except DisabledError:
         raise HTTPException(409, f"{id} is disabled. Have you read its steps?") from None
 
 
+@router.get("/ui/delete")
+def ask_to_delete(id: str, version: str = "") -> Response:
+    with _as_shown(id, version):
+        found = parsed(id, repository.source(id))
+    return page("agent_delete.html", found=found, dependents=list(_dependents(id)))
+
+
 @router.post("/ui/delete")
-def delete(server: Server, id: str) -> dict[str, str]:
-    saving.delete(server.engine, id)
+def delete(server: Server, id: str, version: str = "") -> dict[str, str]:
+    with _as_shown(id, version):
+        saving.delete(server.engine, id)
     return {"location": "/agents", "message": f"Deleted {id}."}
+
+
+@contextlib.contextmanager
+def _as_shown(id: str, version: str) -> Iterator[None]:
+    """Raise HTTP 412 unless the definition is the one that the page showed, and let no request change it meanwhile."""
+    with saving.LOCK:
+        require_current(version, saving.version_of(saving.current(id)), f"the agent {id}")
+        yield
+
+
+def _behaviour(found: ParsedDefinition) -> str:
+    """A version of the definition that leaves out what the page's own switch writes."""
+    if not found.agent:
+        return found.version
+    kept = found.agent.model_dump_json(exclude={"enabled": True, "triggers": {"__all__": {"secret"}}})
+    return saving.version_of(kept.encode())
+
+
+def _dependents(id: str) -> Iterator[_Dependent]:
+    """The other agents that call this one or chain to it. One with errors counts, as it may soon be fixed."""
+    for other, found in naming.saved().items():
+        calls = any(step.get("agentId") == id for step in saving.objects(found, "steps"))
+        chains = any(link.get("agentId") == id for link in saving.objects(found, "chain"))
+        if other != id and (calls or chains):
+            yield _Dependent(other, naming.name_in(found) or other, calls, chains)
 
 
 def _next_times(server: Server, found: ParsedDefinition) -> list[float]:

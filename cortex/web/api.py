@@ -12,7 +12,7 @@ from cortex.agents.schema import WebhookTrigger
 from cortex.agents.validation import DefinitionError, document
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.web import saving
+from cortex.web import naming, saving
 from cortex.web.state import Body, Server
 from cortex.web.webhooks import idempotency_key, input_of
 
@@ -38,8 +38,7 @@ def list_agents(request: Request) -> Response:
 @router.post("/agents")
 def create(request: Request, data: Body) -> Response:
     with saving.LOCK:
-        saving.refuse_slug_clash(id := saving.id_for(data), data)
-        return _saved(request, id, data)
+        return _saved(request, naming.id_for_post(data), data)
 
 
 @router.get("/agents/{id}")

@@ -7,7 +7,7 @@ from cortex.agents.schema import Agent
 from cortex.agents.validation import DefinitionError, Problem, parse
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.web import saving
+from cortex.web import naming, saving
 from cortex.web.drawing import Drawing, draw
 from cortex.web.state import key_of
 
@@ -19,6 +19,7 @@ class ParsedDefinition:
     id: str
     agent: Agent | None = None
     problems: list[Problem] = field(default_factory=list)
+    version: str = ""  # of the file; a button sends it, so that it acts only on what the page showed
 
     @property
     def name(self) -> str:
@@ -43,7 +44,7 @@ class ParsedDefinition:
 def parsed(id: str, data: bytes) -> ParsedDefinition:
     """Parse a definition for display. An empty `id` means a new agent, whose id comes from the definition."""
     try:
-        id = id or saving.id_for(data)
-        return ParsedDefinition(id, parse(data, id))
+        id = id or naming.id_for(data)
+        return ParsedDefinition(id, parse(data, id), version=saving.version_of(data))
     except DefinitionError as error:
-        return ParsedDefinition(id, problems=error.problems)
+        return ParsedDefinition(id, problems=error.problems, version=saving.version_of(data))

@@ -3,33 +3,19 @@
 import hashlib
 import re
 import threading
-import unicodedata
-
-from fastapi import HTTPException
+from collections.abc import Collection
+from typing import Any
 
 from cortex.agents import repository
 from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
-from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
+from cortex.agents.schema import SECRET_PATTERN, Agent, WebhookTrigger
 from cortex.agents.validation import DefinitionError, Problem, document, parse
 from cortex.types import CortexError
 from cortex.util import log
 
 LOCK = threading.Lock()  # held from reading what is saved until the write that depends on it
 _GET_KEYS = {"id", "name", "enabled", "webhooks", "problems", "warnings", "definition"}  # of the API's answer
-
-
-def id_for(data: bytes) -> str:
-    """The id for a definition that was sent without one in the URL: its `id`, or else its `name` as a slug."""
-    found = document(data, "that was sent")
-    if isinstance(id := found.get("id"), str):
-        if not re.fullmatch(ID_PATTERN, id):
-            raise DefinitionError("that was sent", [Problem("id", f"must be {ID_RULE}")])
-        return id
-    if not (isinstance(name := found.get("name"), str) and name.strip()):
-        raise DefinitionError("that was sent", [Problem("name", "is missing, and there is no id either")])
-    letters = "".join(char for char in unicodedata.normalize("NFKD", name.lower()) if not unicodedata.combining(char))
-    return "-".join(re.findall("[a-z0-9]+", letters))[:64].rstrip("-") or f"agent-{version_of(ascii(name).encode())}"
 
 
 def unwrapped(id: str, data: bytes) -> bytes:
@@ -49,34 +35,63 @@ def unwrapped(id: str, data: bytes) -> bytes:
 
 
 def version_of(data: bytes) -> str:
-    """A short hash, by which the editor notices that a file has changed since it was opened."""
+    """A short hash, by which a page notices that a file has changed since it was opened."""
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def refuse_slug_clash(id: str, data: bytes) -> None:
-    """Raise HTTP 409 if the id was made from a name, and an agent with another name already has it."""
-    found = document(data, id)
-    if "id" not in found and id in repository.ids():
-        with log.log_errors("cannot read the agent that has this id", CortexError):
-            if document(repository.source(id), id).get("name") == found.get("name"):
-                return
-        raise HTTPException(409, f'another agent has the id {id}; add an "id" to replace it, or to save beside it')
+def save(id: str, data: bytes, outdated: Collection[int] = ()) -> Agent:
+    """Save a definition. A webhook that is sent again without its secret keeps the old one, and so its URL.
 
-
-def save(id: str, data: bytes) -> Agent:
-    """Save a definition. A webhook that is sent again without its secret keeps the old one, and so its URL."""
-    sent, kept = _webhooks(parse(data, id)), []
-    with log.log_errors("no saved webhook secrets to keep", CortexError):
-        given = [hook.secret for hook in sent.values()]
-        kept = [
-            old.secret for old in _webhooks(repository.load(id)).values() if old.has_secret and old.secret not in given
-        ]
-    if kept and (bare := [at for at, hook in sent.items() if not hook.has_secret]):
+    `outdated` has the indexes of triggers whose secrets have been replaced since the sender read them. They count as
+    sent without a secret, so that a forced save does not bring a revoked address back.
+    """
+    if kept := kept_secrets(id, parse(data, id), outdated):
         found = document(data, id)
-        for at, secret in zip(bare, kept, strict=False):
+        for at, secret in kept.items():
             found["triggers"][at]["secret"] = secret
         data = repository.encoded(found)
     return repository.save(id, data)
+
+
+def kept_secrets(id: str, agent: Agent, outdated: Collection[int] = ()) -> dict[int, str]:
+    """The saved secrets that go to the agent's webhooks without one, by the index in `triggers`.
+
+    Webhooks differ only in their secrets, so those that the agent does not name are handed out in their order.
+    """
+    hooks = webhooks(agent)
+    bare = [at for at, hook in hooks.items() if not hook.has_secret or at in outdated]
+    given = {hook.secret for at, hook in hooks.items() if at not in bare}
+    return dict(zip(bare, (secret for secret in secrets_in(current(id)) if secret not in given), strict=False))
+
+
+def secrets_in(data: bytes) -> list[str]:
+    """The webhook secrets in a definition, even in one that is broken: fixing it must not change an address."""
+    try:
+        written = [one.get("secret") for one in objects(document(data, ""), "triggers")]
+    except DefinitionError:
+        written = re.findall(r'"secret"\s*:\s*"([^"]*)"', data.decode("utf-8", "replace"))
+    return [secret for secret in written if isinstance(secret, str) and re.fullmatch(SECRET_PATTERN, secret)]
+
+
+def current(id: str) -> bytes:
+    """The bytes of a saved definition, or none if there is no such agent."""
+    try:
+        return repository.source(id)
+    except repository.UnknownAgentError:
+        return b""
+
+
+def readable(data: bytes) -> dict[str, Any]:
+    """A definition as unchecked JSON, or an empty object if it is not JSON."""
+    try:
+        return document(data, "")
+    except DefinitionError:
+        return {}
+
+
+def objects(found: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    """The objects in one of an unchecked definition's lists."""
+    return [one for one in found[key] if isinstance(one, dict)] if isinstance(found.get(key), list) else []
 
 
 def delete(engine: Engine, id: str) -> None:
@@ -88,6 +103,6 @@ def delete(engine: Engine, id: str) -> None:
     repository.delete(id)
 
 
-def _webhooks(agent: Agent) -> dict[int, WebhookTrigger]:
+def webhooks(agent: Agent) -> dict[int, WebhookTrigger]:
     """An agent's webhooks, by their index in `triggers`."""
     return {at: one for at, one in enumerate(agent.triggers) if isinstance(one, WebhookTrigger)}

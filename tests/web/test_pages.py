@@ -150,7 +150,7 @@ def test_the_editor_overwrites_no_change_that_it_has_not_seen(server):
     server.save("edited", name="From elsewhere")
     mine, address = {"name": "Mine", "prompt": "p"}, f"/ui/save?id=edited&version={version}"
     assert server.user.post(address, json=mine).status_code == 409
-    assert server.user.post("/ui/save", json=mine | {"name": "Edited"}).status_code == 409
+    assert server.user.post("/ui/save", json=mine | {"name": "Edited"}).json()["location"] != "/agents/edited"
     assert repository.load("edited").name == "From elsewhere"
     server.user.post(f"{address}&force=true", json=mine)
     assert repository.load("edited").name == "Mine"
