@@ -1,15 +1,14 @@
 // Connect the page's events to the other scripts, and sign in and out. The server renders all markup.
 
-import { confirmed, openDialog, send, showError, toast } from "./actions.js";
+import { openDialog, send, showError, toast } from "./actions.js";
 import { checkAge, fillFromTemplate, mayPress } from "./buttons.js";
-import { hasUnsavedText, markSaved, previewSoon } from "./editor.js";
+import { editorAction, mayLeave } from "./editor.js";
 import { current, here, keepFresh, refresh, show } from "./pages.js";
 import { fetchPart, hasKey, KEY, SignedOutError, signIn, signOut } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
 const root = document.documentElement;
 const listen = (target, type, handler, options) => target.addEventListener(type, (event) => handler(event).catch(showError), options);
-const mayLeave = async () => !hasUnsavedText() || confirmed("Your changes are not saved.", "Discard them");
 
 function switchTheme() {
   const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -26,6 +25,8 @@ listen(document, "click", async (event) => {
     if (await mayLeave()) await show(control.getAttribute("href"));
   } else if (!mayPress(control, event)) {
     event.preventDefault();
+  } else if (control.dataset.editor) {
+    await editorAction(control);
   } else if (control.dataset.send) {
     await send(control);
   } else if (control.dataset.dialog) {
@@ -52,12 +53,6 @@ listen(document, "change", async ({ target }) => {
   if (target.dataset.go) await show(target.dataset.go + encodeURIComponent(target.value));
 });
 
-listen(document, "input", async ({ target }) => {
-  if (target.dataset.preview) previewSoon(showError);
-});
-
-listen(document, "sent", async () => markSaved(), { capture: true });
-
 // A <details> with `data-load` fetches its content when it is first opened.
 listen(document, "toggle", async ({ target }) => {
   if (!target.open || !target.dataset.load) return;
@@ -69,10 +64,10 @@ listen(document, "toggle", async ({ target }) => {
   summary.after(...content.childNodes);
 }, { capture: true });
 
-// Ctrl+Enter in a field presses the button that sends it, and so does Ctrl+S in the editor.
+// Ctrl+Enter in a field presses the button that sends it.
 listen(document, "keydown", async (event) => {
   const button = event.target.id && document.querySelector(`[data-body="${CSS.escape(event.target.id)}"]`);
-  if (button && (event.ctrlKey || event.metaKey) && (event.key === "Enter" || (event.key === "s" && button.id === "save"))) {
+  if (button && (event.ctrlKey || event.metaKey) && event.key === "Enter") {
     event.preventDefault();
     if (!event.repeat) button.click();
   }
@@ -91,10 +86,6 @@ listen(window, "popstate", async () => {
   if (here() === current() || !current()) return;
   if (await mayLeave()) await show(here(), { push: false });
   else history.pushState(null, "", current());
-});
-
-listen(window, "beforeunload", async (event) => {
-  if (hasUnsavedText()) event.preventDefault();
 });
 
 listen(document, "visibilitychange", async () => {
