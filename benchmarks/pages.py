@@ -3,7 +3,9 @@
 Requests to `cortex web` in a project of 50,000 turns, against the same in one of 500. The turns are copies of real
 ones, with their operations, checkpoints and the monitor's records, and each has a program and file names of its own.
 Half are in one session, and the rest in sessions of ten. A filter matches often, only the oldest turn, or never; the
-row for the last two shows the worse one. The first search builds the index, and is timed apart, once.
+row for the last two shows the worse one. The first search builds the index, and is timed apart, once. The
+other rows are repeated requests: a server's first diff also reads every change once, to find secret files, and a
+session's net change is worked out again from all its turns whenever the history has changed.
 """
 
 import contextlib
