@@ -116,7 +116,7 @@ def _tried(database: Database, wanted: TurnFilter, numbers: Iterable[int]) -> It
     is_wanted = cache(lambda path: any(pattern.matches(path) for pattern in wanted.paths)) if wanted.paths else None
     stored = () if _DERIVED.keys() & set(wanted.statuses) else wanted.statuses
     while batch := list(islice(remaining, _BATCH)):
-        found = journal.search(len(batch), wanted.session, stored, wanted.rules, is_wanted, batch)
+        found = journal.among(batch, wanted.session, stored, wanted.rules, is_wanted)
         turns = {turn.turn: turn for turn in found}
         for number in batch:
             turn = turns.get(number)

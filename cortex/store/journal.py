@@ -176,21 +176,19 @@ class Journal:
             yield from (number for (number,) in rows)
             before = rows[-1][0]
 
-    def search(
+    def among(
         self,
-        limit: int,
-        session: str | None,
-        statuses: Collection[str],
-        rules: Collection[str],
-        is_wanted: Callable[[str], bool] | None,
-        among: Collection[int] | None = None,
+        numbers: Collection[int],
+        session: str | None = None,
+        statuses: Collection[str] = (),
+        rules: Collection[str] = (),
+        is_wanted: Callable[[str], bool] | None = None,
     ) -> list[TurnRecord]:
-        """Like `turns`, but only those with one of the statuses, one of the rules, and a change to a wanted path.
+        """Those of these turns with one of the statuses, one of the rules and a change to a wanted path; newest first.
 
         A filter that is empty lets every turn through. A change to git's state counts as one to the path `.git`.
-        It reads all the turns `among`, or else all that there are; `history.turn_search` passes a few at a time.
         """
-        conditions, values = ["1" if among is None else f"id IN ({', '.join(map(str, among))})"], list[str]()
+        conditions, values = [f"id IN ({', '.join(map(str, numbers))})"], list[str]()
         if session is not None:
             conditions.append("+session = ?")  # the plus keeps SQLite from going through a whole session
             values.append(storable(session))
@@ -214,7 +212,7 @@ class Journal:
             has_path = is_wanted is None or in_git or any(map(is_wanted, turn.changed))
             if has_path and (not statuses or turn.status in statuses):
                 found.append(turn)
-        return found[:limit]
+        return found
 
     def turn(self, number: int) -> TurnRecord:
         rows = self._database.execute(f"{_TURN} WHERE id = ?", (number,)) if abs(number) < 1 << 63 else []

@@ -145,7 +145,7 @@ class _SearchIndex(SqliteStore):
         else:
             numbers = []
         terms: dict[int, list[str]] = defaultdict(list)
-        for turn in self._journal.search(len(numbers), None, (), (), None, numbers):
+        for turn in self._journal.among(numbers):
             terms[turn.turn] += self._terms(turn)
         for number in Reversals(self._history).reached_by(numbers):
             terms[number].append(_label(TAKEN_BACK))

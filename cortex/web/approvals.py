@@ -4,7 +4,6 @@ No update may put another approval's button where the user is about to click. So
 the page has, in their order. One that has gone leaves a placeholder, which keeps its height, and new ones go last.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from cortex.store.database import Database
 from cortex.store.journal import Journal, TurnRecord
 from cortex.store.permits import Permit, Permits
 from cortex.types import CortexError
+from cortex.web import saving
 from cortex.web.rendering import page
 from cortex.web.state import ChosenProject, require_current
 
@@ -127,7 +127,7 @@ def _approval(database: Database, permit: Permit) -> Approval:
 def _version(preview: Preview, granted: bool, changed_files: bool) -> str:
     """Each run of a saved agent is another session, and asks for the same."""
     shown = replace(preview, session="", states={})
-    return hashlib.sha256(ascii((shown, bool(granted), changed_files)).encode()).hexdigest()[:16]
+    return saving.version_of(ascii((shown, bool(granted), changed_files)).encode())
 
 
 def _from_description(description: str) -> Preview:

@@ -9,14 +9,16 @@ import base64
 import math
 import os
 import re
+import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
-from cortex.history.review.patches import Differ, FileDiff
-from cortex.store.changes import Version
+from cortex.history.review.patches import Differ, FileDiff, is_in_diff
+from cortex.history.versions import is_directory, listed_files, with_parents
+from cortex.store.changes import Change, Version
 from cortex.types import CortexError
 
 _MAX_CARDS, _MAX_COMPARED = 500, 100  # files, for one page
@@ -108,11 +110,33 @@ def part(file: FileDiff, start: int) -> tuple[list[Line], int]:
 def remark(file: FileDiff) -> str:
     """What has changed that the lines do not show."""
     parts = [file.remark]
-    if file.old.mode and file.new.mode and file.old.mode != file.new.mode:
+    if stat.S_ISLNK(file.new.mode or file.old.mode):
+        parts.append("A symbolic link; its text is the path that it points to")
+    elif file.old.mode and file.new.mode and file.old.mode != file.new.mode:
         parts.append(f"Its mode changed from {file.old.mode & 0o777:o} to {file.new.mode & 0o777:o}")
+    elif not file.old.mode and file.new.mode & stat.S_IXUSR:
+        parts.append("It is executable")
+    # A line's ending cannot be seen, so such lines would look unchanged.
+    with_crlf = [bool(re.search(rf"(?m)^[{sign}].*\r$", file.hunks)) for sign in "-+"]
+    if file.added and file.removed and with_crlf[0] != with_crlf[1]:
+        parts.append(f"The changed lines now end in {'CRLF, not LF' if with_crlf[1] else 'LF, not CRLF'}")
     if not (file.hunks or any(parts)):
         parts.append("Moved, with its content unchanged" if file.status == "renamed" else "An empty file")
     return ". ".join(filter(None, parts))
+
+
+def directories(changes: Sequence[Change]) -> list[tuple[str, str]]:
+    """Each directory whose change no file in it shows, with what happened to it."""
+    around_files = {parent for change in listed_files(changes) for parent in with_parents(change.path)}
+    found = []
+    for path, old, new, _ in sorted(changes):
+        if not (is_in_diff(path) and all(is_directory(side) or not side.mode for side in (old, new))):
+            continue
+        if old.mode and new.mode and old.mode != new.mode:
+            found.append((f"{path}/", f"mode {old.mode & 0o777:o} to {new.mode & 0o777:o}"))
+        elif not (old.mode and new.mode) and path not in around_files:
+            found.append((f"{path}/", "added" if new.mode else "deleted"))
+    return found
 
 
 def from_text(diff: str) -> list[FileView]:

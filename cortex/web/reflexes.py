@@ -4,7 +4,6 @@ Its parts are live. Each poll reads the journal, but loads the policy and the fa
 """
 
 import contextlib
-import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -21,12 +20,14 @@ from cortex.fabric import FabricError, Reflex
 from cortex.fabric.fabric import LazyFabric
 from cortex.feedback.traces import decoded
 from cortex.feedback.wording import Wording, in_words
+from cortex.monitor.fingerprints import digest
 from cortex.policy.engine import PolicyEngine
 from cortex.reflexes import abide, catalogue, listing
 from cortex.store.database import Database
 from cortex.store.journal import Journal
 from cortex.store.observations import Observations
 from cortex.util.files import stamp
+from cortex.util.masking import mask_for_any_project
 from cortex.web import rule_counts
 from cortex.web.rendering import page
 from cortex.web.state import ChosenProject, Project
@@ -79,21 +80,23 @@ def show_rules(project: ChosenProject) -> Response:
 
 
 def _monitor(database: Database, session: str, listed: str = "") -> dict[str, Any]:
-    """`listed` has the keys of the sessions that the picker has. They keep their order, and new ones go last."""
+    """`session` is a name or a key. `listed` has the keys in the picker, which keep their order; new ones go last."""
     observations, known = Observations(database), listed.split(".") if listed else []
     recent = observations.sessions(_MAX_SESSIONS_LIVE if known else _MAX_SESSIONS)
-    session = session or next(iter(recent), "")
+    session = next((name for name in recent if not session or _key(name) == session), session)
     names = {_key(name): name for name in filter(None, [*recent, session])}
     keys = [*known, *map(_key, recent[:_MAX_SESSIONS]), _key(session)]
     return {
         "sessions": {key: names[key] for key in keys if key in names},
         "session": session,
+        "chosen": session if mask_for_any_project(session) == session else _key(session),
         "events": list(decoded(observations.newest(_MAX_EVENTS, session))) if session else [],
     }
 
 
 def _key(session: str) -> str:
-    return hashlib.sha256(ascii(session).encode()).hexdigest()[:10]
+    """It stands for a session in the page's markup, since a name may hold a secret."""
+    return digest(ascii(session))
 
 
 def _rules(project: Project, database: Database) -> dict[str, Any]:

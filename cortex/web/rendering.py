@@ -16,6 +16,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from starlette.responses import HTMLResponse
 
+from cortex.util.masking import mask_for_any_project
 from cortex.util.terminal import printable
 from cortex.web import diffs
 from cortex.web.ansi import terminal
@@ -112,6 +113,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals.update(mask_for_any_project=mask_for_any_project)
 _TEMPLATES.filters.update(
     bounded=_bounded,
     terminal=terminal,

@@ -34,7 +34,7 @@ router = APIRouter()
 def list_sessions(project: ChosenProject, before: Before = AFTER_ALL) -> Response:
     with project.database() as database, project.masking() as mask:
         found, journal = SessionIndex(database).recent(_PER_PAGE + 1, before), Journal(database)
-        last_turns = rows(database, [journal.turn(one.last) for one in found[:_PER_PAGE]], mask)
+        last_turns = rows(database, journal.among([one.last for one in found[:_PER_PAGE]]), mask)
     older = found[_PER_PAGE - 1].last if len(found) > _PER_PAGE else None
     values = {"sessions": list(zip(found, last_turns, strict=False)), "older": older, "is_first": before == AFTER_ALL}
     return page("sessions.html", project=project, most=MOST_COUNTED, **values)
@@ -85,7 +85,7 @@ def _turns(
         "mask": mask,
         "sessions": sessions,
         "query": urlencode({"project": project.key, "id": sessions}, doseq=True),
-        "rows": rows(database, list(map(journal.turn, numbers[:_PER_PAGE])), mask),
+        "rows": rows(database, journal.among(numbers[:_PER_PAGE]), mask),
         "before": before if before != AFTER_ALL else None,
         "older": numbers[_PER_PAGE - 1] if len(numbers) > _PER_PAGE else None,
     }

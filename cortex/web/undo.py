@@ -81,6 +81,8 @@ def preview(choice: Annotated[Choice, Depends()], chosen: bool = False, outdated
             preview=found,
             files=diffs.views(differ, pairs, mask),
             without_diff=[path for path in found.paths if path not in shown],
+            directories=diffs.directories(found.changes),
+            sessions=list(map(mask, _sessions_of(choice.project, found.turns))),
             conflicts=_grouped(choice.project, found.conflicts, differ, mask),
             can_spare=_can_spare(found),
             **values,
@@ -124,6 +126,11 @@ def _request(choice: Choice, history: History) -> UndoRequest:
         conflicts = history.preview_undo(request).conflicts
         request = request._replace(keep=patterns({one.what if one.change else ".git" for one in conflicts}))
     return request
+
+
+def _sessions_of(project: Project, turns: list[int]) -> list[str]:
+    with project.database() as database:
+        return list(dict.fromkeys(turn.session for turn in reversed(Journal(database).among(turns))))
 
 
 def _can_spare(found: Preview) -> bool:

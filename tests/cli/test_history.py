@@ -91,7 +91,7 @@ def test_log_tells_an_interrupted_turn_from_a_running_one(root):
     subprocess.run([sys.executable, "-c", begin], check=True)
     with contextlib.closing(Database(str(root))) as database:
         (journal := Journal(database)).begin("s", "")
-        found = [journal.search(5, None, [status], (), None) for status in ("interrupted", "running")]
+        found = [journal.among([1, 2], statuses=[status]) for status in ("interrupted", "running")]
     assert [[turn.turn for turn in turns] for turns in found] == [[1], [2]]
 
 

@@ -1,6 +1,7 @@
 """The pages in headless Chromium, against a real `cortex web`."""
 
 import json
+import re
 from urllib.parse import quote
 
 from playwright.sync_api import expect
@@ -32,8 +33,14 @@ def test_signing_in_and_out_and_a_restart_under_an_open_page(page, server, sessi
     page.keyboard.press("Enter")
     expect(page.locator("#undo")).to_be_enabled()
 
+    check_page(page)
+    press(page, "Undo")
+    expect(page.locator("#confirm")).to_be_enabled()
     server.process.terminate()
     expect(page.get_by_text("No connection")).to_be_visible()
+    expect(page.locator("#details > .actions")).to_have_attribute("data-stale", re.compile("No connection"))
+    expect(page.locator("#confirm")).to_be_disabled()
+    page.keyboard.press("Escape")
     expect(page.locator("#undo")).to_be_disabled()
     check_page(page)
     server.process.wait()
@@ -112,6 +119,10 @@ def test_every_page_fits_a_phone_in_both_themes_and_shows_markup_as_text(page, s
         assert page.locator("#planted").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, path
         check_page(page)
+
+    page.goto("/turns/999")
+    expect(page.get_by_role("heading", name="Not Found")).to_be_visible()
+    check_page(page)
 
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")

@@ -115,11 +115,13 @@ def test_secrets_stay_out_of_every_diff(ask, server, repo, session):
 
 
 def test_an_undo_lists_what_it_restored_and_a_commit_shows(ask, confirm, follow, repo, session):
-    turn = session.run("write('a.txt', 'one'); sh('git add a.txt && git commit -m Adding')").turn
+    turn = session.run("write('a.txt', 'one'); sh('git add a.txt && git commit -m Adding && git branch side')").turn
     assert "Changed in git" in ask(f"/turns/{turn}").text
     dialog = ask("/ui/undo", number=turn).text
     assert "New commits stay" in dialog and "--commits" not in dialog and (repo / "a.txt").exists()
-    answer = confirm(follow(dialog, "Take back the commits too")).json()
+    dialog = follow(dialog, "Take back the commits too")
+    assert re.findall(r"left in the reflog: \w+ (.*?)</li>", dialog.partition("would change")[0]) == ["Adding"] * 2
+    answer = confirm(dialog).json()
     assert answer["message"] == "Restored a.txt." and "Adding" not in session.run("sh('git log').stdout").value
     page = ask(f"/turns/{answer['turn']}").text
     assert "<li><code>a.txt</code></li>" in page and "touched no file" not in page
@@ -134,7 +136,7 @@ def test_chosen_files_are_exactly_those_whatever_their_names(ask, confirm, repo,
     found = keys(ask("/session", id=session.id).text)
     only = [key for name, key in found.items() if name != "i.tsx"]
     dialog = ask("/ui/undo", number=first, rewind=True, session=session.id, only=only).text
-    assert len(found) == 7 and "7 files would change" in dialog and confirm(dialog).is_success
+    assert len(found) == 7 and "6 files would change" in dialog and confirm(dialog).is_success
     assert [name for name in (*names, "from.txt", "to.txt") if not (repo / name).exists()] == ["i.tsx", "to.txt"]
     assert "No file is chosen" in ask("/ui/undo", number=first, chosen=True).text
     later = session.run("write('new', '')").turn
@@ -152,7 +154,9 @@ def test_a_conflict_shows_the_other_change_and_each_way_out_works(ask, confirm, 
     assert f"turn {theirs}</a>" in by_turn and lines(by_turn, "added") == ["+by the other"]
     assert "3 files would change" in restored and "--" not in dialog
     assert "by the other" not in "".join(lines(follow(dialog, "Take back the later turns"), "added"))
+    assert f"<strong>{session.id}, other</strong>" in follow(dialog, "Take back the later turns")
     assert confirm(follow(dialog, "Keep the later work")).json()["changed"] == ["c"]
+    assert "every file has later work" in ask("/ui/undo", number=turn, spare=True).text
     assert confirm(ask("/ui/undo", number=turn).text).json()["changed"] == ["a", "b"]
 
 
@@ -215,3 +219,25 @@ def test_broken_settings_hide_no_turn(ask, repo, session):
     make_files(repo, {"cortex.toml": "mdoe = 1"})
     page = ask(f"/turns/{turn}").text
     assert "the program" in page and "mdoe" in page
+
+
+def test_what_lines_cannot_show_is_said(ask, repo, session):
+    make_files(repo, {"dos.txt": "one\n", "private/kept": ""})
+    command = "mkdir empty full; touch full/run; chmod 755 full/run; chmod 700 private; ln -s dos.txt link"
+    turn = session.run(f"sh({command!r}); write('dos.txt', b'one\\r\\n')").turn
+    page, dialog = ask(f"/turns/{turn}").text, ask("/ui/undo", number=turn).text
+    assert all(words in page for words in ("now end in CRLF", "It is executable", "A symbolic link"))
+    found = [re.findall(r'<code>(\w+/)</code> <span class="chip">(.*?)<', one) for one in (page, dialog)]
+    assert found == [
+        [("empty/", "added"), ("private/", "mode 755 to 700")],
+        [("empty/", "deleted"), ("private/", "mode 700 to 755")],
+    ]
+
+
+def test_a_secret_in_a_sessions_name_is_on_no_page(ask, server, repo):
+    with Session(repo, id=TOKEN) as session:
+        turn = session.run("write('a', 'one'); sh('true', unconfined=True)").turn
+    pages = [ask(path).text for path in ("/turns", f"/turns/{turn}", "/sessions", "/reflexes")]
+    pages.append(ask("/ui/undo", number=turn, rewind=True).text)
+    pages.append(server.user.get(next(url for url in attribute(pages[3], "data-live") if "monitor" in url)).text)
+    assert all(MASK in page and TOKEN not in page for page in pages) and "as a table" in pages[-1]

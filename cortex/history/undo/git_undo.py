@@ -19,7 +19,7 @@ import re
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -207,7 +207,7 @@ class _Planner:
                 known.append(id_)
         return self._turns.commits(prefix, tip, known)
 
-    def _name_dropped_commits(self, branch: Item, old: bytes, due: Collection[str]) -> None:
+    def _name_dropped_commits(self, branch: Item, old: bytes, due: Mapping[str, Change]) -> None:
         """Say which commits a branch loses that no other branch has, and whether they were pushed."""
         prefix, tip = branch.prefix, self._now.value(branch).content
         if not tip.isalnum() or prefix + _KEPT + tip[:12].decode() in self._files.wanted:
@@ -215,6 +215,7 @@ class _Planner:
         if old and (not old.isalnum() or self._turns.git(prefix, "cat-file", "-e", old) is None):
             return  # git cannot compare with a commit that is only now being put back
         staying = [(name, id_) for name, id_ in self._now.refs(prefix).items() if prefix + name not in due]
+        staying += [(path.removeprefix(prefix), one.old.content) for path, one in due.items() if one.old.content]
         local, remote = (
             [id_ for name, id_ in staying if name.startswith(f"refs/{kind}/")] for kind in ("heads", "remotes")
         )

@@ -21,6 +21,10 @@ export const staleness = () => staleReason;
 export function setStale(reason) {
   if (reason !== staleReason) fillFromTemplate("stale", reason);
   staleReason = reason;
+  // A dialog covers the banner, so it repeats the words.
+  const [bar, words] = ["#details > .actions", "#stale span"].map((selector) => document.querySelector(selector));
+  if (words) bar?.setAttribute("data-stale", words.textContent);
+  else bar?.removeAttribute("data-stale");
   if (!reason) lastContact = Date.now();
   markDisabled();
 }
