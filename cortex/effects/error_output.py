@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from cortex_sdk.checks.scanning import ESCAPE
+
 # In lower case. macOS refuses with EPERM, and a hidden file cannot be removed because it is a mount point.
 _REFUSED = (
     *("permission denied", "permissiondenied", "accessdenied", "eacces", "not permitted", "eperm", "resource busy"),
@@ -84,7 +86,7 @@ def complaints(output: str, *, with_missing: bool) -> list[Complaint]:
     words = (*_REFUSED, *_MISSING) if with_missing else _REFUSED
     if not _has_any(output, words):
         return []
-    lines = [line[:_LONGEST_LINE] for line in re.sub(r"\x1b\[[0-9;]*m", "", output).splitlines()]
+    lines = [line[:_LONGEST_LINE] for line in re.sub(ESCAPE, "", output).splitlines()]
     found = []
     for number in [number for number, line in enumerate(lines) if _has_any(line, words)][-_MOST_LINES:]:
         line = lines[number]

@@ -11,10 +11,11 @@ from typing import Any
 
 from cortex_prompts import render
 from cortex_sdk import channel, wire
+from cortex_sdk.checks.scanning import ESCAPE
 from cortex_sdk.shell import CommandLine, Completed, Word, describe, seconds
 
 _MAX_OUTPUT = 1 << 20  # what the host keeps of a job's output
-_TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)"
+_TERMINAL_CODES = rf"{ESCAPE}|\r(?=\n)"
 _OVERLAP = 1 << 14  # a match may start this many bytes before the newest output
 
 

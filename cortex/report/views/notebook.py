@@ -9,6 +9,7 @@ from typing import Any
 from cortex.report.views.budget import Meter, Piece
 from cortex.report.views.source import counted, legible_lines
 from cortex_prompts import render
+from cortex_sdk.checks.scanning import ESCAPE
 
 Cell = tuple[str, list[str], list[str]]  # its type, and the lines of its source and of its outputs
 
@@ -16,7 +17,6 @@ _ALL = 1 << 30
 _OUTPUT_LINES = 40
 _OUTPUT_WIDTH = 200
 _BLOB = re.compile(r"(?<=;base64,)[\w+/=%-]{40,}")
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -45,7 +45,7 @@ def _outputs(outputs: list[dict[str, Any]]) -> list[str]:
         lines += _lines(output.get("text") or data.get("text/plain"))
         lines += (f"[{kind}]" for kind in data if kind.startswith("image/") or "text/plain" not in data)
     # A progress bar redraws its line after each carriage return.
-    return [_ESCAPE.sub("", line.rstrip("\r").rpartition("\r")[2]) for line in lines]
+    return [re.sub(ESCAPE, "", line.rstrip("\r").rpartition("\r")[2]) for line in lines]
 
 
 class Notebook:

@@ -8,7 +8,10 @@ from cortex_sdk.checks.results import Tests
 
 _LONGEST_LINE = 2000  # also keeps every number short enough for `int`
 _TALLEST_DISPLAY = 50  # the most lines that one move of the cursor may add
-_ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~]|)"
+# A control sequence, a string such as a link or a title, or a short escape. None of them spans lines.
+# The host uses these two as well. They are here since it may import the SDK, and the SDK may not import it.
+ESCAPE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[\]PX^_][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])"
+TO_FIRST_COLUMN = r"\x1b\[(?:[01]?G|\d{3,4}D)"
 # What pnpm and turbo put before each line of a package's script. The look-ahead leaves `git log` lines alone.
 _WORKSPACE_PREFIX = r"\n(?![\da-f]{7,40} )[\w@./-]++[ :](?:test|lint|typecheck)(?::[\w-]++)?: "
 
@@ -17,7 +20,7 @@ def plain(output: str) -> str:
     """The output as a terminal would leave it: without colours, cursor codes, and the text that was drawn over."""
     if "\x1b" in output:
         output = _without_redrawn_lines(output)
-        output = re.sub(_ESCAPE, "", re.sub(r"\x1b\[(?:[01]?G|\d{3,4}D)", "\r", output))
+        output = re.sub(ESCAPE, "", re.sub(TO_FIRST_COLUMN, "\r", output)).replace("\x1b", "")
     if "\r" in output:
         output = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
     return output
