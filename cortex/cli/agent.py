@@ -276,7 +276,7 @@ def runs(agent_id: str, run_id: str | None, limit: int | None, as_json: bool) ->
         print_json(msgspec.to_builtins(found))
         return 0
     for one in found:
-        summary = " ".join((one.error or one.output).split())[:60]
+        summary = " ".join(_plain(one.error or one.output).split())[:60]
         when = f"{datetime.fromtimestamp(one.created_at):%Y-%m-%d %H:%M:%S}"
         click.echo(one_line(f"{one.id}  {when}  {one.trigger:7}  {one.status:9}  {summary}").rstrip())
     if not found:
@@ -306,10 +306,10 @@ def _progress(run_id: str, event: "Event") -> list[str]:
     if event["type"] == "step_started":
         return [f"{event['step']} ({event['kind']}) ..."]
     if event["type"] == "retry":
-        return [f"{event.get('step')} is {' '.join(event['text'].split())[:300]}"]
+        return [f"{event.get('step')} is {' '.join(_plain(event['text']).split())[:300]}"]
     if event["type"] == "step_finished":
         outcome = "ok" if event["ok"] else "failed"
-        cause = "" if event["ok"] else ": " + " ".join(event["error"].split())[:300]
+        cause = "" if event["ok"] else ": " + " ".join(_plain(event["error"]).split())[:300]
         refusals = [" ".join(refusal.split())[:300] for refusal in event.get("refusals", ())]
         lines = [f"{event['step']} was refused: {refusal}" for refusal in refusals if refusal[:100] not in cause]
         return [*lines, f"{event['step']} {outcome} in {event['seconds']:.2f} s{cause}"]
@@ -321,5 +321,13 @@ def _print_run(one: "Run") -> None:
     click.echo(f"\n{one.id} {one.status} ({counts})")
     unstarted = [f"not chained: {link.error}" for link in one.chain if link.error]
     for text in (one.error, one.output if one.output not in one.error else "", *unstarted):
-        if text.strip():
-            click.echo(printable(text.rstrip()))
+        if shown := _plain(text).rstrip():
+            click.echo(printable(shown))
+
+
+def _plain(output: str) -> str:
+    """A step's output without its colours, and without the text that was drawn over."""
+    from cortex.util.escapes import without_controls
+    from cortex.util.masking import masked_for_drawing
+
+    return without_controls(masked_for_drawing(output))

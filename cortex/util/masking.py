@@ -34,7 +34,7 @@ _TOKENS = {
     "whsec_": r"[A-Za-z0-9]{24,}",
     "xox": r"[abeprs]-[A-Za-z0-9-]{16,}",
     "xapp-": r"\d-[A-Za-z0-9-]{16,}",
-    "AKIA": r"[A-Z0-9]{16}\b",
+    "AKIA": r"[A-Z0-9]{16}(?![^\W_])",
     "ASIA": r"[A-Z0-9]{16}\b",
     "AIza": r"[\w-]{35}",
     "ya29.": r"[\w-]{30,}",
@@ -49,9 +49,22 @@ _TOKENS = {
     "hvs.": r"[\w-]{24,}",
     "SG.": r"[\w-]{20,30}\.[\w-]{30,}",
     "AGE-SECRET-KEY-": r"[A-Z0-9]{40,}",
-    "eyJ": r"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
+    # The bound keeps the search linear in a text that repeats `-eyJ`.
+    "eyJ": r"(?:(?<![_-]eyJ)|(?=[\w-]{8,400}+\.))[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
 }
 TOKEN_PREFIXES = tuple(_TOKENS)
+# After `-` or `_`, these prefixes are often part of a name, as in `model_hf_` and a hash. More must then follow them.
+_MIXED_CASE = r"(?=.{0,40}[A-Z])(?=.{0,40}[a-z])"
+_WITHIN_NAME = {
+    "sk-": rf"ant-[a-z]+\d\d-|or-v1-[a-f0-9]{{64}}|{_MIXED_CASE}(?:[a-z]+-.{{32}}|[A-Za-z0-9]{{48}})",
+    "ASIA": r"[A-Z]*[2-7][A-Z2-7]*$",
+    **dict.fromkeys(("npm_", "hf_", "gsk_", "xai-", "hvs.", "SG."), _MIXED_CASE),
+}
+# The words of a name, in any of the usual styles, and what joins them.
+_WORD = (
+    r"(?<![^\W_])(?:[a-z]{1,15}\d{0,2}|[A-Z]{1,15}|\d{1,4})(?![^\W_])"
+    r"|(?:[A-Z]|(?<![^\W_])[a-z])[a-z]{2,14}(?![a-z])|(?<=[a-z]{3})[A-Z][a-z](?=[A-Z][a-z]{2})|[-_.]"
+)
 # Secrets that are known by the text around them. Only the group is masked.
 _SURROUNDED = {
     "://": r"[^\s/:@]{0,200}+:(?![$%{<*\[])([^\s/@\"']{6,500}+)@",
@@ -62,9 +75,9 @@ _SURROUNDED = {
     r"([A-Za-z0-9+/=]{20,}+(?:(?:\s|\\[nr])++(?:[A-Za-z0-9+/=]{20,}+|[A-Za-z0-9+/=]++(?=(?:\s|\\[nr])++-----END)))*+)",
 }
 _PATTERNS = {
-    # A token starts a word, or follows an escape such as `\n` in a repr.
+    # A token follows no letter or digit, other than that of an escape such as `\n` in a repr.
     **{
-        start: rf"{re.escape(start)}(?:(?<![A-Za-z0-9_-].{{{len(start)}}})|(?<=\\[nrt].{{{len(start)}}})){rest}"
+        start: rf"{re.escape(start)}(?:(?<![A-Za-z0-9].{{{len(start)}}})|(?<=\\[nrt].{{{len(start)}}})){rest}"
         for start, rest in _TOKENS.items()
     },
     **{start: re.escape(start) + rest for start, rest in _SURROUNDED.items()},
@@ -149,15 +162,16 @@ class Masker:
                 spans += (found.span() for found in re.finditer(re.escape(value), text))
         for start in _PATTERNS:
             if start in text:
-                spans += (found.span(found.lastindex or 0) for found in _compiled(_PATTERNS[start]).finditer(text))
+                matches = _compiled(_PATTERNS[start]).finditer(text)
+                spans += (found.span(found.lastindex or 0) for found in matches if not _is_part_of_name(start, found))
         if "=" in text or ":" in text:
             spans += _assigned_secrets(text)
         return spans
 
 
 def mask_spans(text: str, spans_of: Callable[[str], list[Span]]) -> str:
-    """Mask what `spans_of` finds, also where colour codes stand before or within it."""
-    if "\x1b" in text:
+    """Mask what `spans_of` finds, also where colour codes interrupt it or backspaces put it together."""
+    if "\x1b" in text or "\b" in text:
         from cortex.util.escapes import replace_across  # most text has none, and a hook has no time for the import
 
         text = replace_across(text, spans_of, MASK)
@@ -172,6 +186,11 @@ def environment_secrets() -> list[str]:
 def mask_for_any_project(text: str) -> str:
     """Mask the secrets of every project that this process has open, for code that does not know its own."""
     return Masker(os.environ, open_projects()).mask(text)
+
+
+def masked_for_drawing(text: str) -> str:
+    """Mask a stored text before its control codes are applied. Earlier releases missed a secret that they broke up."""
+    return mask_for_any_project(text) if "\x1b" in text or "\b" in text else text
 
 
 def mask_settings(text: str) -> str:
@@ -197,6 +216,17 @@ def map_strings(data: Any, change: Callable[[str], str]) -> Any:
 def has_mask(data: bytes) -> bool:
     """Whether content holds the mask. Writing it to a file would destroy the secret that it stands for."""
     return _MASK_BYTES in data
+
+
+def _is_part_of_name(prefix: str, found: re.Match[str]) -> bool:
+    """Whether what has a token's shape only continues a name, as in `test_github_pat_is_read_from_the_environment`."""
+    if prefix not in _TOKENS or not found.string.endswith(("-", "_"), 0, found.start()):
+        return False
+    rest = found[0][len(prefix) :]
+    if not _compiled(_WITHIN_NAME.get(prefix, "")).match(rest):
+        return True
+    start = rest[:40]
+    return len(_compiled(_WORD).sub("", start)) < len(start) / 6
 
 
 def _assigned_secrets(text: str) -> Iterator[Span]:

@@ -14,7 +14,7 @@ from rich.color import Color
 from rich.style import Style
 
 from cortex.util.escapes import ESCAPE, STYLE, without_overdrawn
-from cortex.util.masking import mask_for_any_project
+from cortex.util.masking import masked_for_drawing
 from cortex.util.terminal import printable
 
 PLAIN = Style.null()
@@ -27,14 +27,13 @@ _UNDERLINE_COLOUR = re.compile(r"(?<=\[)58;(?:5;\d+|2(?:;\d+){3})")  # rich woul
 
 def terminal(text: str) -> Markup:
     """The Jinja filter. It leaves out text that was drawn over, so it is not for a command that is to be reviewed."""
-    # Earlier releases stored a secret unmasked if colour codes interrupted it.
-    return render(mask_for_any_project(text) if "\x1b" in text else text, PLAIN)[0]
+    return render(text, PLAIN)[0]
 
 
 def render(text: str, style: Style) -> tuple[Markup, Style]:
     """The HTML of a text that begins in `style`, and the style in which it ends."""
     runs: list[tuple[str, list[str]]] = []
-    for at, piece in enumerate(_PIECES.split(without_overdrawn(text).removesuffix("\r"))):
+    for at, piece in enumerate(_PIECES.split(without_overdrawn(masked_for_drawing(text)).rstrip("\r\b"))):
         if at % 2:
             style = _after(style, piece) if STYLE.fullmatch(piece) else style
         elif piece and runs and runs[-1][0] == _classes(style):

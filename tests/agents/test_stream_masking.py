@@ -7,6 +7,7 @@ import pytest
 from agents.stepping import load, shell
 from cortex.agents import steps
 from cortex.reflexes.output_filter import StreamFilter, without_secret_files
+from cortex.util.escapes import without_controls
 from cortex.util.masking import MASK
 
 TOKEN = "ghp_" + "Zq7Xw9" * 6
@@ -34,6 +35,10 @@ def stream(root, monkeypatch):
         (f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{BODY}\n{END}".replace("\n", "\r\n"), BODY),
         ("".join(f"\x1b[32m{line}\x1b[0m\n" for line in (BEGIN, *LINES, END)), BODY),
         (f"{BEGIN}\n{BODY}\n{END}".replace("\n", "\\n"), BODY),
+        (f"claude-{TOKEN}", TOKEN[4:]),
+        (f"x_{TOKEN}", TOKEN[4:]),
+        ("#\b".join(TOKEN), TOKEN[4:]),
+        ("_\b".join(PHRASE), PHRASE),
         (PHRASE, PHRASE),
         (PHRASE.replace(" ", "\x1b[1m "), PHRASE),
         (VERSE, VERSE),
@@ -42,7 +47,7 @@ def stream(root, monkeypatch):
         ('password = "zq7 wvx 9jk"', "zq7 wvx 9jk"),
         ("postgres://me:zqxjwvkzq@db/app", "zqxjwvkzq"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_no_part_of_a_secret_is_ever_shown(stream, printed, secret, size):
@@ -51,6 +56,7 @@ def test_no_part_of_a_secret_is_ever_shown(stream, printed, secret, size):
     for at in range(0, len(data), size):
         final += masked.add(data[at : at + size])
         shown = final + masked.preview()
+        shown += without_controls(shown)
         assert not [piece for piece in pieces if piece in shown], shown
     final += masked.end(False)
     assert final.startswith("before ") and MASK in final and final.endswith(" after\nlast")

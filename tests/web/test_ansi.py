@@ -20,11 +20,13 @@ from cortex.web.ansi import terminal
         ("\x1b]0;title\x07\x1b]8;;https://x.test\x1b\\a\x1b]8;;\x1b\\", "a"),
         ("\x1b[32m1%\r\x1b[K99%\r\n5%\r", '<span class="ansi-green">99%\n5%</span>'),
         ("\x1b[31m<b>&[red]", '<span class="ansi-red">&lt;b&gt;&amp;[red]</span>'),
-        ("\x1b[1ma\u202e\x08\x07\x9b\x1b", '<span class="ansi-bold">a\\u202e\\x08\\x07\\x9b\\x1b</span>'),
+        ("\x1b[1ma\u202e\x07\x9b\x1b", '<span class="ansi-bold">a\\u202e\\x07\\x9b\\x1b</span>'),
         (f"\x1b[{'9' * 5000}ma\x1b[38;5mb", "ab"),
         ("ghp_a1B2\x1b[K" + "a1B2" * 8, MASK),
+        ("ghp_a1B2#\b" + "a1B2" * 8, MASK),
+        ("b\bc 5%\b\b", "c 5%"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_output_is_shown_as_a_terminal_would(text, html):
     assert terminal(text) == html

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from cortex.util.escapes import PlainText
+from cortex.util.escapes import DrawnText, PlainText
 from cortex.util.masking import MASK, TOKEN_PREFIXES
 from cortex.util.secrets import is_secret_name
 
@@ -93,16 +93,26 @@ class MaskedStream:
         offset = max(len(text) - max([_REACH, *map(len, values)]), 0)
         escape = _UNFINISHED_ESCAPE.search(text, offset)
         end = escape.start() if escape else len(text)
-        plain = PlainText(text[offset:end])
-        tail = plain.text
-        line = max(tail.rfind("\n"), tail.rfind("\r")) + 1
-        starts = [found.start(1) for pattern in _OPEN_ENDED if (found := pattern.search(tail, line))]
-        starts += (found.start(2) for found in _ASSIGNED.finditer(tail, line) if is_secret_name(found[1]))
-        if key := _open_key(tail):
-            starts.append(key.end() - 1)  # within the header's line, by which the rest will be known
-        starts += (_start_of(value, tail) for value in values)
-        first = min(starts, default=len(tail))
-        return offset + plain.raw_index(first) if first < len(tail) else end
+        plain = PlainText(tail := text[offset:end])
+        if (first := _open_secret(plain.text, values)) < len(plain.text):
+            end = offset + plain.raw_index(first)
+        if "\b" in tail:
+            drawn = DrawnText(tail)
+            for shown in (drawn.text, drawn.text[:-1]):  # the last character may be about to be drawn over
+                if (first := _open_secret(shown, values)) < len(shown) and not drawn.text.endswith("\n", len(shown)):
+                    end = min(end, offset + drawn.raw_span(first, len(shown))[0])
+        return end
+
+
+def _open_secret(text: str, values: list[str]) -> int:
+    """Where a secret may have begun that goes on after a plain text, or else the text's length."""
+    line = max(text.rfind("\n"), text.rfind("\r")) + 1
+    starts = [found.start(1) for pattern in _OPEN_ENDED if (found := pattern.search(text, line))]
+    starts += (found.start(2) for found in _ASSIGNED.finditer(text, line) if is_secret_name(found[1]))
+    if key := _open_key(text):
+        starts.append(key.end() - 1)  # within the header's line, by which the rest will be known
+    starts += (_start_of(value, text) for value in values)
+    return min(starts, default=len(text))
 
 
 def _open_key(text: str) -> re.Match[str] | None:

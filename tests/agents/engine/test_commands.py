@@ -31,6 +31,13 @@ def test_run_shows_steps_waits_for_its_chain_and_fails_with_it(root):
     assert "say ok" in cortex(root, "agent", "runs", "job", printed["id"]).stdout
 
 
+def test_output_is_printed_without_its_control_codes(root):
+    save(root, "job", shell("say", r"printf '\033[31mred\033[0m b\bc\n'; exit 3"))
+    for command in ("run", "runs"):
+        printed = cortex(root, "agent", command, "job").stdout
+        assert "red c" in printed and "\\x" not in printed and "[31m" not in printed
+
+
 def test_an_agent_without_a_directory_works_in_the_one_that_is_named(root, tmp_path):
     save("", "job", shell("mark", "echo here >> trail"))
     assert cortex(tmp_path, "agent", "run", "job", "-C", str(root)).returncode == 0
