@@ -14,5 +14,6 @@ reduced to a small `Observation`, and `scoring.judge` scores that against a boun
     speed         recognises work on speed by durations that fall
     check_status  follows tests, type checks, linters and builds
     failed_checks the checks that one turn left failing, for the list of turns
+    selections    which tests a command asks for, so that `failed_checks` knows a rerun
     scoring       the four detectors (stuck, progress, completion and context), and the nudge and the stop
 """

@@ -12,6 +12,7 @@ from cortex.monitor import commands
 from cortex.monitor.check_status import CheckStatus
 from cortex.monitor.events import CHECKS, Event, Observation, Role
 from cortex.monitor.observations import observe
+from cortex.monitor.selections import Selection, selections
 from cortex_sdk import checks
 
 # Programs whose exit code 1 is an answer and not a failure.
@@ -30,23 +31,55 @@ class Command(NamedTuple):
     exit_code: int | None  # None where a harness reports none
 
 
+class _TestRun(NamedTuple):
+    seen: Observation
+    asked: list[Selection]
+    failing: frozenset[str]  # empty unless the output names them all
+
+
 def failed_checks(ran: Iterable[Command]) -> list[Role]:
     """The kinds of check whose last run failed, in the order of `CHECKS`. The commands are given oldest first."""
-    status = CheckStatus()
-    for seen in filter(None, map(_as_check, ran)):
-        status.add(seen)
-        if seen.is_sure and not seen.failed:
-            status.runs = {key: run for key, run in status.runs.items() if not _reran(seen, run.seen)}
-    failing = {seen.role for seen in status.failing()}
+    status, red = CheckStatus(), dict[str, _TestRun]()
+    for command in ran:
+        if not (seen := _as_check(command)):
+            continue
+        if seen.failed or seen.is_sure:
+            red.pop(seen.key, None)
+        if seen.role != "tests":
+            status.add(seen)
+            continue
+        # The monitor takes any larger run that names no file for the whole suite, which is too loose for a mark.
+        if seen.failed or seen.is_sure:
+            status.runs.pop(seen.key, None)
+        if seen.failed:
+            red[seen.key] = _test_run(command)
+        elif seen.is_sure and seen.total != 0 and red:
+            red = {key: left for key, run in red.items() if (left := _still_failing(run, _test_run(command)))}
+    failing = {seen.role for seen in (*status.failing(), *(run.seen for run in red.values()))}
     return [role for role in CHECKS if role in failing]
 
 
-def _reran(green: Observation, red: Observation) -> bool:
-    """Whether a passing run names every test that failed, or their files, which is how a fix is often checked."""
-    if green.role != red.role or not red.failing or (green.total or 0) < (red.problems or 0):
-        return False
-    named = {word.strip("'\"").removeprefix("./") for word in green.command.split()}
-    return all(name in named or ("-k" not in named and name.partition("::")[0] in named) for name in red.failing)
+def _still_failing(red: _TestRun, green: _TestRun) -> _TestRun | None:
+    """What is left of a failed run after a later one has passed."""
+    # A suite that names no tests may be set up to leave some out. Then it is too small to hold them.
+    is_smaller = green.seen.total is not None and green.seen.total < (red.seen.total or 0)
+    asked = [one for one in green.asked if one.targets or one.filters or not is_smaller or one in red.asked]
+    if red.asked and all(any(one.includes(other) for one in asked) for other in red.asked):
+        return None
+    if not (red.failing and red.asked):
+        return red
+    left = {
+        name for name in red.failing if not any(all(one.includes_test(name, to) for to in red.asked) for one in asked)
+    }
+    return red._replace(failing=frozenset(left)) if left else None
+
+
+@lru_cache(maxsize=512)
+def _test_run(command: Command) -> _TestRun:
+    seen, tests = _as_check(command), checks.read_tests(command.output)
+    assert seen
+    names = tests.failing if tests and len(tests.failing) >= tests.failed else []
+    return _TestRun(seen, selections(command.text, tests.runner if tests else ""), frozenset(names))
 
 
 @lru_cache(maxsize=512)  # a live page asks about the same turns every two seconds

@@ -48,3 +48,57 @@ CARGO = "error[E0425]: cannot find value `x` in this scope\nerror: could not com
 )
 def test_the_last_run_of_each_check_counts(ran, failing):
     assert failed_checks(map(Command._make, ran)) == failing
+
+
+def red(*names):
+    return "".join(f"FAILED {name} - assert 0\n" for name in names) + f"{len(names)} failed, 1 passed in 0.12s\n"
+
+
+A, B, G = "tests/test_a.py::test_a", "tests/test_b.py::test_b[1]", "test_g.py::test_g"
+CARGO_RED = "running 2 tests\ntest a::b ... FAILED\n\ntest result: FAILED. 1 passed; 1 failed; 0 ignored; 0 measured\n"
+UNITTEST_RED = "=" * 70 + "\nFAIL: test_a (tests.test_a.Case.test_a)\n\nRan 2 tests in 0.001s\n\nFAILED (failures=1)\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "output", "reruns", "others"),
+    [
+        (
+            "pytest -q test_g.py",
+            red(G),
+            ["pytest", "pytest .", "pytest tests test_g.py", f"pytest '{G}'", "pytest -k test_g", "pytest test_*.py"],
+            ["pytest -q tests", "pytest tests/", "pytest tests/test_g.py", "pytest -k other", "pytest -m slow"],
+        ),
+        (
+            "pytest test_g.py",
+            red(G),
+            ["make test", "./run_tests.sh", "uv run pytest -n 2 --tb short 2>&1 | tail", "cd /repo && pytest"],
+            ["cd api && pytest", "pytest --ignore test_g.py", f"pytest --deselect={G}", "make test-e2e", "pytest test"],
+        ),
+        (
+            "pytest tests/test_a.py",
+            red(A),
+            ["pytest tests", "pytest ./tests/", "cd tests; pytest", "pytest /repo/tests", "pytest --ignore=docs"],
+            ["pytest tests/unit", f"pytest {A}b", "pytest tests/test_a.py::test_b", "python test_b.py"],
+        ),
+        ("pytest", red(A, B), ["pytest tests", f"pytest {A}\npytest tests/test_b.py"], [f"pytest {A}", "pytest docs"]),
+        ("cd api && pytest", red(A), ["pytest api", "pytest"], ["cd web && pytest", "pytest tests"]),
+        ("pytest tests/unit > log", "", ["pytest tests", "pytest -x tests/unit"], ["pytest tests/e2e"]),
+        ("python -m unittest", UNITTEST_RED, ["python -m unittest tests.test_a"], ["python -m unittest tests.test_b"]),
+        ("npm run test:unit", "", ["npm test", "yarn test:unit"], ["npm run test:e2e", "pytest", "cargo test"]),
+        ("npx jest src/a.test.js", "", ["npx jest src", "npm test"], ["npx jest lib", "npm test -- lib"]),
+        ("go test ./a", "", ["go test ./...", "go test -v ./a/..."], ["go test ./b", "go test -run B ./..."]),
+        ("cargo test", CARGO_RED, ["cargo test -q", "cargo test a::b"], ["cargo test other", "cargo test -p other"]),
+    ],
+    ids=range(11),
+)
+def test_only_a_pass_that_includes_the_failed_tests_clears_them(first, output, reruns, others):
+    def is_cleared(by):
+        is_pytest = "pytest" in first or "pytest" in by
+        return not failed_checks([Command(first, output, 1), Command(by, GREEN if is_pytest else "", 0)])
+
+    assert [command for command in reruns + others if is_cleared(command)] == reruns
+
+
+def test_failed_tests_can_be_rerun_one_by_one():
+    ran = [Command("pytest", red(A, B), 1), *(Command(f"pytest '{name}'", "1 passed in 0.1s", 0) for name in (A, B))]
+    assert (failed_checks(ran[:2]), failed_checks(ran)) == (["tests"], [])
