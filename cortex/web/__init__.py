@@ -15,6 +15,7 @@ Each page's module also has the private `/ui` routes that its buttons call.
     agents, editor, definitions  saved agents, and the editor of one
     saving, naming               saving a definition and choosing its id, for both the API and the editor
     runs, run_steps, run_path    a run, its steps' output, and the route that it took
+    run_family                   the runs that it called or chained
     layout, drawing              the workflow diagram
 
 The server renders all HTML. The scripts in `static/` fetch pages, keep them current, and send what a button's

@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Query
@@ -13,13 +11,14 @@ from starlette.responses import Response
 from cortex.agents import repository, steps
 from cortex.agents.engine import details, events, records, run_requests
 from cortex.agents.engine.engine import Engine
-from cortex.agents.engine.records import Link, Run, UnknownRunError
+from cortex.agents.engine.records import Run, UnknownRunError
 from cortex.config.paths import project_directory
 from cortex.store.journal import Journal
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
+from cortex.web.run_family import Descendant, chain_status, descendants
 from cortex.web.run_path import path_of, predates
 from cortex.web.run_steps import attempts_of, defer_surplus
 from cortex.web.state import ChosenProject, Project, Server, key_of, require_current
@@ -31,31 +30,6 @@ _INPUT_LOST = (
     "This run cannot be repeated exactly: its input was stored with secrets masked or a part left out, "
     "and the original is no longer kept."
 )
-
-
-@dataclass
-class Descendant:
-    """A run that another one called or chained, or a chain's entry that started none."""
-
-    key: str  # for the row's id
-    link: Link
-    how: str  # call or chain
-    depth: int
-    run: Run | None = None
-    is_expected: bool = False  # a called run writes its record a moment after its caller has named it
-    children: list["Descendant"] = field(default_factory=list)
-
-    @property
-    def status(self) -> str:
-        if self.run:
-            return self.run.status
-        if self.link.run_id:
-            return "queued" if self.is_expected else "deleted"
-        return "skipped" if self.link.skipped else "failed"
-
-    @property
-    def is_active(self) -> bool:
-        return self.status in ("queued", "running")
 
 
 class Again(NamedTuple):
@@ -75,7 +49,7 @@ def show_run(server: Server, project: ChosenProject, run_id: str, full: int = 0)
     for attempt in attempts:
         attempt.shows_all = attempt.started["seq"] == full
     defer_surplus(attempts)
-    found, start, family = _definition(run), details.start(run_id), _descendants(server.engine, run)
+    found, start, family = _definition(run), details.start(run_id), descendants(server.engine, run)
     worked_in = _project(project, start, found)
     chained = {one.link.run_id: one.status for one in family if one.run}
     return page(
@@ -85,6 +59,7 @@ def show_run(server: Server, project: ChosenProject, run_id: str, full: int = 0)
         attempts=attempts,
         path=path_of(run, start, found.agent, attempts, chained),
         family=_listed(family),
+        chain=chain_status(family),
         family_size=len(family),
         called={one.link.run_id: one for one in family if one.depth == 0 and one.how == "call"},
         is_live=not run.finished or any(one.is_active for one in family),
@@ -185,39 +160,6 @@ def _again(engine: Engine, run: Run, start: details.Start | None, found: ParsedD
 
 def _again_key(run: Run, number: int) -> str:
     return f"again {run.id} {number}"
-
-
-def _descendants(engine: Engine, run: Run) -> list[Descendant]:
-    """Every run that follows from this one, each after the run that started it."""
-    level = top = _children(run, 0)
-    while level:
-        found = {one.id: one for one in engine.each([one.link.run_id for one in level if one.link.run_id])}
-        for one in level:
-            one.run = found.get(one.link.run_id)
-            if one.run and one.depth < run_requests.MAX_DEPTH:
-                one.children = _children(one.run, one.depth + 1)
-        level = [child for one in level for child in one.children]
-    return list(_flattened(top))
-
-
-def _children(run: Run, depth: int) -> list[Descendant]:
-    children: dict[str, Descendant] = {}
-    with log.log_errors("cannot read a run's log", CortexError, OSError):
-        for event in events.links(run.id):
-            if not (event["trigger"] == "chain" and run.chain):
-                link = Link(event["agent"], event["run"])
-                is_expected = not run.finished and repository.has(link.agent_id)
-                children[link.run_id] = Descendant(link.run_id, link, event["trigger"], depth, is_expected=is_expected)
-    for index, link in enumerate(run.chain):
-        key = link.run_id or f"{run.id}-{index}"
-        children[key] = Descendant(key, link, "chain", depth)
-    return list(children.values())
-
-
-def _flattened(family: list[Descendant]) -> Iterator[Descendant]:
-    for one in family:
-        yield one
-        yield from _flattened(one.children)
 
 
 def _listed(family: list[Descendant]) -> list[Descendant]:

@@ -55,8 +55,10 @@ def test_no_update_moves_an_approval(page, repo):
 
         page.locator(f"#allow-{ids[3]}").dblclick(delay=150)
         expect(page.locator(f"#permit-{ids[3]} .badge")).to_have_text("allowed once")
+        expect(page.locator(f"#waiting-{ids[3]}")).to_be_focused()
         page.locator(f"#dismiss-{ids[4]}").dblclick(delay=150)
         expect(page.locator(f"#gone-{ids[4]}")).to_be_visible()
+        expect(page.locator(f"#permit-{ids[4]}")).to_be_focused()
         assert [id for id in permits.waiting() if permits.find(id).granted] == [ids[3]]
         assert len(permits.waiting()) == 38
 
@@ -64,8 +66,10 @@ def test_no_update_moves_an_approval(page, repo):
         expect(page.locator("#details")).to_contain_text("return 2")
         check_page(page)
         permits.withdraw(ids[0])
+        expect(page.locator(f"#gone-{ids[0]}")).to_be_attached()
         page.locator(f"#dialog-allow-{ids[0]}").click()
         expect(page.locator("#toast")).to_contain_text("Nothing was done")
+        expect(page.locator(f"#permit-{ids[0]}")).to_be_focused()
         page.get_by_role("link", name="Clear finished").click()
         expect(page.locator(".gone")).to_have_count(0)
 

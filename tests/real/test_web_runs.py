@@ -51,10 +51,13 @@ def test_updates_keep_the_selection_and_the_scroll_positions_past_the_size_limit
 
     log.evaluate(SELECT, "line 899000")
     selected, top, _, place = log.evaluate(VIEW)
+    page.evaluate("scrollTo(0, 0)")
+    on_screen = log.bounding_box()
     (repo / "more").write_text("stop")
     expect(page.locator("h1")).to_contain_text("failed")
     after = log.evaluate(VIEW)
     assert (after[0], after[1], after[3]) == (selected, top, place) and selected == "line 899000"
+    assert log.bounding_box() == on_screen
     check_page(page)
 
 
@@ -75,6 +78,7 @@ def test_colours_the_path_a_chain_and_running_again(page, server, repo):
     expect(page.locator("#family")).to_contain_text("running")
     (repo / "go").touch()
     expect(page.locator("#family")).to_contain_text("broken")
+    expect(page.locator("h1")).to_contain_text("succeeded chain failed")
     log.scroll_into_view_if_needed()
     check_page(page)
 
@@ -89,9 +93,17 @@ def test_colours_the_path_a_chain_and_running_again(page, server, repo):
     press(page, "Run again")
     press(page, "Run it once")
     expect(page.get_by_text("so far", exact=True)).to_be_visible()
-    press(page, "Cancel run")
+    page.set_viewport_size({"width": 375, "height": 600})  # the heading grows when the run ends
+    page.locator("#cancel").focus()
+    on_screen = page.locator(".log").bounding_box()
+    page.keyboard.press("Enter")
     expect(page.locator("h1")).to_contain_text("cancelled")
     expect(page.get_by_text("so far", exact=True)).to_be_visible()
+    assert abs(page.locator(".log").bounding_box()["y"] - on_screen["y"]) < 1
+    expect(page.locator("#run-actions")).to_be_focused()
+    server.save("job", shell("other", "true"), enabled=False)
+    expect(page.locator("#again-warning")).to_be_visible()
+    expect(page.locator("#run-actions")).to_be_focused()
 
 
 def test_a_step_that_is_fetched_when_opened_stays_through_updates(page, server, repo):

@@ -1,6 +1,7 @@
 // Update a part of the page in place. Only the nodes that differ change, so the focus, the selection and the scroll
-// positions stay.
+// positions stay. If the element with the focus goes, its nearest container takes the focus.
 //
+//   data-anchor       while a `data-follow` box in it is in view, the page scrolls to make up for changes above it
 //   data-follow       a box that stays scrolled to its end, for as long as the user leaves it there
 //   data-keep-height  a row, with one child, whose height no update changes, so that the rows below stay in place
 //   data-log          a list whose older entries the server leaves out, putting a `data-gap` in their place. The
@@ -10,13 +11,19 @@ import { Idiomorph } from "./vendor/idiomorph.js";
 
 export const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
+let holder = null; // the container that was made focusable to take the focus
+let lastFocus = null; // outside any dialog
+
 export function morph(part, fresh) {
+  const focus = part.contains(document.activeElement) ? placeOf(document.activeElement) : null;
+  const anchor = all("[data-anchor] [data-follow]", part).find(isInView)?.closest("[data-anchor]");
+  const anchorTop = anchor?.getBoundingClientRect().top;
   const resting = all("[data-follow]", part).filter((box) => !isAtEnd(box) || hasSelection(box));
   for (const log of all("[data-log]", fresh)) keepEntriesInUse(document.getElementById(log.id), log, resting);
   const scrolled = all("[tabindex]", part).map((box) => [box, box.scrollLeft, box.scrollTop]);
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
   const callbacks = {
-    beforeAttributeUpdated: (name) => !["open", "aria-busy", "style"].includes(name),
+    beforeAttributeUpdated: (name, node) => !["open", "aria-busy", "style"].includes(name) && !(name === "tabindex" && node === holder),
     beforeNodeMorphed: (old, next) => (old.nodeType === Node.TEXT_NODE ? editText(old, next.data) : !old.isEqualNode(next)),
   };
   const heights = all("[data-keep-height]", part).map((row) => [row, heightOf(row)]);
@@ -32,7 +39,50 @@ export function morph(part, fresh) {
     getSelection().setBaseAndExtent(...within(anchorNode, anchorOffset), ...within(focusNode, focusOffset));
   }
   for (const box of all("[data-follow]", part)) if (!resting.includes(box)) box.scrollTop = box.scrollHeight;
+  // Browsers do this themselves only if the page is scrolled past what has changed.
+  if (anchor?.isConnected && anchorTop >= 0) scrollBy(0, anchor.getBoundingClientRect().top - anchorTop);
+  if (focus) restoreFocus(focus);
 }
+
+// Only ids tell what an element is, since an update may reuse a node for something else.
+function placeOf(element) {
+  const containers = [];
+  for (let one = element.parentElement; one; one = one.parentElement) if (one.id) containers.push(one.id);
+  return { element, id: element.id, request: requestOf(element), containers };
+}
+
+// The focus never goes to another control, on which a repeated Enter would act.
+function restoreFocus({ element, id, request, containers }) {
+  const isUnchanged = element.isConnected && !element.id && requestOf(element) === request;
+  const same = id ? document.getElementById(id) : isUnchanged ? element : null;
+  if (same !== document.activeElement) same?.focus({ preventScroll: true });
+  if (same && same === document.activeElement) return;
+  for (const container of containers.map((one) => document.getElementById(one))) {
+    if (!container || container.matches("a, button, summary, label")) continue;
+    const isLent = !container.hasAttribute("tabindex");
+    if (isLent) container.tabIndex = -1;
+    container.focus({ preventScroll: true });
+    if (container === document.activeElement) {
+      if (isLent) holder = container;
+      return;
+    }
+    if (isLent) container.removeAttribute("tabindex");
+  }
+}
+
+addEventListener("focusin", ({ target }) => {
+  if (!(target instanceof Element) || target.closest("dialog")) return;
+  lastFocus = placeOf(target);
+  if (target === holder) return;
+  holder?.removeAttribute("tabindex");
+  holder = null;
+});
+
+// A dialog hands the focus back to the button that opened it, which an update may have removed meanwhile.
+addEventListener("close", () => {
+  const isLost = document.activeElement === document.body || document.activeElement.closest("dialog:not([open])");
+  if (isLost && lastFocus) restoreFocus(lastFocus);
+}, { capture: true });
 
 // Add to `fresh` the entries of `old` up to the last one in use, so that nothing above that one moves.
 function keepEntriesInUse(old, fresh, resting) {
@@ -68,6 +118,12 @@ function editText(node, text) {
 // The user may still change a row's height, by opening or closing something in it.
 addEventListener("click", ({ target }) => target.closest("summary")?.closest("[data-keep-height]")?.style.removeProperty("height"));
 
+function isInView(box) {
+  const { top, bottom } = box.getBoundingClientRect();
+  return top < innerHeight && bottom > 0 && !box.closest("details:not([open])");
+}
+
+const requestOf = (element) => element.dataset.send ?? element.dataset.dialog;
 const heightOf = (element) => element.getBoundingClientRect().height;
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 4;
 const hasSelection = (box) => !getSelection().isCollapsed && getSelection().containsNode(box, true);
