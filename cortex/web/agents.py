@@ -15,6 +15,7 @@ from cortex.web import naming, saving
 from cortex.web.api import hook_path
 from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
+from cortex.web.run_family import chain_statuses
 from cortex.web.state import Body, Server, require_current
 
 router = APIRouter()
@@ -37,14 +38,17 @@ def list_agents(server: Server) -> Response:
             cards.append((found, server.engine.runs(id, 14), _next_times(server, found)))
     cards.sort(key=lambda card: card[0].name.casefold())
     misnamed = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
-    return page("agents.html", cards=cards, faults=server.engine.problems(), misnamed=misnamed)
+    chains = chain_statuses(server.engine, [runs[0] for _, runs, _ in cards if runs])
+    return page("agents.html", cards=cards, chains=chains, faults=server.engine.problems(), misnamed=misnamed)
 
 
 @router.get("/agents/{id}")
 def show_agent(server: Server, request: Request, id: str, runs: Annotated[int, Query(ge=1)] = 10) -> Response:
     found, fault = parsed(id, repository.source(id)), server.engine.problems().get(id)
     values = {"times": _next_times(server, found), "origin": str(request.base_url).rstrip("/"), "hook_path": hook_path}
-    values |= {"runs": server.engine.runs(id, runs + 1), "since": _behaviour(found), "has_changed": False}
+    latest = server.engine.runs(id, runs + 1)
+    values |= {"runs": latest, "since": _behaviour(found), "has_changed": False}
+    values |= {"chains": chain_statuses(server.engine, latest[:runs])}
     return page("agent.html", found=found, most=runs, fault=fault, **values)
 
 

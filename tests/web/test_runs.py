@@ -202,3 +202,23 @@ def test_the_list_of_runs_is_read_again_only_when_it_changes(server, monkeypatch
     eventually(lambda: (count := len(listings)) >= 0 and records.ids("job") and len(listings) == count)
     records.write(newer := replace(run, id=records.new_id("job"), created_at=run.created_at + 1))
     assert records.ids("job") == [newer.id, run.id]
+
+
+def test_a_chain_that_runs_or_has_failed_is_named_beside_the_status(server, root):
+    def statuses(agent, run):
+        heading = re.search("<h1>Run [0-9a-f]+(.*?)</h1>", page(server, run["id"]))[1]
+        listed = re.search(f'id="run-{run["id"]}"[^>]*>(.*?)</a>', server.user.get(f"/agents/{agent}").text)[1]
+        return {words(heading), words(listed)}
+
+    server.save("last", shell("wait", f"{WAIT}; exit 3"), cwd=str(root))
+    server.save("next", chain=[{"agentId": "last"}])
+    server.save("job", chain=[{"agentId": "next"}])
+    run = server.run("job")
+    assert statuses("job", run) == {"succeeded chain running"}
+    (root / "go").touch()
+    eventually(lambda: statuses("job", run) == {"succeeded chain failed"}, 60)
+    assert "chain failed" in server.user.get("/agents").text
+    server.save("last", enabled=False)
+    assert statuses("next", server.run("next")) == {"succeeded"}
+    server.save("next", chain=[{"agentId": "absent"}])
+    assert statuses("next", server.run("next")) == {"succeeded chain failed"}
