@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from cortex.agents import cron, patterns, routing, shell_template, templates
+from cortex.agents import cron, json_errors, patterns, routing, shell_template, templates
 from cortex.agents.schema import (
     ANSWERS,
     END,
@@ -127,7 +127,8 @@ def document(data: bytes, id: str) -> dict[str, Any]:
             return found
         raise RecursionError
     except json.JSONDecodeError as error:
-        place, message = f"line {error.lineno}, column {error.colno}", f"not JSON: {error.msg}"
+        place, cause = json_errors.explain(error)
+        message = f"not JSON: {cause}"
     except UnicodeDecodeError as error:
         place, message = f"byte {error.start}", "not UTF-8 text"
     except RecursionError:

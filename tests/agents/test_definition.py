@@ -111,6 +111,43 @@ def test_a_file_that_is_no_definition(data, words):
         parse(data, "job")
 
 
+@pytest.mark.parametrize(
+    ("marked", "words"),
+    [
+        ('{\n"steps": [\n{}|,\n\n]}', "remove this comma"),
+        ('{\r\n"a": "],"|,\r\n}', "remove this comma"),
+        ('{"a": 1}|,\n', "remove this comma"),
+        ('{"a": 1,\n|, "b": 2}', "remove this comma"),
+        ('{"a": "日報"|\n"b": 2}', "a comma is missing"),
+        ('{"a": "x"| "b": 2}', "a comma is missing"),
+        ('{"a": [{}|\n\n{}]}', "a comma is missing"),
+        ('{"a": [\n{"b": 1|\n]}', "a } is missing, to close the { in line 2"),
+        ('{"a": [\n{"b": 1|,\n{}]}', "a } is missing, to close the { in line 2"),
+        ('{"a": [1,\n"b"|: 2}', "a ] is missing"),
+        ('{"a": 1|\n\n', "a } is missing"),
+        ('{"a": 1}\n|}', "a bracket too many"),
+        ('{"a"|\n1}', "a colon is missing"),
+        ('{"a"|:\n}', "a value is missing"),
+        ('{"a": "x,|\n"b": 2}', "closing quote is missing"),
+        ('{"a": "echo |"hi""}', "a quote within text"),
+        ('{"a": "echo |"#1""}', "a quote within text"),
+        ('{"a": "grep |\\d"}', "backslash"),
+        ('{"a": "|\t"}', "as \\t"),
+        ("{|'a': 1}", "double quotes"),
+        ("{|a: 1}", "a key in double quotes"),
+        ('{"a": |True}', "true, false"),
+        ('{"a": 1 |// one\n}', "no comments"),
+        ("|", "starts with {"),
+    ],
+)
+def test_a_syntax_error_is_reported_where_it_is_fixed(marked, words):
+    lines = marked.partition("|")[0].split("\n")
+    with pytest.raises(DefinitionError) as caught:
+        parse(marked.replace("|", "").encode(), "job")
+    ((place, message),) = caught.value.problems
+    assert place == f"line {len(lines)}, column {len(lines[-1]) + 1}" and words in message
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(encoding):
     assert parse('{\r\n"prompt": "café"}'.encode(encoding), "job").prompt == "café"
