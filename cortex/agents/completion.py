@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cortex.agents import cron
+from cortex.agents import cron, routing
 from cortex.agents.schema import ANSWERS, END, GIVEN, NAME_PATTERN, RESULTS, Agent, DecideStep, EndStep, Question, Step
 from cortex.agents.steps import models
 from cortex.agents.validation import predecessors
@@ -49,6 +49,7 @@ TEMPLATES: dict[str, dict[str, Json]] = {
     },
     "chain": {"chain": {"input": "{{output}}", "agentId": "other-agent"}},
 }
+_FAILURE_OUTPUT = {"shell": ["stdout", "stderr"], "program": ["error"], "llm": ["output"], "call": ["error"]}
 _EMPTY = {"string": "", "array": [], "object": {}, "integer": 1, "number": 1, "boolean": True}
 _TYPE_NAMES = {"string": "text", "array": "list", "integer": "whole number", "boolean": "true or false"}
 _TEMPLATED = {"run", "verify", "stdin", "inputs", "state", "questions", "prompt", "instructions", "input", "output"}
@@ -128,6 +129,27 @@ class Place:
             case ["steps", int(), key, *_] if key in _TEMPLATED:
                 return [*_results(self._earlier()), *given]
         return []
+
+    def failure_branch(self) -> Json | None:
+        """At the first route of a step that can fail: a `route` for its failure, and the `steps` to append for it.
+
+        The step also needs `allowFailure`. After a success the run goes on as before.
+        """
+        match self._path:
+            case ["steps", int(at), "route", int()] if not _item(_item(self._steps, at), "route"):
+                step = self._step
+            case _:
+                return None
+        if not step or step.type not in _FAILURE_OUTPUT:
+            return None
+        output = f"{step.id} failed:\n" + "".join(
+            f"{{{{{step.variable}.{key}}}}}" for key in _FAILURE_OUTPUT[step.type]
+        )
+        failed = self._fitted({"id": f"{step.id[:50]}_failed", "type": "end", "status": "failed", "output": output})
+        last = self._outline.steps[-1]
+        falls_through = not isinstance(last, EndStep) and not (last.next or routing.exits(self._outline, last)[-1][0])
+        added = [self._fitted({"id": "passed", "type": "end"}), failed] if falls_through else [failed]
+        return {"route": {"when": f"{step.variable}.ok == false", "next": failed["id"]}, "steps": added}
 
     def _enter(self, part: str | int) -> None:
         parent = _variant(self._node, self._value)

@@ -56,9 +56,8 @@ _Branching = WorkStep | CallStep
 def find(agent: Agent) -> Problems:
     """A warning for each route that cannot be taken, and for a branch on failure that is written without a route."""
     for index, step in enumerate(agent.steps):
-        if isinstance(step, EndStep) or not 0 < len(step.route) <= _MAX_ROUTES:
+        if isinstance(step, EndStep) or not (routes := routes_of(agent, step)):
             continue
-        routes = _Routes(agent, step)
         for at in range(len(step.route)):
             if why := routes.why_not(at):
                 yield f"steps[{index}].route[{at}].when", f"this route is never taken: {why}"
@@ -66,7 +65,12 @@ def find(agent: Agent) -> Problems:
             yield f"steps[{index}]{'.next' if step.next else '.route'}", lost
 
 
-class _Routes:
+def routes_of(agent: Agent, step: Step) -> "Routes | None":
+    """None for a step without routes, or with too many to check."""
+    return None if isinstance(step, EndStep) or not 0 < len(step.route) <= _MAX_ROUTES else Routes(agent, step)
+
+
+class Routes:
     """The routes of one step, with the cases that the variables in them can be in."""
 
     def __init__(self, agent: Agent, step: _Branching) -> None:
@@ -75,6 +79,17 @@ class _Routes:
         names = {_variable(when) for when in self._whens if when != "default"}
         self._real = {name: list(self._cases(name, may_fail=False)) for name in names}
         self._failing = {name: list(self._cases(name, may_fail=True)) for name in names}  # as if all had allowFailure
+
+    def fallible(self) -> list[str]:
+        """The variables by which the routes can tell a step's failure from its success."""
+        names = (name for name in sorted(self._real) if any(step.allow_failure for step in self._writers(name)))
+        return [name for name in names if self.possible_exits(name, ok=True) != self.possible_exits(name, ok=False)]
+
+    def possible_exits(self, name: str = "", ok: bool = True) -> list[int]:
+        """The indexes in `routing.exits` that a run may take; with a `name`, after that result of its step."""
+        cases = self._real | ({name: [_result(step, ok) for step in self._writers(name)]} if name else {})
+        whens = self._whens if "default" in self._whens else [*self._whens, "default"]
+        return [at for at, when in enumerate(whens) if _is_possible(cases, when, whens[:at])]
 
     def why_not(self, at: int) -> str:
         """Why a route is never taken, or an empty string if it may be."""

@@ -7,12 +7,11 @@ Loading a definition needs none of that.
 import functools
 from collections.abc import Iterator
 
-from cortex.agents import dead_routes, patterns, repository, routing, steps, templates
+from cortex.agents import flow, patterns, repository, steps, templates
 from cortex.agents.schema import (
     Agent,
     CallStep,
     DecideStep,
-    EndStep,
     FileTrigger,
     LlmStep,
     ProgramStep,
@@ -30,8 +29,8 @@ from cortex_sdk.worker import compiler
 
 def warnings(agent: Agent) -> list[Problem]:
     """Every warning about an agent, each once."""
-    checks = (_unused_prompt, _trigger_warnings, _model_warnings, _syntax_warnings, _missing_agents, _fall_throughs)
-    return list(dict.fromkeys(Problem(*found) for check in (*checks, dead_routes.find) for found in check(agent)))
+    checks = (_unused_prompt, _trigger_warnings, _model_warnings, _syntax_warnings, _missing_agents, flow.find)
+    return list(dict.fromkeys(Problem(*found) for check in checks for found in check(agent)))
 
 
 def log_lines(agent: Agent) -> list[str]:
@@ -120,17 +119,3 @@ def _missing_agents(agent: Agent) -> Problems:
     for place, id in named.items():
         if id != agent.id and not repository.has(id):
             yield f"{place}.agentId", f"there is no agent {id}"
-
-
-def _fall_throughs(agent: Agent) -> Problems:
-    """Find steps that run on into an `end` that a route leads to.
-
-    Such an `end` is the outcome of that route's branch. If the step above it belongs to another branch, a failure could
-    be reported as a success.
-    """
-    routed = {route.next for step in agent.steps if not isinstance(step, EndStep) for route in step.route}
-    for index, (step, below) in enumerate(zip(agent.steps, agent.steps[1:], strict=False)):
-        is_shared = isinstance(below, EndStep) and below.id in routed
-        if is_shared and not isinstance(step, EndStep) and step.next is None and not routing.exits(agent, step)[-1][0]:
-            advice = f'give it a "next", which may be "{below.id}" if that is meant'
-            yield f"steps[{index}]", f"{step.id} falls through into {below.id}, the end of a route; {advice}"

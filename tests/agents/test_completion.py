@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agents.stepping import load, shell
-from cortex.agents import completion, lint
+from cortex.agents import completion, lint, routing
 from cortex.agents.completion import Place
 from cortex.agents.schema import Agent
 
@@ -56,11 +56,33 @@ def test_the_templates_of_routes_chains_and_questions_are_valid():
         step = option.value | {"route": []}
         for _ in range(2):
             step["route"].append(at("steps", 0, "route", 9, document={"steps": [step]}).values()[0].value)
-        assert [one for one in lint.warnings(load(step)) if "route" in one.place] == []
+        assert [one for one in lint.warnings(load(step)) if one.place.endswith(("route", "when"))] == []
     questions = {option.label: option.value for option in at("steps", 1, "questions", "new").values()}
     assert list(questions) == SCHEMA["$defs"]["Question"]["properties"]["type"]["enum"]
     chain = [at("chain", 0).values()[0].value]
     assert load({"id": "a", "type": "decide", "state": "", "questions": questions}, chain=chain).chain
+
+
+@pytest.mark.parametrize("kind", ["shell", "program", "llm", "call"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [],
+        [shell("ls", "passed")],
+        [shell("ls", next="end")],
+        [shell("ls", route=[{"when": "default", "next": "end"}])],
+        [{"id": "t_failed", "type": "end"}],
+    ],
+)
+def test_a_first_route_is_a_whole_branch_for_failure(kind, rest):
+    step = next(one.value for one in at("steps", 0).values() if one.label == kind) | {"id": "t", "as": "result"}
+    branch = at("steps", 0, "route", 0, document={"steps": [step, *rest]}).failure_branch()
+    steps = [step | {"allowFailure": True, "route": [branch["route"]]}, *rest, *branch["steps"]]
+    agent = load(*steps)
+    assert [one for one in lint.warnings(agent) if not one.place.endswith("agentId")] == []
+    passed, failed = (routing.after(agent, agent.steps[0], {"result": {"ok": ok}}) for ok in (True, False))
+    assert passed is agent.steps[1] and failed is agent.steps[-1] and failed.status == "failed"
+    assert at("steps", 0, "route", 1, document={"steps": steps}).failure_branch() is None
 
 
 @pytest.mark.parametrize(

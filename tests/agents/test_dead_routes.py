@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortex.agents import dead_routes, lint, routing
+from cortex.agents import dead_routes, routing
 from cortex.agents.validation import parse
 
 QUESTIONS = {
@@ -29,7 +29,7 @@ def step(kind, *whens, id="s", **keys):
 
 def warned(*steps):
     agent = parse(json.dumps({"model": "openai/x", "steps": steps}).encode(), "job")
-    return dict(lint.warnings(agent))
+    return dict(dead_routes.find(agent))
 
 
 ON_FAILURE = [

@@ -1,6 +1,7 @@
 """Warnings about definitions that load, the order in which errors are reported, and file patterns."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,15 @@ TESTS = shell("make test", allowFailure=True, route=[{"when": "one.ok", "next": 
 
 def program(code):
     return {"id": "p", "type": "program", "code": code}
+
+
+def checked(*routes, id="t", **keys):
+    return shell("make", id, allowFailure=True, route=[{"when": when, "next": to} for when, to in routes], **keys)
+
+
+FAILS, PASSES = ("t.ok == false", "bad"), ("t.ok", "good")
+BAD, GOOD = shell("alert", "bad"), shell("deploy", "good")
+AGAIN = {"id": "again", "type": "call", "agentId": "job"}
 
 
 def watching(*paths):
@@ -41,6 +51,31 @@ def watching(*paths):
         ([shell("ls")], {"chain": [{"agentId": "gone"}]}, "chain[0].agentId", "no agent gone"),
         ([shell("ls")], {"prompt": "Hi"}, "prompt", "is not used"),
         ([TESTS, shell("fix", "fix"), GREEN], {}, "steps[1]", "fix falls through into ok"),
+        ([checked(FAILS), BAD, GREEN], {}, "steps[0].route[0].next", "goes on to bad whether this holds or not"),
+        ([checked(FAILS, next="bad"), BAD], {}, "steps[0].route[0].next", "goes on to bad"),
+        ([checked(FAILS, ("t.ok", "bad")), BAD], {}, "steps[0].route[0].next", "goes on to bad"),
+        ([checked(("t.ok == false", "end"))], {}, "steps[0].route[0].next", "the run ends whether"),
+        ([checked(("t.ok", "ok")), GREEN], {}, "steps[0].route[0].next", "goes on to ok"),
+        ([checked(FAILS, next="ok"), BAD, GREEN], {}, "steps[1]", "bad falls through into ok, so that runs after a f"),
+        ([checked(PASSES), BAD, GOOD], {}, "steps[1]", "bad falls through into good"),
+        ([checked(("t.exitCode == 2", "bad"), ("default", "good")), BAD, GOOD], {}, "steps[1]", "into good"),
+        ([checked(PASSES), BAD, shell("log", "log"), GOOD], {}, "steps[2]", "log falls through into good"),
+        ([checked(), checked(PASSES, id="later"), BAD, GOOD], {}, "steps[2]", "after a failure of t"),
+        ([checked(FAILS), GOOD, BAD], {}, "steps[1]", "good falls through into bad, so that runs after a success"),
+        ([GREEN, BAD, GOOD], {}, "steps[1]", "bad never runs, nor do"),
+        ([shell("ls", next="good"), BAD, GOOD], {}, "steps[1]", "bad never runs; lead"),
+        ([GREEN, BAD, GOOD | {"next": "bad"}], {}, "steps[1]", "bad never runs"),
+        *(
+            ([shell("ls", "a"), checked((when, "end")), GOOD], {}, "steps[1].route[0].when", "right side is the text")
+            for when in (
+                "t.stdout == a.stdout",
+                "t.exitCode != a.exitCode",
+                "t.stdout contains input",
+                "t.stdout matches input.ref",
+            )
+        ),
+        ([shell("ls")], {"chain": [{"agentId": "job"}]}, "chain[0].agentId", "starts this agent again"),
+        ([shell("ls"), AGAIN], {}, "steps[1].agentId", "every run calls this agent again"),
     ],
 )
 def test_a_likely_mistake_is_a_warning_with_its_place(root, given, keys, place, words):
@@ -55,11 +90,22 @@ def test_a_likely_mistake_is_a_warning_with_its_place(root, given, keys, place, 
         ([LLM], {"model": "llama", "baseUrl": "http://127.0.0.1:1/v1"}),
         ([program("```python\n  x = await sh('ls')\n  return x\n```")], {}),
         ([shell('cat <<E\nit\'s {{"{{"}}\nE'), shell("echo {{input}} # it's", "two")], {}),
-        ([shell("ls")], {"chain": [{"agentId": "job"}, {"agentId": "other"}]}),
+        ([shell("ls")], {"chain": [{"agentId": "other"}]}),
         ([shell("ls")], watching("./a/*", "/inbox/*.txt", "!../x", "~$*.doc")),
         ([shell("ls"), GREEN], {}),
         ([TESTS, shell("fix", "fix", next="ok"), GREEN], {}),
         ([TESTS, shell("fix", "fix", route=[{"when": "default", "next": "end"}]), GREEN], {}),
+        ([checked(PASSES), BAD | {"next": "good"}, GOOD], {}),
+        ([checked(PASSES), BAD | {"next": "t"}, GOOD], {}),
+        ([checked(PASSES, FAILS), BAD | {"next": "end"}, GOOD], {}),
+        ([checked(PASSES, ("default", "bad")), BAD | {"next": "end"}, GOOD], {}),
+        ([checked(PASSES), checked(("retry.ok == false", "end"), id="retry"), GOOD], {}),
+        ([checked(("t.stdout contains cached", "good")), shell("build", "build"), GOOD], {}),
+        ([checked(("t.ok", "end")), AGAIN], {}),
+        *(
+            ([shell("ls", "a"), checked((f"t.stdout == {text}", "end")), GOOD], {})
+            for text in ("'a.stdout'", "a", "a.log", "run", "other.stdout")
+        ),
     ],
 )
 def test_a_correct_definition_has_no_warning(root, given, keys):
@@ -67,9 +113,24 @@ def test_a_correct_definition_has_no_warning(root, given, keys):
     assert lint.warnings(load(*given, cwd=root, **keys)) == []
 
 
-def test_the_example_has_no_warning():
-    example = Path(__file__).parents[2] / "examples/agents/nightly-tests/agent.json"
-    assert lint.warnings(parse(example.read_bytes(), "nightly")) == []
+def test_a_chain_that_leads_back_through_enabled_agents_is_a_warning():
+    agent = load(GREEN, chain=[{"agentId": "second"}])
+    for id, following in (("second", "third"), ("third", "job")):
+        repository.save(id, json.dumps({"steps": [GREEN], "chain": [{"agentId": following}]}).encode())
+    (warning,) = lint.warnings(agent)
+    assert "starts this agent again through second" in warning.message
+    repository.set_enabled("third", False)
+    assert lint.warnings(agent) == []
+
+
+def test_the_examples_and_the_agents_in_the_docs_have_no_warning():
+    top = Path(__file__).parents[2]
+    pages = [top / "README.md", *top.glob("docs/*.md"), *top.glob("prompts/cortex_prompts/*.md")]
+    blocks = [block for page in pages for block in re.findall(r"```json\n(.*?)```", page.read_text(), re.DOTALL)]
+    texts = [block for block in blocks if '"steps"' in block] + [
+        one.read_text() for one in top.glob("examples/agents/*/agent.json")
+    ]
+    assert len(texts) >= 3 and [one for text in texts for one in lint.warnings(parse(text.encode(), "job"))] == []
 
 
 BAD_CRON = [{"type": "cron", "schedule": "x", "input": "{{input}}"}]
