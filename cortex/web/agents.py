@@ -1,6 +1,7 @@
 """The Agents pages: the list, and one agent. The `/ui` routes serve their buttons."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
@@ -11,7 +12,7 @@ from cortex.agents import repository
 from cortex.agents.engine.engine import DisabledError
 from cortex.types import CortexError
 from cortex.util import log
-from cortex.web import naming, saving
+from cortex.web import naming, redaction, saving
 from cortex.web.api import hook_path
 from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
@@ -19,6 +20,8 @@ from cortex.web.run_family import chain_statuses
 from cortex.web.state import Body, Server, require_current
 
 router = APIRouter()
+
+_PROJECTS_KEPT = 16  # `project_mask` remembers the secret files of this many, and searches any other project anew
 
 
 class _Dependent(NamedTuple):
@@ -36,10 +39,16 @@ def list_agents(server: Server) -> Response:
         with log.log_errors("cannot list an agent", CortexError):  # it may just have been deleted
             found = parsed(id, repository.source(id))
             cards.append((found, server.engine.runs(id, 14), _next_times(server, found)))
+    if len({found.agent.cwd for found, *_ in cards if found.agent}) >= _PROJECTS_KEPT:
+        for found, *_ in cards:
+            found.mask = redaction.recent_mask_of(found.data)
     cards.sort(key=lambda card: card[0].name.casefold())
     misnamed = dict.fromkeys(repository.misnamed(), repository.MISNAMED.message)
     chains = chain_statuses(server.engine, [runs[0] for _, runs, _ in cards if runs])
-    return page("agents.html", cards=cards, chains=chains, faults=server.engine.problems(), misnamed=misnamed)
+    names = Counter(naming.likeness(found.name) for found, *_ in cards)
+    namesakes = {found.id for found, *_ in cards if names[naming.likeness(found.name)] > 1}
+    values = {"chains": chains, "faults": server.engine.problems(), "misnamed": misnamed, "namesakes": namesakes}
+    return page("agents.html", cards=cards, **values)
 
 
 @router.get("/agents/{id}")
@@ -76,15 +85,18 @@ def start(server: Server, data: Body, id: str, version: str = "", force: bool = 
 
 
 @router.get("/ui/delete")
-def ask_to_delete(id: str, version: str = "") -> Response:
+def ask_to_delete(id: str, version: str = "", outdated: bool = False) -> Response:
+    """`outdated` says that the dialog is shown again, because its list of other agents had changed."""
     with _as_shown(id, version):
-        found = parsed(id, repository.source(id))
-    return page("agent_delete.html", found=found, dependents=list(_dependents(id)))
+        found, others = parsed(id, repository.source(id)), list(_dependents(id))
+    return page("agent_delete.html", found=found, dependents=others, listed=_version_of(others), outdated=outdated)
 
 
 @router.post("/ui/delete")
-def delete(server: Server, id: str, version: str = "") -> dict[str, str]:
+def delete(server: Server, id: str, version: str = "", dependents: str = "") -> dict[str, str]:
+    """`dependents` is the version of the dialog's list of the agents that start this one."""
     with _as_shown(id, version):
+        require_current(dependents, _version_of(list(_dependents(id))), f"the list of agents that start {id}")
         saving.delete(server.engine, id)
     return {"location": "/agents", "message": f"Deleted {id}."}
 
@@ -93,8 +105,9 @@ def delete(server: Server, id: str, version: str = "") -> dict[str, str]:
 def _as_shown(id: str, version: str) -> Iterator[None]:
     """Raise HTTP 412 unless the definition is the one that the page showed, and let no request change it meanwhile."""
     with saving.LOCK:
-        require_current(version, saving.version_of(saving.current(id)), f"the agent {id}")
-        yield
+        require_current(version, saving.version_of(data := saving.current(id)), f"the agent {id}")
+        with redaction.masking_errors(data):
+            yield
 
 
 def _behaviour(found: ParsedDefinition) -> str:
@@ -111,7 +124,11 @@ def _dependents(id: str) -> Iterator[_Dependent]:
         calls = any(step.get("agentId") == id for step in saving.objects(found, "steps"))
         chains = any(link.get("agentId") == id for link in saving.objects(found, "chain"))
         if other != id and (calls or chains):
-            yield _Dependent(other, naming.name_in(found) or other, calls, chains)
+            yield _Dependent(other, naming.shown_name(other) or other, calls, chains)
+
+
+def _version_of(dependents: list[_Dependent]) -> str:
+    return saving.version_of(repr([(one.id, one.calls, one.chains) for one in dependents]).encode())
 
 
 def _next_times(server: Server, found: ParsedDefinition) -> list[float]:

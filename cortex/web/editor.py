@@ -5,17 +5,18 @@ was none.
 """
 
 import contextlib
-import difflib
 import json
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import regex
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from starlette.responses import Response
 
 from cortex.agents import completion, repository
 from cortex.agents.validation import MAX_BYTES, DefinitionError, Problem, parse
-from cortex.web import naming, saving
+from cortex.web import naming, redaction, saving
 from cortex.web.definitions import ParsedDefinition, parsed
 from cortex.web.rendering import page
 from cortex.web.security import read_body
@@ -24,6 +25,9 @@ from cortex.web.state import Body, Server, require_current
 T = TypeVar("T")
 
 router = APIRouter()
+
+_ESCAPE = regex.compile(r"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u[0-9a-f]{4}|\\.")
+_STAYS_ESCAPED = regex.compile(r'(?![ \u3000])["\\\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]')
 
 
 class _Cursor(msgspec.Struct):
@@ -65,11 +69,14 @@ def preview(data: Body, id: str = "") -> Response:
 def suggest(data: _LargeBody, id: str = "") -> Response:
     """The help, and the keys, values and variables to offer, for one place in the text."""
     cursor = _decoded(data, _Cursor)
-    agents = {other: naming.name_in(found) for other, found in naming.saved().items() if other != id}
+    names_agent = cursor.path[-1:] == ["agentId"]  # masking the names takes time
+    agents = {other: naming.shown_name(other) for other in repository.ids() if names_agent and other != id}
     place = completion.Place(cursor.document, cursor.path, agents)
     offers = {"keys": place.keys(), "values": place.values(), "variables": place.variables()}
-    answer = {kind: [option._asdict() for option in options] for kind, options in offers.items()}
-    return Response(json.dumps(answer | {"help": place.help()._asdict()}), media_type="application/json")
+    mask = redaction.mask_of(json.dumps(cursor.document).encode())  # a condition's `info` quotes its question
+    answer = {kind: [one._asdict() | {"info": mask(one.info)} for one in options] for kind, options in offers.items()}
+    rest = {"help": place.help()._asdict(), "failureBranch": place.failure_branch()}
+    return Response(json.dumps(answer | rest), media_type="application/json")
 
 
 @router.get("/ui/elsewhere")
@@ -94,8 +101,8 @@ def conflict(data: _LargeBody, id: str = "") -> Response:
         id=id,
         found=found,
         now=saving.version_of(theirs) if repository.has(found.id) else "",
-        other_change=_diff(base, theirs) if base else None,
-        replacement=_diff(theirs, mine),
+        other_change=redaction.diff(base, theirs, mine) if base else None,
+        replacement=redaction.diff(theirs, mine, base),
         outdated=[at for at, hook in hooks.items() if hook.secret in revoked],
     )
 
@@ -110,7 +117,7 @@ def save(
     outdated: Annotated[tuple[int, ...], Query()] = (),
 ) -> dict[str, str]:
     """Answers 409 if the file is not at `version`. `force` replaces it, if it is at `over`, which the dialog showed."""
-    with saving.LOCK:
+    with saving.LOCK, redaction.masking_errors(data):
         target = id or naming.id_for(data)
         parse(data, target)
         if not id:
@@ -144,8 +151,18 @@ def _editor(id: str, data: bytes, version: str, status: int = 200) -> Response:
     if "\n" not in text.strip():  # a program probably posted it, so indent it for people
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             text = msgspec.json.format(text)
+    if saving.readable(data):
+        text = _ESCAPE.sub(_unescaped, text)
     guide = {"types": completion.types, "reference": completion.reference()}
     return page("editor.html", status, source=text, version=version, now=version, **_verdict(id, data), **guide)
+
+
+def _unescaped(found: regex.Match[str]) -> str:
+    """The character that an escape stands for, unless JSON needs the escape or a reader would miss the character."""
+    if found[0][1] != "u":
+        return found[0]
+    char: str = json.loads(f'"{found[0]}"')
+    return found[0] if _STAYS_ESCAPED.match(char) else char
 
 
 def _verdict(id: str, data: bytes) -> dict[str, Any]:
@@ -155,9 +172,27 @@ def _verdict(id: str, data: bytes) -> dict[str, Any]:
         if found.agent and not id:
             _refuse_other_name(found.id, data)
     except DefinitionError as error:
-        found.agent, found.problems = None, error.problems
-    warnings = [warning for warning in found.warnings if not warning.place.endswith(".secret")]
-    return {"id": id, "found": found, "listed": found.problems or warnings, "notes": _webhook_notes(found)}
+        found = ParsedDefinition(found.id, errors=error.problems, data=data)
+    warnings = [*_own_warnings(found), *(one for one in found.warnings if not one.place.endswith(".secret"))]
+    return {
+        "id": id,
+        "found": found,
+        "listed": found.problems or warnings,
+        "notes": _webhook_notes(found),
+        "draft_name": found.mask(naming.name_in(saving.readable(data))),
+    }
+
+
+def _own_warnings(found: ParsedDefinition) -> Iterator[Problem]:
+    """The warnings that matter only before saving. Afterwards, the agents' pages show these things in other ways."""
+    if not (found.agent and found.shown):
+        return
+    name = naming.likeness(found.agent.name)
+    saved = {other: naming.name_in(document) or other for other, document in naming.saved().items()}
+    if same := [other for other in saved if other != found.id and naming.likeness(saved[other]) == name]:
+        yield Problem("name", f"another agent ({', '.join(same[:5])}) has this name too")
+    if found.agent.cwd and not found.project:
+        yield Problem("cwd", f"{found.shown.cwd} is not a directory, so runs fail until there is one")
 
 
 def _webhook_notes(found: ParsedDefinition) -> list[str]:
@@ -182,18 +217,9 @@ def _version_now(id: str) -> str:
 
 def _refuse_other_name(id: str, data: bytes) -> None:
     """A new agent may take the place only of one with the same name, even if it gives that agent's id."""
-    if repository.has(id) and (name := naming.name_of(id)) != naming.name_in(saving.readable(data)):
-        why = f"belongs to another agent, {name or id}; choose another id, or leave it out"
+    if repository.has(id) and naming.name_of(id) != naming.name_in(saving.readable(data)):
+        why = f"belongs to another agent, {naming.shown_name(id) or id}; choose another id, or leave it out"
         raise DefinitionError(id, [Problem("id", why)])
-
-
-def _diff(old: bytes, new: bytes) -> str:
-    """A diff as git writes it. Enabling an agent rewrites its file, so both sides get the same layout first."""
-    documents = [saving.readable(data) for data in (old, new)]
-    sides = map(repository.encoded, documents) if all(documents) else (old, new)
-    before, after = (side.decode("utf-8", "replace").replace("\r\n", "\n").split("\n") for side in sides)
-    lines = list(difflib.unified_diff(before, after, lineterm=""))
-    return "\n".join(["diff --git a/agent.json b/agent.json", *lines]) if lines else ""
 
 
 def _decoded(data: bytes, kind: type[T]) -> T:

@@ -86,6 +86,7 @@ def test_an_agent_is_written_enabled_run_watched_cancelled_and_deleted(page, ser
 
     page.get_by_role("link", name="Patient").click()
     press(page, "Delete")
+    expect(page.get_by_role("dialog")).to_be_visible()
     press(page, "Delete")
     expect(page.get_by_text("No agents yet")).to_be_visible()
     assert repository.ids() == []

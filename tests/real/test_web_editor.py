@@ -5,6 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from cortex.agents import repository
+from cortex.util.masking import MASK
 from real.browser import check_page, press, tab_to
 from web_server import MARKUP, SECRET, TOKEN, serving, shell
 
@@ -43,11 +44,34 @@ def test_a_workflow_is_built_from_templates_completion_and_help(page, server):
         press(page, f"Add {name}")
     expect(editor).to_contain_text('"chain"')
     choose(page, "notify")
-    expect(verdict).to_contain_text("has 9 steps")
+    expect(verdict).to_contain_text("has 10 steps")
     found = written(page)
-    ids = ["status", "command", "command_2", "compute", "verdict", "task", "helper", "report", "finish"]
+    ids = [
+        "status",
+        "command",
+        "command_2",
+        "compute",
+        "verdict",
+        "task",
+        "helper",
+        "report",
+        "finish",
+        "helper_failed",
+    ]
     assert [step["id"] for step in found["steps"]] == ids and len(found["triggers"]) == 5
     assert found["chain"][0]["agentId"] == "notify" and len(found["steps"][6]["route"]) == 1
+
+    # A step's first route is a whole branch for its failure, whatever the step has already.
+    for keys in ("", ', "allowFailure": false', ', "route": []'):
+        fill(page, '{"name": "Built", "steps": [{"id": "t", |"type": "shell", "run": "ls"' + keys + "}]}")
+        expect(verdict).to_contain_text("has 1 step")
+        press(page, "Add route")
+        expect(verdict).to_contain_text("has 3 steps")
+        expect(verdict.get_by_role("button")).to_have_count(0)
+        route = [{"when": "t.ok == false", "next": "t_failed"}]
+        assert written(page)["steps"][0] == shell("t", "ls", allowFailure=True, route=route)
+    page.keyboard.type("passed")
+    assert written(page)["steps"][0]["route"][0]["next"] == "passed"
 
     # Completion alone: a key, a template, a condition, a step's id and a placeholder.
     fill(page, '{"name": "Built", |\n"steps": [{"id": "last", "type": "end"}]}')
@@ -105,7 +129,7 @@ def test_a_workflow_is_built_from_templates_completion_and_help(page, server):
 
 
 def test_a_draft_outlasts_a_restart_and_overwrites_nothing_unseen(page, server, repo):
-    server.save("job", name="Job")
+    server.save("job", name=f"Job ghp_{'a1' * 18}")
     page.goto("/agents/job/edit")
     editor, restored = page.get_by_label("agent.json"), page.locator("#restored")
     mine = json.loads(repository.source("job")) | {"description": "my edit"}
@@ -121,7 +145,7 @@ def test_a_draft_outlasts_a_restart_and_overwrites_nothing_unseen(page, server, 
         page.goto(f"/#token={TOKEN}")
         expect(page.locator("#drafts")).to_be_visible()
         check_page(page)
-        page.get_by_role("link", name="Continue editing Job").click()
+        page.get_by_role("link", name=f"Continue editing Job {MASK}").click()
         expect(restored).to_be_visible()
         expect(editor).to_contain_text("my edit")
         expect(page.locator("#elsewhere")).to_contain_text("changed elsewhere")
@@ -173,6 +197,11 @@ def test_an_agents_page_acts_only_on_what_it_shows(page, server):
     server.save("caller", name=MARKUP, chain=[{"agentId": "job"}])
     press(page, "Delete")
     expect(page.get_by_role("dialog").get_by_role("link", name=MARKUP)).to_have_attribute("href", "/agents/caller")
+    expect(page.get_by_role("dialog").get_by_role("button", name="Delete")).to_be_enabled()
+    server.save("late", chain=[{"agentId": "job"}])
+    press(page, "Delete")
+    expect(page.get_by_role("dialog")).to_contain_text("Nothing was deleted")
+    expect(page.get_by_role("dialog").get_by_role("link", name="late")).to_be_visible()
     expect(page.get_by_role("dialog").get_by_role("button", name="Delete")).to_be_enabled()
     check_page(page)
     server.save("job", shell("other", "echo new"), name="Job")

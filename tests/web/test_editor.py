@@ -139,6 +139,45 @@ def test_deleting_names_the_agents_that_call_it_or_chain_to_it(server):
     ]
 
 
+def test_deleting_needs_the_list_of_agents_that_the_dialog_showed(server):
+    server.save("job")
+    dialog = server.user.get("/ui/delete?id=job")
+    server.save("late", chain=[{"agentId": "job"}])
+    assert server.user.post(request_in(dialog, "/ui/delete")).status_code == 412 and repository.has("job")
+    again = server.user.get(html.unescape(re.search(r'data-retry="([^"]*)"', dialog.text)[1]))
+    assert "Nothing was deleted" in again.text and 'href="/agents/late"' in again.text
+    assert server.user.post(request_in(again, "/ui/delete")).status_code == 200 and not repository.has("job")
+
+
+def test_equal_names_are_noted_in_the_editor_and_told_apart_in_the_list(server):
+    for id, name in (("first", "Report"), ("second", "report "), ("third", "Other")):
+        server.save(id, name=name)
+    assert re.findall(r'namesake">(\w+)', server.user.get("/agents").text) == ["first", "second"]
+    renamed, kept = (
+        server.user.post("/ui/preview?id=third", json={"name": name, "steps": STEPS}) for name in ("Report", "Other")
+    )
+    assert "another agent (first, second) has this name too" in renamed.text and "this name" not in kept.text
+
+
+def test_only_the_editor_warns_of_a_missing_directory(server):
+    server.save("job", cwd=str(server.root / "gone"))
+    assert 'data-place="cwd"' in server.user.get("/agents/job/edit").text
+    assert server.user.get("/api/agents/job").json()["warnings"] == []
+    (server.root / "gone").mkdir()
+    assert 'data-place="cwd"' not in server.user.get("/agents/job/edit").text
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+@pytest.mark.parametrize("hidden", ["\u202e\u200b\u00a0\u3164\U000e0041\x7f\n", "\ud83d"])
+def test_the_editor_shows_escaped_letters_but_not_hidden_characters(server, indent, hidden):
+    sent = {"name": "日報 1 🚀", "description": f'{hidden} \\u65e5 "', "steps": STEPS}
+    server.save("job")
+    (repository.directory("job") / "agent.json").write_text(json.dumps(sent, indent=indent))
+    page = server.user.get("/agents/job/edit").text
+    text = html.unescape(re.search(r'id="saved-text" hidden>(.*?)</textarea>', page, re.DOTALL)[1])
+    assert '"日報 1 🚀"' in text and json.dumps(sent["description"]) in text and json.loads(text) == sent
+
+
 def test_no_button_acts_on_a_definition_that_its_page_did_not_show(server):
     server.save("job", enabled=False)
     shown = server.user.get("/agents/job")

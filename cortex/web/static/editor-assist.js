@@ -6,7 +6,7 @@ import { EditorView, Facet, pickedCompletion, startCompletion } from "./vendor/c
 
 export const agentId = Facet.define({ combine: ([id]) => id });
 
-// Resolves to { help, keys, values, variables }, each option being { label, value, detail, info }.
+// Resolves to { help, keys, values, variables, failureBranch }, each option being { label, value, detail, info }.
 async function ask(state, path) {
   const body = JSON.stringify({ document: dataOf(state, rootOf(state)), path }, (_, value) => value?.toWellFormed?.() ?? value);
   const response = await callServer("POST", `/ui/suggest?id=${state.facet(agentId)}`, body);
@@ -146,13 +146,24 @@ export async function addTemplate(view, list, label) {
   if (list === "steps" && label !== "end") index = step ? step.key + 1 : 0;
   if (list === "route" && items.at(-1)?.when?.trim?.() === "default") index--;
 
-  const { value } = (await ask(state, [...path, index])).values.find((option) => option.label === label);
+  const { values, failureBranch } = await ask(state, [...path, index]);
+  const value = failureBranch?.route ?? values.find((option) => option.label === label).value;
   if (view.state.doc !== state.doc) return addTemplate(view, list, label);
   const change = target
     ? insertion(state, target, index, (indent) => formatted(value, indent))
     : insertion(state, owner, Infinity, (indent) => `"${list}": ${formatted([value], indent)}`);
   const selection = textOrValue(change);
-  view.dispatch({ changes: change, selection, userEvent: "input.template", effects: EditorView.scrollIntoView(selection.anchor, { y: "center" }) });
+  const changes = failureBranch ? failureChanges(state, owner, failureBranch.steps) : [];
+  view.dispatch({ changes }, { changes: change, selection, userEvent: "input.template", effects: EditorView.scrollIntoView(selection.anchor, { y: "center" }) });
   view.focus();
   if (value.agentId) startCompletion(view);
+}
+
+// What a route on a step's failure needs to work: `allowFailure`, and the steps that it leads to.
+function failureChanges(state, step, added) {
+  const allowed = child(state, step, "allowFailure");
+  return [
+    allowed ? { from: allowed.from, to: allowed.to, insert: "true" } : insertion(state, step, Infinity, () => '"allowFailure": true'),
+    insertion(state, child(state, rootOf(state), "steps"), Infinity, (indent) => added.map((one) => formatted(one, indent)).join(`,\n${indent}`)),
+  ];
 }

@@ -4,7 +4,7 @@
 // with a <style> element. The page's colour variables reach into it. Tab never indents, so it leaves the editor.
 
 import { addTemplate, agentId, complete, helpAt, hoverHelp } from "./editor-assist.js";
-import { child, dataOf, rangeFinder, rootOf } from "./editor-json.js";
+import { rangeFinder } from "./editor-json.js";
 import * as cm from "./vendor/codemirror.js";
 
 const { EditorView, tags } = cm;
@@ -121,7 +121,6 @@ export function createView(host, text, { agent, help, onChange }) {
   return {
     text: () => view.state.doc.toString(),
     setText: (insert) => view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert } }),
-    name: () => String(dataOf(view.state, child(view.state, rootOf(view.state), "name")) ?? ""),
     // One at a time, so that each new step sees the ids of those before it.
     add: (list, label) => (adding = adding.catch(() => {}).then(() => addTemplate(view, list, label))),
     suggest() {

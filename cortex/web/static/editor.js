@@ -12,8 +12,9 @@ import { callServer, hasKey, parse } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
 
-// The open editor, or null: { agent, view, base, version, key, restored, isKept, timer }. `base` is the saved text that
-// the edits started from, `key` is that of its draft, and `restored` that of the draft that it began with.
+// The open editor, or null: { agent, name, view, base, version, key, restored, isKept, timer }. `base` is the saved text
+// that the edits started from, `key` is that of its draft, and `restored` that of the draft that it began with. `name`
+// is for the list of drafts, and comes from the server, which masks it.
 let editing = null;
 
 const hasUnsavedText = () => Boolean(editing) && editing.view.text() !== editing.base;
@@ -62,7 +63,8 @@ async function open() {
   for (const { key } of drafts.all().filter((one) => version && one.agent === agent && one.text === saved)) drafts.drop(key);
   const draft = drafts.find(agent);
   const view = createView(host, draft?.text ?? saved, { agent, help: byId("help"), onChange });
-  editing = { agent, view, base: draft?.base ?? saved, version: draft?.version ?? version, key: drafts.newKey(), restored: draft?.key, isKept: true };
+  const name = draft?.name ?? byId("verdict").dataset.name;
+  editing = { agent, name, view, base: draft?.base ?? saved, version: draft?.version ?? version, key: drafts.newKey(), restored: draft?.key, isKept: true };
   if (draft) {
     // The draft goes on from its own version, so that a newer saved one is a conflict.
     const query = new URLSearchParams({ id: agent, version: draft.version });
@@ -76,15 +78,19 @@ async function open() {
 }
 
 function onChange() {
-  const { agent, view, base, version, key } = editing;
+  keepDraft();
+  checkIn(250);
+}
+
+function keepDraft() {
+  const { agent, name, view, base, version, key } = editing;
   if (hasUnsavedText() && hasKey()) {
-    editing.isKept = drafts.keep(key, { agent, name: view.name(), text: view.text(), base, version });
+    editing.isKept = drafts.keep(key, { agent, name, text: view.text(), base, version });
     if (editing.isKept) drafts.drop(editing.restored);
   } else {
     dropDraft();
   }
   byId("unkept").hidden = editing.isKept;
-  checkIn(250);
 }
 
 function dropDraft() {
@@ -113,6 +119,12 @@ async function check() {
   const items = buttons.map((button, at) => [lines[at], button.parentElement]).sort(([one], [other]) => one - other);
   fresh.querySelector("#verdict ul")?.append(...items.map(([, item]) => item));
   const verdict = fresh.getElementById("verdict");
+  const { name } = verdict.dataset;
+  byId("verdict").dataset.name = name;
+  if (name && name !== asking.name) {
+    asking.name = name;
+    if (drafts.all().some(({ key }) => key === asking.key)) keepDraft();
+  }
   if (!verdict.isEqualNode(byId("verdict"))) byId("verdict").replaceChildren(...verdict.childNodes);
   // A text that is half typed keeps the last good diagram, faded.
   const [drawing, freshDrawing] = [document, fresh].map((page) => page.getElementById("drawing"));
