@@ -51,17 +51,18 @@ class Graph(NamedTuple):
 def graph(agent: Agent, mask: Callable[[str], str] = str) -> Graph:
     """Build the graph. An agent without triggers gets a `manual` one, and a shared `end` is added if needed.
 
-    The edges that leave a step are in the order of `routing.exits`. `mask` is applied to commands and conditions.
+    The edges that leave a step are in the order of `routing.exits`. `mask` is applied to the definition's texts.
     """
     ids = {step.id: f"step{index}" for index, step in enumerate(agent.steps)}
     answers = {step.variable for step in agent.steps if isinstance(step, DecideStep)}
     triggers = agent.triggers or [ManualTrigger(type="manual")]
-    nodes = [Node(f"trigger{index}", "trigger", one.type, _trigger_detail(one)) for index, one in enumerate(triggers)]
+    nodes = [
+        Node(f"trigger{index}", "trigger", one.type, _trigger_detail(one, mask)) for index, one in enumerate(triggers)
+    ]
     edges = [Edge(node.id, ids[first(agent).id]) for node in nodes]
     for step in agent.steps:
-        nodes.append(
-            Node(ids[step.id], step.type, step.id, _short(mask(step.description or _step_detail(step))), step.id)
-        )
+        detail = _short(mask(step.description or _step_detail(step)))
+        nodes.append(Node(ids[step.id], step.type, mask(step.id), detail, step.id))
         outgoing = exits(agent, step)
         decided = False
         for when, target in outgoing:
@@ -122,9 +123,9 @@ def _step_detail(step: Step) -> str:
     return step.run if step.type == "shell" else step.prompt
 
 
-def _trigger_detail(trigger: Trigger) -> str:
+def _trigger_detail(trigger: Trigger, mask: Callable[[str], str]) -> str:
     if trigger.type == "file":
-        return _short(", ".join(trigger.paths))
+        return _short(mask(", ".join(trigger.paths)))
     return trigger.schedule if trigger.type == "cron" else ""
 
 

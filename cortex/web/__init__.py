@@ -13,6 +13,7 @@ Each page's module also has the private `/ui` routes that its buttons call.
     diffs, undo                  their diffs, and the preview of an undo or a rewind
     reflexes, rule_counts        the rules, the monitor and the learned responses
     agents, editor, definitions  saved agents, and the editor of one
+    redaction                    masks the secrets in a definition
     saving, naming               saving a definition and choosing its id, for both the API and the editor
     runs, run_steps, run_path    a run, its steps' output, and the route that it took
     run_family                   the runs that it called or chained

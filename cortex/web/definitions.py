@@ -60,10 +60,7 @@ class ParsedDefinition:
 
     @property
     def drawing(self) -> Drawing | None:
-        if not self.shown:
-            return None
-        graph = diagram.graph(self.shown, self.mask)
-        return draw(graph._replace(nodes=[node._replace(label=self.mask(node.label)) for node in graph.nodes]))
+        return draw(diagram.graph(self.agent, self.mask)) if self.agent else None
 
     @property
     def project(self) -> str:

@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
-from cortex.agents import diagram, repository
+from cortex.agents import diagram, repository, steps
 from cortex.agents.diagram import FINISH, Edge, Graph, Kind, Node
 from cortex.agents.engine.details import Start
 from cortex.agents.engine.records import Run
@@ -50,7 +50,7 @@ def path_of(
     if start:
         return _follow(RunPath(start.graph, "recorded"), start.trigger, run, attempts, chained)
     if agent and predates(agent, run):
-        graph, trigger = diagram.started_by(diagram.graph(agent), run.trigger, None)
+        graph, trigger = diagram.started_by(diagram.graph(agent, steps.mask_for(agent)), run.trigger, None)
         if (path := _follow(RunPath(graph, "definition"), trigger, run, attempts, chained)).is_complete:
             return path
     return _follow(RunPath(_graph_of_steps(run, attempts), "steps"), "trigger", run, attempts, chained)

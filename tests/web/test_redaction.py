@@ -33,7 +33,7 @@ def test_no_page_shows_a_secret_in_a_definition(server, repo, secret):
     assert_masked(server.user.post("/ui/suggest", json={"document": {}, "path": ["chain", 0, "agentId"]}), secret)
     assert_masked(server.user.post("/ui/save", json={"id": "job", "name": "Mine", "steps": STEPS}), secret)
     assert server.user.get("/api/agents/job").json()["name"] == words
-    server.save("job", **keys | {"triggers": []})
+    server.save("job", **keys)
     assert_masked(server.user.get(f"/runs/{server.run('job')['id']}"), secret)
 
     broken = json.dumps({"cwd": str(repo), "steps": [shell("one", "true", next=secret)]})
