@@ -166,8 +166,12 @@ def test_a_draft_outlasts_a_restart_and_overwrites_nothing_unseen(page, server, 
         again.user.delete("/api/agents/job")
         expect(page.locator("#elsewhere")).to_contain_text("deleted elsewhere")
         page.on("dialog", lambda leaving: leaving.accept())
-        page.reload()
-        press(page, "Save")
+        held = []
+        page.route("**/editor-view.js", lambda route: held.append(route), times=1)
+        with page.expect_request("**/editor-view.js"):
+            page.reload()
+        press(page, "Save")  # before the editor has loaded
+        held[0].continue_()
         press(page, "Create it again")
         expect(page.locator("#about")).to_contain_text("my edit")
 

@@ -1,5 +1,7 @@
 """Reviewing a session and taking it back, in a browser."""
 
+import time
+
 from playwright.sync_api import expect
 
 from real.browser import check_page, press, tab_to
@@ -43,12 +45,11 @@ def test_no_stray_click_overwrites_later_work(page, repo, session):
     (repo / "a").write_text("agent\nmine\n")
     page.goto(f"/turns/{turn}")
     expect(page.locator("#undo")).to_be_visible()
-    page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+    page.clock.set_fixed_time(time.time())
     page.locator("#undo").click()
     expect(page.locator(".conflict .added")).to_have_text("+mine")
     page.locator("#confirm").click(force=True)  # as soon as it has appeared
-    page.clock.resume()
+    page.clock.set_system_time(time.time() + 1)
     expect(page.locator("#confirm")).to_be_enabled()
     box = page.locator("#confirm").bounding_box()
     page.mouse.move(box["x"] + 5, box["y"] + 5)

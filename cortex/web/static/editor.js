@@ -16,6 +16,7 @@ const byId = (id) => document.getElementById(id);
 // that the edits started from, `key` is that of its draft, and `restored` that of the draft that it began with. `name`
 // is for the list of drafts, and comes from the server, which masks it.
 let editing = null;
+let opening = null;
 
 const hasUnsavedText = () => Boolean(editing) && editing.view.text() !== editing.base;
 
@@ -26,7 +27,11 @@ export async function mayLeave() {
   return true;
 }
 
-export const editorAction = (button) => actions[button.dataset.editor](button);
+// The buttons are there before the editor has loaded, so an early press waits for it.
+export async function editorAction(button) {
+  await opening;
+  await actions[button.dataset.editor](button);
+}
 
 const actions = {
   save,
@@ -193,7 +198,7 @@ function setTime(parent, time) {
 
 addEventListener("page-shown", () => {
   listDrafts();
-  open().catch(showError);
+  opening = open().catch(showError);
 });
 
 addEventListener("storage", ({ key }) => drafts.isDraftKey(key) && listDrafts());
