@@ -13,7 +13,7 @@ from cortex.agents.engine import details, events, records, run_requests
 from cortex.agents.engine.engine import Engine
 from cortex.agents.engine.records import Run, UnknownRunError
 from cortex.config.paths import project_directory
-from cortex.store.journal import Journal
+from cortex.store.sessions import SessionIndex
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.web.definitions import ParsedDefinition, parsed
@@ -138,7 +138,7 @@ def _project(known: Project, start: details.Start | None, found: ParsedDefinitio
 def _has_turns(project: Project, run: Run) -> bool:
     if os.path.isdir(project_directory(project.root)):  # opening the database would make one
         with log.log_errors("cannot look for a run's turns", CortexError), project.database() as database:
-            return bool(Journal(database).turns(1, run.id))
+            return SessionIndex(database).has(run.id)
     return False
 
 

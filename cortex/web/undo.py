@@ -71,7 +71,7 @@ def preview(choice: Annotated[Choice, Depends()], chosen: bool = False, outdated
         except RefusedError as refusal:
             message = mask(str(refusal))
             return page("undo.html", refusal=f"{message[:1].upper()}{message[1:]}.", **values)
-        differ = history.differ(mask)
+        differ, sessions = history.differ(mask), _sessions(choice.project, found, mask)
         pairs = differ.pairs(found.changes)
         shown = {path for pair in pairs for path in (pair.path, pair.old_path)}
         return page(
@@ -82,8 +82,8 @@ def preview(choice: Annotated[Choice, Depends()], chosen: bool = False, outdated
             files=diffs.views(differ, pairs, mask),
             without_diff=[path for path in found.paths if path not in shown],
             directories=diffs.directories(found.changes),
-            sessions=list(map(mask, _sessions_of(choice.project, found.turns))),
-            conflicts=_grouped(choice.project, found.conflicts, differ, mask),
+            sessions=list(dict.fromkeys(sessions[turn] for turn in found.turns)),
+            conflicts=_grouped(found.conflicts, sessions, differ, mask),
             can_spare=_can_spare(found),
             **values,
         )
@@ -128,9 +128,12 @@ def _request(choice: Choice, history: History) -> UndoRequest:
     return request
 
 
-def _sessions_of(project: Project, turns: list[int]) -> list[str]:
+def _sessions(project: Project, found: Preview, mask: Callable[[str], str]) -> dict[int, str]:
+    """The masked session of each turn that a preview names."""
     with project.database() as database:
-        return list(dict.fromkeys(turn.session for turn in reversed(Journal(database).among(turns))))
+        turns = Journal(database).among({*found.turns, *(conflict.turn for conflict in found.conflicts)})
+    masked = {name: mask(name) for name in {turn.session for turn in turns}}
+    return {turn.turn: masked[turn.session] for turn in turns}
 
 
 def _can_spare(found: Preview) -> bool:
@@ -140,7 +143,7 @@ def _can_spare(found: Preview) -> bool:
 
 
 def _grouped(
-    project: Project, conflicts: list[Conflict], differ: Differ, mask: Callable[[str], str]
+    conflicts: list[Conflict], sessions: dict[int, str], differ: Differ, mask: Callable[[str], str]
 ) -> list[ConflictGroup]:
     turns = {one.what: one.turn for one in conflicts}
     changes = [one.change for one in conflicts if one.change]
@@ -148,11 +151,9 @@ def _grouped(
     pairs = [pair for change in changes for pair in differ.pairs([change])]
     views = list(zip(pairs, diffs.views(differ, pairs, mask), strict=True))
     with_diff, groups = {pair.path for pair in pairs}, []
-    with project.database() as database:
-        for turn in sorted(set(turns.values())):
-            files = [view for pair, view in views if turns[pair.path] == turn]
-            others = [mask(what) for what, cause in turns.items() if cause == turn and what not in with_diff]
-            is_shared = any(change.shared and turns[change.path] == turn for change in changes)
-            session = mask(Journal(database).turn(turn).session) if turn else ""
-            groups.append(ConflictGroup(turn, session, files, others, is_shared))
+    for turn in sorted(set(turns.values())):
+        files = [view for pair, view in views if turns[pair.path] == turn]
+        others = [mask(what) for what, cause in turns.items() if cause == turn and what not in with_diff]
+        is_shared = any(change.shared and turns[change.path] == turn for change in changes)
+        groups.append(ConflictGroup(turn, sessions.get(turn, ""), files, others, is_shared))
     return groups

@@ -42,12 +42,12 @@ export function confirmed(question, answer) {
 // The HTML has a heading with the id `details-title`, and a button without `data-send` that closes the dialog.
 export function openDialog(button) {
   const fields = button.dataset.fields ? `&${new URLSearchParams(new FormData(byId(button.dataset.fields)))}` : "";
-  return whileBusy(button, () => showDialog(button.dataset.dialog + fields));
+  return whileBusy(button, async () => showDialog(await fetchPart(button.dataset.dialog + fields)));
 }
 
-async function showDialog(url) {
+export function showDialog(content) {
   const dialog = byId("details");
-  dialog.replaceChildren(...(await fetchPart(url)).childNodes);
+  dialog.replaceChildren(...content.childNodes);
   dialog.onclose = () => dialog.open || dialog.replaceChildren();
   dialog.showModal();
   dialog.querySelector("[autofocus]")?.focus({ preventScroll: true }); // it may have been open already
@@ -65,13 +65,12 @@ export async function send(button) {
       if (!(await confirmed((await response.json()).error, force))) return;
       response = await callServer(method, `${url}&force=true`, byId(body)?.value);
     }
-    if (response.status === 412 && retry) return showDialog(retry);
+    if (response.status === 412 && retry) return showDialog(await fetchPart(retry));
     const answer = await response.json();
     byId("details").close();
     if (response.status === 412) await refresh();
     if (!response.ok) throw new Error(answer.error);
     if (answer.message) toast(answer.message);
-    button.dispatchEvent(new Event("sent"));
     await (answer.location ? show(answer.location) : refresh());
   });
 }

@@ -4,11 +4,11 @@
 //
 // Every page loads this file. Only the editor's loads editor-view.js, and CodeMirror with it.
 
-import { confirmed, showError, toast } from "./actions.js";
-import { holdAllIn, staleness } from "./buttons.js";
+import { confirmed, showDialog, showError, toast } from "./actions.js";
+import { staleness } from "./buttons.js";
 import * as drafts from "./drafts.js";
 import { here, refresh, show } from "./pages.js";
-import { callServer, hasKey, parse } from "./server.js";
+import { callServer, fetchPart, hasKey, parse } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
 
@@ -164,15 +164,8 @@ async function save(button) {
 
 async function showConflict() {
   const { agent, view, base, version } = editing;
-  const response = await callServer("POST", `/ui/conflict?id=${agent}`, JSON.stringify({ base: version ? base : "", text: view.text() }));
-  if (!response.ok) throw new Error((await response.json()).error);
-  const content = parse(await response.text()).body.childNodes;
-  const dialog = byId("details");
-  dialog.close();
-  dialog.replaceChildren(...content);
-  dialog.onclose = () => dialog.open || dialog.replaceChildren();
-  dialog.showModal();
-  holdAllIn(dialog);
+  const edit = JSON.stringify({ base: version ? base : "", text: view.text() });
+  showDialog(await fetchPart(`/ui/conflict?id=${agent}`, "POST", edit));
 }
 
 function listDrafts() {

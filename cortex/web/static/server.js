@@ -14,8 +14,8 @@ export async function callServer(method, url, body, signal) {
 }
 
 // The HTML at a private `/ui` route. Throws with the server's message if the request fails.
-export async function fetchPart(url) {
-  const response = await callServer("GET", url);
+export async function fetchPart(url, method = "GET", body) {
+  const response = await callServer(method, url, body);
   if (!response.ok) throw new Error((await response.json()).error);
   return parse(await response.text()).body;
 }
