@@ -6,10 +6,10 @@ can undo what it changed. `tool_schema` is the tool's definition for the model's
 The names in `__all__`, `__version__` and the package `cortex.fabric` are public. Everything else is private.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+TYPE_CHECKING = False  # importing `typing` would add a third to the time of a hook
 if TYPE_CHECKING:
+    from typing import Any
+
     from cortex.report.schema import tool_schema
     from cortex.result import Request, Result, Undone
     from cortex.session import Session
@@ -29,7 +29,9 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name == "fabric":
         return import_module("cortex.fabric")
     if name not in _MODULES:

@@ -14,7 +14,7 @@ from typing import Any
 from cortex.agents.schema import ID_PATTERN, ID_RULE, Agent, WebhookTrigger
 from cortex.agents.templates import without_surrogates
 from cortex.agents.validation import MAX_BYTES, Problem, document, parse
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.types import CortexError
 from cortex.util.files import write_atomic
 from cortex.util.terminal import storable

@@ -7,7 +7,7 @@ import time
 import click
 
 from cortex.cli.common import directory_option, needs_agents, project_root
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.util.terminal import printable
 
 

@@ -5,7 +5,7 @@
 - `recovery` reads the restrictions out of settings that have an error.
 - `servers` reads the entries of `mcpServers`, in the dialects of other MCP clients too.
 - `trust` keeps what the user has agreed to, which decides whether a project's own files count.
-- `paths` finds the project's root and Cortex's own directories.
+- `directories` has Cortex's own, and `paths` finds the project's root and its data.
 - `projects` tells which stored data belongs to a project that was renamed, replaced or deleted.
 - `zones` sorts paths into workspace, temporary, granted, Cortex's own and outside.
 - `file_limits` narrows those to what a harness's own sandbox allows.

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.config.zones import Zones, inside, inside_any, path_directories
 from cortex.util.files import peek
 from cortex.util.secrets import is_secret, is_secret_directory

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from cortex.config import servers, sources
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.config.servers import WHOLE_FILE, Entry
 from cortex.config.settings import MIB, ONLY_TIGHTEN, SCALES, Settings
 from cortex.config.sources import Values

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.types import CortexError
 from cortex.util.files import read_versioned, remove, stamp, write_atomic
 from cortex.util.locks import FileLock

@@ -1,13 +1,13 @@
-"""Where the project is, and where Cortex keeps its own files."""
+"""Where the project is, and which of Cortex's data belongs to it."""
 
 import contextlib
 import hashlib
 import os
 import re
-import sys
 
 import msgspec
 
+from cortex.config.directories import data_directory
 from cortex.types import CortexError
 from cortex.util.files import peek
 from cortex.util.paths import as_stored
@@ -59,25 +59,6 @@ class ProjectRecord(msgspec.Struct):
     was_deleted_by_turn: bool = False
     keep_days: float | None = None  # the project's own setting, if it has one
     missing: Wait | None = None  # since the project was first missed
-
-
-def data_directory() -> str:
-    """Where Cortex stores history, trust and saved agents."""
-    return _user_directory("XDG_DATA_HOME", "~/.local/share")
-
-
-def settings_directory() -> str:
-    """Where the user's own `cortex.toml` is."""
-    return _user_directory("XDG_CONFIG_HOME", "~/.config")
-
-
-def _user_directory(variable: str, default: str) -> str:
-    """This does not use platformdirs, because every hook would pay for importing it."""
-    if not (directory := os.environ.get("CORTEX_HOME")):
-        if not os.path.isabs(base := os.environ.get(variable, "")):
-            base = "~/Library/Application Support" if sys.platform == "darwin" else default
-        directory = f"{base}/cortex"
-    return os.path.realpath(os.path.expanduser(directory))
 
 
 def project_directory(root: str, *, create: bool = False) -> str:

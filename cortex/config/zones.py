@@ -16,7 +16,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cortex.config.paths import data_directory, settings_directory
+from cortex.config.directories import data_directory, settings_directory
 from cortex.config.settings import Settings
 from cortex.config.tool_directories import writable_paths
 

@@ -21,7 +21,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from cortex.config import loading
-from cortex.config.paths import Place, ProjectRecord, Wait, data_directory, find_record
+from cortex.config.directories import data_directory
+from cortex.config.paths import Place, ProjectRecord, Wait, find_record
 from cortex.config.projects import identity, places
 from cortex.store import clock, open_sessions
 from cortex.store.database import Database

@@ -2,8 +2,9 @@
 
 | Step | Module |
 |---|---|
-| Read the payload, and write the reply | `main`, with the harness's module in `adapters/`; `adapter` and `payloads` |
-| Find the project and its policy | `context` |
+| Have the hook server take the steps below, if one runs | `main`, `client`, `server` |
+| Parse the payload, and word the reply | `replying`, with the harness's module in `adapters/`; `adapter`, `payloads` |
+| Find the project and its policy, and open its stores | `context`, `resources` |
 | Turn the tool call into operations | `tool_mapping`, `apply_patch` |
 | Decide, and fit that to what the harness can express | `response` |
 | Record the call, once | `recording`, `dedup` |
@@ -11,13 +12,11 @@
 | Follow a command that may write | `shell_calls`, `catch_up` |
 | Note what went wrong | `error_log` |
 
-`dispatch` takes an event through these steps. Imports are most of a hook's time, so what a call may not need is
-imported late, and `fast_imports` shortens the rest.
+`dispatch` takes an event through these steps. Without a server, imports are most of a hook's time, so what a call may
+not need is imported late, and `fast_imports` shortens the rest.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # the client has no time to import `typing`
 if TYPE_CHECKING:
     from cortex.hooks.adapter import Adapter
 
@@ -26,6 +25,8 @@ NAMES = ("claude", "codex", "gemini", "copilot", "opencode", "cursor", "windsurf
 
 def adapter_for(name: str) -> "Adapter":
     """Only the one that is asked for is loaded, since a hook pays for every import."""
+    from importlib import import_module
+
     if name not in NAMES:
         raise LookupError(f"there is no agent {name!r}; the names are {', '.join(NAMES)}")
     found: Adapter = import_module(f"cortex.hooks.adapters.{name}").ADAPTER

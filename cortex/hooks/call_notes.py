@@ -11,7 +11,7 @@ import time
 
 import msgspec
 
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.util import log
 from cortex.util.files import peek, write_atomic
 

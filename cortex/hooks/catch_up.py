@@ -12,6 +12,7 @@ import sys
 
 from cortex.hooks import error_log
 from cortex.hooks.checkpoints import Checkpoints
+from cortex.hooks.resources import ProjectResources
 from cortex.policy.engine import PolicyEngine
 from cortex.store.database import Database
 from cortex.util.locks import FileLock
@@ -34,7 +35,7 @@ def main() -> None:
     ):
         if is_first:
             os.nice(5)
-            checkpoints = Checkpoints(database, engine)
+            checkpoints = Checkpoints(ProjectResources(engine.root, is_kept=False).history(database, engine))
             with checkpoints.scan_lock.held():
                 checkpoints.scan()
             checkpoints.settle()

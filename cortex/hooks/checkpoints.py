@@ -5,22 +5,18 @@ This is a module of its own because `cortex.history` is slow to import, and most
 
 import time
 from collections.abc import Sequence
-from functools import partial
 
 from cortex.history import oversize
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
-from cortex.policy.engine import PolicyEngine
-from cortex.sandbox.host_git import run_git
-from cortex.store.database import Database
 from cortex.types import Operation, Target
 from cortex.util.locks import FileLock
 
 
 class Checkpoints:
-    def __init__(self, database: Database, engine: PolicyEngine) -> None:
-        self._store = HistoryStore(database, engine.zones, engine.settings, partial(run_git, engine.root))
-        self.scan_lock = FileLock(database.directory, "catch-up")  # held by the process of `catch_up.py`
+    def __init__(self, store: HistoryStore) -> None:
+        self._store = store
+        self.scan_lock = FileLock(store.database.directory, "catch-up")  # held by the process of `catch_up.py`
 
     def take(self, turn: int, changes: Sequence[Operation], unanswered: Sequence[int]) -> None:
         """Save the files that a call is about to change.

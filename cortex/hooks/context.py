@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,12 +14,14 @@ from cortex.config.zones import Zones, inside
 from cortex.hooks import error_log
 from cortex.hooks.adapter import Adapter, Event, Payload
 from cortex.hooks.payloads import table
+from cortex.hooks.resources import ProjectResources
 from cortex.policy.engine import PolicyEngine
 from cortex.policy.project_secrets import ProjectSecrets
 from cortex.types import CortexError, Operation, Verdict
 from cortex_prompts import render
 
-_kept_secrets: list[ProjectSecrets] = []  # for the logs, which outlast the engine
+if TYPE_CHECKING:
+    from cortex.policy.reflex_processes import ReflexProcesses
 
 
 def project_of(event: Event) -> str:
@@ -54,9 +57,11 @@ class HookPolicyEngine(PolicyEngine):
 
     It lets the harness write to its own plan and memory directories. It also works with broken settings or a broken
     record of trust, since a hook that fails lets the call through: it then keeps every restriction that it can read.
+    What it opens belongs to `resources`, so it needs no closing.
     """
 
-    def __init__(self, root: str, adapter: Adapter, event: Event) -> None:
+    def __init__(self, root: str, adapter: Adapter, event: Event, resources: ProjectResources) -> None:
+        self.resources = resources
         self._agent, self._own_directories = adapter.name, tuple(_own_directories(adapter, event))
         super().__init__(root)
 
@@ -77,8 +82,10 @@ class HookPolicyEngine(PolicyEngine):
         return {"tool_name": standard["tool_name"], **payload, "tool_input": tool_input}
 
     def _open_secrets(self) -> ProjectSecrets:
-        _kept_secrets[:] = [ProjectSecrets(self.root, is_brief=True)]
-        return _kept_secrets[0]
+        return self.resources.secrets()
+
+    def _open_reflex_processes(self) -> "ReflexProcesses":
+        return self.resources.reflex_processes()
 
     def _open_accepted_policy(self) -> AcceptedPolicy:
         try:

@@ -3,11 +3,9 @@
 If the store is locked or damaged, the record is lost and no permit applies, but the rules' answer stands.
 """
 
-import contextlib
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -17,30 +15,29 @@ from cortex.hooks.adapter import Adapter, Answer, Event, Payload
 from cortex.hooks.context import HookPolicyEngine, project_of
 from cortex.hooks.dedup import digest_of
 from cortex.hooks.recording import HookRecords
+from cortex.hooks.resources import Resources
 from cortex.hooks.response import HookResponse
 from cortex.hooks.tool_mapping import ToolMapper
-from cortex.store.database import Database
 from cortex.types import TOOL_NAMES, Operation
 from cortex_prompts import render
 
 _SEEN_OUTPUT = 1 << 20  # characters that the project's rules see, from the end
-# A hook that times out lets the call through, so it waits only briefly for the store.
-_BUSY_MILLISECONDS = 1500
-_STORE_SECONDS = 4
+_STORE_SECONDS = 4  # a hook that times out lets the call through, so it waits only briefly for the store
 _REMOVAL_FACTOR = 5  # a command that removes something may wait that much longer for it to be saved
 _FIRST_SNAPSHOT_SECONDS = 1  # for which a prompt waits; another process does the rest
-_LARGEST_WAL = 512 << 10
 
-_left_open: list[Database] = []  # so that the garbage collector does not close them
+_left_open: list[Resources] = []  # so that the garbage collector does not close the database
 
 
-def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -> Answer:
-    """`root` is the project, if the command line named one."""
+def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "", kept: Resources | None = None) -> Answer:
+    """`root` is the project, if the command line named one. `kept` is what the hook server has open."""
+    if kept is None:
+        _left_open.append(kept := Resources(is_kept=False))
     if event.tool in TOOL_NAMES and (not event.server or "cortex" in event.server.lower()):
         if event.moment == "before":
-            _announce_program(adapter, event, root)
+            _announce_program(adapter, event, root, kept)
         return Answer()  # the gate judges and records what the program does
-    engine = HookPolicyEngine(root or project_of(event), adapter, event)
+    engine = HookPolicyEngine(root := root or project_of(event), adapter, event, kept.of(root))
     try:
         dispatcher = _Dispatcher(engine, adapter, event, payload)
         if event.moment == "before":
@@ -48,10 +45,10 @@ def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "") -
         return dispatcher.after_tool() if event.moment == "after" else dispatcher.prompt_or_stop()
     finally:
         with error_log.log_errors(adapter.name, "the project's rules were not stopped"):
-            engine.close()
+            engine.resources.end_call(has_rules=engine.has_reflexes())
 
 
-def _announce_program(adapter: Adapter, event: Event, root: str) -> None:
+def _announce_program(adapter: Adapter, event: Event, root: str, kept: Resources) -> None:
     """Tell the server where a `code_mode` program is to run, and the monitor which conversation it belongs to."""
     from cortex.config.checkouts import counterpart
     from cortex.hooks import call_notes
@@ -63,7 +60,7 @@ def _announce_program(adapter: Adapter, event: Event, root: str) -> None:
         from cortex.store.observations import Observations
 
         project = project_of(event)
-        with _open_database(root or counterpart(project, event.cwd) or project) as database:
+        with kept.of(root or counterpart(project, event.cwd) or project).database() as database:
             Observations(database).claim(_session_id(adapter, event), code)
 
 
@@ -181,7 +178,7 @@ class _Dispatcher:
             nonlocal records
             with (
                 error_log.log_errors(self._harness, "the record is incomplete"),
-                _open_database(self._engine.root) as database,
+                self._engine.resources.database() as database,
             ):
                 work(records := HookRecords(database, self._engine, self._session, self._event, self._harness))
 
@@ -197,14 +194,3 @@ class _Dispatcher:
                 catch_up.start(self._engine.root)
         if thread.is_alive() and not (records and records.is_scanning and self._event.moment == "prompt"):
             error_log.log(self._harness, f"the record is incomplete: the store took more than {_STORE_SECONDS} s")
-
-
-@contextlib.contextmanager
-def _open_database(root: str) -> Iterator[Database]:
-    """Closing checkpoints SQLite's write-ahead log and waits for the disk, so it is put off until the log has grown."""
-    database = Database(root)
-    _left_open.append(database)
-    database.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
-    yield database
-    if os.path.getsize(f"{database.path}-wal") > _LARGEST_WAL:
-        database.close()

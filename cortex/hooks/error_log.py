@@ -9,14 +9,13 @@ import os
 import time
 from collections.abc import Iterator
 
+from cortex.config.directories import data_directory
 from cortex.util.log import exception
 
 _LARGEST = 1 << 20
 
 
 def log_path(name: str = "hook.log") -> str:
-    from cortex.config.paths import data_directory
-
     return os.path.join(data_directory(), name)
 
 

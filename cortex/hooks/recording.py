@@ -16,9 +16,9 @@ from cortex.gate import messages
 from cortex.gate.decision import Decision
 from cortex.gate.recorder import TurnRecorder
 from cortex.hooks.adapter import Answer, Event
+from cortex.hooks.context import HookPolicyEngine
 from cortex.hooks.dedup import Call, Calls, digest_of
 from cortex.hooks.response import HookResponse
-from cortex.policy.engine import PolicyEngine
 from cortex.store import usage
 from cortex.store.database import Database
 from cortex.store.journal import Journal, Outcome, TurnEnd
@@ -38,7 +38,7 @@ _REFUSALS_AT_ONCE = 3
 class HookRecords:
     """The store, as one event of one session uses it."""
 
-    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event, harness: str) -> None:
+    def __init__(self, database: Database, engine: HookPolicyEngine, session: str, event: Event, harness: str) -> None:
         self._database, self._engine, self._session, self._event = database, engine, session, event
         self._harness = harness
         self._journal, self._calls = Journal(database), Calls(database, session)
@@ -285,7 +285,7 @@ class HookRecords:
     def _checkpoints(self) -> "Checkpoints":
         from cortex.hooks.checkpoints import Checkpoints
 
-        return Checkpoints(self._database, self._engine)
+        return Checkpoints(self._engine.resources.history(self._database, self._engine))
 
     @cached_property
     def _shell_calls(self) -> "ShellCalls":

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from cortex.config import installation, loading, logins, sources
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.config.servers import variables
 from cortex.config.settings import Settings
 from cortex.config.trust.policy import AcceptedPolicy

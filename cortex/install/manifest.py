@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.types import CortexError
 from cortex.util import log
 from cortex.util.files import read_versioned, write_atomic

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cortex.config import loading, sources
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.config.servers import KEY, WHOLE_FILE, Entry, is_within, starts_alike, variables
 from cortex.config.settings import Server
 from cortex.config.trust.files import File

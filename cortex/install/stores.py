@@ -17,8 +17,9 @@ from typing import NamedTuple
 import msgspec
 
 from cortex.config import logins
+from cortex.config.directories import data_directory
 from cortex.config.installation import install_command
-from cortex.config.paths import data_directory, project_directory
+from cortex.config.paths import project_directory
 from cortex.config.trust import policy
 from cortex.fabric.storage import FabricDatabase
 from cortex.install import manifest

@@ -232,10 +232,15 @@ class PolicyEngine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # The hook's subclass overrides the next four methods.
+    # The hook's subclass overrides the next five methods.
 
     def _open_secrets(self) -> ProjectSecrets:
         return ProjectSecrets(self.root)
+
+    def _open_reflex_processes(self) -> "ReflexProcesses":
+        from cortex.policy.reflex_processes import ReflexProcesses
+
+        return ReflexProcesses(self._supervisor)
 
     def _open_accepted_policy(self) -> AcceptedPolicy:
         return AcceptedPolicy(self.root)
@@ -313,9 +318,7 @@ class PolicyEngine:
         if self._is_closed or not self.has_reflexes():
             return None
         if self._reflex_processes is None:
-            from cortex.policy.reflex_processes import ReflexProcesses
-
-            self._reflex_processes = ReflexProcesses(self._supervisor)
+            self._reflex_processes = self._open_reflex_processes()
         return self._reflex_processes.reflex_set(
             self._reflex_files, self._policy_root, self._accepted.record.trusted, self.zones, self.settings
         )

@@ -53,6 +53,7 @@ class ProjectSecrets:
         self._found: frozenset[str] | None = None
         self._is_far = False
         self._noted: frozenset[str] | None = None
+        self._note_stamp: object = None
         self._patterns: tuple[str, ...] = ()
         self._named: list[str] | None = []  # the files that those name without a search; None if that is out of date
         self._stamps: dict[str, object] = {}  # of the files to read, the likeliest first
@@ -129,6 +130,12 @@ class ProjectSecrets:
                 self._is_far, self._found = True, None
                 self._files.widen(_FAR)
                 self._update()
+
+    def is_like_new(self) -> bool:
+        """Whether a new object would find no more than this one, and hold no fewer watches."""
+        with self._lock:
+            is_note_current = self._noted is None or stamp(self._note_path()) == self._note_stamp
+            return is_note_current and not self._is_far and self._encodings_left > 0
 
     def close(self) -> None:
         """Release the kernel's watches. Masking still works afterwards."""
@@ -209,6 +216,7 @@ class ProjectSecrets:
                     write_atomic(path, b"".join(os.fsencode(os.path.relpath(one, self.root)) + b"\0" for one in found))
             elif self._noted is None:
                 self._noted = frozenset()
+                self._note_stamp = stamp(self._note_path())
                 names = peek(self._note_path()).split(b"\0")[:-1]
                 self._noted = frozenset(os.path.join(self.root, os.fsdecode(name)) for name in names)
         return self._noted or frozenset()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from cortex.config.settings import Settings
 from cortex.config.trust.files import Files
 from cortex.config.zones import Zones
+from cortex.reflexes.project import launch
 from cortex.reflexes.project.reflex_set import ReflexSet
 from cortex.sandbox import backends
 from cortex.sandbox.supervisor import Supervisor
@@ -29,7 +30,7 @@ class ReflexProcesses:
         self, files: Files, directory: str, trusted: dict[str, str], zones: Zones, settings: Settings
     ) -> ReflexSet:
         """The same set as last time if the arguments are the same. Otherwise a new set replaces it."""
-        made_from = (files, directory, trusted, zones, settings.confinement)
+        made_from = (files, directory, trusted, zones, settings.confinement, launch.variables())
         if self._reflex_set is None or made_from != self._made_from:
             self.stop()
             backend = backends.select(settings, recorded=True)  # hooks come here too
@@ -37,6 +38,10 @@ class ReflexProcesses:
             self._made_from = made_from
             log.debug("using the project rules in %s", directory)
         return self._reflex_set
+
+    def are_sound(self) -> bool:
+        """Whether every rule could be started, and has answered."""
+        return not (self._reflex_set and self._reflex_set.has_failures())
 
     def stop(self) -> None:
         """Stop the processes. The next call of `reflex_set` makes a new set."""

@@ -5,16 +5,19 @@ import contextlib
 import os
 import signal
 
+from cortex.server.hook_socket import serving_hooks
 from cortex.server.turns import Turns
 
 
 def serve(root: str, session_id: str | None, is_named: bool) -> None:
-    with contextlib.closing(Turns(root, session_id, is_named)) as turns:
+    with contextlib.ExitStack() as opened:
+        turns = opened.enter_context(contextlib.closing(Turns(root, session_id, is_named)))
         turns.warm_up()  # the workers start while the SDK is imported
-        asyncio.run(_serve(turns))
+        opened.enter_context(serving_hooks(root))
+        asyncio.run(_serve(turns, opened))
 
 
-async def _serve(turns: Turns) -> None:
+async def _serve(turns: Turns, opened: contextlib.ExitStack) -> None:
     from cortex.server.protocol import serve_stdio
 
     signalled = asyncio.Event()
@@ -25,6 +28,6 @@ async def _serve(turns: Turns) -> None:
     await turns.cancel_all()
     if not serving.done():
         # The SDK reads standard input in a thread that nothing can interrupt, and a normal exit would wait for it.
-        turns.close()
+        opened.close()
         os._exit(0)
     serving.result()

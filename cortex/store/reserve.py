@@ -6,7 +6,7 @@ since a command that is filling the disk would take whatever is free. It grows a
 
 import os
 
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.util import log
 
 SIZE = 640 << 10  # must hold a new project's database twice, in its log and in its file, and a first turn

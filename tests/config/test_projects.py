@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from cortex import CortexError, Session
 from cortex.config import loading
-from cortex.config.paths import RECORD, data_directory, default_name, project_directory
+from cortex.config.directories import data_directory
+from cortex.config.paths import RECORD, default_name, project_directory
 from cortex.config.projects import places
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cortex import Session
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.effects.limits import CommandLimits
 from cortex.session.headless import Headless, SessionOverrides
 from processes import descendants

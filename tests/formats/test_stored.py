@@ -18,7 +18,8 @@ from cortex.agents import repository
 from cortex.agents.engine import records
 from cortex.agents.engine.engine import Engine
 from cortex.config import loading
-from cortex.config.paths import data_directory, project_directory
+from cortex.config.directories import data_directory
+from cortex.config.paths import project_directory
 from cortex.config.trust.policy import AcceptedPolicy
 from cortex.fabric import project_fabric
 from cortex.history import snapshots

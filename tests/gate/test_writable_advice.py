@@ -5,7 +5,7 @@ import re
 import pytest
 
 from cortex import Session
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from support import make_files
 
 

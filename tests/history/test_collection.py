@@ -13,7 +13,8 @@ import pytest
 from msgspec.structs import replace
 
 from cortex import Session
-from cortex.config.paths import data_directory, project_directory
+from cortex.config.directories import data_directory
+from cortex.config.paths import project_directory
 from cortex.config.projects import identity
 from cortex.history.collection import collect
 from cortex.store import clock

@@ -14,11 +14,11 @@ from datetime import UTC, datetime
 import pytest
 
 from cortex import Session
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.history.collection import collect
 from cortex.history.native import commands
 from cortex.history.scanner import Scanner
-from cortex.hooks import NAMES, adapter_for, dispatch, shell_calls
+from cortex.hooks import NAMES, adapter_for, dispatch, resources, shell_calls
 from cortex.store.database import Database
 from hook_payloads import Harness, journal_of
 from processes import descendants, is_gone
@@ -472,7 +472,7 @@ def test_the_first_prompt_takes_the_first_snapshot(claude, repo):
 
 
 def test_a_locked_store_lets_the_command_run_and_says_so(claude, repo, monkeypatch):
-    monkeypatch.setattr(dispatch, "_BUSY_MILLISECONDS", 1)
+    monkeypatch.setattr(resources, "_BUSY_MILLISECONDS", 1)
     with contextlib.closing(Database(str(repo))) as other, other.transaction():
         assert claude.send(first := claude.shell("make")).action == "pass"
         assert "may not cover" in claude.run("rm a")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from cortex.config.paths import project_directory, settings_directory
+from cortex.config.directories import settings_directory
+from cortex.config.paths import project_directory
 from cortex.hooks import NAMES
 from hook_payloads import Harness, journal_of, run_hook
 from support import CORTEX, cortex, make_files, tree_of

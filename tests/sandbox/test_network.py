@@ -24,7 +24,7 @@ import psutil
 import pytest
 
 from cortex import CortexError, Session
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.effects.network import dialing
 from cortex.gate import connections
 from cortex.session.services import open_history

@@ -19,7 +19,7 @@ from cortex.agents import patterns, repository
 from cortex.agents.engine import records, run_requests
 from cortex.agents.engine.records import Run
 from cortex.agents.schema import FileTrigger
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.types import CortexError
 
 _MAX_PATHS = 1000

@@ -19,13 +19,13 @@ from collections.abc import Iterator
 
 import msgspec
 
+from cortex.config.directories import data_directory
 from cortex.config.paths import (
     RECORD,
     RECORD_FORMAT,
     Found,
     Place,
     ProjectRecord,
-    data_directory,
     default_name,
     has_open_command,
     read_record,

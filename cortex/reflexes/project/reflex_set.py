@@ -122,6 +122,9 @@ class ReflexSet:
         """The rules that cannot run here."""
         return [reflex for reflex, _ in self._unusable.values()]
 
+    def has_failures(self) -> bool:
+        return bool(self._unusable) or any(runner.problem for runner in self._runners)
+
     def warm_up(self) -> None:
         """Start the hosted rules' processes, without waiting for them."""
         for runner in self._runners:

@@ -13,7 +13,7 @@ import threading
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from cortex.config.paths import data_directory
+from cortex.config.directories import data_directory
 from cortex.sandbox.backends import Guarantees
 from cortex.util import files
 
