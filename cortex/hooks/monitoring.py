@@ -10,13 +10,12 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from cortex.feedback.details import Details
-from cortex.feedback.service import FeedbackService
 from cortex.feedback.turn_events import decode_output, details_of, of_call, of_change
 from cortex.gate import messages
 from cortex.gate.decision import Restriction
 from cortex.hooks.adapter import Event
+from cortex.hooks.context import HookPolicyEngine
 from cortex.monitor import events
-from cortex.policy.engine import PolicyEngine
 from cortex.policy.suggestions import SuggestionRules
 from cortex.store.database import Database
 from cortex.types import PASS, Action, Operation, Verdict
@@ -25,8 +24,8 @@ _PLACE_IN_FILE = ("offset", "limit", "start_line", "end_line", "view_range")
 
 
 class HookMonitor:
-    def __init__(self, database: Database, engine: PolicyEngine, session: str, event: Event, harness: str) -> None:
-        self._feedback = FeedbackService(database, engine.root, session, engine.settings, engine.mask)
+    def __init__(self, database: Database, engine: HookPolicyEngine, session: str, event: Event, harness: str) -> None:
+        self._feedback = engine.resources.feedback(database, engine, session)
         self._engine, self._zones, self._event, self._harness = engine, engine.zones, event, harness
 
     def after_tool(self, turn: int, operations: Sequence[Operation], verdict: Action) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a hook opens: the database, the history, the project's secrets and the processes of its rules.
+"""What a hook opens: the database, the history, the monitor, the project's secrets and the processes of its rules.
 
 A hook on its own uses them for one call. The hook server keeps them for the next, and each is opened again when what it
 was made from has changed. Settings, trust and zones are not kept, so both ways judge by the policy as it is now.
@@ -16,6 +16,8 @@ from cortex.policy.project_secrets import ProjectSecrets
 from cortex.store.database import Database
 
 if TYPE_CHECKING:
+    from cortex.fabric.fabric import LazyFabric
+    from cortex.feedback.service import FeedbackService
     from cortex.history.store import HistoryStore
     from cortex.policy.reflex_processes import ReflexProcesses
 
@@ -32,6 +34,9 @@ class ProjectResources:
         self._database_inode = 0
         self._history: HistoryStore | None = None
         self._history_inputs: object = None
+        self._feedback: FeedbackService | None = None
+        self._feedback_inputs: object = None
+        self._fabric: LazyFabric | None = None
         self._secrets: ProjectSecrets | None = None
         self._reflex_processes: ReflexProcesses | None = None
         self.is_in_store = False  # stays true if work in the store fails, or outlasts its call
@@ -62,6 +67,23 @@ class ProjectResources:
             self._history_inputs = inputs
         self._history.zones = engine.zones  # each call may be granted other directories
         return self._history
+
+    def feedback(self, database: Database, engine: PolicyEngine, session: str) -> "FeedbackService":
+        """Keeping it spares reading the session's earlier records again."""
+        from cortex.feedback.service import FeedbackService
+
+        self._mask = engine.mask
+        if self._feedback is None or (session, engine.settings) != self._feedback_inputs:
+            self._close_feedback()
+            if self._is_kept:
+                from cortex.fabric.fabric import LazyFabric
+
+                self._fabric = LazyFabric(self._root, engine.settings)
+            self._feedback = FeedbackService(
+                database, self._root, session, engine.settings, lambda text: self._mask(text), self._fabric
+            )
+            self._feedback_inputs = (session, engine.settings)
+        return self._feedback
 
     def secrets(self) -> ProjectSecrets:
         """The logs mask them for as long as they are held here."""
@@ -100,7 +122,13 @@ class ProjectResources:
         except OSError:
             return False
 
+    def _close_feedback(self) -> None:
+        if self._fabric:
+            self._fabric.close()
+        self._feedback = self._fabric = None
+
     def _close_store(self) -> None:
+        self._close_feedback()
         if self._database:
             self._database.close()
         self._database = self._history = None

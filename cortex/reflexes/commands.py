@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -59,16 +60,19 @@ class _Fired(Struct):
     source: Call | Access
 
 
+@lru_cache(4)
+def _rule_index(active: frozenset[str]) -> RuleIndex:
+    """A rule that is off still matches, so that no guess from the command's words fires in its place."""
+    return RuleIndex(rule for rule in catalogue.rules() if rule.id in active or rule.reflex not in catalogue.OPT_IN)
+
+
 class CommandJudge:
     """Judges commands for one workspace and one set of settings."""
 
     def __init__(self, paths: PathJudge, settings: Reflexes, active: frozenset[str]) -> None:
         """`active` holds the ids of the rules that are switched on."""
         self._paths = paths
-        # A rule that is off still matches, so that no guess from the command's words fires in its place.
-        self._index = RuleIndex(
-            rule for rule in catalogue.rules() if rule.id in active or rule.reflex not in catalogue.OPT_IN
-        )
+        self._index = _rule_index(active)
         self.problems: list[str] = []  # a message for each invalid pattern in the settings
         self._allowed = self._patterns("allow", settings.allow)
         self._ask_and_deny = [
