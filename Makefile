@@ -17,7 +17,8 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 # The tests that depend on the user's rights.
 USER_TESTS := tests/history \
 	$(addprefix --ignore=tests/history/test_,full_disk.py rewind.py collection.py clock.py git.py diff.py) \
-	$(addprefix tests/sandbox/test_,levels.py hiding.py metadata.py machines.py) tests/effects/test_limits.py
+	$(addprefix tests/sandbox/test_,levels.py hiding.py metadata.py machines.py) tests/effects/test_limits.py \
+	tests/hooks/test_server.py::test_hooks_reach_the_socket_and_confined_commands_do_not
 
 # One process more than there are cores, because tests also spend time waiting.
 PARALLEL := -n $(shell echo $$(($$(nproc) + 1))) --dist worksteal

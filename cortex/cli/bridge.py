@@ -25,6 +25,7 @@ import click
 from cortex.cli.common import directory_option, is_directory_named, project_root, start_directory
 from cortex.permissions.model import Harness, Permissions
 from cortex.report.schema import NAME, parse_arguments, tool_schema
+from cortex.server.hook_socket import serving_hooks
 from cortex.types import CortexError, NobodyToAsk
 from cortex.util import log
 from cortex_prompts import render
@@ -139,7 +140,8 @@ class _Chats:
 @click.command(hidden=True)
 @directory_option
 def bridge() -> None:
-    with contextlib.closing(_Chats(project_root(), start_directory(), is_directory_named())) as chats:
+    root = project_root()
+    with contextlib.closing(_Chats(root, start_directory(), is_directory_named())) as chats, serving_hooks(root):
         asyncio.run(_serve(chats))
 
 

@@ -221,8 +221,9 @@ with serving_hooks("."):
         eventually(lambda: send(other, repo, {})[0] == 5)
 
 
-def test_cortex_mcp_serves_hooks_but_no_confined_command(repo, session):
-    with subprocess.Popen([*CORTEX, "mcp"], cwd=repo, stdin=subprocess.PIPE) as mcp:
+@pytest.mark.parametrize("command", ["mcp", "bridge"])
+def test_hooks_reach_the_socket_and_confined_commands_do_not(command, repo, session):
+    with subprocess.Popen([*CORTEX, command], cwd=repo, stdin=subprocess.PIPE) as host:
         server = started_server(repo)
         (name,) = os.listdir(client.address_directory())
         path = client.socket_path(name)
@@ -231,7 +232,7 @@ def test_cortex_mcp_serves_hooks_but_no_confined_command(repo, session):
         reach = f"{sys.executable} reach.py"
         assert subprocess.check_output(reach.split(), cwd=repo) == b"0\n"
         assert value(session, f"sh({reach!r}).stdout") == "13\n"
-        mcp.kill()
+        host.kill()
     eventually(lambda: is_gone(server))
     assert is_refused(ALONE, repo)
     with serving_hooks(str(repo)):
