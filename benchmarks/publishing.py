@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import subprocess
+import textwrap
 from html import escape
 from importlib.metadata import version
 from itertools import starmap
@@ -17,6 +18,12 @@ NAMES = (
     *("verdicts", "project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric"),
     *("second_task", "agents", "pages"),
 )
+# The baselines that a user could choose in place of Cortex. The others only give a scale.
+_PEERS = (
+    *("pydantic-monty", "smolagents", "RestrictedPython", "python script.py", "native calls", "one shell tool"),
+    *("sandbox-runtime", "bubblewrap", "rg ", "ast-grep", "cc-safety-net", "a bare DBOS step"),
+)
+_NESTED_ITEM = {"initial_indent": "  - ", "subsequent_indent": "    ", "break_on_hyphens": False}
 _INTRODUCTION = """# Benchmarks
 
 `make bench` measures every figure here and writes this page; `make bench ONLY=search` prints one section. Each figure
@@ -48,12 +55,7 @@ def publish(results: dict[str, list[Row]]) -> None:
         f"git {tools[0]}, node {tools[1]},\n{', '.join(f'{name} {version(name)}' for name in packages)}."
     )
     rows = [row for found in results.values() for row in found]
-    missed = dict.fromkeys(f"- {row.name}: over its target." for row in rows if _is_missed(row))
-    behind: dict[str, list[str]] = {}
-    for row in [row for name in ("peers", "everyday", "workflows") for row in results.get(name, ())]:
-        if row.ours > row.baseline * 1.05:
-            behind.setdefault(row.name, []).append(row.against)
-    losses = [*missed, *(f"- {name}: behind {', '.join(peers)}." for name, peers in behind.items())]
+    losses = [line for name, found in results.items() if (line := losses_of(name, found))]
     parts = [_INTRODUCTION.format(setting=setting, losses="\n".join(losses) or "In no row.")]
     page.write_text("\n".join([*parts, *starmap(_section, results.items())]))
     (CHECKOUT / "docs" / "benchmarks.svg").write_text(_chart([row for row in rows if row.target and row.ours > 0]))
@@ -65,8 +67,27 @@ def with_sections(page: str, results: dict[str, list[Row]]) -> str:
     return "\n".join({text.partition("\n")[0]: text for text in sections}.values())
 
 
-def _section(name: str, rows: list[Row]) -> str:
+def losses_of(name: str, rows: list[Row]) -> str:
+    """An item of the list of losses: a benchmark's rows that miss a target, or are behind a peer. It may be empty."""
+    found: dict[str, dict[str, None]] = {}
+    for row in filter(_is_missed, rows):
+        found.setdefault("Over its target", {})[row.name] = None
+    for row in rows:
+        if row.against.lstrip("`").startswith(_PEERS) and row.ours > row.baseline * 1.05:
+            found.setdefault(f"Behind {row.against}", {})[row.name] = None
+    title = _title_and_method(name)[0]
+    anchor = re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+    items = [textwrap.fill(f"{how}: {'; '.join(names)}.", 120, **_NESTED_ITEM) for how, names in found.items()]
+    return "\n".join([f"- [{title}](#{anchor})", *items]) if items else ""
+
+
+def _title_and_method(name: str) -> tuple[str, str]:
     title, _, method = (importlib.import_module(f"benchmarks.{name}").__doc__ or "").strip().partition("\n\n")
+    return title, method
+
+
+def _section(name: str, rows: list[Row]) -> str:
+    title, method = _title_and_method(name)
     return f"## {title}\n\n{method}\n\n{table(rows)}\n"
 
 

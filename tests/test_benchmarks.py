@@ -49,6 +49,18 @@ def test_a_measure_with_several_baselines_is_one_line(load):
     ]
 
 
+def test_the_losses_are_missed_targets_and_rows_behind_a_peer(load):
+    row, losses_of = load("harness").Row, load("publishing").losses_of
+    rows = [row("A", 2, 4, "ms", "cc-safety-net 2", 0.3), row("B", 5, 4, "ms", "cc-safety-net 2", None)]
+    scale = row("B", 5, 1, "ms", "`python -I -c pass`", None)
+    assert losses_of("hook", [*rows, scale]).splitlines() == [
+        "- [Hooks](#hooks)",
+        "  - Over its target: A.",
+        "  - Behind cc-safety-net 2: B.",
+    ]
+    assert losses_of("hook", [scale]) == ""
+
+
 def test_each_way_reaches_the_outcome_and_doing_nothing_does_not(workflows, tmp_path_factory):
     for task in workflows.TASKS:
         assert all(workflows.play(task, way, len).tokens > 0 for way in workflows.WAYS)
