@@ -155,7 +155,7 @@ class Child:
         if len(report) == REPORT.size:
             return int(REPORT.unpack(report)[1])
         if not self._stopped:
-            process_tree.kill(-self.pid)
+            process_tree.kill_group(self.pid, self._reaper)
             self._kill_orphans()
         return -signal.SIGKILL
 

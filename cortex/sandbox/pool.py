@@ -6,6 +6,7 @@ A few workers are always forked and confined ahead of time, so a turn does not w
 import contextlib
 import marshal
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Mapping
@@ -27,6 +28,10 @@ class Worker(NamedTuple):
     pid: int
     channel: socket.socket  # carries the protocol of `cortex_sdk.wire`
     output: int  # the pipe with its stdout and stderr
+    zygote: int  # the id of its parent
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
+        process_tree.kill_child(self.pid, self.zygote, number)
 
 
 class Pool:
@@ -69,7 +74,7 @@ class Pool:
 
     def release(self, worker: Worker) -> None:
         """Kill a worker, and have the zygote reap it and fork a replacement."""
-        process_tree.kill(worker.pid)
+        worker.kill()
         worker.channel.close()
         os.close(worker.output)
         if self._zygote:
@@ -110,7 +115,8 @@ class Pool:
             return None
         channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0])
         channel.setblocking(False)
-        return Worker(wire.PID.unpack(message)[0], channel, descriptors[1])
+        assert self._zygote
+        return Worker(wire.PID.unpack(message)[0], channel, descriptors[1], self._zygote[0].pid)
 
 
 def _is_usable(worker: Worker) -> bool:

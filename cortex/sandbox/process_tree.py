@@ -6,8 +6,10 @@ import os
 import signal
 from collections.abc import Collection, Container, Iterator
 
+# In a new pid namespace that has not mounted its own, /proc knows processes by other ids than `kill` does.
+_IS_PROC_FOREIGN = os.path.exists("/proc/self") and os.readlink("/proc/self") != str(os.getpid())
 # Reading a list of children from /proc takes microseconds, whereas psutil reads every process of the machine.
-_HAS_PROC_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+_HAS_PROC_CHILDREN = not _IS_PROC_FOREIGN and os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 if not _HAS_PROC_CHILDREN:
     importlib.import_module("psutil")  # now, since on macOS loading it in a forked process can crash that process
 
@@ -37,6 +39,24 @@ def kill(pid: int, number: int = signal.SIGKILL) -> None:
     """Send a signal, unless the process has gone or belongs to another user. A negative id names a process group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
+
+
+def kill_child(pid: int, parent: int, number: int = signal.SIGKILL) -> None:
+    """Signal a child of another process, which leads a session. If that has died, the id may be a stranger's by now."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if os.getsid(pid) == parent or pid in children(parent):
+            os.kill(pid, number)
+
+
+def kill_group(group: int, session: int) -> None:
+    """Kill a session's process group. If that ended a while ago, its id may be a stranger's by now."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, 0)  # as a rule it has ended, which saves the search
+        for pid in _all_pids():
+            with contextlib.suppress(OSError):
+                if os.getpgid(pid) == group and os.getsid(pid) != session:
+                    return
+        os.killpg(group, signal.SIGKILL)
 
 
 def kill_with_group(pid: int) -> bool:
@@ -173,6 +193,6 @@ def _all_pids() -> list[int]:
     import psutil
 
     try:
-        return [pid for pid in psutil.pids() if pid]
+        return [pid for pid in psutil.pids() if pid and not _IS_PROC_FOREIGN]
     except (OSError, IndexError):  # psutil's answers to a missing and to an empty /proc
         return []

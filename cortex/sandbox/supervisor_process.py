@@ -191,9 +191,8 @@ def _run_reaper(launcher: socket.socket) -> None:
             has_processes = _reap(pid, status_socket)
     finally:
         if has_processes:
-            if not is_subreaper:  # a child in another group can be found only while its parent lives
-                process_tree.kill_descendants()
-            process_tree.kill(-pid)  # on a system without subreapers, only the process group finds orphans
+            process_tree.kill_descendants()  # first: without subreapers, a child may be lost once its parent has ended
+            process_tree.kill_group(pid, os.getpid())  # on such a system, only the process group finds orphans
             process_tree.kill_descendants()
         status_socket.sendall(ipc.ALL_GONE)
 

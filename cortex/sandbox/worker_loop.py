@@ -21,7 +21,6 @@ from typing import Any, NamedTuple, Protocol
 import psutil
 
 from cortex.result import Status
-from cortex.sandbox import process_tree
 from cortex.sandbox.child import readable
 from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
 from cortex.sandbox.pool import Worker
@@ -124,7 +123,7 @@ class WorkerLoop:
             return self._died()
         finally:
             _this_thread.is_loop = False
-            process_tree.kill(self._worker.pid)
+            self._worker.kill()
             self._outbox.close()
             self._inbox.close()
             for _ in range(32):  # enough to empty the pipe, but bounded, since commands may still be writing
@@ -226,7 +225,7 @@ class WorkerLoop:
         """Signal the worker to dump its stack and die, so that the result can name the running line."""
         log.debug("stopping the worker %s: %s", self._worker.pid, status)
         self._host.deadline.is_over = True
-        process_tree.kill(self._worker.pid, signal.SIGUSR1)
+        self._worker.kill(signal.SIGUSR1)
         return WorkerExit(status, line=_running_line(self._read_crash_dump()))
 
     def _died(self) -> WorkerExit:
