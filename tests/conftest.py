@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,18 @@ def ordinary_inheritance():
     os.umask(0o022)
     for name in ("COLUMNS", "LINES", "FORCE_COLOR", "NO_COLOR", "CLICOLOR_FORCE"):
         os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def removable_files(tmp_path_factory):
+    """Takes back the files that tests, as root, gave to other users.
+
+    A later run deletes this one's files. In a user namespace it would give up at such a file, and leave gigabytes.
+    """
+    yield
+    if os.geteuid() == 0:
+        foreign = ["(", "!", "-user", "0", "-o", "!", "-group", "0", ")"]
+        subprocess.run(["find", tmp_path_factory.getbasetemp(), *foreign, "-exec", "chown", "-h", "0:0", "{}", "+"])
 
 
 @pytest.fixture(autouse=True)
