@@ -44,9 +44,8 @@ def make_hook(path, text=HOOK):
 
 def script(source, call="sh", more=""):
     """A program that runs these commands from a file, where the rules do not see them."""
-    return (
-        f"import tempfile\npath = tempfile.mkstemp()[1]\nwrite(path, {source!r})\ndone = {call}(['bash', path]{more})\n"
-    )
+    path = "import tempfile\npath = tempfile.mkstemp(dir=os.path.dirname(os.environ['HOME']))[1]"  # pytest's directory
+    return f"{path}\nwrite(path, {source!r})\ndone = {call}(['bash', path]{more})\n"
 
 
 def run(session, source, **options):
