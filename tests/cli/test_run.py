@@ -85,7 +85,6 @@ def test_the_project_is_found_from_the_directory_given(repo, tmp_path):
         (["missing.py"], "cannot read missing.py: No such file"),
         (["."], "Is a directory"),
         (["image.png"], "binary"),
-        (["/dev/zero"], "too large"),
         ([], "give a program"),
         (["image.png", "-c", "1"], "not both"),
         (["-c", "1", "--input", "body"], "NAME=TEXT"),
@@ -101,6 +100,13 @@ def test_bad_usage_is_one_line_and_exit_2(root, arguments, cause):
     assert (done.returncode, done.stdout) == (2, "")
     (line,) = done.stderr.splitlines()
     assert cause in line
+
+
+def test_an_endless_file_is_too_large(root):
+    bounded = ["sh", "-c", 'ulimit -v 2000000 2>/dev/null; exec "$@"', "sh"]  # in case it is read whole
+    done = subprocess.run([*bounded, *CORTEX, "run", "/dev/zero"], cwd=root, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (2, "") and "too large" in line
 
 
 @pytest.mark.parametrize("arguments", [[], ["rnu"], ["run", "--timeout", "soon"], ["show", "last"]])

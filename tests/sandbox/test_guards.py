@@ -60,7 +60,8 @@ def test_memory(root, monkeypatch):
     monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "100")
     monkeypatch.setenv("CORTEX_LIMITS_COMMAND_MEMORY_MB", "100")
     with Session(root) as session:
-        for grow in ["while True: a.append(bytes(10**6) + b'x')", "while True: a.append([len(a)])", "'x' * 10**10"]:
+        loops = ["for _ in range(500): a.append(bytes(10**6) + b'x')", "for n in range(5 * 10**6): a.append([n])"]
+        for grow in [*loops, "'x' * 5 * 10**8"]:
             result = session.run(f"a = []; print('so far')\n{grow}")
             assert (result.status, result.output) == ("memory", "so far\n"), result.text
             assert "line 2" in result.error and "limits.memory_mb" in result.error
@@ -79,7 +80,8 @@ def test_a_program_with_no_memory_left_for_a_traceback_names_its_line(root, monk
     monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "20")
     monkeypatch.setattr("cortex.session.turn._MEMORY_SLACK", 1 << 30)  # as when a busy host checks too late
     with Session(root) as session:
-        result = session.run(f"{before}import asyncio; a = []\nwhile True: a = [a, 1.5 * len(a)]\n{after}")
+        grow = "for _ in range(5 * 10**6): a = [a, 1.5 * len(a)]"
+        result = session.run(f"{before}import asyncio; a = []\n{grow}\n{after}")
     assert result.status == "memory" and "line 2" in result.error, result.text
     assert "another exception" not in result.error
 
@@ -88,8 +90,8 @@ def test_a_program_that_is_stopped_while_it_reports_a_memory_error_names_its_lin
     monkeypatch.setenv("CORTEX_LIMITS_MEMORY_MB", "100")
     at_exit = "atexit.register(threading.Event().wait); atexit.register(a.extend, bytes(15 * 10**6))"
     with Session(root) as session:
-        result = session.run(f"import atexit, threading; a = []; {at_exit}\n'x' * 10**10\npass")
-    assert result.status == "memory" and "at line 2: 'x' * 10**10" in result.error, result.text
+        result = session.run(f"import atexit, threading; a = []; {at_exit}\n'x' * 5 * 10**8\npass")
+    assert result.status == "memory" and "at line 2: 'x' * 5 * 10**8" in result.error, result.text
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,9 @@ def test_turns_leak_nothing(session):
 def test_what_a_killed_reaper_was_holding_ends_with_the_turn(session, root):
     def kill_reaper():
         eventually((root / "ran").exists)
-        psutil.Process(written_pid(root)).parent().kill()
+        reaper = psutil.Process(written_pid(root)).parent()
+        assert psutil.Process() in reaper.parents()  # an orphan's parent would be a stranger
+        reaper.kill()
         (root / "go").touch()
 
     threading.Thread(target=kill_reaper).start()

@@ -61,7 +61,7 @@ def test_the_file_limit_says_how_to_narrow(root, monkeypatch):
             "fs.read_many(['big'])",
             "write('x', 'x' * 3_000_000)",
             "sh('cat big')",
-            "sh('yes')",
+            "sh('yes | head -c 100000000; sleep 600')",
         ]:
             assert "limits.file_mb" in session.run(code).error, code
         assert value(session, "read('big', max_bytes=4), read('big', end_line=1)") == ["line", "line\n"]

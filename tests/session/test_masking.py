@@ -115,7 +115,8 @@ def test_hidden_committed_and_odd_files(repo, outside):
     make_files(repo, {".env.test": "DB_PASSWORD=only-for-the-tests\n", ".env.dev": "DB_PASSWORD=plum-fig-walnut\n"})
     run_git(repo, "add", ".env.test")
     os.mkfifo(repo / "pipe.env")
-    (repo / "endless.env").symlink_to("/dev/zero")
+    (repo / "endless.env").symlink_to("pipe.env")
+    (repo / "device.env").symlink_to(os.devnull)
     words = [SECOND, THIRD, "plum-fig-walnut", "only-for-the-tests", "colleague"]
     with Session(repo) as session:
         assert shown(session, *words) == [MASK] * 3 + words[3:]

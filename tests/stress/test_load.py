@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -60,10 +61,13 @@ def _size(process):
 def test_sixteen_sessions_share_a_project(repo):
     make_files(repo, {"shared": "END"})
     names = [f"s{number}" for number in range(16)]
-    hosts = [
-        subprocess.Popen([sys.executable, "-c", SESSION, name], cwd=repo, stdout=subprocess.PIPE) for name in names
-    ]
-    outputs = [host.communicate()[0] for host in hosts]
+    with contextlib.ExitStack() as stack:
+        hosts = []
+        for name in names:
+            argv = [sys.executable, "-c", SESSION, name]
+            hosts.append(stack.enter_context(subprocess.Popen(argv, cwd=repo, stdout=subprocess.PIPE)))
+            stack.callback(hosts[-1].kill)  # so that none outlives a timeout
+        outputs = [host.communicate()[0] for host in hosts]
     assert [host.returncode for host in hosts] == [0] * 16
     turns, counts = zip(*map(json.loads, outputs), strict=True)
     assert (len({turn for own in turns for turn in own}), set(counts)) == (400, {25})
