@@ -45,7 +45,8 @@ def dispatch(adapter: Adapter, event: Event, payload: Payload, root: str = "", k
         return dispatcher.after_tool() if event.moment == "after" else dispatcher.prompt_or_stop()
     finally:
         with error_log.log_errors(adapter.name, "the project's rules were not stopped"):
-            engine.resources.end_call(has_rules=engine.has_reflexes())
+            # A rule may have read files as it loaded, which the user may have edited before writing.
+            engine.resources.end_call(keep_rules=engine.has_reflexes() and event.moment in ("before", "after"))
 
 
 def _announce_program(adapter: Adapter, event: Event, root: str, kept: Resources) -> None:

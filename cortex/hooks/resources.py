@@ -99,14 +99,14 @@ class ProjectResources:
         self._reflex_processes = self._reflex_processes or ReflexProcesses(None)
         return self._reflex_processes
 
-    def end_call(self, *, has_rules: bool) -> None:
+    def end_call(self, *, keep_rules: bool) -> None:
         """A rule that has failed starts afresh, as it would in the next hook's own process."""
-        if (rules := self._reflex_processes) and not (self._is_kept and has_rules and rules.are_sound()):
+        if (rules := self._reflex_processes) and not (self._is_kept and keep_rules and rules.are_sound()):
             self._reflex_processes = None
             rules.close()
 
     def close(self) -> None:
-        self.end_call(has_rules=False)
+        self.end_call(keep_rules=False)
         self._close_store()
         if self._secrets:
             self._secrets.close()

@@ -25,6 +25,7 @@ from cortex.util.files import stat_signature
 
 _FAILED = 3  # the exit code after work in the store has failed, or taken too long
 _IDLE_SECONDS = 15 * 60
+_LARGEST_PAYLOAD = 4 << 20  # after a larger one, only an exit gives the memory back
 _HEARTBEAT_SECONDS = client.SILENCE_SECONDS / 6
 _CREDENTIALS = struct.Struct("iII")  # of SO_PEERCRED: process, user and group
 # What most sessions come to need, but a hook imports late.
@@ -43,10 +44,11 @@ class HookServer:
         self._code_version = self._current_code_version()
         self._resources = Resources(is_kept=True)
         self._environ: dict[bytes, bytes] = {}
+        self._has_grown = False
 
     def serve(self, listener: socket.socket) -> int:
         """Returns the exit code: once `cortex mcp` has ended, no hook has come for long, or Cortex was upgraded."""
-        while select.select([listener, sys.stdin], [], [], _IDLE_SECONDS)[0] == [listener]:
+        while not self._has_grown and select.select([listener, sys.stdin], [], [], _IDLE_SECONDS)[0] == [listener]:
             with listener.accept()[0] as connection:
                 if self._current_code_version() != self._code_version:
                     break
@@ -69,6 +71,7 @@ class HookServer:
         if identity != self._identity:
             return
         connection.send(b"")  # raises if the hook has stopped waiting
+        self._has_grown = len(payload) > _LARGEST_PAYLOAD
         self._use_environment(environ)
         os.chdir(directory)
         os.umask(umask)

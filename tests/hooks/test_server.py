@@ -200,6 +200,22 @@ def test_rules_stay_loaded_but_one_that_failed_is_tried_again(repo, server):
     assert is_refused(SERVED, repo, "ls") and processes == descendants("python_host", server.pid) != []
 
 
+def test_a_prompt_loads_the_rules_again(repo, server):
+    make_files(
+        repo, {".reflex/own.py": "BAD = open('list').read()" + RULE.replace("{!r}", "BAD").format(), "list": "ls"}
+    )
+    assert is_refused(SERVED, repo, "ls")
+    make_files(repo, {"list": "pwd"})
+    send(SERVED, repo, {"hook_event_name": "UserPromptSubmit", "session_id": "s", "cwd": str(repo), "prompt": "Go on."})
+    assert is_refused(SERVED, repo, "pwd")
+
+
+def test_a_huge_payload_is_served_and_its_memory_given_back(repo, server):
+    assert '"deny"' in send(SERVED, repo, Harness("claude", repo).shell("git push -f") | {"more": "x" * (5 << 20)})[1]
+    eventually(lambda: is_gone(server))
+    assert started_server(repo) != server
+
+
 def test_another_install_is_not_served_and_an_upgrade_replaces_the_server(repo, tmp_path):
     shutil.copytree(CHECKOUT / "cortex", tmp_path / "other" / "cortex", ignore=shutil.ignore_patterns("web", "agents"))
     prefix = f"import sys; sys.path.insert(0, {str(tmp_path / 'other')!r})\n"
