@@ -41,7 +41,7 @@ def look(path: str, like: Place | None = None) -> Place | None:
     if like and (like.path, like.device) == (os.fsencode(path), status.st_dev):
         mount = like.mount, like.mount_born, like.file_system
     else:
-        mounts, real = _mounts(), os.path.realpath(path)
+        mounts, real = mount_types(), os.path.realpath(path)
         point = next((parent for parent in (real, *_parents(real)) if parent in mounts), "/")
         mount = os.fsencode(point), birth_time(point), mounts.get(point, "")
     changed = 0 if is_fresh(status, now) else status.st_ctime_ns
@@ -92,7 +92,7 @@ def presence(place: Place) -> Presence:
         pass
     except OSError:
         return "out of reach"
-    if _mounts().get(point, "") != place.file_system:
+    if mount_types().get(point, "") != place.file_system:
         return "out of reach"
     is_same_disk = place.file_system == "tmpfs" or birth_time(point) == place.mount_born  # a restart empties a tmpfs
     return "missing" if is_same_disk else "out of reach"
@@ -130,7 +130,7 @@ def _candidates(paths: list[str]) -> Iterator[tuple[str, int]]:
                 with contextlib.suppress(OSError):
                     yield (guess := sibling + path[len(renamed) :]), os.lstat(guess).st_ino
     queue = deque(dict.fromkeys(map(os.path.dirname, paths)))
-    seen, mounts = set(queue), _mounts()
+    seen, mounts = set(queue), mount_types()
     for _ in range(_MOST_SEARCHED):
         if not queue:
             return
@@ -156,7 +156,7 @@ def _parents(path: str) -> list[str]:
     return [] if parent == path else [parent, *_parents(parent)]
 
 
-def _mounts() -> dict[str, str]:
+def mount_types() -> dict[str, str]:
     """The type of the file system at each mount point."""
     if sys.platform != "linux":
         import psutil  # too slow to import where the table can be read directly
