@@ -169,6 +169,13 @@ class History:
             is_done = pruning.prune_if_due(self._store, self._patience, by_age=by_age, is_changed=is_changed)
             self._patience = _PATIENCE if is_done else 0  # so that another's long transaction delays only one turn
 
+    def release(self) -> None:
+        """Give back the memory of the latest snapshot, and the watches, unless another session still uses them.
+
+        Everything works afterwards. The next turn that needs a snapshot reads it from the store, and scans in full.
+        """
+        self._store.release()
+
     def _recover_for(self, request: UndoRequest) -> None:
         self.recover()
         if request.turn is not None and self._store.journal.turn(request.turn).status != "running":

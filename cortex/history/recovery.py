@@ -7,7 +7,6 @@ checkpoint has no host, and a later hook or an undo ends it. Hooks import this m
 
 import time
 
-from cortex.history import snapshots
 from cortex.history.spans import Baseline, IdlePeriods, Span, end_checkpoint, find_changes
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import HEARTBEAT
@@ -65,7 +64,7 @@ def _rebuilt(store: HistoryStore, checkpoint: Checkpoint) -> tuple[Span, IdlePer
     span = Span(store.versions, idle)
     span.olds = store.log.announced(checkpoint.turn)
     if checkpoint.snapshot and checkpoint.scanned:
-        span.base = Baseline(snapshots.load(checkpoint.snapshot, store.contents), checkpoint.scanned)
+        span.base = Baseline(store.scanner.load(checkpoint.snapshot), checkpoint.scanned)
     if checkpoint.host:
         idle.start(_last_activity(checkpoint, span) + _WRITE_GRACE)
     return span, idle

@@ -3,6 +3,8 @@
 A scan calls `lstat` on every path, and reads only the files whose stamp, a hash of that result, differs from the one in
 the previous snapshot. A file that changed within the last clock tick could change again without its stamp changing. It
 gets the stamp 0, which matches nothing, so that the next scan reads it again.
+
+In a process that stays, a scan skips the directories in which nothing has happened; see `latest` and `watch`.
 """
 
 import math
@@ -10,6 +12,7 @@ import os
 import stat
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +20,7 @@ from msgspec.structs import replace
 from cortex.config.zones import Zones
 from cortex.history import coverage
 from cortex.history.coverage import MAX_IGNORED_FILE, Coverage
+from cortex.history.latest import Latest
 from cortex.history.snapshots import Directory, Listing, as_repository, load, store, subdirectory
 from cortex.history.versions import (
     ALWAYS_COPIED,
@@ -29,10 +33,12 @@ from cortex.history.versions import (
     outer_repository,
 )
 from cortex.store.changes import Version
-from cortex.store.database import Database, StoreError
-from cortex.util import log
+from cortex.store.database import Database
 from cortex.util.files import is_fresh, stat_signature
 from cortex.util.rebuildable import INSTALLED, is_rebuildable
+
+if TYPE_CHECKING:
+    from cortex.history.watch import TreeWatch
 
 _MAX_DEPTH = 200
 _MANY_REFS = 50
@@ -65,32 +71,40 @@ class Scanner:
         self._database, self._versions = database, versions
         self._is_ignored, self._excluded, self._budget = is_ignored, zones.data, budget
         self._outer_repository = outer_repository(zones)
-        self._last: Directory | None = None
-        self._sweeps = -1  # how often pruning had deleted contents when `_last` was taken
+        tops = [versions.root, *([versions.real(self._outer_repository)] if self._outer_repository else [])]
+        self._latest = Latest.shared((database.path, *tops, zones.data, budget), tops)
+        self._watch: TreeWatch | None = None  # during a scan that has one
         self._budget_left = self._now = 0
         self._room_left = math.inf
         self._left_out: set[str] = set()  # the files of this scan that did not fit into its room
 
-    def scan(self, room: float = math.inf) -> Directory:
+    def scan(self, room: float = math.inf, turn: int | None = None) -> Directory:
         """Take and store a snapshot. Raises StoreError, or FileNotFoundError if the workspace is gone.
 
         Its new copies take at most `room` bytes. A file that does not fit is treated like one that is too large.
+        `turn` is the one whose baseline this is.
         """
         self._room_left, self._left_out = room, set()
-        root, last = self._versions.root, self._previous()
-        self._last = None  # after a failure, its contents may be missing from the store
-        self._budget_left, self._now = self._budget - (last.listing.size if last else 0), time.time_ns()
-        top = self._directory(root, last, _Area(root, Coverage.ORDINARY))
-        if top is None:
-            raise FileNotFoundError(f"the workspace {root} is gone")
-        self._versions.contents.flush()
-        self._database.execute("UPDATE workspace SET snapshot = ?1 WHERE snapshot IS NOT ?1", (top.digest,))
-        self._last = top
+        if turn is not None:
+            self._latest.note_turn(turn)
+        with self._latest.turn_to_scan() as latest:
+            root, last = self._versions.root, latest.snapshot(self._database, self._versions.contents)
+            self._watch = latest.watch_since(last, is_baseline=turn is not None)
+            self._budget_left, self._now = self._budget - (last.listing.size if last else 0), time.time_ns()
+            try:
+                top = self._directory(root, last, _Area(root, Coverage.ORDINARY))
+            finally:
+                self._watch = None
+            if top is None:
+                raise FileNotFoundError(f"the workspace {root} is gone")
+            self._versions.contents.flush()
+            self._database.execute("UPDATE workspace SET snapshot = ?1 WHERE snapshot IS NOT ?1", (top.digest,))
+            latest.keep(top)
         return top
 
     def scan_repository(self, path: str) -> Version:
         """Take a snapshot of one git directory."""
-        real, last = self._versions.real(path), self._previous()
+        real, last = self._versions.real(path), self._latest.snapshot(self._database, self._versions.contents)
         self._budget_left, self._now = self._budget, time.time_ns()
         found = self._directory(real, last and subdirectory(last, path), _Area(real, Coverage.GIT))
         self._versions.contents.flush()
@@ -98,26 +112,35 @@ class Scanner:
 
     def load_repository(self, path: str, version: Version) -> Directory | None:
         """The snapshot that a version of a git directory refers to. Raises StoreError."""
-        like = self._last and subdirectory(self._last, path)
+        like = (last := self._latest.in_memory) and subdirectory(last, path)
         return load(version.content, self._versions.contents, like) if version.mode else None
+
+    def load(self, digest: bytes) -> Directory:
+        """A stored snapshot. Only what differs from the latest one is read. Raises StoreError."""
+        return load(digest, self._versions.contents, self._latest.in_memory)
 
     def forget(self) -> None:
         """Make the next scan of every process read all files again, because saved copies have been discarded."""
         self._database.execute("UPDATE workspace SET snapshot = NULL, sweeps = sweeps + 1")
-
-    def _previous(self) -> Directory | None:
-        stored, sweeps = self._database.execute("SELECT snapshot, sweeps FROM workspace")[0]
-        if self._last is None or sweeps != self._sweeps:  # pruning may have deleted contents that ours refers to
-            self._last, self._sweeps = None, sweeps
-            with log.log_errors("the previous snapshot is unusable, so every file is read", StoreError):
-                self._last = stored and load(stored, self._versions.contents)
-        return self._last
 
     def _directory(self, real: str, old: Directory | None, area: _Area) -> Directory | None:
         """Scan a directory, or return None if it is gone. If nothing in it has changed, the result is `old` itself.
 
         `old` is its state in the previous snapshot, and `area` that of its parent.
         """
+        if not (watch := self._watch):
+            return self._examined(real, old, area)
+        if old and watch.is_quiet(real):
+            return old
+        is_shallow = area.coverage == Coverage.DIRECTORIES
+        if real not in self._excluded:
+            watch.enter(real, old, writes=not is_shallow, files=not (is_shallow or _has_loose_objects(real, area)))
+        new = self._examined(real, old, area)
+        if real in self._excluded or not (new and new.listing.stamp and (new.listing.is_listed or is_shallow)):
+            watch.revisit(real)
+        return new
+
+    def _examined(self, real: str, old: Directory | None, area: _Area) -> Directory | None:
         try:
             status = os.lstat(real)
         except OSError:
@@ -152,6 +175,8 @@ class Scanner:
         else:
             is_top = self._is_ignored(real, os.path.basename(real) in INSTALLED)
         if not is_top:
+            if self._watch and old and (old.listing.coverage or old.listing.is_ignored != bool(area.coverage)):
+                self._watch.doubt(real, old)  # what is below it now belongs to another area
             return self._listed(real, status, old, is_same, area)
         inner = _Area(real, old.listing.coverage if old else Coverage.ORDINARY, is_assumed=True)
         try:
@@ -159,6 +184,8 @@ class Scanner:
                 _check(inner)
             return self._covered(real, status, old, is_same, inner)
         except _CoverageChangedError:
+            if self._watch:
+                self._watch.doubt(real, old)
             return self._covered(real, status, old, False, inner)
 
     def _covered(
@@ -236,6 +263,8 @@ class Scanner:
             stamp, version = known.get(name, (0, NOTHING))
             if stamp != hash(stat_signature(status)):
                 version = self._save(path, status, area)
+                if self._watch:
+                    self._watch.revisit(real, name)
             if version != NOTHING:
                 files.append(name)
                 stamp = hash(stat_signature(status)) if path in self._left_out else self._stamp(status)
@@ -276,13 +305,17 @@ def _subdirectories(real: str) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
 
 
+def _has_loose_objects(real: str, area: _Area) -> bool:
+    return area.coverage == Coverage.GIT and real[-3:-2] == "/" and "/objects/" in real[len(area.top) :]
+
+
 def _files_are_unchanged(real: str, directory: Directory, area: _Area) -> bool:
     """Whether every file still has its stamp. Nearly all the time of a scan is spent here."""
-    if area.coverage == Coverage.GIT:
-        # Git writes objects and refs by renaming, which shows in the directory's own stamp.
-        inner = real[len(area.top) :]
-        if (inner[-3:-2] == "/" and "/objects/" in inner) or (len(directory.names) > _MANY_REFS and "/refs/" in inner):
-            return True
+    # Git writes objects and refs by renaming, which shows in the directory's own stamp.
+    if area.coverage == Coverage.GIT and (
+        _has_loose_objects(real, area) or (len(directory.names) > _MANY_REFS and "/refs/" in real[len(area.top) :])
+    ):
+        return True
     if directory.paths is None:
         directory.paths = [os.fsencode(f"{real}/{name}") for name in directory.names]
     try:

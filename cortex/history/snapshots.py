@@ -86,7 +86,8 @@ def load(digest: bytes, contents: Contents, like: Directory | None = None) -> Di
     return Directory(listing, directories, digest)
 
 
-def _walk(top: Directory, top_path: str = "") -> Iterator[tuple[str, Directory]]:
+def walk(top: Directory, top_path: str = "") -> Iterator[tuple[str, Directory]]:
+    """Each directory, with its path."""
     pending = [(top_path, top)]
     while pending:
         path, directory = pending.pop()
@@ -97,7 +98,7 @@ def _walk(top: Directory, top_path: str = "") -> Iterator[tuple[str, Directory]]
 def digests(top: Directory) -> set[bytes]:
     """Every content that a snapshot refers to: its listings, and the copies of its files."""
     found = set()
-    for _, directory in _walk(top):
+    for _, directory in walk(top):
         found.add(directory.digest)
         found.update(version.content for version in directory.listing.versions)
     return found

@@ -67,6 +67,10 @@ class HistoryStore:
             self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones, self.copy_budget
         )
 
+    def release(self) -> None:
+        """Drop the scanner, which the next use makes anew."""
+        vars(self).pop("scanner", None)
+
     def room_for_copies(self) -> float:
         """The bytes that copies of what commands wrote may take, so that they do not fill what `min_free_mb` kept."""
         free = self.database.reserve.free()

@@ -6,6 +6,7 @@ that came after it.
 """
 
 import contextlib
+import math
 import os
 import stat
 import threading
@@ -211,7 +212,7 @@ class Tracker:
         self._open()
         if self._needs_baseline and self.takes_snapshots:
             started = time.time()
-            base = Baseline(self.store.scanner.scan(), started)
+            base = Baseline(self.store.scanner.scan(math.inf, self.turn), started)
             log.debug("took a snapshot for turn %s in %.3f s", self.turn, time.time() - started)
             if self._span.base is None:
                 self.store.log.set_snapshot(self.turn, base.top.digest, started)

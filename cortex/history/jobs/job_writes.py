@@ -185,7 +185,7 @@ class JobWrites:
         return watch.record
 
     def _base(self, watch: _Watch) -> Directory:
-        watch.base = watch.base or snapshots.load(watch.record.snapshot, self.store.contents)
+        watch.base = watch.base or self.store.scanner.load(watch.record.snapshot)
         return watch.base
 
     def _record(self, marks: Sequence[Activity]) -> None:
@@ -257,7 +257,7 @@ def catch_up(store: HistoryStore, *, include_living: bool) -> None:
         ]
         if active := [job for job in jobs if job.activity.periods]:
             now = _scan(store)
-            bases = [snapshots.load(job.snapshot, store.contents) for job in active]
+            bases = [store.scanner.load(job.snapshot) for job in active]
             found = [(job, _unrecorded(store, job, base, now)) for job, base in zip(active, bases, strict=True)]
             _record(store, found, now)
         for job in jobs:
@@ -324,7 +324,7 @@ def _record(store: HistoryStore, found: Sequence[tuple[WatchedJob, list[Change]]
         verdicts.append((job, attribute(job, changes, store.versions, partial(_is_ignored, now), others=others)))
     taken: set[str] = set()
     # A command that is still running elsewhere is the likelier cause, and its own turn will record the change.
-    running = [snapshots.load(one.snapshot, store.contents) for one in store.log.unended() if one.snapshot]
+    running = [store.scanner.load(one.snapshot) for one in store.log.unended() if one.snapshot]
     for _, verdict in verdicts if running else ():
         verdict.doubtful[:] = [
             one for one in verdict.doubtful if all(snapshots.look_up(top, one.path) == one.new for top in running)

@@ -123,8 +123,7 @@ class _Settlement:
     def _changes_until(self, now: Baseline) -> list[Change]:
         first, span = self._commands[0], self._span
         assert first.snapshot
-        top = now.top if first.snapshot == now.top.digest else snapshots.load(first.snapshot, self._store.contents)
-        span.base = Baseline(top, first.progress.scanned)
+        span.base = Baseline(snapshots.load(first.snapshot, self._store.contents, now.top), first.progress.scanned)
         for command in self._commands:
             for name, old in command.progress.olds.items():
                 span.olds.setdefault(os.fsdecode(name), Announced(Version(*old), span.base.at))
