@@ -231,6 +231,7 @@ class SessionServices:
         self.feedback.export()
         self.fabric.close()
         self.history.tidy()
+        self.history.release()
         self.mark.close()
         collect_if_due(self.database, self.settings.history.keep_days)
         self.database.close()
