@@ -134,6 +134,14 @@ class Tree:
         directory, git = _enclosing_repository(path + "/")
         return not git or not self._repository_scope(directory, git).state.tracks(path, True)
 
+    def candidates_to_hide(self, directory: str) -> Callable[[str], bool]:
+        """A quick test of the names in a directory, by the rules as they are now. `hides` is false where it is."""
+        if (scope := self._scope_from_parents(directory)) is None:
+            return lambda _: True
+        if not os.path.islink(directory + ".gitignore"):
+            scope = self._add_gitignore(directory, stamp(directory + ".gitignore"), scope)
+        return lambda name: scope.ignores(directory + name, name, True)
+
     def _is_current(self, walk: Walk) -> bool:
         return all_unchanged(walk.stamps) and all(
             self._nested_scope(top) == scope for top, scope in walk.nested.items()
