@@ -15,6 +15,7 @@ A file operation such as `write` names its paths, so it needs no snapshot: `Trac
     store                 the objects that all of these modules share
     versions              what one path holds, and saving a copy of it
     snapshots, scanner    the whole workspace at one moment, and taking that
+    latest, watch         what a process remembers between scans, and which directories a scan may skip
     coverage, targets     how much of an ignored directory is kept, and what is saved because a command names it
     git_state             what a snapshot of a git directory means, with `git_index` and `reftable`
     tracker, spans        follow a running turn, and tell its changes from those of others

@@ -23,6 +23,7 @@ from cortex.util import log
 from cortex_prompts import abbreviate_list, render
 
 _TURNS_BETWEEN_AGE_CHECKS = 100
+_MANY_FILES = 100
 _PATIENCE = 2  # seconds that a turn waits for others to let it prune
 
 
@@ -43,6 +44,12 @@ class History:
         self._turns = 0
         self._patience: float = _PATIENCE
         self._has_changed_files = False  # in the newest turn
+
+    @property
+    def progress(self) -> str:
+        """Words for a checkpoint that is copying many files just now; else empty. Any thread may ask."""
+        count = self._store.files_saved
+        return f"saving a checkpoint for undo: {count:,} files so far" if count >= _MANY_FILES else ""
 
     def track(self, turn: int) -> Tracker:
         """A tracker for a new turn. Pass it to `finish` when the turn's processes have ended."""

@@ -30,6 +30,7 @@ _INTERVAL = 300
 _PATIENCE = 60  # seconds to wait for another session's scan
 
 _shared: "weakref.WeakValueDictionary[Hashable, Latest]" = weakref.WeakValueDictionary()
+_held: "weakref.WeakKeyDictionary[Database, Latest]" = weakref.WeakKeyDictionary()  # a database outlives its scanners
 
 
 class Latest:
@@ -46,8 +47,10 @@ class Latest:
         self._next_attempt = self._next_full_scan = 0.0
 
     @classmethod
-    def shared(cls, key: Hashable, tops: list[str]) -> "Latest":
-        return _shared.setdefault(key, cls(tops))
+    def shared(cls, database: Database, tops: list[str], settings: Hashable) -> "Latest":
+        """The one for scanners with these settings. It is kept while `database` is, or until `release`."""
+        _held[database] = found = _shared.setdefault((database.path, *tops, settings), cls(tops))
+        return found
 
     def note_turn(self, turn: int) -> None:
         self._first_turn = self._first_turn or turn
@@ -117,6 +120,10 @@ class Latest:
         """The child must not take the parent's events, nor wait for a thread that it does not have."""
         self._lock, self._first_turn, self._is_reused = threading.Lock(), None, False
         self._stop_watching()
+
+
+def release(database: Database) -> None:
+    _held.pop(database, None)
 
 
 def _is_large(top: Directory) -> bool:

@@ -1,8 +1,8 @@
 """Take snapshots of the workspace, each built on the one before.
 
-A scan calls `lstat` on every path, and reads only the files whose stamp, a hash of that result, differs from the one in
-the previous snapshot. A file that changed within the last clock tick could change again without its stamp changing. It
-gets the stamp 0, which matches nothing, so that the next scan reads it again.
+A full scan calls `lstat` on every path, and reads only the files whose stamp, a hash of that result, differs from the
+one in the previous snapshot. A file that changed within the last clock tick could change again without its stamp
+changing. It gets the stamp 0, which matches nothing, so that the next scan reads it again.
 
 In a process that stays, a scan skips the directories in which nothing has happened; see `latest` and `watch`.
 """
@@ -27,6 +27,7 @@ from cortex.history.versions import (
     LARGEST,
     NOTHING,
     SEARCHABLE,
+    SmallFiles,
     VersionStore,
     accessible,
     is_restorable,
@@ -38,13 +39,12 @@ from cortex.util.files import is_fresh, stat_signature
 from cortex.util.rebuildable import INSTALLED, is_rebuildable
 
 if TYPE_CHECKING:
+    from cortex.effects.search.tree import Tree
     from cortex.history.watch import TreeWatch
 
 _MAX_DEPTH = 200
 _MANY_REFS = 50
-
-# Whether git ignores a real path and tracks nothing in it. The flag says to assume that an ignore rule matches it.
-IsIgnored = Callable[[str, bool], bool]
+_NEW = 0, NOTHING  # the stamp and the version of a file that the previous snapshot does not have
 
 
 class _Area(msgspec.Struct):
@@ -65,18 +65,18 @@ class Scanner:
     Once a snapshot holds `budget` bytes, only small files are copied.
     """
 
-    def __init__(
-        self, database: Database, versions: VersionStore, is_ignored: IsIgnored, zones: Zones, budget: int
-    ) -> None:
+    def __init__(self, database: Database, versions: VersionStore, tree: "Tree", zones: Zones, budget: int) -> None:
         self._database, self._versions = database, versions
-        self._is_ignored, self._excluded, self._budget = is_ignored, zones.data, budget
+        self._tree, self._excluded, self._budget = tree, zones.data, budget
         self._outer_repository = outer_repository(zones)
         tops = [versions.root, *([versions.real(self._outer_repository)] if self._outer_repository else [])]
-        self._latest = Latest.shared((database.path, *tops, zones.data, budget), tops)
+        self._latest = Latest.shared(database, tops, (zones.data, budget))
         self._watch: TreeWatch | None = None  # during a scan that has one
         self._budget_left = self._now = 0
         self._room_left = math.inf
         self._left_out: set[str] = set()  # the files of this scan that did not fit into its room
+        self._may_hide: dict[str, Callable[[str], bool]] = {}  # the ignore rules that this scan has read, by directory
+        self.saved = 0  # how many new or changed files the running scan has met; other threads may read it
 
     def scan(self, room: float = math.inf, turn: int | None = None) -> Directory:
         """Take and store a snapshot. Raises StoreError, or FileNotFoundError if the workspace is gone.
@@ -94,7 +94,7 @@ class Scanner:
             try:
                 top = self._directory(root, last, _Area(root, Coverage.ORDINARY))
             finally:
-                self._watch = None
+                self._watch, self._may_hide, self.saved = None, {}, 0
             if top is None:
                 raise FileNotFoundError(f"the workspace {root} is gone")
             self._versions.contents.flush()
@@ -106,7 +106,10 @@ class Scanner:
         """Take a snapshot of one git directory."""
         real, last = self._versions.real(path), self._latest.snapshot(self._database, self._versions.contents)
         self._budget_left, self._now = self._budget, time.time_ns()
-        found = self._directory(real, last and subdirectory(last, path), _Area(real, Coverage.GIT))
+        try:
+            found = self._directory(real, last and subdirectory(last, path), _Area(real, Coverage.GIT))
+        finally:
+            self.saved = 0
         self._versions.contents.flush()
         return as_repository(found) if found else NOTHING
 
@@ -173,7 +176,7 @@ class Scanner:
         elif old and is_same and old.listing.is_listed:
             is_top = old.listing.is_ignored
         else:
-            is_top = self._is_ignored(real, os.path.basename(real) in INSTALLED)
+            is_top = self._is_ignored(real)
         if not is_top:
             if self._watch and old and (old.listing.coverage or old.listing.is_ignored != bool(area.coverage)):
                 self._watch.doubt(real, old)  # what is below it now belongs to another area
@@ -252,25 +255,35 @@ class Scanner:
         listing = Listing(own.st_mode, self._stamp(own), True, not is_git and area.coverage != Coverage.ORDINARY)
         listing.coverage = area.coverage if real == area.top else Coverage.ORDINARY
         files, directories = [], []
-        for name in sorted(os.listdir(real)):
-            try:
-                status = os.lstat(path := f"{real}/{name}")
-            except FileNotFoundError:
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                directories.append(name)
-                continue
-            stamp, version = known.get(name, (0, NOTHING))
-            if stamp != hash(stat_signature(status)):
-                version = self._save(path, status, area)
-                if self._watch:
-                    self._watch.revisit(real, name)
-            if version != NOTHING:
-                files.append(name)
-                stamp = hash(stat_signature(status)) if path in self._left_out else self._stamp(status)
-                listing.stamps.append(0 if path in self._versions.unsaved else stamp)  # 0: try again
-                listing.versions.append(version)
-                listing.size += status.st_size if is_restorable(version) and not is_git else 0
+        with os.scandir(real) as found:
+            entries = sorted((entry.name, entry.is_file(follow_symlinks=False)) for entry in found)
+        with SmallFiles(real, self._versions.contents) as small:
+            for name, is_regular in entries:
+                path, (stamp, version) = f"{real}/{name}", known.get(name, _NEW)
+                is_wanted = is_regular and not stamp and area.coverage != Coverage.WATCHED
+                if copy := is_wanted and self._room_left >= ALWAYS_COPIED and small.save(name):
+                    status, version = copy
+                    self._charge(0 if is_git else status.st_size)
+                else:
+                    try:
+                        status = os.lstat(path)
+                    except FileNotFoundError:
+                        continue
+                    if stat.S_ISDIR(status.st_mode):
+                        directories.append(name)
+                        continue
+                signature = hash(stat_signature(status))
+                if stamp != signature:
+                    version = version if copy else self._save(path, status, area)
+                    self.saved += 1
+                    if self._watch:
+                        self._watch.revisit(real, name)
+                if version.mode:
+                    files.append(name)
+                    is_unsure = is_fresh(status, self._now) and path not in self._left_out
+                    listing.stamps.append(0 if is_unsure or path in self._versions.unsaved else signature)
+                    listing.versions.append(version)
+                    listing.size += status.st_size if not is_git and (copy or is_restorable(version)) else 0
         listing.names = os.fsencode("\0".join(files))
         return listing, directories
 
@@ -279,14 +292,26 @@ class Scanner:
             save = self._versions.save_git_object if "/objects/" in real[len(area.top) :] else self._versions.save
             return save(real, status, self._budget)
         largest = -1 if area.coverage == Coverage.WATCHED else min(LARGEST, max(self._budget_left, ALWAYS_COPIED))
-        if MAX_IGNORED_FILE < status.st_size <= largest and (area.coverage or self._is_ignored(real, False)):
+        if MAX_IGNORED_FILE < status.st_size <= largest and (area.coverage or self._tree.hides(real, False)):
             largest = MAX_IGNORED_FILE
         if status.st_size <= largest and status.st_size > self._room_left:
             largest = -1
             self._left_out.add(real)
-        self._room_left -= status.st_size if status.st_size <= largest else 0
-        self._budget_left -= status.st_size if status.st_size <= largest else 0
+        self._charge(status.st_size if status.st_size <= largest else 0)
         return self._versions.save(real, status, largest)
+
+    def _charge(self, size: int) -> None:
+        self._room_left -= size
+        self._budget_left -= size
+
+    def _is_ignored(self, real: str) -> bool:
+        """Whether git ignores a directory, and tracks nothing in it."""
+        parent, _, name = real.rpartition("/")
+        if name in INSTALLED:
+            return self._tree.hides(real, True)
+        if parent not in self._may_hide:
+            self._may_hide[parent] = self._tree.candidates_to_hide(f"{parent}/")
+        return self._may_hide[parent](name) and self._tree.hides(real, False)
 
     def _stamp(self, status: os.stat_result) -> int:
         return 0 if is_fresh(status, self._now) else hash(stat_signature(status))

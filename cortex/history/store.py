@@ -63,13 +63,20 @@ class HistoryStore:
         from cortex.effects.search.tree import Tree
         from cortex.history.scanner import Scanner
 
-        return Scanner(
-            self.database, self.versions, Tree(self.zones.root, self._run).hides, self.zones, self.copy_budget
-        )
+        return Scanner(self.database, self.versions, Tree(self.zones.root, self._run), self.zones, self.copy_budget)
+
+    @property
+    def files_saved(self) -> int:
+        """How many files the running scan has saved so far; 0 if there is none. Any thread may ask."""
+        scanner: Scanner | None = vars(self).get("scanner")
+        return scanner.saved if scanner else 0
 
     def release(self) -> None:
         """Drop the scanner, which the next use makes anew."""
+        from cortex.history import latest
+
         vars(self).pop("scanner", None)
+        latest.release(self.database)
 
     def room_for_copies(self) -> float:
         """The bytes that copies of what commands wrote may take, so that they do not fill what `min_free_mb` kept."""

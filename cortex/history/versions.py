@@ -28,7 +28,7 @@ from cortex.effects.reading import QuickOpener, open_file, read
 from cortex.store.changes import Change, Version
 from cortex.store.contents import DIGEST_SIZE, Contents
 from cortex.util.files import stat_signature
-from cortex.util.paths import pinned
+from cortex.util.paths import open_directory, pinned
 from cortex.util.rebuildable import CACHES, is_rebuildable
 
 NOTHING = Version()
@@ -37,6 +37,7 @@ LARGEST = 256 << 20  # bytes; no copy is saved of a larger file
 ALWAYS_COPIED = 64 << 10  # bytes; source files are worth saving even when a checkpoint's budget is spent
 CLOCK_SLACK = 0.05  # seconds by which a file's time may lag, since the kernel dates files by a coarse clock
 _SMALL = 1 << 19  # up to this size a file is read in one call
+_READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 SEARCHABLE = stat.S_IRUSR | stat.S_IXUSR
 
 
@@ -283,6 +284,37 @@ class VersionStore:
                     parent = f"{parent}/{name}"
                 status = _lstat(real)
             yield status
+
+
+class SmallFiles(contextlib.AbstractContextManager["SmallFiles"]):
+    """Saves the usual files of one directory, with four system calls each. A first snapshot has thousands."""
+
+    def __init__(self, real: str, contents: Contents) -> None:
+        self._real, self._contents = real, contents
+        self._directory = -1
+
+    def save(self, name: str) -> tuple[os.stat_result, Version] | None:
+        """None unless it is a regular file of up to `ALWAYS_COPIED` bytes, and all goes well."""
+        try:
+            if self._directory < 0:
+                self._directory = open_directory(self._real)
+            descriptor = os.open(name, _READ_FLAGS, dir_fd=self._directory)
+            try:
+                status = os.fstat(descriptor)
+                if status.st_size > ALWAYS_COPIED or not stat.S_ISREG(status.st_mode):
+                    return None
+                data = os.read(descriptor, status.st_size + 1)
+            finally:
+                os.close(descriptor)
+            if len(data) != status.st_size:
+                return None
+            return status, Version(status.st_mode, self._contents.add_copy(data))
+        except OSError:
+            return None
+
+    def __exit__(self, *_: object) -> None:
+        if self._directory >= 0:
+            os.close(self._directory)
 
 
 def _lstat(real: str) -> os.stat_result | None:

@@ -25,12 +25,18 @@ from cortex.util.files import remove, replacing
 
 DIGEST_SIZE = chunks.DIGEST_SIZE
 _LARGEST_ROW = 1 << 20
-_BATCH_BYTES = 4 << 20
+# Each batch rewrites much of the index of digests, and waits for the disk. But it needs room, and may be given up.
+_BATCH_BYTES, _SMALL_BATCH_BYTES = 32 << 20, 1 << 20
+_AMPLE = 1 << 30  # free bytes
 _ROW_OVERHEAD = 1000  # bytes that each row counts for in a batch, besides its data
-_BATCH_ROWS = 999  # the most parameters that a statement may have before SQLite 3.32
+_MOST_PARAMETERS = 999  # of a statement, before SQLite 3.32
+_FOR_THREADS = 4 << 10  # bytes; a smaller content takes less time to compress than to hand to a thread
+_ZLIB_HEADERS = (b"\x78\x01", b"\x78\x9c", b"\x78\xda")  # git's loose objects are compressed already
 _SAMPLE = 64 << 10
 _FOR_LISTINGS = 64 << 10  # bytes that the copies of files leave on a full disk
 _PLAIN, _ZLIB, _OWN_FILE, _LINKED, _CHUNKED = range(5)  # the values of the column `packing`
+
+_Row = tuple[bytes, int, int, bytes]  # the columns `digest`, `size`, `packing` and `data`
 
 
 class Contents:
@@ -46,6 +52,7 @@ class Contents:
         self._chunks = chunks.Chunks(database)
         self._pending: dict[bytes, bytes] = {}
         self._pending_size = 0
+        self._has_ample_room = False  # for this batch
         self.is_sparing = False  # a copy of a file that does not fit on the disk raises OSError, and the rest goes on
 
     def add(self, data: bytes) -> bytes:
@@ -53,13 +60,17 @@ class Contents:
         digest = chunks.digest_of(data)
         self._pending[digest] = data
         self._pending_size += len(data) + _ROW_OVERHEAD
-        if self._pending_size > _BATCH_BYTES or len(self._pending) >= _BATCH_ROWS:
-            self.flush()
+        if self._pending_size > (_BATCH_BYTES if self._has_ample_room else _SMALL_BATCH_BYTES):
+            if self._has_ample_room or not self._has_room(_AMPLE):
+                self.flush()
+            else:
+                self._has_ample_room = True
         return digest
 
     def add_copy(self, data: bytes) -> bytes:
         """Like `add`, for what a file holds. See `is_sparing`."""
-        if self.is_sparing and not self._has_room(2 * (self._pending_size + len(data)) + _FOR_LISTINGS):
+        is_tight = self.is_sparing and not self._has_ample_room
+        if is_tight and not self._has_room(2 * (self._pending_size + len(data)) + _FOR_LISTINGS):
             if not self.is_intact(digest := chunks.digest_of(data)):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return digest
@@ -95,11 +106,14 @@ class Contents:
         """If it fails, the batch is given up, or else nothing could be added any more."""
         if not (pending := self._pending):
             return
-        self._pending, self._pending_size = {}, 0
-        query = f"SELECT digest FROM contents WHERE digest IN ({','.join('?' * len(pending))})"
-        known = {digest for (digest,) in self._database.execute(query, list(pending))}
-        new = sorted(item for item in pending.items() if item[0] not in known)
-        if rows := [(digest, *_packed(data)) for digest, data in new]:
+        self._pending, self._pending_size, self._has_ample_room = {}, 0, False
+        digests = sorted(pending)
+        for start in range(0, len(digests), _MOST_PARAMETERS):
+            some = digests[start : start + _MOST_PARAMETERS]
+            query = f"SELECT digest FROM contents WHERE digest IN ({','.join('?' * len(some))})"
+            for (known,) in self._database.execute(query, some):
+                del pending[known]
+        if rows := _rows({digest: pending[digest] for digest in digests if digest in pending}):
             self._require_room(2 * sum(row[1] + 100 for row in rows))  # in the database's log, and then in its file
             with self._database.transaction() as connection:
                 connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", rows)
@@ -221,8 +235,28 @@ def _sample_digest(name: bytes, file: BinaryIO) -> bytes:
     return hashlib.sha256(b"\0".join((name, b"%d" % size, *ends))).digest()[:DIGEST_SIZE]
 
 
-def _packed(data: bytes) -> tuple[int, int, bytes]:
-    """The columns `size`, `packing` and `data`."""
-    if len(data) > 256 and len(packed := zlib.compress(data, 1)) < len(data):
-        return len(packed), _ZLIB, packed
-    return len(data), _PLAIN, data
+def _rows(contents: Mapping[bytes, bytes]) -> list[_Row]:
+    """Compressing is most of the time of a first snapshot, and zlib lets other threads run."""
+    large = [digest for digest, data in contents.items() if len(data) > _FOR_THREADS]
+    done: dict[bytes, _Row] = {}
+    if len(large) > 100 and (count := min(os.cpu_count() or 1, 8)) > 1:
+        from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
+        def pack(start: int) -> dict[bytes, _Row]:
+            return {digest: _row(digest, contents[digest]) for digest in large[start::count]}
+
+        # No thread can be started at a limit on processes, or while Python exits.
+        with log.log_errors("contents are compressed in one thread", RuntimeError), ThreadPoolExecutor(count) as pool:
+            for part in pool.map(pack, range(count)):
+                done |= part
+    return [done.get(digest) or _row(digest, data) for digest, data in contents.items()]
+
+
+def _row(digest: bytes, data: bytes) -> _Row:
+    if len(data) > 256 and not data.startswith(_ZLIB_HEADERS):
+        # Setting up zlib's full window and tables takes longer than compressing a small file.
+        bits = min(max(len(data).bit_length(), 11), zlib.MAX_WBITS)
+        packer = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+        if len(packed := packer.compress(data) + packer.flush()) < len(data):
+            return digest, len(packed), _ZLIB, packed
+    return digest, len(data), _PLAIN, data

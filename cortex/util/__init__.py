@@ -8,6 +8,7 @@
 | `threads`, `deadline` | Wait for code that may never return; a turn's time limit |
 | `secrets`, `masking` | Which files and variables are secret; hide secrets in text |
 | `secret_files`, `directory_watch` | Find a workspace's secret files; tell which directories have changed |
+| `file_events`, `mappings` | inotify and fanotify; which files processes have mapped, whose writes raise no event |
 | `secret_values`, `value_search` | Read the values out of a secret file; find them in text, in any usual encoding |
 | `terminal` | Escape untrusted text |
 | `log` | The `cortex` logger |
