@@ -27,6 +27,24 @@ def sleeper(root):
     return psutil.Process(int(eventually(lambda: (root / "pid").exists() and (root / "pid").read_text())))
 
 
+# `cortex`, with a scan that goes on after 150 files only when the file `seen` exists.
+_SLOW_TO_SCAN = """
+import os, sys, time
+from cortex.cli import dispatch
+from cortex.history.scanner import Scanner
+
+def read_entries(self, *arguments, read=Scanner._read_entries):
+    found = read(self, *arguments)
+    while self.saved >= 150 and not os.path.exists("seen"):
+        time.sleep(0.01)
+    return found
+
+Scanner._read_entries = read_entries
+sys.exit(dispatch(sys.argv[1:]))
+"""
+SLOW_TO_SCAN = [sys.executable, "-c", _SLOW_TO_SCAN]
+
+
 class Terminal:
     """A person's view of a command: it runs in the foreground of a real pseudo-terminal."""
 

@@ -1,7 +1,8 @@
 """The command line. A command parses its arguments, calls one function, prints, and returns its exit code.
 
-`_MODULES` says which module has each command. `common` has the options and output that they share, and `terminal` asks
-the user questions. To add a command, write a click command of that name in a module here, and list it in `_MODULES`.
+`_MODULES` says which module has each command. `common` has the options and output that they share, `terminal` asks the
+user questions, and `progress` shows what takes long. To add a command, write a click command of that name in a module
+here, and list it in `_MODULES`.
 """
 
 import io

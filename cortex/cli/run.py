@@ -12,6 +12,7 @@ import click
 
 from cortex.cli import terminal
 from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
+from cortex.cli.progress import showing_progress
 from cortex.config.settings import MIB
 from cortex.types import CortexError
 from cortex.util.terminal import printable
@@ -63,6 +64,7 @@ def run(
     with (
         contextlib.closing(SessionRunner(project_root(), session_id, terminal.approve)) as session,
         on_signals(session.cancel) as signals,
+        showing_progress(lambda: session.services.history.progress),
     ):
         result = session.run(TurnRequest(program, timeout, atomic, inputs, harness=harness.find(session.root)))
         jobs = session.running_jobs

@@ -100,7 +100,7 @@ class SessionRunner:
     @property
     def activity(self) -> str:
         """What the running turn is doing, for progress reports."""
-        return turn.gate.activity if (turn := self.services.running_turn) else ""
+        return (self.services.history.progress or turn.gate.activity) if (turn := self.services.running_turn) else ""
 
     @property
     def running_jobs(self) -> list[str]:

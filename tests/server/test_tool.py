@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cortex import tool_schema
-from entry_points import SLEEPER, sleeper
+from entry_points import SLEEPER, SLOW_TO_SCAN, sleeper
 from processes import is_gone
 from support import CHECKOUT, make_files, run_git
 
@@ -123,6 +123,17 @@ async def test_a_long_turn_reports_progress(connect, root, mode):
         code = "sh('until [ -e enough ]; do sleep 0.05; done')"
         assert not (await client.call_tool("code_mode", {"code": code}, progress_callback=on_progress)).is_error
     assert reports[0][0] < reports[1][0]
+
+
+async def test_a_long_checkpoint_reports_progress(connect, root):
+    async def on_progress(progress, total, message):
+        if message == "saving a checkpoint for undo: 150 files so far":
+            (root / "seen").touch()
+
+    make_files(root, {f"d/{number}": "" for number in range(150)})
+    async with connect(command=SLOW_TO_SCAN) as client:
+        result = await client.call_tool("code_mode", {"code": "sh('touch new')"}, 60, on_progress)
+    assert not result.is_error and (root / "seen").exists()
 
 
 @both_generations
