@@ -1,8 +1,11 @@
 """Checkpoints
 
-The time of a turn whose command writes, less that of a turn whose command only reads. The project is a committed tree
-with ten files in each directory, and an unpacked git object for each file. A project's first checkpoint copies the tree
-and those objects, so its row is a single whole turn.
+The time of a turn whose command writes, less that of a turn whose command only reads, in a session that stays open. The
+project is a committed tree with ten files in each directory, and an unpacked git object for each file. The session's
+second writing turn sets the watches, and has a row of its own.
+
+A project's first checkpoint copies the tree and those objects, so its row is a single whole turn. It is measured again
+in a clone, whose objects are in one pack.
 """
 
 import subprocess
@@ -27,17 +30,34 @@ def populate(root: Path, count: int) -> None:
         subprocess.run(["git", *arguments], cwd=root, check=True)
 
 
+def _status(root: Path) -> None:
+    subprocess.run(["git", "status", "--porcelain"], cwd=root, check=True, capture_output=True)
+
+
+def _first_in_clone(origin: Path) -> tuple[float, float]:
+    """The seconds of the first writing turn, and of `git status`."""
+    with scratch_session() as (session, root):
+        subprocess.run(["git", "clone", "-q", "--no-local", origin, root], check=True)
+        time.sleep(1)
+        _status(root)  # writes the index again, which is then older than no file
+        first = succeed(session, _WRITING).duration
+        return first, compare(partial(succeed, session, _READING), partial(_status, root), rounds=5)[1]
+
+
 def measure() -> list[Row]:
     rows = []
-    for count in (8000, 80_000):
+    for count in (40_000, 80_000):
         with scratch_session() as (session, root):
             populate(root, count)
-            status = partial(
-                subprocess.run, ["git", "status", "--porcelain"], cwd=root, check=True, capture_output=True
-            )
-            first = succeed(session, _WRITING).duration
-            plain, _ = compare(partial(succeed, session, _READING), status, rounds=5)
-            ours, baseline = compare(partial(succeed, session, _WRITING), status, rounds=11)
-        rows.append(Row(f"Checkpoints, {count:,} files", (ours - plain) * 1e3, baseline * 1e3, "ms", "git status", 3))
-        rows.append(Row(f"A project's first checkpoint, {count:,} files", first, baseline, "s", "git status", None))
+            first, second = (succeed(session, _WRITING).duration for _ in range(2))
+            plain, _ = compare(partial(succeed, session, _READING), partial(_status, root), rounds=5)
+            ours, baseline = compare(partial(succeed, session, _WRITING), partial(_status, root), rounds=11)
+            files, against = f"{count:,} files", "git status"
+            rows.append(Row(f"Checkpoints, {files}", (ours - plain) * 1e3, baseline * 1e3, "ms", against, 0.2))
+            if count == 80_000:
+                rows += [
+                    Row(f"The turn that sets the watches, {files}", second, baseline, "s", against, None),
+                    Row(f"A project's first checkpoint, {files}", first, baseline, "s", against, 3),
+                    Row(f"A packed clone's first checkpoint, {files}", *_first_in_clone(root), "s", against, 3),
+                ]
     return rows
