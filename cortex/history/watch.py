@@ -134,7 +134,8 @@ class TreeWatch:
                         del self._watches[self._directories.pop(key)]
                     elif name and mask & file_events.IS_DIRECTORY:
                         self._names.setdefault(f"{directory}/{name}", set())
-                        moved |= {f"{directory}/{name}"} if mask & file_events.MOVED_FROM else set()
+                        if mask & file_events.MOVED_FROM:
+                            moved.add(f"{directory}/{name}/")
                     elif name:
                         names.add(name)
                 elif file := self._files.get(key):
@@ -143,10 +144,13 @@ class TreeWatch:
                         del self._files[key]
                 elif mask & file_events.OVERFLOW or (queue is not self._inotify):  # or the file is not known
                     is_complete = False
-        for real in [one for one in self._watches if not moved.isdisjoint(with_parents(one))] if moved else ():
-            self._remove(real)  # it may have left the workspace
-            self._names.setdefault(real, set())
+        if moved:  # they may have left the workspace
+            self._remove_below(tuple(moved))
         return is_complete
+
+    def _remove_below(self, prefixes: tuple[str, ...]) -> None:
+        for real in [one for one in self._watches if f"{one}/".startswith(prefixes)]:
+            self._remove(real)
 
     def _add_file(self, real: str, name: str) -> bool:
         """Returns whether events will tell of its changes."""
