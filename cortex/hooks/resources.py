@@ -129,6 +129,8 @@ class ProjectResources:
 
     def _close_store(self) -> None:
         self._close_feedback()
+        if self._history:
+            self._history.release()
         if self._database:
             self._database.close()
         self._database = self._history = None
