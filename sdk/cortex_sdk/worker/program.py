@@ -71,13 +71,13 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int 
     channel.send(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
 
 
-def warm_up() -> None:
+def warm_up(rounds: int = 20) -> None:
     """Run a tiny program a few times in the zygote.
 
     Python specialises bytecode during its first runs. In a worker, that would copy some fifty shared pages in every
     turn.
     """
-    for _ in range(20):
+    for _ in range(rounds):
         source = compiler.unfenced("x = [1]; len(x) + 1")
         tree, namespace = compiler.parse(source), dict[str, Any]()
         running_line.keep_top_frame(tree, namespace)
