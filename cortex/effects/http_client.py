@@ -11,7 +11,7 @@ from cortex.effects import http_process
 from cortex.effects.commands import CommandExit, Commands, Launch
 from cortex.effects.http_process import Head
 from cortex.effects.http_requests import Request
-from cortex.sandbox.supervisor import inherited_variables, module_command
+from cortex.sandbox.interpreters import inherited_variables, module_command
 from cortex.types import Operation
 from cortex_prompts import render
 

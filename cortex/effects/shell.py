@@ -23,7 +23,8 @@ from cortex.effects.tool_setup import ToolSetup
 from cortex.sandbox.backends import UNCONFINED, Backend, Profile, why_unconfined
 from cortex.sandbox.captured import Captured
 from cortex.sandbox.child import Child
-from cortex.sandbox.supervisor import Supervisor, inherited_variables, module_command
+from cortex.sandbox.interpreters import inherited_variables, module_command
+from cortex.sandbox.supervisor import Supervisor
 from cortex.util.secrets import is_secret_variable
 from cortex_prompts import abbreviate_list, render
 

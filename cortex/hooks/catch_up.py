@@ -19,7 +19,7 @@ from cortex.util.locks import FileLock
 
 
 def start(root: str) -> None:
-    from cortex.sandbox.supervisor import module_command
+    from cortex.sandbox.interpreters import module_command
 
     null = subprocess.DEVNULL  # a harness waits until the hook's pipes are closed
     command = module_command(__name__, root)

@@ -131,6 +131,8 @@ class Child:
         if not (self._stopped or self.stop_reason):
             self.stop_reason = reason
         self._stopped = True
+        if self._status_socket.fileno() < 0:  # see `close_if_gone`
+            return
         with contextlib.suppress(OSError):
             self._status_socket.shutdown(socket.SHUT_WR)
         if self.wait(1) is None or not readable([self._status_socket.fileno()], 1) or not self.gone:
@@ -140,6 +142,11 @@ class Child:
         for process in self._signalled.copy():
             with contextlib.suppress(psutil.Error):
                 process.kill()  # psutil checks that the id has not been reused
+
+    def close_if_gone(self) -> None:
+        """Close the socket of a command that has ended, while no other thread waits for it. The handle still works."""
+        if self.gone:
+            self._status_socket.close()
 
     def _kill_orphans(self) -> None:
         # A dying reaper's socket closes before the supervisor inherits its children, and until then they are spared.

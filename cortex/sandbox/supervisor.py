@@ -8,24 +8,21 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from cortex.sandbox import backends, ipc
+from cortex.sandbox import backends, ipc, spare_supervisor
 from cortex.sandbox.backends import Profile
 from cortex.sandbox.captured import Captured
 from cortex.sandbox.child import Child, readable
+from cortex.sandbox.spare_supervisor import SupervisorProcess
 from cortex.sandbox.streams import input_descriptor, scratch_file
 from cortex.util import log
-from cortex_sdk import kernel
 
 Text = str | bytes
 
-# All that the supervisor and the zygote get of the host's environment. The time zone is here because Python reads it
-# as it starts, and not every build has `time.tzset` to read it again.
-_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "TZ", "TZDIR", kernel.ABI_LIMIT, log.VARIABLE)
 _MAX_LAUNCHERS = 32
 
 
@@ -53,6 +50,9 @@ class Supervisor:
         self._launchers: dict[object, _Launcher] = {}  # by `_launcher_key`
         self._network: _Network | None = None
         self._networks_made = 0
+        # The launcher's key for each command. One whose handle has been dropped is killed by its reaper.
+        self._children: weakref.WeakKeyDictionary[Child, object] = weakref.WeakKeyDictionary()
+        self._starting: list[None] = []  # one for each command that has no handle yet
         self.exposed: set[str] = set()  # protected directories that this system could not protect
 
     def start(
@@ -81,16 +81,20 @@ class Supervisor:
             raise SandboxError(f"the command was not run, because the sandbox's {wrapper} is not an absolute path")
         request = ipc.CommandRequest(wrapped, directory, dict(env), umask)
         ours, theirs = socket.socketpair()
+        self._starting.append(None)
         try:
             with theirs:
                 self._request(profile, tuple(request), [*streams, theirs.fileno()])
                 _hold_until_answered(ours)
             child = Child(ours, self._kill_orphans)
+            if child.pid >= 0:
+                self._children[child] = _launcher_key(profile)
+                return child
         except (ConnectionError, EOFError):
             ours.close()
             raise SandboxError("the process that starts commands was killed; try again") from None
-        if child.pid >= 0:
-            return child
+        finally:
+            self._starting.pop()
         code, has_directory = -child.pid, os.path.isdir(directory)
         if not child.reaper:
             raise SandboxError(f"the command was not run, because the sandbox failed: {os.strerror(code)}")
@@ -190,20 +194,29 @@ class Supervisor:
             while self._launchers:
                 self._launchers.popitem()[1].requests.close()
 
+    def release(self) -> bool:
+        """End the processes that no running command needs, until the next command. Returns whether that was all."""
+        with self._lock:
+            if self._starting:
+                return False
+            children = [child for reference in self._children.keyrefs() if (child := reference())]
+            needed = {self._children[child] for child in children if not child.gone}
+            if self._process and not needed:
+                self.close()
+                spare_supervisor.expect(self)
+            # A command's launcher stays, since it updates its mounts, and lets later commands signal it.
+            for key in self._launchers.keys() - needed:
+                self._launchers.pop(key).requests.close()
+            return not needed
+
     def close(self) -> None:
         """End the supervisor process, which kills every command."""
+        spare_supervisor.cancel(self)
         with self._lock:
             self.retire()
             self._close_network()
             if self._control and self._process:
-                with contextlib.suppress(OSError):
-                    self._control.shutdown(socket.SHUT_RDWR)
-                self._control.close()
-                try:
-                    self._process.wait(5)
-                except subprocess.TimeoutExpired:
-                    self._process.kill()
-                    self._process.wait()
+                SupervisorProcess(self._process, self._control).stop()
             self._control = self._process = None
 
     def _close_if_killed(self) -> None:
@@ -265,10 +278,7 @@ class Supervisor:
 
     def _control_socket(self) -> socket.socket:
         if self._control is None:
-            self._control, theirs = socket.socketpair()
-            with theirs:
-                self._process = start_module("cortex.sandbox.supervisor_process", theirs, stdin=subprocess.DEVNULL)
-            log.debug("started the supervisor process %s", self._process.pid)
+            self._process, self._control = spare_supervisor.take(self)
         return self._control
 
     def _kill_orphans(self) -> None:
@@ -296,36 +306,3 @@ def _uncovers(old: Profile, new: Profile) -> bool:
     pairs = ((old.hidden, new.hidden), (old.frozen, new.frozen), (dict(old.replaced), dict(new.replaced)))
     dropped = [path for before, now in pairs for path in set(before).difference(now)]
     return any(map(os.path.lexists, [*dropped, *set(old.pinned).difference(new.pinned)]))
-
-
-def start_module(
-    module: str, channel: socket.socket, *, stdin: int, stderr: int | None = None
-) -> subprocess.Popen[bytes]:
-    """Start the `main()` of one of our modules in a new interpreter, with the channel's number as its argument.
-
-    The process has a session of its own, and neither the workspace as its directory nor the user's variables.
-    """
-    return subprocess.Popen(
-        module_command(module, str(channel.fileno())),
-        stdin=stdin,
-        stdout=subprocess.DEVNULL,
-        stderr=stderr,
-        pass_fds=[channel.fileno()],
-        cwd="/",
-        env=inherited_variables(),
-        start_new_session=True,
-    )
-
-
-def inherited_variables() -> dict[bytes, bytes]:
-    """What a process that runs one of our own modules gets of the host's environment."""
-    return {name: os.environb[name] for name in map(os.fsencode, _INHERITED_VARIABLES) if name in os.environb}
-
-
-def module_command(module: str, *arguments: str) -> list[str]:
-    """The command line that runs a module's `main()`. Without -I, a directory of the user's could shadow ours."""
-    # -I also hides a user-site or PYTHONPATH install, so the locations of our own imports are passed on.
-    needed = ("cortex", "cortex_sdk", "cortex_prompts", "msgspec", "bracex")
-    paths = dict.fromkeys(os.path.dirname(__import__(name).__path__[0]) for name in needed)
-    code = f"import sys; sys.path += [p for p in {list(paths)!r} if p not in sys.path]; import {module} as m; m.main()"
-    return [sys.executable, "-I", "-X", "utf8", "-c", code, *arguments]

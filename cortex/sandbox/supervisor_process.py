@@ -11,7 +11,6 @@ messages.
 """
 
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -19,6 +18,7 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
 from cortex.sandbox import backends, ipc, process_tree
 from cortex.util import log
@@ -36,7 +36,9 @@ def main() -> None:
     kernel.prctl(kernel.SET_NAME, b"cortex-super")  # so that `pkill python` misses it
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    gc.disable()
+    if sys.platform == "linux" and not select.select([control], [], [], 0)[0]:
+        with contextlib.suppress(ImportError):  # a spare has time to load what each launcher would
+            import_module("cortex.sandbox.backends.launcher_setup")
     launchers: set[int] = set()
     try:
         # A fork of the host may hold our socket open, so the parent's pid is checked too.

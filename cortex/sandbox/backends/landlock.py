@@ -112,7 +112,7 @@ def _why_no_namespaces(kind: str) -> str:
     """Only trying tells, and that takes a process."""
     import subprocess
 
-    from cortex.sandbox.supervisor import inherited_variables, module_command
+    from cortex.sandbox.interpreters import inherited_variables, module_command
 
     command = module_command("cortex.sandbox.backends.namespaces", kind)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=inherited_variables(), cwd="/")

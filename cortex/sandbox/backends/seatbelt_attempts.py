@@ -53,7 +53,8 @@ def _attempts_of_both(scratch: str, port: int) -> list[dict[str, int]]:
     """The errno of each attempt, or 0, for a command and for a worker. The two run at the same time."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from cortex.sandbox.supervisor import Supervisor, inherited_variables, module_command
+    from cortex.sandbox.interpreters import inherited_variables, module_command
+    from cortex.sandbox.supervisor import Supervisor
 
     def attempts(role: str, profile: Profile) -> dict[str, int]:
         argv = module_command(__name__, role, str(port), str(os.getpid()))

@@ -1,6 +1,7 @@
 """The worker, a confined process that runs one program, and the zygote from which workers are forked.
 
     zygote          loads everything once, and forks a worker for each turn
+    forking         makes that fork cheap
     bootstrap       builds a program's globals, and installs the replacements below
     confinement     how a worker confines itself with Landlock and seccomp
     seatbelt        how it does so on macOS

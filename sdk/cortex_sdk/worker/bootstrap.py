@@ -37,6 +37,8 @@ _PRELOADED = ("collections", "datetime", "fnmatch", "functools", "itertools", "m
 # The SDK keeps its references to these. Left in `sys.modules`, they would hide a workspace's modules of the same name.
 _OUR_DEPENDENCIES = ("RestrictedPython", "landlockpy", "bracex")
 
+_real = SimpleNamespace(putenv=os.putenv)
+
 
 def output(turn: int) -> str:
     """All that the turn with this number printed, to slice or search. A result that was cut gives the number.
@@ -51,7 +53,7 @@ def output(turn: int) -> str:
     return str(channel.request(wire.Output(turn)), "utf-8", "replace")
 
 
-def prepare(root: str) -> dict[str, Any]:
+def prepare() -> dict[str, Any]:
     """Patch the interpreter, once, in the zygote. Returns the names that a program has without an import."""
     cortex_prompts.load_all()
     for name in ("shutil", "tempfile"):  # they hold on to functions of `os`, so they are imported again afterwards
@@ -71,13 +73,22 @@ def prepare(root: str) -> dict[str, Any]:
 
     sys.dont_write_bytecode = True
     sys.argv = [wire.PROGRAM]
-    sys.path[:] = [*(path for path in sys.path if f"{path}/" in files.LIBRARY), root, os.path.join(root, "src")]
+    sys.path[:] = [path for path in sys.path if f"{path}/" in files.LIBRARY]
     sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, (type, blocked_calls.OnImport))]
     for name in [name for name in sys.modules if name.partition(".")[0] in _OUR_DEPENDENCIES]:
         del sys.modules[name]
     names = _program_globals()
     vars(builtins).update(help=partial(_help, names))
     return names
+
+
+def enter(root: str, environ: dict[bytes, bytes]) -> None:
+    """Give a worker its session's workspace and variables."""
+    channel.ROOT = root
+    sys.path += [root, os.path.join(root, "src")]
+    os.environb._data.update(environ)  # type: ignore[attr-defined]  # `os.environ` has the same dictionary
+    for name, value in environ.items():
+        _real.putenv(name, value)
 
 
 def _help(names: dict[str, Any], *things: object) -> None:
