@@ -10,6 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 from cortex.config.paths import FABRIC_FILE, Workspace
@@ -151,12 +152,29 @@ class Database(SqliteStore):
 
     def __init__(self, root: str) -> None:
         self.reserve = reserve.Reserve()
-        if self.reserve.free() < reserve.SIZE:
-            self.reserve.release()
+        self._free_room_to_open()
         self.workspace = Workspace(root, create=True)
         super().__init__(os.path.join(self.workspace.directory, "history.db"), _TIMEOUT)
         self._is_reserved = False
         self._pages = 0  # of the database, when `_back_new_pages` last looked
+        self._is_closed = False
+        self._open()
+
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        """`_open` sets the attribute, so this runs only after `release`."""
+        if self._is_closed:
+            raise StoreError(f"{self.path} is closed")
+        self._free_room_to_open()
+        self._is_reserved = False
+        self._open()
+        return self._connection
+
+    def _free_room_to_open(self) -> None:
+        if self.reserve.free() < reserve.SIZE:
+            self.reserve.release()
+
+    def _open(self) -> None:
         try:
             self._connection = self._connect()
             self._make_room()
@@ -229,9 +247,17 @@ class Database(SqliteStore):
                     break
             self._empty_log()
 
+    def release(self) -> None:
+        """Close the file until its next use, unless the disk is so full that it might not open again."""
+        with self.lock:
+            if self.reserve.free() >= reserve.SIZE + reserve.HEADROOM and "_connection" in vars(self):
+                vars(self).pop("_connection").close()
+
     def close(self) -> None:
         with self.lock:
-            self._connection.close()
+            self._is_closed = True
+            if "_connection" in vars(self):
+                self._connection.close()
             if not self._is_reserved:
                 self.reserve.balance(0)  # or whatever is filling the disk would take it
 

@@ -1,7 +1,8 @@
 """Which sessions are open, and which of those that had no id of their own may still be wanted.
 
-An open session holds a lock on a file in `open/`, so a free file there is a killed host's. A generated id is known by
-its form. The table `generated_ids` says of one that has `state` how it was used:
+An open session holds a lock on a file in `open/`, so a free file there is a killed host's. The files of a host's
+idle sessions are hard links to one, so that they need no descriptor each. A generated id is known by its form. The
+table `generated_ids` says of one that has `state` how it was used:
 
     unseen   no caller has read `Session.id`; `cortex gc` deletes its state at once
     seen     one has, or an earlier release made it; its state stays for `history.keep_days`
@@ -11,6 +12,7 @@ its form. The table `generated_ids` says of one that has `state` how it was used
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Callable
 
 import msgspec
@@ -31,36 +33,89 @@ def turn_lock(database: Database, session: str) -> FileLock:
     return FileLock(database.directory, f"session {session}")
 
 
+class _LockedFile:
+    """A mark's file. It stays locked for as long as it has a name here."""
+
+    def __init__(self, path: str, is_seen: bool) -> None:
+        with replacing(path) as draft:  # so that it is never seen without its lock
+            self.descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
+            try_lock(self.descriptor)
+            os.ftruncate(self.descriptor, is_seen)  # unlike a write, this needs no space
+        self.paths = {path}
+
+    def link(self, path: str) -> bool:
+        """Put this file in the place of another mark. Returns whether the file system allowed that."""
+        if source := next(iter(self.paths), None):
+            with contextlib.suppress(OSError):
+                with replacing(path) as draft:
+                    os.link(source, draft)
+                    if not os.path.samestat(os.stat(draft), os.fstat(self.descriptor)):
+                        raise FileNotFoundError(source)
+                self.paths.add(path)
+        return path in self.paths
+
+    def leave(self, path: str) -> None:
+        self.paths.discard(path)
+        if not self.paths:
+            os.close(self.descriptor)
+
+
+_lock = threading.RLock()
+_shared: dict[bool, _LockedFile] = {}  # by whether the ids have been seen
+
+
+def _forget_shared() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _shared.clear()
+
+
+os.register_at_fork(after_in_child=_forget_shared)
+
+
 class OpenSession:
     """Marks a session as open until `close`. Failures are only logged, so that a full disk refuses no session."""
 
     def __init__(self, database: Database, session: str, is_named: bool) -> None:
         self._database, self._session, self._is_named = database, session, is_named
         self._path = os.path.join(database.directory, "open", os.urandom(8).hex() if is_named else session)
-        self._descriptor: int | None = None
+        self._file: _LockedFile | None = None
         self._is_seen = self._has_row = False
         with log.log_errors("the session was not marked as open", CortexError, OSError):
             if is_named and _GENERATED.fullmatch(session):
                 database.execute("REPLACE INTO generated_ids VALUES (?, 'named', NULL)", (session,))
-            with replacing(self._path) as draft:  # so that it is never seen without its lock
-                self._descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
-                try_lock(self._descriptor)
+            self._file = _LockedFile(self._path, is_seen=False)
+
+    def release(self) -> None:
+        """Share a file, and so a descriptor, with the host's other idle sessions."""
+        with _lock:
+            if (own := self._file) and own is not (shared := _shared.get(self._is_seen)):
+                if shared and shared.link(self._path):
+                    self._file = shared
+                    own.leave(self._path)
+                elif bool(os.fstat(own.descriptor).st_size) == self._is_seen:
+                    _shared[self._is_seen] = own
 
     def note_id_seen(self) -> None:
         """The caller has read the id, perhaps after closing the session."""
         if self._is_named or self._is_seen:
             return
         self._is_seen = True
-        with log.log_errors("the use of the session's id was not noted", CortexError, OSError):
-            if self._descriptor is not None:
-                os.ftruncate(self._descriptor, 1)  # unlike a write, this needs no space
+        with _lock, log.log_errors("the use of the session's id was not noted", CortexError, OSError):
+            if (own := self._file) and (len(own.paths) > 1 or own is _shared.get(False)):
+                self._file = _LockedFile(self._path, is_seen=True)
+                own.leave(self._path)
+                self.release()
+            elif own:
+                os.ftruncate(own.descriptor, 1)
             elif self._has_row and self._database.workspace.is_in_place():
                 with contextlib.closing(Database(self._database.workspace.root)) as database:
                     statement = "UPDATE generated_ids SET use = 'seen' WHERE id = ? AND use = 'unseen'"
                     database.execute(statement, (self._session,))
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
+        with _lock:
+            own, self._file = self._file, None
         with log.log_errors("the session's end was not noted", CortexError, OSError):
             if not self._is_named:
                 _remove(turn_lock(self._database, self._session).path)
@@ -69,8 +124,9 @@ class OpenSession:
                     self._database.execute("INSERT OR IGNORE INTO generated_ids VALUES (?, ?, ?)", row)
                     self._has_row = True
             _remove(self._path)
-        if descriptor is not None:
-            os.close(descriptor)
+        if own:
+            with _lock:
+                own.leave(self._path)
 
 
 def marks(directory: str) -> dict[str, bool]:
