@@ -215,6 +215,17 @@ class PolicyEngine:
                 found += map(self.mask, reflex_set.notices())
             return [*filter(None, found), *self.builtin_rules.notices()]
 
+    def release(self) -> None:
+        """Stop the project rules' processes and all watching. The next turn starts what it needs."""
+        with self._lock:
+            watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.close()
+        with self._lock:
+            if self._reflex_processes:
+                self._reflex_processes.release()
+        self.secrets.release()
+
     def close(self) -> None:
         """Stop the processes of the project rules, and remove this process's marker of running commands."""
         with self._lock:

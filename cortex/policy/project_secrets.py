@@ -137,6 +137,10 @@ class ProjectSecrets:
             is_note_current = self._noted is None or stamp(self._note_path()) == self._note_stamp
             return is_note_current and not self._is_far and self._encodings_left > 0
 
+    def release(self) -> None:
+        """Give back the watches and listings, until the next text is masked."""
+        self._files.release()
+
     def close(self) -> None:
         """Release the kernel's watches. Masking still works afterwards."""
         self._files.close()

@@ -43,6 +43,11 @@ class ReflexProcesses:
         """Whether every rule could be started, and has answered."""
         return not (self._reflex_set and self._reflex_set.has_failures())
 
+    def release(self) -> None:
+        """Stop the processes, and keep the set with its notices. Each rule starts again when it is next asked."""
+        if self._reflex_set:
+            self._reflex_set.close()
+
     def stop(self) -> None:
         """Stop the processes. The next call of `reflex_set` makes a new set."""
         if self._reflex_set:

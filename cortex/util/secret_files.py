@@ -58,7 +58,7 @@ class SecretFiles:
         self._listings: dict[str, _Listing] = {}
         self._root_identity: tuple[int, int] | None = None
         self._found = frozenset[str]()
-        self._has_changed = self._is_closed = False
+        self._has_changed = self._is_closed = self._is_released = False
         self._spent = self._polls = 0
         self._next_poll = 0.0
         self.is_partial = False  # the budget has left something out
@@ -95,6 +95,21 @@ class SecretFiles:
                 if self.is_partial:  # the tree is large, so inotify will pay
                     self._root_identity, self._polls = None, _POLLS_BEFORE_INOTIFY + 1
 
+    def release(self) -> None:
+        """Give back the kernel's watches and most listings. The next call lists every directory again.
+
+        The listings that lead to a secret stay, so that it is not lost if a directory is unreadable by then.
+        """
+        with self._lock:
+            kept: dict[str, _Listing] = {}
+            for directory in [path for path, one in self._listings.items() if one.secrets or path == self._root]:
+                while directory in self._listings and directory not in kept:
+                    kept[directory] = self._listings[directory]
+                    directory = os.path.dirname(directory)
+            self._watch.close()
+            self._listings, self._is_released = kept, True
+            self._spent = sum(listing.cost for listing in kept.values())
+
     def close(self) -> None:
         """Release the kernel's watches. A later call still works."""
         with self._lock:
@@ -107,12 +122,19 @@ class SecretFiles:
         self._watch.close()
         self._listings, self._root_identity = {}, identity
         self._spent, self._has_changed, self.is_partial = 0, True, False
-        if not self._is_closed and (self._budget is None or self._polls > _POLLS_BEFORE_INOTIFY):
-            self._watch.use_inotify(self._root)
+        self._begin_watching()
         if identity:
             self._search([self._root])
 
+    def _begin_watching(self) -> None:
+        self._is_released = False
+        if not self._is_closed and (self._budget is None or self._polls > _POLLS_BEFORE_INOTIFY):
+            self._watch.use_inotify(self._root)
+
     def _changed(self) -> set[str]:
+        if self._is_released:
+            self._begin_watching()
+            return set(self._listings)
         count = len(self._watch.polled)
         if self._budget is None or not count:
             return self._watch.changed()
