@@ -336,6 +336,10 @@ class LazyFabric:
         """The notices about a damaged file that have come since the last call."""
         return [self._notices.pop(0) for _ in range(len(self._notices))]
 
+    def release(self) -> None:
+        if self._fabric:
+            self._fabric._database.release()
+
     def close(self) -> None:
         if self._fabric:
             self._fabric.close()

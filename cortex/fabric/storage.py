@@ -145,6 +145,11 @@ class FabricDatabase(SqliteStore):
             except (sqlite3.Error, OSError) as error:
                 raise FabricError(f"{self.path}: {error}") from None
 
+    def release(self) -> None:
+        """Close the file until its next use."""
+        with self.lock:
+            self._disconnect()
+
     def close(self) -> None:
         with self.lock:
             self._is_closed = True
