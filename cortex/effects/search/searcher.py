@@ -52,12 +52,19 @@ class Searcher:
     """Lists and searches files for one session, and caches what it learns. Threads may share it."""
 
     def __init__(self, root: str, run: Run) -> None:
-        self._run = run
+        self._root, self._run = root, run
         self._lock = threading.Lock()
         self._tree = Tree(root, run)
         self._selection_for = lru_cache(maxsize=16)(Selection)
         self._kinds: dict[str, tuple[object, Kind]] = {}
         self._plan = _RipgrepPlan(Selected([], [], [], {}))
+
+    def release(self) -> None:
+        """Give back all that is cached. A later search works, and is as slow as a first."""
+        with self._lock:
+            self._tree = Tree(self._root, self._run)
+            self._selection_for.cache_clear()
+            self._kinds, self._plan = {}, _RipgrepPlan(Selected([], [], [], {}))
 
     def glob(self, query: Query, check_cancelled: CancelCheck) -> list[str]:
         """The sorted paths that match the query. A link is listed if it leads to a file."""
