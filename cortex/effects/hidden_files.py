@@ -131,6 +131,10 @@ class HiddenFiles:
                 found.update(os.path.join(root, one) for one in glob.glob(entry, root_dir=root, recursive=True))
         return {real for path in found if os.path.exists(real := os.path.realpath(path))}
 
+    def release(self) -> None:
+        for watched in filter(None, (self._secret_files, self._matching)):
+            watched.release()
+
     def close(self) -> None:
         for watched in filter(None, (self._secret_files, self._matching)):
             watched.close()

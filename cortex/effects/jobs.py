@@ -120,6 +120,12 @@ class Job:
         if not self.running:
             self._is_over.wait(5)
 
+    def release(self) -> bool:
+        """If it is over, close its last descriptor. Returns whether it is."""
+        if is_over := self._is_over.is_set():
+            self._child.close_if_gone()
+        return is_over
+
     def _measure(self, ending: Ending = "") -> None:
         if self.meter:
             self.meter.measure(ending)
@@ -225,6 +231,10 @@ class Jobs:
                 job.is_stop_known = True
                 notes.append(render("limits.job_stopped", name=repr(job.name), reason=job.stop_reason))
         return notes
+
+    def release(self) -> bool:
+        """Give back what the ended jobs hold, apart from their output. Returns whether all have ended."""
+        return all([job.release() for job in list(self._jobs.values())])  # noqa: C419
 
     def stop(self, turn: int | None = None) -> None:
         """Stop all jobs, or those that one turn started."""

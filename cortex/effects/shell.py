@@ -166,6 +166,12 @@ class Shell:
             notices.append(render("sandbox.hidden", files=abbreviate_list(secret, 5), example=json.dumps(secret[0])))
         return notices
 
+    def release(self) -> None:
+        """Give back the watches and listings behind the hidden files, until the next command."""
+        self.hidden_files.release()
+        if self._hiding_for:
+            self._hiding_for[1].release()
+
     def close(self) -> None:
         self.hidden_files.close()
         if self._hiding_for:

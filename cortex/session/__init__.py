@@ -7,6 +7,7 @@
 | `headless` | Runs a saved agent's programs and commands, with nobody to ask |
 | `turn` | One turn, stage by stage. Start reading here |
 | `services` | What a session keeps between turns: stores, policy and processes |
+| `idle` | Finds the sessions that nobody is using, so that they give back processes, descriptors and caches |
 | `network` | Joins the strict sandbox's proxy to the session's turns |
 | `handlers/` | The host process's answer to each SDK call |
 | `symbol_lookup`, `symbol_source` | Resolve a symbol's address; read and replace a definition |

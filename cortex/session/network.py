@@ -49,6 +49,11 @@ class SessionNetwork:
         self._gate.flush()
         return [*self._gate.notes(), *self._network.notes()]
 
+    def release(self) -> None:
+        """Call it when no command runs. The next one gets a new proxy."""
+        self._network.release()
+        self._gate.flush()
+
     def close(self) -> None:
         self._network.close()
         self._gate.close()

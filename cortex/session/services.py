@@ -216,6 +216,30 @@ class SessionServices:
         self.jobs.stop()
         self.job_writes.record()
 
+    def release(self) -> bool:
+        """Give back all that the next turn can make again. Call it only between turns.
+
+        Returns False if something stays for a job or an MCP server that is running.
+        """
+        self.pool.rest()
+        self.parsers.close()
+        self.language_servers.close()
+        self.engine.release()
+        self.shell.release()
+        self.searcher.release()
+        self.threads.shutdown(wait=False)
+        self.threads = ThreadPoolExecutor(_THREADS, "cortex")
+        has_jobs = not self.jobs.release()
+        if self.network and not has_jobs:
+            self.network.release()
+        has_processes = not self.supervisor.release()
+        self.feedback.export()
+        self.fabric.release()
+        self.mark.release()
+        if not has_jobs:  # their threads store what they do
+            self.database.release()  # last, since the others may use it
+        return not (has_jobs or has_processes)
+
     def close(self) -> None:
         self.pool.close()
         self.stop_jobs()

@@ -112,6 +112,14 @@ class SandboxNetwork:
             notes.append(render("network.port-taken", ports=listed, why=why))
         return notes
 
+    def release(self) -> None:
+        """Close the proxy and the forwarded ports, until the next command."""
+        self.settle()
+        with self._lock:
+            namespace, self._namespace = self._namespace, None
+        if namespace:
+            namespace.close()
+
     def close(self) -> None:
         with self._lock:
             self._closed.set()
