@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from cortex.config.paths import real_directory
@@ -16,6 +17,7 @@ from cortex.history.undo.choosing import UndoRequest
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
+from cortex.session.idle import IdleWatch
 from cortex.session.services import SessionServices, TurnRequest
 from cortex.session.turn import run_turn
 from cortex.store.database import Database
@@ -35,9 +37,19 @@ class TurnQueue:
     """First come, first served, across threads."""
 
     def __init__(self) -> None:
-        self.wakeup = Wakeup()  # makes the running turn notice that it is cancelled
+        self._wakeup: Wakeup | None = None
         self._changed = threading.Condition()
         self._entries: list[QueueEntry] = []
+
+    @property
+    def wakeup(self) -> Wakeup:
+        """Makes the running turn notice that it is cancelled."""
+        with self._changed:
+            self._wakeup = self._wakeup or Wakeup()
+            return self._wakeup
+
+    def release(self) -> None:
+        self._wakeup = None
 
     def join(self) -> QueueEntry:
         with self._changed:
@@ -66,7 +78,8 @@ class TurnQueue:
             for chosen in [entry] if entry else self._entries[:1]:
                 chosen.cancelled = True
             self._changed.notify_all()
-        self.wakeup.ring()
+        if wakeup := self._wakeup:
+            wakeup.ring()
 
     def cancel_all(self) -> None:
         """Also waits for the turns to end, for up to ten seconds."""
@@ -95,7 +108,10 @@ class SessionRunner:
         self.services = SessionServices(
             self.root, self.id, approve, {} if tools is None else tools, is_named=bool(id), open_engine=open_engine
         )
-        self._finalizer = weakref.finalize(self, _close, self._queue, self.services, os.getpid())
+        self.idle = IdleWatch(partial(_release, self._queue, self.services))
+        self._finalizer = weakref.finalize(self, _close, self._queue, self.services, self.idle, os.getpid())
+        with self.idle.busy():  # a session that never runs a turn goes idle too
+            pass
 
     @property
     def activity(self) -> str:
@@ -113,7 +129,8 @@ class SessionRunner:
 
     def warm_up(self) -> None:
         """Start the workers now, so that the first turn need not wait for them."""
-        self.services.pool.start()
+        with self.idle.busy():
+            self.services.pool.start()
 
     def run(self, request: TurnRequest) -> Result:
         self._require_open()
@@ -137,7 +154,7 @@ class SessionRunner:
 
     def undo(self, request: UndoRequest) -> Undone:
         self._require_open()
-        with self._queue.served(self._queue.join()):
+        with self._queue.served(self._queue.join()), self.idle.busy():
             self.services.database.workspace.require_in_place()
             return self.services.history.undo(request, self.services.engine.mask)
 
@@ -147,9 +164,9 @@ class SessionRunner:
         self.services.database.workspace.require_in_place()
         patterns, engine = [PathPattern(path, self.root) for path in paths], self.services.engine
         if self.services.job_writes.is_watching and (entry := self._queue.join_if_empty()):
-            with self._queue.served(entry):  # the session's own history knows best what its jobs have done
+            with self._queue.served(entry), self.idle.busy():  # its own history knows best what its jobs have done
                 return self.services.history.review(engine.mask, [self.id], since, patterns).patch()
-        with contextlib.closing(Database(self.root)) as database:
+        with self.idle.busy(), contextlib.closing(Database(self.root)) as database:
             store = HistoryStore(database, engine.zones, engine.settings, self.services.shell.run_helper)
             return History(store).review(engine.mask, [self.id], since, patterns).patch()
 
@@ -157,7 +174,7 @@ class SessionRunner:
         self._finalizer()
 
     def _run(self, request: TurnRequest, entry: QueueEntry) -> Result:
-        with self._queue.served(entry):
+        with self._queue.served(entry), self.idle.busy():
             return run_turn(self.services, request, entry.is_cancelled, self._queue.wakeup).result
 
     def _require_open(self) -> None:
@@ -165,7 +182,13 @@ class SessionRunner:
             raise CortexError("the session is closed")
 
 
-def _close(queue: TurnQueue, services: SessionServices, owner: int) -> None:
+def _release(queue: TurnQueue, services: SessionServices) -> bool:
+    queue.release()
+    return services.release()
+
+
+def _close(queue: TurnQueue, services: SessionServices, idle: IdleWatch, owner: int) -> None:
     if os.getpid() == owner:  # a fork's exit must not end its parent's session
+        idle.close()
         queue.cancel_all()
         services.close()
