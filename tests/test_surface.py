@@ -20,8 +20,8 @@ import click
 import pytest
 
 import cortex
-from cortex import cli
 from cortex.agents import schema as agent_format
+from cortex.cli import group
 from cortex.config import loading, sources
 from cortex.hooks import NAMES, adapter_for
 from cortex.reflexes import catalogue
@@ -149,7 +149,7 @@ def command():
                 yield from (f"{name} {word} = {choice}" for choice in getattr(one.type, "choices", ()))
 
 
-def _commands(found=cli._cortex, name="cortex"):
+def _commands(found=group._cortex, name="cortex"):
     yield name, found
     if isinstance(found, click.Group):
         context = click.Context(found)

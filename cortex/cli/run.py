@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from cortex.cli import terminal
-from cortex.cli.common import directory_option, json_option, print_json, project_root, start_directory
+from cortex.cli.common import directory_option, gc_paused, json_option, print_json, project_root, start_directory
 from cortex.cli.progress import showing_progress
 from cortex.config.settings import MIB
 from cortex.types import CortexError
@@ -51,9 +51,10 @@ def run(
     The program comes from FILE, from -c, or from standard input. It has view, read, write, edit, glob, grep, sh, git
     and state, and `help(sh)` in a program explains one of them. Example: cortex run -c 'grep("TODO")'
     """
-    from cortex.permissions import harness  # late, to keep `cortex --help` fast
-    from cortex.session.runner import SessionRunner
-    from cortex.session.services import TurnRequest
+    with gc_paused():  # late, to keep `cortex --help` fast
+        from cortex.permissions import harness
+        from cortex.session.runner import SessionRunner
+        from cortex.session.services import TurnRequest
 
     if timeout is not None and not 0 < timeout < math.inf:
         raise CortexError(f"--timeout must be a positive number of seconds, not {timeout:g}")
@@ -67,6 +68,7 @@ def run(
         showing_progress(lambda: session.services.history.progress),
     ):
         result = session.run(TurnRequest(program, timeout, atomic, inputs, harness=harness.find(session.root)))
+        session.services.pool.hang_up()
         jobs = session.running_jobs
         value = session.services.engine.secrets.mask_data(result.value) if as_json else None
     if as_json:

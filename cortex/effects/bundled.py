@@ -4,7 +4,6 @@ import contextlib
 import os
 import sysconfig
 from collections.abc import Iterator
-from importlib import metadata
 
 
 def bundled_program(distribution: str, name: str) -> str | None:
@@ -15,5 +14,7 @@ def bundled_program(distribution: str, name: str) -> str | None:
 
 def _candidates(distribution: str, name: str) -> Iterator[str]:
     yield os.path.join(sysconfig.get_path("scripts"), name)
+    from importlib import metadata  # slow to import, and the usual place is enough as a rule
+
     with contextlib.suppress(metadata.PackageNotFoundError):
         yield from (str(file.locate()) for file in metadata.files(distribution) or [] if file.name == name)
