@@ -16,6 +16,10 @@ def main() -> None:
     from cortex.cli import dispatch
 
     exit_code = dispatch(sys.argv[1:])
+    if sys.argv[1:2] == ["run"]:  # its session is closed, and freeing the modules would only keep the caller waiting
+        from cortex.cli import exit_now
+
+        exit_now(exit_code)
     gc.freeze()
     sys.exit(exit_code)
 
