@@ -90,11 +90,6 @@ def _with_way_out(hint: str, shell: Shell) -> str:
     return hint if shell.harness_hidden else f"{hint} {render('harness_sandbox.leave_hint')}"
 
 
-def variable_hints(text: str, withheld: list[str]) -> Iterator[str]:
-    if named := [name for name in withheld if name in text and re.search(rf"\b{re.escape(name)}\b", text)]:
-        yield render("effects.hint_variables", names=", ".join(named))
-
-
 class _Refusals:
     """What the sandbox refused one command."""
 

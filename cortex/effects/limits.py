@@ -17,8 +17,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-import psutil
-
 from cortex.config.settings import MIB, Settings
 from cortex.config.zones import Zones
 from cortex.effects.disk_use import Disk, Room, WriteMeter, writable_disks
@@ -134,6 +132,8 @@ class CommandLimits:
                 max(sizes, key=sizes.__getitem__).stop(reason)
 
     def _run(self) -> None:
+        import psutil
+
         _run_ahead_of_others()
         first_pause = min(max(self._limits.processes / _FORK_RATE, _FAST), _QUIET / 2)
         while self._wait_for_commands():

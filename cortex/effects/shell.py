@@ -3,9 +3,10 @@
 import copy
 import json
 import os
+import re
 import shutil
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
@@ -60,6 +61,12 @@ class Environment:
             for name, value in given.items()
             if name not in self.withheld and name not in _REMOVED
         }
+
+
+def variable_hints(text: str, withheld: list[str]) -> Iterator[str]:
+    """A note if the text names variables that commands do not get."""
+    if named := [name for name in withheld if name in text and re.search(rf"\b{re.escape(name)}\b", text)]:
+        yield render("effects.hint_variables", names=", ".join(named))
 
 
 class Shell:

@@ -18,8 +18,6 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, Protocol
 
-import psutil
-
 from cortex.result import Status
 from cortex.sandbox.child import readable
 from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
@@ -216,6 +214,8 @@ class WorkerLoop:
         return bool(data)
 
     def _memory(self) -> int:
+        import psutil
+
         try:
             return psutil.Process(self._worker.pid).memory_info().rss
         except psutil.Error:

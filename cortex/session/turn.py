@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cortex.config.settings import MIB
-from cortex.effects import hints
+from cortex.effects.shell import variable_hints
 from cortex.feedback import turn_events
 from cortex.feedback.details import Details
 from cortex.history.history import TurnChanges
@@ -230,7 +230,7 @@ def _notes(turn: Turn, worker_exit: WorkerExit, error: str, rolled_back: bool) -
     notes = [render("report.caught", refusal=refusal) for refusal in caught[:_REFUSALS_SHOWN]]
     if len(caught) > _REFUSALS_SHOWN:
         notes.append(render("report.more_refusals", count=len(caught) - _REFUSALS_SHOWN))
-    notes += [*list(turn.gate.notes)[:_NOTES_SHOWN], *hints.variable_hints(error, turn.shell.environment.withheld)]
+    notes += [*list(turn.gate.notes)[:_NOTES_SHOWN], *variable_hints(error, turn.shell.environment.withheld)]
     notes += turn.commands.notes()
     if turn.transcript.is_capped:
         notes.append(turn.transcript.cap_note())

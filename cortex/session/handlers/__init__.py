@@ -4,39 +4,18 @@ A call is a message class in `cortex_sdk.wire`, and its handler is the function 
 handler turns the call into an `Operation`, passes it through `turn.gate`, and performs it with `cortex.effects`. A call
 that only manages what was already allowed, such as waiting for a process or stopping a job, is not judged again.
 
-Importing a module registers its handlers, so each one must be listed below.
+Importing a module registers its handlers, so each one must be listed below. They are loaded at a process's first call.
 """
 
-from cortex.session.handlers import (
-    commands,
-    data,
-    fetching,
-    files,
-    learning,
-    open_files,
-    patch,
-    references,
-    search,
-    state,
-    structural,
-    symbols,
-    tools,
-    view,
+from importlib import import_module
+
+_MODULES = (
+    *("commands", "data", "fetching", "files", "learning", "open_files", "patch", "references", "search", "state"),
+    *("structural", "symbols", "tools", "view"),
 )
 
-__all__ = [
-    "commands",
-    "data",
-    "fetching",
-    "files",
-    "learning",
-    "open_files",
-    "patch",
-    "references",
-    "search",
-    "state",
-    "structural",
-    "symbols",
-    "tools",
-    "view",
-]
+
+def load() -> None:
+    for name in _MODULES:
+        import_module(f"{__name__}.{name}")
+    import_module("psutil")  # now, so that the limits on a first command do not wait for it

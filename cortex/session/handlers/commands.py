@@ -10,6 +10,7 @@ from functools import partial
 from cortex.effects import hints
 from cortex.effects.commands import CommandExit, Launch, Spawned
 from cortex.effects.jobs import Writes
+from cortex.effects.shell import variable_hints
 from cortex.feedback.turn_events import decode_output, of_call
 from cortex.gate.gate import RunningCommand
 from cortex.reflexes.output_filter import StreamFilter, without_hunks, without_secret_files
@@ -183,7 +184,7 @@ def _record_exit(turn: Turn, running: RunningCommand, outcome: CommandExit, is_r
         turn.gate.events.denied(op)
     notes = [
         *refusals,
-        *hints.variable_hints(op.command + (output if failed else ""), withheld),
+        *variable_hints(op.command + (output if failed else ""), withheld),
         outcome.stop_reason,
     ]
     for note in filter(None, notes):

@@ -22,6 +22,7 @@ from cortex.report.transcript import Transcript
 from cortex.result import Image
 from cortex.sandbox.framing import Frame
 from cortex.sandbox.worker_loop import RetryInThread, retry_in_thread
+from cortex.session import handlers
 from cortex.store.journal import Journal
 from cortex.store.state import SavedState
 from cortex.util.deadline import Deadline
@@ -109,6 +110,9 @@ class Turn:
 
     def serve(self, frame: Frame) -> Any:
         """Answer one SDK call."""
+        if type(frame.call) not in _HANDLERS:
+            retry_in_thread()
+            handlers.load()
         handler, slow = _HANDLERS[type(frame.call)]
         if slow:
             retry_in_thread()
