@@ -2,18 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cortex.history import diffs, losses, oversize, pruning, recovery
 from cortex.history.net_changes import PathPattern
-from cortex.history.review import review
-from cortex.history.review.patches import Differ
-from cortex.history.review.review import Review
 from cortex.history.store import HistoryStore
 from cortex.history.tracker import Tracker
-from cortex.history.undo import undo
-from cortex.history.undo.choosing import RefusedError, UndoRequest
-from cortex.history.undo.undo import Preview
 from cortex.history.versions import is_restorable, listed_files, paths_of
 from cortex.result import Undone
 from cortex.store.changes import Change, Version
@@ -21,6 +15,12 @@ from cortex.store.database import DiskFullError, StoreError
 from cortex.types import CortexError
 from cortex.util import log
 from cortex_prompts import abbreviate_list, render
+
+if TYPE_CHECKING:  # most processes undo and review nothing
+    from cortex.history.review.patches import Differ
+    from cortex.history.review.review import Form, Review
+    from cortex.history.undo.choosing import UndoRequest
+    from cortex.history.undo.undo import Preview
 
 _TURNS_BETWEEN_AGE_CHECKS = 100
 _MANY_FILES = 100
@@ -64,6 +64,8 @@ class History:
 
         A failure is reported in the notes, and not raised, since the turn has a result either way.
         """
+        if roll_back or tracker.open_savepoints:
+            from cortex.history.undo import undo
         notes: list[str] = []
         with tracker:
             try:
@@ -95,11 +97,14 @@ class History:
                 return data if len(data) <= largest else None
         return None
 
-    def undo(self, request: UndoRequest, mask: Callable[[str], str]) -> Undone:
+    def undo(self, request: "UndoRequest", mask: Callable[[str], str]) -> Undone:
         """Take back turns; by default the newest whose changes still stand. What it says is masked.
 
         Raises RefusedError if there is nothing to undo, or if later work is in the way and `force` is not set.
         """
+        from cortex.history.undo import undo
+        from cortex.history.undo.choosing import RefusedError
+
         self._recover_for(request)
         try:
             with self._store.versions.sparing() if request.force else contextlib.nullcontext():
@@ -113,13 +118,17 @@ class History:
         finally:
             self.tidy(by_age=False)
 
-    def preview_undo(self, request: UndoRequest) -> Preview:
+    def preview_undo(self, request: "UndoRequest") -> "Preview":
         """What `undo` would do, and what is in its way. Nothing in it is masked. Raises RefusedError as `undo` does."""
+        from cortex.history.undo import undo
+
         self._recover_for(request)
         return undo.preview(self._store, request)
 
-    def differ(self, mask: Callable[[str], str]) -> Differ:
+    def differ(self, mask: Callable[[str], str]) -> "Differ":
         """Compares saved versions: masked, and without the content of secret files."""
+        from cortex.history.review import review
+
         return review.differ(self._store, mask)
 
     def diff(self, turn: int, mask: Callable[[str], str]) -> str:
@@ -134,12 +143,14 @@ class History:
         sessions: Collection[str],
         since: int | None,
         patterns: Sequence[PathPattern],
-        form: review.Form = "patch",
-    ) -> Review:
+        form: "Form" = "patch",
+    ) -> "Review":
         """The net change of these sessions, or of all if none is given, from before turn `since`.
 
         Raises CortexError if there is no such turn.
         """
+        from cortex.history.review import review
+
         self.recover()
         return review.review(self._store, mask, sessions, since, patterns, form)
 
@@ -183,7 +194,7 @@ class History:
         """
         self._store.release()
 
-    def _recover_for(self, request: UndoRequest) -> None:
+    def _recover_for(self, request: "UndoRequest") -> None:
         self.recover()
         if request.turn is not None and self._store.journal.turn(request.turn).status != "running":
             # Its own process may have failed to end it.

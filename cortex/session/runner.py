@@ -6,14 +6,13 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cortex.config.paths import real_directory
 from cortex.gate.approvals import Approve
 from cortex.history.history import History
 from cortex.history.net_changes import PathPattern
 from cortex.history.store import HistoryStore
-from cortex.history.undo.choosing import UndoRequest
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
@@ -23,6 +22,9 @@ from cortex.session.turn import run_turn
 from cortex.store.database import Database
 from cortex.types import CortexError
 from cortex.util.threads import in_thread
+
+if TYPE_CHECKING:
+    from cortex.history.undo.choosing import UndoRequest
 
 
 class QueueEntry:
@@ -152,7 +154,7 @@ class SessionRunner:
     def cancel(self) -> None:
         self._queue.cancel()
 
-    def undo(self, request: UndoRequest) -> Undone:
+    def undo(self, request: "UndoRequest") -> Undone:
         self._require_open()
         with self._queue.served(self._queue.join()), self.idle.busy():
             self.services.database.workspace.require_in_place()

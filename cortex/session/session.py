@@ -8,7 +8,6 @@ from inspect import iscoroutinefunction
 from typing import Any, Self
 
 from cortex.history.net_changes import PathPattern
-from cortex.history.undo.choosing import UndoRequest
 from cortex.report.schema import inputs_by_name
 from cortex.result import Request, Result, Undone
 from cortex.session.runner import SessionRunner
@@ -139,6 +138,8 @@ class Session:
             ['b.txt']
             False
         """
+        from cortex.history.undo.choosing import UndoRequest
+
         turn, to = _checked_turn("turn", turn), _checked_turn("to", to)
         chosen, kept = (
             [PathPattern(text, self.root) for text in _checked_paths(*given)]
