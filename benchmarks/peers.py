@@ -30,7 +30,7 @@ from benchmarks.engines import ENGINES, Run
 from benchmarks.harness import CHECKOUT, Row, compare_many
 
 PACKAGES = ("pydantic-monty", "smolagents", "RestrictedPython")
-_TARGETS = {("Host call", "pydantic-monty"): 0.5}
+_TARGETS = {("Warm turn", "pydantic-monty"): 2, ("Host call", "pydantic-monty"): 0.5}
 _CALLS = 900  # pydantic-monty allows 1,000 in a run
 _READS = f"for number in range({_CALLS}):\n    text = read('small.txt')\nprint(len(text))"
 _SUMS = """
