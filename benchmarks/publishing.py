@@ -16,7 +16,7 @@ from benchmarks.harness import CHECKOUT, Row
 NAMES = (
     *("peers", "everyday", "workflows", "runtime", "sandbox", "proxy", "search", "outline", "syntax_check"),
     *("verdicts", "project_reflexes", "hook", "checkpoints", "monitor", "stats", "facts", "fabric"),
-    *("second_task", "agents", "pages"),
+    *("second_task", "agents", "sessions", "pages"),
 )
 # The baselines that a user could choose in place of Cortex. The others only give a scale.
 _PEERS = (
