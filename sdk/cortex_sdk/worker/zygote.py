@@ -101,6 +101,7 @@ def _fork_worker(control: socket.socket, workers: dict[int, int], run_worker: Ca
     It uses `_socket`, since each object that Python code touches here costs a copied page in every turn.
     """
     opened: list[int] = []
+    pid = 0
     try:
         opened += map(_socket.socket.detach, _socket.socketpair())
         opened += os.pipe()
@@ -109,11 +110,13 @@ def _fork_worker(control: socket.socket, workers: dict[int, int], run_worker: Ca
             for descriptor in (control.fileno(), theirs, output, *workers.values()):
                 _real.close(descriptor)
             run_worker(ours, output_end)
-    except OSError as error:
-        control.sendall(wire.PID.pack(-(error.errno or 1)))
-    else:
-        workers[pid] = opened.pop(1)
         control.sendmsg([wire.PID.pack(pid)], [(*_RIGHTS, _TWO_DESCRIPTORS.pack(theirs, output))])
+        workers[pid] = opened.pop(1)
+    except OSError as error:
+        if pid:  # too many descriptors are on their way, or the host has gone
+            _real.kill(pid, signal.SIGKILL)
+            _real.waitpid(pid, 0)
+        control.sendall(wire.PID.pack(-(error.errno or 1)))
     for descriptor in opened:
         _real.close(descriptor)
 
