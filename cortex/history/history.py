@@ -187,12 +187,13 @@ class History:
             is_done = pruning.prune_if_due(self._store, self._patience, by_age=by_age, is_changed=is_changed)
             self._patience = _PATIENCE if is_done else 0  # so that another's long transaction delays only one turn
 
-    def release(self) -> None:
+    def release(self, *, is_idle: bool = False) -> None:
         """Give back the memory of the latest snapshot, and the watches, unless another session still uses them.
 
         Everything works afterwards. The next turn that needs a snapshot reads it from the store, and scans in full.
+        With `is_idle`, both stay until a session in another watched workspace goes idle, or one here is closed.
         """
-        self._store.release()
+        self._store.release(is_idle=is_idle)
 
     def _recover_for(self, request: "UndoRequest") -> None:
         self.recover()

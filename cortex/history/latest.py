@@ -31,6 +31,7 @@ _PATIENCE = 60  # seconds to wait for another session's scan
 
 _shared: "weakref.WeakValueDictionary[Hashable, Latest]" = weakref.WeakValueDictionary()
 _held: "weakref.WeakKeyDictionary[Database, Latest]" = weakref.WeakKeyDictionary()  # a database outlives its scanners
+_last_idle: dict[str, "Latest"] = {}  # at most one, by the path of its database
 
 
 class Latest:
@@ -55,6 +56,10 @@ class Latest:
     def note_turn(self, turn: int) -> None:
         self._first_turn = self._first_turn or turn
         self._is_reused |= turn != self._first_turn
+
+    @property
+    def is_watching(self) -> bool:
+        return self._watch is not None
 
     @property
     def in_memory(self) -> Directory | None:
@@ -122,8 +127,14 @@ class Latest:
         self._stop_watching()
 
 
-def release(database: Database) -> None:
-    _held.pop(database, None)
+def release(database: Database, *, is_idle: bool) -> None:
+    """The watches of the last workspace to go idle stay, or every pause of its agent would cost a full scan."""
+    released = _held.pop(database, None)
+    if not is_idle:
+        _last_idle.pop(database.path, None)
+    elif released and released.is_watching:
+        _last_idle.clear()
+        _last_idle[database.path] = released
 
 
 def _is_large(top: Directory) -> bool:

@@ -71,12 +71,12 @@ class HistoryStore:
         scanner: Scanner | None = vars(self).get("scanner")
         return scanner.saved if scanner else 0
 
-    def release(self) -> None:
+    def release(self, *, is_idle: bool = False) -> None:
         """Drop the scanner, which the next use makes anew."""
         from cortex.history import latest
 
         vars(self).pop("scanner", None)
-        latest.release(self.database)
+        latest.release(self.database, is_idle=is_idle)
 
     def room_for_copies(self) -> float:
         """The bytes that copies of what commands wrote may take, so that they do not fill what `min_free_mb` kept."""

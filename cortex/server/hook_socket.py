@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 
 from cortex.hooks import client
-from cortex.sandbox.supervisor import start_module
+from cortex.sandbox.interpreters import start_module
 from cortex.util import log
 from cortex.util.files import remove
 

@@ -227,6 +227,7 @@ class SessionServices:
         self.engine.release()
         self.shell.release()
         self.searcher.release()
+        self.history.release(is_idle=True)
         self.threads.shutdown(wait=False)
         self.threads = ThreadPoolExecutor(_THREADS, "cortex")
         has_jobs = not self.jobs.release()

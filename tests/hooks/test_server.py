@@ -220,10 +220,10 @@ def test_another_install_is_not_served_and_an_upgrade_replaces_the_server(repo, 
     shutil.copytree(CHECKOUT / "cortex", tmp_path / "other" / "cortex", ignore=shutil.ignore_patterns("web", "agents"))
     prefix = f"import sys; sys.path.insert(0, {str(tmp_path / 'other')!r})\n"
     host = f"""{prefix}
-from cortex.sandbox import supervisor
+from cortex.sandbox import interpreters
 from cortex.server.hook_socket import serving_hooks
-usual = supervisor.module_command
-supervisor.module_command = lambda *given: [{prefix!r} + word if "import" in word else word for word in usual(*given)]
+usual = interpreters.module_command
+interpreters.module_command = lambda *given: [{prefix!r} + word if "import" in word else word for word in usual(*given)]
 with serving_hooks("."):
     sys.stdin.read()
 """

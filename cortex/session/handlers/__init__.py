@@ -19,3 +19,6 @@ def load() -> None:
     for name in _MODULES:
         import_module(f"{__name__}.{name}")
     import_module("psutil")  # now, so that the limits on a first command do not wait for it
+    # Cortex may be installed inside the workspace, and the turn that deletes it must still be rolled back.
+    for name in ("undo.undo", "review.review"):
+        import_module(f"cortex.history.{name}")
