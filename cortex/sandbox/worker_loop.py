@@ -25,6 +25,7 @@ from cortex.sandbox.pool import Worker
 from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex_sdk import errors, wire
+from cortex_sdk.spin_wait import Spinner
 
 _TICK = 0.05  # seconds between checks of memory
 _NEAR_LIMIT = 128 << 20  # within this many bytes of the limit, memory is checked more often
@@ -133,7 +134,7 @@ class WorkerLoop:
         poller = select.poll()
         for descriptor in (channel, output, self._wakeup.descriptor):
             poller.register(descriptor, select.POLLIN)
-        tick, has_answered = _TICK, False
+        tick, has_answered, spinner = _TICK, False, Spinner()
         next_watch = time.monotonic() + tick
         while not is_cancelled():
             if (left := deadline.left()) <= 0:
@@ -143,7 +144,7 @@ class WorkerLoop:
                 channel, (0 if is_overloaded else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0)
             )
             # A program that was just answered often calls again at once, so poll briefly before sleeping.
-            happened = (has_answered and wire.spin_poll(poller)) or poller.poll(min(left, tick) * 1000)
+            happened = (has_answered and spinner.poll(poller)) or poller.poll(min(left, tick) * 1000)
             has_answered = False
             for ready, events in happened:
                 if ready == output:

@@ -14,6 +14,7 @@ It never imports `cortex`. To touch a file or start a process, it sends the host
     text                              encodings and line ranges; the host uses it too
     pickling                          how values in `state` are saved
     wire, channel, devices            the protocol with the host, and the worker's end of it
+    spin_wait                         how both ends wait for each other in a run of quick calls
     worker/                           the zygote and the worker, and the standard library's replaced functions
     kernel/                           Landlock, seccomp and other Linux calls
 

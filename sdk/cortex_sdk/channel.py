@@ -22,6 +22,7 @@ import msgspec
 from cortex_prompts import render
 from cortex_sdk import errors, wire
 from cortex_sdk.descriptors import send_descriptors
+from cortex_sdk.spin_wait import Spinner
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -43,6 +44,7 @@ _late_errors: list[OSError] = []
 # These calls are made even if a late error is waiting to be raised.
 _CLEANUP_CALLS = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
 _poller = select.poll()
+_spinner = Spinner()
 _DESCRIPTOR = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_DESCRIPTOR.size)
 
@@ -180,7 +182,7 @@ def _await_reply(number: int) -> tuple[bool, Any]:
     try:
         assert connection
         _poller.register(connection, select.POLLIN)
-        wire.spin_poll(_poller)
+        _spinner.poll(_poller)
         while True:
             answered, reply = receive()
             if answered == number:

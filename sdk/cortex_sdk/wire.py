@@ -46,10 +46,7 @@ States of a turn
     However the turn ends, the host then kills the worker. No worker runs a second program.
 """
 
-import os
-import select
 import struct
-from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -62,20 +59,6 @@ MAX_DESCRIPTORS = 3
 PROGRAM = "<program>"  # the program's file name in tracebacks
 
 Status = Literal["ok", "error", "denied", "memory"]
-
-_SPIN_SECONDS = 200e-6
-
-
-def spin_poll(poller: "select.poll") -> list[tuple[int, int]]:
-    """Poll without sleeping for a fraction of a millisecond. Returns the events, if any came.
-
-    Both ends do this before they block. In a run of quick calls, waking a sleeping process costs more than the call
-    does.
-    """
-    end = perf_counter() + _SPIN_SECONDS
-    while not (events := poller.poll(0)) and perf_counter() < end:
-        os.sched_yield()  # the other side may need this very core
-    return events
 
 
 class Start(NamedTuple):
