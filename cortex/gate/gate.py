@@ -134,7 +134,7 @@ class Gate:
         self.notes: dict[str, None] = {}  # for the turn's result
         self.refusals: dict[str, None] = {}  # the program may have caught some, and the model must still hear of them
         self.has_answers = False  # whether the user has said yes or no to anything
-        self.activity = ""  # what the turn is doing, for progress reports
+        self._activity: str | Operation = ""
         self.events = TurnEvents()  # for the monitor
         self._engine, self._tracker, self._deadline = engine, tracker, deadline
         self._restrictions = [*restrictions, *filter(None, [harness_rules])]
@@ -145,6 +145,17 @@ class Gate:
         self._done_with_approval: dict[str, None] = {}
         self._approved_searches: list[tuple[str, set[str]]] = []  # each directory, with the rules that asked
         self._saver = Saver(engine, tracker, self.notes)
+
+    @property
+    def activity(self) -> str:
+        """What the turn is doing, for progress reports. An operation is put into words only when somebody asks."""
+        if isinstance(now := self._activity, str):
+            return now
+        return f"{now.kind} {self._engine.mask(messages.journal_target(now, self._engine.zones))[:100]}"
+
+    @activity.setter
+    def activity(self, text: str) -> None:
+        self._activity = text
 
     def begin_call(self, earlier: CallDecisions | None) -> CallDecisions:
         """This thread starts on an SDK call. If the call is being run again, pass what this returned the first time."""
@@ -186,6 +197,16 @@ class Gate:
         decision = op if isinstance(op, Decision) else self.decide(op)
         self.events.reads.append(decision.requested)
         return decision.operation if quietly and decision.observed is PASS else self._authorize(decision).operation
+
+    def authorize_read(self, path: bytes) -> str:
+        """`authorize` for the commonest call. Returns the real path. The handler must not `retry_in_thread` later."""
+        decision = self.decide(op := self.file_operation("read", path))
+        if decision.observed is not PASS or self._deadline.is_over:
+            return self.authorize(decision).paths[0]
+        self.events.reads.append(op)
+        self._activity = op
+        self.recorder.record_read(real := op.paths[0])
+        return real
 
     @contextlib.contextmanager
     def operation(self, op: Operation | Decision, *, is_complete: bool = True) -> Iterator[Authorized]:
@@ -322,7 +343,7 @@ class Gate:
             self._get_approval([decision])
             return done[id(decision)]
         entry = self.recorder.record(decision, decision.outcome)
-        self.activity = f"{op.kind} {entry.target[:100]}"
+        self._activity = op
         if verdict.action == "deny":
             self._refuse("gate.denied", op, self._with_setting(op, verdict))
         elif verdict.action == "modify":
@@ -399,7 +420,7 @@ class Gate:
                 details = pending.details([verdict], unconfined=unconfined)
             permit = pending.offer_permit(details, self.recorder.turn, unconfined=unconfined)
             self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
-        self.activity = f"{op.kind} {engine.mask(messages.journal_target(op, engine.zones))[:100]}"
+        self._activity = op
         if op.kind == "search":
             self._approved_searches.append((op.paths[0], set(verdict.rules)))
         self._done_with_approval[messages.brief(op, PASS, engine.zones)] = None

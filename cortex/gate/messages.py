@@ -9,7 +9,7 @@ from cortex.types import Operation, Verdict
 from cortex.util.secrets import is_secret
 from cortex_prompts import render
 
-_MAX_TARGET = 20_000
+MAX_TARGET = 20_000
 _PATHS_SHOWN = 20
 _TEXT_SHOWN = 2000
 _VERBS = {
@@ -36,7 +36,7 @@ def target(op: Operation, zones: Zones) -> str:
 
 
 def journal_target(op: Operation, zones: Zones) -> str:
-    return target(op, zones)[:_MAX_TARGET]
+    return target(op, zones)[:MAX_TARGET]
 
 
 def describe(op: Operation, zones: Zones) -> str:

@@ -4,10 +4,15 @@ A program's turn calls `begin`, `record` and `finish` on one recorder. A hook ca
 and a later hook process makes a second recorder for the same turn, to add the result and `finish` again.
 """
 
+import re
 import threading
-from typing import Self
+import time
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, Self
 
 from cortex.gate.decision import Decision
+from cortex.gate.messages import MAX_TARGET
 from cortex.policy.engine import PolicyEngine
 from cortex.store.journal import Entry, Journal, Outcome, TurnEnd
 from cortex.types import Operation
@@ -15,6 +20,9 @@ from cortex.util import log
 
 _MAX_UNSAVED = 1000
 _KEPT_OUTPUT = 8192  # characters, from the end
+_UNUSUAL = r"[^\w\n ./@+-]"  # in a file's name
+
+_Read = tuple[float, str]  # when, and the real path
 
 
 class TurnRecorder:
@@ -28,7 +36,7 @@ class TurnRecorder:
         self.turn = turn
         self.has_objection = False  # whether any operation was denied or asked about, or would have been
         self._journal, self._engine = journal, engine
-        self._unsaved: list[Entry] = []
+        self._unsaved: list[Entry | _Read] = []
         self._lock = threading.Lock()
 
     @classmethod
@@ -50,6 +58,10 @@ class TurnRecorder:
         self.update(entry)
         return entry
 
+    def record_read(self, path: str) -> None:
+        """Add a read of one file that no rule objects to. Such rows are masked and stored many at a time."""
+        self._add((time.time(), path))
+
     def record_exit(self, entry: Entry, output: str, exit_code: int | None) -> None:
         """Add how a command or a tool ended."""
         # More is masked than is kept, so that a secret that lies across the cut is still recognised.
@@ -58,15 +70,18 @@ class TurnRecorder:
         self.update(entry)
 
     def update(self, entry: Entry) -> None:
-        with self._lock:
-            self._unsaved.append(entry)
-        if len(self._unsaved) >= _MAX_UNSAVED:
-            self.flush()
+        self._add(entry)
 
     def flush(self) -> None:
         if self._unsaved:
             with self._journal.transaction(), self._lock:  # in this order, since a caller may be in a transaction
-                self._journal.record(self.turn, self._unsaved)
+                for kind, run in groupby(self._unsaved, type):
+                    rows: list[Any] = list(run)
+                    if kind is tuple:
+                        times, paths = zip(*rows, strict=True)
+                        self._journal.record_reads(self.turn, times, self._targets(paths))
+                    else:
+                        self._journal.record(self.turn, rows)
                 self._unsaved = []
 
     def finish(self, end: TurnEnd) -> None:
@@ -75,6 +90,20 @@ class TurnRecorder:
             self.flush()
             self._journal.finish(self.turn, end)
         log.debug("turn %s: %s after %.3f s", self.turn, end.status, end.duration)
+
+    def _add(self, row: Entry | _Read) -> None:
+        with self._lock:
+            self._unsaved.append(row)
+        if len(self._unsaved) >= _MAX_UNSAVED:
+            self.flush()
+
+    def _targets(self, paths: Sequence[str]) -> list[str]:
+        """The paths as the journal keeps them. One pass shows that none of them needs masking, as is usual."""
+        short, mask = self._engine.zones.short, self._engine.mask
+        names = [short(path)[:MAX_TARGET] for path in paths]
+        joined = "\n".join(names)
+        # With quotes or signs in it, one name could change how the next is read.
+        return list(map(mask, names)) if re.search(_UNUSUAL, joined) or mask(joined) != joined else names
 
 
 def mark_running(engine: PolicyEngine, op: Operation, token: str = "") -> bool:

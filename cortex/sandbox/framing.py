@@ -5,7 +5,6 @@ Nothing here blocks, and nothing that arrives is trusted.
 
 import array
 import collections
-import contextlib
 import functools
 import marshal
 import operator
@@ -21,6 +20,7 @@ from cortex_sdk import wire
 from cortex_sdk.descriptors import send_descriptors
 
 _decode = msgspec.msgpack.Decoder(functools.reduce(operator.or_, wire.Call.__subclasses__())).decode
+_PREFIX_SIZE = wire.PREFIX.size
 _ANCILLARY = socket.CMSG_SPACE(4 * wire.MAX_DESCRIPTORS)
 _MAX_HELD = 4 * wire.MAX_DESCRIPTORS  # descriptors that may wait for their frames
 _DESCRIPTOR_WEIGHT = 1 << 20  # descriptors are scarce too, so each counts as this many bytes of backlog
@@ -31,7 +31,7 @@ class ProtocolError(Exception):
     """What arrived is not a frame. A crashing worker writes its stack to the socket, and a program anything."""
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, gc=False):
     """One call from the worker. The reply must carry the same `number`."""
 
     number: int
@@ -71,23 +71,26 @@ class Inbox:
 
     def frames(self) -> Iterator[Frame]:
         """Remove and yield each whole frame. Raises ProtocolError, and leaves the offending bytes in `unread`."""
-        while len(self.unread) >= wire.PREFIX.size:
-            number, head, blob = wire.PREFIX.unpack_from(self.unread)
+        unread = self.unread
+        while len(unread) >= _PREFIX_SIZE:
+            number, head, blob = wire.PREFIX.unpack_from(unread)
             if head > wire.MAX_HEAD or blob > self._max_blob or len(self._descriptors) > _MAX_HELD:
                 raise ProtocolError
-            middle = wire.PREFIX.size + head
-            if len(self.unread) < middle + blob:
+            middle = _PREFIX_SIZE + head
+            if len(unread) < middle + blob:
                 return
             try:
-                call = _decode(self.unread[wire.PREFIX.size : middle])
+                frame = Frame(number, _decode(unread[_PREFIX_SIZE:middle]), b"", [])
             except (ValueError, RecursionError, msgspec.MsgspecError):
                 raise ProtocolError from None
-            with memoryview(self.unread) as view:
-                content = bytes(view[middle : middle + blob])
-            del self.unread[: middle + blob]
-            count = wire.MAX_DESCRIPTORS if isinstance(call, wire.Spawn) else 0
-            descriptors, self._descriptors = self._descriptors[:count], self._descriptors[count:]
-            yield Frame(number, call, content, descriptors)
+            if blob:
+                with memoryview(unread) as view:
+                    frame.blob = bytes(view[middle : middle + blob])
+            del unread[: middle + blob]
+            if self._descriptors and isinstance(frame.call, wire.Spawn):
+                frame.descriptors = self._descriptors[: wire.MAX_DESCRIPTORS]
+                del self._descriptors[: wire.MAX_DESCRIPTORS]
+            yield frame
 
     def close(self) -> None:
         """Close the descriptors that no frame has claimed."""
@@ -111,10 +114,13 @@ class Outbox:
         parts = [prefix + body] if len(body) < 1 << 16 else [prefix, body]
         with self._lock:
             if len(parts) == 1 and not (descriptor or self._queue or self._closed):
-                with contextlib.suppress(OSError):  # `flush` gets the same error, and handles it
-                    parts[0] = parts[0][self._channel.send(parts[0]) :]
-                if not parts[0]:
+                try:
+                    sent = self._channel.send(parts[0])
+                except OSError:
+                    sent = 0  # `flush` gets the same error, and handles it
+                if sent == len(parts[0]):
                     return
+                parts[0] = parts[0][sent:]
             for part in parts:
                 self._queue.append((memoryview(part), [descriptor.number] if descriptor else []))
                 self.backlog += len(part) + (_DESCRIPTOR_WEIGHT if descriptor else 0)

@@ -134,15 +134,15 @@ class WorkerLoop:
         poller = select.poll()
         for descriptor in (channel, output, self._wakeup.descriptor):
             poller.register(descriptor, select.POLLIN)
-        tick, has_answered, spinner = _TICK, False, Spinner()
+        tick, has_answered, spinner, watched = _TICK, False, Spinner(), select.POLLIN
         next_watch = time.monotonic() + tick
         while not is_cancelled():
             if (left := deadline.left()) <= 0:
                 return self._stop("timeout")
-            is_overloaded = self._outbox.backlog > _MAX_BACKLOG or len(self.pending) > _MAX_PENDING
-            poller.modify(
-                channel, (0 if is_overloaded else select.POLLIN) | (select.POLLOUT if self._outbox.backlog else 0)
-            )
+            backlog = self._outbox.backlog
+            is_overloaded = backlog > _MAX_BACKLOG or len(self.pending) > _MAX_PENDING
+            if (wanted := (0 if is_overloaded else select.POLLIN) | (select.POLLOUT if backlog else 0)) != watched:
+                poller.modify(channel, watched := wanted)
             # A program that was just answered often calls again at once, so poll briefly before sleeping.
             happened = (has_answered and spinner.poll(poller)) or poller.poll(min(left, tick) * 1000)
             has_answered = False

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, Literal, NewType
 
 from msgspec import Struct
@@ -90,6 +90,7 @@ AFTER_ALL = (1 << 63) - 1  # a number that no turn reaches
 _COLUMNS = "id, session, started, status, duration, code, text, changed, host"
 _TURN = f"SELECT {_COLUMNS} FROM turns"
 _ENTRY = "at, kind, target, action, rules, reason, outcome, exit_code, output"
+_READS_AT_ONCE = 50
 
 
 class Journal:
@@ -119,6 +120,17 @@ class Journal:
                 connection.executemany(statement, [[storable(v) if type(v) is str else v for v in row] for row in rows])
         for entry, row in zip(entries, rows, strict=True):
             entry.id = row[0]
+
+    def record_reads(self, turn: int, times: Sequence[float], targets: Sequence[str]) -> None:
+        """Store reads that passed. A statement with many rows takes half the time for each."""
+        values: list[object] = [*chain.from_iterable(zip(times, map(storable, targets), strict=True))]
+        with self._database.transaction() as connection:
+            for rows in (_READS_AT_ONCE, 1):
+                size, places = 2 * rows, ", ".join(["(?1, ?, 'read', ?, 'pass', '', '', '', NULL, '')"] * rows)
+                batches = [(turn, *values[at : at + size]) for at in range(0, len(values) - size + 1, size)]
+                if batches:
+                    connection.executemany(f"INSERT INTO operations (turn, {_ENTRY}) VALUES {places}", batches)
+                    del values[: len(batches) * size]
 
     def finish(self, turn: int, end: TurnEnd) -> None:
         changed = json.dumps(end.changed) if end.changed else "[]"  # spares most hooks the import of `json`

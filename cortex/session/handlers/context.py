@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cortex.config.settings import MIB, Settings
@@ -95,7 +96,7 @@ class Turn:
     def over(self) -> bool:
         return self.deadline.is_over
 
-    @property
+    @cached_property
     def max_file(self) -> int:
         return int(self.settings.limits.file_mb * MIB)
 

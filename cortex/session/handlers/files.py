@@ -24,7 +24,7 @@ _QUICK_EDIT = 256 << 10  # bytes; a larger file is searched in a thread
 
 @handles(wire.Read)
 def read(turn: Turn, call: wire.Read, blob: bytes) -> bytes | str:
-    path = turn.gate.authorize(turn.gate.file_operation("read", call.path)).paths[0]
+    path = turn.gate.authorize_read(call.path)
     if not call.text:
         turn.handled += len(data := reading.read(path, turn.max_file, open_without_links))
         return data
