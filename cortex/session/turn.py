@@ -258,6 +258,6 @@ def _value(worker_exit: WorkerExit, text: str) -> Any:
     if worker_exit.finish is None:
         return None
     try:
-        return json.loads(worker_exit.finish.value_json or b"")
+        return json.loads((worker_exit.finish.value_json or b"").decode())
     except (ValueError, RecursionError):
         return text

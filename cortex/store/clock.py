@@ -12,6 +12,7 @@ stays the same while the clock only runs. So what passed between two turns is kn
 import os
 import time
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 
@@ -25,9 +26,8 @@ class Moment(NamedTuple):
 
 def now() -> Moment:
     try:
-        # A container may have an uptime of its own. The files are read because libfaketime shifts `clock_gettime`.
-        space = os.readlink("/proc/self/ns/time")[-5:-1] if os.access("/proc/self/ns/time", os.F_OK) else ""
-        boot, uptime = _read("/proc/sys/kernel/random/boot_id")[:8] + space, float(_read("/proc/uptime").split()[0])
+        # The file is read because libfaketime shifts `clock_gettime`.
+        boot, uptime = _boot(), float(_read("/proc/uptime").split()[0])
     except (OSError, ValueError, IndexError):
         return Moment(time.time(), "", None)
     return Moment(at := time.time(), boot, at - uptime)
@@ -48,6 +48,13 @@ def ages(newest_first: Iterable[Moment], longest: float) -> Iterator[float]:
             jumped += gap
         later, found = moment, present.time - moment.time - jumped
         yield (age := found if found >= 0 else age)  # one from the future is at least as old as the one after it
+
+
+@cache
+def _boot() -> str:
+    """Names the boot, and the time namespace, since a container may have an uptime of its own."""
+    space = os.readlink("/proc/self/ns/time")[-5:-1] if os.access("/proc/self/ns/time", os.F_OK) else ""
+    return _read("/proc/sys/kernel/random/boot_id")[:8] + space
 
 
 def _read(path: str) -> str:

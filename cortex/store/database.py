@@ -189,6 +189,11 @@ class Database(SqliteStore):
         """Whether the project has learned anything. Its fabric lies beside this file, and is slow to import."""
         return os.path.exists(os.path.join(self.directory, FABRIC_FILE))
 
+    @property
+    def known_size(self) -> int:
+        """The database's bytes as of this connection's last transaction, without its log."""
+        return self._pages * _PAGE
+
     def execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, and return all its rows."""
         with self.lock:
@@ -216,7 +221,8 @@ class Database(SqliteStore):
                 self._connection.execute("BEGIN IMMEDIATE")
                 with self._connection:
                     yield self._connection
-                self._back_new_pages()
+                    pages = self._connection.execute("PRAGMA page_count").fetchone()[0]  # while it needs no lock
+                self._back_new_pages(pages)
             except sqlite3.Error as error:
                 raise self._explained(error) from None
 
@@ -278,9 +284,8 @@ class Database(SqliteStore):
         if self._checkpoint():
             self.reserve.balance(max(reserve.HEADROOM - _file_size(f"{self.path}-wal"), _SMALL_FILES))
 
-    def _back_new_pages(self) -> None:
+    def _back_new_pages(self, pages: int) -> None:
         """Move new pages from the log to the file. If the disk filled up first, the log could never start over."""
-        pages = self._connection.execute("PRAGMA page_count").fetchone()[0]
         if pages != self._pages and pages * _PAGE - _file_size(self.path) > _MOST_IN_LOG:
             self._checkpoint()
         self._pages = pages

@@ -8,10 +8,12 @@ counts towards `history.max_mb` only up to half of it, so that a large project h
 """
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from cortex.config.settings import MIB, History
 from cortex.store.database import Database
@@ -19,6 +21,8 @@ from cortex.store.database import Database
 DAY = 24 * 3600
 _MARGIN = 0.98  # leaves room for directories, and for what is written after the check
 _BESIDE = ("output", "contents")
+_AMPLE = 256 * MIB  # so much room is not used up by what `_counted` leaves out: the log, traces and the fabric
+_TRUSTED_SECONDS = 10
 
 
 class Remembered(NamedTuple):
@@ -28,6 +32,17 @@ class Remembered(NamedTuple):
     tree: int  # the bytes in the files of the snapshot, before they are packed
     spared_turn: int | None  # the newest change, if the limit was exceeded for its sake
     spared: int  # the size that was left then
+
+
+class _Room(NamedTuple):
+    """A history was found to be far below its limit."""
+
+    limit: float
+    until: float  # by time.monotonic; then it is measured again
+    most: float  # and so it is once `_counted` exceeds this
+
+
+_rooms: WeakKeyDictionary[Database, _Room] = WeakKeyDictionary()
 
 
 def allowed(settings: History, floor: float) -> float:
@@ -82,7 +97,13 @@ def is_too_large(database: Database, settings: History, tree: Callable[[], int] 
     If the workspace may have changed, pass `tree`, which gives the present value of `Remembered.tree`.
     """
     limit = settings.max_mb * MIB
+    room = None if tree else _rooms.get(database)
+    if room and room.limit == limit and time.monotonic() < room.until and _counted(database) < room.most:
+        return False
+    _rooms.pop(database, None)
     if (taken := size(database, links=bool(tree))) <= limit * _MARGIN:
+        if (spare := limit * _MARGIN - taken - _AMPLE) > 0:
+            _rooms[database] = _Room(limit, time.monotonic() + _TRUSTED_SECONDS, _counted(database) + spare)
         return False
     known = Remembered._make(database.execute("SELECT floor, tree, spared_turn, spared FROM workspace")[0])
     floor = known.floor
@@ -95,6 +116,12 @@ def is_too_large(database: Database, settings: History, tree: Callable[[], int] 
         return False
     database.shrink()
     return size(database) > most - limit / 20  # or else the log would soon be emptied after every turn
+
+
+def _counted(database: Database) -> float:
+    """The part of `size` that a turn can grow by much, from counters alone."""
+    files: int | None = database.execute("SELECT files FROM workspace")[0][0]
+    return math.inf if files is None else files + database.known_size
 
 
 def may_be_too_old(database: Database, settings: History) -> bool:
