@@ -38,6 +38,10 @@ _TEMPLATES = (".env.example", ".env.sample", ".env.template", ".env.dist")
 _FOR_TESTS = frozenset(("test", "tests", "testing", "testdata", "fixtures", "spec", "e2e", "ci", "dev", "development"))
 
 
+class _ThreadState(threading.local):
+    looks_once = has_looked = False
+
+
 class ProjectSecrets:
     """Safe to share between threads. A value stays known after it has left its file.
 
@@ -49,6 +53,7 @@ class ProjectSecrets:
         self.root = root
         self._near, self._budget = (_NEAR // 4, _BUDGET // 32) if is_brief else (_NEAR, _BUDGET)
         self._lock = threading.RLock()
+        self._thread = _ThreadState()
         self._files = SecretFiles(root, self._near)
         self._found: frozenset[str] | None = None
         self._is_far = False
@@ -69,10 +74,21 @@ class ProjectSecrets:
 
     def spans(self, text: str) -> list[Span]:
         """Where the values stand in a text. It first reads the files that have changed."""
-        with self._lock:
-            self._update()
-        logins.SECRETS.update(self._logins)
+        if not (thread := self._thread).has_looked:
+            with self._lock:
+                self._update()
+            logins.SECRETS.update(self._logins)
+            thread.has_looked = thread.looks_once
         return self._known_spans(text)
+
+    @contextlib.contextmanager
+    def looking_once(self) -> Iterator[None]:
+        """In the block, this thread checks the files only for its first text. All its texts must exist by then."""
+        self._thread.looks_once = True
+        try:
+            yield
+        finally:
+            self._thread.looks_once = self._thread.has_looked = False
 
     def values(self) -> list[str]:
         """The values that have been read so far."""
