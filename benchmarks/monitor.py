@@ -24,7 +24,7 @@ from cortex.monitor.scoring import Memory, judge
 _TURNS = {"a trivial turn": "{}", "a turn that reads": "read('a'), {}", "a turn with a command": "sh('cat a').ok, {}"}
 _FAILURE = "tests/test_a.py:{0}: AssertionError\nFAILED tests/test_a.py::test_{0} - assert 1 == 2\n1 failed in 0.1s\n"
 _NO_FEEDBACK = SimpleNamespace(
-    after=lambda *_, **__: [], export=lambda **_: None, follow=lambda _: None, stop_reason=""
+    after=lambda *_, **__: [], save=lambda: None, export=lambda **_: None, follow=lambda _: None, stop_reason=""
 )
 _NUMBERS = itertools.count()
 

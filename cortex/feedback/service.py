@@ -42,6 +42,14 @@ class _Timed(NamedTuple):
     details: Details
 
 
+class _JudgedStep(NamedTuple):
+    turn: int
+    observed: list[_Timed]
+    stored: bytes | None  # the memory by which it was judged
+    records: list[MonitorRecord]
+    memory: Memory  # with the step in it
+
+
 class FeedbackService:
     """The monitor and the learning of one session.
 
@@ -64,6 +72,7 @@ class FeedbackService:
         self._store = Observations(database)
         self._known: tuple[bytes, Memory] | None = None  # the memory last saved, encoded and decoded
         self._learning: SessionLearning | None = None
+        self._unsaved: _JudgedStep | None = None
         self._jobs: list[Job] = []  # started since the newest event
         self._has_unexported = False  # whether there are records that the trace files lack
         self._exported = 0.0
@@ -90,11 +99,12 @@ class FeedbackService:
         details: Sequence[Details] = (),
         jobs: Sequence[Job] = (),
         rules: Rules | None = None,
+        saves_later: bool = False,
     ) -> list[str]:
         """Judge one step of the model: the events of a program, or the one event of a native tool call.
 
         `waited` says that the step slept or polled. `details` go with the events, and `jobs` were started after them.
-        Returns lines for the model, and sets `action` and `stop_reason`.
+        Returns lines for the model, and sets `action` and `stop_reason`. With `saves_later`, `save` must follow.
         """
         self.action, self.stop_reason = "none", ""
         if not events or self._settings.mode == "off":
@@ -106,17 +116,17 @@ class FeedbackService:
         self._jobs = list(jobs)
         with log.log_errors("the monitor could not judge the step", CortexError):
             observed = self._observed(events, details, waited)
-            with self._database.transaction():
-                memory, records = self._memory(), []
-                for at, (seen, seconds, size, known) in enumerate(observed):
-                    started = time.perf_counter()
-                    found = scoring.judge(memory, seen, self._settings.monitor, same_step=at > 0)
-                    spent = (seconds + time.perf_counter() - started) * 1000
-                    records.append(MonitorRecord(seen, found, self._settings.mode, round(spent, 3), size, known))
-                self._save(turn, records, memory)
+            if saves_later:
+                self._unsaved = step = self._judged(turn, observed, self._store.memory(self._session))
+            else:
+                with self._database.transaction():
+                    step = self._judged(turn, observed, self._store.memory(self._session))
+                    self._save(turn, step.records, step.memory)
+            records, memory = step.records, step.memory
             lines = []
             code = next((event.command or "" for event in events if event.tool == PROGRAM), "")
             if rules and self._may_teach(records, memory, code) and (learning := self.learning()):
+                self._save_step()  # it reads the stored records
                 lines = learning.after(turn, len(records), code, rules)
             if self._settings.mode == "enforce":
                 if fired := next((record.found for record in reversed(records) if record.found.message), None):
@@ -127,11 +137,17 @@ class FeedbackService:
                 return lines
         return []
 
+    def save(self) -> None:
+        """Store the step that `after` has left. In the caller's transaction, that needs no commit of its own."""
+        if self._unsaved:
+            with log.log_errors("the monitor's step was not stored", CortexError):
+                self._save_step()
+
     def at_stop(self) -> str:
         """A reason why the agent should not stop yet, or an empty string."""
         if self._settings.mode == "enforce" and self._settings.monitor.completion:
             with log.log_errors("the monitor could not judge the stop", CortexError), self._database.transaction():
-                if message := scoring.at_stop(memory := self._memory()):
+                if message := scoring.at_stop(memory := self._memory(self._store.memory(self._session))):
                     self._save(0, [], memory)
                 return message
         return ""
@@ -156,7 +172,7 @@ class FeedbackService:
                 return False
             if time.time() - self._store.last_active(self._session) > NEW_SESSION_AFTER:
                 return True
-            if not shows_note and self._memory().step == 1:
+            if not shows_note and self._memory(self._store.memory(self._session)).step == 1:
                 return any(row.turn == 0 for row in self._store.newest(1, self._session))
         return False
 
@@ -212,9 +228,26 @@ class FeedbackService:
             observed.append(_Timed(seen, seconds, len(event.output or ""), self._explained(known, event, seen)))
         return observed[::-1]
 
-    def _memory(self) -> Memory:
+    def _judged(self, turn: int, observed: list[_Timed], stored: bytes | None) -> _JudgedStep:
+        memory, records = self._memory(stored), []
+        for at, (seen, seconds, size, known) in enumerate(observed):
+            started = time.perf_counter()
+            found = scoring.judge(memory, seen, self._settings.monitor, same_step=at > 0)
+            spent = (seconds + time.perf_counter() - started) * 1000
+            records.append(MonitorRecord(seen, found, self._settings.mode, round(spent, 3), size, known))
+        return _JudgedStep(turn, observed, stored, records, memory)
+
+    def _save_step(self) -> None:
+        step, self._unsaved = self._unsaved, None
+        if step:
+            with self._database.transaction():
+                if (stored := self._store.memory(self._session)) != step.stored:  # a hook has added a step meanwhile
+                    step = step._replace(memory=self._judged(step.turn, step.observed, stored).memory)
+                self._save(step.turn, step.records, step.memory)
+
+    def _memory(self, stored: bytes | None) -> Memory:
         """The session's memory. The decoded copy is reused only if no other process has changed the stored one."""
-        stored, known, self._known = self._store.memory(self._session), self._known, None
+        known, self._known = self._known, None
         if known and known[0] == stored:
             return known[1]
         try:

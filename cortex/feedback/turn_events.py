@@ -80,7 +80,7 @@ class TurnEvents:
             return Step([*events, Event(PROGRAM, code, output=error, exit_code=1)], [*details, whole], jobs)
         if not (events or self.reads):
             return Step([], [], jobs)
-        if shown and (own := sorted(set(re.findall(_IMPORT, code)) - sys.stdlib_module_names)):
+        if shown and "import" in code and (own := sorted(set(re.findall(_IMPORT, code)) - sys.stdlib_module_names)):
             # It ran the project's own code, as a script would.
             events.append(Event("Bash", f"python -c 'import {', '.join(own)}'", output=shown))
             details.append(PLAIN)

@@ -68,7 +68,8 @@ class CheckStatus(Struct):
 
     def green(self, role: Role) -> float:
         """1 if a check of this role has run since the last edit and none is red, else 0."""
-        runs = self._runs_of(role)
+        if not (runs := self._runs_of(role)):
+            return 0.0
         is_fresh = any(run.edits == self.edits and run.seen.total != 0 for run in runs)
         return float(is_fresh and not any(run.seen.failed for run in runs))
 
@@ -79,7 +80,8 @@ class CheckStatus(Struct):
 
     def blockers(self) -> list[str]:
         """The reasons why the work does not look done."""
-        found = [f"{role} failing" for role in CHECKS if any(run.seen.failed for run in self._runs_of(role))]
+        red = {run.seen.role for run in self.runs.values() if run.seen.failed}
+        found = [f"{role} failing" for role in CHECKS if role in red]
         if not self.green("tests") and "tests failing" not in found:
             found.append("tests not run since the last edit" if self._runs_of("tests") else "tests not run")
         if not self.edits:

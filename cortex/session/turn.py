@@ -6,7 +6,7 @@
 4. Check the syntax of the changed files (`syntax_check`).
 5. Monitor: show the turn to the loop detectors and the fabric, which may add notes.
 6. Report: fit output, value, error, changes and notes into the text that the model reads.
-7. Record: store the result and the new `state` in one transaction.
+7. Record: store the result, the new `state` and the monitor's step in one transaction.
 """
 
 import json
@@ -151,21 +151,23 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
         notes += _unseen_failure(turn)
 
     stop_reason = ""
-    if status != "cancelled":
-        notes += _monitor(services, turn, request.code, printed.head + printed.tail + value_text, error)
-        stop_reason = services.feedback.stop_reason
-
     assigned, limit = finish.assigned if finish else "", turn.settings.limits.text_chars
     report_with = partial(compose, turn.number, printed, value_text, error, changes.description)
-    report = report_with(notes, assigned, limit, turn.mask)
+    with services.engine.secrets.looking_once():
+        if status != "cancelled":
+            notes += _monitor(services, turn, request.code, printed.head + printed.tail + value_text, error)
+            stop_reason = services.feedback.stop_reason
+        report = report_with(notes, assigned, limit, turn.mask)
+        kept, duration = turn.transcript.close(report.overflow), time.perf_counter() - turn.started
 
-    kept, duration = turn.transcript.close(report.overflow), time.perf_counter() - turn.started
     end = TurnEnd(status, duration, report.text, changes.changed, kept, turn.transcript.size, turn.handled)
     try:
         with services.database.transaction():
-            if finish and not roll_back:
+            if finish and turn.state_changes and not roll_back:
                 turn.saved_state.save(turn.state_changes)
             turn.gate.recorder.finish(end)
+            if status != "cancelled":  # one that was cancelled in the queue gets here while another runs
+                services.feedback.save()
     except StoreError as failure:
         log.exception("turn %s was not recorded", turn.number)
         report = report_with([*notes, render("report.not_recorded", why=failure)], assigned, limit, turn.mask)
@@ -198,7 +200,9 @@ def _monitor(services: SessionServices, turn: Turn, code: str, shown: str, error
     if events:
         services.feedback.follow(code)
     waited, rules = turn_events.waits(code), gate.suggestion_rules
-    return services.feedback.after(turn.number, events, waited=waited, details=details, jobs=jobs, rules=rules)
+    return services.feedback.after(
+        turn.number, events, waited=waited, details=details, jobs=jobs, rules=rules, saves_later=True
+    )
 
 
 def _too_large(request: TurnRequest, limits: dict[str, float]) -> str:
