@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from cortex.sandbox.child import Child
 from cortex_prompts import render
+from cortex_sdk.spin_wait import Spinner
 
 _MAX_UNREAD = 16 << 20
 _MAX_EXCHANGE_SECONDS = 10  # for all the answers about one operation
@@ -23,6 +24,10 @@ class Pipes:
     def __init__(self, start: Callable[[list[int]], Child]) -> None:
         (stdin, self._input), (self._output, stdout), (self._errors, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._open = {self._input, self._output, self._errors}
+        self._poller, self._spinner = select.poll(), Spinner()
+        for pipe in (self._output, self._errors):
+            self._poller.register(pipe, select.POLLIN)
+        self._awaits_room = False  # whether the poller has the input too
         try:
             self._child = start([stdin, stdout, stderr])
         except BaseException:
@@ -87,11 +92,9 @@ class Pipes:
 
     def _pump(self, timeout: float) -> bool:
         """Wait until a pipe is ready, and write or read what it allows. Returns whether any was ready."""
-        poller = select.poll()
-        for pipe in self._open:
-            if pipe != self._input or self._unsent:
-                poller.register(pipe, select.POLLOUT if pipe == self._input else select.POLLIN)
-        ready = poller.poll(timeout * 1000)
+        if bool(self._unsent and self._input in self._open) != self._awaits_room:
+            self._watch_input(not self._awaits_room)
+        ready = (timeout and self._spinner.poll(self._poller)) or self._poller.poll(timeout * 1000)
         for pipe, _ in ready:
             if pipe == self._input:
                 self._write()
@@ -106,6 +109,13 @@ class Pipes:
             raise BrokenReflexError(render("project.bad_answer", text=excerpt(self._unread)))
         return bool(ready)
 
+    def _watch_input(self, awaits_room: bool) -> None:
+        self._awaits_room = awaits_room
+        if awaits_room:
+            self._poller.register(self._input, select.POLLOUT)
+        else:
+            self._poller.unregister(self._input)
+
     def _exit_error(self, exit_code: int | None) -> BrokenReflexError:
         self._pump(0)
         stderr = " ".join(self._stderr_tail.decode("utf-8", "replace").split())[-200:]
@@ -116,6 +126,8 @@ class Pipes:
     def _close(self, *pipes: int) -> None:
         for pipe in self._open.intersection(pipes):
             self._open.remove(pipe)
+            if pipe != self._input:
+                self._poller.unregister(pipe)
             os.close(pipe)
 
 

@@ -35,7 +35,7 @@ def main(path: str) -> None:
 
     def reply(work: Callable[..., object], *arguments: object) -> None:
         try:
-            line = json.dumps(work(*arguments))
+            line = "null" if (answer := work(*arguments)) is None else json.dumps(answer)
         except BaseException as error:
             import traceback  # slow to import, and seldom needed
 
@@ -49,9 +49,10 @@ def main(path: str) -> None:
         return {"events": list(handlers)}
 
     reply(greet)
+    decode = json.JSONDecoder().raw_decode
     for line in questions:
-        context = Context(json.loads(line))
-        reply(_call_handler, handlers[context.event], context)
+        context = Context(decode(line.decode())[0])
+        reply(_call_handler, handlers[context["event"]], context)
 
 
 def _load(path: str) -> dict[str, Callable[[Context], object]]:
@@ -93,7 +94,7 @@ def _run_script(code: CodeType, context: Context) -> object:
 
 
 def _call_handler(handler: Callable[[Context], object], context: Context) -> object:
-    if isinstance(answer := handler(context), Coroutine):
+    if (answer := handler(context)) is not None and isinstance(answer, Coroutine):
         import asyncio
 
         return asyncio.run(answer)

@@ -74,7 +74,15 @@ class ReflexSet:
         self, op: Operation, built_in: Callable[[Operation], Verdict], relocate: Relocate, raw: object
     ) -> Verdict:
         """The merged verdict. `raw` is a harness's payload, which describes only the unmodified operation."""
-        return _merge_verdicts(op, built_in, lambda form: self._verdicts(form, relocate, raw if form is op else None))
+
+        def of_form(form: Operation) -> list[Verdict]:
+            verdict = built_in(form)
+            if verdict.action == "deny":
+                return [verdict]
+            return [verdict, *self._verdicts(form, relocate, raw if form is op else None)]
+
+        found = of_form(op)
+        return PASS if len(found) == 1 and found[0] is PASS else _merge_verdicts(op, found, of_form)
 
     def _verdicts(self, op: Operation, relocate: Relocate, raw: object) -> list[Verdict]:
         """The answers other than `pass`. Each rule gives at most one that modifies."""
@@ -174,7 +182,7 @@ class ReflexSet:
     def _ask(
         self, event: Event, op: Operation, extra_context: dict[str, Any]
     ) -> Iterator[tuple[Runner, list[tuple[View, Answer]]]]:
-        """Send an event to each rule that handles it. Yields each rule's answers to the parts of the operation."""
+        """Send an event to each rule that handles it. Yields the answers of each rule that does not just pass."""
         listening = [runner for runner in self._runners if runner.listens(event)]
         for runner in listening:
             if not runner.reflex.tools:
@@ -189,12 +197,14 @@ class ReflexSet:
                 self._unusable[runner.reflex.path] = (runner.reflex, str(error))
             else:
                 self._unusable.pop(runner.reflex.path, None)  # the cause may have been a passing one
-                yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]
+                if any(answers):
+                    yield runner, [(view, answer) for view, answer in zip(views, answers, strict=True) if answer]
 
 
 def _views(reflex: ProjectReflex, op: Operation, *, each_path: bool) -> list[View]:
     """The parts of an operation that a rule is to see."""
-    return [view for view in events.views(op, each_path=each_path) if not reflex.tools or view.tool in reflex.tools]
+    views = events.views(op, each_path=each_path)
+    return [view for view in views if view.tool in reflex.tools] if reflex.tools else views
 
 
 def _is_import(op: Operation) -> bool:
@@ -219,15 +229,11 @@ def _cannot_run(reflex: ProjectReflex, why: str) -> str:
     return render(key, path=reflex.path, why=why.rstrip("."))
 
 
-def _merge_verdicts(
-    op: Operation, built_in: Callable[[Operation], Verdict], own: Callable[[Operation], list[Verdict]]
-) -> Verdict:
+def _merge_verdicts(op: Operation, found: list[Verdict], of_form: Callable[[Operation], list[Verdict]]) -> Verdict:
+    """`found` has the verdicts on `op`, and `of_form` gives those on a modified form."""
     objections: list[Verdict] = []
     changes: list[Verdict] = []
     while True:
-        found = [built_in(op)]
-        if found[0].action != "deny":
-            found += own(op)
         objections += [verdict for verdict in found if verdict.action in ("ask", "deny")]
         if any(verdict.action == "deny" for verdict in found):
             return _strictest(objections).over(*changes, *found)
@@ -238,7 +244,7 @@ def _merge_verdicts(
         if change is None or change.operation is None:
             break
         changes.append(change)
-        op = change.operation
+        found = of_form(op := change.operation)
     if wanted:
         objections.append(Verdict("ask", tuple(authors), render("project.unsettled", names=", ".join(authors))))
     if not objections and not changes:
