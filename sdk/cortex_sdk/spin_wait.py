@@ -1,8 +1,8 @@
 """Wait for another process without sleeping, for as long as that pays. The worker and the host both use it.
 
-In a run of quick calls, waking a process on another core costs more than the call does. But spinning helps only while
-the other side runs on another core. If it waits for this one, as beside a busy process, it is held up instead. Yielding
-the core is no cure: the kernel may hand it straight back, or give a third process a whole time slice.
+In a run of quick calls, waking a process on an idle core costs more than the call does. But spinning helps only while
+there are cores enough. On one core the kernel may not hand over to the other side, and beside a busy process a yield
+gives away a whole time slice. Blocking is cheap in both cases, since no core is idle.
 """
 
 import os
@@ -11,11 +11,11 @@ from time import perf_counter
 
 _SPIN_SECONDS = 200e-6
 _BACKOFF = 4
-_MOST_SKIPPED = 256
+_MOST_SKIPPED = 1024
 
 
 class Spinner:
-    """After a spin in vain it leaves out the next, and ever more of them until one succeeds."""
+    """After a spin that took too long it leaves out the next, and ever more of them unless most succeed."""
 
     def __init__(self) -> None:
         self._has_cores = not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) > 1
@@ -29,12 +29,12 @@ class Spinner:
             return []
         if not self._has_cores:
             return []
-        if events := poller.poll(0):  # this proves nothing, since the other side may have run in our place
-            return events
         end = perf_counter() + _SPIN_SECONDS
         while not (events := poller.poll(0)):
+            os.sched_yield()  # a project rule's process may need this very core
             if perf_counter() > end:
                 self._to_skip, self._penalty = self._penalty, min(self._penalty * _BACKOFF, _MOST_SKIPPED)
                 return []
-        self._penalty = 1
+        if self._penalty > 1:
+            self._penalty -= 1
         return events
