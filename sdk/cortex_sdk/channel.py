@@ -43,6 +43,7 @@ _postponed: list[Callable[[], object]] = []  # see `when_free`
 _late_errors: list[OSError] = []
 # These calls are made even if a late error is waiting to be raised.
 _CLEANUP_CALLS = (wire.CheckWrite, wire.Close, wire.RollBack, wire.Release)
+_LARGE_BLOB = 1 << 16
 _poller = select.poll()
 _spinner = Spinner()
 _DESCRIPTOR = struct.Struct("i")
@@ -133,11 +134,8 @@ def check_size(data: bytes, what: str) -> bytes:
 def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) -> int:
     """Send one frame without waiting for a reply. Returns its call number."""
     assert connection
-    number, head = next(_numbers), _encode(call)
-    if len(head) > wire.MAX_HEAD:
-        raise ValueError(render("sdk.call_too_long"))
-    is_small = len(blob) < 1 << 16
-    start = wire.PREFIX.pack(number, len(head), len(blob)) + head + (blob if is_small else b"")
+    is_small = len(blob) < _LARGE_BLOB
+    start = frame(number := next(_numbers), call, blob)
     with _sending:
         sent = send_descriptors(connection, start, list(descriptors)) if descriptors else 0
         if sent < len(start):
@@ -145,6 +143,13 @@ def send(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ()) ->
         if not is_small:
             connection.sendall(blob)
     return number
+
+
+def frame(number: int, call: wire.Call, blob: bytes) -> bytes:
+    """A call as it is sent. A large blob is left out, so that it need not be copied."""
+    if len(head := _encode(call)) > wire.MAX_HEAD:
+        raise ValueError(render("sdk.call_too_long"))
+    return wire.PREFIX.pack(number, len(head), len(blob)) + head + (blob if len(blob) < _LARGE_BLOB else b"")
 
 
 def receive() -> tuple[int, Any]:

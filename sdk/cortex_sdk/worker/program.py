@@ -3,6 +3,7 @@
 import ast
 import atexit
 import linecache
+import marshal
 import mmap
 import os
 import resource
@@ -18,6 +19,7 @@ from cortex_sdk import channel, state, wire
 from cortex_sdk.errors import Denied, is_clean_exit
 from cortex_sdk.worker import compiler, open_files, results, running_line
 
+_IDLE_PROGRAM = "x = [1]; print(end=''); len(x) + 1"
 _THREAD_STACK = 8 << 20
 _RESERVE = 64 << 20  # memory that is freed after an error, to describe a MemoryError and save `state`
 
@@ -28,7 +30,30 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int 
     `memory` is the size in bytes to which this process may grow, or None if only the host can limit that.
     """
     main = sys.modules["__main__"] = ModuleType("__main__")
-    namespace = vars(main)
+    channel.send(*_outcome(vars(main), names, source, inputs, memory))
+
+
+def rehearse(names: dict[str, Any]) -> None:
+    """Go through the steps of `run` with a program that does nothing, and leave no trace of it.
+
+    The first write to a page that is shared with the zygote copies it, and that is most of what a short program costs.
+    A worker that waits for its program can have it done by then.
+    """
+    start = wire.Start(*marshal.loads(marshal.dumps((_IDLE_PROGRAM, {}, {"memory_mb": 1.0}))))
+    channel.frame(0, *_outcome({}, names, start.code, start.inputs, None, is_real=False))
+    del linecache.cache[wire.PROGRAM]
+    channel.is_program_running = True
+
+
+def _outcome(
+    namespace: dict[str, Any],
+    names: dict[str, Any],
+    source: str,
+    inputs: dict[str, str],
+    memory: int | None,
+    is_real: bool = True,
+) -> tuple[wire.Finish, bytes]:
+    """The call that ends the turn, and its blob."""
     namespace.update(names, inputs=inputs, __file__=os.path.join(channel.ROOT, wire.PROGRAM))
     namespace[compiler.AWAITED] = _awaited
     status: wire.Status = "ok"
@@ -39,7 +64,7 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int 
     if memory is not None:
         _limit_memory(memory + _RESERVE)
     try:
-        os.chdir(channel.ROOT)
+        os.chdir(channel.ROOT if is_real else os.curdir)
         source = compiler.unfenced(source)
         linecache.cache[wire.PROGRAM] = (len(source), None, [f"{line}\n" for line in source.split("\n")], wire.PROGRAM)
         tree = compiler.parse(source)
@@ -62,13 +87,15 @@ def run(names: dict[str, Any], source: str, inputs: dict[str, str], memory: int 
     channel.is_program_running = False
     notes = state.save()
     try:
+        if is_real:
+            atexit._run_exitfuncs()
         _finalize(namespace)
     except OSError as failure:
         if status == "ok" and isinstance(failure, Denied):
             status, error = "denied", results.error(failure, names)
         else:
             notes.append(render("sdk.not_flushed", why=failure))
-    channel.send(wire.Finish(status, error, value[0], notes[:20], assigned), value[1])
+    return wire.Finish(status, error, value[0], notes[:20], assigned), value[1]
 
 
 def warm_up(rounds: int = 20) -> None:
@@ -139,8 +166,7 @@ def _status(raised: BaseException) -> wire.Status:
 
 
 def _finalize(namespace: dict[str, Any]) -> None:
-    """Do what the interpreter would do at exit, so that files left open are complete."""
-    atexit._run_exitfuncs()
+    """Do what the interpreter would do after the exit handlers, so that files left open are complete."""
     if open_files.unflushed and threading.active_count() == 1:
         for name in reversed(list(namespace)):
             namespace[name] = None
