@@ -106,23 +106,28 @@ class Wakeup:
 class WorkerLoop:
     """Serves one worker for one turn. `pending` holds the calls that are running in threads."""
 
-    def __init__(self, worker: Worker, host: Host, threads: Executor, wakeup: Wakeup, max_blob: int) -> None:
-        self._worker, self._host, self._threads, self._wakeup = worker, host, threads, wakeup
+    _host: Host
+
+    def __init__(self, worker: Worker, start: wire.Start, threads: Executor, wakeup: Wakeup, max_blob: int) -> None:
+        """Sends the program. The worker compiles it, but runs none of it until `run` watches its limits."""
+        self.worker, self._threads, self._wakeup = worker, threads, wakeup
         self._inbox, self._outbox = Inbox(worker.channel, max_blob), Outbox(worker.channel)
         self.pending: set[Future[None]] = set()
-
-    def run(self, start: wire.Start, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
-        """Send the `wire.Start` message, and serve calls until the turn ends. The worker is always killed then."""
         self._outbox.send(0, tuple(start))
+
+    def run(self, host: Host, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
+        """Let the program run, and serve its calls until the turn ends. The worker is always killed then."""
+        self._host = host
+        self._outbox.send(0, (True, None))
         _this_thread.is_loop = True
         try:
             return self._loop(max_memory, is_cancelled)
         except ProtocolError:
-            log.debug("the worker %s sent something that is not a frame", self._worker.pid)
+            log.debug("the worker %s sent something that is not a frame", self.worker.pid)
             return self._died()
         finally:
             _this_thread.is_loop = False
-            self._worker.kill()
+            self.worker.kill()
             self._outbox.close()
             self._inbox.close()
             for _ in range(32):  # enough to empty the pipe, but bounded, since commands may still be writing
@@ -130,7 +135,7 @@ class WorkerLoop:
                     break
 
     def _loop(self, max_memory: int, is_cancelled: Callable[[], bool]) -> WorkerExit:
-        channel, output, deadline = self._worker.channel.fileno(), self._worker.output, self._host.deadline
+        channel, output, deadline = self.worker.channel.fileno(), self.worker.output, self._host.deadline
         poller = select.poll()
         for descriptor in (channel, output, self._wakeup.descriptor):
             poller.register(descriptor, select.POLLIN)
@@ -208,7 +213,7 @@ class WorkerLoop:
     def _take_output(self) -> bool:
         """Pass on one read of the worker's output. Returns whether there was any."""
         try:
-            data = os.read(self._worker.output, 1 << 16)
+            data = os.read(self.worker.output, 1 << 16)
         except BlockingIOError:
             return False
         self._host.print(data)
@@ -218,22 +223,22 @@ class WorkerLoop:
         import psutil
 
         try:
-            return psutil.Process(self._worker.pid).memory_info().rss
+            return psutil.Process(self.worker.pid).memory_info().rss
         except psutil.Error:
             return 0
 
     def _stop(self, status: Status) -> WorkerExit:
         """Signal the worker to dump its stack and die, so that the result can name the running line."""
-        log.debug("stopping the worker %s: %s", self._worker.pid, status)
+        log.debug("stopping the worker %s: %s", self.worker.pid, status)
         self._host.deadline.is_over = True
-        self._worker.kill(signal.SIGUSR1)
+        self.worker.kill(signal.SIGUSR1)
         return WorkerExit(status, line=_running_line(self._read_crash_dump()))
 
     def _died(self) -> WorkerExit:
         """Describe a worker that went away, or broke the protocol, before it sent `Finish`."""
         dump = self._read_crash_dump()
         if fatal := _FATAL.search(dump):
-            log.debug("the worker %s crashed: %s", self._worker.pid, dump[fatal.start() :].decode("utf-8", "replace"))
+            log.debug("the worker %s crashed: %s", self.worker.pid, dump[fatal.start() :].decode("utf-8", "replace"))
         return WorkerExit(
             "crashed", line=_running_line(dump), cause=fatal[1].decode("utf-8", "replace") if fatal else ""
         )
@@ -241,7 +246,7 @@ class WorkerLoop:
     def _read_crash_dump(self) -> bytes:
         """The end of what a dying worker writes to its socket."""
         deadline = time.monotonic() + _DUMP_WAIT
-        while (left := deadline - time.monotonic()) > 0 and readable([self._worker.channel.fileno()], left):
+        while (left := deadline - time.monotonic()) > 0 and readable([self.worker.channel.fileno()], left):
             del self._inbox.unread[: -1 << 18]
             if not self._inbox.receive():
                 break

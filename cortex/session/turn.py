@@ -1,7 +1,8 @@
 """One turn, stage by stage.
 
-1. Begin: reload the policy, open the turn in the journal and give it a gate (`SessionServices.begin_turn`).
-2. Execute: a fresh worker runs the program. Its calls come to `handlers/`, and their operations pass the gate.
+1. Begin: reload the policy. While a fresh worker compiles the program, open the turn in the journal and give it a gate
+   (`SessionServices.begin_turn`).
+2. Execute: the worker runs the program. Its calls come to `handlers/`, and their operations pass the gate.
 3. Close the checkpoint: work out which files changed, and take that back if an atomic turn failed.
 4. Check the syntax of the changed files (`syntax_check`).
 5. Monitor: show the turn to the loop detectors and the fabric, which may add notes.
@@ -64,13 +65,24 @@ def run_turn(
         if may_start:
             prepare(services, request.harness)
         too_large = _too_large(request, services.limits)
-        turn = services.begin_turn(request, request.code[:10_000] if too_large else request.code)
-        worker_exit = WorkerExit("cancelled")
+        loop, worker_exit = None, WorkerExit("cancelled")
+        if too_large:
+            worker_exit = WorkerExit("error", wire.Finish("error", too_large, b"null", [], ""))
+        elif may_start:
+            try:
+                loop = _send_program(services, request, wakeup)
+            except SandboxError as error:
+                log.exception("no worker for a turn")
+                worker_exit = WorkerExit("crashed", cause=str(error))
         try:
-            if too_large:
-                worker_exit = WorkerExit("error", wire.Finish("error", too_large, b"null", [], ""))
-            elif may_start:
-                worker_exit = _execute(services, turn, request, is_cancelled, wakeup)
+            turn = services.begin_turn(request, request.code[:10_000] if too_large else request.code)
+        except BaseException:
+            if loop:
+                services.pool.release(loop.worker)
+            raise
+        try:
+            if loop:
+                worker_exit = _execute(services, turn, loop, is_cancelled)
         finally:  # on Ctrl-C too, the turn gets its record
             finished = _finish(services, turn, request, worker_exit)
         return finished
@@ -88,28 +100,25 @@ def prepare(services: SessionServices, harness: Harness | None = None) -> None:
     services.job_writes.record(if_due=True)
 
 
-def _execute(
-    services: SessionServices, turn: Turn, request: TurnRequest, is_cancelled: Callable[[], bool], wakeup: Wakeup
-) -> WorkerExit:
-    """When this returns, the worker and all the commands that it started have ended. Only jobs go on."""
-    try:
-        worker = services.pool.take()
-    except SandboxError as error:
-        log.exception("no worker for turn %s", turn.number)
-        return WorkerExit("crashed", cause=str(error))
+def _send_program(services: SessionServices, request: TurnRequest, wakeup: Wakeup) -> WorkerLoop:
+    """Have a fresh worker compile the program while the turn is being opened. Raises SandboxError."""
     limits = services.limits
     max_blob = int(max(limits["file_mb"], limits["state_mb"]) * MIB) + 8 * wire.MAX_VALUE
-    max_memory = int(limits["memory_mb"] * MIB) + _MEMORY_SLACK
-    loop = WorkerLoop(worker, turn, services.threads, wakeup, max_blob)
-    services.running_turn, turn.output_pipe = turn, worker.output
+    start = wire.Start(request.code, request.inputs, limits)
+    return WorkerLoop(services.pool.take(), start, services.threads, wakeup, max_blob)
+
+
+def _execute(services: SessionServices, turn: Turn, loop: WorkerLoop, is_cancelled: Callable[[], bool]) -> WorkerExit:
+    """When this returns, the worker and all the commands that it started have ended. Only jobs go on."""
+    services.running_turn, turn.output_pipe = turn, loop.worker.output
     try:
         turn.deadline.start()
-        return loop.run(wire.Start(request.code, request.inputs, limits), max_memory, is_cancelled)
+        return loop.run(turn, int(services.limits["memory_mb"] * MIB) + _MEMORY_SLACK, is_cancelled)
     finally:
         turn.stop()
         if pending := loop.pending.copy():
             wait(pending, timeout=30)
-        services.pool.release(worker)
+        services.pool.release(loop.worker)
         turn.commands.join()
         services.running_turn = None
 

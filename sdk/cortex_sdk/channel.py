@@ -78,6 +78,11 @@ def request(call: wire.Call, blob: bytes = b"", descriptors: Sequence[int] = ())
     raise errors.rebuild(*value)
 
 
+def await_go_ahead() -> None:
+    """Wait until the host has recorded the turn, and watches its limits."""
+    _await_reply(0)
+
+
 def when_free(work: Callable[[], object], *, raise_later: bool = False) -> None:
     """Do work that calls the host: now, or before the next call if this thread is in the middle of one.
 

@@ -12,9 +12,10 @@ Framing
     Paths in calls are bytes, since a file name need not be valid text.
 
 Order
-    The host speaks first, with `Start` as number 0. After that it only replies. The worker numbers its calls from 1,
-    and each gets one reply with the same number. A program's threads may have several calls under way, and slow calls
-    run in the host's threads, so replies can come in any order. `Finish` is the last call, and gets no reply.
+    The host speaks first, with `Start` as number 0. Once it has recorded the turn it sends the go-ahead, an empty reply
+    with the same number. After that it only replies. The worker numbers its calls from 1, and each gets one reply with
+    the same number. A program's threads may have several calls under way, and slow calls run in the host's threads, so
+    replies can come in any order. `Finish` is the last call, and gets no reply.
 
 Descriptors
     Open files travel as SCM_RIGHTS data on the first byte of a frame. `Spawn` brings three: the command's stdin,
@@ -36,10 +37,11 @@ Trust
 States of a turn
     State      The worker                     Event                                Next state, or the turn's status
     ---------  -----------------------------  -----------------------------------  --------------------------------
-    waiting    is forked and confined         the host sends `Start`               running
+    waiting    is forked and confined         the host sends `Start`               compiling
+    compiling  compiles the program           the go-ahead comes; a syntax error   running; finishing
     running    runs the program, and calls    the program ends or raises           finishing
     finishing  saves `state`, closes files    the worker sends `Finish`            the status that `Finish` names
-    either of the last two                    a limit is passed, or a cancel       stopping
+    any of the last three                     a limit is passed, or a cancel       stopping
     any                                       the socket ends, or a frame is bad   crashed
     stopping   dumps its stack, on SIGUSR1    it names a line or dies, or 1 s ends timeout, memory or cancelled
 

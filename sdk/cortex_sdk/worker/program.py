@@ -71,7 +71,10 @@ def _outcome(
         if tree.body and isinstance(last := tree.body[-1], ast.Assign) and isinstance(last.targets[0], ast.Name):
             assigned = last.targets[0].id
         running_line.keep_top_frame(tree, namespace)
-        value = results.value(_evaluate(compiler.build(tree, source), namespace, _run_coroutine))
+        code = compiler.build(tree, source)
+        if is_real:
+            channel.await_go_ahead()
+        value = results.value(_evaluate(code, namespace, _run_coroutine))
         channel.catch_up()
     except BaseException as raised:
         reserve.close()  # first, as it needs no memory
