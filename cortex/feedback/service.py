@@ -138,10 +138,16 @@ class FeedbackService:
         return []
 
     def save(self) -> None:
-        """Store the step that `after` has left. In the caller's transaction, that needs no commit of its own."""
-        if self._unsaved:
-            with log.log_errors("the monitor's step was not stored", CortexError):
-                self._save_step()
+        """Store the step that `after` has left, in the caller's transaction, which saves it a commit of its own.
+
+        A failure is raised only if SQLite has rolled that whole transaction back.
+        """
+        try:
+            self._save_step()
+        except CortexError:
+            if not self._database.in_transaction:
+                raise
+            log.exception("the monitor's step was not stored")
 
     def at_stop(self) -> str:
         """A reason why the agent should not stop yet, or an empty string."""

@@ -190,6 +190,10 @@ class Database(SqliteStore):
         return os.path.exists(os.path.join(self.directory, FABRIC_FILE))
 
     @property
+    def in_transaction(self) -> bool:
+        return self._connection.in_transaction
+
+    @property
     def known_size(self) -> int:
         """The database's bytes as of this connection's last transaction, without its log."""
         return self._pages * _PAGE
