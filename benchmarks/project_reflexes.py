@@ -1,7 +1,7 @@
 """Project rules
 
-A loop reads 5,000 files. One project rule, which stays loaded, judges each read. Each read then wakes one more
-process, so on a shared machine these ratios can differ by a factor of two from run to run.
+A loop reads 5,000 files. One project rule, which stays loaded, judges each read. Each read then passes through one more
+process, and checks the rule's files. On a shared machine these ratios can differ by half from run to run.
 """
 
 from functools import partial

@@ -43,7 +43,7 @@ def _warm_turn() -> Row:
                 succeed(session, "1 + 1")
 
         ours, plain = compare(ten_turns, lambda: subprocess.run([sys.executable, "-I", "-c", "pass"], check=True), 60)
-    return Row("Trivial turn, ten back to back", ours * 100, plain * 1000, "ms", "`python -I -c pass`", 0.15)
+    return Row("Trivial turn, ten back to back", ours * 100, plain * 1000, "ms", "`python -I -c pass`", 0.1)
 
 
 def _computation() -> Row:
