@@ -311,3 +311,22 @@ def test_a_typo_is_named_before_it_is_trusted(root, command):
     make_files(root, {"cortex.toml": 'reflexes.disable = ["no-rmrf"]'})
     done = cortex(root, *command)
     assert "'no-rmrf'; the nearest is 'no-rm-rf'" in done.stdout + done.stderr
+
+
+@needs_node
+def test_a_javascript_rule_answers_in_order_whether_it_waits_or_says_much(root):
+    source = """export function onToolCall({ paths: [path] }) {
+        const answer = { action: "deny", reason: path.at(-1).repeat(200_000) };
+        if (path.endsWith("a")) return new Promise((done) => setTimeout(done, 5, { action: "ask" }));
+        return path.endsWith("b") ? answer : undefined;
+    }"""
+    make_files(root, module(source))
+    with PolicyEngine(str(root)) as engine:
+        verdicts = [
+            engine.judge(Operation("read", tuple(f"{root}/{name}" for name in names))) for names in ("acbc", "ca", "cc")
+        ]
+    assert [(one.action, one.matched) for one in verdicts] == [
+        ("deny", f"{root}/b"),
+        ("ask", f"{root}/a"),
+        ("pass", ""),
+    ]
