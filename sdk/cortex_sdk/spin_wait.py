@@ -9,7 +9,7 @@ import os
 import select
 from time import perf_counter
 
-_SPIN_SECONDS = 200e-6
+_SPIN_SECONDS = 600e-6  # well over a call that passes a project rule, and well under a time slice
 _BACKOFF = 4
 _MOST_SKIPPED = 1024
 
