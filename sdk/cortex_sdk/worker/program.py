@@ -101,13 +101,13 @@ def _outcome(
     return wire.Finish(status, error, value[0], notes[:20], assigned), value[1]
 
 
-def warm_up(rounds: int = 20) -> None:
+def warm_up() -> None:
     """Run a tiny program a few times in the zygote.
 
     Python specialises bytecode during its first runs. In a worker, that would copy some fifty shared pages in every
     turn.
     """
-    for _ in range(rounds):
+    for _ in range(20):
         source = compiler.unfenced("x = [1]; len(x) + 1")
         tree, namespace = compiler.parse(source), dict[str, Any]()
         running_line.keep_top_frame(tree, namespace)

@@ -138,7 +138,7 @@ def _run_worker(
         kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
         confine()
         if not select.select([ours], [], [], 0)[0]:
-            program.warm_up(1)  # there is time to copy the pages that any program will write to
+            program.rehearse(names)  # there is time to copy the pages that any program will write to
         (length,) = wire.PID.unpack(_read(connection, wire.PID.size))
         bootstrap.enter(*marshal.loads(_read(connection, length)))
         start = wire.Start(*channel.receive()[1])
