@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from cortex.util.file_events import ENTRIES, IGNORED, IS_DIRECTORY, OVERFLOW, Inotify
+from cortex.util.file_events import ATTRIBUTES, ENTRIES, IGNORED, IS_DIRECTORY, OVERFLOW, Inotify
 from cortex.util.files import is_fresh, stat_signature
 
 # From statfs(2): NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph and VirtualBox. inotify misses what another machine does to them.
@@ -17,10 +17,14 @@ _SHARED_FILE_SYSTEMS = (0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01
 
 
 class DirectoryWatch:
-    """`matters(directory, name)` says whether a file of that name is worth a report. Not for several threads."""
+    """`matters(directory, name)` says whether a file of that name is worth a report. Not for several threads.
 
-    def __init__(self, matters: Callable[[str, str], bool]) -> None:
+    With `permissions`, a change to an entry's mode, owner or times is reported too.
+    """
+
+    def __init__(self, matters: Callable[[str, str], bool], *, permissions: bool = False) -> None:
         self._matters = matters
+        self._reported = ENTRIES | ATTRIBUTES if permissions else ENTRIES
         self._queue: Inotify | None = None
         self._watches: dict[str, int] = {}
         self._paths: dict[int | bytes, str] = {}
@@ -40,7 +44,7 @@ class DirectoryWatch:
 
     def add(self, directory: str) -> None:
         """Call it before each listing of the directory, so that no change falls between the two."""
-        watch = self._queue.add_directory(directory, ENTRIES) if self._queue else None
+        watch = self._queue.add_directory(directory, self._reported) if self._queue else None
         if watch is not None and self._watches.get(directory) == watch:
             return
         # A directory has one watch, also if it is known by two paths, as between the two halves of a rename.
