@@ -195,7 +195,8 @@ class Gate:
         `quietly` keeps a plain pass out of the journal, for a read that is only part of a change.
         """
         decision = op if isinstance(op, Decision) else self.decide(op)
-        self.events.reads.append(decision.requested)
+        if not self._is_authorized(decision):  # as it is in a handler's second run
+            self.events.reads.append(decision.requested)
         return decision.operation if quietly and decision.observed is PASS else self._authorize(decision).operation
 
     def authorize_read(self, path: bytes) -> str:
