@@ -3,6 +3,7 @@
 searcher     the entry point, with the caches of one session
 selection    applies a call's include and exclude patterns
 tree         walks directories, leaving out what git ignores
+stamps       tells by inotify which directories need no new `stat`
 repository   asks git for its exclude files and tracked files
 ignores      parses one ignore file
 wildcards    translates git's wildcards to regular expressions

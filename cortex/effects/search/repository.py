@@ -56,10 +56,11 @@ class Repository:
     """Caches a `RepositoryState`, and runs git again only when its index or configuration files change.
 
     `git` is the git directory, or None outside a repository, where only the user's global excludes apply.
+    `before_work` is as for `Tree`.
     """
 
-    def __init__(self, top: str, git: str | None, run: Run) -> None:
-        self._top, self._git_directory, self._run = top, git, run
+    def __init__(self, top: str, git: str | None, run: Run, before_work: Callable[[], None]) -> None:
+        self._top, self._git_directory, self._run, self._before_work = top, git, run, before_work
         self._common_directory = git and os.path.join(git, _read_line(git + "/commondir"))
         self._config_stamps: dict[str, object] = {}
         self._excludes_file = ""
@@ -79,6 +80,7 @@ class Repository:
         files.append(self._excludes_file)
         stamps = (files, [stamp(path) for path in files], self._index_stamp, self._fold_case)
         if stamps != self._stamps:
+            self._before_work()
             source = (tuple(peek(path) for path in files), self._index, self._fold_case)
             if source != self._state.source:
                 self._state = RepositoryState(self._top, *source)
@@ -114,6 +116,7 @@ class Repository:
 
     def _git_output(self, *arguments: str) -> bytes:
         """Git's output, or nothing if git is missing or rejects the repository. Ignore files still apply then."""
+        self._before_work()
         try:
             answer = self._run(["git", "-c", "core.fsmonitor=false", *arguments], self._top, _MAX_OUTPUT)
         except (FileNotFoundError, PermissionError):

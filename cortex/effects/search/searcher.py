@@ -10,7 +10,8 @@ from cortex.effects.search import ripgrep
 from cortex.effects.search.repository import Run
 from cortex.effects.search.ripgrep import Candidates, Prefilter, Targets
 from cortex.effects.search.selection import Query, Selected, Selection
-from cortex.effects.search.tree import Tree
+from cortex.effects.search.tree import FEW_STATS, Tree
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.util.files import peek, stamp
 from cortex_sdk.text import PROBE, detect
 
@@ -48,16 +49,34 @@ class _RipgrepPlan:
         return last[1]
 
 
+def _new_selection(query: Query) -> Selection:
+    retry_in_thread()  # a pattern may have thousands of choices to compile
+    return Selection(query)
+
+
 class Searcher:
-    """Lists and searches files for one session, and caches what it learns. Threads may share it."""
+    """Lists and searches files for one session, and caches what it learns. Threads may share it.
+
+    `glob` may be called in the worker loop. It answers there if nothing has changed, and else moves to a thread.
+    """
 
     def __init__(self, root: str, run: Run) -> None:
         self._root, self._run = root, run
         self._lock = threading.Lock()
-        self._tree = Tree(root, run)
-        self._selection_for = lru_cache(maxsize=16)(Selection)
+        self._tree = Tree(root, run, retry_in_thread)
+        self._selection_for = lru_cache(maxsize=16)(_new_selection)
         self._kinds: dict[str, tuple[object, Kind]] = {}
         self._plan = _RipgrepPlan(Selected([], [], [], {}))
+        self._last_glob: tuple[Selected, list[str], list[str]] | None = None  # with the links to files, and the result
+        self._last_joined: tuple[list[str], int, str] = ([], 0, "")
+
+    def release(self) -> None:
+        """Give back all that is cached, and the inotify instance. A later search works, and is as slow as a first."""
+        with self._lock:
+            self._tree.release()
+            self._selection_for.cache_clear()
+            self._kinds, self._plan = {}, _RipgrepPlan(Selected([], [], [], {}))
+            self._last_glob, self._last_joined = None, ([], 0, "")
 
     def release(self) -> None:
         """Give back all that is cached. A later search works, and is as slow as a first."""
@@ -67,10 +86,24 @@ class Searcher:
             self._kinds, self._plan = {}, _RipgrepPlan(Selected([], [], [], {}))
 
     def glob(self, query: Query, check_cancelled: CancelCheck) -> list[str]:
-        """The sorted paths that match the query. A link is listed if it leads to a file."""
-        files, links, directories, _ = self._select(query, check_cancelled)
-        others = [link for link in links if os.path.isfile(query.directory + link)] + directories
-        return sorted(files + others) if others else files
+        """The sorted paths that match the query. A link is listed if it leads to a file. Do not change the list."""
+        selected = self._select(query, check_cancelled)
+        if len(selected.links) > FEW_STATS:
+            retry_in_thread()
+        if not (selected.links or selected.directories):
+            return selected.files
+        links = [link for link in selected.links if os.path.isfile(query.directory + link)]
+        last = self._last_glob
+        if not last or last[0] is not selected or last[1] != links:
+            last = self._last_glob = selected, links, sorted(selected.files + links + selected.directories)
+        return last[2]
+
+    def joined(self, paths: list[str], most: int) -> str:
+        """The first paths of a result of `glob`, joined by NUL. A repeated call reuses the text."""
+        last = self._last_joined
+        if last[0] is not paths or last[1] != most:
+            last = self._last_joined = paths, most, "\0".join(paths[:most])
+        return last[2]
 
     def candidates(self, query: Query, prefilter: Prefilter | None, check_cancelled: CancelCheck) -> Candidates:
         """The lines and files under the query's directory that could match, leaving out binaries and links.
@@ -96,8 +129,13 @@ class Searcher:
             check_cancelled()
             return selection.may_contain_match(directory)
 
-        with self._lock:
+        if not self._lock.acquire(blocking=False):
+            retry_in_thread()
+            self._lock.acquire()
+        try:
             return selection.select(self._tree.walk(query.directory, query.include_ignored, enter, selection.walk))
+        finally:
+            self._lock.release()
 
     def _candidates(
         self, directory: str, selected: Selected, prefilter: Prefilter | None, check_cancelled: CancelCheck

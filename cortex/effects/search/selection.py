@@ -4,10 +4,10 @@ import math
 import os
 import re
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import chain, filterfalse, takewhile
 from typing import NamedTuple
 
-from cortex.effects.search.tree import Walk
+from cortex.effects.search.tree import Listing, Walk
 from cortex.effects.search.wildcards import NEVER, is_literal, translate
 
 
@@ -29,6 +29,14 @@ class Selected(NamedTuple):
     file_counts: dict[str, int]  # for each directory that was walked, the number of files in it, selected or not
 
 
+class _Part(NamedTuple):
+    """What a query matches in one directory."""
+
+    files: list[str]
+    links: list[str]
+    directories: list[str]
+
+
 class Selection:
     """A query's compiled patterns. It keeps its last walk and result, and reuses the result if nothing changed."""
 
@@ -42,6 +50,7 @@ class Selection:
         self._everywhere = ("", math.inf) in self._extents and not query.exclude
         self.walk: Walk | None = None
         self._selected = Selected([], [], [], {})
+        self._parts: dict[Listing, _Part] = {}  # so that a change in one directory is matched only there
 
     def may_contain_match(self, directory: str) -> bool:
         """Whether the walk needs to enter the directory."""
@@ -56,19 +65,13 @@ class Selection:
     def select(self, walk: Walk) -> Selected:
         """The paths in the walk that the patterns match."""
         listings = walk.listings
-        if self.walk is None or listings != self.walk.listings:
-            files, links, directories = [], [], []
-            for listing in listings:
-                path = listing.directory[self._prefix_length :]
-                files += [path + name for name in listing.files]
-                links += [path + name for name in listing.links]
-                directories += [subdirectory[self._prefix_length : -1] for subdirectory, _ in listing.subdirectories]
-            self._selected = Selected(
-                sorted(path for path in filter(self._wants_file, files) if not self._drops_file(path)),
-                sorted(path for path in filter(self._wants_file, links) if not self._drops_file(path)),
-                sorted(path for path in filter(self._wants_directory, directories) if not self._drops_directory(path)),
-                {listing.directory[self._prefix_length : -1]: listing.file_count for listing in listings},
+        if walk is not self.walk and (self.walk is None or listings != self.walk.listings):
+            self._parts = {listing: self._parts.get(listing) or self._match(listing) for listing in listings}
+            files, links, directories = (
+                sorted(chain.from_iterable(paths)) for paths in zip(*self._parts.values(), strict=True)
             )
+            counts = {listing.directory[self._prefix_length : -1]: listing.file_count for listing in listings}
+            self._selected = Selected(files, links, directories, counts)
         self.walk = walk
         return self._selected
 
@@ -76,6 +79,18 @@ class Selection:
         """Whether the patterns match a file that the caller named directly. Only its base name is tested."""
         name = os.path.basename(path)
         return bool(self._wants_file(name)) and not self._drops_file(name)
+
+    def _match(self, listing: Listing) -> _Part:
+        prefix = listing.directory[self._prefix_length :]
+        directories = [subdirectory[self._prefix_length : -1] for subdirectory, _ in listing.subdirectories]
+        return _Part(
+            self._wanted_files(prefix, listing.files),
+            self._wanted_files(prefix, listing.links),
+            [path for path in filter(self._wants_directory, directories) if not self._drops_directory(path)],
+        )
+
+    def _wanted_files(self, prefix: str, names: list[str]) -> list[str]:
+        return sorted(filterfalse(self._drops_file, filter(self._wants_file, map(prefix.__add__, names))))
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], object]:

@@ -2,7 +2,7 @@
 
 Walks are cached. Each one compares the stamp (see `util.files.stamp`) of every directory and ignore file with the
 cached one, and rereads only those that changed. Unchanged results stay the same objects, so the layers above can
-compare them by identity.
+compare them by identity. In a large tree, `stamps` spares the `stat` of each directory that has not changed.
 
 A directory is always an absolute path with a final slash.
 """
@@ -10,13 +10,17 @@ A directory is always an absolute path with a final slash.
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cortex.effects.search.ignores import IgnoreFile, as_latin1
 from cortex.effects.search.repository import Repository, RepositoryState, Run, git_directory
 from cortex.util.files import all_unchanged, peek, stamp
 
+if TYPE_CHECKING:
+    from cortex.effects.search.stamps import DirectoryStamps
+
 _MAX_CACHED_DIRECTORIES = 100_000
+FEW_STATS = 48  # so many `stat` calls are quick, and not worth one of the user's few inotify instances
 
 
 class _Scope(NamedTuple):
@@ -83,16 +87,21 @@ class Walk(NamedTuple):
 
     listings: list[Listing]
     outer_scope: _Scope | None  # the rules from above the walk's top directory
-    stamps: dict[str, object]  # of each directory and `.gitignore` that was read
+    stamps: dict[str, object]  # of each `.gitignore` that was read, and each directory that is not watched
     nested: dict[str, _Scope | None]  # for the directories that have a `.git`
+    version: object  # of the watched directories' stamps; None if nothing was being watched
 
 
 class Tree:
-    """The cache of directories, ignore files and repositories for one workspace. It is not thread-safe."""
+    """The cache of directories, ignore files and repositories for one workspace. It is not thread-safe.
 
-    def __init__(self, root: str, run: Run) -> None:
+    `before_work` is called before anything that takes longer than a few `stat` calls. It may raise.
+    """
+
+    def __init__(self, root: str, run: Run, before_work: Callable[[], None] = lambda: None) -> None:
         self._root = os.path.join(root, "")
-        self._run = run
+        self._run, self._before_work = run, before_work
+        self._watched: DirectoryStamps | None = None
         self._entries: dict[str, _Entries] = {}
         self._rules: dict[str, _CachedIgnoreFile] = {}
         self._repositories: dict[tuple[str, str | None], Repository] = {}
@@ -103,17 +112,20 @@ class Tree:
         `last` is an earlier walk with the same arguments. It is returned as it is if nothing has changed.
         """
         outer_scope = None if include_ignored else self._scope_from_parents(top)
-        if last and last.outer_scope == outer_scope and self._is_current(last):
+        version = self._refresh_watched()
+        if last and (last.outer_scope, last.version) == (outer_scope, version) and self._is_current(last):
             return last
+        self._before_work()
         if len(self._entries) > _MAX_CACHED_DIRECTORIES:
             self._entries.clear()
             self._rules.clear()
-        walk = Walk([], outer_scope, {}, {})
+        walk = Walk([], outer_scope, {}, {}, version)
         pending = [(top, outer_scope)]
         while pending:
             directory, scope = pending.pop()
             entries = self._scan(directory)
-            walk.stamps[directory] = entries.stamp
+            if not (self._watched and directory in self._watched.remembered):
+                walk.stamps[directory] = entries.stamp
             if scope and entries.has_git and directory != top:
                 walk.nested[directory] = self._nested_scope(directory)
                 scope = walk.nested[directory] or scope
@@ -126,6 +138,12 @@ class Tree:
             walk.listings.append(listing)
             pending += [subdirectory for subdirectory in listing.subdirectories if enter(subdirectory[0])]
         return walk
+
+    def release(self) -> None:
+        """Give back the memory and the descriptors. A later walk starts from nothing."""
+        if self._watched:
+            self._watched.close()
+        self._watched, self._entries, self._rules, self._repositories = None, {}, {}, {}
 
     def hides(self, path: str, is_ignored: bool) -> bool:
         """Whether a path is ignored and git tracks nothing in it. `is_ignored` treats it as ignored without a rule."""
@@ -143,9 +161,23 @@ class Tree:
         return lambda name: scope.ignores(directory + name, name, True)
 
     def _is_current(self, walk: Walk) -> bool:
+        if len(walk.stamps) > FEW_STATS:
+            self._before_work()
         return all_unchanged(walk.stamps) and all(
             self._nested_scope(top) == scope for top, scope in walk.nested.items()
         )
+
+    def _refresh_watched(self) -> object:
+        """Watching starts with the walk after the one that found the tree to be large, so a single walk never pays."""
+        if not self._watched:
+            if len(self._entries) <= FEW_STATS:
+                return None
+            self._before_work()
+            from cortex.effects.search import stamps  # a hook never gets here
+
+            self._watched = stamps.DirectoryStamps(self._root)
+        self._watched.refresh()
+        return self._watched.version
 
     def _nested_scope(self, directory: str) -> _Scope | None:
         """The scope at the top of a nested repository, or None if the directory's `.git` is not a real one."""
@@ -179,7 +211,7 @@ class Tree:
     def _repository_scope(self, top: str, git: str | None) -> _Scope:
         """The scope at the top of a repository, before any `.gitignore` is added."""
         if (top, git) not in self._repositories:
-            self._repositories[top, git] = Repository(top, git, self._run)
+            self._repositories[top, git] = Repository(top, git, self._run, self._before_work)
         state = self._repositories[top, git].state()
         return _Scope(state, tuple((len(as_latin1(top)), rules) for rules in state.exclude_files))
 
@@ -190,6 +222,7 @@ class Tree:
             return scope
         cached = self._rules.get(directory)
         if cached is None or cached.stamp != current_stamp or cached.fold_case != fold_case:
+            self._before_work()
             content = peek(path)
             if cached and (cached.content, cached.fold_case) == (content, fold_case):
                 rules = cached.rules  # the same object keeps the cached listings valid
@@ -200,7 +233,7 @@ class Tree:
 
     def _scan(self, directory: str) -> _Entries:
         """A directory's entries, from the cache if it has not changed. An unreadable directory is empty."""
-        current_stamp = stamp(directory)
+        current_stamp = self._watched.get(directory) if self._watched else stamp(directory)
         cached = self._entries.get(directory)
         if cached and cached.stamp == current_stamp:
             return cached

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from cortex.effects.search.ripgrep import Prefilter
 from cortex.effects.search.selection import Query
+from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles
 from cortex.types import Operation
 from cortex.util.secrets import is_secret
@@ -14,8 +15,10 @@ from cortex_prompts import render
 from cortex_sdk import wire
 
 
-@handles(wire.Glob, slow=True)
+@handles(wire.Glob)
 def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
+    if turn.gate.harness_rules:  # every path is judged
+        retry_in_thread()
     path, is_directory = _authorize(turn, call.scope, "glob")
     if not is_directory:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), turn.zones.short(path))
@@ -26,7 +29,7 @@ def glob(turn: Turn, call: wire.Glob, blob: bytes) -> tuple[int, str]:
         if denied:
             turn.note(render("search.guarded"))
             found = [name for name in found if query.directory + name not in denied]
-    return most, "\0".join(found[: most + 1 if call.limit is None else min(call.limit, most + 1)])
+    return most, turn.searcher.joined(found, most + 1 if call.limit is None else min(call.limit, most + 1))
 
 
 @handles(wire.Grep, slow=True)

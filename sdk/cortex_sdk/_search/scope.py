@@ -39,12 +39,11 @@ def group_by_start(path: Path, include: list[str]) -> dict[str, list[str]]:
     """
     base = os.fsdecode(path)
     groups: dict[str, list[str]] = {base: []}
-    real = os.path.realpath(channel.absolute(base))
     for pattern in include:
         fixed = _FIXED_DIRECTORIES.match(pattern)[0]  # type: ignore[index]
         directory, rest = base, pattern
         if fixed:
-            spelled = os.path.join(real, os.fsencode(fixed))
+            spelled = os.path.join(os.path.realpath(channel.absolute(base)), os.fsencode(fixed))
             if (
                 os.path.isabs(fixed)
                 or ".." in fixed.split("/")
@@ -59,6 +58,8 @@ def group_by_start(path: Path, include: list[str]) -> dict[str, list[str]]:
 
 def display_path(path: Path) -> str:
     """How results name a path: relative if it lies in the current directory, else absolute."""
+    if path == ".":
+        return ""
     spelled = os.fsdecode(channel.absolute(path))
     whole = os.path.realpath(spelled) if ".." in spelled.split("/") else os.path.normpath(spelled)
     here = os.path.join(os.path.normpath(os.fsdecode(channel.absolute("."))), "")
