@@ -250,6 +250,7 @@ class SessionServices:
         self.parsers.close()
         self.language_servers.close()
         self.shell.close()
+        self.searcher.release()
         self.engine.close()
         self.supervisor.close()
         self.threads.shutdown(wait=False)
