@@ -6,6 +6,7 @@ names in `__all__` are public.
     fabric          `Fabric`, `project_fabric` and `message_features`
     strength        `Reflex`, `Hit`, and the rules by which a response is served, hardens and decays
     storage         the SQLite file and its queries
+    served          finds the rows for a lookup, in memory once lookups are frequent
     canonical_json  the encoding and the hashes by which equal features are found
     saved_programs  programs that are kept under a name
     import_export   the file format of `cortex fabric export`

@@ -38,7 +38,7 @@ def trigger_of(kind: str, features: Mapping[str, Any]) -> bytes:
     """
     try:
         hasher, encoded = _HASHERS[kind].copy(), _encode(features)
-        if type(features) is not dict or (_may_differ(encoded) and not _is_simple(features)):
+        if type(features) is not dict or (not _is_simple(features) and _may_differ(encoded)):
             raise TypeError
     except (KeyError, TypeError, UnicodeError, RecursionError):
         _check(kind, features)

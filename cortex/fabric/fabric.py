@@ -25,10 +25,6 @@ Features = Mapping[str, Any]
 Fallback = Callable[[Any], Any]
 
 _TURN_TIMEOUT = 2  # seconds that a turn or a hook waits for another writer
-_SERVED = (
-    "SELECT response, strength, hardened, last_used FROM reflexes INDEXED BY served "
-    "WHERE trigger_hash = ? AND strength >= 0.8 AND hits + misses >= 5 AND misses_in_a_row < 2"
-)
 
 _SCRIPTS = {"CJK": "zh", "HIRAGANA": "ja", "KATAKANA": "ja", "HANGUL": "ko", "CYRILLIC": "ru", "ARABIC": "ar"}
 _SCRIPTS |= {"HEBREW": "he", "GREEK": "el", "DEVANAGARI": "hi", "THAI": "th", "LATIN": "en"}
@@ -112,17 +108,17 @@ class Fabric:
         (None, 'coder')
         """
         trigger, database = trigger_of(type, features), self._database
-        try:  # this bypasses `FabricDatabase.run`, to cost little more than the query itself
+        try:  # this bypasses `FabricDatabase.run`, which costs more than the lookup itself
             with database.lock:
-                rows = database.cursor.execute(_SERVED, (trigger,)).fetchall()
+                rows = database.served.of(trigger)
             best, least = None, SERVED
-            for response, strength, hardened, last_used in rows:
+            for _, response, strength, hardened, last_used in rows:
                 if not hardened:
                     strength = decayed(strength, False, self._clock() - last_used, self._half_life)
                 if strength >= least:
                     best, least = Hit(load(response), strength, hardened == 1), strength
             return best
-        except (sqlite3.Error, ValueError):  # the usual path replaces a damaged file, or raises FabricError
+        except (sqlite3.Error, OSError, ValueError):  # the usual path replaces a damaged file, or raises FabricError
             log.exception("the fast lookup failed")
             served = [reflex for reflex in self._table.rivals(type, features) if reflex.served]
             return Hit(served[0].response, served[0].strength, served[0].hardened) if served else None

@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from cortex.fabric import canonical_json, strength
+from cortex.fabric.served import ServedRows
 from cortex.fabric.strength import Reflex
 from cortex.store.database import IN_MEMORY, Migration, SqliteStore, is_corruption
 from cortex.types import CortexError
@@ -120,7 +121,7 @@ class FabricDatabase(SqliteStore):
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None  # of the file that the connection has open
         self._is_closed = self._is_working = False
-        self.cursor: sqlite3.Cursor  # `Fabric.lookup` uses it directly, under `lock`, for speed
+        self.served: ServedRows  # `Fabric.lookup` uses it directly, under `lock`, for speed
         self.run(lambda _: None)
 
     def run(self, work: Callable[[sqlite3.Connection], T], *, write: bool = False) -> T:
@@ -174,7 +175,7 @@ class FabricDatabase(SqliteStore):
                 connection = self._connect()
             finally:
                 self._inode = self._current_inode()  # `_set_aside` needs it after a failure too
-        self._connection, self.cursor = connection, connection.cursor()
+        self._connection, self.served = connection, ServedRows(connection, self.path, self._inode)
         return connection
 
     def _check_identity(self, connection: sqlite3.Connection) -> None:
@@ -188,6 +189,7 @@ class FabricDatabase(SqliteStore):
 
     def _disconnect(self) -> None:
         if self._connection:
+            self.served.drop()
             self._connection.close()
         self._connection = None
 

@@ -8,8 +8,8 @@ Strength is hits / (hits + misses + 1). It halves with each half-life for which 
     hardened  has reached 0.90, after 5 observations       it does not decay, and answers when every fallback is down
     weak      strength under 0.25, and not hardened        `maintain` removes it
 
-Two misses in a row end both serving and hardening, until the next hit. The index `served` in `storage` and the query in
-`fabric` repeat the condition for serving in SQL, so changing it needs a migration.
+Two misses in a row end both serving and hardening, until the next hit. An index in `storage` and the queries in
+`served` repeat the condition for serving in SQL, so changing it needs a migration.
 """
 
 from typing import Any
