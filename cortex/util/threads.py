@@ -1,6 +1,7 @@
-"""Run code that may never return, such as a user's callback, and wait for it only as long as the turn lasts."""
+"""Run code that may never return, and wait for it only as long as the turn lasts; call a function at intervals."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -32,3 +33,39 @@ def unless_over(future: Future[Value], is_over: Callable[[], bool]) -> Value:
     if (error := future.exception()) and not isinstance(error, Exception):
         raise RuntimeError(f"it raised {error!r}")
     return future.result()
+
+
+class Ticker:
+    """Calls a job at intervals between `start` and `stop`, in a daemon thread. The job must not raise.
+
+    The thread stays for an interval after `stop`, so that a series of short jobs neither starts nor wakes one for each.
+    """
+
+    def __init__(self, seconds: float, name: str) -> None:
+        self._seconds, self._name = seconds, name
+        self._lock = threading.Lock()
+        self._job: Callable[[], object] | None = None
+        self._has_thread = self._was_started = False
+
+    def start(self, job: Callable[[], object]) -> None:
+        """The first call comes within one interval."""
+        with self._lock:
+            if not self._has_thread:
+                threading.Thread(target=self._run, name=self._name, daemon=True).start()
+            self._job, self._has_thread, self._was_started = job, True, True
+
+    def stop(self) -> None:
+        """Waits for a call that is under way."""
+        with self._lock:
+            self._job = None
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(self._seconds)
+            with self._lock:
+                if self._job:
+                    self._job()
+                elif not self._was_started:
+                    self._has_thread = False
+                    return
+                self._was_started = False
