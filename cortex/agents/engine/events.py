@@ -26,15 +26,24 @@ _SUFFIX = ".events.jsonl"
 _OUTLINE = ("run_started", "step_started", "step_finished", "run_linked", "run_finished")
 
 
+def path(run_id: str) -> str:
+    return records.path(run_id, _SUFFIX)
+
+
 def append(run_id: str, event: Event) -> int:
-    """Add an event, with the time. Returns its `seq`, or 0 if it was not logged.
+    """See `append_to`."""
+    return append_to(path(run_id), event)
+
+
+def append_to(log: str, event: Event) -> int:
+    """Add an event, with the time, to the log at this `path`. Returns its `seq`, or 0 if it was not logged.
 
     Long texts are shortened, and a full log takes only the `_OUTLINE` events.
     """
     now = time.time()
     stamped = {**event, "time": now, "format": records.FORMAT}
     try:
-        descriptor = os.open(records.path(run_id, _SUFFIX), os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = os.open(log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
     except FileNotFoundError:
         return 0  # the agent was deleted in mid-run
     try:
@@ -62,7 +71,7 @@ def read(run_id: str, after: int = 0, containing: bytes = b"") -> list[Event]:
     Lines without `containing` are skipped, which is much quicker than reading them.
     """
     found: list[Event] = []
-    with contextlib.suppress(FileNotFoundError), open(records.path(run_id, _SUFFIX), "rb") as file:
+    with contextlib.suppress(FileNotFoundError), open(path(run_id), "rb") as file:
         position = file.seek(min(max(after, 0), os.fstat(file.fileno()).st_size))
         for line in file:
             position += len(line)
@@ -79,7 +88,7 @@ def read(run_id: str, after: int = 0, containing: bytes = b"") -> list[Event]:
 
 def links(run_id: str) -> list[RunLinked]:
     """The events for the runs that a run has called or chained."""
-    return _links(run_id, stamp(records.path(run_id, _SUFFIX)))
+    return _links(run_id, stamp(path(run_id)))
 
 
 @functools.lru_cache(4096)

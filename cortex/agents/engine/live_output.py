@@ -19,6 +19,7 @@ from cortex.agents.engine import details
 from cortex.agents.steps.stream_masking import MaskedStream
 from cortex.util import log
 from cortex.util.escapes import without_overdrawn
+from cortex.util.threads import Ticker
 
 # These sizes are in the unit of `weight`.
 HEAD, TAIL = 40_000, 160_000
@@ -46,6 +47,11 @@ class Output(details.Versioned, frozen=True):
 def read(run_id: str, seq: int) -> Output | None:
     """The output of the step whose `step_started` has this `seq`, or None if it has printed nothing."""
     return details.read(run_id, _name(seq), Output)
+
+
+def new_ticker() -> Ticker:
+    """What writes a `LiveOutput` while its step runs. The steps of one run share it."""
+    return Ticker(_INTERVAL, "cortex-output")
 
 
 def weight(text: str) -> int:
@@ -140,13 +146,14 @@ class _Blocks:
 class LiveOutput:
     """Takes the output of one execution of a step. `stdout` and `stderr` are quick, and safe in any thread."""
 
-    def __init__(self, run_id: str, seq: int, new_stream: Callable[[], MaskedStream]) -> None:
+    def __init__(self, run_id: str, seq: int, new_stream: Callable[[], MaskedStream], ticker: Ticker) -> None:
         self._run_id, self._name = run_id, _name(seq)
         self._streams = new_stream(), new_stream()
         self._queues, self._order = (_Queue(), _Queue()), itertools.count()
         self._blocks = _Blocks()
-        self._lock, self._closed = threading.Lock(), threading.Event()
-        self._writer: threading.Thread | None = None
+        self._lock, self._ticker = threading.Lock(), ticker
+        self._is_closed = self._has_output = False
+        ticker.start(self._write_news)
 
     def stdout(self, data: bytes) -> None:
         self._add(False, data)
@@ -157,29 +164,29 @@ class LiveOutput:
     def close(self, was_stopped: bool) -> None:
         """Write what remains. `was_stopped` says that the step did not get to its end."""
         with self._lock:
-            self._closed.set()
-        if self._writer:
-            self._writer.join()
+            self._is_closed = True
+        self._ticker.stop()
+        if self._has_output:
             with log.log_errors("cannot keep a step's output"):
-                self._take()
+                self._take(is_complete=not was_stopped)
                 self._write(stream.end(was_stopped) for stream in self._streams)
 
     def _add(self, is_stderr: bool, data: bytes) -> None:
         with self._lock:
-            if data and not self._closed.is_set():
+            if data and not self._is_closed:
                 self._queues[is_stderr].add(_Read(next(self._order), is_stderr, data))
-                if not self._writer:
-                    self._writer = threading.Thread(target=self._keep_writing, name="cortex-output", daemon=True)
-                    self._writer.start()
+                self._has_output = True
 
-    def _keep_writing(self) -> None:
-        while not self._closed.wait(_INTERVAL):
-            with log.log_errors("cannot keep a step's output"):
-                if self._take():
-                    self._write(stream.preview() for stream in self._streams)
+    def _write_news(self) -> None:
+        with log.log_errors("cannot keep a step's output"):
+            if self._take(is_complete=False):
+                self._write(stream.preview() for stream in self._streams)
 
-    def _take(self) -> bool:
-        """Mask what is queued, and add it to the blocks. Returns whether there was anything."""
+    def _take(self, *, is_complete: bool) -> bool:
+        """Mask what is queued, and add it to the blocks. Returns whether there was anything.
+
+        `is_complete` says that both streams have come to their own end.
+        """
         with self._lock:
             queues, self._queues = self._queues, (_Queue(), _Queue())
         by_stream = [read for queue in queues for read in queue.reads()]
@@ -188,12 +195,13 @@ class LiveOutput:
             # The stream that floods goes first, so that its gap does not swallow the other's few lines.
             floods = {read.is_stderr for read in reads if read.dropped}
             reads = _joined(sorted(by_stream, key=lambda read: (read.is_stderr not in floods, read.is_stderr)))
-        for _, is_stderr, data, dropped in reads:
+        last = {read.is_stderr: read.order for read in reads} if is_complete else {}
+        for order, is_stderr, data, dropped in reads:
             if dropped:
                 left_out, text = self._streams[is_stderr].add_after_gap(data)
                 self._blocks.skip(dropped[0] + left_out.count("\n"), dropped[1] + len(left_out.encode()))
             else:
-                text = self._streams[is_stderr].add(data)
+                text = self._streams[is_stderr].add(data, is_last=last.get(is_stderr) == order)
             self._blocks.add(is_stderr, text)
         return bool(reads)
 

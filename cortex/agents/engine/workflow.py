@@ -27,7 +27,7 @@ from msgspec.structs import replace
 
 from cortex.agents import routing, steps
 from cortex.agents.engine import details, events, records, run_requests
-from cortex.agents.engine.live_output import LiveOutput
+from cortex.agents.engine.live_output import LiveOutput, new_ticker
 from cortex.agents.engine.records import Link, Run, Status
 from cortex.agents.engine.run_requests import RunRequest
 from cortex.agents.event_types import Event, RunFinished, RunLinked, RunStarted, StepFinished, StepStarted
@@ -92,6 +92,7 @@ class WorkflowRunner:
         # Only time spent in steps counts, so waiting for a restart does not use up the timeout.
         self._seconds_allowed = min(seconds, self._agent.timeout_minutes * 60)
         self._seconds_spent = 0.0
+        self._log, self._output_ticker = events.path(self._id), new_ticker()
         self._variables: Variables = {"input": request.input, "agent": self._agent.id, "run": self._id}
 
     def execute(self) -> _RunOutcome:
@@ -145,8 +146,8 @@ class WorkflowRunner:
         return run, now()
 
     def _run_step(self, step: Step) -> _StepOutcome:
-        seq = events.append(
-            self._id, StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
+        seq = events.append_to(
+            self._log, StepStarted(type="step_started", step=step.id, kind=step.type, worker=DBOS.executor_id)
         )
         started = time.time()
         try:
@@ -166,7 +167,7 @@ class WorkflowRunner:
             output = self._mask(render_text(step.output or "", self._variables))
             ok = step.status == "succeeded"
             return StepResult({"output": output}, ok, "" if ok else output or "ended as failed", output)
-        live = LiveOutput(self._id, seq, lambda: steps.masked_stream(self._agent))
+        live = LiveOutput(self._id, seq, lambda: steps.masked_stream(self._agent), self._output_ticker)
         context = steps.Context(self._id, deadline, self._control.halted.is_set, self._emit, (live.stdout, live.stderr))
         was_stopped = True
         try:
@@ -210,8 +211,8 @@ class WorkflowRunner:
 
     def _conclude(self, step: Step, result: StepResult, seconds: float) -> _StepOutcome:
         """Log a step's result, and decide whether the run fails, times out, succeeds or goes on."""
-        seq = events.append(
-            self._id,
+        seq = events.append_to(
+            self._log,
             StepFinished(
                 type="step_finished",
                 step=step.id,
@@ -294,7 +295,7 @@ class WorkflowRunner:
         return steps.overrides_of(self._agent).hide(render_text(template, variables))
 
     def _emit(self, event: Event) -> None:
-        events.append(self._id, event)
+        events.append_to(self._log, event)
 
 
 def _failure(error: str) -> StepResult:

@@ -47,17 +47,18 @@ def mask_for(agent: Agent) -> Callable[[str], str]:
 
 def masked_stream(agent: Agent) -> MaskedStream:
     """Masks as `mask_for` does, in output that comes in pieces. It costs nothing until there is some."""
+    masker = functools.cache(functools.partial(mask_for, agent))
 
     @functools.cache
-    def prepared() -> tuple[Callable[[str], str], set[str], str]:
-        return mask_for(agent), {*overrides_of(agent).secret_forms(), *environment_secrets()}, workspace(agent)
+    def prepared() -> tuple[set[str], str]:
+        return {*overrides_of(agent).secret_forms(), *environment_secrets()}, workspace(agent)
 
     def known() -> set[str]:
-        mask, values, root = prepared()
-        mask(MASK)  # reads the secret files that have changed
+        values, root = prepared()
+        masker()(MASK)  # reads the secret files that have changed
         return values | project_values(root)
 
-    return MaskedStream(lambda text: prepared()[0](text), known)
+    return MaskedStream(lambda text: text and masker()(text), known)
 
 
 @contextlib.contextmanager

@@ -42,10 +42,13 @@ class MaskedStream:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._waiting = ""
 
-    def add(self, data: bytes) -> str:
-        """Returns the masked text that is now final: whole lines, or a part of a very long one."""
-        text = self._waiting + self._decoder.decode(data)
-        cut = self._safe_cut(text)
+    def add(self, data: bytes, *, is_last: bool = False) -> str:
+        """Returns the masked text that is now final: whole lines, or a part of a very long one.
+
+        With `is_last`, the writer has finished by itself, so nothing has to wait.
+        """
+        text = self._waiting + self._decoder.decode(data, is_last)
+        cut = len(text) if is_last else self._safe_cut(text)
         self._waiting = text[cut:]
         return self._mask(text[:cut])
 

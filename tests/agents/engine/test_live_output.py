@@ -68,7 +68,8 @@ def test_a_flood_keeps_both_ends_and_counts_the_rest(engine, root):
 @pytest.mark.parametrize(("piece", "most"), [(b"x" * 1000, 250_000), (b"\rloading 42%" * 80, 12)])
 def test_output_without_a_line_end_is_bounded_too(client, root, piece, most):
     save(root, "job", shell("a", "true"))
-    live = live_output.LiveOutput(run_id := client.start("job"), 1, lambda: steps.masked_stream(repository.load("job")))
+    run_id, agent = client.start("job"), repository.load("job")
+    live = live_output.LiveOutput(run_id, 1, lambda: steps.masked_stream(agent), live_output.new_ticker())
     for _ in range(3000):
         live.stdout(piece)
     live.close(False)
@@ -94,3 +95,14 @@ def test_details_go_with_their_run_and_a_newer_format_is_not_misread(client, roo
     start = Path(records.details_directory(ids[3]), "start.json")
     start.write_text(start.read_text().replace('"format":1', '"format":2'))
     assert details.start(ids[1]) and not details.start(ids[3])
+
+
+def test_a_secret_is_masked_when_the_last_piece_completes_it(client, root, monkeypatch):
+    monkeypatch.setenv("PHRASE", "quixotic jazz")
+    save(root, "job", shell("a", "true"), secrets=["PHRASE"])
+    run_id, agent = client.start("job"), repository.load("job")
+    live = live_output.LiveOutput(run_id, 1, lambda: steps.masked_stream(agent), live_output.new_ticker())
+    live.stdout(b"say quixotic"), live.stderr(b"between\n"), live.stdout(b" jazz \xc3")
+    live.close(False)
+    output = live_output.read(run_id, 1)
+    assert [block.text for block in output.head + output.tail if not block.is_stderr] == [f"say {MASK} \ufffd"]
