@@ -10,6 +10,7 @@ import os
 import resource
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 
 from cortex.util import log
@@ -17,6 +18,7 @@ from cortex_sdk import kernel
 
 IDLE_SECONDS = 20.0
 MAX_WAITING = 64
+FEW_SESSIONS = 3  # as many as the MCP server keeps open; see `are_few`
 _DESCRIPTORS_A_SESSION = 32  # about twice what one needs, which leaves room for the application's own
 _BACKLOG = 4  # sessions beyond the limit; with more, a caller does the thread's work before its own
 
@@ -31,6 +33,7 @@ class IdleWatch:
         self._release: Callable[[], bool] | None = release
         self._lock = threading.RLock()  # held during `release`
         self._users = 0
+        _open.add(self)
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
@@ -49,6 +52,7 @@ class IdleWatch:
     def close(self) -> None:
         with self._lock:
             self._release = None
+        _open.discard(self)
         _timer.forget(self)
 
     def sleep(self) -> None:
@@ -62,6 +66,14 @@ class IdleWatch:
                     _timer.forget(self)
                 else:
                     _timer.start(self, is_partly_asleep=True)
+
+
+_open: "weakref.WeakSet[IdleWatch]" = weakref.WeakSet()
+
+
+def are_few() -> bool:
+    """Whether the host has so few sessions that each may keep what is slow to start, or would be missed."""
+    return len(_open) <= FEW_SESSIONS
 
 
 class _Timer:
@@ -142,6 +154,7 @@ def _start_anew() -> None:
     """A fork of the host has no such thread, and must not release its parent's sessions."""
     global _timer
     _timer = _Timer()
+    _open.clear()
 
 
 _timer = _Timer()

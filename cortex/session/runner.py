@@ -16,7 +16,7 @@ from cortex.history.store import HistoryStore
 from cortex.policy.engine import PolicyEngine
 from cortex.result import Result, Undone
 from cortex.sandbox.worker_loop import Wakeup
-from cortex.session.idle import IdleWatch
+from cortex.session.idle import IdleWatch, are_few
 from cortex.session.services import SessionServices, TurnRequest
 from cortex.session.turn import run_turn
 from cortex.store.database import Database
@@ -186,7 +186,7 @@ class SessionRunner:
 
 def _release(queue: TurnQueue, services: SessionServices) -> bool:
     queue.release()
-    return services.release()
+    return services.release(keep_helpers=are_few())
 
 
 def _close(queue: TurnQueue, services: SessionServices, idle: IdleWatch, owner: int) -> None:

@@ -216,15 +216,17 @@ class SessionServices:
         self.jobs.stop()
         self.job_writes.record()
 
-    def release(self) -> bool:
+    def release(self, *, keep_helpers: bool) -> bool:
         """Give back all that the next turn can make again. Call it only between turns.
 
-        Returns False if something stays for a job or an MCP server that is running.
+        With `keep_helpers`, language servers and project rules go on. Returns False if any process does.
         """
         self.pool.rest()
         self.parsers.close()
-        self.language_servers.close()
-        self.engine.release()
+        if not keep_helpers:
+            self.language_servers.close()
+        if not (keep_helpers and self.engine.has_reflexes()):
+            self.engine.release()
         self.shell.release()
         self.searcher.release()
         self.history.release(is_idle=True)

@@ -302,6 +302,21 @@ def test_sessions_share_one_watch_from_the_second_turn_until_all_have_released_i
     assert tree_of(root)["a/1"] == before["a/1"] and tree_of(root)["d/e/1"] == before["d/e/1"]
 
 
+def test_the_watch_outlasts_a_pause_in_one_workspace_only(root, tmp_path):
+    with contextlib.ExitStack() as stack:
+        for directory in (root, other := tmp_path / "other"):
+            make_files(directory, FILES)
+            session = stack.enter_context(Session(directory))
+            assert all(session.run("sh('echo >> a/1')").changed for _ in range(2))
+            session._runner.idle.sleep()
+            assert watches_on(directory) == 1
+        assert watches_on(root) == 0
+        (other / "d/1").write_text("the user's")
+        assert session.run("sh('echo >> a/1')").changed == ["a/1"]
+        session._runner.idle.sleep()
+    assert watches_on(other) == 0
+
+
 def test_a_small_workspace_is_not_watched(root, monkeypatch):
     monkeypatch.setattr(latest, "_FEW_ENTRIES", 100)
     make_files(root, FILES)

@@ -15,12 +15,12 @@ import psutil
 import pytest
 
 from cortex import Session
-from cortex.config.paths import settings_directory
+from cortex.config.directories import settings_directory
 from cortex.sandbox.zygote import SPARE_WORKERS
 from cortex.session import idle
 from cortex.store.open_sessions import marks
 from cortex.util.secret_files import SecretFiles
-from processes import descendants
+from processes import descendants, is_gone
 from support import cortex, eventually, free_port, is_listening, make_files, value
 
 SHARED_PROCESSES = 1 + SPARE_WORKERS + 1  # the zygote, its workers, and a supervisor
@@ -74,6 +74,7 @@ def test_idle_sessions_keep_only_shared_processes_and_wake_unnoticed(repo, monke
     host, before, threads = psutil.Process(), processes(), set(threading.enumerate())
     descriptors = host.num_fds()
     monkeypatch.setattr(idle, "IDLE_SECONDS", 0.3)
+    monkeypatch.setattr(idle, "FEW_SESSIONS", 1)
     with Session(repo) as first, Session(repo) as second:
         for number, session in enumerate((first, second)):
             value(session, f"state.n = {number}; sh.start('true').wait(); grep('def'); outline('a.py')")
@@ -108,6 +109,23 @@ def test_a_job_goes_on_and_is_released_after_its_end(root, level):
         eventually(lambda: fall_asleep(session) or len(processes() - before) == SHARED_PROCESSES)
         assert value(session, "sh.job('s').stop(); 'got ping' in sh.job('s').read()")
         assert value(session, "sh('echo $http_proxy').stdout").startswith("http://127") or level == "standard"
+
+
+def test_rules_and_language_servers_stay_until_the_host_has_many_sessions(root, session, monkeypatch):
+    counter = "seen = []\ndef on_tool_call(ctx):\n    seen.extend([1] * (ctx.command == 'true'))\n"
+    counter += (
+        "    if ctx.command == 'true' and len(seen) == 2:\n        return {'action': 'deny', 'reason': 'twice'}\n"
+    )
+    make_files(root, {".reflex/own.py": counter, "a.py": "class A:\n    def f(self): pass\nA().f()\n"})
+    value(session, "sh('true').ok, len(refs('A.f'))")
+    monkeypatch.setattr(idle, "FEW_SESSIONS", len(idle._open))
+    helpers = [*descendants("own.py"), *descendants("ty server")]
+    fall_asleep(session)
+    assert len(helpers) == 2 and not any(map(is_gone, helpers))
+    assert session.run("sh('true')").status == "denied"
+    with Session(root):
+        fall_asleep(session)
+        eventually(lambda: all(map(is_gone, helpers)))
 
 
 def test_an_mcp_server_keeps_its_state(root, tmp_path):

@@ -78,13 +78,6 @@ class Searcher:
             self._kinds, self._plan = {}, _RipgrepPlan(Selected([], [], [], {}))
             self._last_glob, self._last_joined = None, ([], 0, "")
 
-    def release(self) -> None:
-        """Give back all that is cached. A later search works, and is as slow as a first."""
-        with self._lock:
-            self._tree = Tree(self._root, self._run)
-            self._selection_for.cache_clear()
-            self._kinds, self._plan = {}, _RipgrepPlan(Selected([], [], [], {}))
-
     def glob(self, query: Query, check_cancelled: CancelCheck) -> list[str]:
         """The sorted paths that match the query. A link is listed if it leads to a file. Do not change the list."""
         selected = self._select(query, check_cancelled)

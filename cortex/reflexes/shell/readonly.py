@@ -26,7 +26,7 @@ _WRITING_FLAGS = {
 _FILE_UTILITIES = flag_set("rm rmdir mv cp ln mkdir touch tee truncate chmod sed nohup wait")
 _GIT = flag_set(
     "status diff log show blame grep ls-files ls-tree rev-parse rev-list describe shortlog cat-file merge-base "
-    "check-ignore for-each-ref show-ref name-rev"
+    "check-ignore for-each-ref show-ref name-rev version"
 )
 _GIT_LISTING = flag_set("-a -r -v -vv -l --all --list --show-current --remotes --verbose")
 _HARMLESS_VARIABLES = ("LC_", "LANG", "TZ", "NO_COLOR", "COLUMNS", "TERM", "IFS")
@@ -82,7 +82,7 @@ def _call_only_reads(call: Call) -> bool:
         if settings or any(flag.startswith(("--ou", "--ext", "--op", "-O")) for flag in flags):
             return False
         is_listing = call.operands in (["branch"], ["tag"], ["remote"], ["stash", "list"]) and flags <= _GIT_LISTING
-        return is_listing or (bool(call.operands) and call.operands[0] in _GIT)
+        return call.args == ["--version"] or is_listing or (bool(call.operands) and call.operands[0] in _GIT)
     if name == "sed":
         return flags <= {"-n"} and bool(call.operands) and not call.operands[0].strip("0123456789,$pq;")
     if name in ("bash", "sh"):
