@@ -127,6 +127,7 @@ def test_conventional_commits_reads_a_message_from_a_here_document(policy_with, 
     [
         *("ls -la | head", "git status && git -C a diff HEAD", "grep -rn a . 2>/dev/null | sort | uniq -c"),
         *("find . -name '*.py'", "sed -n 1,5p a", "cd src; LC_ALL=C cat a", "for f in a b; do wc -l $f; done"),
+        *("git --version", "git version"),
     ],
 )
 def test_known_to_only_read(policy, command):
