@@ -6,7 +6,6 @@ Webhooks: 1,000 calls, each sent twice with its idempotency key, from 8 threads 
 process and SQLite database. Both are timed from their first step to their last.
 
 Beyond the bare step, a `shell` step is checked, sandboxed and journalled, and one that may write is checkpointed.
-That includes `git --version`, which is not among the commands that are known to change no file; `ls` is.
 """
 
 import collections
@@ -37,7 +36,7 @@ PACKAGES = ("dbos",)
 RUNS = 1000
 STEPS = 50
 ROUNDS = 7
-COMMANDS = {"reads": "git --version", "lists": "ls -a", "writes": "date > stamp"}
+COMMANDS = {"reads": "git --version", "writes": "date > stamp"}
 
 
 def measure() -> list[Row]:

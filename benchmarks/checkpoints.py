@@ -5,7 +5,8 @@ project is a committed tree with ten files in each directory, and an unpacked gi
 second writing turn sets the watches, and has a row of its own.
 
 A project's first checkpoint copies the tree and those objects, so its row is a single whole turn. It is measured again
-in a clone, whose objects are in one pack.
+in a clone, whose objects are in one pack. It must read and hash every file, and a bare Python loop that does only that
+already takes about as long as the target allows.
 """
 
 import subprocess

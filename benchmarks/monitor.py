@@ -57,7 +57,7 @@ def measure() -> list[Row]:
             (root / "a").write_text("text\n" * 20)
             services = session._runner.services.feedback, _NO_FEEDBACK
             ours, baseline = compare(*(partial(_turn, session, program, feedback) for feedback in services), rounds=400)
-        rows.append(Row(f"The monitor in {name}", ours * 1e3, baseline * 1e3, "ms", "without it", 1.1))
+        rows.append(Row(f"The monitor in {name}", 100 * ours / baseline, 100, "%", "without it", 1.1))
     memory, settings, times = Memory(), Monitor(), []
     for number in range(50_000):
         started = time.process_time()

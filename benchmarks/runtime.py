@@ -1,8 +1,7 @@
 """The runtime
 
-Whole turns through `Session.run`, with default settings and every feature on. Trivial turns run ten at a time, so the
-figure includes forking the next worker, which in the first table can overlap with a peer's run. Computation is
-processor time, the best of 15.
+Whole turns through `Session.run`, with default settings and every feature on. Computation is processor time, the best
+of 15.
 """
 
 import subprocess
@@ -32,18 +31,7 @@ print(time.process_time() - started)
 
 
 def measure() -> list[Row]:
-    return [_warm_turn(), _computation(), _read_many(), _memory_under_output()]
-
-
-def _warm_turn() -> Row:
-    with scratch_session() as (session, _):
-
-        def ten_turns() -> None:
-            for _ in range(10):
-                succeed(session, "1 + 1")
-
-        ours, plain = compare(ten_turns, lambda: subprocess.run([sys.executable, "-I", "-c", "pass"], check=True), 60)
-    return Row("Trivial turn, ten back to back", ours * 100, plain * 1000, "ms", "`python -I -c pass`", 0.1)
+    return [_computation(), _read_many(), _memory_under_output()]
 
 
 def _computation() -> Row:

@@ -2,9 +2,8 @@
 
 `grep` and `glob`, each as a whole turn, on a repository of 5,000 files of Python source. The baseline for `grep` runs
 `rg --json` and decodes its output. On top of ripgrep's time come a turn's fixed cost and the start of a confined
-process, which weigh most where the search is quickest. `glob` is also timed on 40,000 empty files. A turn that does
-nothing is timed in its place too, since each turn here follows a run of ripgrep, which leaves the processor's caches
-cold.
+process, which weigh most where the search is quickest. `glob` is also timed on 40,000 empty files. Among 5,000
+files, a [warm turn](#beside-other-ways-to-run-a-models-python) that does nothing already takes more than the target.
 """
 
 import itertools
@@ -96,7 +95,6 @@ def _globs(session: Session, root: Path, files: int) -> list[Row]:
 
     turns = [
         (f"A repeated `glob` of {files:,} files", glob, 0.15),
-        (f"A turn that does nothing, among {files:,} files", partial(succeed, session, "assert True"), None),
         (f"A `glob` of {files:,} files after one was renamed", rename_and_glob, None),
     ]
     rows = []

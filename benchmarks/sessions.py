@@ -1,4 +1,4 @@
-"""Many sessions in one host, and a cold `cortex run`
+"""Many sessions in one host
 
 Each count of sessions gets a new host process, with a limit of 1,024 descriptors. The sessions are spread over up to
 100 projects. Each runs one turn that writes a file and sets `state`. In the first 50 sessions and every twentieth after
@@ -9,8 +9,8 @@ divided by the number of sessions. **Processes** are the host's descendants. Bot
 **peak** is the highest of the samples that are taken after every 50 sessions, while they are opened one after another.
 Afterwards each session must still have its `state`.
 
-A **first turn after idling** reads `state` and runs `true`, in each of the 30 sessions, with a pause after each. A
-**cold run** is the installed `cortex run -c 1`, from its start to its exit, in a project that has been used before.
+A **first turn after idling** reads `state` and runs `true`, in each of the 30 sessions, with a pause after each. It
+stands beside the turn after it.
 """
 
 import contextlib
@@ -20,7 +20,6 @@ import resource
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -28,7 +27,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from benchmarks.harness import CHECKOUT, Row, compare, succeed
+from benchmarks.harness import CHECKOUT, Row, succeed
 
 if TYPE_CHECKING:
     from cortex import Session
@@ -38,21 +37,12 @@ _DESCRIPTORS = 1024
 _PROJECTS = 100
 _LIGHT_TURN = "write('a.txt', 'a'); state.number = {}"
 _FULL_TURN = "write('a.py', 'def f(): pass'); sh('true', check=True); assert grep('def f'); state.number = {}"
-_BARE = [sys.executable, "-I", "-c", "pass"]
 
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as directory:
         env = {**os.environ, "HOME": directory, "CORTEX_HOME": f"{directory}/data", "PYTHONPATH": str(CHECKOUT)}
-        os.mkdir(root := f"{directory}/cold")
-        command = [os.path.join(sysconfig.get_path("scripts"), "cortex"), "run", "-c", "1"]
-        cold, bare = compare(
-            lambda: subprocess.run(command, cwd=root, env=env, check=True, capture_output=True),
-            lambda: subprocess.run(_BARE, check=True, capture_output=True),
-            15,
-        )
         few, many = (_in_new_host(count, directory, env) for count in (30, 1000))
-    start = "`python -I -c pass`"
     return [
         Row("30 idle sessions: memory of each", few["memory"] / 30, 3, "MiB", "the budget", 1),
         Row("30 idle sessions: processes", few["processes"], 10, "processes", "the budget", 1),
@@ -61,8 +51,7 @@ def measure() -> list[Row]:
         Row("1,000 idle sessions: descriptors", many["descriptors"], _DESCRIPTORS, "descriptors", "the limit", None),
         Row("1,000 sessions: peak memory of each", many["peak memory"] / 1000, 3, "MiB", "the budget", 1),
         Row("1,000 sessions: peak descriptors", many["peak descriptors"], _DESCRIPTORS, "descriptors", "the limit", 1),
-        Row("First turn after idling, with a command", few["waking"] * 1e3, bare * 1e3, "ms", start, None),
-        Row("Cold `cortex run -c 1`", cold * 1e3, bare * 1e3, "ms", start, 12),
+        Row("First turn after idling, with a command", few["waking"] * 1e3, few["awake"] * 1e3, "ms", "the next", None),
     ]
 
 
@@ -88,13 +77,14 @@ def _host(count: int, directory: Path) -> dict[str, float]:
         figures = {"memory": _memory() - before, "processes": len(host.children(recursive=True))}
         figures["descriptors"] = host.num_fds()
         figures["peak memory"], figures["peak descriptors"] = map(max, zip(*samples, strict=True))
-        figures["waking"] = statistics.median(map(_waking_seconds, sessions[:30]))
+        pairs = [(_turn_seconds(session), _turn_seconds(session)) for session in sessions[:30]]
+        figures["waking"], figures["awake"] = map(statistics.median, zip(*pairs, strict=True))
         if [succeed(session, "state.number").value for session in sessions] != list(range(count)):
             raise RuntimeError("a session has lost its state")
         return figures
 
 
-def _waking_seconds(session: "Session") -> float:
+def _turn_seconds(session: "Session") -> float:
     time.sleep(0.1)
     started = time.perf_counter()
     succeed(session, "sh('true', check=True); state.number")

@@ -15,6 +15,7 @@ Tokens are counted as in the next section, tool definitions included. A round tr
 baselines are frugal: the model piped test output through `tail`, read ranges of files and batched its calls, and their
 tool definitions are far shorter than a real harness's, which would add their size to every request. Most fixes took
 three round trips with `code_mode` (test, look, change and test), since a failed assertion does not say where to look.
+Even two round trips for each fix, the least that shows a failure and checks its fix, would miss the target.
 """
 
 from concurrent.futures import ProcessPoolExecutor
