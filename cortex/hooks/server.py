@@ -13,7 +13,6 @@ import signal
 import socket
 import struct
 import sys
-import time
 from importlib import import_module
 
 from cortex.history.native import command_processes
@@ -88,7 +87,6 @@ class HookServer:
         if environ != self._environ:
             os.environb.clear()
             os.environb.update(environ)
-            time.tzset()
             self._environ = environ
 
     def _current_code_version(self) -> object:

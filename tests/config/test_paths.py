@@ -1,6 +1,6 @@
 import pytest
 
-from cortex.config import paths
+from cortex.config import directories, paths
 from cortex.types import CortexError
 from support import make_files
 
@@ -34,7 +34,7 @@ def test_what_is_not_a_directory_is_refused(root, name):
 
 
 def test_cortex_home_holds_everything(home):
-    assert paths.data_directory() == paths.settings_directory() == str(home / "cortex")
+    assert directories.data_directory() == directories.settings_directory() == str(home / "cortex")
     assert paths.project_directory("/a/app").startswith(str(home / "cortex"))
     assert paths.project_directory("/a/app") != paths.project_directory("/b/app")
 
@@ -42,9 +42,12 @@ def test_cortex_home_holds_everything(home):
 def test_without_cortex_home_the_platforms_directories_are_used(home, monkeypatch):
     monkeypatch.delenv("CORTEX_HOME")
     monkeypatch.setattr("sys.platform", "linux")
-    assert paths.data_directory() == f"{home}/.local/share/cortex"
+    assert directories.data_directory() == f"{home}/.local/share/cortex"
     monkeypatch.setenv("XDG_DATA_HOME", f"{home}/data")
     monkeypatch.setenv("XDG_CONFIG_HOME", "relative/and/so/void")
-    assert (paths.data_directory(), paths.settings_directory()) == (f"{home}/data/cortex", f"{home}/.config/cortex")
+    assert (directories.data_directory(), directories.settings_directory()) == (
+        f"{home}/data/cortex",
+        f"{home}/.config/cortex",
+    )
     monkeypatch.setattr("sys.platform", "darwin")
-    assert paths.settings_directory() == f"{home}/Library/Application Support/cortex"
+    assert directories.settings_directory() == f"{home}/Library/Application Support/cortex"

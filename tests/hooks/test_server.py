@@ -223,7 +223,9 @@ def test_another_install_is_not_served_and_an_upgrade_replaces_the_server(repo, 
 from cortex.sandbox import interpreters
 from cortex.server.hook_socket import serving_hooks
 usual = interpreters.module_command
-interpreters.module_command = lambda *given: [{prefix!r} + word if "import" in word else word for word in usual(*given)]
+def with_prefix(*given, **options):
+    return [{prefix!r} + word if "import" in word else word for word in usual(*given, **options)]
+interpreters.module_command = with_prefix
 with serving_hooks("."):
     sys.stdin.read()
 """
