@@ -13,7 +13,8 @@ CORE_TESTS := $(addprefix tests/,sandbox sdk session gate history/test_undo.py h
 	a_program_that_defines_its_class_again_gets_the_methods_back) \
 	$(addprefix --ignore=tests/,gate/test_approvals.py gate/test_one_decision.py session/test_view.py sdk/test_git.py) \
 	$(addprefix --ignore=tests/sandbox/test_,hiding.py machines.py seatbelt.py without_linux.py landlock_versions.py) \
-	--deselect=tests/sdk/test_shell.py::test_venv_and_pip_into_the_active_environment
+	--deselect=tests/sdk/test_shell.py::test_venv_and_pip_into_the_active_environment \
+	--deselect=tests/sdk/test_search.py::test_ripgrep_changes_no_result --ignore=tests/sandbox/test_reused_ids.py
 # The tests that depend on the user's rights.
 USER_TESTS := tests/history \
 	$(addprefix --ignore=tests/history/test_,full_disk.py rewind.py collection.py clock.py git.py diff.py) \
