@@ -35,7 +35,7 @@ def test_a_workflow_is_built_from_templates_completion_and_help(page, server):
     server.save("notify", name=MARKUP)
     page.get_by_role("link", name="New agent").click()
     editor, verdict = page.get_by_label("agent.json"), page.locator("#verdict")
-    editor.get_by_text('"schedule"').hover()
+    editor.get_by_text('"schedule"', exact=True).hover()  # until the text is coloured, a looser match is the whole line
     expect(page.locator(".cm-tooltip .help")).to_contain_text("Five fields")
 
     for kind in ("shell", "shell", "program", "decide", "llm", "call", "end"):
@@ -94,7 +94,7 @@ def test_a_workflow_is_built_from_templates_completion_and_help(page, server):
         page.keyboard.press("Backspace")
     page.keyboard.type("command.o")
     choose(page, "command.ok == false")
-    editor.get_by_text('"end"').first.dblclick()
+    editor.get_by_text('"end"', exact=True).first.dblclick()
     page.keyboard.type("z")
     choose(page, "z")
     route = [{"next": "z", "when": "command.ok == false"}]
