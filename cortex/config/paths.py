@@ -90,11 +90,20 @@ def find_record(root: str, *, create: bool = False) -> Found:
         return Found(f"{data}/projects/{record.name if record else name}", None)
     for path in (f"{data}/projects/{name}/{RECORD}", f"{data}/paths/{name}/{RECORD}"):
         record = read_record(path)
-        if record and (place := record.places[0]).path == os.fsencode(root) and place.is_unchanged(status):
+        if record and (place := record.places[0]).path == os.fsencode(root) and _is_up_to_date(place, status):
             return Found(f"{data}/projects/{record.name}", place)
     from cortex.config.projects import identity
 
     return identity.resolve(root, create)
+
+
+def _is_up_to_date(place: Place, status: os.stat_result) -> bool:
+    """Just after a change the ctime proves nothing, so everything else about the directory is compared."""
+    if place.changed:
+        return place.is_unchanged(status)
+    from cortex.config.projects import places
+
+    return places.look(os.fsdecode(place.path), like=place) == place
 
 
 def read_record(path: str) -> ProjectRecord | None:

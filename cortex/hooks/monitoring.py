@@ -38,13 +38,13 @@ class HookMonitor:
         lines = feedback.after(turn, happened, details=details, rules=rules)
         if verdict == "ask":
             self.after_answers([turn])
-        feedback.export()
+        self._engine.resources.export_traces()
         return [*introduction, *lines]
 
     def after_refusals(self, turns: Sequence[int], op: Operation, reason: str) -> list[str]:
         refusal, details = [self._event_of(op, reason, 1)], [Details(refused=True)]
         lines = [line for turn in turns for line in self._feedback.after(turn, refusal, details=details)]
-        self._feedback.export()
+        self._engine.resources.export_traces()
         return lines[-1:]
 
     def after_prompt(self) -> str:

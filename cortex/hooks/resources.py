@@ -85,6 +85,17 @@ class ProjectResources:
             self._feedback_inputs = (session, engine.settings)
         return self._feedback
 
+    def export_traces(self) -> None:
+        """The hook server leaves this to `between_calls`."""
+        if self._feedback and not self._is_kept:
+            self._feedback.export()
+
+    def between_calls(self) -> None:
+        """Work on which no reply depends: write the trace files, and bring the project's record up to date."""
+        if self._feedback:
+            self._feedback.export()
+        project_directory(self._root)
+
     def secrets(self) -> ProjectSecrets:
         """The logs mask them for as long as they are held here."""
         if self._secrets and not self._secrets.is_like_new():
@@ -123,6 +134,8 @@ class ProjectResources:
             return False
 
     def _close_feedback(self) -> None:
+        if self._feedback:
+            self._feedback.export()
         if self._fabric:
             self._fabric.close()
         self._feedback = self._fabric = None
@@ -153,6 +166,10 @@ class Resources:
     @property
     def is_in_store(self) -> bool:
         return any(project.is_in_store for project in self._projects.values())
+
+    def between_calls(self) -> None:
+        for project in self._projects.values():
+            project.between_calls()
 
     def close(self) -> None:
         while self._projects:

@@ -23,6 +23,7 @@ from cortex.util import log
 from cortex.util.files import stat_signature
 
 _FAILED = 3  # the exit code after work in the store has failed, or taken too long
+_PAUSE_SECONDS = 0.05  # by then no hook is on its way, and the times of changed files have settled
 _IDLE_SECONDS = 15 * 60
 _LARGEST_PAYLOAD = 4 << 20  # after a larger one, only an exit gives the memory back
 _HEARTBEAT_SECONDS = client.SILENCE_SECONDS / 6
@@ -56,6 +57,8 @@ class HookServer:
             os.chdir("/")
             if self._resources.is_in_store:
                 return _FAILED
+            if not select.select([listener, sys.stdin], [], [], _PAUSE_SECONDS)[0]:
+                self._resources.between_calls()
         self._resources.close()
         return 0
 

@@ -12,7 +12,8 @@ import stat
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
@@ -156,17 +157,22 @@ def _parents(path: str) -> list[str]:
     return [] if parent == path else [parent, *_parents(parent)]
 
 
-def mount_types() -> dict[str, str]:
+def mount_types() -> Mapping[str, str]:
     """The type of the file system at each mount point."""
     if sys.platform != "linux":
         import psutil  # too slow to import where the table can be read directly
 
         return {disk.mountpoint: disk.fstype for disk in psutil.disk_partitions(all=True)}
     try:
-        with open("/proc/self/mounts", "rb") as table:
-            rows = [line.split(b" ") for line in table]
+        with open("/proc/self/mounts", "rb", buffering=0) as table:
+            return _parsed_mounts(table.read())
     except OSError:
         return {}
+
+
+@lru_cache(1)
+def _parsed_mounts(table: bytes) -> Mapping[str, str]:
+    rows = (line.split(b" ") for line in table.split(b"\n")[:-1])
     return {os.fsdecode(_unescaped(point)): os.fsdecode(kind) for _, point, kind, *_ in rows}
 
 
