@@ -115,6 +115,15 @@ def stamp(path: str) -> object:
     return object() if is_fresh(status, now) else stat_signature(status)
 
 
+def file_identity(path: str) -> tuple[int, int] | None:
+    """Its device and inode, or None if it is absent. Unlike a stamp, they stay the same when the file changes."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 def is_fresh(status: os.stat_result, now: int) -> bool:
     """Whether a file changed so shortly before `now`, in nanoseconds, that another change might not alter its times."""
     changed, modified = status.st_ctime_ns, status.st_mtime_ns

@@ -14,6 +14,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cortex.util.directory_watch import DirectoryWatch
+from cortex.util.files import file_identity
 from cortex.util.rebuildable import INSTALLED
 from cortex.util.secrets import is_secret
 
@@ -69,11 +70,7 @@ class SecretFiles:
         It is the same object for as long as they stay the same.
         """
         with self._lock:
-            try:
-                status = os.stat(self._root)
-                identity = status.st_dev, status.st_ino
-            except OSError:
-                identity = None
+            identity = file_identity(self._root)
             try:
                 if identity != self._root_identity or (identity and self._root not in self._listings):
                     self._start(identity)

@@ -16,7 +16,7 @@ import select
 from typing import BinaryIO
 
 from cortex.util.directory_watch import DirectoryWatch
-from cortex.util.files import stamp
+from cortex.util.files import file_identity, stamp
 
 _SHARE_OF_WATCHES = 8  # of the user's watches one in this many is taken, since editors and build tools need them too
 _MOST_CHANGES = 200  # beyond so many changed directories, starting again is quicker than finding what lies below them
@@ -38,7 +38,7 @@ class DirectoryStamps:
 
     def refresh(self) -> None:
         """Drop the stamps that are out of date. The first call, and the first after `close`, starts the watching."""
-        if (identity := _identity(self._root)) != self._identity:
+        if (identity := file_identity(self._root)) != self._identity:
             self._start(identity)
         elif self._mount_changes.poll(0):
             self._forget(self._root)
@@ -102,7 +102,7 @@ class DirectoryStamps:
 
     def _try_to_watch(self, directory: str) -> bool:
         self._watch.add(path := directory[:-1])
-        identity = _identity(directory)
+        identity = file_identity(directory)
         if path not in self._watch.polled and identity and self._identity and identity[0] == self._identity[0]:
             return True
         self._watch.remove(path)
@@ -125,11 +125,3 @@ def _most_watches() -> int:
 
 def _parent(directory: str) -> str:
     return directory[: directory.rfind("/", 0, -1) + 1]
-
-
-def _identity(directory: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(directory)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
