@@ -41,6 +41,19 @@ def start_module(
     )
 
 
+def start_connected(
+    module: str, *arguments: str, stderr: int | None = None
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """`start_module` with a new channel, and with garbage collection off. Returns the process and our end."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            return start_module(module, theirs, *arguments, stderr=stderr, with_gc=False), ours
+        except BaseException:
+            ours.close()
+            raise
+
+
 def inherited_variables() -> dict[bytes, bytes]:
     """What a process that runs one of our own modules gets of the host's environment."""
     return {name: os.environb[name] for name in map(os.fsencode, _INHERITED_VARIABLES) if name in os.environb}

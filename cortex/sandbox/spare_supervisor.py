@@ -10,13 +10,17 @@ import subprocess
 import threading
 from typing import NamedTuple
 
-from cortex.sandbox.interpreters import inheritance, start_module
+from cortex.sandbox.interpreters import inheritance, start_connected
 from cortex.util import log
 
 
 class SupervisorProcess(NamedTuple):
     process: subprocess.Popen[bytes]
     control: socket.socket
+
+    @property
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
 
     def stop(self) -> None:
         """It kills every command as it ends."""
@@ -43,7 +47,7 @@ def take(owner: object) -> SupervisorProcess:
         spare, _spare = _spare, None
         _refill()
     if spare:
-        if spare[0] == inheritance() and spare[1].process.poll() is None:
+        if spare[0] == inheritance() and not spare[1].has_ended:
             return spare[1]
         spare[1].stop()
     return _start()
@@ -74,11 +78,7 @@ def _refill() -> None:
 
 
 def _start() -> SupervisorProcess:
-    control, theirs = socket.socketpair()
-    with theirs, contextlib.ExitStack() as on_failure:
-        on_failure.enter_context(control)
-        process = start_module("cortex.sandbox.supervisor_process", theirs, with_gc=False)
-        on_failure.pop_all()
+    process, control = start_connected("cortex.sandbox.supervisor_process")
     log.debug("started the supervisor process %s", process.pid)
     return SupervisorProcess(process, control)
 

@@ -7,7 +7,6 @@ profile's back end is applied.
 import contextlib
 import os
 import socket
-import subprocess
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -45,8 +44,7 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._control: socket.socket | None = None
+        self._process: SupervisorProcess | None = None
         self._launchers: dict[object, _Launcher] = {}  # by `_launcher_key`
         self._network: _Network | None = None
         self._networks_made = 0
@@ -215,12 +213,12 @@ class Supervisor:
         with self._lock:
             self.retire()
             self._close_network()
-            if self._control and self._process:
-                SupervisorProcess(self._process, self._control).stop()
-            self._control = self._process = None
+            if self._process:
+                self._process.stop()
+            self._process = None
 
     def _close_if_killed(self) -> None:
-        if self._process and self._process.poll() is not None:
+        if self._process and self._process.has_ended:
             self.close()
 
     def _request(self, profile: Profile, request: object, descriptors: list[int]) -> None:
@@ -277,16 +275,15 @@ class Supervisor:
         return ours, answer, received
 
     def _control_socket(self) -> socket.socket:
-        if self._control is None:
-            self._process, self._control = spare_supervisor.take(self)
-        return self._control
+        self._process = self._process or spare_supervisor.take(self)
+        return self._process.control
 
     def _kill_orphans(self) -> None:
         """Have the supervisor kill the processes that it inherited from a killed reaper, and wait for that."""
         with self._lock, contextlib.suppress(OSError, EOFError):
-            if self._control:
-                ipc.send(self._control, None)
-                ipc.receive(self._control)
+            if self._process:
+                ipc.send(self._process.control, None)
+                ipc.receive(self._process.control)
 
 
 def _hold_until_answered(ours: socket.socket) -> None:

@@ -15,7 +15,7 @@ import threading
 from typing import NamedTuple
 
 from cortex.sandbox import process_tree
-from cortex.sandbox.interpreters import inheritance, start_module
+from cortex.sandbox.interpreters import inheritance, start_connected
 from cortex.util import log
 
 SPARE_WORKERS = 3
@@ -114,13 +114,7 @@ class Zygote:
             self.last_error = stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
 
     def _launch(self) -> None:
-        control, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as on_failure:
-            on_failure.enter_context(control)
-            self._process = start_module(
-                "cortex_sdk.worker.zygote", theirs, self._setup, stderr=subprocess.PIPE, with_gc=False
-            )
-            on_failure.pop_all()
+        self._process, control = start_connected("cortex_sdk.worker.zygote", self._setup, stderr=subprocess.PIPE)
         log.debug("started the zygote process %s", self._process.pid)
         control.settimeout(60)
         self._control = control

@@ -520,7 +520,7 @@ def test_the_proxy_comes_back_after_the_supervisor_is_killed(root, site):
     code = f"sh(\"curl -s localhost:{site.port}/page; curl -s --noproxy '' localhost:{site.port}/page\").stdout"
     with Session(root) as session:
         assert value(session, code) == "hellohello"
-        supervisor = session._runner.services.supervisor._process
+        supervisor = session._runner.services.supervisor._process.process
         supervisor.kill()
         supervisor.wait()
         assert value(session, code) == "hellohello"
