@@ -23,6 +23,7 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from cortex.config.zones import Zones, inside_any
+from cortex.util.lazy import psutil
 
 _PROC = "/proc"
 _BLOCK = 4096  # bytes that even the smallest file takes
@@ -62,8 +63,6 @@ class Disk(NamedTuple):
 
 def writable_disks(zones: Zones) -> list[Disk]:
     """One for each file system, also those mounted below a writable directory. Home is for a cache yet to be made."""
-    import psutil
-
     directories = zones.writable
     kinds = {}
     with contextlib.suppress(OSError):
@@ -113,8 +112,6 @@ class WriteMeter:
 
     def measure(self, pids: Collection[int], outputs: Iterable[int], disks: Collection[Disk]) -> None:
         """`outputs` are the descriptors to which the host writes on the command's behalf."""
-        import psutil
-
         self._period_start, self._looked = self._looked, time.time()
         self._grown.clear()
         before, self._counts = self._counts, {}
@@ -160,8 +157,6 @@ class WriteMeter:
         return lost + int(self._added.kernel_time * _INODES_A_SECOND) if self._has_run else 0
 
     def _count(self, pid: int) -> _Counts:
-        import psutil
-
         process = psutil.Process(pid)
         with process.oneshot():
             times, switches = process.cpu_times(), sum(process.num_ctx_switches())
@@ -213,8 +208,6 @@ def _io_fields(path: str) -> dict[bytes, int]:
 
 def _open_for_writing(pid: int) -> Iterator[str]:
     """Paths that lead to a process's open files. Those in /proc also reach files that have been deleted."""
-    import psutil
-
     with contextlib.suppress(OSError, psutil.Error):
         if not os.path.isdir(directory := f"{_PROC}/{pid}/fd"):
             yield from (file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "") != "r")
@@ -227,8 +220,6 @@ def _open_for_writing(pid: int) -> Iterator[str]:
 
 def _working_directories(pids: Iterable[int]) -> dict[str, int]:
     """Each with its device."""
-    import psutil
-
     found = {}
     for pid in pids:
         with contextlib.suppress(OSError, psutil.Error):

@@ -23,6 +23,7 @@ from cortex.effects.disk_use import Disk, Room, WriteMeter, writable_disks
 from cortex.sandbox import process_tree
 from cortex.sandbox.child import Child
 from cortex.util import log
+from cortex.util.lazy import psutil
 from cortex_prompts import render
 
 # Seconds between looks: the most, the least while nothing changes, and the least while a limit draws nearer.
@@ -132,8 +133,6 @@ class CommandLimits:
                 max(sizes, key=sizes.__getitem__).stop(reason)
 
     def _run(self) -> None:
-        import psutil
-
         _run_ahead_of_others()
         first_pause = min(max(self._limits.processes / _FORK_RATE, _FAST), _QUIET / 2)
         while self._wait_for_commands():

@@ -9,13 +9,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from cortex.sandbox import process_tree
 from cortex.sandbox.ipc import ALL_GONE, REPORT
-
-if TYPE_CHECKING:
-    import psutil
+from cortex.util.lazy import psutil
 
 Sink = Callable[[bytes], None]
 
@@ -93,8 +90,6 @@ class Child:
 
     def signal(self, number: int) -> None:
         """Signal the command's process group, unless the command has exited."""
-        import psutil
-
         if self.wait(0) is None:
             # Without subreapers, init takes a child in a session of its own once this signal has ended its parent.
             for pid in process_tree.at_risk_of_loss(self._reaper):
@@ -120,8 +115,6 @@ class Child:
 
     def memory(self, *, exact: bool = False) -> int:
         """The bytes that its processes use. Without `exact` it is quick, and counts shared pages once for each."""
-        import psutil
-
         total = 0
         for pid in process_tree.descendants(self._reaper):
             with contextlib.suppress(psutil.Error):
@@ -134,8 +127,6 @@ class Child:
 
     def stop(self, reason: str = "") -> None:
         """Kill the command and its descendants, and wait until they have gone."""
-        import psutil
-
         if not (self._stopped or self.stop_reason):
             self.stop_reason = reason
         self._stopped = True

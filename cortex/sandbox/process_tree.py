@@ -6,6 +6,8 @@ import os
 import signal
 from collections.abc import Collection, Container, Iterator
 
+from cortex.util.lazy import psutil
+
 # In a new pid namespace that has not mounted its own, /proc knows processes by other ids than `kill` does.
 _IS_PROC_FOREIGN = os.path.exists("/proc/self") and os.readlink("/proc/self") != str(os.getpid())
 # Reading a list of children from /proc takes microseconds, whereas psutil reads every process of the machine.
@@ -112,8 +114,6 @@ class Census:
 
     def take(self, reapers: Collection[int]) -> dict[int, int]:
         """The reaper of each process below one of these, by process id. Zombies are included, and threads are not."""
-        import psutil
-
         # A command runs for a moment before its reaper is known here, so a session may have been taken for nobody's.
         kept = {*reapers, 0} if self._reapers.issuperset(reapers) else set(reapers)
         known = {session: owner for session, owner in self._owners.items() if owner in kept}
@@ -145,8 +145,6 @@ def _trace_sessions(pid: int, owners: dict[int, int]) -> None:
 
 def _parent(pid: int) -> int:
     if not _HAS_PROC_CHILDREN:
-        import psutil
-
         return psutil.Process(pid).ppid()
     descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)  # psutil would read it three times
     try:
@@ -171,8 +169,6 @@ def _all_children() -> dict[int, list[int]]:
     Such a system has no subreapers either, so an orphan counts as a child of its session's leader. For a command, that
     is its reaper.
     """
-    import psutil
-
     table = {}
     for pid in _all_pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -190,8 +186,6 @@ def _all_children() -> dict[int, list[int]]:
 
 
 def _all_pids() -> list[int]:
-    import psutil
-
     try:
         return [pid for pid in psutil.pids() if pid and not _IS_PROC_FOREIGN]
     except (OSError, IndexError):  # psutil's answers to a missing and to an empty /proc

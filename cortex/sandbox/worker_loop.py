@@ -24,6 +24,7 @@ from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolErr
 from cortex.sandbox.pool import Worker
 from cortex.util import log
 from cortex.util.deadline import Deadline
+from cortex.util.lazy import psutil
 from cortex_sdk import errors, wire
 from cortex_sdk.spin_wait import Spinner
 
@@ -220,8 +221,6 @@ class WorkerLoop:
         return bool(data)
 
     def _memory(self) -> int:
-        import psutil
-
         try:
             return psutil.Process(self.worker.pid).memory_info().rss
         except psutil.Error:

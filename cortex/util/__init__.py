@@ -11,5 +11,6 @@
 | `file_events`, `mappings` | inotify and fanotify; which files processes have mapped, whose writes raise no event |
 | `secret_values`, `value_search` | Read the values out of a secret file; find them in text, in any usual encoding |
 | `terminal` | Escape untrusted text |
+| `lazy` | psutil, imported at its first use |
 | `log` | The `cortex` logger |
 """
