@@ -14,8 +14,6 @@ from cortex.sandbox.supervisor import SandboxError
 from cortex.sandbox.zygote import Worker, Zygote
 from cortex_sdk import wire
 
-__all__ = ["Pool", "Worker"]
-
 _ATTEMPTS = 2 * (zygote.SPARE_WORKERS + 2)  # every waiting worker may have been killed, and then the zygote too
 
 

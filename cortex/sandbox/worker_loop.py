@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Protocol
 from cortex.result import Status
 from cortex.sandbox.child import readable
 from cortex.sandbox.framing import Descriptor, Frame, Inbox, Outbox, ProtocolError
-from cortex.sandbox.pool import Worker
+from cortex.sandbox.zygote import Worker
 from cortex.util import log
 from cortex.util.deadline import Deadline
 from cortex.util.lazy import psutil
