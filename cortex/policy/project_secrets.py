@@ -148,7 +148,11 @@ class ProjectSecrets:
                 self._update()
 
     def is_like_new(self) -> bool:
-        """Whether a new object would find no more than this one, and hold no fewer watches."""
+        """Whether the hook server may use this object for the next hook, in place of a new one.
+
+        It may not once another process has noted other secret files, since the note is read only once; after the far
+        search, whose watches and listings it would hold for good; or when it has no budget left to encode new values.
+        """
         with self._lock:
             is_note_current = self._noted is None or stamp(self._note_path()) == self._note_stamp
             return is_note_current and not self._is_far and self._encodings_left > 0
