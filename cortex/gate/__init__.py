@@ -8,6 +8,7 @@
 | `approvals` | An `ask` becomes a yes or a no: from the user, or from a permit that `cortex allow` granted |
 | `recorder` | `TurnRecorder`: a turn and its operations in the journal |
 | `messages` | The wording of operations, questions and refusals |
+| `asking` | `Asker`: one turn's questions to the user, and its refusals with their advice |
 | `saving` | `Saver`: the checkpoint before a change, and what to do if the disk has no room for it |
 | `gate` | `Gate`: takes one turn's operations through all of these, and checkpoints what they will change |
 | `connections` | `ConnectionGate`: the same for connections out of the strict sandbox, also between turns |

@@ -15,41 +15,33 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cortex.config.advice import writable_advice_for
 from cortex.config.zones import inside
 from cortex.effects.jobs import Writes
 from cortex.feedback.details import Details, Rules
 from cortex.feedback.turn_events import TurnEvents, details_of, of_call
 from cortex.gate import messages
-from cortex.gate.approvals import Approver, GateRequest, PendingApproval, Requester
+from cortex.gate.approvals import Approver, Requester
+from cortex.gate.asking import Asker, summary
 from cortex.gate.decision import Decision, Restriction, decide
 from cortex.gate.recorder import TurnRecorder, mark_running
-from cortex.gate.restrictions import BOUNDARY_RULE
 from cortex.gate.saving import Saver
 from cortex.history.tracker import Tracker
-from cortex.permissions.service import RULE as HARNESS_RULE
 from cortex.policy.engine import PolicyEngine
 from cortex.policy.suggestions import SuggestionRules
-from cortex.reflexes.rules.files import WRITE_OUTSIDE
-from cortex.result import Request
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.store.database import Database
 from cortex.store.journal import Entry, Outcome, failed
 from cortex.types import PASS, Operation, Verdict
-from cortex.util import log
 from cortex.util.deadline import Deadline
-from cortex_prompts import abbreviate_list, render
+from cortex_prompts import render
 from cortex_sdk.errors import Denied
 
-TEMPORARY = "a temporary file"  # the `detail` of a write whose path differs on each retry
 _NO_ROOM = "disk-full"  # stands for a rule in the question
 _UNSAVED = "without undo"
-_MAX_ADVISED = 5  # paths
 
 
 class Authorized(NamedTuple):
@@ -130,20 +122,26 @@ class Gate:
         self.harness_rules = harness_rules
         self.recorder = recorder
         self.file_operation = engine.file_operation
-        # Dicts serve as ordered sets.
-        self.notes: dict[str, None] = {}  # for the turn's result
-        self.refusals: dict[str, None] = {}  # the program may have caught some, and the model must still hear of them
-        self.has_answers = False  # whether the user has said yes or no to anything
+        self.notes: dict[str, None] = {}  # an ordered set, for the turn's result
         self._activity: str | Operation = ""
         self.events = TurnEvents()  # for the monitor
         self._engine, self._tracker, self._deadline = engine, tracker, deadline
         self._restrictions = [*restrictions, *filter(None, [harness_rules])]
         self.suggestion_rules = SuggestionRules(engine, self._restrictions)
-        self._propose = propose
-        self._database, self._approver, self._requester, self._base_env = database, approver, requester, base_env
+        self._base_env = base_env
         self._current = _CurrentCall()
-        self._done_with_approval: dict[str, None] = {}
-        self._approved_searches: list[tuple[str, set[str]]] = []  # each directory, with the rules that asked
+        self.asker = Asker(
+            engine,
+            recorder=recorder,
+            deadline=deadline,
+            database=database,
+            approver=approver,
+            requester=requester,
+            base_env=base_env,
+            propose=propose,
+            suggestion_rules=self.suggestion_rules,
+        )
+        self.refusals = self.asker.refusals
         self._saver = Saver(engine, tracker, self.notes)
 
     @property
@@ -166,7 +164,7 @@ class Gate:
     def preview(self, op: Operation) -> Decision:
         """The decision on an operation that is not about to be performed."""
         decision = decide(op, self._engine.judge, self._engine.settings.mode, self._restrictions)
-        if self._approved_searches and self._is_part_of_search(op, decision.enforced):
+        if self.asker.approved_searches and self.asker.is_part_of_search(op, decision.enforced):
             return replace(decision, enforced=PASS, observed=PASS)
         return decision
 
@@ -276,10 +274,6 @@ class Gate:
             self.refusals.pop(str(refusal), None)
             raise
 
-    def relay_question(self, request: Request) -> bool:
-        """See `Approver.relay`."""
-        return self._approver.relay(request, lambda: self._deadline.is_over)
-
     def expected_writes(self, running: RunningCommand) -> Writes | None:
         """What a command that is to be a job is seen to change. None if it only reads."""
         from cortex.history.jobs.job_attribution import expected_writes
@@ -324,13 +318,6 @@ class Gate:
             if mode == "enforce":
                 self.notes.update(dict.fromkeys(notes))
 
-    def _is_part_of_search(self, op: Operation, verdict: Verdict) -> bool:
-        """A harness's rule that has asked about a search does not ask again for each file that the search reads."""
-        if not (op.kind == "read" and verdict.action == "ask" and verdict.rules[0] == HARNESS_RULE):
-            return False
-        covering = (directory for directory, rules in self._approved_searches if rules.issuperset(verdict.rules))
-        return any(all(inside(path, directory) for path in op.paths) for directory in covering)
-
     def _is_authorized(self, decision: Decision) -> bool:
         return id(decision) in self._current.decisions.authorized
 
@@ -346,20 +333,11 @@ class Gate:
         entry = self.recorder.record(decision, decision.outcome)
         self._activity = op
         if verdict.action == "deny":
-            self._refuse("gate.denied", op, self._with_setting(op, verdict))
+            self.asker.deny(op, verdict)
         elif verdict.action == "modify":
             self.notes[self._engine.mask(messages.modification(op, verdict))] = None
         done[id(decision)] = authorized = Authorized(op, entry)
         return authorized
-
-    def _with_setting(self, op: Operation, verdict: Verdict) -> Verdict:
-        """If a write is refused only for where it goes, add the line of settings that would allow it."""
-        zones = self._engine.zones
-        is_out_of_bounds = verdict.rules == (BOUNDARY_RULE,) and zones.of(verdict.matched) == "outside"
-        if not (is_out_of_bounds or verdict.rules == (WRITE_OUTSIDE.reflex, WRITE_OUTSIDE.id)):
-            return verdict
-        paths = dict(islice(self._engine.builtin_rules.written_outside(op).items(), _MAX_ADVISED))
-        return replace(verdict, safer=f"{verdict.safer} {writable_advice_for(paths, zones)}")
 
     def _raise_if_over(self) -> None:
         if self._deadline.is_over:
@@ -372,7 +350,7 @@ class Gate:
         entries = [self.recorder.record(decision, "asked") for decision in decisions]
         outcome: Outcome = "refused"
         try:
-            unconfined = self._ask([decision.operation for decision in decisions], *_summary(decisions))
+            unconfined = self._ask([decision.operation for decision in decisions], *summary(decisions))
             outcome = "approved"
         finally:
             for entry in entries:
@@ -383,72 +361,7 @@ class Gate:
             self._current.decisions.authorized[id(decision)] = Authorized(approved, entry)
 
     def _ask(self, operations: Sequence[Operation], op: Operation, verdict: Verdict) -> bool:
-        """Returns whether the approval lets a command out of the sandbox. The turn's time limit stands still meanwhile.
-
-        The question shows each of `operations`, and a permit is tied to them. `op` and `verdict` are their summary.
-        """
-        self.recorder.flush()  # so that this turn's earlier approvals count as repeats too
-        engine = self._engine
-        pending = PendingApproval(self._database, engine, self._requester, operations, self._base_env)
-        only_harness_asks = verdict.rules[0] == HARNESS_RULE  # so none of Cortex's own rules asks
-        unconfined = op.unconfined or (not only_harness_asks and engine.builtin_rules.leaves_confinement(op))
-        request = GateRequest(
-            kind=op.kind,
-            description=pending.description,
-            rule=verdict.rules[0],
-            reason=engine.mask(verdict.reason),
-            safer=verdict.safer,
-            command=engine.mask(op.command),
-            paths=list(op.paths or op.revealed),
-            unconfined=unconfined,
-            turn=self.recorder.turn,
-        )
-        request.operations, request.rules = operations, verdict.rules
-        request.proposal = self._propose(op.command, self.suggestion_rules) if op.command and not unconfined else ""
-        self.activity = f"waiting for approval to {request.description[:100]}"
-        with self._deadline.paused():
-            try:
-                subject = (*verdict.rules, *op.revealed)  # a remembered answer shows no other file
-                answer = self._approver.answer(request, subject, pending, lambda: self._deadline.is_over)
-            except Exception as error:
-                log.exception("asking for approval failed")
-                self._refuse("gate.denied", op, replace(verdict, safer=f"Asking for approval failed: {error!r}"))
-        if answer != "nobody":
-            self.has_answers = True
-        if answer != "yes":  # a client with nobody at it may decline by itself, so a no gets a permit's id too
-            section = "gate.declined" if answer == "no" else "gate.unanswered"
-            with self._deadline.paused():
-                details = pending.details([verdict], unconfined=unconfined)
-            permit = pending.offer_permit(details, self.recorder.turn, unconfined=unconfined)
-            self._refuse(section, op, verdict, id=permit, retry=self._retry_advice(op, pending.approved_in))
+        """See `Asker.ask`."""
+        unconfined = self.asker.ask(operations, op, verdict, partial(setattr, self, "activity"))
         self._activity = op
-        if op.kind == "search":
-            self._approved_searches.append((op.paths[0], set(verdict.rules)))
-        self._done_with_approval[messages.brief(op, PASS, engine.zones)] = None
         return unconfined
-
-    def _retry_advice(self, op: Operation, approved_in: int | None) -> str:
-        """What to send once the permit is granted. The whole program would repeat what it has done with approval."""
-        if op.detail == TEMPORARY:
-            return render("gate.retry_temporary")
-        if done := list(self._done_with_approval):
-            return render("gate.retry_rest", done=abbreviate_list(done, 5))
-        return render("gate.retry_repeat", turn=approved_in) if approved_in else render("gate.retry")
-
-    def _refuse(self, section: str, op: Operation, verdict: Verdict, **more: str) -> NoReturn:
-        message = self._engine.mask(messages.refusal(section, op, verdict, self._engine.zones, **more))
-        self.refusals[message] = None
-        raise Denied(message, verdict.rules[0], verdict.reason)
-
-
-def _summary(decisions: Sequence[Decision]) -> tuple[Operation, Verdict]:
-    """An operation with all their paths, and a verdict with all their rules. A deletion among them sets the kind."""
-    first = min(decisions, key=lambda decision: decision.operation.kind != "delete")
-    if len(decisions) == 1:
-        return first.operation, first.enforced
-    paths = dict.fromkeys(path for decision in decisions for path in decision.operation.paths)
-    verdicts = [first.enforced, *(decision.enforced for decision in decisions)]
-    rules = dict.fromkeys(rule for verdict in verdicts for rule in verdict.rules)
-    reasons = dict.fromkeys(verdict.reason for verdict in verdicts)
-    verdict = Verdict("ask", tuple(rules), " ".join(reasons), first.enforced.safer)
-    return Operation(first.operation.kind, tuple(paths)), verdict

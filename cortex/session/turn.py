@@ -180,7 +180,7 @@ def _finish(services: SessionServices, turn: Turn, request: TurnRequest, worker_
     except StoreError as failure:
         log.exception("turn %s was not recorded", turn.number)
         report = report_with([*notes, render("report.not_recorded", why=failure)], assigned, limit, turn.mask)
-    if turn.gate.has_answers and (learning := services.feedback.learning()):
+    if turn.gate.asker.has_answers and (learning := services.feedback.learning()):
         learning.after_answers([turn.number], turn.gate.suggestion_rules)
     services.feedback.export(if_due=True)
     services.history.after_turn()

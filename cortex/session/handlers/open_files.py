@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from cortex.effects import reading, writing
 from cortex.effects.open_files import OpenFile
+from cortex.gate.asking import TEMPORARY
 from cortex.gate.decision import Decision
-from cortex.gate.gate import TEMPORARY
 from cortex.sandbox.framing import Descriptor
 from cortex.sandbox.worker_loop import retry_in_thread
 from cortex.session.handlers.context import Turn, handles

@@ -42,7 +42,7 @@ def ask(turn: Turn, question: Elicitation) -> Response:
     )
     activity, turn.gate.activity = turn.gate.activity, render("tools.waiting", server=question.server)
     try:
-        if not turn.gate.relay_question(request):
+        if not turn.gate.asker.relay(request):
             return Response("decline")
         values = None if question.form is None else _values(question.form, request.values)
     except (Dismissed, InterruptedError):
