@@ -27,9 +27,6 @@ from cortex.util import file_events, log
 from cortex.util.file_events import ATTRIBUTES, ENTRIES, WRITTEN, Fanotify, Inotify
 from cortex.util.mappings import SharedMappings
 
-# On others, such as NFS, FUSE and a virtual machine's shared folders, files can change without this kernel's knowledge.
-_LOCAL = frozenset(("ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "f2fs", "zfs", "tmpfs", "overlay"))
-
 
 class TreeWatch:
     """`tops` are the workspace and its git directory if that lies outside. Raises OSError if it cannot be watched.
@@ -39,8 +36,8 @@ class TreeWatch:
 
     def __init__(self, tops: list[str]) -> None:
         self._tops, self._mounts = tops, _mounts_around(tops)
-        if not self._is_local(tops[0]):
-            raise OSError(f"{tops[0]} is not on a local file system")
+        if not (self._mounts and file_events.reports_all_changes(tops[0])):
+            raise OSError(f"{tops[0]} is not known to be on a local file system")
         self._room = file_events.spare_watches("inotify")
         if not self._room:
             raise OSError("the user's other programs need the remaining watches")
@@ -173,12 +170,8 @@ class TreeWatch:
     def _can_watch(self, real: str) -> bool:
         """Only its parent's watch tells that a directory is still the same one."""
         if real in self._tops:
-            return self._is_local(real)
+            return file_events.reports_all_changes(real)
         return os.path.dirname(real) in self._watches and real not in self._mounts
-
-    def _is_local(self, top: str) -> bool:
-        point = max((point for point in self._mounts if inside(top, point)), key=len, default="")
-        return self._mounts.get(point) in _LOCAL
 
     def _has_room(self, directories: int, files: int) -> bool:
         directories, files = directories + len(self._watches), files + len(self._files)

@@ -5,15 +5,11 @@ A directory that inotify does not watch is compared by its times.
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 
-from cortex.util.file_events import ATTRIBUTES, ENTRIES, IGNORED, IS_DIRECTORY, OVERFLOW, Inotify
+from cortex.util.file_events import ATTRIBUTES, ENTRIES, IGNORED, IS_DIRECTORY, OVERFLOW, Inotify, reports_all_changes
 from cortex.util.files import is_fresh, stat_signature
-
-# From statfs(2): NFS, SMB, CIFS, SMB2, FUSE, 9p, Ceph and VirtualBox. inotify misses what another machine does to them.
-_SHARED_FILE_SYSTEMS = (0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x65735546, 0x01021997, 0x00C36400, 0x786F4256)
 
 
 class DirectoryWatch:
@@ -32,13 +28,7 @@ class DirectoryWatch:
 
     def use_inotify(self, root: str) -> None:
         """Watch the directories that are added from now on, if the system and the file system of `root` allow it."""
-        if sys.platform != "linux" or self._queue:
-            return
-        import ctypes  # slow to import, and a hook never gets here
-
-        status = (ctypes.c_ulong * 32)()
-        ctypes.CDLL(None).statfs(os.fsencode(root), status)
-        if status[0] & 0xFFFFFFFF not in _SHARED_FILE_SYSTEMS:
+        if not self._queue and reports_all_changes(root):
             with contextlib.suppress(OSError):
                 self._queue = Inotify()
 

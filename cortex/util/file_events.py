@@ -2,12 +2,16 @@
 
 The kernel queues an event before the call that caused it returns, so reading a queue misses nothing. A library that
 delivers events from a thread cannot promise that.
+
+`reports_all_changes` says where events can be trusted. Editors and build tools need the user's watches too, so
+checkpoints keep to `spare_watches`, and a search to `small_share_of_watches`.
 """
 
 import contextlib
 import errno
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -26,6 +30,19 @@ _FANOTIFY_EVENT = struct.Struct("I4xQ8x")  # its length and mask
 _HANDLE_AT = _FANOTIFY_EVENT.size + 12  # after a header and the file system's id
 _HANDLE = struct.Struct("I4x")  # the length of what follows
 _LARGEST_HANDLE, _ONLY_TO_COMPARE, _CURRENT_DIRECTORY = 128, 0x200, -100
+
+# From statfs(2). On others, such as NFS, FUSE and a virtual machine's shared folders, files may change without this
+# kernel's knowledge.
+_LOCAL_FILE_SYSTEMS = {
+    0xEF53: "ext2, ext3 and ext4",
+    0x58465342: "XFS",
+    0x9123683E: "Btrfs",
+    0xCA451A4E: "bcachefs",
+    0xF2F52010: "F2FS",
+    0x2FC12FC1: "ZFS",
+    0x01021994: "tmpfs",
+    0x794C7630: "overlayfs",
+}
 
 
 class Event(NamedTuple):
@@ -141,6 +158,17 @@ def _handle_in(data: bytes, at: int) -> bytes:
     return data[at : at + _HANDLE.size + _HANDLE.unpack_from(data, at)[0]]
 
 
+def reports_all_changes(path: str) -> bool:
+    """Whether a path is on a file system that is known to raise an event for each change."""
+    if sys.platform != "linux":
+        return False
+    import ctypes  # slow to import, and a hook never gets here
+
+    status = (ctypes.c_ulong * 32)()  # the type comes first, and stays 0 after a failure
+    ctypes.CDLL(None).statfs(os.fsencode(path), status)
+    return status[0] & 0xFFFFFFFF in _LOCAL_FILE_SYSTEMS
+
+
 def spare_watches(kind: Literal["inotify", "fanotify"]) -> int:
     """How many watches a new queue may have, so that half of the user's queues and watches stay free for others.
 
@@ -155,6 +183,11 @@ def spare_watches(kind: Literal["inotify", "fanotify"]) -> int:
     else:
         most_queues, most_watches = _limit(kind, "groups"), _limit(kind, "marks") * 9 // 10
     return max(most_watches - watches, 0) if queues < most_queues // 2 else 0
+
+
+def small_share_of_watches() -> int:
+    """How many inotify watches a queue may have without `spare_watches`, whose count is too slow for a search."""
+    return _limit("inotify", "watches") // 8
 
 
 def _limit(kind: str, what: str) -> int:

@@ -10,12 +10,11 @@ import time
 
 import pytest
 
-from cortex.effects.search import stamps
 from cortex.effects.search.searcher import Searcher
 from cortex.effects.search.selection import Query
 from cortex.effects.search.stamps import DirectoryStamps
 from cortex.sandbox.captured import Captured
-from cortex.util.directory_watch import DirectoryWatch
+from cortex.util import file_events
 from support import make_files
 
 HAS_INOTIFY = sys.platform == "linux"
@@ -70,9 +69,9 @@ def change_at_random(rng, root, outside):
 def test_every_change_is_seen_by_the_next_call(search, root, tmp_path, monkeypatch, seed, watches):
     search.release()
     if watches == "few":
-        monkeypatch.setattr(stamps, "_most_watches", lambda: 20)
+        monkeypatch.setattr(file_events, "small_share_of_watches", lambda: 20)
     elif watches == "none":
-        monkeypatch.setattr(DirectoryWatch, "use_inotify", lambda self, root: None)
+        monkeypatch.setattr(file_events, "_LOCAL_FILE_SYSTEMS", {})
     (outside := tmp_path / "outside").mkdir()
     rng = random.Random(seed)
     listed(search, root)

@@ -15,10 +15,10 @@ import os
 import select
 from typing import BinaryIO
 
+from cortex.util import file_events
 from cortex.util.directory_watch import DirectoryWatch
 from cortex.util.files import file_identity, stamp
 
-_SHARE_OF_WATCHES = 8  # of the user's watches one in this many is taken, since editors and build tools need them too
 _MOST_CHANGES = 200  # beyond so many changed directories, starting again is quicker than finding what lies below them
 
 
@@ -77,9 +77,8 @@ class DirectoryStamps:
 
     def _start(self, identity: tuple[int, int] | None) -> None:
         self.close()
-        self._identity = identity
-        with contextlib.suppress(OSError, ValueError):  # as on any system but Linux
-            self._most = _most_watches()
+        self._identity, self._most = identity, file_events.small_share_of_watches()
+        with contextlib.suppress(OSError):  # as on any system but Linux
             self._mounts = open("/proc/self/mounts", "rb", buffering=0)  # noqa: SIM115
             self._mount_changes.register(self._mounts, select.POLLPRI)
             self._watch.use_inotify(self._root)
@@ -116,11 +115,6 @@ class DirectoryStamps:
                 del self._is_watched[directory]
                 self.remembered.pop(directory, None)
                 self._watch.remove(directory[:-1])
-
-
-def _most_watches() -> int:
-    with open("/proc/sys/fs/inotify/max_user_watches", "rb") as limit:
-        return int(limit.read()) // _SHARE_OF_WATCHES
 
 
 def _parent(directory: str) -> str:
