@@ -9,33 +9,46 @@ import sqlite3
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from cortex import Session
 from cortex.config.directories import settings_directory
 from cortex.config.paths import project_directory
 from cortex.hooks import client
+from cortex.sandbox import interpreters
 from cortex.server.hook_socket import serving_hooks
 from hook_payloads import Harness, journal_of
 from processes import descendants, is_gone
 from support import CHECKOUT, CORTEX, eventually, make_files, run_git, value
 
 # A hook that waits for the server however loaded the machine is, and exits with 97 if it would judge by itself.
-ONLY_SERVED = """
-import sys
-from cortex.hooks import client, main
-client.READY_SECONDS = client.SILENCE_SECONDS = 60
-ask = client.ask
-client.ask = lambda *call: ask(*call) or (97, b"", b"")
-sys.exit(main.run(sys.argv[1:]))
+PATIENT = "import sys\nfrom cortex.hooks import client, main\nclient.READY_SECONDS = client.SILENCE_SECONDS = 60\n"
+ONLY_SERVED = PATIENT + 'ask = client.ask\nclient.ask = lambda *call: ask(*call) or (97, b"", b"")\n'
+SILENCE_SECONDS = 4  # for tests of that limit; a loaded machine can hold up a heartbeat for longer than the real one
+SHORT_SILENCE = f"client.SILENCE_SECONDS = {SILENCE_SECONDS}\n"
+# Runs in the server. It waits for a hook's request however long that takes, and first runs a hook's BEFORE_REPLY.
+SERVER_SETUP = """
+import os, signal, time
+from cortex.hooks import client, server
+client.SILENCE_SECONDS = 60
+reply_to = server.reply_to
+server.reply_to = lambda *call, **kept: exec(os.environ.get("BEFORE_REPLY", "")) or reply_to(*call, **kept)
 """
-SERVED, ALONE = [sys.executable, "-I", "-c", ONLY_SERVED], [*CORTEX, "hook"]
 SECRET = "b7Qm2xK9vL4pT8wZ3nR6"
 RULE = """
 def on_tool_call(ctx):
     if ctx.command == {!r}:
         return {{"action": "deny", "reason": "Not here."}}
 """
+
+
+def hook(setup, ending="sys.exit(exit_code)"):
+    """The command line of a hook that runs `setup` first."""
+    return [sys.executable, "-I", "-c", f"{setup}exit_code = main.run(sys.argv[1:])\n{ending}"]
+
+
+SERVED, ALONE = hook(ONLY_SERVED), [*CORTEX, "hook"]
 
 
 def send(command, root, payload, agent="claude", **variables):
@@ -57,14 +70,20 @@ def started_server(root):
 
 
 @pytest.fixture
-def server(repo):
+def server(repo, monkeypatch):
     """The process of a hook server for `repo`."""
+
+    def with_setup(module, *arguments, usual=interpreters.module_command, **options):
+        setup = f"exec({SERVER_SETUP!r}); " if module == "cortex.hooks.server" else ""
+        return [word.replace("m.main()", f"{setup}m.main()") for word in usual(module, *arguments, **options)]
+
+    monkeypatch.setattr(interpreters, "module_command", with_setup)
     with serving_hooks(str(repo)):
         yield started_server(repo)
 
 
-def is_refused(command, root, line="git push --force"):
-    return '"deny"' in send(command, root, Harness("claude", root).shell(line))[1]
+def is_refused(command, root, line="git push --force", **variables):
+    return '"deny"' in send(command, root, Harness("claude", root).shell(line), **variables)[1]
 
 
 def conversation(agent, root, command):
@@ -113,7 +132,7 @@ def test_replies_and_records_are_the_same_both_ways(agent, repo, server, tmp_pat
     assert refused[-1] == "date" and turns[-1][0] == "ok"
     assert [changed for _, _, changed, _ in turns if changed] == [["a.txt"], ["built"], ["cortex.toml"]]
     assert SECRET not in str(turns) and "k3Jd8Hq1Zx7Vb5Nm" not in str(turns)
-    assert server.is_running() and not (home / "cortex" / "hook.log").exists()
+    assert not is_gone(server) and not (home / "cortex" / "hook.log").exists()
 
 
 def test_a_served_command_can_be_undone_between_a_programs_turns(repo, server, session):
@@ -129,10 +148,9 @@ def test_a_served_command_can_be_undone_between_a_programs_turns(repo, server, s
 
 
 def test_a_served_hook_imports_nothing_but_the_client(repo, server):
-    script = ONLY_SERVED.replace("import sys", "import sys; at_start = set(sys.modules)").replace(
-        "sys.exit(main.run(sys.argv[1:]))", "assert not main.run(sys.argv[1:]); print(*set(sys.modules) - at_start)"
-    )
-    loaded = send([*SERVED[:-1], script], repo, Harness("claude", repo).shell("ls"))[1].split()
+    setup = f"import sys; at_start = set(sys.modules)\n{ONLY_SERVED}"
+    command = hook(setup, "assert not exit_code; print(*set(sys.modules) - at_start)")
+    loaded = send(command, repo, Harness("claude", repo).shell("ls"))[1].split()
     assert {name for name in loaded if not name.startswith("cortex")} <= {"_socket", "marshal"}
     assert "cortex.hooks.client" in loaded and len(loaded) <= 8
 
@@ -152,36 +170,33 @@ def test_a_stopped_server_is_not_waited_for_and_records_nothing_later(repo, serv
     assert is_served(repo) and len(journal_of(repo)) == 1
 
 
-@pytest.mark.parametrize("fate", ["suspend", "kill"])
+@pytest.mark.parametrize("fate", ["SIGSTOP", "SIGKILL"])
 def test_a_server_that_fails_during_a_call_leaves_it_to_the_hook(fate, repo, server):
-    make_files(repo, {".reflex/slow.py": "import time\n\ndef on_tool_call(ctx):\n    time.sleep(0.7)\n"})
-    patient = ONLY_SERVED.replace(" = client.SILENCE_SECONDS", "").replace("client.ask = ", "_ = ")
-    with subprocess.Popen([*SERVED[:-1], patient, "--agent", "claude"], cwd=repo, stdin=-1, stdout=-1) as hook:
-        hook.stdin.write(json.dumps(Harness("claude", repo).shell("git reset --hard; sudo true")).encode())
-        hook.stdin.close()
-        eventually(server.children)
-        getattr(server, fate)()
-        assert b'"permissionDecision"' in hook.stdout.read()
-    if fate == "suspend":
+    assert is_refused(hook(PATIENT + SHORT_SILENCE), repo, BEFORE_REPLY=f"signal.raise_signal(signal.{fate})")
+    if fate == "SIGSTOP":
+        eventually(lambda: server.status() == psutil.STATUS_STOPPED)
         server.resume()
-        eventually(lambda: is_gone(server))
+    eventually(lambda: is_gone(server))
     assert len(journal_of(repo)) == 1
 
 
 def test_a_slow_call_is_waited_for(repo, server):
-    is_refused(SERVED, repo)
-    impatient = ONLY_SERVED.replace(" = client.SILENCE_SECONDS = 60", " = 60; client.SILENCE_SECONDS = 1.2")
+    assert is_refused(hook(ONLY_SERVED + SHORT_SILENCE), repo, BEFORE_REPLY=f"time.sleep({SILENCE_SECONDS + 0.5})")
+
+
+def test_a_server_that_finds_the_store_locked_answers_and_ends(repo, server):
+    assert is_refused(SERVED, repo)
     with contextlib.closing(sqlite3.connect(f"{project_directory(str(repo))}/history.db")) as other:
-        other.execute("BEGIN IMMEDIATE")  # the server waits 1.5 s for it
-        assert is_refused([*SERVED[:-1], impatient], repo)
+        other.execute("BEGIN IMMEDIATE")
+        assert is_refused(SERVED, repo)
     eventually(lambda: is_gone(server))  # as the hook's own process would be, with its record undone
     assert is_refused(ALONE, repo)
 
 
 def test_bad_input_is_logged_once_and_the_server_goes_on(repo, server, home):
-    assert send(ALONE, repo, b"{ half") == (0, "", "")
+    assert send(hook(PATIENT), repo, b"{ half") == (0, "", "")
     assert (home / "cortex" / "hook.log").read_text().count("not JSON") == 1
-    assert is_refused(SERVED, repo) and server.is_running()
+    assert is_refused(SERVED, repo) and not is_gone(server)
 
 
 def test_a_history_that_was_moved_away_is_not_written_to(repo, server):
@@ -229,8 +244,8 @@ interpreters.module_command = with_prefix
 with serving_hooks("."):
     sys.stdin.read()
 """
-    other = [*SERVED[:-1], prefix + ONLY_SERVED]
-    with subprocess.Popen([*SERVED[:-1], host], cwd=repo, stdin=subprocess.PIPE):
+    other = hook(prefix + ONLY_SERVED)
+    with subprocess.Popen([sys.executable, "-I", "-c", host], cwd=repo, stdin=subprocess.PIPE):
         eventually(lambda: is_served(repo, other))
         assert not is_served(repo) and is_refused(ALONE, repo)
         rules = tmp_path / "other" / "cortex" / "hooks" / "replying.py"
