@@ -1,10 +1,12 @@
 """Fixtures for all tests: a scratch home directory, a scratch project, and a session on it."""
 
+import gc
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
+import weakref
 from pathlib import Path
 
 import pytest
@@ -96,3 +98,21 @@ def session(root):
 
     with Session(root) as opened:
         yield opened
+
+
+@pytest.fixture
+def no_other_sessions(monkeypatch):
+    """For a test that counts the host's processes, descriptors or sessions.
+
+    Sessions that earlier tests left open would share its zygote, and go idle or be collected at any moment.
+    """
+    from cortex.sandbox import spare_supervisor, zygote
+    from cortex.session import idle
+
+    gc.collect()
+    for watch in list(idle._open):
+        watch.sleep()
+    monkeypatch.setattr(idle, "_open", weakref.WeakSet())
+    monkeypatch.setattr(zygote, "_zygotes", {})
+    monkeypatch.setattr(spare_supervisor, "_expected", set())
+    monkeypatch.setattr(spare_supervisor, "_spare", None)

@@ -136,11 +136,11 @@ def test_only_what_changed_is_looked_at_again(search, root, monkeypatch):
         monkeypatch.setattr(os, name, lambda path, real=real, **how: looked_at.append(str(path)) or real(path, **how))
     subprocess.run(["touch", f"{root}/b/c/new"], check=True)
     assert "b/c/new" in listed(search, root)
-    below_root = {path for path in looked_at if path.endswith("/") and len(path) > len(f"{root}/")}
+    below_root = {path for path in looked_at if path.endswith("/") and path.startswith(f"{root}/")} - {f"{root}/"}
     assert below_root == {f"{root}/b/c/"} if HAS_INOTIFY else len(below_root) > len(FILES)
 
 
-def test_release_gives_back_the_descriptors_and_a_small_tree_takes_none(search, root):
+def test_release_gives_back_the_descriptors_and_a_small_tree_takes_none(no_other_sessions, search, root):
     held = len(os.listdir("/dev/fd"))
     search.release()
     for _ in range(3):

@@ -23,6 +23,8 @@ from cortex.util.secret_files import SecretFiles
 from processes import descendants, is_gone
 from support import cortex, eventually, free_port, is_listening, make_files, value
 
+pytestmark = pytest.mark.usefixtures("no_other_sessions")
+
 SHARED_PROCESSES = 1 + SPARE_WORKERS + 1  # the zygote, its workers, and a supervisor
 RULE = """
 def on_tool_call(ctx):
@@ -104,11 +106,12 @@ def test_a_job_goes_on_and_is_released_after_its_end(root, level):
             peer.sendall(b"ping")
             assert peer.recv(100) == b"ping"
         assert value(session, "sh.job('s').wait(until='got ping').matched")
-        (server,) = descendants("server.py")
+        (server,) = descendants(f"server.py {port}")
         assert value(session, f"sh('kill {server.pid}').ok")
         eventually(lambda: fall_asleep(session) or len(processes() - before) == SHARED_PROCESSES)
         assert value(session, "sh.job('s').stop(); 'got ping' in sh.job('s').read()")
-        assert value(session, "sh('echo $http_proxy').stdout").startswith("http://127") or level == "standard"
+        if level == "strict":
+            assert value(session, "sh('echo $http_proxy').stdout").startswith("http://127")
 
 
 def test_rules_and_language_servers_stay_until_the_host_has_many_sessions(root, session, monkeypatch):
@@ -118,7 +121,7 @@ def test_rules_and_language_servers_stay_until_the_host_has_many_sessions(root, 
     )
     make_files(root, {".reflex/own.py": counter, "a.py": "class A:\n    def f(self): pass\nA().f()\n"})
     value(session, "sh('true').ok, len(refs('A.f'))")
-    monkeypatch.setattr(idle, "FEW_SESSIONS", len(idle._open))
+    monkeypatch.setattr(idle, "FEW_SESSIONS", 1)
     helpers = [*descendants("own.py"), *descendants("ty server")]
     fall_asleep(session)
     assert len(helpers) == 2 and not any(map(is_gone, helpers))
