@@ -15,11 +15,12 @@ FILES = {f"{directory}/{name}": name for directory in DIRECTORIES for name in "1
 
 
 def overflow(directory):
+    """Raises more events in a directory than an inotify queue holds."""
     count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
-    with open(directory / "flood1", "wb", 0) as one, open(directory / "flood2", "wb", 0) as other:
-        for _ in range(min(count, 1 << 16) // 2 + 1):  # equal events in a row would be merged
-            one.write(b".")
-            other.write(b".")
+    with open(directory / "flood1", "wb") as one, open(directory / "flood2", "wb") as other:
+        for _ in range(count // 2 + 1):  # equal events in a row would be merged
+            os.utime(one.fileno())
+            os.utime(other.fileno())
 
 
 def read_events_in_a_child(store):

@@ -16,6 +16,7 @@ from cortex.effects.search.stamps import DirectoryStamps
 from cortex.sandbox.captured import Captured
 from cortex.util import file_events
 from support import make_files
+from tree_changes import overflow
 
 HAS_INOTIFY = sys.platform == "linux"
 FILES = {f"{a}/{b}/{c}/x": "" for a in "abcd" for b in "abcd" for c in "abc"}
@@ -102,8 +103,8 @@ def test_the_root_is_replaced(search, root, remove):
 
 
 def test_a_change_that_overflowed_the_queue_is_seen(search, root):
-    for _ in range(8300):  # the kernel's default is 16,384 events
-        os.utime(f"{root}/a/a/a/x"), os.utime(f"{root}/a/a/b/x")
+    if HAS_INOTIFY:
+        overflow(root / "a/a/a")
     make_files(root, {"d/d/c/new": ""})
     assert listed(search, root) == on_disk(root)
 
