@@ -22,6 +22,8 @@ RECORD, RECORD_FORMAT = "project.json", 1
 FABRIC_FILE = "fabric.db"
 OPEN_COMMAND = "open-command"  # an empty file beside the record; see `mark_open_command`
 
+postpones_record = False  # true in the hook server, which stores a directory's new times after its reply
+
 
 class Place(msgspec.Struct, frozen=True):
     """A project's top directory, as it was last seen at one path. `projects.places` compares two of them."""
@@ -90,20 +92,21 @@ def find_record(root: str, *, create: bool = False) -> Found:
         return Found(f"{data}/projects/{record.name if record else name}", None)
     for path in (f"{data}/projects/{name}/{RECORD}", f"{data}/paths/{name}/{RECORD}"):
         record = read_record(path)
-        if record and (place := record.places[0]).path == os.fsencode(root) and _is_up_to_date(place, status):
+        if not record or (place := record.places[0]).path != os.fsencode(root):
+            continue
+        if place.is_unchanged(status) or (postpones_record and _has_just_changed(place)):
             return Found(f"{data}/projects/{record.name}", place)
     from cortex.config.projects import identity
 
     return identity.resolve(root, create)
 
 
-def _is_up_to_date(place: Place, status: os.stat_result) -> bool:
-    """Just after a change the ctime proves nothing, so everything else about the directory is compared."""
-    if place.changed:
-        return place.is_unchanged(status)
+def _has_just_changed(place: Place) -> bool:
+    """Whether it is the same directory at the same path, with times so new that another change might not alter them."""
     from cortex.config.projects import places
 
-    return places.look(os.fsdecode(place.path), like=place) == place
+    now = places.look(os.fsdecode(place.path), like=place)
+    return now is not None and not now.changed and places.is_identical(place, now)
 
 
 def read_record(path: str) -> ProjectRecord | None:

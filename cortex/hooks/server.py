@@ -15,12 +15,13 @@ import struct
 import sys
 from importlib import import_module
 
+from cortex.config import paths
 from cortex.history.native import command_processes
 from cortex.hooks import client
+from cortex.hooks.loaded_code import LoadedCode
 from cortex.hooks.replying import reply_to
 from cortex.hooks.resources import Resources
-from cortex.util import log
-from cortex.util.files import stat_signature
+from cortex.util import log, mappings
 
 _FAILED = 3  # the exit code after work in the store has failed, or taken too long
 _PAUSE_SECONDS = 0.05  # by then no hook is on its way, and the times of changed files have settled
@@ -40,8 +41,7 @@ class HookServer:
         for name in _PRELOADED:
             import_module(f"cortex.{name}")
         self._identity = client.identity()
-        self._code = [module.__file__ or "" for name, module in sys.modules.items() if name.startswith("cortex")]
-        self._code_version = self._current_code_version()
+        self._code = LoadedCode()
         self._resources = Resources(is_kept=True)
         self._environ: dict[bytes, bytes] = {}
         self._has_grown = False
@@ -50,7 +50,7 @@ class HookServer:
         """Returns the exit code: once `cortex mcp` has ended, no hook has come for long, or Cortex was upgraded."""
         while not self._has_grown and select.select([listener, sys.stdin], [], [], _IDLE_SECONDS)[0] == [listener]:
             with listener.accept()[0] as connection:
-                if self._current_code_version() != self._code_version:
+                if not self._code.is_installed():
                     break
                 with log.log_errors("the hook has given up, or is left to judge the call"):
                     self._answer(connection)
@@ -77,7 +77,7 @@ class HookServer:
         self._use_environment(environ)
         os.chdir(directory)
         os.umask(umask)
-        command_processes.caller = pid
+        command_processes.caller, mappings.skipped = pid, (pid, os.getpid())
         signal.signal(signal.SIGALRM, lambda *_: _send_heartbeat(connection))
         signal.setitimer(signal.ITIMER_REAL, _HEARTBEAT_SECONDS, _HEARTBEAT_SECONDS)
         try:
@@ -92,12 +92,6 @@ class HookServer:
             os.environb.update(environ)
             self._environ = environ
 
-    def _current_code_version(self) -> object:
-        try:
-            return list(map(stat_signature, map(os.stat, self._code)))
-        except OSError:
-            return None
-
 
 def _send_heartbeat(connection: socket.socket) -> None:
     try:
@@ -107,6 +101,7 @@ def _send_heartbeat(connection: socket.socket) -> None:
 
 
 def main() -> None:
+    paths.postpones_record = True
     server = HookServer()
     gc.freeze()
     os._exit(server.serve(socket.socket(fileno=int(sys.argv[1]))))

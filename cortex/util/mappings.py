@@ -6,6 +6,8 @@ import time
 
 _SHARED = re.compile(rb"(?m)^\S+ ...s \S+ \S+ \d+ +(/.*)$")  # a line of /proc/PID/maps
 
+skipped: tuple[int, ...] = ()  # the hook server sets it to itself and its hook, which map no file of a workspace
+
 
 class SharedMappings:
     """Those below some directories. It misses processes that this one cannot see, or may not inspect."""
@@ -17,7 +19,7 @@ class SharedMappings:
     def paths(self) -> set[str]:
         """The files that are mapped now, or were at the previous call. Only processes that have run since are read."""
         before, self._processes = self._processes, {}
-        for pid in filter(str.isdigit, os.listdir("/proc")):
+        for pid in {*filter(str.isdigit, os.listdir("/proc"))} - {*map(str, skipped)}:
             try:
                 spent = time.clock_gettime_ns(~int(pid) << 3 | 2)  # as clock_getcpuclockid(3), which Python lacks
             except OSError:
