@@ -35,6 +35,8 @@ class Listing(msgspec.Struct, array_like=True):
     directories: dict[bytes, bytes] = {}  # the digest of each subdirectory's listing, by name
     inode: int = 0  # only if it is not listed; undo finds it by this after a move
     coverage: Coverage = Coverage.ORDINARY  # also in a snapshot of the first format, which did not have this
+    inodes: list[int] = []  # one for each name, or none in an earlier release's snapshot
+    backdated: list[int] = []  # those of them that were written in place, and then given an earlier mtime
 
 
 _DECODER = msgspec.msgpack.Decoder(Listing)

@@ -214,6 +214,12 @@ class ChangeLog:
         )
         return [OtherChange(os.fsdecode(path), at, ended, host) for path, at, ended, host in rows]
 
+    def only_by_operations(self, path: str, since: float, last_turn: int) -> bool:
+        """Whether the turns that changed a path since then all announced it before they ran any command."""
+        query = "SELECT min(coalesce(at < coalesce(scanned, ended), 1)) FROM changes JOIN checkpoints USING (turn) "
+        query += "WHERE path = ? AND at >= ? AND turn <= ?"
+        return bool(self._database.execute(query, (os.fsencode(path), since, last_turn))[0][0])
+
     def undone_by(self, turn: int) -> int | None:
         """The turn that has taken this one back, if any. An undo that has itself been undone does not count."""
         return self._undone_by(turn, {})

@@ -265,6 +265,38 @@ def test_an_old_file_that_a_script_moves_in_stays_but_an_unpacked_one_goes(sessi
     assert list(tree_of(root)) == ["download"]
 
 
+BACKDATING = {
+    "cp": "sh('cp -p ../from/a a; touch new')",
+    "touch": "sh('echo 2 > a; touch -d 2020-01-01 a new')",
+    "copytree": "shutil.copytree('../from', '.', dirs_exist_ok=True)",
+    "copy before a command": "shutil.copy2('../from/a', 'a'); sh('touch new')",
+    "copy after a command": "sh('touch new'); shutil.copy2('../from/a', 'a')",
+}
+
+
+@pytest.mark.parametrize("is_atomic", [False, True])
+@pytest.mark.parametrize("way", BACKDATING)
+def test_a_file_that_is_overwritten_and_gets_an_old_time_is_restored(session, root, tmp_path, way, is_atomic):
+    shell(tmp_path, f"mkdir from; echo 2 > from/a; echo 3 > from/new; touch -d 2020-01-01 from/a; echo 1 > {root}/a")
+    before = tree_of(root)
+    time.sleep(0.1)
+    session.run(f"import shutil; {BACKDATING[way]}; assert {not is_atomic}", atomic=is_atomic)
+    if not is_atomic:
+        assert (root / "a").read_text() == "2\n"
+        value(session, "sh('touch later').ok")
+        session.undo(to=1)
+    assert tree_of(root) == before
+
+
+def test_an_old_file_that_a_script_moves_over_another_stays(session, root, tmp_path):
+    shell(tmp_path, f"echo 2 > download; echo 1 > {root}/a")
+    time.sleep(0.1)
+    value(session, by_script(root, "mv ../download a"))
+    value(session, by_script(root, "chmod +x a"))
+    assert "packed: a" in session.undo(to=1).text
+    assert (root / "a").read_text() == "2\n"
+
+
 def test_a_change_in_a_writable_directory_outside_is_named(root, outside, monkeypatch):
     monkeypatch.setenv("CORTEX_SHELL_WRITABLE", str(outside))
     with Session(root) as session:

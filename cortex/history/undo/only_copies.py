@@ -41,8 +41,10 @@ class OnlyCopies:
         lost: Sequence[Change],
         unrestored: Sequence[Change],
         started: float,
+        last_turn: int,
     ) -> None:
         self._store, self._wanted, self._started = store, wanted, started - CLOCK_SLACK
+        self._last_turn = last_turn
         self._restored = {version.content for version in wanted.values()}
         self._lost = lost
         self._not_restored = {one.old.content for one in (*lost, *unrestored)}
@@ -61,7 +63,7 @@ class OnlyCopies:
         if not self._not_restored.isdisjoint((content, dropped_mark(content))):
             return True
         may_hold = stat.S_ISREG(status.st_mode) and self._may_hold(change, status.st_size)
-        if not (may_hold or self._was_moved_here(change.path, status)):
+        if not (may_hold or self._was_moved_here(change, status)):
             return False
         content = self._store.versions.observe(change.path).version.content  # the snapshot may have saved no copy
         return content not in self._restored and (may_hold or self._paths_by_content[content] <= self._wanted.keys())
@@ -77,12 +79,12 @@ class OnlyCopies:
             return bool(_ARCHIVE.match(start) or (self._lost and b"\0" in start))
         return bool(self._lost)
 
-    def _was_moved_here(self, path: str, status: os.stat_result) -> bool:
+    def _was_moved_here(self, change: Change, status: os.stat_result) -> bool:
         """Whether a file is older than the turn that put it there. `tar x` and `cp -p` give new files old times too."""
         if status.st_mtime >= self._started or status.st_nlink > 1:
             return False
-        born = birth_time(self._store.versions.real(path))
-        if born is None or born >= self._started:
+        born = birth_time(self._store.versions.real(path := change.path))
+        if born is None or born >= self._started or (change.old.mode and self._was_written_in_place(path, status)):
             return False
         # The move changed the file or a new directory above it. If not, the file system's clock is not the turn's.
         while path in self._wanted:
@@ -91,9 +93,20 @@ class OnlyCopies:
             path = path.rpartition("/")[0]
         return False
 
+    def _was_written_in_place(self, path: str, status: os.stat_result) -> bool:
+        """`cp -p` onto a file leaves the same times as `mv` does. What an operation moves in is saved beforehand."""
+        if self._store.log.only_by_operations(path, self._started, self._last_turn):
+            return True
+        directory = snapshots.subdirectory(self._snapshot, os.path.dirname(path))
+        return bool(directory and status.st_ino in directory.listing.backdated)
+
+    @cached_property
+    def _snapshot(self) -> snapshots.Directory:
+        return self._store.scanner.scan()
+
     @cached_property
     def _paths_by_content(self) -> defaultdict[bytes, set[str]]:
         found: defaultdict[bytes, set[str]] = defaultdict(set)
-        for path, (_, version) in snapshots.compare(None, self._store.scanner.scan()).items():
+        for path, (_, version) in snapshots.compare(None, self._snapshot).items():
             found[(version or NOTHING).content].add(path)
         return found

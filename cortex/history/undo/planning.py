@@ -51,7 +51,8 @@ def plan(
     result = Plan(wanted, found.moves, found.modes, lost, losses.names(found.grown), [], bool(found.lost))
     gone = [*found.lost, *(one for one in excluded if not (is_restorable(one.old) or one.new.mode))]
     stay_deleted = [one for one in (*found.replaceable, *excluded) if one.old.content and not one.new.mode]
-    only_copies = OnlyCopies(store, wanted, gone, [*stay_deleted, *_lost_later(store, period)], period.started)
+    unrestored = [*stay_deleted, *_lost_later(store, period)]
+    only_copies = OnlyCopies(store, wanted, gone, unrestored, period.started, period.last_turn)
     budget = store.copy_budget
     heads = (path.removesuffix("/HEAD") for path in wanted if restores_git and path.endswith("/HEAD"))
     renamed_git = [directory for directory in heads if f"{directory}/objects" in wanted]
