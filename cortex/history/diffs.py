@@ -22,7 +22,7 @@ from collections import Counter
 from collections.abc import Sequence
 from difflib import Match, SequenceMatcher
 
-from cortex.history.versions import NOTHING, is_directory, is_restorable, listed_files
+from cortex.history.versions import NOTHING, is_directory, is_restorable, listed_directories, listed_files
 from cortex.store.changes import Change, Version
 from cortex.store.contents import Contents
 from cortex.store.database import StoreError
@@ -34,8 +34,9 @@ _MAX_GAP = 40_000  # old lines times new lines of a gap that difflib is given
 
 
 def describe(changes: Sequence[Change], contents: Contents) -> list[str]:
-    """One line for each listed file, such as `src/a.py +3 -1`."""
-    files = listed_files(changes)
+    """One line for each listed file, such as `src/a.py +3 -1`. If there is none, one for each directory."""
+    if not (files := listed_files(changes)):
+        return [f"{change.path}/ ({_remark(change.old, change.new)})" for change in listed_directories(changes)]
     return [*(_described(change, contents) for change in files[:_COUNTED]), *(one.path for one in files[_COUNTED:])]
 
 
@@ -49,9 +50,7 @@ def as_text(data: bytes) -> str | None:
 
 def _described(change: Change, contents: Contents) -> str:
     old, new = _sides(change)
-    remarks = ["new"] if not old.mode else ["deleted"] if not new.mode else []
-    if old.mode and new.mode and old.mode != new.mode:
-        remarks.append(f"mode {stat.filemode(new.mode)}")
+    remarks = [_remark(old, new)] if old.mode != new.mode else []
     counts = ""
     if old.content != new.content:
         before, after = _lines(old, contents), _lines(new, contents)
@@ -61,6 +60,10 @@ def _described(change: Change, contents: Contents) -> str:
             same = sum(block.size for block in Matcher(before, after).get_matching_blocks())
             counts = f" +{len(after) - same} -{len(before) - same}"
     return change.path + counts + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def _remark(old: Version, new: Version) -> str:
+    return "new" if not old.mode else "deleted" if not new.mode else f"mode {stat.filemode(new.mode)}"
 
 
 def _sides(change: Change) -> tuple[Version, Version]:

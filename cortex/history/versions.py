@@ -106,6 +106,17 @@ def listed_files(changes: Iterable[Change]) -> list[Change]:
     ]
 
 
+def listed_directories(changes: Iterable[Change]) -> list[Change]:
+    """The workspace's directories that were made, deleted or given another mode, but for caches and git's own."""
+    return [
+        change
+        for change in changes
+        if change.old.mode != change.new.mode
+        and (is_directory(change.old) or is_directory(change.new))
+        and not (is_cache(change.path) or is_repository(change.path) or change.path.startswith("/"))
+    ]
+
+
 def paths_of(changes: Iterable[Change]) -> list[str]:
     """The paths of `listed_files`."""
     return [change.path for change in listed_files(changes)]

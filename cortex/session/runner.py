@@ -193,4 +193,5 @@ def _close(queue: TurnQueue, services: SessionServices, idle: IdleWatch, owner: 
     if os.getpid() == owner:  # a fork's exit must not end its parent's session
         idle.close()
         queue.cancel_all()
+        queue.release()
         services.close()

@@ -222,6 +222,31 @@ def test_what_cannot_be_told_apart_is_taken_back_only_by_number(session, root, t
     assert session.undo(2).changed == ["new"]
 
 
+def test_a_rewind_does_not_take_back_half_of_the_users_rename(session, root, tmp_path):
+    make_files(root, {"docs/page": "text", "docs/empty": ""})
+    time.sleep(0.05)
+    start(session, Script(tmp_path, "true").command)
+    (root / "docs").rename(root / "manual")
+    before = tree_of(root)
+    value(session, "import time; time.sleep(0.3)")
+    value(session, "write('a.txt', 'two')")
+    assert "docs/page" not in session.diff().partition("diff --git")[2]
+    session.undo(to=1)
+    assert tree_of(root) == before
+
+
+def test_an_undo_is_not_blamed_on_a_job_that_has_seen_the_file(session, root, tmp_path):
+    job = Script(tmp_path, "echo late > late")
+    (tmp_path / "polls").mkdir()
+    with Session(root, id="other") as other:
+        start(other, job.command)
+        job.step()
+        start(session, Script(tmp_path / "polls", "true").command)
+        assert other.undo().changed == ["late"]
+        value(session, "import time; time.sleep(0.3)")
+        assert [turn["session"] for turn in listed(root)] == ["other", "other"]
+
+
 def test_a_rollback_leaves_an_older_jobs_writes(session, root, tmp_path):
     job = Script(tmp_path, "echo from the job > built")
     start(session, job.command)

@@ -175,6 +175,17 @@ assert [session.run("state.n").value for session in sessions[::10]] == list(rang
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
+def test_a_closed_session_holds_no_descriptor(root, session):
+    value(session, "sh('touch a').ok")  # it starts what all sessions share
+    closed, counts = [], []
+    for _ in range(6):
+        with Session(root) as other:
+            value(other, "sh('touch a').ok")
+        closed.append(other)
+        counts.append(psutil.Process().num_fds())
+    assert min(counts[3:]) <= max(counts[:3])
+
+
 def test_reading_an_idle_sessions_id_marks_only_that_session(root):
     with Session(root) as first, Session(root) as second:
         fall_asleep(first)

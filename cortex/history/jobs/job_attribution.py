@@ -124,6 +124,20 @@ def attribute(
     return _with_directories([one.change for one in certain], [one.change for one in doubtful])
 
 
+def doubtful_groups(verdict: Attribution, changes: Sequence[Change], empty: bytes) -> list[list[Change]]:
+    """The doubtful changes, as the turns that they become. `empty` is the digest of an empty file.
+
+    A rewind takes back a turn of doubtful removals, which loses nothing. So they are kept apart, unless they are half
+    of a rename: its new paths then join them, whatever their own times say.
+    """
+    removals = [change for change in verdict.doubtful if not change.new.mode]
+    removed, certain = {change.old.content for change in removals} - {b""}, set(verdict.certain)
+    renamed = [one for one in changes if not one.old.mode and one.new.content in removed and one not in certain]
+    if any(change.new.content != empty for change in renamed):
+        return [sorted({*verdict.doubtful, *renamed})]
+    return [removals, [change for change in verdict.doubtful if change.new.mode]]
+
+
 def _candidate(
     job: WatchedJob, change: Change, versions: VersionStore, is_dated: bool, is_only_removal: bool
 ) -> _Candidate | None:

@@ -59,6 +59,7 @@ def remarks(store: HistoryStore, turns: Collection[int]) -> list[str]:
     left = [(turn, doubtful) for turn, doubtful in job_log.turns_of(starters) if not store.log.undone_by(turn)]
     for section, is_doubtful in (("jobs.left", False), ("jobs.left_doubtful", True)):
         if numbers := [turn for turn, doubtful in reversed(left) if doubtful == is_doubtful and turn not in turns]:
-            paths = sorted({path for turn in numbers for path in paths_of(store.log.changes(turn))})
+            changes = [change for turn in numbers for change in store.log.changes(turn)]
+            paths = sorted({*paths_of(changes)} or {change.path for change in changes})
             said.append(render(section, paths=abbreviate_list(paths), turns=abbreviate_list(list(map(str, numbers)))))
     return said

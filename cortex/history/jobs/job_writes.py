@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from cortex.effects.jobs import Job
 from cortex.history import diffs, snapshots
-from cortex.history.jobs.job_attribution import attribute
+from cortex.history.jobs.job_attribution import attribute, doubtful_groups
 from cortex.history.net_changes import combine
 from cortex.history.snapshots import Directory
 from cortex.history.spans import Baseline, IdlePeriods, Span
@@ -304,9 +304,11 @@ def _unrecorded(store: HistoryStore, job: WatchedJob, base: Directory, now: Dire
     steps = [(turn, store.log.changes(turn)) for turn in JobLog(store.database).turns_after(job)]
     touched = {change.path: change.new for _, changes in steps for change in changes}
     standing = combine(steps).changes
+    passed = {(change.path, change.new) for _, changes in steps for change in changes}
     for path, left in touched.items():
-        # If the turns together left it as they found it, as a rollback does, the baseline still tells what was before.
-        if path in standing or (path in found and found[path].new != left):
+        # If the turns together left it as they found it, as a rollback does, the baseline still tells what was before,
+        # unless it was taken between two of them.
+        if path in standing or (path in found and (found[path].new != left or (path, found[path].old) in passed)):
             new = found[path].new if path in found else snapshots.look_up(now, path)
             found[path] = Change(path, left, new if new and new != UNKNOWN else left)
     for checkpoint in store.log.unended():
@@ -331,9 +333,8 @@ def _record(store: HistoryStore, found: Sequence[tuple[WatchedJob, list[Change]]
         ]
     notes = []
     groups = [(job, verdict.certain, False) for job, verdict in verdicts]
-    for job, verdict in verdicts:  # a rewind takes back doubtful removals, which loses nothing, so they are kept apart
-        groups.append((job, [change for change in verdict.doubtful if not change.new.mode], True))
-        groups.append((job, [change for change in verdict.doubtful if change.new.mode], True))
+    for (job, verdict), (_, changes) in zip(verdicts, found, strict=True):
+        groups += [(job, group, True) for group in doubtful_groups(verdict, changes, store.contents.add(b""))]
     for job, changes, is_doubtful in groups:
         if changes := [change for change in changes if change.path not in taken]:
             taken.update(change.path for change in changes)
