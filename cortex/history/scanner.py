@@ -254,7 +254,7 @@ class Scanner:
         is_git = area.coverage == Coverage.GIT
         listing = Listing(own.st_mode, self._stamp(own), True, not is_git and area.coverage != Coverage.ORDINARY)
         listing.coverage = area.coverage if real == area.top else Coverage.ORDINARY
-        files, directories, with_earlier_mtime = [], [], []
+        files, directories, with_earlier_mtime = [], [], {}
         with os.scandir(real) as found:
             entries = sorted((entry.name, entry.is_file(follow_symlinks=False)) for entry in found)
         with SmallFiles(real, self._versions.contents) as small:
@@ -285,11 +285,11 @@ class Scanner:
                     listing.versions.append(version)
                     listing.inodes.append(status.st_ino)
                     if stamp != signature and status.st_mtime_ns < status.st_ctime_ns:
-                        with_earlier_mtime.append(len(files) - 1)
+                        with_earlier_mtime[name] = len(files) - 1
                     listing.size += status.st_size if not is_git and (copy or is_restorable(version)) else 0
         listing.names = os.fsencode("\0".join(files))
         if old and (with_earlier_mtime or old.listing.backdated):
-            listing.backdated = _backdated(old, listing, {files[at]: at for at in with_earlier_mtime})
+            listing.backdated = _backdated(old, listing, with_earlier_mtime)
         return listing, directories
 
     def _save(self, real: str, status: os.stat_result, area: _Area) -> Version:
@@ -336,12 +336,12 @@ def _subdirectories(real: str) -> list[str]:
 
 
 def _backdated(old: Directory, new: Listing, candidates: dict[str, int]) -> list[int]:
-    """The inodes that now hold other content under the same name, or were known to. `candidates` are places in `new`."""
+    """`Listing.backdated` for `new`. `candidates` has the index of each changed file whose mtime precedes its ctime."""
     found = set(old.listing.backdated).intersection(new.inodes)
     for name, inode, version in zip(old.names, old.listing.inodes, old.listing.versions, strict=False):
-        if (at := candidates.get(name)) is not None and inode == new.inodes[at]:
-            is_other = is_restorable(version) and version.content != new.versions[at].content
-            found.update([inode] if is_other else ())
+        at = candidates.get(name)
+        if at is not None and inode == new.inodes[at] and version.content != new.versions[at].content:
+            found.update([inode] if is_restorable(version) else [])  # without a copy, a `chmod` looks the same
     return sorted(found)
 
 

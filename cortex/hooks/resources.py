@@ -118,6 +118,7 @@ class ProjectResources:
 
     def close(self) -> None:
         self.end_call(keep_rules=False)
+        self.between_calls()
         self._close_store()
         if self._secrets:
             self._secrets.close()
@@ -134,8 +135,6 @@ class ProjectResources:
             return False
 
     def _close_feedback(self) -> None:
-        if self._feedback:
-            self._feedback.export()
         if self._fabric:
             self._fabric.close()
         self._feedback = self._fabric = None

@@ -8,13 +8,14 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from cortex import Session
-from cortex.config.directories import settings_directory
-from cortex.config.paths import project_directory
+from cortex.config.directories import data_directory, settings_directory
+from cortex.config.paths import RECORD, project_directory, read_record
 from cortex.hooks import client
 from cortex.sandbox import interpreters
 from cortex.server.hook_socket import serving_hooks
@@ -204,6 +205,17 @@ def test_a_history_that_was_moved_away_is_not_written_to(repo, server):
     shutil.rmtree(project_directory(str(repo)))
     assert is_refused(SERVED, repo, "git push -f")
     assert [rows[0].target for _, rows in journal_of(repo)] == ["git push -f"]
+
+
+def test_the_traces_and_the_projects_record_are_written_between_calls(repo, server):
+    harness = Harness("claude", repo)
+    send(SERVED, repo, call := harness.shell("./generate"))
+    # The directory changes just before the reply, when its times cannot be relied on yet.
+    send(SERVED, repo, harness.ended(call), BEFORE_REPLY="open('new', 'w').close()")
+    (data,) = Path(data_directory(), "projects").iterdir()
+    eventually(lambda: read_record(str(data / RECORD)).places[0].modified == repo.stat().st_mtime_ns)
+    eventually((data / "metrics.json").exists)
+    assert json.loads((data / "metrics.json").read_text())["toolCalls"] == 1
 
 
 def test_rules_stay_loaded_but_one_that_failed_is_tried_again(repo, server):
