@@ -254,7 +254,7 @@ class Scanner:
         is_git = area.coverage == Coverage.GIT
         listing = Listing(own.st_mode, self._stamp(own), True, not is_git and area.coverage != Coverage.ORDINARY)
         listing.coverage = area.coverage if real == area.top else Coverage.ORDINARY
-        files, directories, with_earlier_mtime = [], [], {}
+        files, directories = [], []
         with os.scandir(real) as found:
             entries = sorted((entry.name, entry.is_file(follow_symlinks=False)) for entry in found)
         with SmallFiles(real, self._versions.contents) as small:
@@ -284,12 +284,9 @@ class Scanner:
                     listing.stamps.append(0 if is_unsure or path in self._versions.unsaved else signature)
                     listing.versions.append(version)
                     listing.inodes.append(status.st_ino)
-                    if stamp != signature and status.st_mtime_ns < status.st_ctime_ns:
-                        with_earlier_mtime[name] = len(files) - 1
                     listing.size += status.st_size if not is_git and (copy or is_restorable(version)) else 0
         listing.names = os.fsencode("\0".join(files))
-        if old and (with_earlier_mtime or old.listing.backdated):
-            listing.backdated = _backdated(old, listing, with_earlier_mtime)
+        listing.rewritten = _rewritten(old, files, listing) if old and not is_git else []
         return listing, directories
 
     def _save(self, real: str, status: os.stat_result, area: _Area) -> Version:
@@ -335,13 +332,13 @@ def _subdirectories(real: str) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
 
 
-def _backdated(old: Directory, new: Listing, candidates: dict[str, int]) -> list[int]:
-    """`Listing.backdated` for `new`. `candidates` has the index of each changed file whose mtime precedes its ctime."""
-    found = set(old.listing.backdated).intersection(new.inodes)
-    for name, inode, version in zip(old.names, old.listing.inodes, old.listing.versions, strict=False):
-        at = candidates.get(name)
-        if at is not None and inode == new.inodes[at] and version.content != new.versions[at].content:
-            found.update([inode] if is_restorable(version) else [])  # without a copy, a `chmod` looks the same
+def _rewritten(old: Directory, files: list[str], new: Listing) -> list[int]:
+    """`Listing.rewritten` for `new`, whose names are `files`. Without a copy, a `chmod` would pass for a write."""
+    before = dict(zip(zip(old.names, old.listing.inodes, strict=False), old.listing.versions, strict=False))
+    found = set(old.listing.rewritten).intersection(new.inodes)
+    for name, inode, version in zip(files, new.inodes, new.versions, strict=True):
+        if (earlier := before.get((name, inode), version)).content != version.content and is_restorable(earlier):
+            found.add(inode)
     return sorted(found)
 
 

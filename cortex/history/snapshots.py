@@ -36,7 +36,7 @@ class Listing(msgspec.Struct, array_like=True):
     inode: int = 0  # only if it is not listed; undo finds it by this after a move
     coverage: Coverage = Coverage.ORDINARY  # also in a snapshot of the first format, which did not have this
     inodes: list[int] = []  # one for each name, or none in an earlier release's snapshot
-    backdated: list[int] = []  # those of them that were written in place, and then given an earlier mtime
+    rewritten: list[int] = []  # those that were written in place, and so were not moved here, whatever their times
 
 
 _DECODER = msgspec.msgpack.Decoder(Listing)

@@ -288,6 +288,15 @@ def test_a_file_that_is_overwritten_and_gets_an_old_time_is_restored(session, ro
     assert tree_of(root) == before
 
 
+def test_a_file_that_gets_an_old_time_in_a_later_turn_is_restored(session, root):
+    make_files(root, {"a": "old"})
+    time.sleep(0.1)
+    value(session, "sh('echo new > a').ok")
+    value(session, "sh('touch -d 2020-01-01 a').ok")
+    session.undo(1)
+    assert (root / "a").read_text() == "old"
+
+
 def test_an_old_file_that_a_script_moves_over_another_stays(session, root, tmp_path):
     shell(tmp_path, f"echo 2 > download; echo 1 > {root}/a")
     time.sleep(0.1)

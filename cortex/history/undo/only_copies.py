@@ -98,7 +98,7 @@ class OnlyCopies:
         if self._store.log.only_by_operations(path, self._started, self._last_turn):
             return True
         directory = snapshots.subdirectory(self._snapshot, os.path.dirname(path))
-        return bool(directory and status.st_ino in directory.listing.backdated)
+        return bool(directory and status.st_ino in directory.listing.rewritten)
 
     @cached_property
     def _snapshot(self) -> snapshots.Directory:
