@@ -6,6 +6,8 @@ cc-safety-net runs only before a tool and records nothing, so its run before the
 While `cortex mcp` runs for the project, a hook is Python's start and one request to the hook server. With no server,
 most of its time is imports: `typing`, msgspec, SQLite, and the shell analysis with its rules. A checkpoint and the
 monitor each import more. A command that may write costs a snapshot in both of its hooks, and here changes one file.
+Those two hooks are the slowest with a server too. Its largest parts then are the snapshot, loading the policy, which it
+never keeps, and the monitor or the record.
 """
 
 import compileall
