@@ -2,7 +2,7 @@
 
 | Step | Module |
 |---|---|
-| Have the hook server take the steps below, if one runs | `main`, `client`, `server` |
+| Have the hook server take the steps below, if one runs | `main`, `client`, `server`, `loaded_code` |
 | Parse the payload, and word the reply | `replying`, with the harness's module in `adapters/`; `adapter`, `payloads` |
 | Find the project and its policy, and open its stores | `context`, `resources` |
 | Turn the tool call into operations | `tool_mapping`, `apply_patch` |
