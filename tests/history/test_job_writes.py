@@ -1,6 +1,7 @@
 """What a background job writes after its turn belongs to a turn, and what the user does meanwhile does not."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -245,6 +246,18 @@ def test_an_undo_is_not_blamed_on_a_job_that_has_seen_the_file(session, root, tm
         assert other.undo().changed == ["late"]
         value(session, "import time; time.sleep(0.3)")
         assert [turn["session"] for turn in listed(root)] == ["other", "other"]
+
+
+def test_a_rollback_is_not_blamed_on_a_job_that_slept_through_it(session, root, tmp_path):
+    os.mkfifo(wake := tmp_path / "wake")
+    start(session, Script(tmp_path, then=f"read < {wake}").command)
+    eventually(lambda: any(process.status() == "sleeping" for process in descendants("job.sh")))
+    for _ in range(2):  # what the job did as it started is recorded, and forgotten
+        value(session, "sh('touch a.txt; sleep 0.1').ok")
+    assert not session.run("sh('touch new'); 1/0", atomic=True).ok
+    wake.write_text("go\n")
+    value(session, "sh.job('j').wait()")
+    assert [turn for turn in listed(root) if "job j" in turn["code"]] == []
 
 
 def test_a_rollback_leaves_an_older_jobs_writes(session, root, tmp_path):

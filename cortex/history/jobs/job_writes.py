@@ -90,7 +90,7 @@ class JobWrites:
         has_older_jobs = bool(self._watches)
         with log.log_errors("a job is not watched", CortexError, OSError), self.store.in_use():
             if has_scanned:
-                self._move_idle_baselines()
+                self._move_idle_baselines(turn)
             for job, mark in self._starting:
                 self._watch(job, mark, session)
         self._starting = []
@@ -123,7 +123,7 @@ class JobWrites:
         assert job.meter
         record = WatchedJob(0, session, job.turn, this_host(), job.name, job.command, *job.globs)
         record.in_own_turn = {os.fsencode(change.path) for change in self.store.log.changes(job.turn)[:_MAX_KNOWN]}
-        _set_baseline(self.store, record, self._newest_snapshot())
+        self._take_over_snapshot(record, job.turn)
         job.meter.forget(mark)
         record.activity = job.meter.activity()
         JobLog(self.store.database).add(record)
@@ -131,17 +131,19 @@ class JobWrites:
         self._next_scan = time.monotonic() + _MIN_PAUSE
         job.on_measured = partial(self._store_activity, watch)
 
-    def _move_idle_baselines(self) -> None:
+    def _move_idle_baselines(self, turn: int) -> None:
         """A turn's snapshot is a newer baseline at no cost, and has the user's edits since the old one."""
         for watch in self._watches:
             if not self._measured(watch).activity.periods:
-                _set_baseline(self.store, watch.record, self._newest_snapshot())
+                self._take_over_snapshot(watch.record, turn)
                 watch.base = None
                 JobLog(self.store.database).update(watch.record)
 
-    def _newest_snapshot(self) -> bytes:
+    def _take_over_snapshot(self, record: WatchedJob, turn: int) -> None:
+        """Make the snapshot from the end of `turn` the job's baseline."""
         digest: bytes | None = self.store.database.execute("SELECT snapshot FROM workspace")[0][0]
-        return digest or self.store.scanner.scan().digest
+        _set_baseline(self.store, record, digest or self.store.scanner.scan().digest)
+        record.newest_turn = turn  # a rollback of it has a higher number, and is missing from that snapshot
 
     def _store_activity(self, watch: _Watch) -> None:
         """Called in the job's thread after each measurement."""
