@@ -43,9 +43,8 @@ def test_a_session_is_reviewed_and_rewound_by_file_and_by_turn(page, repo, sessi
 def test_no_stray_click_overwrites_later_work(page, repo, session):
     turn = session.run("write('a', 'agent\\n')").turn
     (repo / "a").write_text("agent\nmine\n")
+    page.clock.set_fixed_time(time.time())  # first, since an open page can take the change for a long sleep
     page.goto(f"/turns/{turn}")
-    expect(page.locator("#undo")).to_be_visible()
-    page.clock.set_fixed_time(time.time())
     page.locator("#undo").click()
     expect(page.locator(".conflict .added")).to_have_text("+mine")
     page.locator("#confirm").click(force=True)  # as soon as it has appeared
