@@ -154,3 +154,10 @@ def test_a_refused_mask_leaves_the_open_file_as_it_was(session, root):
     make_files(root, {"c.ini": "KEY=real"})
     result = session.run(f"Path('c.ini').write_text('KEY={MASK}')")
     assert (result.status, result.changed, (root / "c.ini").read_text()) == ("denied", [], "KEY=real")
+
+
+def test_a_turn_that_changes_only_directories_names_them(session, root):
+    assert "Changed: empty/ (new)" in session.run("sh('mkdir empty')").text
+    assert "Changed: empty/ (mode drwx--x--x)" in session.run("sh('chmod 711 empty')").text
+    assert "Changed: empty/ (deleted)" in session.run("sh('rmdir empty')").text
+    assert session.run("sh('mkdir full; touch full/a')").text.count("full") == 1
