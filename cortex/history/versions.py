@@ -112,7 +112,7 @@ def listed_directories(changes: Iterable[Change]) -> list[Change]:
         change
         for change in changes
         if change.old.mode != change.new.mode
-        and (is_directory(change.old) or is_directory(change.new))
+        and all(is_directory(side) or not side.mode for side in (change.old, change.new))
         and not (is_cache(change.path) or is_repository(change.path) or change.path.startswith("/"))
     ]
 

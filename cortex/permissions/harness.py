@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cortex.permissions.model import Harness
+from cortex.util.lazy import psutil
 
 
 class _Signs(NamedTuple):
@@ -29,8 +30,6 @@ def find(directory: str, client: str = "") -> Harness | None:
     names = names or [name for name, signs in _SIGNS.items() if os.environ.get(signs.variable)]
     if not names:
         return None
-    import psutil
-
     for process in psutil.Process().parents():
         try:
             argv = process.cmdline()

@@ -19,6 +19,7 @@ from msgspec.structs import astuple
 from cortex.store import clock
 from cortex.store.database import WAY_OUT, Database, DiskFullError, as_list
 from cortex.types import CortexError
+from cortex.util.lazy import psutil
 from cortex.util.terminal import storable
 
 if TYPE_CHECKING:
@@ -341,8 +342,6 @@ def _identity(pid: int) -> str:
             fields = file.read().rpartition(b")")[2].split()
         return "" if fields[0] == b"Z" else f"{pid}:{int(fields[19])}"
     except OSError:
-        import psutil
-
         try:
             return f"{pid}:{psutil.Process(pid).create_time():.0f}"
         except psutil.Error:

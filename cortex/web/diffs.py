@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from cortex.history.review.patches import Differ, FileDiff, is_in_diff
-from cortex.history.versions import is_directory, listed_files, with_parents
+from cortex.history.versions import listed_directories, listed_files, with_parents
 from cortex.store.changes import Change, Version
 from cortex.types import CortexError
 
@@ -129,12 +129,12 @@ def directories(changes: Sequence[Change]) -> list[tuple[str, str]]:
     """Each directory whose change no file in it shows, with what happened to it."""
     around_files = {parent for change in listed_files(changes) for parent in with_parents(change.path)}
     found = []
-    for path, old, new, _ in sorted(changes):
-        if not (is_in_diff(path) and all(is_directory(side) or not side.mode for side in (old, new))):
+    for path, old, new, _ in sorted(listed_directories(changes)):
+        if not is_in_diff(path):
             continue
-        if old.mode and new.mode and old.mode != new.mode:
+        if old.mode and new.mode:
             found.append((f"{path}/", f"mode {old.mode & 0o777:o} to {new.mode & 0o777:o}"))
-        elif not (old.mode and new.mode) and path not in around_files:
+        elif path not in around_files:
             found.append((f"{path}/", "added" if new.mode else "deleted"))
     return found
 

@@ -20,6 +20,7 @@ from typing import Literal
 from cortex.config.paths import Place
 from cortex.util.birth_time import birth_time
 from cortex.util.files import is_fresh
+from cortex.util.lazy import psutil
 
 # Others, such as FAT, SMB and the folders that a virtual machine shares, may number inodes anew with each mount.
 _STABLE_NUMBERS = {"apfs", "bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "jfs", "nfs", "nfs4", "tmpfs"}
@@ -159,9 +160,7 @@ def _parents(path: str) -> list[str]:
 
 def mount_types() -> Mapping[str, str]:
     """The type of the file system at each mount point."""
-    if sys.platform != "linux":
-        import psutil  # too slow to import where the table can be read directly
-
+    if sys.platform != "linux":  # psutil is too slow to import where the table can be read directly
         return {disk.mountpoint: disk.fstype for disk in psutil.disk_partitions(all=True)}
     try:
         with open("/proc/self/mounts", "rb", buffering=0) as table:
